@@ -2,9 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from ..bus import errors, reports
+from ..bus import errors
 from ..bus.codec import Json
 from ..bus.errors import Fault
+from ..bus.system.text import one_line, table
 
 if TYPE_CHECKING:
     from ..bus.aclient import AsyncClient
@@ -53,22 +54,17 @@ def status_text(status: Json) -> str:
     workers = sorted(status["workers"], key=lambda worker: (worker["kind"], worker["name"]))
     heads = ("WORKER", "KIND", "STATE", "GEN", "PID", "RESTARTS", "ACTIVE", "CALLS", "MEMORY")
     keys = ("kind", "state", "generation", "pid", "restarts", "inflight", "calls")
-    rows = [
-        (reports.one_line(w["name"], 36), *(w[key] for key in keys), megabytes(w["rss_bytes"]))
-        for w in workers
-    ]
+    rows = [(one_line(w["name"], 36), *(w[key] for key in keys), megabytes(w["rss_bytes"])) for w in workers]
     names = [worker["name"] for worker in workers]
     if len(set(names)) < len(names):
         heads, rows = (*heads, "PROJECT"), [(*row, w["scope"]) for row, w in zip(rows, workers, strict=True)]
     problems = [
-        f"{w['name']}: last error: {reports.one_line(w['last_error'], 300)}"
-        for w in workers
-        if w["last_error"]
+        f"{w['name']}: last error: {one_line(w['last_error'], 300)}" for w in workers if w["last_error"]
     ]
     if status["supervisor"] and status["supervisor"]["last_error"]:
-        problems.append(f"supervisor: {reports.one_line(status['supervisor']['last_error'])}")
+        problems.append(f"supervisor: {one_line(status['supervisor']['last_error'])}")
     return "\n\n".join(
-        filter(None, [headline(status), reports.table(heads, rows) if rows else "", "\n".join(problems)])
+        filter(None, [headline(status), table(heads, rows) if rows else "", "\n".join(problems)])
     )
 
 
@@ -83,11 +79,11 @@ def health(status: Json) -> tuple[int, str]:
         if worker["state"] in _TROUBLED or (
             worker["failures"] and worker["state"] in ("starting", "stopping")
         ):
-            why = f" ({reports.one_line(worker['last_error'], 160)})" if worker["last_error"] else ""
+            why = f" ({one_line(worker['last_error'], 160)})" if worker["last_error"] else ""
             where = f" in {worker['scope']}" if worker["scope"] else ""
             troubles.append(f"{worker['name']}{where} is {worker['state']}{why}")
     if any(troubles):
-        return 1, reports.one_line(f"DEGRADED: {'; '.join(filter(None, troubles))}")
+        return 1, one_line(f"DEGRADED: {'; '.join(filter(None, troubles))}")
     ready = sum(worker["state"] == "ready" for worker in status["workers"])
     return 0, f"OK: {ready} worker{'' if ready == 1 else 's'} ready, up {duration(supervisor['uptime_s'])}"
 

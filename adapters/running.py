@@ -2,11 +2,12 @@
 
 import msgspec
 
-from ..bus import codec, logs
+from ..bus import codec
 from ..bus.context import service
-from ..bus.pending import Answer, Options, ticket_for
-from ..bus.requests import Ran, Run
-from ..bus.spool import Spool
+from ..bus.contracts.requests import Ran, Run
+from ..bus.pending import Options, Response, ticket_for
+from ..bus.system import logs
+from ..bus.system.spool import Spool
 
 ROUTE = service("pipe")
 DEFAULT_TIMEOUT = 600.0
@@ -36,5 +37,5 @@ def prepare(
     return b"" if data.name else data.read("the pipe"), options
 
 
-def output_of(answer: Answer, data: Spool) -> Spool:
+def output_of(answer: Response, data: Spool) -> Spool:
     return answer.body(Ran).output(answer.blob, data)

@@ -8,10 +8,11 @@ from typing import Self, Unpack
 
 import zmq
 
-from . import backoff, launch, wire
+from . import backoff, wire
 from .errors import BUSY, CLOSING, UNAVAILABLE, Fault
-from .pending import UPGRADE, Answer, Options, Pending, not_running, payload
+from .pending import UPGRADE, Options, Pending, Response, not_running, payload
 from .sockets import Line, Reader
+from .system import launch
 from .wire import Frames, Route
 
 # Gets a note's frames, and a way to send a note back.
@@ -52,7 +53,7 @@ class Connection:
 
 
 class _Call(Pending):
-    answer: asyncio.Future[Answer]
+    answer: asyncio.Future[Response]
     on_note: OnNote | None
 
     def fail(self, fault: Fault) -> None:
@@ -100,7 +101,7 @@ class AsyncClient:
         *blobs: bytes,
         on_note: OnNote | None = None,
         **options: Unpack[Options],
-    ) -> Answer:
+    ) -> Response:
         """Send a request and await its answer. Cancelling the wait cancels the work. Raises Fault."""
         loop = asyncio.get_running_loop()
         self._last_id = id = self._last_id + 1
@@ -213,7 +214,7 @@ class AsyncClient:
         if isinstance(message, wire.Reply):
             call.answered(message)
             if not message.error:
-                call.answer.set_result(Answer(frames[1:], message.replayed))
+                call.answer.set_result(Response(frames[1:], message.replayed))
             elif message.error.code == CLOSING and not self._nested:
                 call.sent = False  # the next supervisor gets it
             else:

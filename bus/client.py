@@ -7,10 +7,11 @@ from typing import Self, Unpack
 
 import zmq
 
-from . import backoff, launch, sockets, wire
+from . import backoff, sockets, wire
 from .errors import CLOSING
-from .pending import UPGRADE, Answer, Options, Pending, not_running, payload
+from .pending import UPGRADE, Options, Pending, Response, not_running, payload
 from .sockets import Line
+from .system import launch
 from .wire import Frames, Route
 
 OnNote = Callable[[Frames], Frames | None]  # what it returns is sent back as a note
@@ -42,7 +43,7 @@ class Client:
         *blobs: bytes,
         on_note: OnNote | None = None,
         **options: Unpack[Options],
-    ) -> Answer:
+    ) -> Response:
         """Send a request and wait for its answer. Raises Fault."""
         self._last_id += 1
         pending = Pending(self._last_id, route, op, payload(body, *blobs), options)
@@ -83,7 +84,7 @@ class Client:
             time.sleep(backoff.delay(failures, first=0.02, most=0.25))
         return self._line
 
-    def _wait(self, line: Line, pending: Pending, on_note: OnNote | None) -> Answer | None:
+    def _wait(self, line: Line, pending: Pending, on_note: OnNote | None) -> Response | None:
         """None if the connection ended first."""
         poller = zmq.Poller()
         poller.register(line.socket, zmq.POLLIN)
@@ -97,7 +98,7 @@ class Client:
                 case wire.Reply() as reply if reply.id == id:
                     pending.answered(reply)
                     if not reply.error:
-                        return Answer(frames, reply.replayed)
+                        return Response(frames, reply.replayed)
                     if reply.error.code != CLOSING:
                         raise reply.fault()
                     pending.sent = False  # wait for it to go, then ask the next one

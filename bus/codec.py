@@ -12,7 +12,7 @@ from typing import Any, TypeGuard, TypeVar, cast
 import msgspec
 from msgspec import Raw
 
-from .limits import exceeded, limit
+from .system.limits import exceeded, limit
 
 T = TypeVar("T")
 Json = dict[str, Any]

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from . import paths
 from .errors import INVALID_ARGUMENT, Fault
+from .system import paths
 from .wire import Route
 
 Stamp = tuple[int, int, int] | None

@@ -8,10 +8,11 @@ from typing import Any, cast
 import msgpack  # pyright: ignore[reportMissingTypeStubs]
 import zmq
 
-from . import launch, sockets
+from . import sockets
 from .errors import CLOSING, DEADLINE, OUTCOME_UNKNOWN, Fault
-from .limits import exceeded, limit
 from .sockets import Line
+from .system import launch
+from .system.limits import exceeded, limit
 
 _codec = cast(Any, msgpack)
 _GRACE = 0.75  # the supervisor enforces the deadline; we step in only when it does not

@@ -3,8 +3,9 @@
 import time
 from typing import Any, TypedDict, TypeVar
 
-from . import codec, logs, wire
+from . import codec, wire
 from .errors import DEADLINE, INVALID_ARGUMENT, NOT_RUNNING, OUTCOME_UNKNOWN, Fault
+from .system import logs
 from .wire import Frames, Request, Route, Ticket
 
 T = TypeVar("T")
@@ -25,7 +26,7 @@ class Options(TypedDict, total=False):
     trace: str
 
 
-class Answer:
+class Response:
     """A reply's payload: a JSON body, then any blobs."""
 
     def __init__(self, frames: Frames, replayed: bool = False) -> None:

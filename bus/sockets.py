@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, cast
 
 import zmq
 
-from .limits import limit
-from .paths import socket_path
+from .system.limits import limit
+from .system.paths import socket_path
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from .errors import BAD_MESSAGE, Fault
-from .limits import exceeded, limit
+from .system.limits import exceeded, limit
 
 PROTOCOL = 1
 ALWAYS = 1 << 30  # as `Request.repeat`: the work recognises its own repeats

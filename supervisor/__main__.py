@@ -9,10 +9,10 @@ from contextlib import suppress
 import uvloop
 import zmq
 
-from ..bus import launch, logs, processes
 from ..bus.errors import STORE_FAILED, UNAVAILABLE, Fault
+from ..bus.system import launch, logs, processes
 from . import spawner
-from .server import Server
+from .daemon import Daemon
 from .store import Store
 
 
@@ -24,7 +24,7 @@ async def _serve(lock: int, detached: bool) -> None:
         raise Fault(STORE_FAILED, f"Cannot write beside {store.path}: {error.strerror}.") from None
     # One owner at a time: whatever the last supervisor left goes before anything new starts.
     processes.sweep(spawner.tag_prefix())
-    server = Server(store, lock)
+    server = Daemon(store, lock)
     if detached:
         _leave_caller()
     await server.run()

@@ -6,7 +6,7 @@ from collections.abc import Container
 from ..bus import errors, wire
 from ..bus.wire import Error, Frames, Request, Ticket
 from .instructions import Dispatch, Instruction, Send, Settle, Withdraw
-from .state import Call, Caller, Receipt, Worker
+from .state import Call, Receipt, Waiter, Worker
 
 _CHECK_FIRST = "It may or may not have run, and was not sent again: check its effect before you repeat it."
 
@@ -21,17 +21,17 @@ class Calls:
         self.next_deadline = math.inf
 
     def reply(
-        self, caller: Caller, frames: Frames = (), error: Error | None = None, replayed: bool = False
+        self, caller: Waiter, frames: Frames = (), error: Error | None = None, replayed: bool = False
     ) -> None:
         self._out.append(Send(caller[0], wire.Reply(caller[1], error, replayed), frames))
 
-    def refuse(self, caller: Caller, code: str, message: str) -> None:
+    def refuse(self, caller: Waiter, code: str, message: str) -> None:
         self.reply(caller, error=Error(code, message, untouched=True))
 
     def in_flight(self, caller: str, request_id: str) -> bool:
         return (caller, request_id) in self._by_ticket
 
-    def recognise(self, now: float, caller: Caller, request: Request, receipt: Receipt | None) -> bool:
+    def recognise(self, now: float, caller: Waiter, request: Request, receipt: Receipt | None) -> bool:
         """Deal with a request whose ID has been seen before. False if it has to run."""
         ticket = request.ticket
         if not ticket:
@@ -54,7 +54,7 @@ class Calls:
             return False
         return True
 
-    def enqueue(self, now: float, caller: Caller, request: Request, frames: Frames, worker: Worker) -> Call:
+    def enqueue(self, now: float, caller: Waiter, request: Request, frames: Frames, worker: Worker) -> Call:
         self._last_id += 1
         call = Call(self._last_id, worker, request, frames, request.ticket, now, 0, {})
         self.by_id[call.id] = worker.queue[call.id] = call
@@ -63,7 +63,7 @@ class Calls:
         self._add_caller(now, call, caller, request)
         return call
 
-    def _add_caller(self, now: float, call: Call, caller: Caller, request: Request) -> None:
+    def _add_caller(self, now: float, call: Call, caller: Waiter, request: Request) -> None:
         deadline = math.inf if call.request.standing else now + request.timeout
         call.callers[caller] = deadline
         call.deadline = max(call.deadline, deadline)
@@ -124,7 +124,7 @@ class Calls:
         call.ticket = None
         self.finish(now, call, error=error)
 
-    def _remove_caller(self, call: Call, caller: Caller) -> None:
+    def _remove_caller(self, call: Call, caller: Waiter) -> None:
         del call.callers[caller]
         del self.by_peer[caller[0]][caller[1]]
 
@@ -158,7 +158,7 @@ class Calls:
             if not call.request.standing and not (only_passive and call.request.start):
                 self.finish(now, call, error=Error(code, message, untouched=not call.dispatches))
 
-    def withdraw(self, now: float, call: Call, caller: Caller | None, code: str, cause: str) -> None:
+    def withdraw(self, now: float, call: Call, caller: Waiter | None, code: str, cause: str) -> None:
         """One caller stops waiting. The work stops when the last one does."""
         effect = "It had begun, so it may have had an effect." if call.dispatches else "Nothing ran."
         error = Error(code, f"{cause} {effect}", untouched=not call.dispatches)

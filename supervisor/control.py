@@ -11,15 +11,16 @@ from typing import Any
 
 from msgspec import Struct
 
-from ..bus import VERSION, codec, errors, processes, wire
+from ..bus import VERSION, codec, errors, wire
 from ..bus.codec import Json
 from ..bus.errors import Fault
-from ..bus.logs import Log
+from ..bus.system import processes
+from ..bus.system.logs import Log
 from ..bus.wire import Frames, Message, Request, Route
 from .core import Core
 from .instructions import Announce
 from .spawner import Usage, WorkerProcess, usage_of
-from .state import AT_REST, Caller, Owner, State, Worker
+from .state import AT_REST, Holder, State, Waiter, Worker
 from .store import Store
 
 _TROUBLE_SECONDS = 60  # how long a store error stays in the status
@@ -49,12 +50,12 @@ class Control:
         self._core, self._store, self._children, self._send = core, store, children, send
         self._started = time.monotonic()
         self._events: deque[Json] = deque(maxlen=200)
-        self._subscribers: set[Caller] = set()
-        self._mourners: list[Caller] = []
-        self._releases: list[tuple[Caller, Worker]] = []
+        self._subscribers: set[Waiter] = set()
+        self._mourners: list[Waiter] = []
+        self._releases: list[tuple[Waiter, Worker]] = []
         self.trouble: tuple[float, str] = (-math.inf, "")
 
-    def handle(self, caller: Caller, request: Request, frames: Frames) -> Coroutine[Any, Any, None] | None:
+    def handle(self, caller: Waiter, request: Request, frames: Frames) -> Coroutine[Any, Any, None] | None:
         """Raises Fault. An op that takes a while returns the rest of its work."""
         try:
             body = codec.decode(frames[0], Arguments) if frames and frames[0] != b"null" else Arguments()
@@ -79,7 +80,7 @@ class Control:
                     raise Fault(
                         errors.INVALID_ARGUMENT, "A claim needs a route and the pid of a live process."
                     )
-                self._core.claim(now, caller, body.route, Owner(body.pid, started))
+                self._core.claim(now, caller, body.route, Holder(body.pid, started))
             case "down" | "upgrade":
                 self._mourners.append(caller)
                 self._core.drain(now, body.grace if request.op == "down" else math.inf)
@@ -87,7 +88,7 @@ class Control:
                 raise Fault(errors.BAD_MESSAGE, f"The supervisor has no op {request.op!r}.")
         return None
 
-    def _reply(self, caller: Caller, body: object, *blobs: bytes) -> None:
+    def _reply(self, caller: Waiter, body: object, *blobs: bytes) -> None:
         self._send(caller[0], wire.Reply(caller[1]), [codec.dumps(body), *blobs])
 
     def _find(self, body: Arguments) -> Worker:
@@ -99,7 +100,7 @@ class Control:
         for caller in self._mourners:
             self._reply(caller, {"pid": os.getpid()})
 
-    def _release(self, now: float, caller: Caller, body: Arguments) -> None:
+    def _release(self, now: float, caller: Waiter, body: Arguments) -> None:
         """Answers once the last holder's processes are gone."""
         self._core.release(now, body.key, body.grace)
         worker = self._core.fleet.workers.get(body.key)
@@ -108,7 +109,7 @@ class Control:
         else:
             self._reply(caller, {})
 
-    def _receipt(self, caller: Caller, body: Arguments) -> None:
+    def _receipt(self, caller: Waiter, body: Arguments) -> None:
         running = self._core.calls.in_flight(body.caller, body.id)
         found = self._store.find(body.caller, body.id)
         if not found:
@@ -128,13 +129,13 @@ class Control:
         summary = {"id": body.id, "state": state, **facts, "digest": receipt.digest, "error": problem}
         return self._reply(caller, summary, *(receipt.frames or ()))
 
-    def _subscribe(self, caller: Caller, backlog: bool) -> None:
+    def _subscribe(self, caller: Waiter, backlog: bool) -> None:
         self._subscribers.add(caller)
         self._core.calls.by_peer.setdefault(caller[0], {})
         for event in self._events if backlog else ():
             self._send(caller[0], wire.Note(caller[1]), [codec.dumps(event)])
 
-    def unsubscribe(self, caller: Caller) -> None:
+    def unsubscribe(self, caller: Waiter) -> None:
         self._subscribers.discard(caller)
 
     def forget(self, peer: bytes) -> None:
@@ -152,7 +153,7 @@ class Control:
                 self._releases.remove((caller, worker))
                 self._reply(caller, {})
 
-    async def _status(self, caller: Caller, with_usage: bool) -> None:
+    async def _status(self, caller: Waiter, with_usage: bool) -> None:
         now = time.monotonic()
         workers = [
             self._describe(now, worker) for worker in self._core.fleet.workers.values() if _notable(worker)

@@ -13,7 +13,7 @@ from .calls import Calls
 from .fleet import Fleet
 from .instructions import Exit, Instruction, Send
 from .policy import Policy
-from .state import AT_REST, SERVING, Call, Caller, Owner, Receipt, State, Vitals, Worker
+from .state import AT_REST, SERVING, Call, Holder, Receipt, State, Vitals, Waiter, Worker
 
 
 class Core:
@@ -109,7 +109,7 @@ class Core:
                 self.fleet.stop(now, worker, "it left", message.started)
 
     def _request(
-        self, now: float, caller: Caller, request: Request, frames: Frames, receipt: Receipt | None
+        self, now: float, caller: Waiter, request: Request, frames: Frames, receipt: Receipt | None
     ) -> None:
         route, calls = request.route, self.calls
         assert route, "the server answers requests to the supervisor itself"
@@ -152,7 +152,7 @@ class Core:
             return errors.BUSY, f"{policy.max_workers} workers are running (PIPEYARD_MAX_WORKERS)."
         return None
 
-    def _cancel(self, now: float, caller: Caller) -> None:
+    def _cancel(self, now: float, caller: Waiter) -> None:
         if call := self.calls.by_peer.get(caller[0], {}).get(caller[1]):
             self.calls.withdraw(now, call, caller, errors.CANCELLED, "The request was cancelled.")
             return self._advance(now, call.worker)
@@ -228,7 +228,7 @@ class Core:
 
     # Commands
 
-    def restart(self, now: float, caller: Caller, worker: Worker) -> None:
+    def restart(self, now: float, caller: Waiter, worker: Worker) -> None:
         if worker.owner or self.draining:
             why = "the supervisor is shutting down" if self.draining else "Pipeyard did not start it"
             return self.calls.refuse(caller, errors.DENIED, f"Cannot restart {worker.route.name}: {why}.")
@@ -244,7 +244,7 @@ class Core:
             self.fleet.forgive(now, worker)
             self._advance(now, worker)
 
-    def claim(self, now: float, caller: Caller, route: Route, owner: Owner) -> None:
+    def claim(self, now: float, caller: Waiter, route: Route, owner: Holder) -> None:
         if self.draining:
             return self.calls.refuse(caller, errors.CLOSING, "The supervisor is shutting down.")
         self.calls.by_peer.setdefault(caller[0], {})
@@ -252,7 +252,7 @@ class Core:
         self.fleet.claim(now, worker, caller, owner)
         return self._advance(now, worker)
 
-    def restore(self, now: float, route: Route, owner: Owner) -> None:
+    def restore(self, now: float, route: Route, owner: Holder) -> None:
         """A claim from before this supervisor started."""
         self.fleet.adopt(now, self._worker(now, route), owner)
 

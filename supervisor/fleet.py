@@ -9,7 +9,7 @@ from ..bus.wire import Error, Route
 from .calls import Calls
 from .instructions import Announce, Inspect, Instruction, Own, Send, Spawn, Stop
 from .policy import Policy
-from .state import AT_REST, SERVING, TRANSITIONS, Caller, Owner, State, Vitals, Worker
+from .state import AT_REST, SERVING, TRANSITIONS, Holder, State, Vitals, Waiter, Worker
 
 
 class Fleet:
@@ -183,7 +183,7 @@ class Fleet:
         if worker.state in (State.BACKOFF, State.FAILED):
             self._enter(now, worker, State.STOPPED)
 
-    def restart(self, now: float, worker: Worker, caller: Caller) -> None:
+    def restart(self, now: float, worker: Worker, caller: Waiter) -> None:
         self.retire(now, worker, self._policy.retire_grace)
         self.forgive(now, worker)
         worker.wanted = True
@@ -244,7 +244,7 @@ class Fleet:
             worker.restarts += 1
             self.retire(now, worker, self._policy.retire_grace)
 
-    def claim(self, now: float, worker: Worker, caller: Caller, owner: Owner) -> None:
+    def claim(self, now: float, worker: Worker, caller: Waiter, owner: Holder) -> None:
         """Give a worker's place to an outside process, as soon as ours is idle."""
         rival = worker.owner or (worker.claimant and worker.claimant[1])
         if rival and rival != owner:
@@ -270,7 +270,7 @@ class Fleet:
         self._out.append(Own(worker.route, worker.generation, owner))
         self._calls.reply(caller, [b'{"generation":%d}' % worker.generation])
 
-    def adopt(self, now: float, worker: Worker, owner: Owner) -> None:
+    def adopt(self, now: float, worker: Worker, owner: Holder) -> None:
         worker.owner, worker.failures, worker.next_try, worker.wanted = owner, 0, 0, False
         self._enter(now, worker, State.UNREACHABLE, f"claimed by process {owner.pid}")
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ..bus.wire import Error, Frames, Message, Request, Route, Ticket
-from .state import Owner
+from .state import Holder
 
 
 @dataclass(slots=True)
@@ -63,7 +63,7 @@ class Own:
 
     route: Route
     generation: int
-    owner: Owner | None
+    owner: Holder | None
 
 
 @dataclass(slots=True)
@@ -72,7 +72,7 @@ class Inspect:
 
     key: str
     generation: int
-    owner: Owner | None
+    owner: Holder | None
 
 
 @dataclass(slots=True)

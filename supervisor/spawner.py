@@ -11,11 +11,11 @@ from dataclasses import dataclass
 import msgspec
 import psutil
 
-from ..bus import launch, paths, processes
-from ..bus.lines import PipeReader, PipeWriter, Tail
-from ..bus.logs import Log
+from ..bus.system import launch, paths, processes
+from ..bus.system.lines import PipeReader, PipeWriter, Tail
+from ..bus.system.logs import Log
 from ..bus.wire import Route
-from .state import Owner, Vitals
+from .state import Holder, Vitals
 
 _STOP_GRACE = 3.0
 
@@ -102,7 +102,7 @@ def usage_of(pids: list[int]) -> dict[int, Usage]:
     return usage
 
 
-def inspect(pid: int, owner: Owner | None) -> Vitals:
+def inspect(pid: int, owner: Holder | None) -> Vitals:
     if owner:
         started = processes.start_time(owner.pid)
         # Start times are derived from the boot time, which moves a little when the clock is set.

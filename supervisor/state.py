@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from ..bus.wire import ALWAYS, Error, Frames, Request, Route, Ticket
 
-Caller = tuple[bytes, int]  # a peer, and its own number for a request
+Waiter = tuple[bytes, int]  # a peer, and its own number for a request
 
 
 class State(StrEnum):
@@ -46,7 +46,7 @@ class Receipt:
 
 
 @dataclass(frozen=True, slots=True)
-class Owner:
+class Holder:
     """A process that we did not start, which claimed a worker's place."""
 
     pid: int
@@ -69,7 +69,7 @@ class Call:
     ticket: Ticket | None
     arrived: float
     deadline: float
-    callers: dict[Caller, float]  # each with its own deadline; a repeated request ID adds one
+    callers: dict[Waiter, float]  # each with its own deadline; a repeated request ID adds one
     dispatches: int = 0
 
     def holds_up_shutdown(self, now: float) -> bool:
@@ -94,8 +94,8 @@ class Worker:
     since: float = 0  # when it entered this state
     peer: bytes | None = None
     child_pid: int = 0
-    owner: Owner | None = None
-    claimant: tuple[Caller, Owner] | None = None  # waits for our worker to fall idle
+    owner: Holder | None = None
+    claimant: tuple[Waiter, Holder] | None = None  # waits for our worker to fall idle
 
     queue: dict[int, Call] = field(default_factory=dict[int, Call])
     running: dict[int, Call] = field(default_factory=dict[int, Call])
@@ -110,7 +110,7 @@ class Worker:
     retire_by: float | None = None  # it takes no new work, and stops when idle or at this time
     superseded: bool = False  # its config was edited, so it stops as soon as nobody uses it
     wanted: bool = False  # start again even if no call is waiting
-    watchers: list[Caller] = field(default_factory=list[Caller])  # of a restart
+    watchers: list[Waiter] = field(default_factory=list[Waiter])  # of a restart
 
     failures: int = 0
     restarts: int = 0

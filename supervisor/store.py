@@ -5,11 +5,11 @@ from typing import Any
 
 import msgspec
 
-from ..bus.database import Database, evict
 from ..bus.errors import RECEIPT_EXPIRED
-from ..bus.limits import limit
+from ..bus.system.database import Database, evict
+from ..bus.system.limits import limit
 from ..bus.wire import Error, Frames, Route, Ticket
-from .state import Owner, Receipt
+from .state import Holder, Receipt
 
 _MIGRATIONS = [
     """
@@ -52,7 +52,7 @@ class Store:
     def last_generation(self, key: str) -> int:
         return self._generations.get(key, self._floor)
 
-    def place(self, route: Route, generation: int, owner: Owner | None) -> None:
+    def place(self, route: Route, generation: int, owner: Holder | None) -> None:
         self._generations[route.key] = generation
         # Without its config, which may hold secrets. A claimed place never needs it.
         bare = msgspec.msgpack.encode(Route(route.key, route.kind, route.name))
@@ -61,10 +61,10 @@ class Store:
             row = (route.key, generation, time.time(), *claim)
             db.execute("REPLACE INTO places VALUES (?, ?, ?, ?, ?, ?)", row)
 
-    def claims(self) -> list[tuple[Route, Owner]]:
+    def claims(self) -> list[tuple[Route, Holder]]:
         with self._db.reading() as db:
             rows = db.execute("SELECT route, pid, started FROM places WHERE pid IS NOT NULL").fetchall()
-        return [(msgspec.msgpack.decode(route, type=Route), Owner(*owner)) for route, *owner in rows]
+        return [(msgspec.msgpack.decode(route, type=Route), Holder(*owner)) for route, *owner in rows]
 
     def find(self, caller: str, id: str) -> tuple[Receipt, dict[str, Any]] | None:
         """A receipt, and the facts about it that only people need."""

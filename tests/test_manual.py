@@ -7,8 +7,8 @@ import sys
 import jsonschema
 import pytest
 
-from pipeyard.bus.limits import DEFAULTS
-from pipeyard.workers.config.model import json_schema
+from pipeyard.bus.system.limits import DEFAULTS
+from pipeyard.workers.lib.config.model import json_schema
 from support import BIN, ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "doc").glob("*.md"))]

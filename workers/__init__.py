@@ -1,1 +1,1 @@
-"""The work: a subpackage per kind of worker, and the libraries that they share."""
+"""The work: a folder for each kind of process, and `lib` for what they share."""

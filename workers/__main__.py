@@ -12,10 +12,23 @@ from contextlib import suppress
 import msgspec
 import uvloop
 
-from ..bus import launch, processes
+from ..bus.system import launch, processes
 from ..bus.wire import Route
-from .runtime import Worker
+from .lib.runtime import Worker
 
+# By the kind that routes name: its folder, and its class there. Routes keep their released names for good.
+KINDS = {
+    "config": ("directory", "DirectoryWorker"),
+    "fifo": ("fifo", "FifoWorker"),
+    "history": ("sessions", "SessionsWorker"),
+    "hosts": ("hooks", "HooksWorker"),
+    "login": ("login", "LoginWorker"),
+    "mcp": ("mcp", "McpWorker"),
+    "onboard": ("onboard", "OnboardWorker"),
+    "pi": ("agent", "AgentWorker"),
+    "pipe": ("pipe", "PipeWorker"),
+    "script": ("script", "ScriptWorker"),
+}
 _STOP_SECONDS = 2.5
 
 
@@ -37,13 +50,16 @@ def _exit() -> None:
 
 
 async def _main(kind: str) -> None:
+    if kind not in KINDS:
+        sys.exit(f"There is no kind of worker named {kind!r}.")
     assignment = sys.stdin.buffer.read(int.from_bytes(sys.stdin.buffer.read(4)))
     route, generation = msgspec.msgpack.decode(assignment, type=tuple[Route, int])
     loop, cut = asyncio.get_running_loop(), asyncio.Event()
     threading.Thread(target=_watch_lifeline, args=(loop, cut), daemon=True).start()
     loop.add_signal_handler(signal.SIGTERM, cut.set)
 
-    worker: Worker = importlib.import_module(f".{kind}.worker", __package__).Kind(route)
+    folder, name = KINDS[kind]
+    worker: Worker = getattr(importlib.import_module(f".{folder}.worker", __package__), name)(route)
     serving, ending = asyncio.create_task(worker.serve(generation)), asyncio.create_task(cut.wait())
     await asyncio.wait([serving, ending], return_when=asyncio.FIRST_COMPLETED)
     if serving.done():

@@ -13,8 +13,8 @@ from ...bus import codec, errors
 from ...bus.client import Client
 from ...bus.context import Context, service
 from ...bus.errors import Fault
-from ...bus.pending import Answer
-from ...bus.spool import Spool, copy_lines
+from ...bus.pending import Response
+from ...bus.system.spool import Spool, copy_lines
 from ...bus.wire import Frames
 
 Option = tuple[tuple[str, ...], dict[str, Any]]
@@ -120,7 +120,7 @@ def context_of(args: Namespace, bus: Client) -> Context:
     return Context.current(bus.name, getattr(args, "config", None))
 
 
-def ask_config(bus: Client, op: str, body: object, timeout: float | None = None) -> Answer:
+def ask_config(bus: Client, op: str, body: object, timeout: float | None = None) -> Response:
     return bus.call(service("config"), op, body, repeat=1, timeout=timeout or 120)
 
 
@@ -159,7 +159,7 @@ def write(chunks: Iterable[bytes], *, end_line: bool = True) -> None:
 
 def tell(text: str) -> None:
     """Anything that is not data."""
-    from ...bus.reports import printable
+    from ...bus.system.text import printable
 
     print(printable(text), file=sys.stderr, flush=True)
 

@@ -4,12 +4,13 @@ import os
 import sys
 from argparse import Namespace
 
-from ...bus import codec, errors, reports
+from ...bus import codec, errors
 from ...bus.client import Client
 from ...bus.context import service
+from ...bus.contracts import reports
+from ...bus.contracts.requests import FifoGet, FifoPut, Lookup, fifo_token
 from ...bus.errors import Fault
 from ...bus.pending import ticket_for
-from ...bus.requests import FifoGet, FifoPut, Lookup, fifo_token
 from ...bus.wire import ALWAYS, Frames
 from . import command as cli
 from .command import ACTING, CONFIG, INPUT, JSON, command, group, option

@@ -76,10 +76,10 @@ def _without_worker(body: object, payload: bytes, fault: Fault) -> list[bytes]:
     """The worker's code in a process of its own, which knows how this host passes or withholds a result."""
     import subprocess
 
-    from ...bus import launch
+    from ...bus.system import launch
 
     request = json.dumps([body, fault.code, fault.message]).encode()
-    command = launch.module_command("workers.hosts")
+    command = launch.module_command("workers.hooks")
     done = subprocess.run(command, input=request + b"\n" + payload, stdout=subprocess.PIPE)
     if done.returncode:
         raise Fault(errors.UNAVAILABLE, f"The result is left as it is. {fault}")

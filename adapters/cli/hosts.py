@@ -3,11 +3,12 @@
 import sys
 from argparse import Namespace
 
-from ...bus import codec, reports
+from ...bus import codec
 from ...bus.client import Client
 from ...bus.codec import Json
 from ...bus.context import service
 from ...bus.pending import ticket_for
+from ...bus.system.text import printable
 from . import command as cli
 from .command import ACTING, JSON, command, group, option
 
@@ -22,7 +23,7 @@ def _ask(args: Namespace, bus: Client, op: str, wishes: Json) -> int:
     if args.json:
         cli.report(args, done, str)
     else:
-        cli.write([codec.to_bytes(reports.printable(done["diff"]) if sys.stdout.isatty() else done["diff"])])
+        cli.write([codec.to_bytes(printable(done["diff"]) if sys.stdout.isatty() else done["diff"])])
         for line in (*done["lines"], *(f"pipeyard: {problem}" for problem in done["problems"])):
             cli.tell(line)
     return 2 if done["problems"] else 0

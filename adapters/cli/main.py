@@ -83,7 +83,7 @@ def _dispatch(words: list[str]) -> int:
         command = getattr(import_module(f".{module}", __package__), f"{name.replace('-', '_')}_command")
         return command(f"pipeyard {name}", summary, words[1:])
     except errors.Fault as fault:
-        from ...bus.reports import printable
+        from ...bus.system.text import printable
 
         print(f"pipeyard: {printable(str(fault))}", file=sys.stderr)
         return fault.exit_code

@@ -5,10 +5,13 @@ import time
 from argparse import Namespace
 from contextlib import suppress
 
-from ...bus import codec, errors, launch, logs, mcp, paths, reports
+from ...bus import codec, errors
 from ...bus.client import Client
 from ...bus.codec import Json
+from ...bus.contracts import mcp
 from ...bus.errors import Fault
+from ...bus.system import launch, logs, paths
+from ...bus.system.text import printable
 from .. import monitoring
 from . import command as cli
 from .command import JSON, TIMEOUT, command, option
@@ -42,7 +45,7 @@ def up_command(args: Namespace, bus: Client) -> None:
 
 def _stop(bus: Client, grace: float) -> bool:
     """False if it was not running."""
-    from ...bus.processes import start_time
+    from ...bus.system.processes import start_time
 
     if not (supervisor := status_of(bus, usage=False)["supervisor"]):
         return False
@@ -111,10 +114,10 @@ def logs_command(args: Namespace, _: Client) -> None:
             raise errors.unknown("log", args.worker, names)
         cli.tell(f"pipeyard: waiting for a log named {args.worker!r}.{errors.suggestion(args.worker, names)}")
     reader = logs.LogReader(args.worker)
-    cli.write([reports.printable("".join(reader.read().splitlines(keepends=True)[-args.lines :])).encode()])
+    cli.write([printable("".join(reader.read().splitlines(keepends=True)[-args.lines :])).encode()])
     while args.follow:
         time.sleep(0.2)
-        cli.write([reports.printable(reader.read()).encode()], end_line=False)
+        cli.write([printable(reader.read()).encode()], end_line=False)
 
 
 @command(
@@ -147,4 +150,4 @@ def _receipt_text(receipt: Json) -> str:
             outcome if isinstance(outcome, str) else codec.dumps(outcome).decode()
         )
         lines.append(f"outcome  {text[:500].rstrip()}{'… (--json has all of it)' if len(text) > 500 else ''}")
-    return reports.printable("\n".join(lines))
+    return printable("\n".join(lines))

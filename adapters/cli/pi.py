@@ -4,12 +4,14 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 
-from ...bus import codec, errors, pi, reports
+from ...bus import codec, errors
 from ...bus.client import Client
 from ...bus.codec import Json, as_list, as_object
 from ...bus.context import service
+from ...bus.contracts import pi
+from ...bus.contracts.pi import PiCommand
 from ...bus.errors import Fault
-from ...bus.pi import PiCommand
+from ...bus.system.text import one_line, printable, table
 from . import command as cli
 from .command import ACTING, JSON, TIMEOUT, command, group, option
 
@@ -35,7 +37,7 @@ def _conclude(args: Namespace, receipt: Json, data: str | None, remark: Callable
         cli.report(args, receipt, str)
     elif not failure:
         if data:
-            cli.write([(reports.printable(data) if sys.stdout.isatty() else data).encode(errors="replace")])
+            cli.write([(printable(data) if sys.stdout.isatty() else data).encode(errors="replace")])
         if said := remark():
             cli.tell(said)
     if failure:
@@ -68,9 +70,9 @@ def _session_table(page: Json) -> str:
         live = as_object(row.get("live"))
         state = f"{live['state']}, attached" if live.get("attached") else live.get("state")
         when = str(row.get("modified_at", "-"))[:16].replace("T", " ")
-        return row["session_id"], state, when, row.get("cwd"), reports.one_line(row.get("title"), 60)
+        return row["session_id"], state, when, row.get("cwd"), one_line(row.get("title"), 60)
 
-    return reports.table(("ID", "LIVE", "CHANGED (UTC)", "FOLDER", "TITLE"), map(cells, page["sessions"]))
+    return table(("ID", "LIVE", "CHANGED (UTC)", "FOLDER", "TITLE"), map(cells, page["sessions"]))
 
 
 @command(
@@ -97,7 +99,7 @@ def _read(args: Namespace, bus: Client) -> None:
         _item_text(item) for item in _items(args, bus, given | {"limit": min(args.limit or 50, 50)}, most)
     ]
     ordered = filter(None, reversed(texts) if args.view == "tail" else texts)
-    return cli.write([reports.printable(("\n" if args.view == "raw" else "\n\n").join(ordered)).encode()])
+    return cli.write([printable(("\n" if args.view == "raw" else "\n\n").join(ordered)).encode()])
 
 
 def _items(args: Namespace, bus: Client, given: Json, most: int | None) -> Iterator[Json]:
@@ -146,7 +148,7 @@ def _block_text(block: Json) -> str:
 def _status_text(status: Json) -> str:
     activity = status["activity"]
     if status["generation"] is None:
-        return reports.printable(status.get("notice", "not running"))
+        return printable(status.get("notice", "not running"))
     doing = [
         name.replace("_", " ")
         for name in ("idle", "streaming", "compacting", "bash_running")
@@ -155,7 +157,7 @@ def _status_text(status: Json) -> str:
     if activity["pending_messages"]:
         doing.append(f"{activity['pending_message_count'] or 'some'} queued")
     doing += (f"asking {dialog['title']!r}" for dialog in activity["dialogs"])
-    return reports.printable(", ".join(doing) or "taking a prompt")
+    return printable(", ".join(doing) or "taking a prompt")
 
 
 @command(
@@ -228,7 +230,7 @@ def _restore(args: Namespace, bus: Client) -> None:
         return _conclude(args, receipt, receipt["session_id"])
     trash = _ask(args, bus, "trash")
     rows = [(row["session_id"], row["deleted_at"], row["cwd"]) for row in trash["sessions"]]
-    return _conclude(args, trash, reports.table(("ID", "DELETED", "FOLDER"), rows))
+    return _conclude(args, trash, table(("ID", "DELETED", "FOLDER"), rows))
 
 
 @command(_ID, JSON, TIMEOUT)

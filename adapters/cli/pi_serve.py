@@ -6,9 +6,9 @@ import os
 from ...bus import errors
 from ...bus.aclient import AsyncClient
 from ...bus.context import Context, service
+from ...bus.contracts.pi import PiFront
+from ...bus.contracts.requests import Lookup
 from ...bus.errors import Fault
-from ...bus.pi import PiFront
-from ...bus.requests import Lookup
 from ..mcp.pi import PiView
 from ..mcp.stdio import StdioFront
 from ..mcp.view import say
@@ -41,8 +41,8 @@ async def serve(owner: str | None) -> None:
 
 
 async def _listen(bus: AsyncClient, context: Context, front: PiFront, port: int) -> None:
-    from ..front import load_token
-    from ..mcp.pi_http import PiHttpFront
+    from ..http.pi import PiHttpFront
+    from ..http.server import load_token
 
     token = load_token(front.token_file)
     await PiHttpFront(bus, lambda _server, _session: PiView(bus, context, front.tools), token).run(port)

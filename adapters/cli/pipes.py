@@ -3,10 +3,10 @@
 import os
 from argparse import Namespace
 
-from ...bus import reports
 from ...bus.client import Client
-from ...bus.requests import Expand, Lookup, Run, Stats
-from ...bus.spool import Spool
+from ...bus.contracts import reports
+from ...bus.contracts.requests import Expand, Lookup, Run, Stats
+from ...bus.system.spool import Spool
 from .. import running
 from . import command as cli
 from .command import ACTING, CONFIG, INPUT, JSON, TIMEOUT, command, option

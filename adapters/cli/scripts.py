@@ -2,11 +2,11 @@
 
 from argparse import Namespace
 
-from ...bus import logs
 from ...bus.client import Client
 from ...bus.context import service
+from ...bus.contracts.requests import Script
 from ...bus.pending import ticket_for
-from ...bus.requests import Script
+from ...bus.system import logs
 from ..running import DEFAULT_TIMEOUT
 from . import command as cli
 from .command import ACTING, CONFIG, INPUT, command, option

@@ -5,10 +5,11 @@ from argparse import Namespace
 
 import uvloop
 
-from ...bus import errors, paths
+from ...bus import errors
 from ...bus.aclient import AsyncClient
 from ...bus.client import Client
 from ...bus.errors import Fault
+from ...bus.system import paths
 from ..mcp import endpoints
 from ..mcp.stdio import StdioFront
 from ..mcp.view import say
@@ -40,7 +41,7 @@ async def _serve(args: Namespace) -> None:
         make_view = endpoints.views(bus, context, args.server)
         if args.http is None:
             return await StdioFront(make_view(None, os.urandom(6).hex())).run()
-        from .. import front
+        from ..http import server
 
         if args.server:
             await make_view(None, "").directory.get()  # a mistyped name is an error now, not a 404 later
@@ -48,6 +49,6 @@ async def _serve(args: Namespace) -> None:
         token = None
         if not args.no_auth:
             path = args.token_file or paths.state_file("http-token")
-            token = front.load_token(path)
+            token = server.load_token(path)
             say(f"the bearer token is in {path}")
-        return await front.Front(bus, make_view, token).run(args.http)
+        return await server.HttpServer(bus, make_view, token).run(args.http)

@@ -5,13 +5,16 @@ import sys
 import time
 from argparse import Namespace
 
-from ...bus import codec, errors, logs, mcp, reports
+from ...bus import codec, errors
 from ...bus.client import Client
 from ...bus.codec import Json, as_list, as_object
+from ...bus.contracts import mcp
+from ...bus.contracts.mcp import Catalog, Verdict
+from ...bus.contracts.requests import Lookup, Plan, Planned, Toggle, Trust
 from ...bus.errors import Fault
-from ...bus.mcp import Catalog, Verdict
-from ...bus.requests import Lookup, Plan, Planned, Toggle, Trust
-from ...bus.spool import unread
+from ...bus.system import logs
+from ...bus.system.spool import unread
+from ...bus.system.text import one_line, table
 from ...bus.wire import Frames, Route
 from . import command as cli
 from .command import ACTING, CONFIG, INPUT, JSON, TIMEOUT, command, option
@@ -116,11 +119,8 @@ def _tool_table(tools: list[Json]) -> str:
         needed = as_list(schema.get("required"))
         return " ".join(key if key in needed else f"[{key}]" for key in as_object(schema.get("properties")))
 
-    rows = (
-        (t.get("name"), reports.one_line(arguments(t), 50), reports.one_line(t.get("description"), 70))
-        for t in tools
-    )
-    return reports.table(("TOOL", "ARGUMENTS", "DESCRIPTION"), rows)
+    rows = ((t.get("name"), one_line(arguments(t), 50), one_line(t.get("description"), 70)) for t in tools)
+    return table(("TOOL", "ARGUMENTS", "DESCRIPTION"), rows)
 
 
 @command(
@@ -161,16 +161,14 @@ def servers_command(args: Namespace, bus: Client) -> None:
 def _server_table(listing: Json) -> str:
     def tools(exposures: dict[str, str] | None) -> str:
         hidden = [name for name, exposure in (exposures or {}).items() if exposure == "hidden"]
-        off = f" (off: {reports.one_line(', '.join(hidden), 40)})" if hidden else ""
+        off = f" (off: {one_line(', '.join(hidden), 40)})" if hidden else ""
         return "?" if exposures is None else f"{len(exposures) - len(hidden)}{off}"
 
     rows = [
         (s["name"], s["state"], s["transport"], tools(s["tools"]), s["origin"]) for s in listing["servers"]
     ]
     return (
-        reports.table(("SERVER", "STATE", "TRANSPORT", "TOOLS", "FROM"), rows)
-        if rows
-        else "No server is configured."
+        table(("SERVER", "STATE", "TRANSPORT", "TOOLS", "FROM"), rows) if rows else "No server is configured."
     )
 
 

@@ -3,10 +3,11 @@
 import time
 from argparse import Namespace
 
-from ...bus import codec, errors, reports
+from ...bus import codec, errors
 from ...bus.client import Client
 from ...bus.codec import Json
 from ...bus.errors import Fault
+from ...bus.system.text import one_line
 from ...bus.wire import Frames
 from .. import monitoring
 from . import command as cli
@@ -44,7 +45,7 @@ def events_command(args: Namespace, bus: Client) -> None:
         event = codec.loads(frames[0])
         when = time.strftime("%H:%M:%S", time.localtime(event["time"]))
         line = f"{when} {event['name']} #{event['generation']} {event['state']} {event['reason']}"
-        cli.write(frames if args.json else [reports.one_line(line).encode()])
+        cli.write(frames if args.json else [one_line(line).encode()])
 
     bus.call(None, "events", {"backlog": args.backlog}, on_note=show, standing=True)
 
@@ -57,6 +58,6 @@ def top_command(args: Namespace, _: Client) -> None:
 
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise Fault(errors.INVALID_ARGUMENT, "top needs a terminal. `pipeyard status --json` suits a script.")
-    from ..top import Top
+    from ..top.app import Top
 
     Top(args.interval).run()

@@ -8,13 +8,14 @@ from urllib.parse import unquote, urlsplit
 
 from msgspec import Raw
 
-from ...bus import codec, errors, mcp, reports
+from ...bus import codec, errors
 from ...bus.aclient import AsyncClient, OnNote
 from ...bus.codec import Json, as_list, as_object
 from ...bus.context import Context, service
+from ...bus.contracts import mcp, reports
+from ...bus.contracts.mcp import Asker, Catalog, Menu, RpcError, Server
+from ...bus.contracts.requests import Lookup
 from ...bus.errors import Fault
-from ...bus.mcp import Asker, Catalog, Menu, RpcError, Server
-from ...bus.requests import Lookup
 from ...bus.wire import Frames
 from .exchange import Exchange, Outcome
 from .view import Resolved, View, changed_note, request_id_of

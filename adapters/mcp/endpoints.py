@@ -5,10 +5,12 @@ from collections.abc import Callable
 
 import msgspec
 
-from ...bus import errors, mcp, paths
+from ...bus import errors
 from ...bus.aclient import AsyncClient
 from ...bus.context import Context
+from ...bus.contracts import mcp
 from ...bus.errors import Fault
+from ...bus.system import paths
 from .view import View
 
 # Makes the view of one client, from the server's name in the URL, if any, and a name for the client.

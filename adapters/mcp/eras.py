@@ -3,8 +3,9 @@
 from contextlib import suppress
 from typing import Any
 
-from ...bus import codec, mcp
+from ...bus import codec
 from ...bus.codec import Json, as_list, as_object
+from ...bus.contracts import mcp
 from .exchange import Outcome
 
 _CACHEABLE = {*mcp.LISTS, "server/discover", "resources/read"}

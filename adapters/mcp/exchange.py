@@ -8,10 +8,11 @@ from typing import Any
 
 from msgspec import Raw
 
-from ...bus import codec, mcp
+from ...bus import codec
 from ...bus.codec import Json, as_object
-from ...bus.mcp import Asker, RpcError, Verdict
-from ...bus.pending import Answer
+from ...bus.contracts import mcp
+from ...bus.contracts.mcp import Asker, RpcError, Verdict
+from ...bus.pending import Response
 from ...bus.wire import Frames
 
 Send = Callable[[bytes], None]
@@ -32,7 +33,7 @@ class Outcome:
         return cls(codec.dumps(result))
 
     @classmethod
-    def relayed(cls, answer: Answer) -> "Outcome":
+    def relayed(cls, answer: Response) -> "Outcome":
         verdict = answer.body(Verdict)
         return cls(answer.blob, verdict.error, verdict.modern)
 

@@ -4,12 +4,13 @@ import os
 import time
 from contextlib import suppress
 
-from ...bus import codec, errors, headers, mcp
+from ...bus import codec, errors
 from ...bus.codec import as_object
+from ...bus.contracts import mcp, mcp_headers
+from ...bus.contracts.mcp import RpcError
 from ...bus.errors import Fault
-from ...bus.mcp import RpcError
-from ...bus.tasks import Tasks
-from ..web import HttpError, Outbox, WebRequest
+from ...bus.system.tasks import Tasks
+from ..http.web import HttpError, Outbox, WebRequest
 from . import session as protocol
 from .endpoints import MakeView
 from .exchange import Exchange
@@ -189,7 +190,7 @@ async def _check_headers(request: WebRequest, exchange: Exchange, session: Sessi
 
     def expect(header: str, wanted: object) -> None:
         given = request.headers.get(header)
-        text = None if given is None else headers.decode(given)
+        text = None if given is None else mcp_headers.decode(given)
         same = text == wanted or (
             text and isinstance(wanted, str) and text.partition(".0")[::2] == (wanted, "")
         )
@@ -199,7 +200,7 @@ async def _check_headers(request: WebRequest, exchange: Exchange, session: Sessi
     exchange.check_envelope()
     expect("mcp-protocol-version", exchange.version)
     expect("mcp-method", exchange.method)
-    key = headers.name_key(exchange.method)
+    key = mcp_headers.name_key(exchange.method)
     if key and key in exchange.params:
         expect("mcp-name", exchange.param(key))
     exchange.check_version()
@@ -207,5 +208,5 @@ async def _check_headers(request: WebRequest, exchange: Exchange, session: Sessi
         with suppress(Fault):  # the call itself will report it
             schema = await session.view.schema_of(exchange.text("name"))
             if b"x-mcp-header" in codec.dumps(schema):
-                for header, text in headers.mirrored(schema, exchange.param("arguments")):
+                for header, text in mcp_headers.mirrored(schema, exchange.param("arguments")):
                     expect(header, text)

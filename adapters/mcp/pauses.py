@@ -6,9 +6,10 @@ import os
 from collections.abc import Coroutine
 from typing import Any
 
-from ...bus import codec, mcp
+from ...bus import codec
 from ...bus.codec import Json, as_object
-from ...bus.mcp import RpcError
+from ...bus.contracts import mcp
+from ...bus.contracts.mcp import RpcError
 from .exchange import Exchange, Outcome
 
 METHODS = ("tools/call", "prompts/get", "resources/read")

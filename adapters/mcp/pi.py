@@ -1,9 +1,10 @@
 """The session API alone, with its tools under their own names."""
 
-from ...bus import errors, mcp
+from ...bus import errors
 from ...bus.aclient import AsyncClient
 from ...bus.context import Context
-from ...bus.mcp import Catalog, RpcError, Tool
+from ...bus.contracts import mcp
+from ...bus.contracts.mcp import Catalog, RpcError, Tool
 from .exchange import Exchange, Outcome
 from .view import View
 

@@ -9,11 +9,12 @@ from contextlib import suppress
 import msgspec
 from msgspec import Raw
 
-from ...bus import codec, errors, mcp
+from ...bus import codec, errors
 from ...bus.codec import Json, as_list, as_object
+from ...bus.contracts import mcp
+from ...bus.contracts.mcp import Asker, RpcError
 from ...bus.errors import Fault
-from ...bus.mcp import Asker, RpcError
-from ...bus.tasks import Tasks
+from ...bus.system.tasks import Tasks
 from ...bus.wire import Frames
 from . import eras, pauses
 from .exchange import LOG_LEVELS, Channel, Exchange, Outcome, Questions, Send

@@ -3,13 +3,14 @@
 import asyncio
 from contextlib import suppress
 
-from ...bus import codec, errors, mcp
+from ...bus import codec, errors
 from ...bus.aclient import AsyncClient, OnNote
 from ...bus.codec import Json, as_list, as_object
 from ...bus.context import Context, service
+from ...bus.contracts import mcp
+from ...bus.contracts.mcp import Asker, Catalog, Server
+from ...bus.contracts.requests import Lookup
 from ...bus.errors import Fault
-from ...bus.mcp import Asker, Catalog, Server
-from ...bus.requests import Lookup
 from .exchange import Exchange, Outcome
 from .view import View, changed_note, say
 

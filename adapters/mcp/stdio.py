@@ -6,11 +6,12 @@ import select
 import signal
 import time
 
-from ...bus import codec, mcp
-from ...bus.limits import exceeded, limit
-from ...bus.lines import LineSplitter, PipeReader, PipeWriter
-from ...bus.mcp import RpcError
-from ...bus.tasks import Tasks
+from ...bus import codec
+from ...bus.contracts import mcp
+from ...bus.contracts.mcp import RpcError
+from ...bus.system.limits import exceeded, limit
+from ...bus.system.lines import LineSplitter, PipeReader, PipeWriter
+from ...bus.system.tasks import Tasks
 from . import session as protocol
 from .exchange import Exchange
 from .session import Session

@@ -10,15 +10,18 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from ...bus import VERSION, codec, errors, logs, mcp, reports
+from ...bus import VERSION, codec, errors
 from ...bus.aclient import AsyncClient, OnNote
 from ...bus.codec import Json
 from ...bus.context import Context, service, stamp
+from ...bus.contracts import mcp
+from ...bus.contracts.mcp import Asker, Catalog, Directory, Menu, RpcError, Server, Tool, ToolCall, Watch
+from ...bus.contracts.requests import PREVIEW_OVER, Lookup, Shape
 from ...bus.errors import Fault
-from ...bus.mcp import Asker, Catalog, Directory, Menu, RpcError, Server, Tool, ToolCall, Watch
-from ...bus.pending import Answer, ticket_for
-from ...bus.requests import PREVIEW_OVER, Lookup, Shape
-from ...bus.tasks import Tasks
+from ...bus.pending import Response, ticket_for
+from ...bus.system import logs
+from ...bus.system.tasks import Tasks
+from ...bus.system.text import printable
 from ...bus.wire import Frames
 from .exchange import Exchange, Outcome
 
@@ -34,7 +37,7 @@ def say(notice: str) -> None:
     """Hosts keep a server's stderr as its log."""
     if notice not in _said:
         _said.add(notice)
-        print(f"pipeyard: {reports.printable(notice)}", file=sys.stderr, flush=True)
+        print(f"pipeyard: {printable(notice)}", file=sys.stderr, flush=True)
 
 
 class Resolved(Generic[T]):
@@ -217,7 +220,7 @@ def _confirm(_: Frames, reply: Callable[[Frames], None]) -> None:
     reply([b"null"])
 
 
-async def _under_lease(call: Callable[..., Coroutine[Any, Any, Answer]]) -> bytes:
+async def _under_lease(call: Callable[..., Coroutine[Any, Any, Response]]) -> bytes:
     """The worker keeps hold of the result until we say that it has gone out to the client."""
     offered, handed = asyncio.Future[bytes](), asyncio.Future[None]()
 

@@ -6,7 +6,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from pipeyard.workers.distill import distill
+from pipeyard.workers.lib.distill import distill
 from support import BIN, PIPEYARD
 
 from . import peers

@@ -5,7 +5,7 @@
 
 TYPE_CHECKING = False  # as in `typing`, which would cost each hook its import
 if TYPE_CHECKING:
-    from .adapters.api import apipe, apipe_agent_handoff, pipe, pipe_agent_handoff
+    from .adapters.python.functions import apipe, apipe_agent_handoff, pipe, pipe_agent_handoff
     from .bus import VERSION as __version__
     from .bus.errors import Fault
 
@@ -19,5 +19,5 @@ def __getattr__(name: str) -> object:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from importlib import import_module
 
-    module, attribute = _HOMES.get(name, (".adapters.api", name))
+    module, attribute = _HOMES.get(name, (".adapters.python.functions", name))
     return getattr(import_module(module, __name__), attribute)

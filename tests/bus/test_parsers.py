@@ -6,9 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeyard.bus import codec, headers, jsonc, mcp, paths, reports
+from pipeyard.bus import codec
+from pipeyard.bus.contracts import mcp, mcp_headers
 from pipeyard.bus.errors import Fault
-from pipeyard.bus.lines import LineSplitter
+from pipeyard.bus.system import paths
+from pipeyard.bus.system.lines import LineSplitter
+from pipeyard.bus.system.text import printable
+from pipeyard.workers.lib import jsonc
 
 TRICKY = st.text('ab"\\/*,[]{} \n\u2028é')
 JSON = st.recursive(
@@ -95,8 +99,8 @@ def test_lone_surrogates_survive():
 
 @given(st.text())
 def test_any_text_survives_a_header_and_cannot_steer_a_terminal(text):
-    assert headers.encode(text).isascii() and headers.decode(headers.encode(text)) == text
-    assert "\x1b" not in reports.printable(f"\x1b]52;{text}\x07")
+    assert mcp_headers.encode(text).isascii() and mcp_headers.decode(mcp_headers.encode(text)) == text
+    assert "\x1b" not in printable(f"\x1b]52;{text}\x07")
 
 
 def test_the_default_folders_are_those_of_platformdirs(monkeypatch, tmp_path):

@@ -10,7 +10,7 @@ from pipeyard.bus.wire import Error, Request, Route, Ticket
 from pipeyard.supervisor import instructions as do
 from pipeyard.supervisor.core import Core
 from pipeyard.supervisor.policy import Policy
-from pipeyard.supervisor.state import Owner, Receipt, Vitals
+from pipeyard.supervisor.state import Holder, Receipt, Vitals
 
 ROUTES = [Route("a", "k", "a", concurrency=2, revive=True), Route("b", "k", "b", idle=5, max_rss=9)]
 
@@ -170,7 +170,7 @@ class World:
     def claim(self, route, pid):
         self.last_id += 1
         self.open[b"host/x", self.last_id] = float("inf")
-        self.feed(self.core.claim, (b"host/x", self.last_id), route, Owner(pid, 0))
+        self.feed(self.core.claim, (b"host/x", self.last_id), route, Holder(pid, 0))
         return self.last_id
 
     def cut(self, key):

@@ -1,6 +1,6 @@
 import time
 
-from pipeyard.bus import limits
+from pipeyard.bus.system import limits
 from pipeyard.bus.wire import Route, Ticket
 from pipeyard.supervisor.store import Store
 

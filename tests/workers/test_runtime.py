@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from pipeyard.bus import wire
-from pipeyard.workers.runtime import Worker
+from pipeyard.workers.lib.runtime import Worker
 
 
 class Leaver(Worker):

@@ -8,9 +8,9 @@ import msgspec
 from ...bus import codec
 from ...bus.context import Context
 from ...bus.errors import Fault
-from ..config.loader import Config
-from ..runtime import Worker
-from .access import Fifos, project_of
+from ..lib.config.loader import Config
+from ..lib.fifos import Fifos, project_of
+from ..lib.runtime import Worker
 from .store import Box, FifoStore, Message
 
 LEASE = "pump:"

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from ...bus import errors
 from ...bus.codec import Json
-from ...bus.database import Database, evict
 from ...bus.errors import Fault
-from ...bus.limits import limit
+from ...bus.system.database import Database, evict
+from ...bus.system.limits import limit
 
 _MIGRATIONS = [
     """

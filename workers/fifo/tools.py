@@ -4,8 +4,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from ...bus.contracts.toolspec import Arguments
 from ...bus.wire import ALWAYS
-from ..toolspec import Arguments
 
 
 class FifoPutTool(Arguments, kw_only=True):

@@ -6,16 +6,19 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
-from ...bus import errors, mcp, processes
+from ...bus import errors
 from ...bus.codec import Json
 from ...bus.context import Context
+from ...bus.contracts import mcp
+from ...bus.contracts.mcp import ToolCall
+from ...bus.contracts.requests import FifoGet, FifoPut, Lookup, fifo_token
 from ...bus.errors import Fault
-from ...bus.mcp import ToolCall
-from ...bus.requests import FifoGet, FifoPut, Lookup, fifo_token
+from ...bus.system import processes
 from ...bus.wire import Route
-from ..config.loader import Config
-from ..runtime import Job, Worker, as_json
-from . import access, pump, tools
+from ..lib import fifos
+from ..lib.config.loader import Config
+from ..lib.runtime import Job, Worker, as_json
+from . import pump, tools
 from .store import Box, FifoStore, Message
 
 _LEASE_SECONDS = 60  # how long a live reader has to come back for its lease after a restart
@@ -23,7 +26,7 @@ _PRUNE_SECONDS = 60
 _URI = "pipeyard://fifo/message"
 
 
-class Kind(Worker):
+class FifoWorker(Worker):
     def __init__(self, route: Route) -> None:
         super().__init__(route)
         self.ops |= {"put": self._put_op, "get": self._get_op, "list": self._list}
@@ -73,7 +76,7 @@ class Kind(Worker):
                 errors.INVALID_ARGUMENT, "A request ID must be 1 to 256 printable characters.", untouched=True
             )
         config = Config(context)
-        return config, (access.project_of(config), name)
+        return config, (fifos.project_of(config), name)
 
     def _put(self, request: FifoPut, data: bytes) -> Json:
         config, box = self._open(request.context, request.name, request.token)
@@ -125,11 +128,11 @@ class Kind(Worker):
 
     async def _list(self, job: Job) -> list[Json]:
         config = Config(job.body(Lookup).context)
-        project, bound = access.project_of(config), access.Fifos(self.bus, config).bound
+        project, bound = fifos.project_of(config), fifos.Fifos(self.bus, config).bound
         empty = {"messages": 0, "bytes": 0, "leased": 0, "oldest": None}
         rows = [
             {"name": name, **counts}
-            | {"bound_to": access.describe(bound[name]) if name in bound else None}
+            | {"bound_to": fifos.describe(bound[name]) if name in bound else None}
             | {"problem": self._pumps.problems.get((project, name))}
             for name, counts in sorted((dict.fromkeys(bound, empty) | self._store.boxes(project)).items())
         ]

@@ -3,17 +3,17 @@
 import os
 
 from ...bus import codec, errors
+from ...bus.contracts.requests import Lookup
 from ...bus.errors import Fault
-from ...bus.requests import Lookup
 from ...bus.wire import Route
-from ..config import servers
-from ..config.loader import Config
-from ..mcp import oauth
-from ..mcp.launch import Launch
-from ..runtime import Job, Worker
+from ..lib import oauth
+from ..lib.config import servers
+from ..lib.config.launch import Launch
+from ..lib.config.loader import Config
+from ..lib.runtime import Job, Worker
 
 
-class Kind(Worker):
+class LoginWorker(Worker):
     def __init__(self, route: Route) -> None:
         super().__init__(route)
         self.ops |= dict.fromkeys(("login", "logout"), self._change)

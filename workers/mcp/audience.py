@@ -5,11 +5,12 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from ...bus import codec, mcp
+from ...bus import codec
 from ...bus.codec import Json, as_object
-from ...bus.mcp import Asker, RpcError
+from ...bus.contracts import mcp
+from ...bus.contracts.mcp import Asker, RpcError
 from ...bus.wire import Frames
-from ..runtime import Job
+from ..lib.runtime import Job
 
 _GHOST_SECONDS = 30  # how long a cancelled call may still be the cause of a message
 _SHARE_HINT = 'Set "share": "client" on this server to give each client its own copy.'

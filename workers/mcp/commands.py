@@ -5,9 +5,9 @@ import subprocess
 
 from ...bus import codec, errors
 from ...bus.errors import Fault
-from ...bus.lines import PipeReader
-from ..child import Child
-from .launch import Launch
+from ...bus.system.lines import PipeReader
+from ..lib.child import Child
+from ..lib.config.launch import Launch
 
 
 async def run_commands(launch: Launch) -> None:

@@ -4,11 +4,12 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
-from ...bus import errors, mcp
+from ...bus import errors
 from ...bus.codec import Json, as_list, as_object
+from ...bus.contracts import mcp
+from ...bus.contracts.mcp import Catalog, RpcError
 from ...bus.errors import Fault
-from ...bus.mcp import Catalog, RpcError
-from .launch import Launch
+from ..lib.config.launch import Launch
 from .peer import CLIENT_INFO, Peer, ServerLost
 from .stdio import StdioTransport
 from .transport import Refused, Transport, Unsent

@@ -9,12 +9,14 @@ from urllib.parse import urljoin, urlsplit
 
 import httpx2 as httpx
 
-from ...bus import backoff, codec, errors, headers, mcp, paths
+from ...bus import backoff, codec, errors
 from ...bus.codec import as_object
+from ...bus.contracts import mcp, mcp_headers
 from ...bus.errors import Fault
-from ...bus.limits import limit
-from . import oauth
-from .secrets import Redactor
+from ...bus.system import paths
+from ...bus.system.limits import limit
+from ..lib import oauth
+from ..lib.secrets import Redactor
 from .sse import EventParser
 from .transport import Outgoing, Refused, SessionExpired, Transport, Unsent
 
@@ -105,13 +107,13 @@ class HttpTransport(_Remote):
         if self.version != mcp.MODERN:
             return found | ({"mcp-session-id": self._session} if self._session else {})
         if message and message.method:
-            found["mcp-method"] = headers.encode(message.method)
-            if key := headers.name_key(message.method):
+            found["mcp-method"] = mcp_headers.encode(message.method)
+            if key := mcp_headers.name_key(message.method):
                 params = as_object(codec.loads(message.data).get("params"))
-                found["mcp-name"] = headers.encode(name := str(params.get(key)))
+                found["mcp-name"] = mcp_headers.encode(name := str(params.get(key)))
                 schema = self.schema_of(name) if message.method == "tools/call" else None
-                mirrored = headers.mirrored(schema, params.get("arguments"))
-                found |= {header: headers.encode(text) for header, text in mirrored if text is not None}
+                mirrored = mcp_headers.mirrored(schema, params.get("arguments"))
+                found |= {header: mcp_headers.encode(text) for header, text in mirrored if text is not None}
         return found
 
     async def send(self, message: Outgoing) -> None:

@@ -4,9 +4,10 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
-from ...bus import codec, mcp
+from ...bus import codec
 from ...bus.codec import Json, as_object
-from ...bus.mcp import RpcError
+from ...bus.contracts import mcp
+from ...bus.contracts.mcp import RpcError
 from .audience import Audience
 from .lists import Changes
 from .peer import Message, Peer

@@ -4,10 +4,11 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
-from ...bus import backoff, mcp
+from ...bus import backoff
 from ...bus.codec import Json, as_list, as_object
+from ...bus.contracts import mcp
+from ...bus.contracts.mcp import Catalog, RpcError
 from ...bus.errors import Fault
-from ...bus.mcp import Catalog, RpcError
 from .peer import Peer
 
 KINDS = frozenset({"tools", "prompts", "resources"})  # the capabilities that have lists

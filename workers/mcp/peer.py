@@ -8,12 +8,13 @@ from typing import Any
 
 from msgspec import Raw
 
-from ...bus import VERSION, codec, errors, mcp
+from ...bus import VERSION, codec, errors
 from ...bus.codec import Json, as_object
+from ...bus.contracts import mcp
+from ...bus.contracts.mcp import Asker, RpcError
 from ...bus.errors import Fault
-from ...bus.limits import exceeded
-from ...bus.mcp import Asker, RpcError
-from ...bus.tasks import Tasks
+from ...bus.system.limits import exceeded
+from ...bus.system.tasks import Tasks
 from .transport import Listener, Outgoing, Transport
 
 CLIENT_INFO = {"name": "pipeyard", "version": VERSION}

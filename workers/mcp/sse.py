@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ...bus.limits import limit
+from ...bus.system.limits import limit
 
 
 class EventParser:

@@ -2,13 +2,14 @@
 
 import asyncio
 
-from ...bus import codec, errors, processes
+from ...bus import codec, errors
 from ...bus.errors import Fault
-from ...bus.limits import limit
-from ...bus.lines import LineSplitter, PipeReader, PipeWriter, Tail
-from ...bus.spool import unread
-from ..child import Child
-from .secrets import Redactor
+from ...bus.system import processes
+from ...bus.system.limits import limit
+from ...bus.system.lines import LineSplitter, PipeReader, PipeWriter, Tail
+from ...bus.system.spool import unread
+from ..lib.child import Child
+from ..lib.secrets import Redactor
 from .transport import Outgoing, Transport, Unsent
 
 

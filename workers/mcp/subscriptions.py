@@ -5,10 +5,11 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
-from ...bus import backoff, codec, mcp
+from ...bus import backoff, codec
 from ...bus.codec import Json
+from ...bus.contracts import mcp
+from ...bus.contracts.mcp import Asker, RpcError
 from ...bus.errors import Fault
-from ...bus.mcp import Asker, RpcError
 from .peer import Peer, result_of
 
 _ACKNOWLEDGE_SECONDS = 3

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ...bus.errors import Fault
-from .launch import Launch
+from ..lib.config.launch import Launch
 
 
 @dataclass(slots=True)

@@ -6,20 +6,22 @@ from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
 
-from ...bus import codec, errors, mcp
+from ...bus import codec, errors
 from ...bus.codec import Json, as_object
+from ...bus.contracts import mcp
+from ...bus.contracts.mcp import Asker, Catalog, RpcError, Verdict, Watch
 from ...bus.errors import Fault
-from ...bus.mcp import Asker, Catalog, RpcError, Verdict, Watch
 from ...bus.wire import Route
-from ..runtime import Job, Worker
-from . import cache, handshake
+from ..lib import catalog_cache
+from ..lib.config.launch import Launch
+from ..lib.runtime import Job, Worker
+from ..lib.secrets import Redactor
+from . import handshake
 from .audience import Audience, Party
 from .commands import run_commands
 from .inbox import Inbox
-from .launch import Launch
 from .lists import KINDS, Lists
 from .peer import Message, Peer, ServerLost
-from .secrets import Redactor
 from .subscriptions import Subscriptions
 from .transport import SessionExpired, Unsent
 
@@ -27,7 +29,7 @@ _VERDICTS = {(e, m): codec.dumps(Verdict(e, m)) for e in (False, True) for m in 
 _MAX_INPUT_ROUNDS = 32
 
 
-class Kind(Worker):
+class McpWorker(Worker):
     _peer: Peer
     _lists: Lists
     _subscriptions: Subscriptions
@@ -56,7 +58,7 @@ class Kind(Worker):
         return peer
 
     async def start(self) -> None:
-        known, timeout = cache.load(self._launch.catalog_key), self._launch.connect_timeout
+        known, timeout = catalog_cache.load(self._launch.catalog_key), self._launch.connect_timeout
         try:
             async with asyncio.timeout(timeout):
                 await self._connect(known and known.version)
@@ -92,7 +94,7 @@ class Kind(Worker):
     def _publish(self, changed: frozenset[str]) -> None:
         self.offer(self._lists.repeatable)
         if (data := self._redactor.catalog(self._lists.catalog)) != self._cached:
-            cache.save(self._launch.catalog_key, data)
+            catalog_cache.save(self._launch.catalog_key, data)
             self._cached = data
         for watcher in self._audience.watchers:
             watcher.tell_changes(changed)

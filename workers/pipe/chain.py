@@ -9,11 +9,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
-from ...bus import processes
 from ...bus.errors import Fault
-from ...bus.lines import PipeReader, PipeWriter, Tail
-from ...bus.spool import Spool, unread
-from ..child import Child
+from ...bus.system import processes
+from ...bus.system.lines import PipeReader, PipeWriter, Tail
+from ...bus.system.spool import Spool, unread
+from ..lib.child import Child
 
 _POLL_SECONDS = 0.05
 _BACKED_UP = 16_384  # the smallest pipe that our platforms have

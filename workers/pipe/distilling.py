@@ -2,30 +2,12 @@
 
 import asyncio
 
-import msgspec
-from msgspec import Struct
-
 from ...bus import codec, errors
-from ...bus.codec import Json
+from ...bus.contracts.requests import Expand
 from ...bus.errors import Fault
-from ...bus.requests import Expand
-from ..distill import DEFAULT_BUDGET, distill, excerpt
+from ..lib.distill import distill, excerpt
+from ..lib.distill.options import Options
 from . import originals
-
-
-class Options(Struct, forbid_unknown_fields=True):
-    budget: int = DEFAULT_BUDGET
-    focus: str = ""
-    kind: str = "auto"
-
-
-def options_from(arguments: Json) -> Options:
-    try:
-        options = msgspec.convert(arguments, Options, strict=False)
-        distill("", ref="", budget=options.budget, focus=options.focus, kind=options.kind)
-    except ValueError as error:
-        raise Fault(errors.INVALID_CONFIG, f"Bad arguments for distill: {str(error).rstrip('.')}.") from None
-    return options
 
 
 def _readable(data: bytes) -> bytes:

@@ -5,12 +5,11 @@ from collections.abc import Callable
 from ...bus import errors
 from ...bus.codec import as_list, as_object, is_list
 from ...bus.errors import Fault
-from ..config import pipefile
-from ..config.document import Document
-from ..config.loader import Config
-from ..config.model import Pipe
-from ..script.names import FILTERS
-from . import guard
+from ..lib.config import guard, pipefile
+from ..lib.config.document import Document
+from ..lib.config.loader import Config
+from ..lib.config.model import Pipe
+from ..lib.sandbox_names import FILTERS
 
 
 def parse(config: Config, text: str, say: Callable[[str], None]) -> Pipe:

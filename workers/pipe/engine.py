@@ -6,27 +6,27 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...bus import codec, errors, jsonc
+from ...bus import codec, errors
 from ...bus.aclient import AsyncClient
 from ...bus.codec import Json, as_list, as_object, is_list, is_object
+from ...bus.contracts.requests import Run
 from ...bus.errors import Fault
-from ...bus.requests import Run
-from ...bus.spool import Spool
-from ..config import placeholders, servers
-from ..config.loader import Config
-from ..config.model import Node, Pipe
-from ..config.pipefile import CONDITION
-from ..mcp import calling
-from ..mcp.arguments import typed_arguments
-from ..script import filters
-from . import distilling, guard, programs, record
+from ...bus.system.files import read_text
+from ...bus.system.spool import Spool
+from ..lib import calling, filters
+from ..lib.config import guard, placeholders, programs, servers
+from ..lib.config.loader import Config
+from ..lib.config.model import Node, Pipe, targets
+from ..lib.config.pipefile import CONDITION
+from ..lib.config.programs import Mandate
+from ..lib.distill.options import options_from
+from ..lib.tool_arguments import typed_arguments
+from . import distilling, record
 from .chain import Chain, Stage, StageFailed
-from .programs import Mandate
 
 _MAX_STEPS = 100
 _MAX_DEPTH = 8
 _CONTAINS_WINDOW = 300
-Place = tuple[list[Node], int]
 
 
 @dataclass
@@ -46,15 +46,6 @@ class Setting:
     def spool(self, data: bytes = b"") -> Spool:
         self.spools.append(Spool(data))
         return self.spools[-1]
-
-
-def targets(pipe: Pipe) -> dict[str, Place]:
-    """Where `next` and branches can lead. A node's id wins over a sequence's name."""
-    places: dict[str, Place] = {name: (nodes, 0) for name, nodes in pipe.branch_sequences.items()}
-    lists = {"node": pipe.nodes} | {f"branch_{name}": nodes for name, nodes in pipe.branch_sequences.items()}
-    for name, nodes in lists.items():
-        places |= {node.id or f"__{name}_{index}__": (nodes, index) for index, node in enumerate(nodes)}
-    return places
 
 
 class Walk:
@@ -214,7 +205,7 @@ class Walk:
             self._setting.say(f"warning: the node {node.label} {fault.message}")
 
     def _mandate(self, node: Node, mandate: Mandate, data: Spool) -> Spool:
-        text = f"--- [Context-Pipe: Mandate ({node.cmd})] ---\n{jsonc.read_text(mandate.path)}\n\n[Content]\n"
+        text = f"--- [Context-Pipe: Mandate ({node.cmd})] ---\n{read_text(mandate.path)}\n\n[Content]\n"
         output = self._setting.spool(codec.to_bytes(text))
         for chunk in data.chunks():
             output.write(chunk)
@@ -266,7 +257,7 @@ class Walk:
                 return setting.spool(
                     await filters.run(setting.bus, wanted, text, setting.remaining(), setting.trace)
                 )
-            short, ref = await distilling.shorten(data.read("distill"), distilling.options_from(arguments))
+            short, ref = await distilling.shorten(data.read("distill"), options_from(arguments))
             setting.refs.extend([ref] if ref else [])
             return setting.spool(short)
         return setting.spool(codec.to_bytes(await self._call_tool(node, arguments, data, timeout)))

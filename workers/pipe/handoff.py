@@ -8,12 +8,12 @@ from ...bus import codec, errors
 from ...bus.aclient import AsyncClient
 from ...bus.codec import Json
 from ...bus.context import service
+from ...bus.contracts.requests import PiAnswer, PiSend, Run
 from ...bus.errors import Fault
-from ...bus.reports import one_line
-from ...bus.requests import PiAnswer, PiSend, Run
-from ...bus.spool import Spool
-from ..config.loader import Config
-from ..fifo.access import Fifos
+from ...bus.system.spool import Spool
+from ...bus.system.text import one_line
+from ..lib.config.loader import Config
+from ..lib.fifos import Fifos
 from . import originals
 
 _SESSION = re.compile(r"ps_[0-9a-f]{32}")

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import astuple, dataclass
 
 from ...bus.codec import Json
-from ...bus.database import Database
-from ...bus.requests import Stats
+from ...bus.contracts.requests import Stats
+from ...bus.system.database import Database
 
 _MIGRATIONS = [
     """

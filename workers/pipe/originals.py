@@ -6,10 +6,11 @@ import re
 import time
 from contextlib import suppress
 
-from ...bus import errors, paths
+from ...bus import errors
 from ...bus.errors import Fault
-from ...bus.limits import limit
-from ...bus.spool import Spool
+from ...bus.system import paths
+from ...bus.system.limits import limit
+from ...bus.system.spool import Spool
 
 _SPOOL_SECONDS = 24 * 3600
 

@@ -11,8 +11,8 @@ from ...bus import errors
 from ...bus.codec import Json
 from ...bus.context import Context
 from ...bus.errors import Fault
-from ...bus.spool import Spool
-from ..config.model import Logging, Node, Pipe
+from ...bus.system.spool import Spool
+from ..lib.config.model import Logging, Node, Pipe
 
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
 

@@ -7,14 +7,15 @@ from dataclasses import dataclass
 
 from ...bus import codec, errors
 from ...bus.aclient import AsyncClient
+from ...bus.contracts.requests import Run
 from ...bus.errors import Fault
-from ...bus.logs import Log
-from ...bus.requests import Run
-from ...bus.spool import Spool
-from ..config.loader import DEFAULT_PIPE, Config, distilling_pipe
-from ..config.model import Pipe
-from ..runtime import Job
-from . import dynamic, guard, handoff
+from ...bus.system.logs import Log
+from ...bus.system.spool import Spool
+from ..lib.config import guard
+from ..lib.config.loader import DEFAULT_PIPE, Config, distilling_pipe
+from ..lib.config.model import Pipe
+from ..lib.runtime import Job
+from . import dynamic, handoff
 from .engine import Setting, Walk
 from .ledger import Entry, Ledger
 
@@ -56,7 +57,7 @@ class Runner:
             if request.deliver_to is None:
                 return Outcome(output, pipe and pipe.name)
             # What a redacting pipe took out must not be one `expand` away for the receiver.
-            redacted = pipe and is_strict(config, pipe)
+            redacted = pipe and config.is_strict(pipe)
             original = (setting.refs[-1] if setting.refs else output) if redacted else data
             began, setting.began = setting.began, True
             try:
@@ -70,7 +71,7 @@ class Runner:
         except Fault as fault:
             error, output = fault.code, data
             strict = (
-                is_strict(setting.config, pipe) if setting and pipe else request.context.forbids_fallback()
+                setting.config.is_strict(pipe) if setting and pipe else request.context.forbids_fallback()
             )
             if request.lenient and not strict:
                 return Outcome(data, pipe and pipe.name, str(fault))
@@ -118,11 +119,3 @@ def _choose(config: Config, request: Run, data: Spool, say: Callable[[str], None
     for problem in config.pipes[name].problems:  # such as a mistyped key, which changes what the pipe does
         say(f"warning: {problem}")
     return pipe
-
-
-def is_strict(config: Config, pipe: Pipe) -> bool:
-    """Whether the pipe, or any that it calls, forbids returning its input on an error. A broken one might."""
-    reach = config.reach_of(pipe)
-    called = {node.cmd for part in reach for node in part.all_nodes if node.type == "pipe"}
-    broken = any(not config.pipes[name].pipe for name in called if name in config.pipes)
-    return broken or any(part.on_error == "fail" for part in reach)

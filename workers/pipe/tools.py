@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar
 
 from msgspec import Meta
 
-from ..toolspec import Arguments
+from ...bus.contracts.toolspec import Arguments
 
 Line = Annotated[int, Meta(ge=1)]
 

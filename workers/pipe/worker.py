@@ -4,23 +4,25 @@ import asyncio
 import os
 from contextlib import suppress
 
-from ...bus import codec, errors, mcp, reports
+from ...bus import codec, errors
 from ...bus.codec import Json, as_list, as_object
+from ...bus.contracts import mcp, reports
+from ...bus.contracts.mcp import ToolCall
+from ...bus.contracts.requests import PREVIEW_OVER, Expand, Ran, Run, Shape, Stats
 from ...bus.errors import Fault
-from ...bus.mcp import ToolCall
-from ...bus.requests import PREVIEW_OVER, Expand, Ran, Run, Shape, Stats
-from ...bus.spool import Spool, copy_lines, spool_path
+from ...bus.system.spool import Spool, copy_lines, spool_path
 from ...bus.wire import Route
-from ..config.loader import DEFAULT_PIPE, Config
-from ..runtime import Job, Worker, as_json, for_model
-from . import distilling, guard, originals, tools
+from ..lib.config import guard
+from ..lib.config.loader import DEFAULT_PIPE, Config
+from ..lib.runtime import Job, Worker, as_json, for_model
+from . import distilling, originals, tools
 from .runner import Runner
 
 _PRUNE_SECONDS = 60
 _LONG_FILE_BYTES = 10_000
 
 
-class Kind(Worker):
+class PipeWorker(Worker):
     def __init__(self, route: Route) -> None:
         super().__init__(route)
         self._runner = Runner(self.bus, self.log)

@@ -8,17 +8,17 @@ from ...bus import codec, errors
 from ...bus.aclient import AsyncClient
 from ...bus.codec import Json, as_object
 from ...bus.context import service
+from ...bus.contracts.requests import Expand, PiSend, Ran, Run
 from ...bus.errors import Fault
-from ...bus.requests import Expand, PiSend, Ran, Run
-from ...bus.spool import Spool
+from ...bus.system.spool import Spool
 from ...bus.wire import Error, Frames
-from ..config import servers
-from ..config.loader import Config
-from ..fifo.access import Fifos
-from ..mcp import cache, calling
-from ..mcp.arguments import input_key_of, typed_arguments
-from ..runtime import Job
-from .names import OWN_COMMANDS, RESERVED, is_plain
+from ..lib import calling, catalog_cache
+from ..lib.config import servers
+from ..lib.config.loader import Config
+from ..lib.fifos import Fifos
+from ..lib.runtime import Job
+from ..lib.sandbox_names import OWN_COMMANDS, RESERVED, is_plain
+from ..lib.tool_arguments import input_key_of, typed_arguments
 from .options import Options
 from .protocol import Call, Return, check_size
 
@@ -49,7 +49,7 @@ class Commands:
         """Those that the script spells out, and those that it could compute, as in `SERVER.$tool`."""
         prefix = rf"(?<![\w.-]){re.escape(name)}\."
         server = servers.find(self._config, name)
-        catalog = cache.load(server.catalog_key)
+        catalog = catalog_cache.load(server.catalog_key)
         if not catalog and re.search(prefix + r"""[\w-]*["']?[$`{]""", script):
             with suppress(Fault):
                 catalog = await calling.catalog_of(self._bus, server, self._job.remaining)

@@ -11,12 +11,13 @@ from contextlib import suppress
 
 import psutil
 
-from ...bus import errors, launch, processes
+from ...bus import errors
 from ...bus.errors import Fault
-from ...bus.limits import exceeded, limit
-from ...bus.lines import PipeReader, Tail
+from ...bus.system import launch, processes
+from ...bus.system.limits import exceeded, limit
+from ...bus.system.lines import PipeReader, Tail
 from ...bus.wire import Error
-from ..child import Child
+from ..lib.child import Child
 from .protocol import Began, Call, Channel, Finish, Message, Return, Start, check_size
 
 Serve = Callable[[Call], Awaitable[Return]]

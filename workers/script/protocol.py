@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct, field
 
 from ...bus.errors import LIMIT_EXCEEDED, Fault
-from ...bus.lines import LineSplitter, PipeReader, PipeWriter
+from ...bus.system.lines import LineSplitter, PipeReader, PipeWriter
 from ...bus.wire import Error
 
 # The interpreter's own bound on a file or a variable. It cuts some streams short a little above this.

@@ -12,8 +12,8 @@ from bashkit import Bash, BashError, CommandContext, ExecutionProfile, ScriptAna
 from ...bus import errors
 from ...bus.errors import Fault
 from ...bus.wire import Error
+from ..lib.sandbox_names import FILTERS, SHELL_WORDS, is_plain
 from . import extras
-from .names import FILTERS, SHELL_WORDS, is_plain
 from .protocol import MAX_VALUE_BYTES, Call, Finish, Return, Start
 
 _HOME = "/home/user"

@@ -1,6 +1,6 @@
 """The MCP tool that the script worker runs."""
 
-from ..toolspec import Arguments
+from ...bus.contracts.toolspec import Arguments
 
 
 class RunScript(Arguments, kw_only=True):

@@ -2,20 +2,21 @@
 
 from contextlib import suppress
 
-from ...bus import codec, errors, mcp
+from ...bus import codec, errors
 from ...bus.codec import Json
 from ...bus.context import Context
+from ...bus.contracts import mcp
+from ...bus.contracts.mcp import ToolCall
+from ...bus.contracts.requests import PREVIEW_OVER, Run, Script
 from ...bus.errors import Fault
-from ...bus.limits import limit
-from ...bus.mcp import ToolCall
-from ...bus.requests import PREVIEW_OVER, Run, Script
+from ...bus.system.limits import limit
 from ...bus.wire import Route
-from ..config.loader import Config
-from ..runtime import Job, Worker, for_model
-from . import filters
+from ..lib import filters
+from ..lib.config.loader import Config
+from ..lib.filters import Filter
+from ..lib.runtime import Job, Worker, for_model
+from ..lib.sandbox_names import FILTERS
 from .commands import Commands, run_pipe
-from .filters import Filter
-from .names import FILTERS
 from .pool import Pool
 from .protocol import MAX_VALUE_BYTES, Finish, Start
 from .tools import RunScript
@@ -24,7 +25,7 @@ _DISTILL = '[{"type": "builtin", "cmd": "distill"}]'
 _NOT_FOUND_STATUS = 127
 
 
-class Kind(Worker):
+class ScriptWorker(Worker):
     def __init__(self, route: Route) -> None:
         super().__init__(route)
         self._pool = Pool()

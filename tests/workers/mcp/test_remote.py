@@ -9,7 +9,7 @@ from fixtures.oauth_server import Handler, OAuthServer
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeyard.workers.mcp.secrets import Redactor
+from pipeyard.workers.lib.secrets import Redactor
 from pipeyard.workers.mcp.sse import EventParser
 from support.servers import free_port, remote_sdk_server
 

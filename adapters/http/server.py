@@ -1,0 +1,139 @@
+"""The HTTP front: who may come in, and which path leads where."""
+
+import asyncio
+import hmac
+import os
+import re
+import secrets
+import socket
+from collections.abc import Awaitable, Callable
+
+import uvicorn
+
+from ...bus import codec, errors
+from ...bus.aclient import AsyncClient
+from ...bus.contracts import mcp
+from ...bus.contracts.mcp import RpcError
+from ...bus.errors import Fault
+from ...bus.system import paths
+from ...bus.system.files import read_text
+from .. import monitoring
+from ..mcp.endpoints import MakeView
+from ..mcp.http import McpFront
+from ..mcp.session import error_response
+from ..mcp.view import say
+from .web import Event, HttpError, WebRequest
+
+_LOOPBACK = r"(?:localhost|127\.0\.0\.1|\[::1\])(?::\d+)?"
+_HOST = re.compile(_LOOPBACK, re.IGNORECASE)
+_ORIGIN = re.compile(f"https?://{_LOOPBACK}", re.IGNORECASE)
+_MCP_PATH = re.compile(r"(?:/servers/(.+))?/mcp/?")
+
+
+def load_token(path: str) -> str:
+    """The token in the file, which is made if it is absent."""
+    try:
+        os.makedirs(os.path.dirname(path) or ".", 0o700, exist_ok=True)
+        draft = f"{path}.{os.getpid()}.new"
+        if not os.path.exists(path):
+            paths.write_atomically(draft, f"{secrets.token_urlsafe(32)}\n".encode())
+            try:
+                os.link(draft, path)  # of two fronts that start together, one wins
+            except FileExistsError:
+                pass
+            finally:
+                os.unlink(draft)
+    except OSError as error:
+        raise Fault(errors.INVALID_CONFIG, f"Cannot make the token file {path}: {error.strerror}.") from None
+    token = read_text(path).strip()
+    if not re.fullmatch(r"[!-~]+", token):
+        raise Fault(
+            errors.INVALID_CONFIG, f"{path} must hold one token, on one line. Delete it to get a new one."
+        )
+    return token
+
+
+class HttpServer:
+    def __init__(self, bus: AsyncClient, make_view: MakeView, token: str | None) -> None:
+        self._bus, self._token = bus, token
+        self._mcp = McpFront(make_view)
+        self._state_id = paths.state_id()
+
+    async def __call__(
+        self, scope: Event, receive: Callable[[], Awaitable[Event]], send: Callable[[Event], Awaitable[None]]
+    ) -> None:
+        request = WebRequest(scope, receive, send)
+        try:
+            self.admit(request)
+            await self.route(request)
+        except HttpError as error:
+            request.extra_headers = error.headers
+            await request.reply(error.status, error_response(RpcError(mcp.INVALID_REQUEST, str(error))))
+
+    def admit(self, request: WebRequest) -> None:
+        """A web page can reach a loopback port, but cannot forge these two headers."""
+        given = request.headers
+        if not _HOST.fullmatch(given.get("host", "")) or "host" in request.repeated:
+            raise HttpError(421, "The Host must be localhost, 127.0.0.1 or [::1].")
+        if ("origin" in given and not _ORIGIN.fullmatch(given["origin"])) or "origin" in request.repeated:
+            raise HttpError(403, "Pages of this Origin may not call Pipeyard.")
+        if self._token and not hmac.compare_digest(self.token_of(request).encode(), self._token.encode()):
+            raise HttpError(
+                401, "Send the token as `Authorization: Bearer TOKEN`.", {"www-authenticate": "Bearer"}
+            )
+        if given.get(mcp.VIA_HEADER) == self._state_id:
+            raise HttpError(508, "This address is the same Pipeyard, which would be a loop.")
+
+    def token_of(self, request: WebRequest) -> str:
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        return token.strip() if scheme.lower() == "bearer" else ""
+
+    async def route(self, request: WebRequest) -> None:
+        if match := _MCP_PATH.fullmatch(request.path):
+            return await self._mcp.serve(request, match[1])
+        if request.path not in ("/health", "/metrics"):
+            raise HttpError(404, "The endpoints are /mcp, /servers/NAME/mcp, /health and /metrics.")
+        if request.method not in ("GET", "HEAD"):
+            raise HttpError(405, "Use GET.", {"allow": "GET, HEAD"})
+        status = await monitoring.fetch(self._bus, usage=request.path == "/metrics")
+        if request.path == "/metrics":
+            from .. import metrics
+
+            return await request.reply(200, metrics.exposition(status), metrics.CONTENT_TYPE)
+        code, line = monitoring.health(status)
+        # One broken server is no reason for an orchestrator to restart all the others.
+        return await request.reply(
+            503 if code == 2 else 200, codec.dumps(monitoring.health_report(code, line))
+        )
+
+    async def run(self, port: int) -> None:
+        try:
+            listener = socket.create_server(("127.0.0.1", port), backlog=1024)
+        except (OSError, OverflowError) as error:
+            raise Fault(errors.INVALID_ARGUMENT, f"Cannot listen on port {port}: {error}.") from None
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        await self._bus.call(
+            None, "status", {"usage": False}, repeat=1
+        )  # so that /health begins with a supervisor
+        say(f"listening on http://127.0.0.1:{listener.getsockname()[1]}/mcp")
+        config = uvicorn.Config(
+            self,
+            interface="asgi3",
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            log_level="warning",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            date_header=False,
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=2,
+        )
+        server = uvicorn.Server(config)
+        serving = asyncio.create_task(server.serve([listener]))
+        while not (server.should_exit or serving.done()):
+            await asyncio.wait([serving], timeout=0.25)
+        self._bus.close()
+        self._mcp.close()  # or open streams would hold up the exit
+        await serving

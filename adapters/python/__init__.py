@@ -1,0 +1,1 @@
+"""Pipeyard from Python."""

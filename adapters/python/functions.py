@@ -1,0 +1,177 @@
+"""Pipeyard from Python. Each call has its own connection, so threads, event loops and forks need no care."""
+
+import logging
+import os
+from collections.abc import Callable, Mapping
+
+from ...bus import codec, errors
+from ...bus.client import Client
+from ...bus.context import Context
+from ...bus.contracts.requests import Ran, Run
+from ...bus.errors import Fault
+from ...bus.pending import Response
+from ...bus.system.spool import Spool
+from ...bus.wire import Frames
+from .. import running
+
+_log = logging.getLogger("pipeyard")
+_LOOK_UP = "pipes.json"  # the default `config_path`, which means the usual lookup
+
+PathLike = str | os.PathLike[str]
+
+
+class _Call:
+    """What the blocking and the async form of a function share."""
+
+    def __init__(
+        self,
+        text: str,
+        config_path: PathLike | None,
+        make: Callable[[Context], Run],
+        request_id: str | None,
+        timeout: float | None,
+    ) -> None:
+        if not isinstance(text, str):  # pyright: ignore[reportUnnecessaryIsInstance]
+            raise TypeError(f"The text must be a str, not {type(text).__name__}.")
+        if timeout is not None and not (isinstance(timeout, int | float) and 0 < timeout <= 1e8):  # pyright: ignore[reportUnnecessaryIsInstance]
+            raise ValueError(f"timeout must be a number of seconds above 0, not {timeout!r}.")
+        request_id = None if request_id is None else str(request_id)
+        named = os.fspath(config_path) if config_path else _LOOK_UP
+        self._request = make(Context.current("", None if named == _LOOK_UP else named))
+        self._text, self._request_id, self._timeout = text, request_id, timeout
+
+    def run(self) -> str:
+        try:
+            with Client() as bus, self._input(bus.name) as data:
+                blob, options = running.prepare(self._request, data, self._request_id, self._timeout)
+                return self._output(
+                    bus.call(running.ROUTE, "run", self._request, blob, on_note=_remark, **options), data
+                )
+        except Fault as fault:
+            return self._fall_back(fault)
+
+    async def run_async(self) -> str:
+        from ...bus.aclient import AsyncClient
+
+        try:
+            async with AsyncClient() as bus:
+                with self._input(bus.name) as data:
+                    blob, options = running.prepare(self._request, data, self._request_id, self._timeout)
+                    answer = await bus.call(
+                        running.ROUTE, "run", self._request, blob, on_note=_remark, **options
+                    )
+                    return self._output(answer, data)
+        except Fault as fault:
+            return self._fall_back(fault)
+
+    def _input(self, client: str) -> Spool:
+        self._request.context.client = client
+        data = Spool()
+        data.write(codec.to_bytes(self._text))
+        return data
+
+    def _output(self, answer: Response, data: Spool) -> str:
+        ran = answer.body(Ran)
+        if ran.fallback:
+            _log.warning("The pipe failed, so the original text is returned. %s", ran.fallback)
+        if not ran.changed:
+            return self._text
+        with running.output_of(answer, data) as output:
+            return codec.to_text(b"".join(output.chunks()))
+
+    def _fall_back(self, fault: Fault) -> str:
+        misuse = fault.code in (errors.REQUEST_ID_CONFLICT, errors.INVALID_ARGUMENT)
+        if misuse or not self._request.lenient or self._request.context.forbids_fallback():
+            raise fault
+        _log.warning("The pipe did not run, so the original text is returned. %s", fault)
+        return self._text
+
+
+def _remark(frames: Frames, *_: object) -> None:
+    _log.warning("%s", codec.loads(frames[0]))
+
+
+def _for_pipe(
+    name: str | None, tool: str, variables: Mapping[str, object] | None
+) -> Callable[[Context], Run]:
+    given = {str(key): str(value) for key, value in (variables or {}).items()}
+    return lambda context: Run(context, name or None, tool=tool or "", vars=given, lenient=True)
+
+
+def _for_handoff(
+    name: str | None, sender: str | None, receiver: str | None, deliver: bool
+) -> Callable[[Context], Run]:
+    return lambda context: Run.for_handoff(
+        context, name, sender, lenient=True, deliver_to=(receiver or "") if deliver else None
+    )
+
+
+def pipe(
+    text: str,
+    pipe_name: str | None = None,
+    tool_name: str = "",
+    config_path: PathLike | None = _LOOK_UP,
+    vars: Mapping[str, object] | None = None,
+    *,
+    request_id: str | None = None,
+    timeout: float | None = None,
+) -> str:
+    """Run text through the named pipe, or through the one that the mappings give for `tool_name`.
+
+    On an error this logs why and returns the text. If the pipe says `"on_error": "fail"`, it raises Fault.
+    """
+    return _Call(text, config_path, _for_pipe(pipe_name, tool_name, vars), request_id, timeout).run()
+
+
+async def apipe(
+    text: str,
+    pipe_name: str | None = None,
+    tool_name: str = "",
+    config_path: PathLike | None = _LOOK_UP,
+    vars: Mapping[str, object] | None = None,
+    *,
+    request_id: str | None = None,
+    timeout: float | None = None,
+) -> str:
+    """`pipe`, for asyncio. Cancelling it stops the pipe."""
+    return await _Call(
+        text, config_path, _for_pipe(pipe_name, tool_name, vars), request_id, timeout
+    ).run_async()
+
+
+def pipe_agent_handoff(
+    output: str,
+    pipe_name: str | None = None,
+    from_agent: str | None = None,
+    to_agent: str | None = None,
+    config_path: PathLike | None = _LOOK_UP,
+    *,
+    deliver: bool = False,
+    request_id: str | None = None,
+    timeout: float | None = None,
+) -> str:
+    """Shorten one agent's output for the next. The mappings match `from_agent`; with none, it is distilled.
+
+    Errors are handled as by `pipe`. With `deliver`, the text goes to `to_agent`, a Pi session or else a
+    FIFO; then a receipt is returned, as JSON, and every error is raised.
+    """
+    return _Call(
+        output, config_path, _for_handoff(pipe_name, from_agent, to_agent, deliver), request_id, timeout
+    ).run()
+
+
+async def apipe_agent_handoff(
+    output: str,
+    pipe_name: str | None = None,
+    from_agent: str | None = None,
+    to_agent: str | None = None,
+    config_path: PathLike | None = _LOOK_UP,
+    *,
+    deliver: bool = False,
+    request_id: str | None = None,
+    timeout: float | None = None,
+) -> str:
+    """`pipe_agent_handoff`, for asyncio."""
+    return await _Call(
+        output, config_path, _for_handoff(pipe_name, from_agent, to_agent, deliver), request_id, timeout
+    ).run_async()

@@ -1,0 +1,1 @@
+"""`pipeyard top`."""

@@ -1,0 +1,161 @@
+"""`pipeyard top`: the workers, live."""
+
+import time
+from collections import deque
+from typing import ClassVar
+
+from rich.text import Text
+from textual.app import App, ComposeResult
+from textual.binding import BindingType
+from textual.screen import Screen
+from textual.widgets import DataTable, Footer, Log, Static
+
+from ...bus.aclient import AsyncClient
+from ...bus.codec import Json
+from ...bus.errors import Fault
+from ...bus.system import logs
+from ...bus.system.text import one_line, printable
+from .. import monitoring
+
+_COLUMNS = {"STATE": 12, "GEN": 3, "MEM": 7, "CPU": 4, "CALLS/S": 7, "P50": 6, "P95": 6, "ERR": 4}
+_STATE_COLOURS = {"ready": "green", "stopped": "dim", "starting": "yellow", "stopping": "yellow"}
+_HEALTH_COLOURS = ("green", "yellow", "red")
+_RATE_SAMPLES = 5
+
+
+def _latency(milliseconds: float | None) -> str:
+    if milliseconds is None:
+        return "-"
+    if milliseconds >= 1000:
+        return f"{milliseconds / 1000:.{int(milliseconds < 1e5)}f}s"
+    return f"{milliseconds:.{int(milliseconds < 10)}f}ms"
+
+
+class LogScreen(Screen[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        ("escape,l", "app.pop_screen", "Back"),
+        ("q", "app.quit", "Quit"),
+    ]
+
+    def __init__(self, worker: str) -> None:
+        super().__init__()
+        self._worker, self._reader = worker, logs.LogReader(worker)
+
+    def compose(self) -> ComposeResult:
+        yield Static(Text(f"Log of {one_line(self._worker)}", "bold"))
+        yield Log(max_lines=2000)
+        yield Footer()
+
+    def on_mount(self) -> None:
+        self._follow()
+        self.set_interval(0.5, self._follow)
+
+    def _follow(self) -> None:
+        if added := self._reader.read():
+            self.query_one(Log).write(printable(added[-200_000:]))
+
+
+class Top(App[None]):
+    ENABLE_COMMAND_PALETTE = False
+    BINDINGS: ClassVar[list[BindingType]] = [
+        ("r", "restart", "Restart"),
+        ("l", "log", "Log"),
+        ("q", "quit", "Quit"),
+    ]
+    CSS = """
+    #head { height: 2; text-wrap: nowrap; text-overflow: ellipsis; }
+    DataTable { height: 1fr; margin-top: 1; }
+    #errors { height: auto; max-height: 6; text-wrap: nowrap; text-overflow: ellipsis; }
+    """
+
+    def __init__(self, interval: float) -> None:
+        super().__init__()
+        self._interval = interval
+        self._bus = AsyncClient()
+        self._head, self._errors = Static(id="head"), Static(id="errors")
+        self._table = DataTable[Text](cursor_type="row", cell_padding=0)
+        self._shown: list[Json] = []
+        self._samples: deque[tuple[float, dict[str, Json]]] = deque(maxlen=_RATE_SAMPLES)
+
+    def compose(self) -> ComposeResult:
+        yield from (self._head, self._table, self._errors, Footer())
+
+    async def on_mount(self) -> None:
+        await self._update()
+        self.set_interval(self._interval, self._update)
+
+    def on_unmount(self) -> None:
+        self._bus.close()
+
+    async def _update(self) -> None:
+        status = await monitoring.fetch(self._bus, usage=True, timeout=2)
+        code, verdict = monitoring.health(status)
+        self._head.update(
+            Text.assemble((verdict, f"bold {_HEALTH_COLOURS[code]}"), "\n", monitoring.headline(status))
+        )
+        self._samples.append((time.monotonic(), {worker["key"]: worker for worker in status["workers"]}))
+        self._fill(sorted(status["workers"], key=lambda worker: (worker["name"], worker["key"])))
+        lines = [
+            f"{time.strftime('%H:%M:%S', time.localtime(event['time']))} {event['name']}: {event['reason']}"
+            for event in status["recent_errors"][-5:]
+        ]
+        self._errors.update(
+            Text.assemble(("Recent errors\n", "bold"), "\n".join(map(one_line, lines)) or "none")
+        )
+
+    def _fill(self, workers: list[Json]) -> None:
+        chosen, table, scrolled = self._chosen(), self._table, self._table.scroll_y
+        width = max(8, min(40, self.size.width - sum(size + 1 for size in _COLUMNS.values()) - 3))
+        table.clear(columns=True)
+        table.add_column("WORKER", width=width + 1)
+        for name, size in _COLUMNS.items():
+            table.add_column(name.ljust(size) if name == "STATE" else name.rjust(size), width=size + 1)
+        for worker in workers:
+            state = Text(worker["state"], _STATE_COLOURS.get(worker["state"], "bold red"))
+            figures = (
+                worker["generation"],
+                monitoring.megabytes(worker["rss_bytes"]) or "-",
+                f"{self._rate(worker, 'cpu_s') * 100:.0f}%",
+                f"{self._rate(worker, 'calls'):.1f}",
+                _latency(worker["p50_ms"]),
+                _latency(worker["p95_ms"]),
+                worker["errors"],
+            )
+            cells = (
+                Text(str(figure).rjust(size))
+                for figure, size in zip(figures, [*_COLUMNS.values()][1:], strict=True)
+            )
+            table.add_row(Text(one_line(worker["name"], width)), state, *cells)
+        self._shown = workers
+        table.scroll_y = scrolled
+        keys = [worker["key"] for worker in workers]
+        table.move_cursor(row=keys.index(chosen["key"]) if chosen and chosen["key"] in keys else 0)
+
+    def _rate(self, worker: Json, counter: str) -> float:
+        """Per second, over the last few updates of this generation."""
+        for when, workers in self._samples:
+            earlier = workers.get(worker["key"])
+            if earlier and earlier["pid"] == worker["pid"] and earlier is not worker:
+                return max(0, worker[counter] - earlier[counter]) / (self._samples[-1][0] - when)
+        return 0
+
+    def _chosen(self) -> Json | None:
+        return self._shown[self._table.cursor_row] if self._table.cursor_row < len(self._shown) else None
+
+    def action_log(self) -> None:
+        if worker := self._chosen():
+            self.push_screen(LogScreen(worker["name"]))
+
+    def on_data_table_row_selected(self) -> None:
+        self.action_log()
+
+    def action_restart(self) -> None:
+        async def restart(worker: Json) -> None:
+            try:
+                await self._bus.call(None, "restart", {"key": worker["key"]}, start=False, timeout=120)
+                self.notify(one_line(f"Restarted {worker['name']}."), markup=False, timeout=2)
+            except Fault as fault:
+                self.notify(one_line(fault, 300), severity="error", markup=False)
+
+        if len(self.screen_stack) == 1 and (worker := self._chosen()):
+            self.run_worker(restart(worker))

@@ -1,0 +1,1 @@
+"""The operating system: paths, limits, logs, SQLite, processes, lines and spools."""

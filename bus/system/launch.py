@@ -1,0 +1,106 @@
+"""Starting the supervisor. Whoever holds the lock is the supervisor, or is about to start it."""
+
+import fcntl
+import os
+import sys
+
+from .. import VERSION
+from ..errors import STORE_FAILED, UNAVAILABLE, Fault
+from . import paths
+
+# The daemon outlives its first caller, so it keeps none of that caller's secrets.
+_KEPT = ("PATH", "HOME", "LANG", "TMPDIR", "TZ", "PI_MCP_LOG", "LD_LIBRARY_PATH")
+_KEPT_PREFIXES = ("PIPEYARD_", "XDG_", "LC_", "PYTHON", "COVERAGE_")
+TAG = "PIPEYARD_TAG"  # marks every process of a worker, wherever it wanders
+_DROPPED = (TAG, "PIPEYARD_INPUT_")
+
+
+def take_lock() -> int | None:
+    """The locked descriptor, or None if another process holds it."""
+    path = paths.state_file("supervisor.lock")
+    try:
+        lock = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    except OSError as error:
+        cause = f"Cannot open {path}: {error.strerror}."
+        raise Fault(STORE_FAILED, f"{cause} Make it writable, or set PIPEYARD_HOME.") from None
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(lock)
+        return None
+    return lock
+
+
+def is_running() -> bool:
+    lock = take_lock()
+    if lock is not None:
+        os.close(lock)
+    return lock is None
+
+
+def sign(lock: int) -> None:
+    # Overwritten in place, since a full disk may have no block for a new file.
+    os.pwrite(lock, f"{VERSION} {os.getpid()}".ljust(63).encode() + b"\n", 0)
+
+
+def is_outdated() -> bool:
+    """Whether the supervisor that last signed the lock is older than this code."""
+
+    def number(version: str) -> list[int]:
+        return [int(part) for part in version.split(".") if part.isdecimal()]
+
+    try:
+        with open(paths.state_file("supervisor.lock")) as file:
+            return number(file.read().split()[0]) < number(VERSION)
+    except (OSError, IndexError, ValueError):
+        return False
+
+
+def daemon_environment() -> dict[str, str]:
+    env = {
+        k: v
+        for k, v in os.environ.items()
+        if (k in _KEPT or k.startswith(_KEPT_PREFIXES)) and not k.startswith(_DROPPED)
+    }
+    if home := paths.home():
+        env["PIPEYARD_HOME"] = home
+    if search := env.get("PYTHONPATH"):
+        env["PYTHONPATH"] = os.pathsep.join(os.path.abspath(entry) for entry in search.split(os.pathsep))
+    return env
+
+
+def module_command(module: str, *arguments: str) -> list[str]:
+    """Runs one of our modules. -P keeps the working directory off the import path."""
+    return [sys.executable, "-P", "-m", f"pipeyard.{module}", *arguments]
+
+
+def start_supervisor() -> bool:
+    """Start one and wait until it listens. False if another process has the lock."""
+    import subprocess
+
+    lock = take_lock()
+    if lock is None:
+        return False
+    try:
+        # It detaches, and closes these pipes once it is listening or has said why not.
+        started = subprocess.run(
+            module_command("supervisor", str(lock)),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            cwd="/",
+            env=daemon_environment(),
+            pass_fds=[lock],
+            start_new_session=True,
+            timeout=60,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise Fault(UNAVAILABLE, f"The supervisor did not start: {error}", untouched=True) from None
+    finally:
+        os.close(lock)
+    code, _, message = started.stdout.decode(errors="replace").strip().partition(": ")
+    if message:
+        raise Fault(code, message, untouched=True)
+    if code != "ready" and started.stderr:
+        cause = started.stderr.decode(errors="replace").strip()[-2000:]
+        raise Fault(UNAVAILABLE, f"The supervisor did not start: {cause}", untouched=True)
+    return True

@@ -1,0 +1,84 @@
+"""Where Pipeyard keeps its files. Hooks import this on every call, so it needs only `os`."""
+
+import os
+import stat
+import sys
+
+from ..errors import INVALID_CONFIG, Fault
+
+_SOCKET_PATH_BYTES = 100  # macOS stops at 103, Linux at 107
+
+
+def _folder(xdg_variable: str, default: str) -> str:
+    """The folder that platformdirs would name, without the 18 ms of importing it."""
+    if base := os.environ.get(xdg_variable, "").strip():
+        return os.path.join(base, "pipeyard")
+    base = "~/Library/Application Support" if sys.platform == "darwin" else default
+    return os.path.join(os.path.expanduser(base), "pipeyard")
+
+
+def home() -> str | None:
+    chosen = os.environ.get("PIPEYARD_HOME")
+    return os.path.realpath(os.path.expanduser(chosen)) if chosen else None
+
+
+def config_dir() -> str:
+    return home() or _folder("XDG_CONFIG_HOME", "~/.config")
+
+
+def state_dir(*parts: str) -> str:
+    """An owner-only folder in the state, which is made if need be."""
+    chosen = home()
+    folder = private(os.path.join(chosen, "state") if chosen else _folder("XDG_STATE_HOME", "~/.local/state"))
+    return private(os.path.join(folder, *parts)) if parts else folder
+
+
+def state_file(name: str) -> str:
+    return os.path.join(state_dir(), name)
+
+
+def state_id() -> str:
+    """A short name for this state folder, the same in every process."""
+    from hashlib import sha256
+
+    return sha256(os.fsencode(os.path.realpath(state_dir()))).hexdigest()[:16]
+
+
+def socket_path() -> str:
+    path = os.path.join(os.path.realpath(state_dir()), "bus.sock")
+    if len(os.fsencode(path)) <= _SOCKET_PATH_BYTES and path.isascii():
+        return path
+    # Not TMPDIR: every caller must arrive at the same place, whatever its environment.
+    return os.path.join(private(f"/tmp/pipeyard-{os.getuid()}", links=False), f"{state_id()}.sock")
+
+
+def private(folder: str, *, links: bool = True) -> str:
+    try:
+        if not os.path.isdir(folder):
+            os.makedirs(os.path.dirname(folder), 0o700, exist_ok=True)
+            os.makedirs(folder, 0o700, exist_ok=True)
+        status = os.stat(folder, follow_symlinks=links)
+        if status.st_uid != os.getuid() or not stat.S_ISDIR(status.st_mode):
+            raise Fault(INVALID_CONFIG, f"{folder} is not a folder of yours. Point PIPEYARD_HOME at one.")
+        if status.st_mode & 0o077:
+            os.chmod(folder, 0o700)
+    except OSError as error:
+        cause = f"Cannot use the folder {folder}: {error.strerror}."
+        raise Fault(INVALID_CONFIG, f"{cause} Point PIPEYARD_HOME at one that you can write.") from None
+    return folder
+
+
+def write_atomically(path: str, data: bytes, mode: int = 0o600) -> None:
+    """Replace a file, so that readers see all of the old one or all of the new."""
+    path = os.path.realpath(path)
+    draft = f"{path}.{os.urandom(6).hex()}.tmp"
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+    except BaseException:
+        if os.path.exists(draft):
+            os.unlink(draft)
+        raise

@@ -1,0 +1,25 @@
+"""Other people's text, made fit for a terminal."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+
+
+def printable(text: str) -> str:
+    """Other people's text, with nothing left in it that a terminal would obey."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], _COLOUR.sub("", text.replace("\r\n", "\n")))
+
+
+def one_line(value: object, width: int = 0) -> str:
+    text = " ".join(printable("-" if value is None else str(value)).split())
+    return f"{text[: width - 1]}…" if 0 < width < len(text) else text
+
+
+def table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    cells = [list(heads), *([one_line(cell) for cell in row] for row in rows)]
+    widths = [max(len(row[column]) for row in cells) for column in range(len(heads))]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

@@ -1,0 +1,1 @@
+"""Answers questions about a caller's config: its servers, pipes and tools."""

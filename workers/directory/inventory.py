@@ -1,0 +1,68 @@
+"""What a caller has to work with: pipes, programs and servers' tools."""
+
+from ...bus.codec import Json
+from ...bus.contracts.mcp import Catalog, Server
+from ..lib import child
+from ..lib.config.loader import Config
+
+_PROGRAMS = {
+    "jq": "Filters and transforms JSON.",
+    "yq": "Filters and transforms YAML.",
+    "markitdown": "Converts PDF, Office and HTML documents to Markdown.",
+    "pandoc": "Converts between document formats.",
+    "rg": "Searches text with regular expressions.",
+    "fd": "Finds files by name.",
+    "bat": "Prints files with line numbers.",
+}
+_SHOWN = ("name", "title", "description", "inputSchema", "annotations")
+
+
+def listing(config: Config) -> Json:
+    pipes = [
+        {
+            "name": name,
+            "description": entry.pipe.description if entry.pipe else "",
+            "nodes": [node.label for node in entry.pipe.nodes] if entry.pipe else [],
+            "origin": entry.document.path if entry.document else "built in",
+            "problem": next((str(problem) for problem in entry.problems if problem.fatal), None),
+        }
+        for name, entry in config.pipes.items()
+    ]
+    return {
+        "pipes": pipes,
+        "mappings": [{"trigger": mapping.trigger, "pipe": mapping.pipe} for mapping in config.mappings],
+        "servers": [{"name": name, "origin": entry.source.path} for name, entry in config.servers.items()],
+        "programs": [name for name in _PROGRAMS if child.find_program(name, config.context.cwd, config.env)],
+        "notices": config.notices,
+    }
+
+
+def tool_entries(server: Server, catalog: Catalog) -> list[Json]:
+    visible = (tool for tool in catalog.tools if server.exposure_of(str(tool.get("name"))) != "hidden")
+    return [
+        {"server": server.name, "name": ""} | {k: tool[k] for k in _SHOWN if k in tool} for tool in visible
+    ]
+
+
+def other_entries(config: Config) -> list[Json]:
+    found = listing(config)
+    pipes: list[Json] = [
+        {"kind": "pipe", "name": p["name"], "description": p["description"]} for p in found["pipes"]
+    ]
+    return pipes + [
+        {
+            "kind": "program",
+            "name": name,
+            "description": _PROGRAMS[name],
+            "allowed": name in config.allow_commands,
+        }
+        for name in found["programs"]
+    ]
+
+
+def overview(entries: list[Json]) -> Json:
+    groups: dict[str, list[str]] = {}
+    for entry in entries:
+        group = f"server {entry['server']}" if "server" in entry else f"{entry['kind']}s"
+        groups.setdefault(group, []).append(entry["name"])
+    return {"names": groups, "hint": "Give a query to get schemas."}

@@ -1,0 +1,207 @@
+"""Answers questions about a caller's config: its servers, pipes and tools."""
+
+import os
+from contextlib import suppress
+
+import msgspec
+
+from ...bus import errors
+from ...bus.codec import Json
+from ...bus.context import stamp
+from ...bus.contracts import mcp, reports
+from ...bus.contracts.mcp import Catalog, Directory, Menu, Server, ToolCall
+from ...bus.contracts.requests import Lookup, Plan, Planned, Toggle, Trust
+from ...bus.errors import Fault
+from ...bus.wire import Route
+from ..lib import calling, catalog_cache, search
+from ..lib.config import choices, guard, menu, model, servers
+from ..lib.config.choices import ServerChoice
+from ..lib.config.loader import Config
+from ..lib.runtime import Job, Worker, as_json
+from ..lib.tool_arguments import input_key_of, takes_input, typed_arguments
+from . import inventory, tools
+from .catalogs import Catalogs
+
+
+class DirectoryWorker(Worker):
+    def __init__(self, route: Route) -> None:
+        super().__init__(route)
+        self._catalogs = Catalogs(self)
+        self.ops |= {
+            "directory": self._directory,
+            "menu": self._menu,
+            "offers": self._offers,
+            "catalog": self._catalog,
+            "plan": self._plan,
+            "inventory": self._inventory,
+            "servers": self._servers,
+            "toggle": self._toggle,
+            "trust": self._trust,
+            "verify": self._verify,
+            "schema": self._schema,
+        }
+        self.tools = {
+            tools.ListPipes: self._list_pipes,
+            tools.PipeListShadowTools: self._search,
+            tools.PipeVerify: self._pipe_verify,
+        }
+
+    async def _directory(self, job: Job) -> Directory:
+        lookup = job.body(Lookup)
+        config = Config(lookup.context)
+        found = _chosen(config, lookup.server)
+        return Directory(found, config.stamps, config.notices, bool(config.mappings))
+
+    async def _menu(self, job: Job) -> Menu:
+        config = Config(job.body(Lookup).context, tolerant=True)
+        known = servers.resolve_all(config)
+        notices = [*(fault.message for fault in config.failures), *config.notices]
+        direct = [
+            s for s in known.values() if s.enabled and "direct" in (s.exposure, *s.tool_exposure.values())
+        ]
+        catalogs = await self._catalogs.of(direct, notices)
+        listed = menu.own_tools(config, known)
+        for name, catalog in catalogs.items():
+            listed += menu.direct_tools(known[name], catalog, notices)
+        stamps = {
+            path: stamp(path) for path in (catalog_cache.path(s.catalog_key) for s in direct if s.route)
+        }
+        return Menu(listed, config.stamps | stamps, notices)
+
+    async def _offers(self, job: Job) -> dict[str, dict[str, list[Json]]]:
+        """Every server's prompts and resources. Each prompt gains the name that it has on the combined endpoint."""
+        config = Config(job.body(Lookup).context)
+        enabled = [server for server in servers.resolve_all(config).values() if server.enabled]
+        # Hosts ask for these on opening a folder, and even the user's own server may load code from there.
+        foreign = not config.trusted and os.path.exists(os.path.join(config.project, ".git"))
+        catalogs = await self._catalogs.of(enabled, [], start=not foreign)
+        for name, catalog in catalogs.items():
+            catalog.lists.pop("tools/list", None)
+            for prompt in catalog.lists.get("prompts/list", []):
+                prompt["alias"] = menu.alias(name, str(prompt.get("name")))
+        return {name: catalog.lists for name, catalog in catalogs.items()}
+
+    async def _catalog(self, job: Job) -> Catalog:
+        lookup = job.body(Lookup)
+        server = servers.find(Config(lookup.context), lookup.server)
+        return await calling.catalog_of(
+            self.bus, server, job.remaining, fresh=lookup.fresh and not server.offline
+        )
+
+    async def _plan(self, job: Job) -> Planned:
+        plan = job.body(Plan)
+        server = servers.find(Config(plan.context), plan.server)
+        server.reach()
+        server.tool_op(plan.tool)
+        tool = await calling.find_tool(self.bus, server, plan.tool, job.remaining)
+        arguments = plan.arguments | typed_arguments(tool, plan.pairs)
+        return Planned(
+            server, arguments, input_key_of(tool, arguments) if takes_input(tool, arguments) else None
+        )
+
+    async def _inventory(self, job: Job) -> Json:
+        return inventory.listing(Config(job.body(Lookup).context))
+
+    async def _servers(self, job: Job) -> Json:
+        lookup = job.body(Lookup)
+        config = Config(lookup.context)
+        rows: list[Json] = []
+        for server in _chosen(config, lookup.server).values():
+            catalog = catalog_cache.load(server.catalog_key) if server.route else None
+            names = [str(tool.get("name")) for tool in catalog.tools] if catalog else None
+            row = {key: getattr(server, key) for key in ("name", "origin", "transport", "enabled", "problem")}
+            exposures = names and {name: server.exposure_of(name) for name in names}
+            rows.append(
+                row
+                | {
+                    "key": server.route and server.route.key,
+                    "tools": None if names is None else exposures or {},
+                }
+            )
+        return {"servers": rows, "notices": config.notices}
+
+    async def _toggle(self, job: Job) -> Json:
+        toggle = job.body(Toggle)
+        config = Config(toggle.context)
+        server = servers.find(config, toggle.server)
+        choice = config.choices.servers.setdefault(server.origin, {}).setdefault(server.name, ServerChoice())
+        commands = (
+            servers.commands_in(config.servers[server.name]) if toggle.action == "allow-commands" else []
+        )
+        if toggle.action == "allow-commands":
+            choice.commands = list(map(servers.digest, commands))
+        elif toggle.tool:
+            catalog = catalog_cache.load(server.catalog_key) if server.route else None
+            if catalog and not catalog.tool(toggle.tool) and toggle.tool not in choice.tools:
+                raise errors.unknown("tool", toggle.tool, (str(tool.get("name")) for tool in catalog.tools))
+            choice.tools[toggle.tool] = toggle.action == "enable"
+        else:
+            choice.enabled = toggle.action == "enable"
+        choices.save(config.choices)
+        if choice.enabled is False and server.route:
+            with suppress(Fault):
+                await self.bus.call(None, "release", {"key": server.route.key, "grace": 5}, timeout=10)
+        return {"origin": server.origin, "commands": commands}
+
+    async def _trust(self, job: Job) -> Json:
+        trust = job.body(Trust)
+        # As `serve` would see it if nothing were trusted: this finds the files that need trust.
+        config = Config(
+            msgspec.structs.replace(trust.context, served=True, config=None), tolerant=True, trusting=False
+        )
+        _ = config.servers
+        files = {path: os.path.realpath(folder) for path, folder in config.untrusted.items()}
+        inside = [
+            folder
+            for folder in files.values()
+            if os.path.commonpath([folder, config.project]) == config.project
+        ]
+        folders = sorted({config.project, *inside})
+        saved = choices.load()
+        saved.trusted = sorted(
+            set(saved.trusted) - set(folders) if trust.revoke else {*saved.trusted, *folders}
+        )
+        choices.save(saved)
+        return {"folders": folders, "files": [path for path, folder in files.items() if folder in folders]}
+
+    async def _verify(self, job: Job) -> Json:
+        from .verify import verify
+
+        return await verify(self.bus, job.body(Lookup).context, job.remaining * 0.9)
+
+    async def _schema(self, _: Job) -> bytes:
+        with open(model.SCHEMA_FILE, "rb") as file:
+            return file.read()
+
+    async def _list_pipes(self, given: tools.ListPipes, call: ToolCall, _: Job) -> str:
+        listing = inventory.listing(Config(guard.with_config(call.context, given.config_path)))
+        return "\n\n".join([reports.inventory(listing), *listing["notices"]])
+
+    async def _pipe_verify(self, given: tools.PipeVerify, call: ToolCall, job: Job) -> Json:
+        from .verify import verify
+
+        report = await verify(
+            self.bus, guard.with_config(call.context, given.config_path), job.remaining * 0.9
+        )
+        return mcp.text_result(reports.verification(report))
+
+    async def _search(self, given: tools.PipeListShadowTools, call: ToolCall, _: Job) -> str:
+        config = Config(guard.with_config(call.context, given.config_path))
+        known = _chosen(config, given.server)
+        notices = config.notices
+        catalogs = await self._catalogs.of([s for s in known.values() if s.enabled], notices, patient=True)
+        entries = [
+            entry for name in catalogs for entry in inventory.tool_entries(known[name], catalogs[name])
+        ]
+        entries += [] if given.server else inventory.other_entries(config)
+        if given.query.strip():
+            matches = search.rank(given.query, entries)
+            answer: Json = {"matches": matches[: given.limit], "total": len(matches)}
+        else:
+            answer = inventory.overview(entries)
+        return as_json(answer | ({"notices": notices} if notices else {}))
+
+
+def _chosen(config: Config, name: str) -> dict[str, Server]:
+    """That server, or all of them."""
+    return {name: servers.find(config, name)} if name else servers.resolve_all(config)

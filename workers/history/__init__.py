@@ -1,1 +1,0 @@
-"""Saved Pi sessions."""

@@ -1,0 +1,1 @@
+"""Answers `pipeyard hook`, which hosts run around each tool call."""

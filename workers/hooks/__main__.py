@@ -1,0 +1,29 @@
+"""Answers a hook when no worker can: `python -m pipeyard.workers.hooks`, which only `pipeyard hook` runs.
+
+Stdin is a line of JSON with the op's body and the fault, then the payload. Stdout is the reply's two frames.
+"""
+
+import asyncio
+import sys
+
+from ...bus import codec
+from ...bus.contracts.requests import Run
+from ...bus.errors import Fault
+from .answering import Hook, Hooks
+
+
+async def _main() -> None:
+    hook, code, message = codec.decode(sys.stdin.buffer.readline(), tuple[Hook, str, str])
+
+    async def fail(_request: Run, _data: bytes) -> tuple[None, None]:
+        raise Fault(code, message)
+
+    verdict, output = (await Hooks().answer(hook, sys.stdin.buffer.read(), fail)).frames()
+    sys.stdout.buffer.write(codec.dumps(verdict) + b"\n" + output)
+
+
+if __name__ == "__main__":
+    try:
+        asyncio.run(_main())
+    except Fault as fault:
+        sys.exit(f"pipeyard: {fault}")

@@ -1,0 +1,1 @@
+"""Code that workers share, and that is no process itself."""

@@ -1,0 +1,49 @@
+"""How other workers use an MCP server: its catalog, and calls to its tools."""
+
+from collections.abc import Callable
+
+from ...bus.aclient import AsyncClient
+from ...bus.codec import Json
+from ...bus.contracts import mcp
+from ...bus.contracts.mcp import Catalog, Server
+from ...bus.errors import NOT_RUNNING, Fault, unknown
+from . import catalog_cache
+
+
+async def catalog_of(bus: AsyncClient, server: Server, timeout: float, *, fresh: bool = False) -> Catalog:
+    """From the cache if it is there, which a running server keeps current. Otherwise the server starts."""
+    route = server.reach()
+    if not fresh and (cached := catalog_cache.load(server.catalog_key)):
+        return cached
+    if server.offline and not fresh:
+        message = f"{server.name} has never been listed, and PI_OFFLINE is set, so it was not started."
+        raise Fault(NOT_RUNNING, message, untouched=True)
+    return (await bus.call(route, "catalog", timeout=timeout, repeat=1)).body(Catalog)
+
+
+async def find_tool(bus: AsyncClient, server: Server, name: str, timeout: float) -> Json:
+    cached = catalog_cache.load(server.catalog_key)
+    if cached and (tool := cached.tool(name)):
+        return tool
+    catalog = await catalog_of(bus, server, timeout, fresh=True)
+    if tool := catalog.tool(name):
+        return tool
+    raise unknown("tool", name, (str(tool.get("name")) for tool in catalog.tools))
+
+
+async def call_tool(
+    bus: AsyncClient,
+    server: Server,
+    tool: str,
+    arguments: Json,
+    session: str,
+    timeout: float,
+    trace: str = "",
+    say: Callable[[str], None] | None = None,
+) -> str:
+    """The tool's text. Raises Fault, also if the tool reports an error."""
+    route, op = server.reach(), server.tool_op(tool)
+    answer = await bus.call(
+        route, op, *mcp.call_payload(tool, arguments, session), timeout=timeout, trace=trace
+    )
+    return mcp.output_of(answer, f"{server.name}.{tool}", say)

@@ -1,0 +1,122 @@
+"""A program that a worker runs, in a process group that cannot outlive the worker."""
+
+import asyncio
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from ...bus.system import launch, processes
+
+# The guard leads the group and reads a pipe that only the worker holds. When the worker dies, by
+# whatever signal, the guard ends the group. While it lives, the group's id cannot be reused.
+_GUARD = "trap '' TERM HUP; read _; kill -TERM 0; kill -CONT 0; sleep 1; kill -KILL 0"
+
+
+class Child:
+    def __init__(
+        self,
+        argv: Sequence[str],
+        cwd: str,
+        env: Mapping[str, str],
+        *,
+        stdin: int = subprocess.PIPE,
+        stdout: int = subprocess.PIPE,
+    ) -> None:
+        """Raises OSError, or ValueError for a NUL in an argument."""
+        self._tag = f"{os.environ.get(launch.TAG, '')}{os.urandom(4).hex()}"
+        quiet = subprocess.DEVNULL
+        self._guard = subprocess.Popen(
+            ["/bin/sh", "-c", _GUARD],
+            stdin=subprocess.PIPE,
+            stdout=quiet,
+            stderr=quiet,
+            env={"PATH": os.defpath},
+            process_group=0,
+        )
+        try:
+            self._process = subprocess.Popen(
+                argv,
+                cwd=cwd,
+                env={**env, launch.TAG: self._tag},
+                stdin=stdin,
+                stdout=stdout,
+                stderr=subprocess.PIPE,
+                bufsize=0,
+                process_group=self._guard.pid,
+            )
+        except BaseException:
+            self._end_group()
+            raise
+        self.pid = self._process.pid
+        self.exit = processes.exit_of(self._process)
+        pipes = (self._process.stdin, self._process.stdout, self._process.stderr)
+        self.stdin, self.stdout, self.stderr = (pipe.fileno() if pipe else -1 for pipe in pipes)
+
+    def close_stdin(self) -> None:
+        if self._process.stdin:
+            self._process.stdin.close()
+
+    def signal(self, sig: int) -> None:
+        if self._guard.returncode is None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._guard.pid, sig)
+
+    def _end_group(self) -> None:
+        self.signal(signal.SIGKILL)
+        with self._guard:  # closes its pipe, and reaps it
+            pass
+
+    def kill(self) -> None:
+        """End the whole group now."""
+        self._end_group()
+        self._process.kill()  # it may have moved to a group of its own
+
+    async def stop(self, patience: float = 0.5) -> None:
+        """End it as gently as it allows: by end of input, then SIGTERM, then SIGKILL."""
+        self.close_stdin()
+        for sig in (signal.SIGCONT, signal.SIGTERM):
+            self.signal(sig)
+            await asyncio.wait([self.exit], timeout=patience)
+        self.kill()
+
+    async def sweep(self) -> None:
+        """End the descendants that left the group."""
+        await asyncio.to_thread(processes.sweep, self._tag, 0.2)
+
+    def close(self) -> None:
+        """Kill what is left, and close the pipes. Close their readers and writers first."""
+        self.kill()
+        for pipe in (self._process.stdin, self._process.stdout, self._process.stderr):
+            if pipe:
+                pipe.close()
+
+
+def search_path(env: Mapping[str, str]) -> list[str]:
+    """The caller's PATH, then the places where Python tools get installed."""
+    home = env.get("HOME", "/")
+    extra = [os.path.dirname(sys.executable), os.path.join(home, ".local/bin"), env.get("PIPX_BIN_DIR", "")]
+    if pipx := env.get("PIPX_HOME"):
+        extra.append(os.path.join(pipx, "bin"))
+    return list(dict.fromkeys(filter(None, [*env.get("PATH", os.defpath).split(os.pathsep), *extra])))
+
+
+def find_program(command: str, cwd: str, env: Mapping[str, str]) -> str | None:
+    if "\0" in command:
+        return None
+    if os.sep in command:
+        path = os.path.normpath(os.path.join(cwd, command))
+        return path if os.path.isfile(path) else None
+    return shutil.which(
+        command, path=os.pathsep.join(os.path.join(cwd, folder) for folder in search_path(env))
+    )
+
+
+def not_found(command: str, cwd: str, env: Mapping[str, str]) -> str:
+    if os.sep in command and " " not in command:
+        return f"There is no program {command!r} from {cwd}."
+    hint = " Put its arguments in `args`." if " " in command.strip() else ""
+    return f"The command {command!r} was not found.{hint} Searched: {os.pathsep.join(search_path(env))}"

@@ -1,0 +1,1 @@
+"""The extension that `pipeyard pi install` puts in Pi."""

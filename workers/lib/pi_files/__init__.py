@@ -1,0 +1,1 @@
+"""Pi's session files: finding them, reading them, and moving them to the trash."""

@@ -1,0 +1,1 @@
+"""A running Pi, whether Pipeyard or a person started it."""

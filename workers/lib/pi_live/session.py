@@ -1,0 +1,300 @@
+"""A running Pi as a worker. Whether we started it or a person did, it is driven through Pi's RPC."""
+
+import asyncio
+import os
+from contextlib import suppress
+
+import msgspec
+
+from ....bus.codec import Json, as_list, as_object
+from ....bus.errors import Fault
+from ....bus.wire import Route
+from ..pi_files.records import timestamp
+from ..runtime import Job, Worker
+from .file_check import FileCheck
+from .holders import SESSION_CHANGED, Live, Mark, Prompt, Settle, Shell, digest
+from .rpc import Refused, Rpc
+
+_BEHAVIOURS = {"steer": "steer", "queue": "followUp"}
+_ADMISSION_SECONDS = 3  # for which `stop` waits on an unacknowledged prompt
+_ABORT_SECONDS = 10
+
+
+class LiveSession(Worker):
+    source: str
+    rpc: Rpc
+    file_check: FileCheck
+
+    def __init__(self, route: Route) -> None:
+        super().__init__(route)
+        self.ops = {
+            "send": self._send,
+            "stop": self._stop,
+            "bash": self._bash,
+            "state": self._state,
+            "settle": self._settle,
+        }
+        self.generation = 0
+        self.fault: Fault | None = None  # why this generation is ending
+        self.dialogs: dict[str, Json] = {}
+        self.stopping = False
+        self._admission = asyncio.Lock()  # held until Pi acknowledges, even if the caller has gone
+        self._abort_on_admission = False
+        self._running = self._compacting = self._shell = self._reported = False
+        self._queues: Json = {}
+        self._settlement: Json = {"sequence": 0, "observed_at": None, "aborted": None}
+        self._news = asyncio.Event()
+
+    # For subclasses to override
+
+    def admit(self, job: Job, profile: str) -> None:
+        """Raises Fault if this holder will not take a prompt or a command now."""
+
+    def cancel_dialogs(self) -> None:
+        pass
+
+    def diverged(self, fault: Fault) -> Fault:
+        """Pi and the file no longer agree. Act on it, and say what callers are told."""
+        return fault
+
+    # What Pi is doing
+
+    async def serve(self, generation: int) -> None:
+        self.generation = generation
+        await super().serve(generation)
+
+    async def start(self) -> None:
+        """A subclass calls this last. Reports from before the hello were not heard."""
+        self._reported = False
+        asyncio.get_running_loop().call_soon(self.changed)
+
+    @property
+    def busy(self) -> bool:
+        return self._running or self._compacting or self._shell or bool(self.dialogs)
+
+    def changed(self) -> None:
+        if (busy := self.busy or self._admission.locked()) != self._reported:
+            self._reported = busy
+            self.report(busy=busy)
+        self._news.set()
+
+    def on_event(self, event: Json) -> None:
+        match event.get("type"):
+            case "agent_start":
+                self._running = True
+            case "agent_settled":
+                self._running = False
+                sequence, aborted = self._settlement["sequence"] + 1, bool(event.get("aborted"))
+                self._settlement = {"sequence": sequence, "observed_at": timestamp(), "aborted": aborted}
+                self.spawn(self.audit())
+            case "turn_end":
+                self.spawn(self.audit())
+            case "compaction_start" | "compaction_end" as kind:
+                self._compacting = kind == "compaction_start"
+            case "queue_update":
+                self._queues = event
+            case _:
+                return
+        self.changed()
+
+    async def pi_state(self) -> Json:
+        answer = asyncio.Future[Json]()
+
+        def observed(response: Json) -> None:
+            state = as_object(response.get("data"))
+            self._running, self._compacting = bool(state.get("isStreaming")), bool(state.get("isCompacting"))
+            self.changed()
+            if not answer.done():
+                answer.set_result(state)
+
+        self.rpc.begin("get_state", observed)
+        return await answer
+
+    async def check(self) -> None:
+        await self.pi_state()
+
+    async def verify(self, *, leaf: bool = False) -> tuple[Json, str | None]:
+        """Pi's state and, if asked for, its leaf. Raises Fault unless Pi and the file agree."""
+        state = await self.pi_state()
+        try:
+            if os.path.realpath(str(state.get("sessionFile"))) != self.file_check.path:
+                raise Fault(SESSION_CHANGED, "An extension moved Pi to another session.", untouched=True)
+            return state, await self.file_check.check(self.rpc, ask=leaf)
+        except Fault as fault:
+            raise self.diverged(fault) from None
+
+    async def audit(self) -> None:
+        with suppress(Fault):
+            await self.verify()
+
+    async def _state(self, _: Job) -> Live:
+        state, leaf = await self.verify(leaf=True)
+        count = state.get("pendingMessageCount")
+        activity = {
+            "source": self.source,
+            "observed_at": timestamp(),
+            "idle": not (self.busy or self._admission.locked()),
+            "streaming": self._running,
+            "compacting": self._compacting,
+            "pending_messages": state.get("hasPendingMessages") if count is None else count > 0,
+            "pending_message_count": count,
+            "settlement": {"generation": self.generation, **self._settlement},
+            "bash_running": self._shell,
+            "dialogs": list(self.dialogs.values()),
+        }
+        return Live(self.generation, leaf, activity)
+
+    async def _settle(self, job: Job) -> str:
+        wanted = job.body(Settle)
+        while not self.fault:
+            if wanted.generation is None:
+                if not (self.busy or self._admission.locked()):
+                    return "settled"
+            elif str(wanted.generation) != str(self.generation):
+                return "generation_changed"
+            elif self._settlement["sequence"] > wanted.sequence:
+                return "settled"
+            self._news.clear()
+            await self._news.wait()
+        raise self.fault
+
+    # Acting
+
+    async def _turn(self, patience: float) -> bool:
+        try:
+            async with asyncio.timeout(patience):
+                return await self._admission.acquire()
+        except TimeoutError:
+            return False
+
+    def _end_turn(self) -> None:
+        self._abort_on_admission = False  # it was meant for this turn's prompt, even if that was never sent
+        self._admission.release()
+        self.changed()
+
+    async def _send(self, job: Job) -> Json:
+        prompt, job.began = job.body(Prompt), False
+        if not await self._turn(prompt.patience):
+            message = (
+                "Pi has not yet acknowledged an earlier prompt. See the status view, or stop the session."
+            )
+            raise Fault("PROMPT_ADMISSION_PENDING", message, untouched=True)
+        outcome = asyncio.Future[Json]()
+
+        def acknowledged(response: Json) -> None:
+            result = self._admitted(prompt, response, offset)
+            self._end_turn()
+            if not outcome.done():
+                outcome.set_result(result)
+
+        try:
+            await self.verify()
+            self.admit(job, prompt.profile)
+            if prompt.mode == "idle_only" and self.busy:
+                message = "The session is busy, so nothing was sent."
+                return {"status": "skipped", "reason": "busy", "message": message}
+            offset, job.began = self.file_check.size, True
+            behaviour = _BEHAVIOURS.get(prompt.mode)
+            self.rpc.begin("prompt", acknowledged, message=prompt.text, streamingBehavior=behaviour)
+        finally:
+            if not job.began:
+                self._end_turn()
+        self.changed()
+        return await outcome
+
+    def _admitted(self, prompt: Prompt, response: Json, offset: int) -> Json:
+        if not response.get("success"):
+            message = Refused(response).message
+            if "streamingBehavior" in message:
+                message = "Pi is busy. Send with the mode steer or queue, or wait until it has settled."
+            return {"status": "rejected", "reason": "PI_REJECTED", "message": message}
+        disposition = as_object(response.get("data")).get("disposition")
+        mark = Mark(offset, digest(prompt.text), first=True)
+        if disposition == "started":
+            self._running = True
+            if self._abort_on_admission:
+                self.rpc.tell("abort")
+        elif disposition == "queued":
+            # Pi's queue has the text as it will be written, with templates expanded.
+            queue = as_list(self._queues.get("steering" if prompt.mode == "steer" else "followUp"))
+            text = str(queue[-1]) if queue else prompt.text
+            mark = Mark(offset, digest(text), queue[:-1].count(text))
+        elif disposition == "handled":
+            self.spawn(self.audit())
+        else:
+            message = "Pi gave no sign of taking or refusing the text. Read the session before you repeat it."
+            return {"status": "unknown", "reason": "PI_ACCEPTANCE_UNOBSERVABLE", "message": message}
+        return {
+            "status": "accepted",
+            "disposition": disposition,
+            "completion": "not_tracked",
+            "after_settlement": {"generation": self.generation, "sequence": self._settlement["sequence"]},
+            "mark": msgspec.to_builtins(mark),
+        }
+
+    async def _stop(self, job: Job) -> Json:
+        if self.fault:  # Pi is gone, and the worker about to leave
+            job.began = False
+            await asyncio.Future[None]()
+        if self.stopping:
+            raise Fault("STOP_IN_PROGRESS", "The session is already being stopped.", untouched=True)
+        self.stopping, admitted = True, False
+        try:
+            self.cancel_dialogs()
+            # An abort right behind an unacknowledged prompt would stop nothing.
+            admitted = await self._turn(_ADMISSION_SECONDS)
+            self._abort_on_admission = not admitted
+            return await self._abort(admitted)
+        except Refused as refusal:
+            raise Fault("STOP_UNSUPPORTED", refusal.message, untouched=True) from None
+        finally:
+            self.stopping = False
+            if admitted:
+                self._end_turn()
+
+    async def _abort(self, admitted: bool) -> Json:
+        queue, shell, idle = await self.rpc.ask("clear_queue"), True, False
+        try:
+            await self.rpc.ask("abort_bash")
+        except Refused:
+            shell = False
+        with suppress(TimeoutError, Refused):  # the withdrawn text must reach the caller in any case
+            async with asyncio.timeout(_ABORT_SECONDS):
+                await self.rpc.ask("abort")
+                idle = admitted
+        texts = [*as_list(queue.get("steering")), *as_list(queue.get("followUp"))]
+        return {
+            "status": "accepted",
+            "acknowledgement": "idle" if idle else "requested",
+            "coverage": {"run": True, "queue": queue.get("complete", True), "bash": shell},
+            "generation": self.generation,
+            "includes_editor_draft": False,
+            "text": "\n\n".join(map(str, texts)),
+        }
+
+    async def _bash(self, job: Job) -> Json:
+        shell, job.began = job.body(Shell), False
+        await self.verify()
+        self.admit(job, shell.profile)
+        if self._shell:  # Pi can cancel shell commands only all at once
+            message = "A shell command is still running in this session. Wait for it, or stop the session."
+            raise Fault("BASH_IN_PROGRESS", message, untouched=True)
+        self._shell = job.began = True
+        try:
+            self.changed()
+            result = await self.rpc.ask("bash", command=shell.command)
+        except Refused as refusal:
+            return {"status": "rejected", "reason": refusal.code, "message": refusal.message}
+        except asyncio.CancelledError:
+            self.rpc.tell("abort_bash")
+            raise
+        finally:
+            self._shell = False
+            self.changed()
+        return {
+            "status": "accepted",
+            "completion": "native_bash_result",
+            "generation": self.generation,
+            "text": result.get("output", ""),
+            **{key: result.get(key) for key in ("exitCode", "cancelled", "truncated", "fullOutputPath")},
+        }

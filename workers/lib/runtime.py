@@ -1,0 +1,223 @@
+"""What every worker shares: its place on the bus, its jobs, and its end."""
+
+import asyncio
+import time
+import traceback
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
+
+import msgspec
+
+from ...bus import codec, errors, wire
+from ...bus.aclient import AsyncClient, Connection
+from ...bus.codec import Json
+from ...bus.contracts.mcp import ToolCall, text_result
+from ...bus.contracts.toolspec import Arguments
+from ...bus.errors import Fault
+from ...bus.pending import Response, payload
+from ...bus.system import logs
+from ...bus.system.tasks import Tasks
+from ...bus.wire import Frames, Route
+
+T = TypeVar("T")
+
+
+class Job(Response):
+    """One request, as a worker sees it. If its caller cancels it or its time is up, its task is cancelled."""
+
+    def __init__(self, worker: "Worker", request: wire.Request, frames: Frames) -> None:
+        super().__init__(frames)
+        self.id, self.op, self.trace = request.id, request.op, request.trace
+        self.deadline = time.monotonic() + request.timeout
+        self.on_note: Callable[[Frames], None] | None = None
+        self.began = False  # if False when the worker leaves, the next generation gets this job
+        self._worker = worker
+
+    @property
+    def remaining(self) -> float:
+        return max(0.0, self.deadline - time.monotonic())
+
+    def body(self, kind: type[T]) -> T:
+        try:
+            return super().body(kind)
+        except (ValueError, IndexError) as error:
+            raise Fault(errors.BAD_MESSAGE, f"Bad body for {self.op}: {error}.", untouched=True) from None
+
+    def note(self, body: object, *blobs: bytes) -> None:
+        self._worker.send(wire.Note(self.id), payload(body, *blobs))
+
+
+# A handler returns the reply's body, or a tuple of the body and its blobs.
+Handler = Callable[[Job], Awaitable[object]]
+# A tool handler gets its arguments, and returns text or a whole MCP tool result.
+ToolHandler = Callable[[Any, ToolCall, Job], Awaitable[str | Json]]
+
+
+class Worker:
+    """Each kind of worker is a subclass of this, and has a row in `workers/__main__.py`."""
+
+    def __init__(self, route: Route) -> None:
+        self.route = route
+        self.log = logs.Log(route.name)
+        self.bus = AsyncClient(nested=True)
+        self.ops: dict[str, Handler] = {"tool": self._call_tool}
+        self.tools: dict[type[Arguments], ToolHandler] = {}
+        self.child_pid = 0
+        self.repeatable: frozenset[str] = frozenset()
+        self._generation = 0
+        self._connection: Connection | None = None
+        self._jobs: dict[int, tuple[Job, asyncio.Task[None]]] = {}
+        self._background = Tasks()
+        self._over = asyncio.Event()
+
+    # For subclasses to override
+
+    async def start(self) -> None:
+        """Get ready for jobs. A Fault from here reaches the callers that are waiting."""
+
+    async def stop(self) -> None:
+        """End whatever `start` began, even if it did not finish."""
+
+    async def check(self) -> None:
+        """Return once the thing that this worker wraps has shown that it is responsive."""
+
+    def handle(self, job: Job) -> Awaitable[object]:
+        if job.op not in self.ops:
+            raise Fault(errors.BAD_MESSAGE, f"{self.route.name} has no op {job.op!r}.", untouched=True)
+        return self.ops[job.op](job)
+
+    # For subclasses to call
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Run something in the background, for at most as long as the worker lives."""
+        return self._background.start(work)
+
+    def send(self, message: wire.Message, frames: Frames = ()) -> None:
+        if self._connection:
+            message.generation = self._generation
+            try:
+                self._connection.send([wire.pack(message), *frames])
+            except Fault:  # the queue is full, most likely of notes, which give way to what matters
+                if not isinstance(message, wire.Note):
+                    asyncio.get_running_loop().call_later(0.1, self.send, message, frames)
+
+    @property
+    def is_over(self) -> bool:
+        return self._over.is_set()
+
+    def report(self, *, busy: bool) -> None:
+        self.send(wire.Report(busy))
+
+    def offer(self, repeatable: frozenset[str]) -> None:
+        if repeatable != self.repeatable:
+            self.repeatable = repeatable
+            self.send(wire.Offer(self.route.key, repeatable))
+
+    def leave(self, fault: Fault | None = None) -> None:
+        """Give up this generation. With a fault, that counts as a failure."""
+        if not self._over.is_set():
+            started = frozenset(id for id, (job, _) in self._jobs.items() if job.began)
+            self.send(wire.Leave(self.route.key, started, fault and wire.Error.of(fault)))
+            self._over.set()
+            for job, task in self._jobs.values():
+                if not job.began:  # or it could still begin here, and again in the next generation
+                    task.cancel()
+
+    # The rest
+
+    async def serve(self, generation: int) -> None:
+        """Start, and take jobs until this generation is over or the task is cancelled. Then call `close`."""
+        self._generation = generation
+        self._over.clear()
+        if self._connection:
+            self._connection.close()
+        self._connection = Connection(f"worker-{self.bus.name}", self._receive, self._over.set)
+        if not await self._connection.opened:
+            return
+        try:
+            await self.start()
+        except Fault as fault:
+            self.leave(fault)
+        if not self._over.is_set():
+            self.send(wire.Hello(self.route.key, self.child_pid, self.repeatable))
+        await self._over.wait()
+
+    async def close(self) -> None:
+        self._over.set()
+        tasks = [*(task for _, task in self._jobs.values()), *self._background]
+        for task in tasks:
+            task.cancel()
+        if tasks:
+            await asyncio.wait(tasks, timeout=1)
+        self._jobs.clear()
+        await self.stop()
+
+    def _receive(self, frames: list[bytes]) -> None:
+        message = wire.unpack(frames[0])
+        if self._over.is_set():
+            return
+        if isinstance(message, wire.Request):
+            job = Job(self, message, frames[1:])
+            self._jobs[job.id] = (job, asyncio.create_task(self._run(job)))
+        elif isinstance(message, wire.Cancel) and (found := self._jobs.pop(message.id, None)):
+            self._background.keep(found[1]).cancel()
+        elif isinstance(message, wire.Note) and (found := self._jobs.get(message.id)):
+            if found[0].on_note:
+                found[0].on_note(frames[1:])
+        elif isinstance(message, wire.Ping):
+            self.spawn(self._pong())
+        elif isinstance(message, wire.Dismiss):
+            self.dismissed()
+
+    def dismissed(self) -> None:
+        """The place that this process had claimed was taken from it."""
+        self._over.set()
+
+    async def _pong(self) -> None:
+        await self.check()
+        self.send(wire.Pong())
+
+    async def _run(self, job: Job) -> None:
+        frames: Frames = ()
+        error, job.began = None, True
+        if job.trace:
+            logs.trace(job.trace, f"worker began kind={self.route.kind}")
+        try:
+            result = await self.handle(job)
+            frames = payload(*result) if isinstance(result, tuple) else payload(result)  # pyright: ignore[reportUnknownArgumentType]
+            wire.check_size(frames, "the result")
+        except Fault as fault:
+            frames, error = (), wire.Error.of(fault)
+        except Exception as bug:
+            # Without the exception's text, which may quote a caller's data.
+            self.log.say(
+                f"{type(bug).__name__} in {job.op}\n{''.join(traceback.format_tb(bug.__traceback__))}"
+            )
+            message = f"{type(bug).__name__}: {bug}. See `pipeyard logs {self.route.name}`."
+            frames, error = (), wire.Error.of(Fault(errors.INTERNAL, message))
+        if job.trace:
+            logs.trace(job.trace, f"worker finished error={error and error.code}")
+        if self._jobs.pop(job.id, None):
+            self.send(wire.Reply(job.id, error), frames)
+
+    async def _call_tool(self, job: Job) -> Json:
+        call = job.body(ToolCall)
+        kind = next((kind for kind in self.tools if kind.tool == call.name), None)
+        if not kind:
+            raise errors.unknown("tool", call.name, (kind.tool for kind in self.tools))
+        try:
+            given = {key: value for key, value in call.arguments.items() if value is not None}
+            arguments = msgspec.convert(given, kind, strict=False)
+        except msgspec.ValidationError as error:
+            raise Fault(errors.INVALID_ARGUMENT, f"{call.name}: {error}.", untouched=True) from None
+        result = await self.tools[kind](arguments, call, job)
+        return text_result(result) if isinstance(result, str) else result
+
+
+def for_model(data: bytes) -> str:
+    """Text for an MCP client, whose JSON parser may refuse what is not Unicode."""
+    return data.decode(errors="replace")
+
+
+def as_json(value: object) -> str:
+    return codec.dumps(value).decode()

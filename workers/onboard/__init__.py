@@ -1,0 +1,1 @@
+"""Installs Pipeyard in hosts and shells."""

@@ -1,0 +1,101 @@
+"""Installs Pipeyard in a project's hosts."""
+
+import os
+
+import msgspec
+from msgspec import Struct
+
+from ...bus import errors
+from ...bus.aclient import AsyncClient
+from ...bus.context import Context, service
+from ...bus.contracts.requests import PREVIEW_OVER, Trust
+from ...bus.errors import Fault
+from ..lib.config.loader import Config
+from ..lib.hosts import table
+from ..lib.hosts.hook_formats import After
+from ..lib.hosts.parts import Setting
+from ..lib.hosts.table import Host
+from .plan import Plan, Report
+
+
+class Onboard(Struct):
+    context: Context
+    hosts: list[str]
+    folder: str | None = None
+    remove: bool = False
+    dry_run: bool = False
+
+
+async def onboard(bus: AsyncClient, wish: Onboard) -> Report:
+    config, project = _project(wish)
+    context = config.context
+    hosts = _hosts(wish, Setting(context), project)
+    plan = Plan(Setting(context), project, remove=wish.remove, confined=context.model)
+    for host in hosts:
+        plan.take(host.name, host.parts)
+    plan.carry_out(dry_run=wish.dry_run, besides=_bridge(wish) if any(h.bridged for h in hosts) else [])
+    lines = plan.report.lines
+    if hosts:
+        lines.insert(0, f"{', '.join(host.title for host in hosts)} in {project}:")
+    if wish.remove:
+        if config.choices.trusts(config.project):
+            lines.append("The project stays trusted until `pipeyard trust --revoke`.")
+        return plan.report
+
+    if not context.model and not wish.dry_run:
+        trusted = (await bus.call(service("config"), "trust", Trust(context), repeat=1)).json()
+        if not all(map(config.choices.trusts, trusted["folders"])):
+            lines.append(f"Trusted {', '.join(trusted['folders'])}")
+            lines += (f"Agents may now run what {path} names." for path in trusted["files"])
+    elif not config.choices.trusts(config.project):
+        lines.append(f"Would trust {config.project}")
+    for host in hosts:
+        lines += filter(
+            None, ["" if isinstance(host.contract, After) else table.limitation(host), host.advice]
+        )
+    if not config.mappings and any(isinstance(host.contract, After) for host in hosts):
+        lines.append(
+            f"With no mappings in pipes.json, only results over {PREVIEW_OVER:,} bytes are distilled."
+        )
+    if plan.report.files and not wish.dry_run:
+        lines.append("Restart the host to load the changes.")
+    return plan.report
+
+
+def _bridge(wish: Onboard) -> list[str]:
+    if wish.context.model:
+        return ["Left out the bridge, which is outside the project. The user can run `pipeyard pi install`."]
+    from ..lib.pi_extension.install import install
+
+    return install(wish.context, remove=wish.remove, dry_run=wish.dry_run)
+
+
+def _project(wish: Onboard) -> tuple[Config, str]:
+    folder = wish.context.path(wish.folder or ".")
+    if not os.path.isdir(folder):
+        raise Fault(errors.INVALID_ARGUMENT, f"There is no folder {folder!r}.", untouched=True)
+    config = Config(msgspec.structs.replace(wish.context, cwd=os.path.realpath(folder)), tolerant=True)
+    if wish.context.model and not config.choices.trusts(config.project):
+        fix = "The user can run `pipeyard onboard` there, in a terminal."
+        raise Fault(errors.DENIED, f"{config.project} is not a trusted project. {fix}", untouched=True)
+    return config, config.context.cwd if wish.folder else config.project
+
+
+def _hosts(wish: Onboard, setting: Setting, project: str) -> list[Host]:
+    def is_installed(host: Host) -> bool:
+        trial = Plan(setting, project, remove=True, confined=True)
+        trial.take(host.name, host.parts)
+        return bool(trial.changed)
+
+    if wish.hosts:
+        try:
+            names = {table.named(name).name for name in wish.hosts}
+            return [host for host in table.HOSTS if host.name in names]
+        except Fault as fault:
+            raise Fault(errors.INVALID_ARGUMENT, fault.message, untouched=True) from None
+    if wish.remove:
+        return list(filter(is_installed, table.HOSTS))
+    if detected := table.detect(wish.context.env, project):
+        return detected
+    message = f"Cannot tell which host you use. Name one of {', '.join(table.NAMES)}."
+    raise Fault(errors.INVALID_ARGUMENT, message, untouched=True)

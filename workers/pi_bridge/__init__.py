@@ -1,0 +1,1 @@
+"""The process that runs beside a person's Pi, and answers Pipeyard's extension."""

@@ -1,0 +1,43 @@
+"""Long tool results, distilled before Pi's model reads them."""
+
+from ...bus import codec
+from ...bus.aclient import AsyncClient
+from ...bus.codec import Json, as_list, as_object
+from ...bus.context import Context, service
+from ...bus.contracts import mcp
+from ...bus.contracts.mcp import ToolCall
+from ...bus.contracts.requests import PREVIEW_OVER, Ran, Run
+from ...bus.contracts.toolspec import describe
+from ...bus.system.spool import Spool
+from ..lib.config.loader import Config
+from ..lib.hosts.results import Care, care_for, is_mapped
+from ..pipe.tools import PipeExpand
+
+
+def expand_tool() -> Json:
+    definition = describe(PipeExpand).definition
+    fields = {"label": "expand", "parameters": definition.pop("inputSchema"), "exposure": "direct"}
+    return definition | fields
+
+
+async def expand(bus: AsyncClient, context: Context, arguments: Json) -> Json:
+    call = ToolCall(context, PipeExpand.tool, arguments)
+    return (await bus.call(service("pipe"), "tool", call, repeat=1)).json()
+
+
+async def shaped(bus: AsyncClient, config: Config, result: Json) -> Json:
+    """The new content, or nothing if the result stays as it is. Raises Fault."""
+    tool, text = result["name"], mcp.text_of(result) or ""
+    care = care_for(tool, result.get("input"), (PipeExpand.tool,))
+    # With no tool to fetch the original, a preview would lose text.
+    limit = PREVIEW_OVER if care is Care.FREE and result.get("canExpand") else None
+    if not (is_mapped(config, tool, len(text), care) or (limit and len(codec.to_bytes(text)) > limit)):
+        return {}
+    run = Run(config.context, tool=tool, agent="pi", preview_over=limit, lenient=True)
+    answer = await bus.call(service("pipe"), "run", run, codec.to_bytes(text), timeout=55)
+    if not (ran := answer.body(Ran)).changed:
+        return {}
+    with ran.output(answer.blob, Spool()) as output:
+        new = {"type": "text", "text": output.read("a tool's result").decode(errors="replace")}
+    others = [block for block in as_list(result["content"]) if as_object(block).get("type") != "text"]
+    return {"content": [new, *others]}

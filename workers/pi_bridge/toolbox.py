@@ -1,0 +1,209 @@
+"""The user's MCP servers as tools of Pi. They run under the supervisor, so every Pi shares them."""
+
+import asyncio
+import os
+import re
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+
+from ...bus import codec, errors
+from ...bus.aclient import AsyncClient
+from ...bus.codec import Json, as_list, as_object
+from ...bus.contracts import mcp
+from ...bus.contracts.mcp import Catalog, Server
+from ...bus.errors import Fault
+from ..lib import catalog_cache, clipboard
+from ..lib.config import document, menu, servers
+from ..lib.config.loader import Config
+from ..lib.pi_extension.install import agent_dir
+from ..lib.pi_live.holders import digest
+from .link import Hello, Screen
+
+STATES = ("connecting", "connected", "failed", "offline", "cached")
+_NAME_LENGTH = 64
+
+
+class Toolbox:
+    def __init__(self, bus: AsyncClient, hello: Hello, screen: Screen, changed: Callable[[], None]) -> None:
+        self._bus, self._hello, self._screen, self._changed = bus, hello, screen, changed
+        self.servers: dict[str, Server] = {}
+        self.catalogs: dict[str, Catalog] = {}
+        self.connecting: dict[str, asyncio.Task[None]] = {}
+        self._tried: set[str] = set()  # catalog keys
+        self._errors: dict[str, str] = {}
+        self._workers: dict[str, Json] | None = {}  # by key; None without a supervisor
+        self._targets: dict[str, tuple[Server, str]] = {}
+
+    def load(self, config: Config, *, eager: bool) -> list[Json]:
+        """The tools as far as the cache knows them. Servers that it does not know are started."""
+        names, launches = self._run_by_pi(config)
+        self.servers = {
+            name: server
+            for name, server in servers.resolve_all(config).items()
+            if _word(name) not in names and _launch_of(config.servers[name].raw) not in launches
+        }
+        self.catalogs = {}
+        for name, server in self.servers.items():
+            if not (server.enabled and server.route):
+                continue
+            config.watch(catalog_cache.path(server.catalog_key))
+            if catalog := catalog_cache.load(server.catalog_key):
+                self.catalogs[name] = catalog
+            asked_for = eager or server.origin == clipboard.ORIGIN
+            allowed = not server.offline or (asked_for and server.transport == "stdio")
+            if allowed and (eager or not catalog) and server.catalog_key not in self._tried:
+                self.connect(server)
+        return self._definitions()
+
+    def _run_by_pi(self, config: Config) -> tuple[set[str], list[object]]:
+        hello = self._hello
+        names, launches = set(map(_word, hello.own_servers if hello.own_mcp else ())), list[object]()
+        folders = [agent_dir(config.context), *([os.path.join(hello.cwd, ".pi")] if hello.trusted else [])]
+        for folder in folders if hello.own_mcp else ():
+            with suppress(Fault):
+                config.watch(path := os.path.join(folder, "mcp.json"))
+                for name, raw in as_object(as_object(document.read(path).value).get("mcpServers")).items():
+                    if as_object(raw).get("type") != "sse" and any(_launch_of(raw)):  # Pi refuses SSE
+                        names.add(_word(name))
+                        launches.append(_launch_of(raw))
+        return names, launches
+
+    def _definitions(self) -> list[Json]:
+        offered = [
+            (server, tool)
+            for name, catalog in self.catalogs.items()
+            for tool in catalog.tools
+            if isinstance(tool.get("name"), str)
+            and (server := self.servers[name]).exposure_of(tool["name"]) != "hidden"
+        ]
+        plain = [f"mcp__{_word(server.name)}__{_word(tool['name'])}" for server, tool in offered]
+        counts, definitions, self._targets = Counter(plain), list[Json](), {}
+        for name, (server, tool) in zip(plain, offered, strict=True):
+            try:
+                schema = menu.portable_schema(tool.get("inputSchema"))
+            except ValueError as error:
+                self._screen.warn_once(f"{server.name}.{tool['name']} is left out, as {error}.")
+                continue
+            if counts[name] > 1 or len(name) > _NAME_LENGTH:
+                name = f"{name[: _NAME_LENGTH - 9]}_{digest(server.name + '/' + tool['name'])[:8]}"
+            self._targets[name] = (server, tool["name"])
+            about = server.description or (self.catalogs[server.name].instructions or "").partition("\n")[0]
+            definitions.append(
+                {
+                    "name": name,
+                    "label": f"{server.name}/{tool['name']}",
+                    "description": str(tool.get("description") or tool.get("title") or tool["name"]),
+                    "parameters": schema,
+                    "exposure": server.exposure_of(tool["name"]),
+                    "namespace": {"name": f"mcp__{_word(server.name)}", "description": about},
+                    "annotations": as_object(tool.get("annotations")),
+                }
+            )
+        return definitions
+
+    # Connections
+
+    def connect(self, server: Server, *, restart: bool = False) -> asyncio.Task[None]:
+        async def work() -> None:
+            try:
+                route = server.reach()
+                if restart and self._worker_of(server).get("state", "stopped") != "stopped":
+                    await self._bus.call(None, "release", {"key": route.key, "grace": 5})
+                await self._bus.call(route, "catalog", timeout=route.boot, repeat=1)
+            except Fault as fault:
+                self._errors[server.name] = fault.message
+            await self.observe()
+            del self.connecting[server.name]
+            self._changed()
+
+        if server.name not in self.connecting:
+            self._tried.add(server.catalog_key)
+            self._errors.pop(server.name, None)
+            self.connecting[server.name] = asyncio.create_task(work())
+        return self.connecting[server.name]
+
+    async def observe(self) -> None:
+        if any(server.enabled for server in self.servers.values()):
+            try:
+                status = await self._bus.call(
+                    None, "status", {"usage": False}, start=False, repeat=1, timeout=5
+                )
+                self._workers = {worker["key"]: worker for worker in status.json()["workers"]}
+            except Fault:
+                self._workers = None
+
+    def _worker_of(self, server: Server) -> Json:
+        return (self._workers or {}).get(server.route.key if server.route else "", {})
+
+    def state_of(self, server: Server) -> str:
+        state = self._worker_of(server).get("state")
+        if not server.enabled:
+            return "disabled"
+        if server.name in self.connecting or state == "starting":
+            return "connecting"
+        if state in ("ready", "unresponsive"):
+            self._errors.pop(server.name, None)
+            return "connected"
+        if server.problem or server.name in self._errors or state in ("failed", "backoff"):
+            return "failed"
+        return "cached" if server.name in self.catalogs and self._workers is not None else "offline"
+
+    def problem_of(self, server: Server) -> str:
+        return (
+            server.problem or self._errors.get(server.name) or self._worker_of(server).get("last_error") or ""
+        )
+
+    def footer(self) -> str:
+        counts = Counter(map(self.state_of, self.servers.values()))
+        parts = ", ".join(f"{counts[state]} {state}" for state in STATES if counts[state])
+        return parts and f"MCP {parts}"
+
+    # Calls
+
+    async def call(self, name: str, arguments: Json) -> Json:
+        """The server's result. Raises Fault."""
+        if name not in self._targets:
+            raise errors.unknown("tool", name, self._targets)
+        server, tool = self._targets[name]
+        asker, params = mcp.call_payload(tool, arguments, self._bus.name)
+        to_terminal = server.origin == clipboard.ORIGIN and self._hello.mode == "tui"
+        if to_terminal:
+            asker.meta = {clipboard.TERMINAL_KEY: True}
+        answer = await self._bus.call(
+            server.reach(), server.tool_op(tool), asker, params, timeout=server.timeout
+        )
+        if answer.body(mcp.Verdict).error:
+            mcp.output_of(answer, f"{server.name}.{tool}")
+        result = as_object(codec.loads(answer.blob))
+        if to_terminal and (encoded := as_object(result.get("_meta")).get(clipboard.TERMINAL_KEY)):
+            self._screen.write(clipboard.osc52(str(encoded), in_tmux="TMUX" in os.environ))
+        return result
+
+
+def for_pi(result: Json) -> Json:
+    """An MCP result with only the blocks that Pi knows: text and images."""
+    content = list(map(_block, map(as_object, as_list(result.get("content")))))
+    if not content and (structured := result.get("structuredContent")) is not None:
+        content = [{"type": "text", "text": codec.dumps(structured).decode()}]
+    return {"content": content, "details": {}, "isError": result.get("isError") is True}
+
+
+def _block(block: Json) -> Json:
+    inner = as_object(block.get("resource", block))
+    data, kind = inner.get("data", inner.get("blob")), str(inner.get("mimeType", ""))
+    if kind.startswith("image/") and isinstance(data, str):
+        return {"type": "image", "data": data, "mimeType": kind}
+    if isinstance(text := inner.get("text"), str):
+        return {"type": "text", "text": text}
+    rest = {key: value for key, value in inner.items() if key not in ("data", "blob")}
+    omitted = " Its binary content cannot be shown in Pi." if data else ""
+    return {"type": "text", "text": codec.dumps(rest).decode() + omitted}
+
+
+def _word(name: str) -> str:
+    return re.sub(r"\W", "_", name, flags=re.ASCII)
+
+
+def _launch_of(raw: object) -> list[object]:
+    return [as_object(raw).get(key) or None for key in ("command", "args", "env", "url", "headers")]

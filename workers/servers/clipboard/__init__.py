@@ -1,0 +1,1 @@
+"""An MCP server that copies text to the user's clipboard."""

@@ -1,0 +1,1 @@
+"""Agent sessions as callers see them: listing, reading and driving them, under grants."""

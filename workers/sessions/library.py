@@ -1,0 +1,143 @@
+"""Saved sessions behind their grants: the one entry point for workers."""
+
+import os
+from collections.abc import Mapping
+
+from msgspec import UNSET
+
+from ...bus.codec import Json
+from ...bus.errors import Fault
+from ..lib.grants import Permission, not_found
+from ..lib.owner_file import Principal
+from ..lib.pi_files import files, unsaved
+from ..lib.pi_files.catalog import Catalog, Session
+from ..lib.pi_files.index import Indexes, LiveLeaf
+from ..lib.pi_files.records import timestamp
+from ..lib.pi_live.holders import Mark
+from . import views
+from .arguments import ListArgs, ReadArgs
+from .listing import Lister
+
+# A file cannot tell whether somebody runs Pi on it, so every value is unknown.
+_FILE_ACTIVITY: Json = {"source": "file"} | dict.fromkeys(
+    (
+        "observed_at",
+        "idle",
+        "streaming",
+        "compacting",
+        "pending_messages",
+        "pending_message_count",
+        "settlement",
+    )
+)
+
+
+class Library:
+    """Holds only caches, which any number of owners can share. Blocking, and not thread-safe."""
+
+    def __init__(self) -> None:
+        self._catalog = Catalog()
+        self._lister = Lister()
+        self._indexes = Indexes()
+
+    def _look_up(self, roots: tuple[str, ...], session_id: str) -> Session | None:
+        # In this order, so that a file which appears in between is not missed.
+        new = next((session for session in unsaved.sessions(roots) if session.id == session_id), None)
+        return self._catalog.find(roots, session_id) or new
+
+    def find(self, owner: Principal, session_id: str, permission: Permission) -> Session:
+        session = self._look_up(owner.settings.session_roots, session_id)
+        if session is None:
+            raise not_found()
+        owner.grants.require(session.id, session.cwd, permission)
+        return session
+
+    def find_anywhere(
+        self, owner: Principal, session_id: str, permission: Permission
+    ) -> tuple[Session, bool]:
+        """Also in the trash, which it says: the receipts of a deleted session stay under its grants."""
+        roots = owner.settings.session_roots
+        session = self._look_up(roots, session_id)
+        deleted = session is None
+        session = session or next(
+            (t.session for t in files.trashed(roots) if t.session.id == session_id), None
+        )
+        if session is None:
+            raise not_found()
+        owner.grants.require(session.id, session.cwd, permission)
+        return session, deleted
+
+    def list_sessions(self, owner: Principal, args: ListArgs, live: Mapping[str, Json] | None = None) -> Json:
+        """`live` maps session IDs to fields for their rows. Only readable rows get them."""
+        roots = owner.settings.session_roots
+        new, sessions = list(unsaved.sessions(roots)), self._catalog.scan(roots)
+        sessions += [session for session in new if not os.path.exists(session.path)]
+        return self._lister.page(owner, sessions, args, live or {})
+
+    def read(
+        self, owner: Principal, args: ReadArgs, *, live_leaf: LiveLeaf = UNSET, activity: Json | None = None
+    ) -> Json:
+        """The status view is answered as for a session that is not running."""
+        session = self.find(owner, args.session_id, "read")
+        reply: Json = {"session_id": session.id, "activity": activity or dict(_FILE_ACTIVITY)}
+        if args.view == "status":
+            wait = "unavailable" if args.after_settlement or args.wait_ms else "not_requested"
+            return reply | {"view": "status", "generation": None, "wait": {"status": wait}}
+        with self._indexes.open(session) as snapshot:
+            return reply | views.read(snapshot, args, live_leaf)
+
+    def last_answer(
+        self, owner: Principal, session_id: str, *, live_leaf: LiveLeaf = UNSET
+    ) -> views.Answer | None:
+        with self._indexes.open(self.find(owner, session_id, "read")) as snapshot:
+            return views.last_answer(snapshot, live_leaf)
+
+    def answer_to(self, owner: Principal, session_id: str, mark: Mark) -> views.Answer | None:
+        with self._indexes.open(self.find(owner, session_id, "read")) as snapshot:
+            return views.answer_to(snapshot, mark)
+
+    def folder(self, owner: Principal, folder_id: str) -> str:
+        """The resolved path of a folder in which the owner may create sessions."""
+        path = next((folder.path for folder in owner.settings.folders if folder.id == folder_id), None)
+        if owner.settings.any_folder and os.path.isabs(folder_id):
+            path = folder_id
+        if path is None or "new_session" not in owner.grants.in_folder(path):
+            raise not_found("folder")
+        if not os.path.isdir(path):
+            raise Fault("INVALID_PROJECT_FOLDER", f"Folder {folder_id} is no directory; create it first.")
+        return os.path.realpath(path)
+
+    def create(self, owner: Principal, folder_id: str) -> Session:
+        settings = owner.settings
+        return files.create(settings.session_roots[0], self.folder(owner, folder_id), flat=settings.flat_root)
+
+    def delete(self, owner: Principal, session_id: str) -> str:
+        """Returns the restore token. The caller sees to it that no Pi has the file open."""
+        return files.trash(self.find(owner, session_id, "delete"))
+
+    def trashed(self, owner: Principal) -> list[files.Trashed]:
+        """What the owner may restore, last deleted first."""
+        grants = owner.grants
+        items = [
+            item
+            for item in files.trashed(owner.settings.session_roots)
+            if "delete" in grants.refine(item.session.id, grants.in_folder(item.session.cwd))
+        ]
+        return sorted(items, key=lambda item: item.deleted_ns, reverse=True)
+
+    def list_trash(self, owner: Principal) -> list[Json]:
+        return [
+            {
+                "session_id": item.session.id,
+                "restore_token": item.token,
+                "cwd": item.session.cwd,
+                "deleted_at": timestamp(item.deleted_ns),
+            }
+            for item in self.trashed(owner)
+        ]
+
+    def restore(self, owner: Principal, token_or_id: str) -> Session:
+        for item in self.trashed(owner):
+            if token_or_id in (item.token, item.session.id):
+                return files.restore(item)
+        raise not_found("deleted session")
