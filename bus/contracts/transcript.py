@@ -1,0 +1,54 @@
+"""What an agent does in a turn, in the same words for every kind of agent."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from ..codec import Json
+
+# Done: it answered. Cut: a token or step limit ended it. Failed: its provider or the agent reported an error.
+# Stopped: somebody told it to. Interrupted: a process died, so how far it got is unknown.
+Ending = Literal["done", "cut", "failed", "stopped", "interrupted"]
+
+
+class Usage(Struct, omit_defaults=True):
+    """What one turn used, as the agent reports it. None means that it reported nothing."""
+
+    input_tokens: int | None = None  # those read from or written to a cache too
+    output_tokens: int | None = None
+    cost: float | None = None
+    currency: str | None = None
+    model: str | None = None
+
+
+class TurnResult(Struct, omit_defaults=True):
+    ending: Ending
+    answer: str = ""  # the agent's last message, or as much as there was of it
+    reason: str = ""  # a sentence on why it is not done
+    usage: Usage | None = None
+
+
+class Text(Struct, tag="text", omit_defaults=True):
+    """A piece of what the agent says."""
+
+    text: str
+    thought: bool = False
+
+
+class ToolUse(Struct, tag="tool", omit_defaults=True):
+    """One of the agent's own tool calls. It is recorded when it starts, and again when it ends."""
+
+    id: str
+    title: str
+    status: Literal["running", "done", "failed", "stopped", "refused"]
+    input: Json | None = None
+    output: str = ""  # its beginning
+
+
+class Notice(Struct, tag="notice"):
+    """Something that the sender should know, and that is no part of the answer."""
+
+    text: str
+
+
+Activity = Text | ToolUse | Notice
