@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from ...bus import errors
@@ -20,6 +21,8 @@ _CAPABILITIES: dict[str, Any] = {
     "sampling": {},
     "roots": {"listChanged": True},
 }
+_SAME_IN_BOTH_ERAS = (401, 403, 429, 502, 503, 504, 508)  # HTTP statuses
+_CLOCK_TICK_SECONDS = 0.05
 
 
 class Handshake:
@@ -65,11 +68,7 @@ class Handshake:
             if pinned != "auto" or kind == "sse":
                 return peer, await initialize(peer, pinned)
             if remembered in mcp.LEGACY:
-                try:
-                    return peer, await initialize(peer)
-                except (RpcError, Refused):  # it has been upgraded since
-                    peer = await self._open(kind)
-                    return peer, await _discover(peer)
+                return await self._initialize_or_discover(peer, kind)
             return await self._probe(peer, kind)
         except RpcError as error:
             raise Fault(
@@ -77,20 +76,13 @@ class Handshake:
             ) from None
 
     async def _probe(self, peer: Peer, kind: str) -> tuple[Peer, Catalog]:
-        probe = asyncio.create_task(_discover(peer))
         try:
-            # The clock starts when the server reads the probe, so a slow start is not taken for silence.
-            await asyncio.sleep(0)
-            while not probe.done() and not peer.transport.has_read_all():
-                await asyncio.wait([probe], timeout=0.05)
-            return peer, await asyncio.wait_for(probe, self._launch.probe_timeout)
+            return peer, await self._discover_in_time(peer)
         except (RpcError, Refused) as error:
-            if isinstance(error, Refused) and error.status in (401, 403, 429, 502, 503, 504, 508):
+            if not _may_mean_other_era(error):
                 raise
-            try:
+            with suppress(ServerLost, Unsent):  # it answered the probe, and then died of it
                 return peer, await initialize(peer)
-            except (ServerLost, Unsent):
-                pass  # it answered the probe, and then died of it
         except (ServerLost, Unsent):
             if peer.transport.remote or not peer.transport.has_read_all():
                 raise  # the probe is not to blame
@@ -99,19 +91,53 @@ class Handshake:
         except Fault as fault:
             if fault.code != errors.OUTCOME_UNKNOWN:
                 raise
-        finally:
-            probe.cancel()
-        peer = await self._open(kind)
+        return await self._initialize_or_discover(await self._open(kind), kind)
+
+    async def _initialize_or_discover(self, peer: Peer, kind: str) -> tuple[Peer, Catalog]:
+        """For a server that seems to be of the older era, but may have been upgraded, or only slow."""
         try:
             return peer, await initialize(peer)
-        except (RpcError, Refused):  # modern after all, and only slow
-            peer = await self._open(kind)
-            return peer, await _discover(peer)
+        except (RpcError, Refused) as error:
+            if not _may_mean_other_era(error):
+                raise
+        peer = await self._open(kind)
+        return peer, await _discover(peer)
+
+    async def _discover_in_time(self, peer: Peer) -> Catalog:
+        """Raises TimeoutError. The clock runs once the server has the probe, so a slow start is no silence."""
+
+        async def run_clock(limit: asyncio.Timeout) -> None:
+            while not limit.expired():
+                if not peer.transport.has_read_all():
+                    limit.reschedule(None)
+                elif limit.when() is None:
+                    limit.reschedule(asyncio.get_running_loop().time() + self._launch.probe_timeout)
+                await asyncio.sleep(_CLOCK_TICK_SECONDS)
+
+        try:
+            async with asyncio.timeout(None) as limit, asyncio.TaskGroup() as tasks:
+                clock = tasks.create_task(run_clock(limit))
+                catalog = await _discover(peer)
+                clock.cancel()
+                return catalog
+        except ExceptionGroup as group:
+            raise group.exceptions[0] from None
+
+
+def _may_mean_other_era(error: RpcError | Refused) -> bool:
+    return not (isinstance(error, Refused) and error.status in _SAME_IN_BOTH_ERAS)
 
 
 async def _discover(peer: Peer) -> Catalog:
     peer.transport.version = mcp.MODERN
-    result = await peer.ask("server/discover")
+    try:
+        result = await peer.ask("server/discover")
+    except RpcError as error:
+        # In a rolling upgrade, one instance refuses a version that the server as a whole supports.
+        supported = as_list(as_object(error.error.get("data")).get("supported"))
+        if error.code != mcp.UNSUPPORTED_VERSION or mcp.MODERN not in supported:
+            raise
+        result = await peer.ask("server/discover")
     if mcp.MODERN not in as_list(result.get("supportedVersions")):
         raise RpcError(mcp.UNSUPPORTED_VERSION, f"It does not speak {mcp.MODERN}.")
     return _catalog(mcp.MODERN, as_object(result.get("_meta")).get(mcp.SERVER_INFO_KEY), result)

@@ -5,7 +5,9 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
-from ...bus import backoff, codec
+from tenacity import AsyncRetrying, retry_if_result, wait_exponential
+
+from ...bus import codec
 from ...bus.codec import Json
 from ...bus.contracts import mcp
 from ...bus.contracts.mcp import Asker, RpcError
@@ -13,6 +15,7 @@ from ...bus.errors import Fault
 from .peer import Peer, result_of
 
 _ACKNOWLEDGE_SECONDS = 3
+_LONGEST_PAUSE_SECONDS = 15
 _LIST_CHANGES = {"toolsListChanged": True, "promptsListChanged": True, "resourcesListChanged": True}
 
 
@@ -22,7 +25,7 @@ class Subscriptions:
         self._counts: dict[str, int] = {}
         self._setups: dict[str, asyncio.Task[None]] = {}
         self._streams: dict[str, asyncio.Task[None]] = {}
-        self._acknowledgements: dict[int, asyncio.Future[None]] = {}
+        self._acknowledgements: dict[int, Callable[[], None]] = {}  # by the id of the request
 
     async def follow_lists(self) -> None:
         """Servers of the older protocol announce list changes unasked."""
@@ -49,12 +52,13 @@ class Subscriptions:
 
     async def renew(self) -> None:
         """A new session of the older protocol knows nothing of the last one's subscriptions."""
-        await asyncio.gather(*(self._quietly("resources/subscribe", uri) for uri in self._counts))
+        async with asyncio.TaskGroup() as tasks:
+            for uri in self._counts:
+                tasks.create_task(self._quietly("resources/subscribe", uri))
 
     def acknowledged(self, id: object) -> None:
-        waiting = self._acknowledgements.get(id) if isinstance(id, int) else None
-        if waiting and not waiting.done():
-            waiting.set_result(None)
+        if isinstance(id, int) and id in self._acknowledgements:
+            self._acknowledgements[id]()
 
     async def _quietly(self, method: str, uri: str) -> None:
         with suppress(RpcError, Fault):
@@ -73,20 +77,29 @@ class Subscriptions:
             await asyncio.wait_for(begun, _ACKNOWLEDGE_SECONDS)
 
     async def _keep_listening(self, wanted: Json, begun: asyncio.Future[None]) -> None:
-        params, tries = codec.dumps({"notifications": wanted}), 0
-        while not self._peer.cause:
-            id = self._peer.next_id()
-            self._acknowledgements[id] = begun
-            try:
+        """A server may end the stream at any time."""
+        wait = wait_exponential(0.25, max=_LONGEST_PAUSE_SECONDS)
+        await AsyncRetrying(retry=retry_if_result(bool), wait=wait)(self._listen_once, wanted, begun)
+
+    async def _listen_once(self, wanted: Json, begun: asyncio.Future[None]) -> bool:
+        """True if it is worth asking again."""
+
+        def on_acknowledged() -> None:
+            if not begun.done():
+                begun.set_result(None)
+            elif wanted is _LIST_CHANGES:  # changes since the last stream ended have gone unheard
+                self._peer.transport.doubt_lists()
+
+        id, params = self._peer.next_id(), codec.dumps({"notifications": wanted})
+        self._acknowledgements[id] = on_acknowledged
+        try:
+            with suppress(Fault):
                 result_of(await self._peer.request(id, "subscriptions/listen", params, Asker()))
-            except RpcError as error:
-                if not begun.done():
-                    begun.set_exception(error)
-                if error.code in (mcp.METHOD_NOT_FOUND, mcp.INVALID_PARAMS):
-                    return
-            except Fault:
-                pass
-            finally:
-                del self._acknowledgements[id]
-            tries += 1
-            await asyncio.sleep(backoff.delay(tries, first=0.25, most=15))
+        except RpcError as error:
+            if not begun.done():
+                begun.set_exception(error)
+            if error.code in (mcp.METHOD_NOT_FOUND, mcp.INVALID_PARAMS):
+                return False
+        finally:
+            del self._acknowledgements[id]
+        return not self._peer.cause

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ...bus import codec
+from ...bus.contracts import mcp
 from ...bus.errors import Fault
 from ..lib.config.launch import Launch
 
@@ -44,6 +46,7 @@ class Listener(ABC):
 class Transport(ABC):
     pid = 0
     remote = True
+    answers_everything = False  # even a request that the server does not know gets some response
 
     def __init__(self, name: str, launch: Launch, listener: Listener, log: Callable[[bytes], None]) -> None:
         self.name, self.launch, self.listener, self.log = name, launch, listener, log
@@ -64,7 +67,17 @@ class Transport(ABC):
         """The handshake of the older protocol is complete."""
 
     def has_read_all(self) -> bool:
+        """Whether the server has taken in everything that was sent."""
         return True
+
+    def is_suspect(self) -> bool:
+        """Whether the server has been silent for so long that it is worth a ping."""
+        return True
+
+    def doubt_lists(self) -> None:
+        """Nobody was listening for a while, so act as if the server had announced every change."""
+        for kind in sorted({kind for _, kind in mcp.LISTS.values()}):
+            self.listener.receive(codec.dumps(mcp.notification(f"notifications/{kind}/list_changed")))
 
     def last_words(self) -> str:
         return ""
