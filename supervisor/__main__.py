@@ -10,7 +10,7 @@ import uvloop
 import zmq
 
 from ..bus.errors import STORE_FAILED, UNAVAILABLE, Fault
-from ..bus.system import launch, logs, processes
+from ..bus.system import descendants, launch, logs
 from . import spawner
 from .daemon import Daemon
 from .store import Store
@@ -23,7 +23,7 @@ async def _serve(lock: int, detached: bool) -> None:
     except OSError as error:
         raise Fault(STORE_FAILED, f"Cannot write beside {store.path}: {error.strerror}.") from None
     # One owner at a time: whatever the last supervisor left goes before anything new starts.
-    processes.sweep(spawner.tag_prefix())
+    descendants.sweep(spawner.tag_prefix())
     server = Daemon(store, lock)
     if detached:
         _leave_caller()

@@ -4,6 +4,8 @@ import asyncio
 import os
 import signal
 import subprocess
+import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,17 +13,45 @@ from dataclasses import dataclass
 import msgspec
 import psutil
 
-from ..bus.system import launch, paths, processes
+from ..bus.system import descendants, launch, paths, processes
 from ..bus.system.lines import PipeReader, PipeWriter, Tail
 from ..bus.system.logs import Log
 from ..bus.wire import Route
 from .state import Holder, Vitals
 
 _STOP_GRACE = 3.0
+_LOOK_SECONDS = 0.05
 
 
 def tag_prefix() -> str:
     return f"{paths.state_id()}:"
+
+
+class Tracker:
+    """Keeps the record of what workers have started. It looks from a thread, to keep off the loop."""
+
+    def __init__(self) -> None:
+        self._lineage, self._lock = descendants.Lineage(), threading.Lock()
+        self._thread = threading.Thread(target=self._keep_looking, daemon=True)
+
+    def add(self, pid: int, tag: str) -> None:
+        with self._lock:
+            self._lineage.add(pid, tag, is_worker=True)
+        if not self._thread.ident:
+            self._thread.start()
+
+    def look(self) -> None:
+        with self._lock:
+            self._lineage.look()
+            self._lineage.record()
+
+    def _keep_looking(self) -> None:
+        while True:
+            self.look()
+            time.sleep(_LOOK_SECONDS)
+
+
+_tracker = Tracker()
 
 
 class WorkerProcess:
@@ -42,6 +72,7 @@ class WorkerProcess:
         )
         assert self._popen.stdin and self._popen.stdout
         self.pid = self._popen.pid
+        _tracker.add(self.pid, self._tag)
         self.started = processes.start_time(self.pid)
         self._exit = processes.exit_of(self._popen)
         self._output = PipeReader(self._popen.stdout.fileno(), self._record)
@@ -63,6 +94,7 @@ class WorkerProcess:
 
     async def stop(self) -> None:
         assert self._popen.stdin and self._popen.stdout
+        await asyncio.to_thread(_tracker.look)  # while its descendants still have their parents
         self._lifeline.close()
         self._popen.stdin.close()
         if not self._exit.done():
@@ -71,7 +103,7 @@ class WorkerProcess:
                 self._popen.kill()
         await self._watch
         self._popen.stdout.close()
-        await asyncio.to_thread(processes.sweep, self._tag)
+        await asyncio.to_thread(descendants.sweep, self._tag)
 
 
 @dataclass(frozen=True)

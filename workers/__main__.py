@@ -12,7 +12,7 @@ from contextlib import suppress
 import msgspec
 import uvloop
 
-from ..bus.system import launch, processes
+from ..bus.system import descendants, launch
 from ..bus.wire import Route
 from .lib.runtime import Worker
 
@@ -44,7 +44,7 @@ def _watch_lifeline(loop: asyncio.AbstractEventLoop, cut: asyncio.Event) -> None
 
 def _exit() -> None:
     try:
-        processes.sweep(os.environ[launch.TAG], grace=0.5)
+        descendants.sweep(os.environ[launch.TAG], grace=0.5)
     finally:
         os._exit(0)
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import select
 import signal
 import time
 
@@ -10,7 +9,7 @@ from ...bus import codec
 from ...bus.contracts import mcp
 from ...bus.contracts.mcp import RpcError
 from ...bus.system.limits import exceeded, limit
-from ...bus.system.lines import LineSplitter, PipeReader, PipeWriter
+from ...bus.system.lines import LineSplitter, PipeReader, PipeWriter, has_reader
 from ...bus.system.tasks import Tasks
 from . import session as protocol
 from .exchange import Exchange
@@ -53,9 +52,7 @@ class StdioFront:
             os.set_blocking(1, blocking)
 
     def _has_reader(self) -> bool:
-        poller = select.poll()
-        poller.register(1, select.POLLERR | select.POLLHUP)
-        return not (self._stop.is_set() or self._out.broken or poller.poll(0))
+        return not (self._stop.is_set() or self._out.broken) and has_reader(1)
 
     def _send(self, *parts: bytes) -> None:
         if self._out.waiting > 4 * limit("MAX_MESSAGE_BYTES"):

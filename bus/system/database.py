@@ -35,6 +35,8 @@ class Database:
             version: int = self._db.execute("PRAGMA user_version").fetchone()[0]
             if version > len(migrations):
                 raise Fault(STORE_FAILED, f"{self.path} was written by a newer Pipeyard. Upgrade this one.")
+            # Without this, a sync on macOS leaves the data in the drive's cache. Others ignore it.
+            self._db.execute("PRAGMA fullfsync = ON")
             self._db.execute("PRAGMA journal_mode = WAL")
             self._db.execute("PRAGMA journal_size_limit = 16777216")
             for number, script in enumerate(migrations[version:], version + 1):

@@ -12,6 +12,7 @@ from . import paths
 _KEPT = ("PATH", "HOME", "LANG", "TMPDIR", "TZ", "PI_MCP_LOG", "LD_LIBRARY_PATH")
 _KEPT_PREFIXES = ("PIPEYARD_", "XDG_", "LC_", "PYTHON", "COVERAGE_")
 TAG = "PIPEYARD_TAG"  # marks every process of a worker, wherever it wanders
+INDEPENDENT = {TAG: "independent"}  # for a program that must outlive the worker that starts it
 _DROPPED = (TAG, "PIPEYARD_INPUT_")
 
 
@@ -88,7 +89,7 @@ def start_supervisor() -> bool:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             cwd="/",
-            env=daemon_environment(),
+            env=daemon_environment() | INDEPENDENT,
             pass_fds=[lock],
             start_new_session=True,
             timeout=60,

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import select
 import stat
 from collections import deque
 from collections.abc import Callable
@@ -144,6 +145,13 @@ class PipeWriter:
     def close(self) -> None:
         self.broken = True
         self._rest()
+
+
+def has_reader(fd: int) -> bool:
+    """Whether anyone could still read what is written to this descriptor."""
+    poller = select.poll()
+    poller.register(fd, select.POLLOUT)  # macOS reports a hang-up only along with an event that was asked for
+    return not any(events & (select.POLLERR | select.POLLHUP) for _, events in poller.poll(0))
 
 
 class Tail:

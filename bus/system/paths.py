@@ -1,5 +1,6 @@
 """Where Pipeyard keeps its files. Hooks import this on every call, so it needs only `os`."""
 
+import fcntl
 import os
 import stat
 import sys
@@ -68,7 +69,18 @@ def private(folder: str, *, links: bool = True) -> str:
     return folder
 
 
-def write_atomically(path: str, data: bytes, mode: int = 0o600) -> None:
+def flush_to_disk(fd: int) -> None:
+    """Make what was written outlast a power cut. On macOS, `fsync` leaves it in the drive's cache."""
+    if full_sync := getattr(fcntl, "F_FULLFSYNC", None):
+        try:
+            fcntl.fcntl(fd, full_sync)
+            return
+        except OSError:
+            pass  # network and some other file systems do not offer it
+    os.fsync(fd)
+
+
+def write_atomically(path: str, data: bytes, mode: int = 0o600, *, durable: bool = True) -> None:
     """Replace a file, so that readers see all of the old one or all of the new."""
     path = os.path.realpath(path)
     draft = f"{path}.{os.urandom(6).hex()}.tmp"
@@ -76,7 +88,8 @@ def write_atomically(path: str, data: bytes, mode: int = 0o600) -> None:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             file.write(data)
             file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                flush_to_disk(file.fileno())
         os.replace(draft, path)
     except BaseException:
         if os.path.exists(draft):

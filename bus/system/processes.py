@@ -1,13 +1,17 @@
-"""Waiting for processes, and finding the ones that slipped out of their group."""
+"""Waiting for processes, and telling one from a later one with the same pid."""
 
 import asyncio
 import signal
 import subprocess
+import sys
 import threading
-import time
 from contextlib import suppress
+from functools import cache
+from typing import cast
 
-from .launch import TAG
+import psutil
+
+LINUX = sys.platform == "linux"
 
 
 def exit_of(process: subprocess.Popen[bytes]) -> asyncio.Future[int]:
@@ -33,43 +37,37 @@ def describe_exit(status: int) -> str:
         return f"was killed by signal {-status}"
 
 
-def sweep(prefix: str, grace: float = 1.0) -> None:
-    """End every other process whose tag starts with `prefix`. This blocks until they are gone."""
-    import psutil
+def birth(pid: int) -> str | None:
+    """With the pid, this names a process for good, whatever is done to the clock. None if it has ended."""
+    try:
+        return _birth_from_proc(pid) if LINUX else _birth_from_psutil(pid)
+    except (psutil.Error, OSError, ValueError, OverflowError):
+        return None
 
-    def tagged() -> list[psutil.Process]:
-        found: list[psutil.Process] = []
-        for pid in set(psutil.pids()) - {psutil.Process().pid}:
-            with suppress(psutil.Error, OSError):
-                process = psutil.Process(pid)
-                if process.environ().get(TAG, "").startswith(prefix):
-                    found.append(process)
-        return found
 
-    def alive(process: psutil.Process) -> bool:
-        try:
-            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-        except psutil.Error:
-            return False
+def _birth_from_proc(pid: int) -> str | None:
+    with open(f"/proc/{pid}/stat", "rb") as file:
+        state, *fields = file.read().rpartition(b")")[2].split()
+    ticks_since_boot = int(fields[18])
+    return None if state in (b"Z", b"X") else f"{_boot_id()}/{ticks_since_boot}"
 
-    # Later rounds catch what was forked during earlier ones.
-    for sig in (signal.SIGTERM, signal.SIGKILL, signal.SIGKILL, signal.SIGKILL):
-        processes = tagged()
-        if not processes:
-            return
-        for process in processes:
-            with suppress(psutil.Error):
-                process.send_signal(sig)
-                process.resume()
-        deadline = time.monotonic() + grace
-        while any(map(alive, processes)) and time.monotonic() < deadline:
-            time.sleep(0.01)
+
+@cache
+def _boot_id() -> str:
+    with suppress(OSError), open("/proc/sys/kernel/random/boot_id") as file:
+        return file.read().strip()
+    return ""
+
+
+def _birth_from_psutil(pid: int) -> str | None:
+    # The kernel notes the time of the fork once. `create_time()` shifts that when the clock is set.
+    process = psutil.Process(pid)
+    _, forked = cast(tuple[int, float], vars(process)["_ident"])
+    return None if process.status() == psutil.STATUS_ZOMBIE else str(forked)
 
 
 def start_time(pid: int) -> float | None:
-    """With the pid, this names a process for good. None if there is no such live process."""
-    import psutil
-
+    """For people to read: it moves when the clock is set. None if there is no such live process."""
     try:
         process = psutil.Process(pid)
         return None if process.status() == psutil.STATUS_ZOMBIE else process.create_time()

@@ -114,7 +114,7 @@ def copy_lines(file: BinaryIO, spool: Spool, start: int | None = None, end: int 
 
 
 def unread(fd: int) -> int:
-    """The bytes that wait in a pipe."""
+    """The bytes that wait in a pipe. Only Linux tells at the writing end: elsewhere that gives 0."""
     try:
         return int.from_bytes(fcntl.ioctl(fd, termios.FIONREAD, bytes(4)), sys.byteorder)
     except OSError:

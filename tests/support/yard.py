@@ -52,6 +52,12 @@ class Yard:
             "LANG": "C.UTF-8",
         }
         self._processes = []
+        if os.environ.get("SIMULATE_MACOS"):
+            self.simulate_macos()
+
+    def simulate_macos(self):
+        """For every process that starts from now on."""
+        self.env["PYTHONPATH"] = str(FIXTURES / "macos")
 
     def write(self, name, content):
         """A file in the project, or at an absolute path. Anything but text and bytes is written as JSON."""
@@ -156,7 +162,7 @@ class Yard:
         """Everything alive that has this yard's home in its environment."""
         found = []
         for process in psutil.process_iter():
-            with suppress(psutil.Error, OSError):
+            with suppress(psutil.Error, OSError, SystemError):
                 if process.pid != os.getpid() and process.environ().get("HOME") == str(self.home):
                     found.append(process)
         return [process for process in found if not gone(process.pid)]

@@ -9,11 +9,9 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from ...bus.system import launch, processes
+from ...bus.system import descendants, launch, processes
 
-# The guard leads the group and reads a pipe that only the worker holds. When the worker dies, by
-# whatever signal, the guard ends the group. While it lives, the group's id cannot be reused.
-_GUARD = "trap '' TERM HUP; read _; kill -TERM 0; kill -CONT 0; sleep 1; kill -KILL 0"
+_SWEEP_GRACE = 0.2
 
 
 class Child:
@@ -27,16 +25,16 @@ class Child:
         stdout: int = subprocess.PIPE,
     ) -> None:
         """Raises OSError, or ValueError for a NUL in an argument."""
-        self._tag = f"{os.environ.get(launch.TAG, '')}{os.urandom(4).hex()}"
         quiet = subprocess.DEVNULL
         self._guard = subprocess.Popen(
-            ["/bin/sh", "-c", _GUARD],
+            descendants.GUARD,
             stdin=subprocess.PIPE,
             stdout=quiet,
             stderr=quiet,
             env={"PATH": os.defpath},
             process_group=0,
         )
+        self._tag = descendants.program_tag(os.environ.get(launch.TAG, ""), self._guard.pid)
         try:
             self._process = subprocess.Popen(
                 argv,
@@ -62,7 +60,7 @@ class Child:
 
     def signal(self, sig: int) -> None:
         if self._guard.returncode is None:
-            with suppress(ProcessLookupError, PermissionError):
+            with suppress(ProcessLookupError, PermissionError):  # macOS refuses for a group of zombies
                 os.killpg(self._guard.pid, sig)
 
     def _end_group(self) -> None:
@@ -76,16 +74,26 @@ class Child:
         self._process.kill()  # it may have moved to a group of its own
 
     async def stop(self, patience: float = 0.5) -> None:
-        """End it as gently as it allows: by end of input, then SIGTERM, then SIGKILL."""
+        """End it as gently as it allows: by end of input, then SIGTERM, then SIGKILL. Then its descendants."""
+        lineage = await asyncio.to_thread(self._lineage)  # while it is still their parent
         self.close_stdin()
         for sig in (signal.SIGCONT, signal.SIGTERM):
             self.signal(sig)
             await asyncio.wait([self.exit], timeout=patience)
         self.kill()
+        await asyncio.to_thread(lineage.end, self._tag, _SWEEP_GRACE)
 
     async def sweep(self) -> None:
-        """End the descendants that left the group."""
-        await asyncio.to_thread(processes.sweep, self._tag, 0.2)
+        """End it and its descendants, also those that left the group. Call this before `kill` or `close`."""
+        await asyncio.to_thread(lambda: self._lineage().end(self._tag, _SWEEP_GRACE))
+
+    def _lineage(self) -> descendants.Lineage:
+        lineage = descendants.Lineage.recorded()
+        for process in (self._guard, self._process):
+            if process.returncode is None:  # or its pid may be another's by now
+                lineage.add(process.pid, self._tag)
+        lineage.look()
+        return lineage
 
     def close(self) -> None:
         """Kill what is left, and close the pipes. Close their readers and writers first."""

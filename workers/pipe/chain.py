@@ -4,13 +4,13 @@ import asyncio
 import os
 import re
 import signal
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from ...bus.errors import Fault
 from ...bus.system import processes
+from ...bus.system.clock import Stopwatch
 from ...bus.system.lines import PipeReader, PipeWriter, Tail
 from ...bus.system.spool import Spool, unread
 from ..lib.child import Child
@@ -41,15 +41,15 @@ class Chain:
         self._stages, self._cwd, self._env = stages, cwd, env
         self._children: list[Child] = []
         self._inlets: dict[int, int] = {}  # our copy of the read end of each later stage's stdin
+        self._left_early: set[int] = set()  # the stages that ended before their input did
         self._errors: list[PipeReader] = []
         self._overflow: Fault | None = None
 
     async def run(self, source: Spool, output: Spool) -> None:
         """Raises StageFailed. Every stage's group is ended; on a failure, what left its group too."""
-        finished = False
-        try:
-            with ExitStack() as cleanup:
-                cleanup.callback(self._close)
+        with ExitStack() as cleanup:
+            cleanup.callback(self._close)
+            try:
                 self._start()
                 first, last = self._children[0], self._children[-1]
                 writer = PipeWriter(first.stdin)
@@ -61,10 +61,14 @@ class Chain:
                 await reader.finish(2)
                 if self._overflow:
                     raise StageFailed(len(self._stages) - 1, f"was stopped. {self._overflow.message}")
-                finished = True
-        finally:
-            if not finished:
-                await asyncio.shield(asyncio.gather(*(child.sweep() for child in self._children)))
+            except BaseException:
+                await self._sweep()
+                raise
+
+    async def _sweep(self) -> None:
+        # The last goes first, so that none takes its writer's death for the end of its input.
+        for child in reversed(self._children):
+            await child.sweep()
 
     def _start(self) -> None:
         for position, stage in enumerate(self._stages):
@@ -90,15 +94,15 @@ class Chain:
 
     async def _supervise(self) -> None:
         running = dict(enumerate(self._children))
-        clock = time.monotonic()
+        stopwatch = Stopwatch()
         while running and not self._overflow:
             exits = [child.exit for child in running.values()]
             await asyncio.wait(exits, timeout=_POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED)
-            elapsed, clock = time.monotonic() - clock, time.monotonic()
+            elapsed = stopwatch.lap()
             for position, child in list(running.items()):
                 stage = self._stages[position]
                 if child.exit.done():
-                    await self._judge(position, child, reader_gone=position + 1 not in self._inlets)
+                    await self._judge(position, child)
                     del running[position]
                 elif not self._held_up(position, running):
                     stage.used += elapsed
@@ -112,19 +116,22 @@ class Chain:
         blocked = position + 1 in running and unread(self._inlets[position + 1]) >= _BACKED_UP
         return starved or blocked
 
-    async def _judge(self, position: int, child: Child, *, reader_gone: bool) -> None:
+    async def _judge(self, position: int, child: Child) -> None:
         stage = self._stages[position]
         stage.status = child.exit.result()
-        if position in self._inlets:
-            os.close(self._inlets.pop(position))  # so that the stage before it gets SIGPIPE
         child.kill()  # what it left running in the background
+        if position in self._inlets:
+            inlet = self._inlets.pop(position)
+            if not _is_exhausted(inlet):
+                self._left_early.add(position)
+            os.close(inlet)  # so that the stage before it gets SIGPIPE
         if stage.status >= 0 if stage.ok_codes is None else stage.status in stage.ok_codes:
             return
         await self._errors[position].finish()
         cut_off = stage.status in (-signal.SIGPIPE, 128 + signal.SIGPIPE) or _BROKEN_PIPE.search(
             str(stage.stderr)
         )
-        if not (cut_off and reader_gone and position + 1 < len(self._stages)):
+        if not (cut_off and position + 1 in self._left_early):
             raise StageFailed(position, f"{processes.describe_exit(stage.status)}.{_said(stage)}")
 
     def _close(self) -> None:
@@ -134,6 +141,15 @@ class Chain:
             child.close()
         for inlet in self._inlets.values():
             os.close(inlet)
+
+
+def _is_exhausted(inlet: int) -> bool:
+    """Whether the pipe is empty and its writer has closed it."""
+    os.set_blocking(inlet, False)
+    try:
+        return not os.read(inlet, 1)
+    except BlockingIOError:
+        return False
 
 
 def _said(stage: Stage) -> str:

@@ -5,7 +5,6 @@ has a process to itself, which can be measured and killed, and whose crash harms
 """
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -14,6 +13,7 @@ import psutil
 from ...bus import errors
 from ...bus.errors import Fault
 from ...bus.system import launch, processes
+from ...bus.system.clock import Stopwatch
 from ...bus.system.limits import exceeded, limit
 from ...bus.system.lines import PipeReader, Tail
 from ...bus.wire import Error
@@ -103,13 +103,13 @@ class _Sandbox:
                 call.cancel()
 
     async def _supervise(self) -> Finish:
-        used, clock = 0.0, time.monotonic()
+        used, stopwatch = 0.0, Stopwatch()
         while True:
             await asyncio.wait([self._finish], timeout=_POLL_SECONDS)
             if self._finish.done():
                 return self._finish.result()
             # Waiting for a tool or a session counts only towards the request's deadline.
-            elapsed, clock = time.monotonic() - clock, time.monotonic()
+            elapsed = stopwatch.lap()
             used += elapsed if self._began and not self._calls else 0
             if not self.alive:
                 await self._stderr.finish()

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from ....bus import codec
 from ....bus.errors import Fault
+from ....bus.system.paths import flush_to_disk
 from .catalog import Session, identify, session_id
 from .records import Header, timestamp
 
@@ -40,7 +41,7 @@ def create(root: str, cwd: str, *, flat: bool) -> Session:
         with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             file.write(line + b"\n")
             file.flush()
-            os.fsync(file.fileno())
+            flush_to_disk(file.fileno())
         _sync(folder)
         return Session(session_id(path, header.id), path, header, os.stat(path).st_mtime_ns)
 
@@ -102,7 +103,7 @@ def _sync(*folders: str) -> None:
         with suppress(OSError):  # Some file systems cannot sync a folder.
             descriptor = os.open(folder, os.O_RDONLY)
             try:
-                os.fsync(descriptor)
+                flush_to_disk(descriptor)
             finally:
                 os.close(descriptor)
 

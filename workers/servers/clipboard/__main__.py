@@ -38,7 +38,7 @@ def _utilities() -> Iterator[list[str]]:
 
 def _copy(data: bytes, *, has_terminal: bool) -> Json:
     # On X11 and Wayland the utility stays to own the selection, so it must not end with this server.
-    env = {name: value for name, value in os.environ.items() if name != launch.TAG}
+    env = os.environ | launch.INDEPENDENT
     quiet, failures = subprocess.DEVNULL, ""
     for argv in _utilities():
         try:
