@@ -131,6 +131,7 @@ def test_a_busy_server_that_misses_its_pings_is_left_to_finish(yard):
 
 
 def test_a_server_that_dies_at_boot_shows_its_stderr_backs_off_and_fails(yard):
+    yard.simulate_macos()  # where it is hardest to tell that it never read the probe
     spawns = yard.folder / "spawns"
     yard.configure(servers={"flaky": flaky("--die-at-boot", "--spawn-log", spawns)})
     error = yard.fails(1, "tool", "flaky", "where", "--request-id", "unspent")

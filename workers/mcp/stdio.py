@@ -1,6 +1,8 @@
 """A server that is a child process, spoken to in lines."""
 
 import asyncio
+import os
+from io import FileIO
 
 from ...bus import codec, errors
 from ...bus.errors import Fault
@@ -18,20 +20,27 @@ class StdioTransport(Transport):
     _child: Child | None = None
 
     async def open(self) -> None:
+        # Only Linux tells a pipe's writer what is unread, so we keep the reading end until the server answers.
+        inlet, outlet = os.pipe()
+        self._inlet, self._outlet = FileIO(inlet), FileIO(outlet, "w")
         try:
-            self._child = child = Child(self.launch.argv, self.launch.cwd, self.launch.env)
+            self._child = child = Child(self.launch.argv, self.launch.cwd, self.launch.env, stdin=inlet)
         except OSError as error:
+            self._inlet.close()
+            self._outlet.close()
             raise Fault(errors.START_FAILED, f"Cannot run {self.launch.argv[0]}: {error.strerror}.") from None
         self.pid = child.pid
         self._tail = Tail()
         self._redactor = Redactor(self.launch.secrets)
-        self._stdin = PipeWriter(child.stdin)
+        self._stdin = PipeWriter(outlet)
         self._lines = LineSplitter(self._on_line, self.listener.too_long)
         self._stdout = PipeReader(child.stdout, self._lines.feed)
         self._stderr = PipeReader(child.stderr, lambda chunk: self._record(self._redactor.feed(chunk)))
         self._watch = asyncio.create_task(self._await_end(child))
 
     def _on_line(self, line: bytes) -> None:
+        if not self._inlet.closed and self.has_read_all():
+            self._inlet.close()  # from now on a write fails if the server has closed its input
         self.listener.receive(line)
 
     def _record(self, chunk: bytes) -> None:
@@ -55,7 +64,7 @@ class StdioTransport(Transport):
         return f" The end of its stderr:\n{self._tail}" if str(self._tail) else ""
 
     def has_read_all(self) -> bool:
-        return not (self._child and unread(self._child.stdin))
+        return self._inlet.closed or not unread(self._inlet.fileno())
 
     async def send(self, message: Outgoing) -> None:
         if message.id is not None and self._stdin.waiting > limit("MAX_MESSAGE_BYTES"):
@@ -72,6 +81,8 @@ class StdioTransport(Transport):
         if child:
             self._watch.cancel()
             self._stdin.close()
+            self._inlet.close()
+            self._outlet.close()
             await child.stop()
             self._stdout.close()
             self._stderr.close()
