@@ -1,0 +1,76 @@
+"""Runs a driver as a worker would, and keeps what it tells."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+from pipeyard.bus.contracts.transcript import Notice, Text, ToolUse
+from pipeyard.workers.agent.drivers.acp import AcpDriver
+from pipeyard.workers.lib.agent_kinds import acp_launch
+from pipeyard.workers.lib.driver import Observer
+
+
+class Recorder(Observer):
+    """`decision` is the answer to every request for permission. With None, nobody ever answers."""
+
+    def __init__(self):
+        self.activities, self.requests, self.losses, self.log = [], [], [], bytearray()
+        self.decision, self.withdrawn = "refuse", 0
+
+    def record(self, activity):
+        self.activities.append(activity)
+
+    async def permit(self, request):
+        self.requests.append(request)
+        try:
+            return self.decision or await asyncio.Future()
+        except asyncio.CancelledError:
+            self.withdrawn += 1
+            raise
+
+    def lost(self, cause):
+        self.losses.append(cause)
+
+    def _all(self, kind):
+        return [activity for activity in self.activities if isinstance(activity, kind)]
+
+    @property
+    def text(self):
+        return "".join(piece.text for piece in self._all(Text) if not piece.thought)
+
+    @property
+    def tools(self):
+        return self._all(ToolUse)
+
+    @property
+    def statuses(self):
+        return [tool.status for tool in self.tools]
+
+    @property
+    def notices(self):
+        return "\n".join(notice.text for notice in self._all(Notice))
+
+
+@asynccontextmanager
+async def driving(yard, kind, **options):
+    """An open driver in the yard's project, and its recorder."""
+    seen = Recorder()
+    driver = AcpDriver(acp_launch(kind, str(yard.project), yard.env, **options), seen, seen.log.extend)
+    try:
+        await driver.open()
+        yield driver, seen
+    finally:
+        await driver.close()
+
+
+async def until(condition, timeout=90):
+    async with asyncio.timeout(timeout):
+        while not (value := condition()):
+            await asyncio.sleep(0.01)
+    return value
+
+
+def long_command(yard):
+    """A command that runs until it is killed, and a function that gives its pid once it runs."""
+    file = yard.project / "command.pid"
+    yard.write("long.sh", f"echo $$ >{file}; exec sleep 600")
+    return "sh long.sh", lambda: file.exists() and int(file.read_text() or 0)

@@ -1,0 +1,206 @@
+"""Makes a transcript's activities of an agent's updates, and decides how its turn ended."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ....bus import codec
+from ....bus.codec import Json, as_list, as_object
+from ....bus.contracts.mcp import RpcError
+from ....bus.contracts.transcript import Activity, Text, ToolUse, TurnResult
+from ....bus.system.text import one_line
+
+_OUTPUT_KEPT = 2000
+_AT_TOKEN_LIMIT = "The answer reached the model's limit of tokens."
+_LIMITS = {"max_tokens": _AT_TOKEN_LIMIT, "max_turn_requests": "The turn reached the agent's limit of steps."}
+_CODEX_AT_TOKEN_LIMIT = re.compile(r"reason: max_output_tokens\b")
+NEEDS_LOGIN = (-32000, 401)  # Gemini passes on the HTTP status
+
+
+@dataclass
+class Tool:
+    """An agent sends a tool call in pieces, each with only the fields that changed."""
+
+    id: str
+    fields: Json = field(default_factory=dict[str, object])
+    terminal_output: str = ""
+    state: Literal["unannounced", "running", "ended"] = "unannounced"
+    held: bool = False  # it was asked about, and has not been allowed
+
+    def merge(self, update: Json) -> None:
+        meta = as_object(update.get("_meta"))
+        if len(self.terminal_output) < _OUTPUT_KEPT:
+            self.terminal_output += str(as_object(meta.get("terminal_output_delta")).get("data", ""))
+        self.fields |= {key: value for key, value in update.items() if value is not None} | {
+            "_meta": as_object(self.fields.get("_meta")) | meta
+        }
+
+    @property
+    def title(self) -> str:
+        return str(self.fields.get("title") or self.name)
+
+    @property
+    def input(self) -> Json:
+        return as_object(self.fields.get("rawInput"))
+
+    @property
+    def name(self) -> str:
+        """`mcp__SERVER__TOOL`, or else a class such as `execute`. It never comes from text that a model wrote."""
+        meta = as_object(self.fields.get("_meta"))
+        if gemini := as_object(as_object(meta.get("gemini-cli")).get("mcp")):
+            return f"mcp__{gemini.get('server_name')}__{gemini.get('tool_name')}"
+        if meta.get("is_mcp_tool_call"):  # Codex
+            return f"mcp__{self.input.get('server')}__{self.input.get('tool')}"
+        name = str(as_object(meta.get("claudeCode")).get("toolName") or meta.get("toolName"))
+        return name if name.startswith("mcp__") else str(self.fields.get("kind") or "other")
+
+    @property
+    def output(self) -> str:
+        raw = self.fields.get("rawOutput")
+        if isinstance(raw, str):
+            return raw[:_OUTPUT_KEPT]
+        blocks = [as_object(block).get("content") for block in as_list(self.fields.get("content"))]
+        blocks += as_list(as_object(as_object(raw).get("result")).get("content"))
+        text = "\n".join(filter(None, map(text_of, blocks))) or self.terminal_output
+        return (text or (codec.dumps(raw).decode() if raw else ""))[:_OUTPUT_KEPT]
+
+
+def text_of(content: object) -> str:
+    block = as_object(content)
+    return str(block.get("text") or block.get("uri") or "")
+
+
+def describe(error: RpcError) -> str:
+    """Some agents say only "Internal error", with the cause in the data."""
+    data = error.error.get("data")
+    details = (
+        data if isinstance(data, str) else as_object(data).get("details") or as_object(data).get("message")
+    )
+    return f"{error}: {details}" if details and str(details) not in str(error) else str(error)
+
+
+class Turn:
+    """What the agent does for one prompt, or between two."""
+
+    def __init__(self, record: Callable[[Activity], None]) -> None:
+        self._record = record
+        self._tools: dict[str, Tool] = {}
+        self._messages: list[list[str]] = []
+        self._message_id: object = None
+        self._in_message = False
+        self._ended_at_refusal_of: str | None = None
+        self._error: list[str] | None = None  # Codex gives its error as the answer, after a status
+        self.stopping = False
+
+    def read(self, update: Json) -> None:
+        kind = update.get("sessionUpdate")
+        if kind == "agent_message_chunk" and (text := text_of(update.get("content"))):
+            self._say(text, update.get("messageId"))
+        elif kind == "agent_thought_chunk" and (text := text_of(update.get("content"))):
+            self._record(Text(text, thought=True))
+        elif kind in ("tool_call", "tool_call_update"):
+            self._follow(update)
+        elif status := as_object(as_object(as_object(update.get("_meta")).get("codex")).get("threadStatus")):
+            if status.get("type") == "systemError":
+                self._error = self._error or []
+            elif status.get("type") == "active":
+                self._error = None
+
+    def _say(self, text: str, message_id: object) -> None:
+        if self._error is not None:
+            self._error.append(text)
+            return
+        if not self._in_message or message_id != self._message_id:
+            self._messages.append([])
+        self._in_message, self._message_id, self._ended_at_refusal_of = True, message_id, None
+        self._messages[-1].append(text)
+        self._record(Text(text))
+
+    def _tool(self, update: Json) -> Tool:
+        id = str(update.get("toolCallId"))
+        if id not in self._tools:
+            self._tools[id] = Tool(id)
+            self._in_message = False
+        self._tools[id].merge(update)
+        return self._tools[id]
+
+    def _follow(self, update: Json) -> None:
+        tool, status = self._tool(update), update.get("status")
+        # A first, pending report comes while the model is still writing the arguments.
+        if update["sessionUpdate"] != "tool_call" or status != "pending":
+            self._announce(tool)
+        if status in ("completed", "failed") and tool.state == "running":
+            # After a stop, some agents call the command that they killed completed.
+            self._end(tool, "stopped" if self.stopping else "done" if status == "completed" else "failed")
+
+    def _announce(self, tool: Tool) -> None:
+        if tool.state == "unannounced":
+            tool.state = "running"
+            self._record(ToolUse(tool.id, tool.title, "running", tool.input or None))
+
+    def _end(self, tool: Tool, status: Literal["done", "failed", "stopped", "refused"]) -> None:
+        self._announce(tool)
+        tool.state = "ended"
+        output = tool.output if tool.fields.get("status") in ("completed", "failed") else tool.terminal_output
+        self._record(ToolUse(tool.id, tool.title, status, tool.input or None, output[:_OUTPUT_KEPT]))
+
+    def asked_about(self, tool_call: Json) -> Tool:
+        tool = self._tool(tool_call)
+        tool.held = True
+        self._announce(tool)
+        return tool
+
+    def refused(self, tool: Tool) -> None:
+        self._ended_at_refusal_of = tool.title
+        self._end(tool, "refused")
+
+    @property
+    def has_running_command(self) -> bool:
+        tools = self._tools.values()
+        return any(tool.state == "running" and tool.name == "execute" and not tool.held for tool in tools)
+
+    def end_tools(self) -> None:
+        """For a turn after which nothing of it runs."""
+        for tool in self._tools.values():
+            if tool.state != "ended":
+                self._end(tool, "stopped")
+
+    def unfinished(self) -> "Turn":
+        """A turn that goes on with this one's open tool calls, such as a command in the background."""
+        after = Turn(self._record)
+        after._tools = {id: tool for id, tool in self._tools.items() if tool.state == "running"}
+        return after
+
+    @property
+    def answer(self) -> str:
+        return "".join(self._messages[-1]) if self._messages else ""
+
+    def result(self, stop_reason: object) -> TurnResult:
+        if self._error is not None:
+            error = "".join(self._error).strip()
+            if _CODEX_AT_TOKEN_LIMIT.search(error):
+                return TurnResult("cut", self.answer, _AT_TOKEN_LIMIT)
+            return TurnResult("failed", self.answer, error or "The agent reported an error.")
+        if limit := _LIMITS.get(str(stop_reason)):
+            return TurnResult("cut", self.answer, limit)
+        if self._ended_at_refusal_of is not None:
+            title = one_line(self._ended_at_refusal_of, 200)
+            reason = f"The agent gave up when it was refused permission for: {title}"
+        elif stop_reason == "end_turn":
+            return TurnResult("done", self.answer)
+        elif stop_reason == "refusal":
+            reason = "The model refused to go on."
+        elif stop_reason == "cancelled":
+            reason = "The agent cancelled the turn by itself."
+        else:
+            reason = f"The agent ended the turn for a reason that Pipeyard does not know: {stop_reason!r}."
+        return TurnResult("failed", self.answer, reason)
+
+    def result_of_error(self, error: RpcError, login: str) -> TurnResult:
+        if self.answer and str(error) in (self.answer, f"Internal error: {self.answer}"):
+            self._messages.pop()  # Claude also says its error as a message
+        if as_object(error.error.get("data")).get("errorKind") == "max_output_tokens":
+            return TurnResult("cut", self.answer, _AT_TOKEN_LIMIT)
+        advice = login if error.code in NEEDS_LOGIN else ""
+        return TurnResult("failed", self.answer, f"{describe(error)}\n{advice}".strip())

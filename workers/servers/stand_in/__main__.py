@@ -1,0 +1,67 @@
+"""A stand-in for a coding agent. It speaks the Agent Client Protocol, and needs no model.
+
+    python -m pipeyard.workers.servers.stand_in [--folder FOLDER] [--name NAME] [--quirk QUIRK]...
+
+It answers "NAME got: PROMPT", with the directives taken out. They may stand anywhere in a prompt, and
+run in order:
+
+    [[sleep: SECONDS]]      wait
+    [[wait: PATH]]          wait until that file exists
+    [[hang]]                wait until the turn is stopped
+    [[say: TEXT]]           send TEXT now; several of these stream
+    [[think: TEXT]]         send a thought
+    [[history]]             say the conversation's earlier prompts, a line each
+    [[run: COMMAND]]        run a shell command in the session's folder, and say its output
+    [[ask: COMMAND]]        the same, if the client gives permission; else say "refused"
+    [[insist: COMMAND]]     the same, but a refusal ends the turn as cancelled
+    [[call: TOOL JSON]]     call a tool of a passed MCP server, and say its result
+    [[expand]]              call pipe_expand on each "ref REF" in the prompt's handoff headings
+    [[cut]]                 end the turn at max_tokens
+    [[end: REASON]]         end the turn with any stop reason
+    [[fail: TEXT]]          answer the prompt with an error
+    [[crash]]               exit at once, with status 70
+
+If a directive says anything, that takes the place of the usual answer. A tool call starts a new
+message, and a turn's answer is its last message. Steering is said back as "steered: TEXT".
+
+FOLDER holds each conversation, so that it can be resumed, and `prompts.jsonl`, which gets a line
+{"conversation", "name", "cwd", "pid", "time", "text", "steering"} for every prompt before anything is done
+for it. The default is $STAND_IN_FOLDER, or else pipeyard/stand-in in the user's state folder.
+
+A turn reports a token for each word, and a running cost of 0.01 USD a turn. The permission modes are
+`default`, and `allow`, which never asks. The models are `plain` and `fancy`.
+
+Quirks copy the faults of real agents:
+
+    load-only           it has no session/resume or session/close, and replays history on session/load
+    no-resume           it cannot reopen a conversation at all
+    no-steering         it cannot be steered
+    no-servers          it passes over the MCP servers without a word
+    no-login            it answers session/new with "Authentication required"
+    keeps-commands      a cancel leaves a command running
+    deaf                it ignores a cancel
+"""
+
+import argparse
+import os
+
+from .agent import Agent
+
+QUIRKS = ("load-only", "no-resume", "no-steering", "no-servers", "no-login", "keeps-commands", "deaf")
+
+
+def main() -> None:
+    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    folder = os.environ.get("STAND_IN_FOLDER") or os.path.join(state, "pipeyard", "stand-in")
+    parser = argparse.ArgumentParser(
+        "stand_in", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--folder", default=folder)
+    parser.add_argument("--name", default="stand-in")
+    parser.add_argument("--quirk", action="append", default=[], choices=QUIRKS)
+    options = parser.parse_args()
+    Agent(os.path.abspath(options.folder), options.name, options.quirk).serve()
+
+
+if __name__ == "__main__":
+    main()
