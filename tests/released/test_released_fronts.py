@@ -7,14 +7,11 @@ import httpx2 as httpx
 import pytest
 
 from support.lines import LineClient
-from support.released import RECORDING, SURFACE
+from support.released import INITIALIZE, RECORDING, SURFACE
 from support.servers import free_port, listens
 from support.waiting import wait_for
 
 pytestmark = pytest.mark.xdist_group("released fronts")
-
-HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
-INITIALIZE = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": HELLO}
 
 
 def accepted(schema, path):

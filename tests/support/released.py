@@ -27,6 +27,8 @@ from .yard import PIPEYARD, ROOT, Yard
 COMMIT = "3b193d5"
 FOLDERS = ("adapters", "bus", "supervisor", "workers")
 RECORDING = os.environ.get("RECORD_RELEASED") == "1"
+_HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+INITIALIZE = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": _HELLO}
 
 
 @cache
