@@ -1,12 +1,15 @@
 """Starting the supervisor. Whoever holds the lock is the supervisor, or is about to start it."""
 
 import fcntl
+import json
 import os
 import sys
+import time
+from functools import lru_cache
 
 from .. import VERSION
 from ..errors import STORE_FAILED, UNAVAILABLE, Fault
-from . import paths
+from . import build, paths
 
 # The daemon outlives its first caller, so it keeps none of that caller's secrets.
 _KEPT = ("PATH", "HOME", "LANG", "TMPDIR", "TZ", "PI_MCP_LOG", "LD_LIBRARY_PATH")
@@ -40,21 +43,29 @@ def is_running() -> bool:
 
 
 def sign(lock: int) -> None:
-    # Overwritten in place, since a full disk may have no block for a new file.
-    os.pwrite(lock, f"{VERSION} {os.getpid()}".ljust(63).encode() + b"\n", 0)
+    """The first line is what every release reads. The second names the build, for that pid alone."""
+    pid = os.getpid()
+    text = f"{VERSION} {pid}".ljust(63) + f"\n{json.dumps([pid, *build.ours()[1:]])}\n"
+    os.pwrite(lock, text.encode(), 0)  # in place, since a full disk may have no block for a new file
 
 
 def is_outdated() -> bool:
-    """Whether the supervisor that last signed the lock is older than this code."""
-
-    def number(version: str) -> list[int]:
-        return [int(part) for part in version.split(".") if part.isdecimal()]
-
+    """Whether the supervisor that last signed the lock should give way to this build."""
     try:
         with open(paths.state_file("supervisor.lock")) as file:
-            return number(file.read().split()[0]) < number(VERSION)
-    except (OSError, IndexError, ValueError):
+            return _gives_way(file.read(), int(time.monotonic()))
+    except (OSError, IndexError, ValueError, TypeError):
         return False
+
+
+@lru_cache(maxsize=1)
+def _gives_way(signature: str, _second: int) -> bool:
+    """Clients ask before each request, so a verdict is kept for the rest of its second."""
+    first, second, *_ = [*signature.split("\n"), ""]
+    version, pid = first.split()
+    if not second.startswith(f"[{pid},"):  # signed by a release that did not name its build
+        return build.version_number(version) <= build.version_number(VERSION)
+    return build.Build(version, *json.loads(second)[1:5]).gives_way_to(build.ours())
 
 
 def daemon_environment() -> dict[str, str]:
