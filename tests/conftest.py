@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 from support import BIN, ROOT, Yard
-from support.pi import pi  # noqa: F401 (a fixture)
+from support.pi import pi, pi_in  # noqa: F401 (a fixture)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -34,6 +34,20 @@ def yard(tmp_path_factory):
     yard = Yard(tmp_path_factory.mktemp("yard"))
     yield yard
     yard.close()
+
+
+@pytest.fixture(scope="module")
+def module_yard(tmp_path_factory):
+    """One yard for a module's tests. Give the module an `xdist_group`, or each test worker makes its own."""
+    yard = Yard(tmp_path_factory.mktemp("yard"))
+    yield yard
+    yard.close()
+
+
+@pytest.fixture(scope="module")
+def module_pi(node, module_yard):
+    with pi_in(module_yard) as ready:
+        yield ready
 
 
 @cache

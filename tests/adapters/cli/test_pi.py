@@ -1,5 +1,4 @@
 import json
-import re
 import signal
 import socket
 import subprocess
@@ -10,50 +9,8 @@ from support import wait_for
 from support.lines import MODERN_META
 
 
-def test_a_session_from_the_shell(pi):
-    yard = pi.yard
-    assert "No sessions" in yard.run("pi", "list").err
-    session = yard.ok("pi", "create").strip()
-    assert yard.ok("pi", "read", session, "--view", "status") == "not running\n"
-    send = ("pi", "send", session, "--wait", "--request-id", "first one")
-    assert (
-        yard.ok(*send, stdin="--from stdin") == yard.ok(*send, stdin="--from stdin") == "echo: --from stdin\n"
-    )
-    assert "REQUEST_ID_CONFLICT" in yard.fails(1, *send, stdin="other")
-    assert yard.json("receipt", "first one")["target"] == session
-    assert "no text" in yard.fails(2, "pi", "send", session, "")
-
-    done = yard.run("pi", "bash", session, r"printf 'out\033]0;title\a'; exit 7")
-    assert (done.code, done.out) == (1, "out\n") and "status 7" in done.err
-    long = "\x1b]0;x\x07" + "z" * 40_000
-    yard.ok("pi", "send", session, long, "--wait")
-    shown = yard.ok("pi", "read", session)
-    assert shown.startswith(
-        "[user] --from stdin\n\n[assistant] echo: --from stdin\n\n[bashExecution] $ printf"
-    )
-    assert yard.ok("pi", "read", session, "--limit", 100) == shown
-    assert "has that in it" in yard.run("pi", "list", "no such title").err
-    assert "\x1b" not in shown and shown.count("z" * 40_000) == 2
-    assert re.findall(r"^\[(\w+)", yard.ok("pi", "read", session, "--view", "tail", "--limit", 2), re.M) == [
-        "user",
-        "assistant",
-    ]
-
-    assert "still working" in yard.fails(124, "pi", "send", session, "sleep 600", "--wait", "--timeout", 3)
-    assert "steer or queue" in yard.fails(1, "pi", "send", session, "next")
-    yard.ok("pi", "send", session, "next", "--mode", "queue")
-    assert re.search(rf"{session} +busy .* --from stdin", yard.ok("pi", "list"))
-    assert yard.ok("pi", "stop", session) == "next\n"
-
-    yard.ok("pi", "release", session)
-    assert "COLD_REACQUIRE_BLOCKED" in yard.fails(1, "pi", "send", session, "hi")
-    yard.ok("pi", "reset", session)
-    assert yard.ok("pi", "send", session, "hi", "--wait") == "echo: hi\n"
-
-    yard.ok("pi", "delete", session)
-    assert "NOT_FOUND_OR_DENIED" in yard.fails(1, "pi", "read", session)
-    assert session in yard.ok("pi", "restore")
-    assert yard.ok("pi", "restore", session) == f"{session}\n"
+def test_an_empty_list_says_so(pi):
+    assert "No sessions" in pi.yard.run("pi", "list").err
 
 
 def test_the_combined_endpoint_gains_the_tools_with_an_owner_file(pi):

@@ -230,45 +230,45 @@ def test_schemas_are_repaired_where_the_meaning_survives():
         )
 
 
-def test_results_on_the_combined_endpoint_are_mapped_and_long_ones_previewed(yard):
-    pipes = {"upper": [{"cmd": "tr", "args": ["a-z", "A-Z"]}]}
-    yard.configure(
+@pytest.fixture(scope="module")
+def client(module_yard):
+    module_yard.configure(
         servers={"odd": odd(distill=True)},
-        pipes=pipes,
+        pipes={"upper": [{"cmd": "tr", "args": ["a-z", "A-Z"]}]},
         mappings=[{"trigger": "tool:odd__reflect", "pipe": "upper"}],
     )
-    client = yard.mcp()
+    return module_yard.mcp()
 
-    def give(result):
+
+@pytest.mark.xdist_group("shaped results")
+class TestShapedResults:
+    def give(self, client, result):
         return client.call(
             "pipe_call_tool", {"server": "odd", "tool": "give", "arguments": {"result": result}}
         )
 
-    assert (
-        client.text("pipe_call_tool", {"server": "odd", "tool": "reflect", "arguments": {"a": "b"}})
-        == '{"A": "B"}'
-    )
-    small = {"content": [{"type": "text", "text": "ok"}], "structuredContent": {"ok": True}}
-    assert give(small) == small
-    picture = {"type": "image", "data": "AAAA" * 10_000, "mimeType": "image/png"}
-    result = give(
-        {
-            "content": [{"type": "text", "text": LONG}, picture],
-            "structuredContent": {"all": LONG},
-            "isError": True,
-        }
-    )
-    preview, kept = result["content"]
-    assert (
-        len(preview["text"]) <= 8000
-        and kept == picture
-        and result["isError"]
-        and "structuredContent" not in result
-    )
-    assert (
-        client.text("pipe_expand", {"ref": re.search(r"pipeyard expand (\w+)", preview["text"])[1]}) == LONG
-    )
-    assert yard.mcp("--server", "odd").text("reflect", {"a": "b"}) == '{"A": "B"}'
+    def test_the_combined_endpoint_applies_the_mappings(self, client):
+        call = {"server": "odd", "tool": "reflect", "arguments": {"a": "b"}}
+        assert client.text("pipe_call_tool", call) == '{"A": "B"}'
+
+    def test_so_does_the_endpoint_of_a_server_that_asks_for_it(self, module_yard, client):
+        assert module_yard.mcp("--server", "odd").text("reflect", {"a": "b"}) == '{"A": "B"}'
+
+    def test_a_short_result_is_left_as_it_is(self, client):
+        small = {"content": [{"type": "text", "text": "ok"}], "structuredContent": {"ok": True}}
+        assert self.give(client, small) == small
+
+    def test_a_long_text_becomes_a_preview_that_leads_to_the_whole(self, client):
+        picture = {"type": "image", "data": "AAAA" * 10_000, "mimeType": "image/png"}
+        content = [{"type": "text", "text": LONG}, picture]
+        result = self.give(client, {"content": content, "structuredContent": {"all": LONG}, "isError": True})
+        preview, kept = result["content"]
+        assert len(preview["text"]) <= 8000 and kept == picture
+        assert result["isError"] and "structuredContent" not in result
+        assert (
+            client.text("pipe_expand", {"ref": re.search(r"pipeyard expand (\w+)", preview["text"])[1]})
+            == LONG
+        )
 
 
 def test_a_debug_line_that_quotes_a_request_is_not_protocol(yard):

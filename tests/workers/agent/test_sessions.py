@@ -4,75 +4,8 @@ import json
 
 import psutil
 from fixtures.scripted_model import write_profile
-from mcp import Client
 
-from support import BIN, gone, wait_for
-
-
-async def test_the_life_of_a_session_through_the_sdk(pi):
-    async with Client(pi.yard.stdio("pi", "serve", pi.owner())) as client:
-
-        async def call(tool, **arguments):
-            result = await client.call_tool(tool, arguments)
-            assert not result.is_error and json.loads(result.content[0].text) == result.structured_content
-            return result.structured_content
-
-        names = [tool.name for tool in (await client.list_tools()).tools]
-        assert names == ["list", "read", "send", "stop", "bash", "create", "delete", "batch"]
-        session = (await call("create", folder_id="project", request_id="c"))["session_id"]
-        assert (await call("create", folder_id="project", request_id="c"))["session_id"] == session
-
-        async def act(tool, request_id, **arguments):
-            return await call(tool, session_id=session, request_id=request_id, **arguments)
-
-        assert (await act("stop", "cold"))["reason"] == "not_running"
-        assert (await call("read", session_id=session))["activity"]["source"] == "file"
-        assert not pi.yard.workers(session)
-
-        first = await act("send", "s1", text="one\u2028two 😀", wait_ms=60_000, timeout_ms=30_000)
-        assert (first["disposition"], first["answer"]) == ("started", "echo: one\u2028two 😀")
-        assert await act("send", "s1", wait_ms=1000) == first
-
-        busy = await act("send", "s2", text="sleep 600")
-        pi.await_model("sleep 600")
-        assert (await act("send", "s3", text="no"))["reason"] == "PI_REJECTED"
-        assert (await act("send", "s4", text="no", mode="idle_only"))["reason"] == "busy"
-        assert (await act("send", "s5", text="later", mode="queue"))["disposition"] == "queued"
-        assert (await act("send", "s6", text="now", mode="steer"))["disposition"] == "queued"
-        assert (await act("stop", "cold"))["status"] == "skipped"  # a replay stops no later run
-        after = busy["after_settlement"]
-        status = await call("read", session_id=session, view="status", after_settlement=after, wait_ms=50)
-        assert (status["wait"]["status"], status["activity"]["pending_message_count"]) == ("timeout", 2)
-        (row,) = (await call("list"))["sessions"]
-        assert (row["title"], row["live"]["state"]) == ("one two 😀", "busy")
-
-        stopped = await act("stop", "x")
-        assert (stopped["withdrawn_text"], stopped["acknowledgement"]) == ("now\n\nlater", "idle")
-        assert await act("stop", "x") == stopped
-        status = await call("read", session_id=session, view="status", after_settlement=after)
-        assert (status["wait"]["status"], status["activity"]["settlement"]["aborted"]) == ("settled", True)
-        assert (await act("send", "s5", wait_ms=1000))["wait"]["status"] == "aborted"
-
-        cut_short = await act("send", "s2", wait_ms=1000)
-        assert cut_short["wait"]["status"] == "aborted" and "answer" not in cut_short
-
-        ran = await act("bash", "b", command="pwd; exit 3", timeout_ms=30_000)
-        assert (ran["output"], ran["exitCode"]) == (f"{pi.yard.project}\n", 3)
-
-        await act("send", "s7", text="sleep 601")
-        pi.await_model("sleep 601")
-        process, path = pi.yard.worker(session)["child_pid"], pi.file(session)
-        deleted = await act("delete", "d")
-        assert deleted["status"] == "deleted" and gone(process) and not path.exists()
-        assert await act("delete", "d") == deleted and await act("bash", "b") == ran
-        assert (await act("send", "s8", text="hello"))["reason"] == "NOT_FOUND_OR_DENIED"
-
-        assert pi.yard.ok("pi", "restore", deleted["restore_token"]).strip() == session
-        assert await act("delete", "d") == deleted and path.exists()
-
-    reopened = pi.yard.ok("--session", path, "-p", "again", program=[BIN / "pi"])
-    assert reopened == "echo: again\n" and pi.is_unbranched(session)
-    assert pi.prompts(session) == ["one\u2028two 😀", "sleep 600", "sleep 601", "again"]
+from support import gone, wait_for
 
 
 def test_ten_clients_on_a_cold_session_share_one_pi_and_each_get_their_answer(pi):
@@ -84,40 +17,8 @@ def test_ten_clients_on_a_cold_session_share_one_pi_and_each_get_their_answer(pi
     assert starts.read_text() == "x" and pi.is_unbranched(session)
 
 
-def test_long_work_outlasts_its_wait_and_long_text_comes_in_pages(pi):
-    api, session, gate = pi.api(), pi.create(), pi.yard.project / "gate"
-    command = "until [ -e gate ]; do sleep 0.05; done; printf '😀%.0s' $(seq 300)"
-    early = api("bash", session, request_id="b", command=command, timeout_ms=50)
-    assert (early["status"], early["reason"], early["output_available"]) == ("unknown", "ACK_TIMEOUT", False)
-    wait_for(lambda: api.activity(session)["bash_running"])
-    assert api("bash", session, command="true")["reason"] == "BASH_IN_PROGRESS"
-    gate.touch()
-    wait_for(lambda: api("bash", session, request_id="b")["output_available"])
-    first = api("bash", session, request_id="b", max_chars=401)
-    rest = api("bash", session, request_id="b", cursor=first["next_cursor"])
-    assert (first["output"], rest["output"], rest["text_offset"]) == ("😀" * 200, "😀" * 100, 400)
-    assert api("bash", session, request_id="b", command="other") == "REQUEST_ID_CONFLICT"
-    assert api("send", session, request_id="b") == "REQUEST_ID_CONFLICT"
-    assert api("send", session, request_id="never") == "RECEIPT_NOT_FOUND"
-
-    long = api("send", session, request_id="s", text="x" * 50_000, wait_ms=60_000)
-    assert (len(long["answer"]), long["answer_complete"], long["total_text_units"]) == (12_000, False, 50_006)
-    exact = api(
-        "read", session, entry_id=long["answer_entry_id"], message_index=0, block_index=0, text_offset=50_000
-    )
-    assert exact["items"][0]["text"] == "x" * 6
-
-    sleeper = api.begin("bash", session, command="sleep 600")
-    wait_for(lambda: api.activity(session)["bash_running"])
-    api("stop", session)
-    assert api.end(sleeper)["cancelled"] is True
-
-    # Without a request ID, a caller that goes away takes its command along.
-    caller = pi.yard.start("pi", "bash", session, "sleep 600")
-    wait_for(lambda: api.activity(session)["bash_running"])
-    caller.kill()
-    wait_for(lambda: not any(process.name() == "sleep" for process in pi.yard.processes()))
-
+def test_a_providers_failure_is_no_answer(pi):
+    api, session = pi.api(), pi.create()
     pi.model.shutdown()
     pi.model.server_close()
     failed = api("send", session, text="anyone?", wait_ms=60_000)

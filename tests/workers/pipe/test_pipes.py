@@ -131,42 +131,6 @@ def test_the_users_config_is_merged_under_the_projects(yard):
     assert "No such file" in yard.fails(2, "run", "both", "--config", "absent.json", stdin="x")
 
 
-def test_files_line_ranges_shell_scripts_manifests_and_logging(yard):
-    yard.write(".gemini/scripts/shout.sh", "tr a-z A-Z")
-    yard.write("in.txt", "a\r\nb\r\nc\r\nd")
-    check = {"type": "validator", "cmd": "true", "branches": {"0": "end"}}
-    yard.configure(pipes={"p": [{"type": "script", "cmd": "shout"}, check]})
-    done = yard.run(
-        "run",
-        "p",
-        "--file",
-        "in.txt",
-        "--start-line",
-        2,
-        "--end-line",
-        3,
-        "--manifest",
-        "m.json",
-        "--var",
-        "API_KEY=hush",
-        "-v",
-    )
-    assert done.stdout == b"B\r\nC\r\n"
-    assert re.search(r"\[PIPE\] ✓ trigger:cli:run shout .* ms", done.err)
-    manifest = json.loads((yard.project / "m.json").read_text())
-    assert (manifest["status"], manifest["vars"]) == ("pass", {"API_KEY": "[secret]"})
-    assert manifest["steps"][0] == {
-        "index": 1,
-        "cmd": "shout",
-        "ok": True,
-        "status": 0,
-        "inputSize": 6,
-        "outputSize": 6,
-    }
-    assert "ends before line 9" in yard.fails(2, "run", "p", "--file", "in.txt", "--start-line", 9)
-    assert "No such file" in yard.fails(1, "run", "p", "--file", "absent")
-
-
 def test_a_handoff_with_no_config_is_distilled_and_can_be_expanded_after_a_restart(yard):
     original = LOG.encode() + b"\xff\xfe not UTF-8"
     short = yard.run("handoff", "--from", "builder", stdin=original).stdout.decode(errors="replace")

@@ -27,30 +27,46 @@ CONTEXT_PIPE = {
 }
 
 
-def test_context_pipes_tools_keep_their_names_and_arguments(yard):
-    yard.configure(pipes={"upper": [UPPER]})
-    client = yard.mcp()
-    tools = client.tools()
-    for name, arguments in CONTEXT_PIPE.items():
-        schema = tools[name]["inputSchema"]
+@pytest.fixture(scope="module")
+def client(module_yard):
+    module_yard.configure(pipes={"upper": [UPPER]})
+    return module_yard.mcp()
+
+
+@pytest.mark.xdist_group("pipe tools")
+class TestContextPipesTools:
+    def test_an_optional_argument_may_be_null(self, client):
+        assert client.text("pipe_run", {"pipe_name": "upper", "input_text": "a", "vars": None}) == "A"
+
+    @pytest.mark.parametrize(("name", "arguments"), CONTEXT_PIPE.items(), ids=list(CONTEXT_PIPE))
+    def test_each_keeps_its_name_and_arguments(self, client, name, arguments):
+        schema = client.tools()[name]["inputSchema"]
         assert set(arguments.replace("!", "").split()) <= set(schema["properties"])
         assert set(schema.get("required", [])) == set(re.findall(r"(\w+)!", arguments))
-    assert tools["pipe_run"]["inputSchema"]["properties"]["pipe_name"]["enum"] == [
-        "upper",
-        "standard-distill",
-        "semantic-refinery",
-    ]
-    assert client.text("pipe_run", {"pipe_name": "upper", "input_text": "a", "vars": None}) == "A"
-    assert "upper" in client.text("list_pipes")
-    assert "no problems" in client.text("pipe_verify")
-    assert "pipe upper" in client.text("get_pipe_stats", {"last_hours": 1})
-    assert json.loads(client.text("pipe_audit_last"))["pipe"] == "upper"
-    assert (
-        "upper" in client.result("prompts/get", {"name": "pipe_dashboard"})["messages"][0]["content"]["text"]
-    )
-    assert "input_text" in client.failure("pipe_run", {"pipe_name": "upper"})
-    assert "Did you mean 'upper'" in client.failure("pipe_run", {"pipe_name": "uper", "input_text": "a"})
-    assert client.request("tools/call", {"name": "pipe_rnu"})["error"]["code"] == -32602
+
+    def test_the_pipes_are_offered_as_choices(self, client):
+        pipe_name = client.tools()["pipe_run"]["inputSchema"]["properties"]["pipe_name"]
+        assert pipe_name["enum"] == ["upper", "standard-distill", "semantic-refinery"]
+
+    def test_the_config_is_listed_and_verified(self, client):
+        assert "upper" in client.text("list_pipes")
+        assert "no problems" in client.text("pipe_verify")
+
+    def test_a_run_shows_in_the_stats_the_audit_and_the_dashboard(self, client):
+        client.text("pipe_run", {"pipe_name": "upper", "input_text": "a"})
+        assert "pipe upper" in client.text("get_pipe_stats", {"last_hours": 1})
+        assert json.loads(client.text("pipe_audit_last"))["pipe"] == "upper"
+        dashboard = client.result("prompts/get", {"name": "pipe_dashboard"})
+        assert "upper" in dashboard["messages"][0]["content"]["text"]
+
+    def test_a_missing_argument_is_named(self, client):
+        assert "input_text" in client.failure("pipe_run", {"pipe_name": "upper"})
+
+    def test_a_misspelt_pipe_gets_a_suggestion(self, client):
+        assert "Did you mean 'upper'" in client.failure("pipe_run", {"pipe_name": "uper", "input_text": "a"})
+
+    def test_an_unknown_tool_is_a_protocol_error(self, client):
+        assert client.request("tools/call", {"name": "pipe_rnu"})["error"]["code"] == -32602
 
 
 def test_a_request_id_in_meta_runs_a_pipe_once(yard):
