@@ -172,8 +172,8 @@ def _codex_mode(env: Mapping[str, str]) -> str | None:
     """The adapter's name for the sandbox in the user's config.toml."""
     home = env.get("CODEX_HOME") or os.path.join(env.get("HOME", "/"), ".codex")
     try:
-        with open(os.path.join(home, "config.toml"), "rb") as file:
-            config = tomllib.load(file)
+        with open(os.path.join(home, "config.toml"), encoding="utf-8-sig") as file:
+            config = tomllib.loads(file.read())
     except (OSError, ValueError):
         return None  # Codex itself reports a file that it cannot read
     sandbox = config.get("sandbox_mode")

@@ -318,7 +318,7 @@ async def test_a_server_that_the_agent_passes_over_gets_a_notice(place, passed_o
 async def test_the_agent_expands_a_handoff_through_pipeyard(yard):
     original = "".join(f"finding {n}: so it goes\n" for n in range(3000))
     yard.configure(fifos={"inbox": {}})
-    yard.ok("handoff", "--from", "builder", "--to", "inbox", stdin=original)
+    yard.ok("handoff", "--from", "builder", "--to", "inbox", "--deliver", stdin=original)
     handoff = yard.ok("fifo", "get", "inbox")
     async with agent(yard, servers=[StdioServer("pipeyard", [PIPEYARD, "serve"])]) as (driver, seen):
         result = await driver.run_turn(f"{handoff}\n[[expand]]")
