@@ -6,7 +6,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from ..bus.codec import Json
+from ..bus.contracts.supervisor import Status
 from . import monitoring
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -28,24 +28,24 @@ _COUNTERS = {
 
 
 class _Snapshot(Collector):
-    def __init__(self, status: Json) -> None:
+    def __init__(self, status: Status) -> None:
         self._status = status
 
     def collect(self) -> Iterator[Metric]:
-        supervisor, workers = self._status["supervisor"], self._status["workers"]
+        supervisor, workers = self._status.supervisor, self._status.workers
         yield GaugeMetricFamily("pipeyard_up", "Whether the supervisor answers.", bool(supervisor))
         yield GaugeMetricFamily(
             "pipeyard_health", "0 ok, 1 degraded, 2 down.", monitoring.health(self._status)[0]
         )
         if not supervisor:
             return
-        yield GaugeMetricFamily("pipeyard_epoch", "How often a supervisor has started.", supervisor["epoch"])
-        yield GaugeMetricFamily("pipeyard_uptime_seconds", "Since this one started.", supervisor["uptime_s"])
-        yield GaugeMetricFamily("pipeyard_clients", "Connected clients.", supervisor["clients"])
+        yield GaugeMetricFamily("pipeyard_epoch", "How often a supervisor has started.", supervisor.epoch)
+        yield GaugeMetricFamily("pipeyard_uptime_seconds", "Since this one started.", supervisor.uptime_s)
+        yield GaugeMetricFamily("pipeyard_clients", "Connected clients.", supervisor.clients)
         yield GaugeMetricFamily(
             "pipeyard_store_error",
             "Whether the store failed in the last minute.",
-            bool(supervisor["last_error"]),
+            bool(supervisor.last_error),
         )
         states = GaugeMetricFamily(
             "pipeyard_worker_state", "1 for the state that it is in.", labels=(*_LABELS, "state")
@@ -59,17 +59,17 @@ class _Snapshot(Collector):
             for key, (n, text) in _COUNTERS.items()
         }
         for worker in workers:
-            labels = [worker["name"], worker["kind"], worker["key"]]
-            states.add_metric([*labels, worker["state"]], 1)
+            labels = [worker.name, worker.kind, worker.key]
+            states.add_metric([*labels, worker.state], 1)
             for key, family in families.items():
-                if worker[key] is not None:
-                    family.add_metric(labels, worker[key] * _GAUGES[key][2])
+                if getattr(worker, key) is not None:
+                    family.add_metric(labels, getattr(worker, key) * _GAUGES[key][2])
             for key, counter in counters.items():
-                counter.add_metric(labels, worker[key])
+                counter.add_metric(labels, getattr(worker, key))
         yield from (states, *families.values(), *counters.values())
 
 
-def exposition(status: Json) -> bytes:
+def exposition(status: Status) -> bytes:
     registry = CollectorRegistry()
     registry.register(_Snapshot(status))
     return generate_latest(registry)

@@ -1,34 +1,10 @@
 """The supervisor's status, as people and monitors want it."""
 
-from typing import TYPE_CHECKING
-
-from ..bus import errors
 from ..bus.codec import Json
-from ..bus.errors import Fault
+from ..bus.contracts.supervisor import Status
 from ..bus.system.text import one_line, table
 
-if TYPE_CHECKING:
-    from ..bus.aclient import AsyncClient
-
-DOWN: Json = {"supervisor": None, "workers": [], "recent_errors": []}
 _TROUBLED = ("backoff", "failed", "unresponsive", "unreachable")
-
-
-def down_because(fault: Fault) -> Json:
-    reasons = {
-        errors.NOT_RUNNING: "the supervisor is not running",
-        errors.DEADLINE: "the supervisor does not answer",
-    }
-    return DOWN | {"reason": reasons.get(fault.code, fault.message)}
-
-
-async def fetch(bus: "AsyncClient", *, usage: bool, timeout: float = 5) -> Json:
-    try:
-        return (
-            await bus.call(None, "status", {"usage": usage}, start=False, repeat=1, timeout=timeout)
-        ).json()
-    except Fault as fault:
-        return down_because(fault)
 
 
 def duration(seconds: float) -> str:
@@ -42,50 +18,50 @@ def megabytes(size: int) -> str | None:
     return f"{size / 1e6:.0f} MB" if size else None
 
 
-def headline(status: Json) -> str:
-    supervisor = status["supervisor"]
+def headline(status: Status) -> str:
+    supervisor = status.supervisor
     if not supervisor:
         return "The supervisor is not running. It starts when it is needed."
-    draining = ", shutting down" if supervisor["draining"] else ""
-    return f"Supervisor {supervisor['pid']}, epoch {supervisor['epoch']}, up {duration(supervisor['uptime_s'])}{draining}"
+    draining = ", shutting down" if supervisor.draining else ""
+    return (
+        f"Supervisor {supervisor.pid}, epoch {supervisor.epoch}, up {duration(supervisor.uptime_s)}{draining}"
+    )
 
 
-def status_text(status: Json) -> str:
-    workers = sorted(status["workers"], key=lambda worker: (worker["kind"], worker["name"]))
+def status_text(status: Status) -> str:
+    workers = sorted(status.workers, key=lambda worker: (worker.kind, worker.name))
     heads = ("WORKER", "KIND", "STATE", "GEN", "PID", "RESTARTS", "ACTIVE", "CALLS", "MEMORY")
     keys = ("kind", "state", "generation", "pid", "restarts", "inflight", "calls")
-    rows = [(one_line(w["name"], 36), *(w[key] for key in keys), megabytes(w["rss_bytes"])) for w in workers]
-    names = [worker["name"] for worker in workers]
-    if len(set(names)) < len(names):
-        heads, rows = (*heads, "PROJECT"), [(*row, w["scope"]) for row, w in zip(rows, workers, strict=True)]
-    problems = [
-        f"{w['name']}: last error: {one_line(w['last_error'], 300)}" for w in workers if w["last_error"]
+    rows = [
+        (one_line(w.name, 36), *(getattr(w, key) for key in keys), megabytes(w.rss_bytes)) for w in workers
     ]
-    if status["supervisor"] and status["supervisor"]["last_error"]:
-        problems.append(f"supervisor: {one_line(status['supervisor']['last_error'])}")
+    names = [worker.name for worker in workers]
+    if len(set(names)) < len(names):
+        heads, rows = (*heads, "PROJECT"), [(*row, w.scope) for row, w in zip(rows, workers, strict=True)]
+    problems = [f"{w.name}: last error: {one_line(w.last_error, 300)}" for w in workers if w.last_error]
+    if status.supervisor and status.supervisor.last_error:
+        problems.append(f"supervisor: {one_line(status.supervisor.last_error)}")
     return "\n\n".join(
         filter(None, [headline(status), table(heads, rows) if rows else "", "\n".join(problems)])
     )
 
 
-def health(status: Json) -> tuple[int, str]:
+def health(status: Status) -> tuple[int, str]:
     """0, 1 or 2 as monitoring plugins use them, and a line that says why."""
-    supervisor = status["supervisor"]
+    supervisor = status.supervisor
     if not supervisor:
-        return 2, f"DOWN: {status.get('reason', 'the supervisor is not running')}"
-    troubles = [supervisor["last_error"], supervisor["draining"] and "the supervisor is shutting down"]
-    for worker in status["workers"]:
+        return 2, f"DOWN: {status.reason or 'the supervisor is not running'}"
+    troubles = [supervisor.last_error, "the supervisor is shutting down" if supervisor.draining else None]
+    for worker in status.workers:
         # Between two failed starts a worker is starting or stopping, and is no healthier for it.
-        if worker["state"] in _TROUBLED or (
-            worker["failures"] and worker["state"] in ("starting", "stopping")
-        ):
-            why = f" ({one_line(worker['last_error'], 160)})" if worker["last_error"] else ""
-            where = f" in {worker['scope']}" if worker["scope"] else ""
-            troubles.append(f"{worker['name']}{where} is {worker['state']}{why}")
+        if worker.state in _TROUBLED or (worker.failures and worker.state in ("starting", "stopping")):
+            why = f" ({one_line(worker.last_error, 160)})" if worker.last_error else ""
+            where = f" in {worker.scope}" if worker.scope else ""
+            troubles.append(f"{worker.name}{where} is {worker.state}{why}")
     if any(troubles):
         return 1, one_line(f"DEGRADED: {'; '.join(filter(None, troubles))}")
-    ready = sum(worker["state"] == "ready" for worker in status["workers"])
-    return 0, f"OK: {ready} worker{'' if ready == 1 else 's'} ready, up {duration(supervisor['uptime_s'])}"
+    ready = sum(worker.state == "ready" for worker in status.workers)
+    return 0, f"OK: {ready} worker{'' if ready == 1 else 's'} ready, up {duration(supervisor.uptime_s)}"
 
 
 def health_report(code: int, line: str) -> Json:

@@ -10,10 +10,11 @@ import zmq
 
 from . import backoff, wire
 from .errors import BUSY, CLOSING, UNAVAILABLE, Fault
-from .pending import UPGRADE, Options, Pending, Response, not_running, payload
+from .operation import Note, NoteT, Options, Order, ReplyT, Response, payload
+from .pending import UPGRADE, Pending, not_running
 from .sockets import Line, Reader
 from .system import launch
-from .wire import Frames, Route
+from .wire import Caller, Frames, Route
 
 # Gets a note's frames, and a way to send a note back.
 OnNote = Callable[[Frames, Callable[[Frames], None]], None]
@@ -53,7 +54,7 @@ class Connection:
 
 
 class _Call(Pending):
-    answer: asyncio.Future[Response]
+    answer: asyncio.Future[Response[object]]
     on_note: OnNote | None
 
     def fail(self, fault: Fault) -> None:
@@ -65,8 +66,9 @@ class _Call(Pending):
 
 
 class AsyncClient:
-    def __init__(self, *, nested: bool = False) -> None:
+    def __init__(self, caller: Caller | None = None, *, nested: bool = False) -> None:
         """A `nested` client belongs to a worker: it never starts a supervisor."""
+        self.caller = caller
         self.name = os.urandom(8).hex()
         self._nested = nested
         self._connection: Connection | None = None
@@ -93,6 +95,16 @@ class AsyncClient:
         for call in self._calls.values():
             call.answer.cancel()
 
+    async def ask(
+        self, order: Order[ReplyT, NoteT], on_note: Callable[[Note[NoteT]], None] | None = None
+    ) -> Response[ReplyT]:
+        """Send an order and await its reply. Cancelling the wait cancels the work. Raises Fault."""
+        deliver: OnNote | None = None
+        if on_note:
+            deliver = lambda frames, send_back: on_note(Note(frames, order.note, send_back))  # noqa: E731
+        got = await self.call(order.route, order.op, *order.frames, on_note=deliver, **order.options)
+        return Response(got.frames, got.replayed, order.reply)
+
     async def call(
         self,
         route: Route | None,
@@ -101,11 +113,11 @@ class AsyncClient:
         *blobs: bytes,
         on_note: OnNote | None = None,
         **options: Unpack[Options],
-    ) -> Response:
-        """Send a request and await its answer. Cancelling the wait cancels the work. Raises Fault."""
+    ) -> Response[object]:
+        """The untyped form of `ask`, which programs outside Pipeyard may use."""
         loop = asyncio.get_running_loop()
         self._last_id = id = self._last_id + 1
-        call = _Call(id, route, op, payload(body, *blobs), options)
+        call = _Call(id, route, op, payload(body, *blobs), options, self.caller)
         call.request.nested, call.on_note, call.answer = self._nested, on_note, loop.create_future()
         self._calls[id] = call
         self._send(call)

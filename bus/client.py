@@ -2,23 +2,28 @@
 
 import os
 import time
-from collections.abc import Callable
-from typing import Self, Unpack
+from collections.abc import Callable, Coroutine
+from contextlib import closing
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 import zmq
 
 from . import backoff, sockets, wire
 from .errors import CLOSING
-from .pending import UPGRADE, Options, Pending, Response, not_running, payload
+from .operation import Bus, Note, NoteT, Options, Order, ReplyT, Response, payload
+from .pending import UPGRADE, Pending, not_running
 from .sockets import Line
 from .system import launch
-from .wire import Frames, Route
+from .wire import Caller, Frames, Route
 
+T = TypeVar("T")
+P = ParamSpec("P")
 OnNote = Callable[[Frames], Frames | None]  # what it returns is sent back as a note
 
 
 class Client:
-    def __init__(self) -> None:
+    def __init__(self, caller: Caller | None = None) -> None:
+        self.caller = caller
         self.name = os.urandom(8).hex()
         self._line: Line | None = None
         self._offers: dict[str, frozenset[str]] = {}
@@ -35,6 +40,31 @@ class Client:
             self._line.close()
             self._line = None
 
+    def ask(
+        self, order: Order[ReplyT, NoteT], on_note: Callable[[Note[NoteT]], None] | None = None
+    ) -> Response[ReplyT]:
+        """Send an order and wait for its reply. Raises Fault."""
+
+        def deliver(frames: Frames) -> Frames:
+            answer: list[bytes] = []
+            if on_note:
+                on_note(Note(frames, order.note, answer.extend))
+            return answer
+
+        got = self.call(order.route, order.op, *order.frames, on_note=deliver, **order.options)
+        return Response(got.frames, got.replayed, order.reply)
+
+    def run(
+        self, flow: Callable[Concatenate[Bus, P], Coroutine[Any, Any, T]], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Run a flow of `contracts/flows.py`. It awaits nothing but `ask`, so it needs no event loop."""
+        with closing(flow(_NeverSuspending(self), *args, **kwargs)) as steps:
+            try:
+                steps.send(None)
+            except StopIteration as end:
+                return end.value
+        raise RuntimeError("A flow may await only its bus.")
+
     def call(
         self,
         route: Route | None,
@@ -43,10 +73,10 @@ class Client:
         *blobs: bytes,
         on_note: OnNote | None = None,
         **options: Unpack[Options],
-    ) -> Response:
-        """Send a request and wait for its answer. Raises Fault."""
+    ) -> Response[object]:
+        """The untyped form of `ask`, which programs outside Pipeyard may use."""
         self._last_id += 1
-        pending = Pending(self._last_id, route, op, payload(body, *blobs), options)
+        pending = Pending(self._last_id, route, op, payload(body, *blobs), options, self.caller)
         while True:
             line = self._connect(pending)
             outdated = route and launch.is_outdated()
@@ -84,7 +114,7 @@ class Client:
             time.sleep(backoff.delay(failures, first=0.02, most=0.25))
         return self._line
 
-    def _wait(self, line: Line, pending: Pending, on_note: OnNote | None) -> Response | None:
+    def _wait(self, line: Line, pending: Pending, on_note: OnNote | None) -> Response[object] | None:
         """None if the connection ended first."""
         poller = zmq.Poller()
         poller.register(line.socket, zmq.POLLIN)
@@ -114,6 +144,16 @@ class Client:
                 case _:
                     pass
         raise pending.overdue()
+
+
+class _NeverSuspending:
+    def __init__(self, client: Client) -> None:
+        self._client, self.name = client, client.name
+
+    async def ask(
+        self, order: Order[ReplyT, NoteT], on_note: Callable[[Note[NoteT]], None] | None = None
+    ) -> Response[ReplyT]:
+        return self._client.ask(order, on_note)
 
 
 def _milliseconds(pending: Pending) -> int:

@@ -12,6 +12,7 @@ from typing import Any, TypeGuard, TypeVar, cast
 import msgspec
 from msgspec import Raw
 
+from .errors import INVALID_ARGUMENT, Fault
 from .system.limits import exceeded, limit
 
 T = TypeVar("T")
@@ -124,3 +125,32 @@ def to_bytes(text: str) -> bytes:
         return text.encode(errors="surrogateescape")
     except UnicodeEncodeError:
         return text.encode(errors="surrogatepass")
+
+
+# Text crosses to and from tools and agents by one rule. Going in, what is not Unicode is refused, since
+# they would act on a changed text. Coming out, it is replaced, and the reader is told.
+
+
+def input_text(data: bytes, receiver: str) -> str:
+    """Bytes as text for a tool or an agent. Raises Fault."""
+    text, exact = to_unicode(data)
+    if not exact:
+        message = f"The input is not UTF-8, so {receiver} cannot take it. Convert it, as with iconv."
+        raise Fault(INVALID_ARGUMENT, message, untouched=True)
+    return text
+
+
+def require_unicode(value: object, what: str) -> None:
+    """As `input_text`, for strings that came from a command line or the environment."""
+    try:
+        _encode(value)
+    except UnicodeEncodeError:
+        raise Fault(
+            INVALID_ARGUMENT, f"{what} is not UTF-8. Convert it, as with iconv.", untouched=True
+        ) from None
+
+
+def well_formed(text: str) -> tuple[str, bool]:
+    """Text without lone surrogates, and whether it had none."""
+    whole = text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return whole, whole == text

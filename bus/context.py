@@ -1,14 +1,12 @@
-"""Who is calling, and from where. Work runs in the caller's context, never the daemon's."""
+"""Where a call comes from. Work runs in the caller's context, never the daemon's."""
 
 import os
-import re
 from collections.abc import Iterator
 
 from msgspec import Struct
 
 from .errors import INVALID_ARGUMENT, Fault
-from .system import paths
-from .wire import Route
+from .wire import Caller, Route
 
 Stamp = tuple[int, int, int] | None
 
@@ -35,6 +33,11 @@ class Context(Struct, omit_defaults=True):
             ) from None
         return cls(cwd, dict(os.environ), config, served=served, client=client)
 
+    def narrow_to(self, caller: Caller) -> None:
+        """A context may claim fewer rights than its request's caller has, and never more."""
+        self.served |= caller.role != "owner"
+        self.model |= caller.role == "model"
+
     @property
     def home(self) -> str:
         return self.env.get("HOME") or os.path.expanduser("~")
@@ -55,31 +58,6 @@ class Context(Struct, omit_defaults=True):
     def named_config(self) -> str | None:
         named = self.config or self.env.get("PIPE_CONFIG_PATH")
         return self.path(named) if named else None
-
-    def project_pipe_files(self) -> Iterator[str]:
-        """Where a project's pipes.json may be, nearest first. The search ends at a repository's root."""
-        for folder in self.upward():
-            yield os.path.join(folder, "pipes.json")
-            if os.path.exists(os.path.join(folder, ".git")):
-                return
-
-    def user_pipe_files(self) -> list[str]:
-        return [os.path.join(paths.config_dir(), "pipes.json"), os.path.join(self.home, ".mcp-pipe.json")]
-
-    def forbids_fallback(self) -> bool:
-        """Whether any pipe in reach says `"on_error": "fail"`.
-
-        This is for when the config cannot be parsed, or no worker can be asked which pipe applies.
-        """
-        for path in (self.named_config, *self.project_pipe_files(), *self.user_pipe_files()):
-            try:
-                if path and os.path.isfile(path):
-                    with open(path, "rb") as file:
-                        if re.search(rb"(?i)on.?error\W+fail", file.read(1 << 24).replace(b"\0", b"")):
-                            return True
-            except OSError:
-                return True
-        return False
 
 
 def stamp(path: str) -> Stamp:

@@ -1,75 +1,30 @@
 """What both clients know about a request in flight, and when it may be sent again."""
 
 import time
-from typing import Any, TypedDict, TypeVar
 
-from . import codec, wire
-from .errors import DEADLINE, INVALID_ARGUMENT, NOT_RUNNING, OUTCOME_UNKNOWN, Fault
+from . import origin, wire
+from .errors import DEADLINE, NOT_RUNNING, OUTCOME_UNKNOWN, Fault
+from .operation import Options
 from .system import logs
-from .wire import Frames, Request, Route, Ticket
-
-T = TypeVar("T")
+from .wire import Caller, Frames, Request, Route
 
 _GRACE = 0.75  # the supervisor enforces deadlines; a client steps in only when it does not
 # Asks an older supervisor to finish and go. Send no request behind it: it might be lost unread.
 UPGRADE = Request(0, "upgrade")
 
 
-class Options(TypedDict, total=False):
-    """The fields of `wire.Request` that a caller chooses."""
-
-    timeout: float
-    ticket: Ticket | None
-    repeat: int
-    start: bool
-    standing: bool
-    trace: str
-
-
-class Response:
-    """A reply's payload: a JSON body, then any blobs."""
-
-    def __init__(self, frames: Frames, replayed: bool = False) -> None:
-        self.frames = frames
-        self.replayed = replayed
-
-    def json(self) -> Any:
-        return codec.loads(self.frames[0])
-
-    def body(self, kind: type[T]) -> T:
-        return codec.decode(self.frames[0], kind)
-
-    @property
-    def blob(self) -> bytes:
-        return self.frames[1] if len(self.frames) > 1 else b""
-
-
-def payload(body: object, *blobs: bytes) -> list[bytes]:
-    """Bytes are taken to be JSON already."""
-    return [body if isinstance(body, bytes) else codec.dumps(body), *blobs]
-
-
-def ticket_for(request_id: str | None, *arguments: object, caller: str = "local") -> Ticket | None:
-    """The ticket for a caller's request ID. `arguments` are what must be equal for a replay."""
-    if request_id is None:
-        return None
-    import hashlib
-    import json
-
-    if not 0 < len(request_id) <= 256 or not request_id.isprintable():
-        raise Fault(INVALID_ARGUMENT, "A request ID must be 1 to 256 printable characters.")
-    digest = hashlib.sha256()
-    for argument in arguments:
-        data = argument if isinstance(argument, bytes) else json.dumps(argument, sort_keys=True).encode()
-        digest.update(b"%d:" % len(data))
-        digest.update(data)
-    return Ticket(caller, request_id, digest.hexdigest())
-
-
 class Pending:
-    def __init__(self, id: int, route: Route | None, op: str, frames: Frames, options: Options) -> None:
+    def __init__(
+        self, id: int, route: Route | None, op: str, frames: Frames, options: Options, caller: Caller | None
+    ) -> None:
+        """`caller` is the client's own. The job in hand, if there is one, comes before it."""
         wire.check_size(frames, "the request")
         self.request = Request(id, op, route, **options)
+        if job := origin.CURRENT.get():
+            self.request.caller, self.request.cause = job.caller, job.cause
+            self.request.trace = job.trace or self.request.trace
+        elif caller:
+            self.request.caller = caller
         self.frames = frames
         self.timeout = self.request.timeout
         self.deadline = time.monotonic() + self.timeout

@@ -43,6 +43,22 @@ class Ticket(Struct, frozen=True, omit_defaults=True):
     id: _Name
     digest: _Name
     keep: bool = True  # store the outcome too
+    released_digest: _Name = ""  # what an earlier release, whose rule was looser, stored for this request
+
+
+class Caller(Struct, frozen=True, omit_defaults=True):
+    """Who is asking. Whatever the request causes is asked in the same name.
+
+    The `owner` typed the command or wrote the program. For a `host`, such as an editor that runs a hook,
+    nobody typed it, so a project's own config needs trust. A `model` also chose the arguments, which may
+    not widen what runs or is read. One that does not say is taken for a model.
+    """
+
+    role: Literal["owner", "host", "model"] = "model"
+    name: _Name = ""
+
+
+OWNER, HOST, MODEL = Caller("owner"), Caller("host"), Caller("model")
 
 
 class Error(Struct, frozen=True, omit_defaults=True):
@@ -73,6 +89,11 @@ class Request(_Message):
     standing: bool = False  # a subscription: no deadline, and it follows the worker through restarts
     nested: bool = False  # part of work already under way, so served while draining
     trace: _Name = ""  # the name to follow in timing lines
+    caller: Caller | None = (
+        None  # None from a client of the first release, whose context alone says who it is
+    )
+    cause: _Name = ""  # the serial of the request for whose sake this one is sent
+    serial: _Name = ""  # the supervisor's own name for the request, which it adds on dispatch
 
 
 class Reply(_Message):

@@ -12,8 +12,8 @@ _CHECK_FIRST = "It may or may not have run, and was not sent again: check its ef
 
 
 class Calls:
-    def __init__(self, out: list[Instruction]) -> None:
-        self._out = out
+    def __init__(self, out: list[Instruction], serial_prefix: str) -> None:
+        self._out, self._serial_prefix = out, serial_prefix
         self._last_id = 0
         self._by_ticket: dict[tuple[str, str], Call] = {}
         self.by_id: dict[int, Call] = {}
@@ -21,17 +21,17 @@ class Calls:
         self.next_deadline = math.inf
 
     def reply(
-        self, caller: Waiter, frames: Frames = (), error: Error | None = None, replayed: bool = False
+        self, waiter: Waiter, frames: Frames = (), error: Error | None = None, replayed: bool = False
     ) -> None:
-        self._out.append(Send(caller[0], wire.Reply(caller[1], error, replayed), frames))
+        self._out.append(Send(waiter[0], wire.Reply(waiter[1], error, replayed), frames))
 
-    def refuse(self, caller: Waiter, code: str, message: str) -> None:
-        self.reply(caller, error=Error(code, message, untouched=True))
+    def refuse(self, waiter: Waiter, code: str, message: str) -> None:
+        self.reply(waiter, error=Error(code, message, untouched=True))
 
     def in_flight(self, caller: str, request_id: str) -> bool:
         return (caller, request_id) in self._by_ticket
 
-    def recognise(self, now: float, caller: Waiter, request: Request, receipt: Receipt | None) -> bool:
+    def recognise(self, now: float, waiter: Waiter, request: Request, receipt: Receipt | None) -> bool:
         """Deal with a request whose ID has been seen before. False if it has to run."""
         ticket = request.ticket
         if not ticket:
@@ -40,41 +40,42 @@ class Calls:
         known = twin.ticket if twin else receipt
         if not known:
             return False
-        if known.digest != ticket.digest:
+        if known.digest not in (ticket.digest, ticket.released_digest or ticket.digest):
             message = f"The request ID {ticket.id!r} was already used with other arguments. Choose a new one."
-            self.refuse(caller, errors.REQUEST_ID_CONFLICT, message)
+            self.refuse(waiter, errors.REQUEST_ID_CONFLICT, message)
         elif twin:
-            self._add_caller(now, twin, caller, request)
+            self._add_waiter(now, twin, waiter, request)
         elif receipt and (receipt.frames is not None or receipt.error):
-            self.reply(caller, receipt.frames or (), receipt.error, replayed=True)
+            self.reply(waiter, receipt.frames or (), receipt.error, replayed=True)
         elif receipt and receipt.dispatches > request.repeat:
             message = f"The supervisor stopped before it had stored this request's outcome. {_CHECK_FIRST}"
-            self.reply(caller, error=Error(errors.OUTCOME_UNKNOWN, message), replayed=True)
+            self.reply(waiter, error=Error(errors.OUTCOME_UNKNOWN, message), replayed=True)
         else:
             return False
         return True
 
-    def enqueue(self, now: float, caller: Waiter, request: Request, frames: Frames, worker: Worker) -> Call:
+    def enqueue(self, now: float, waiter: Waiter, request: Request, frames: Frames, worker: Worker) -> Call:
         self._last_id += 1
+        request.serial = f"{self._serial_prefix}-{self._last_id}"
         call = Call(self._last_id, worker, request, frames, request.ticket, now, 0, {})
         self.by_id[call.id] = worker.queue[call.id] = call
         if call.ticket:
             self._by_ticket[call.ticket.caller, call.ticket.id] = call
-        self._add_caller(now, call, caller, request)
+        self._add_waiter(now, call, waiter, request)
         return call
 
-    def _add_caller(self, now: float, call: Call, caller: Waiter, request: Request) -> None:
+    def _add_waiter(self, now: float, call: Call, waiter: Waiter, request: Request) -> None:
         deadline = math.inf if call.request.standing else now + request.timeout
-        call.callers[caller] = deadline
+        call.waiters[waiter] = deadline
         call.deadline = max(call.deadline, deadline)
         self.next_deadline = min(self.next_deadline, deadline)
-        self.by_peer.setdefault(caller[0], {})[caller[1]] = call
+        self.by_peer.setdefault(waiter[0], {})[waiter[1]] = call
 
     def hold(self, call: Call) -> None:
         """Give a waiting call a ticket, so that its caller can tell later whether it was ever dispatched."""
         if call.ticket or call.request.standing or call.request.repeat:
             return
-        for peer, id in call.callers:
+        for peer, id in call.waiters:
             call.ticket = Ticket("held", f"{peer.hex()}:{id}", "", keep=False)
             self._by_ticket[call.ticket.caller, call.ticket.id] = call
             self._out.append(Send(peer, wire.Held(id, call.ticket)))
@@ -85,12 +86,13 @@ class Calls:
         (worker.standing if request.standing else worker.running)[call.id] = call
         call.dispatches += 1
         if worker.repeatable:
-            for client, _ in call.callers:
+            for client, _ in call.waiters:
                 if client not in worker.told:
                     worker.told.add(client)
                     self._out.append(Send(client, wire.Offer(worker.route.key, worker.repeatable)))
         timeout = 0 if request.standing else max(0, call.deadline - now)
         onward = Request(call.id, request.op, timeout=timeout, standing=request.standing, trace=request.trace)
+        onward.caller, onward.cause, onward.serial = request.caller, request.cause, request.serial
         self._out.append(Dispatch(peer, onward, call.frames, call.ticket, call.dispatches, worker.route.name))
 
     def finish(self, now: float, call: Call, frames: Frames = (), error: Error | None = None) -> None:
@@ -106,9 +108,9 @@ class Calls:
                     self._out.append(Withdraw(ticket))
             elif ticket.keep and call.dispatches and not _left_open(call, error):
                 self._out.append(Settle(ticket, frames, error))
-        for position, caller in enumerate(list(call.callers)):
-            self._remove_caller(call, caller)
-            self.reply(caller, frames, error, replayed=position > 0)
+        for position, waiter in enumerate(list(call.waiters)):
+            self._remove_waiter(call, waiter)
+            self.reply(waiter, frames, error, replayed=position > 0)
         if not call.request.standing:
             worker.last_used = now
             tally = worker.tally
@@ -124,9 +126,9 @@ class Calls:
         call.ticket = None
         self.finish(now, call, error=error)
 
-    def _remove_caller(self, call: Call, caller: Waiter) -> None:
-        del call.callers[caller]
-        del self.by_peer[caller[0]][caller[1]]
+    def _remove_waiter(self, call: Call, waiter: Waiter) -> None:
+        del call.waiters[waiter]
+        del self.by_peer[waiter[0]][waiter[1]]
 
     def take_back(self, call: Call, *, ran: bool) -> None:
         """Return a dispatched call to its place in the queue."""
@@ -158,13 +160,13 @@ class Calls:
             if not call.request.standing and not (only_passive and call.request.start):
                 self.finish(now, call, error=Error(code, message, untouched=not call.dispatches))
 
-    def withdraw(self, now: float, call: Call, caller: Waiter | None, code: str, cause: str) -> None:
+    def withdraw(self, now: float, call: Call, waiter: Waiter | None, code: str, cause: str) -> None:
         """One caller stops waiting. The work stops when the last one does."""
         effect = "It had begun, so it may have had an effect." if call.dispatches else "Nothing ran."
         error = Error(code, f"{cause} {effect}", untouched=not call.dispatches)
-        if caller and len(call.callers) > 1:
-            self._remove_caller(call, caller)
-            self.reply(caller, error=Error(code, f"{cause} It goes on for another caller."))
+        if waiter and len(call.waiters) > 1:
+            self._remove_waiter(call, waiter)
+            self.reply(waiter, error=Error(code, f"{cause} It goes on for another caller."))
             return
         if call.id not in call.worker.queue and call.worker.peer:
             self._out.append(Send(call.worker.peer, wire.Cancel(call.id)))
@@ -173,20 +175,20 @@ class Calls:
     def forget(self, now: float, peer: bytes) -> None:
         """A client is gone. Work under a request ID goes on, so that asking again finds its outcome."""
         for id, call in list(self.by_peer.get(peer, {}).items()):
-            self._remove_caller(call, (peer, id))
-            if not call.callers and not (call.ticket and call.ticket.keep and call.id in call.worker.running):
+            self._remove_waiter(call, (peer, id))
+            if not call.waiters and not (call.ticket and call.ticket.keep and call.id in call.worker.running):
                 self.withdraw(now, call, None, errors.CANCELLED, "Its caller went away.")
         self.by_peer.pop(peer, None)
 
     def expire(self, now: float) -> None:
         for call in list(self.by_id.values()):
-            late = [caller for caller, deadline in call.callers.items() if deadline <= now]
-            for caller in late if call.callers or call.deadline > now else [None]:
+            late = [waiter for waiter, deadline in call.waiters.items() if deadline <= now]
+            for waiter in late if call.waiters or call.deadline > now else [None]:
                 worker = call.worker
                 doing = f"was {worker.state}" if call.id in worker.queue else "had not answered"
                 cause = f"After {now - call.arrived:.1f} s the time was up, and {worker.route.name} {doing}."
-                self.withdraw(now, call, caller, errors.DEADLINE, cause)
-        deadlines = (min(call.callers.values(), default=call.deadline) for call in self.by_id.values())
+                self.withdraw(now, call, waiter, errors.DEADLINE, cause)
+        deadlines = (min(call.waiters.values(), default=call.deadline) for call in self.by_id.values())
         self.next_deadline = min(deadlines, default=math.inf)
 
 

@@ -23,7 +23,7 @@ class Core:
         self._next_beat = 0.0
         self._beats = 0
         self._drain_by: float | None = None
-        self.calls = Calls(self._out)
+        self.calls = Calls(self._out, f"{rng.getrandbits(24):06x}")
         self.fleet = Fleet(self._out, self.calls, policy, rng)
 
     def take(self) -> list[Instruction]:
@@ -88,7 +88,7 @@ class Core:
                 self.fleet.heard(now, worker)
                 self.calls.finish(now, call, frames, message.error)
             elif call:
-                self._out.extend(Send(client, wire.Note(id), frames) for client, id in call.callers)
+                self._out.extend(Send(client, wire.Note(id), frames) for client, id in call.waiters)
         elif isinstance(message, wire.Pong):
             self.fleet.heard(now, worker)
         elif isinstance(message, wire.Hello) and not worker.peer:
@@ -109,21 +109,21 @@ class Core:
                 self.fleet.stop(now, worker, "it left", message.started)
 
     def _request(
-        self, now: float, caller: Waiter, request: Request, frames: Frames, receipt: Receipt | None
+        self, now: float, waiter: Waiter, request: Request, frames: Frames, receipt: Receipt | None
     ) -> None:
         route, calls = request.route, self.calls
         assert route, "the server answers requests to the supervisor itself"
-        mine = calls.by_peer.setdefault(caller[0], {})
+        mine = calls.by_peer.setdefault(waiter[0], {})
         if request.id in mine:
-            return calls.refuse((caller[0], 0), errors.BAD_MESSAGE, f"Request {request.id} is in flight.")
+            return calls.refuse((waiter[0], 0), errors.BAD_MESSAGE, f"Request {request.id} is in flight.")
         if refusal := self._refusal(len(mine), request, route, frames):
-            return calls.refuse(caller, *refusal)
-        if calls.recognise(now, caller, request, receipt):
+            return calls.refuse(waiter, *refusal)
+        if calls.recognise(now, waiter, request, receipt):
             return None
         worker = self._worker(now, route)
         if request.start and not worker.owner:
             worker.route, worker.superseded = route, False
-        call = calls.enqueue(now, caller, request, frames, worker)
+        call = calls.enqueue(now, waiter, request, frames, worker)
         call.dispatches = receipt.dispatches if receipt else 0
         self._advance(now, worker)
         if call.id in worker.queue:
@@ -152,12 +152,12 @@ class Core:
             return errors.BUSY, f"{policy.max_workers} workers are running (PIPEYARD_MAX_WORKERS)."
         return None
 
-    def _cancel(self, now: float, caller: Waiter) -> None:
-        if call := self.calls.by_peer.get(caller[0], {}).get(caller[1]):
-            self.calls.withdraw(now, call, caller, errors.CANCELLED, "The request was cancelled.")
+    def _cancel(self, now: float, waiter: Waiter) -> None:
+        if call := self.calls.by_peer.get(waiter[0], {}).get(waiter[1]):
+            self.calls.withdraw(now, call, waiter, errors.CANCELLED, "The request was cancelled.")
             return self._advance(now, call.worker)
         for worker in self.fleet.workers.values():
-            if worker.claimant and worker.claimant[0] == caller:
+            if worker.claimant and worker.claimant[0] == waiter:
                 self.fleet.drop_claimant(worker)
         return None
 
@@ -228,11 +228,11 @@ class Core:
 
     # Commands
 
-    def restart(self, now: float, caller: Waiter, worker: Worker) -> None:
+    def restart(self, now: float, waiter: Waiter, worker: Worker) -> None:
         if worker.owner or self.draining:
             why = "the supervisor is shutting down" if self.draining else "Pipeyard did not start it"
-            return self.calls.refuse(caller, errors.DENIED, f"Cannot restart {worker.route.name}: {why}.")
-        self.fleet.restart(now, worker, caller)
+            return self.calls.refuse(waiter, errors.DENIED, f"Cannot restart {worker.route.name}: {why}.")
+        self.fleet.restart(now, worker, waiter)
         return self._advance(now, worker)
 
     def release(self, now: float, key: str, grace: float) -> None:
@@ -244,12 +244,12 @@ class Core:
             self.fleet.forgive(now, worker)
             self._advance(now, worker)
 
-    def claim(self, now: float, caller: Waiter, route: Route, owner: Holder) -> None:
+    def claim(self, now: float, waiter: Waiter, route: Route, owner: Holder) -> None:
         if self.draining:
-            return self.calls.refuse(caller, errors.CLOSING, "The supervisor is shutting down.")
-        self.calls.by_peer.setdefault(caller[0], {})
+            return self.calls.refuse(waiter, errors.CLOSING, "The supervisor is shutting down.")
+        self.calls.by_peer.setdefault(waiter[0], {})
         worker = self._worker(now, route)
-        self.fleet.claim(now, worker, caller, owner)
+        self.fleet.claim(now, worker, waiter, owner)
         return self._advance(now, worker)
 
     def restore(self, now: float, route: Route, owner: Holder) -> None:

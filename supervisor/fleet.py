@@ -183,11 +183,11 @@ class Fleet:
         if worker.state in (State.BACKOFF, State.FAILED):
             self._enter(now, worker, State.STOPPED)
 
-    def restart(self, now: float, worker: Worker, caller: Waiter) -> None:
+    def restart(self, now: float, worker: Worker, waiter: Waiter) -> None:
         self.retire(now, worker, self._policy.retire_grace)
         self.forgive(now, worker)
         worker.wanted = True
-        worker.watchers.append(caller)
+        worker.watchers.append(waiter)
 
     def heard(self, now: float, worker: Worker) -> None:
         worker.silence = 0
@@ -244,16 +244,16 @@ class Fleet:
             worker.restarts += 1
             self.retire(now, worker, self._policy.retire_grace)
 
-    def claim(self, now: float, worker: Worker, caller: Waiter, owner: Holder) -> None:
+    def claim(self, now: float, worker: Worker, waiter: Waiter, owner: Holder) -> None:
         """Give a worker's place to an outside process, as soon as ours is idle."""
         rival = worker.owner or (worker.claimant and worker.claimant[1])
         if rival and rival != owner:
             message = f"Process {rival.pid} already has {worker.route.name}. End it, or release its claim."
-            return self._calls.refuse(caller, errors.OWNER_STILL_ALIVE, message)
+            return self._calls.refuse(waiter, errors.OWNER_STILL_ALIVE, message)
         self.drop_claimant(worker)
         if worker.owner:
             self.disown(now, worker, "its owner claimed it anew")
-        worker.claimant = (caller, owner)
+        worker.claimant = (waiter, owner)
         return None
 
     def drop_claimant(self, worker: Worker) -> None:
@@ -263,12 +263,12 @@ class Fleet:
 
     def _grant(self, now: float, worker: Worker) -> None:
         assert worker.claimant
-        (caller, owner), worker.claimant = worker.claimant, None
+        (waiter, owner), worker.claimant = worker.claimant, None
         worker.generation += 1
         self._tell_watchers(worker, Error(errors.OWNER_STILL_ALIVE, f"Process {owner.pid} took it over."))
         self.adopt(now, worker, owner)
         self._out.append(Own(worker.route, worker.generation, owner))
-        self._calls.reply(caller, [b'{"generation":%d}' % worker.generation])
+        self._calls.reply(waiter, [b'{"generation":%d}' % worker.generation])
 
     def adopt(self, now: float, worker: Worker, owner: Holder) -> None:
         worker.owner, worker.failures, worker.next_try, worker.wanted = owner, 0, 0, False

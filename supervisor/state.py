@@ -69,7 +69,7 @@ class Call:
     ticket: Ticket | None
     arrived: float
     deadline: float
-    callers: dict[Waiter, float]  # each with its own deadline; a repeated request ID adds one
+    waiters: dict[Waiter, float]  # each with its own deadline; a repeated request ID adds one
     dispatches: int = 0
 
     def holds_up_shutdown(self, now: float) -> bool:

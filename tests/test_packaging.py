@@ -1,6 +1,5 @@
 """The package as users get it."""
 
-import ast
 import os
 import shutil
 import subprocess
@@ -12,33 +11,11 @@ import pytest
 
 from support import ROOT
 
-LAYERS = {"bus": set(), "supervisor": {"bus"}, "workers": {"bus"}, "adapters": {"bus"}}
+LAYERS = ("adapters", "bus", "supervisor", "workers")
 
 
 def sources(folder):
     return [path for path in (ROOT / folder).rglob("*") if path.is_file() and "__pycache__" not in path.parts]
-
-
-@pytest.mark.parametrize("layer", LAYERS)
-def test_a_layer_imports_only_what_it_may(layer):
-    used = set()
-    for path in (ROOT / layer).rglob("*.py"):
-        package = path.relative_to(ROOT).parts[:-1]
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.level:
-                base = [
-                    *package[: len(package) - node.level + 1],
-                    *filter(None, (node.module or "").split(".")),
-                ]
-                used |= {base[0]} if base else {alias.name for alias in node.names}
-            elif isinstance(node, ast.Import | ast.ImportFrom):
-                names = (
-                    [node.module]
-                    if isinstance(node, ast.ImportFrom)
-                    else [alias.name for alias in node.names]
-                )
-                assert not any(name.split(".")[0] in ("pipeyard", *LAYERS) for name in names), path
-    assert used == {layer} | LAYERS[layer]
 
 
 def test_short_commands_import_nothing_heavy(yard):

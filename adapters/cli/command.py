@@ -7,16 +7,18 @@ import sys
 from argparse import ArgumentParser, ArgumentTypeError, HelpFormatter, Namespace
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
-from ...bus import codec, errors
+import msgspec
+
+from ...bus import errors
 from ...bus.client import Client
-from ...bus.context import Context, service
+from ...bus.context import Context
 from ...bus.errors import Fault
-from ...bus.pending import Response
 from ...bus.system.spool import Spool, copy_lines
-from ...bus.wire import Frames
+from ...bus.wire import OWNER
 
+T = TypeVar("T")
 Option = tuple[tuple[str, ...], dict[str, Any]]
 Command = Callable[[str, str, list[str]], int]  # from its name, its summary and its arguments to an exit code
 Action = Callable[[Namespace, Client], int | None]
@@ -41,7 +43,7 @@ def command(*options: Option) -> Callable[[Action], Command]:
             for flags, settings in options:
                 parser.add_argument(*flags, **settings)
             known = {flag for flags, _ in options for flag in flags if flag.startswith("--")}
-            with Client() as bus:
+            with Client(OWNER) as bus:
                 return (
                     action(parser.parse_intermixed_args([_hyphenated(word, known) for word in words]), bus)
                     or 0
@@ -120,10 +122,6 @@ def context_of(args: Namespace, bus: Client) -> Context:
     return Context.current(bus.name, getattr(args, "config", None))
 
 
-def ask_config(bus: Client, op: str, body: object, timeout: float | None = None) -> Response:
-    return bus.call(service("config"), op, body, repeat=1, timeout=timeout or 120)
-
-
 def has_no_input(args: Namespace) -> bool:
     return args.no_input or (args.input_file is None and (not sys.stdin or sys.stdin.isatty()))
 
@@ -164,9 +162,5 @@ def tell(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
 
 
-def tell_note(frames: Frames) -> None:
-    tell(str(codec.loads(frames[0])))
-
-
-def report(args: Namespace, data: Any, render: Callable[[Any], str]) -> None:
-    write([os.fsencode(json.dumps(data, indent=2) if args.json else render(data))])
+def report(args: Namespace, data: T, render: Callable[[T], str]) -> None:
+    write([os.fsencode(json.dumps(msgspec.to_builtins(data), indent=2) if args.json else render(data))])

@@ -5,9 +5,7 @@ from argparse import Namespace
 
 from ...bus import codec
 from ...bus.client import Client
-from ...bus.codec import Json
-from ...bus.context import service
-from ...bus.pending import ticket_for
+from ...bus.contracts import onboard
 from ...bus.system.text import printable
 from . import command as cli
 from .command import ACTING, JSON, command, group, option
@@ -15,18 +13,14 @@ from .command import ACTING, JSON, command, group, option
 _COMMON = (option("--dry-run", action="store_true", help="print a diff, and change nothing"), JSON, *ACTING)
 
 
-def _ask(args: Namespace, bus: Client, op: str, wishes: Json) -> int:
-    context, wishes = cli.context_of(args, bus), wishes | {"dry_run": args.dry_run}
-    ticket = ticket_for(args.request_id, op, context.cwd, wishes)
-    body = wishes | {"context": context}
-    done = bus.call(service("hosts"), op, body, ticket=ticket, timeout=args.timeout or 60).json()
+def _report(args: Namespace, done: onboard.Report) -> int:
     if args.json:
         cli.report(args, done, str)
     else:
-        cli.write([codec.to_bytes(printable(done["diff"]) if sys.stdout.isatty() else done["diff"])])
-        for line in (*done["lines"], *(f"pipeyard: {problem}" for problem in done["problems"])):
+        cli.write([codec.to_bytes(printable(done.diff) if sys.stdout.isatty() else done.diff)])
+        for line in (*done.lines, *(f"pipeyard: {problem}" for problem in done.problems)):
             cli.tell(line)
-    return 2 if done["problems"] else 0
+    return 2 if done.problems else 0
 
 
 @command(
@@ -42,7 +36,17 @@ def _ask(args: Namespace, bus: Client, op: str, wishes: Json) -> int:
 def onboard_command(args: Namespace, bus: Client) -> int:
     """Installs the MCP server entry, the hook, four slash commands and a few lines of instructions, and
     trusts the project as `pipeyard trust` does. A file that cannot be parsed is left alone, with exit code 2."""
-    return _ask(args, bus, "onboard", {"hosts": args.hosts, "folder": args.target_dir, "remove": args.remove})
+    wish = onboard.Onboard(cli.context_of(args, bus), args.hosts, args.target_dir, args.remove, args.dry_run)
+    return _report(
+        args, bus.ask(onboard.ONBOARD(wish, request_id=args.request_id, timeout=args.timeout)).value
+    )
+
+
+def _aliases(args: Namespace, bus: Client, *, remove: bool) -> int:
+    wish = onboard.Aliases(cli.context_of(args, bus), args.shells, remove, args.dry_run)
+    return _report(
+        args, bus.ask(onboard.ALIASES(wish, request_id=args.request_id, timeout=args.timeout)).value
+    )
 
 
 _SHELLS = option(
@@ -56,12 +60,12 @@ _SHELLS = option(
 
 @command(_SHELLS, *_COMMON)
 def _install(args: Namespace, bus: Client) -> int:
-    return _ask(args, bus, "aliases", {"shells": args.shells})
+    return _aliases(args, bus, remove=False)
 
 
 @command(_SHELLS, *_COMMON)
 def _remove(args: Namespace, bus: Client) -> int:
-    return _ask(args, bus, "aliases", {"shells": args.shells, "remove": True})
+    return _aliases(args, bus, remove=True)
 
 
 aliases_command = group(

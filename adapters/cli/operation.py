@@ -8,23 +8,13 @@ from contextlib import suppress
 from ...bus import codec, errors
 from ...bus.client import Client
 from ...bus.codec import Json
-from ...bus.contracts import mcp
+from ...bus.contracts import flows, mcp, pipe, supervisor
 from ...bus.errors import Fault
 from ...bus.system import launch, logs, paths
 from ...bus.system.text import printable
 from .. import monitoring
 from . import command as cli
 from .command import JSON, TIMEOUT, command, option
-
-
-def status_of(bus: Client, *, usage: bool = True, timeout: float = 5) -> Json:
-    """Never starts a supervisor."""
-    try:
-        return bus.call(None, "status", {"usage": usage}, start=False, repeat=1, timeout=timeout).json()
-    except Fault as fault:
-        if fault.code != errors.NOT_RUNNING:
-            raise
-        return monitoring.DOWN
 
 
 @command(
@@ -39,33 +29,33 @@ def up_command(args: Namespace, bus: Client) -> None:
         os.execve(argv[0], argv, env)
     if launch.is_outdated():
         _stop(bus, args.timeout or 600)
-    status = bus.call(None, "status", {"usage": False}, repeat=1, timeout=args.timeout or 60).json()
-    cli.tell(f"The supervisor is running, as process {status['supervisor']['pid']}.")
+    running = bus.run(flows.start_supervisor, args.timeout).supervisor
+    cli.tell(f"The supervisor is running, as process {running and running.pid}.")
 
 
 def _stop(bus: Client, grace: float) -> bool:
     """False if it was not running."""
     from ...bus.system.processes import start_time
 
-    if not (supervisor := status_of(bus, usage=False)["supervisor"]):
+    if not (running := bus.run(flows.status).supervisor):
         return False
     try:
-        bus.call(None, "down", {"grace": grace}, start=False, timeout=grace + 15)
+        bus.ask(supervisor.DOWN(supervisor.Shutdown(grace), timeout=grace + 15))
     except Fault as fault:
         if fault.code not in (errors.NOT_RUNNING, errors.OUTCOME_UNKNOWN):
             raise
     bus.close()
     deadline = time.monotonic() + 10
-    while start_time(supervisor["pid"]) is not None and time.monotonic() < deadline:
+    while start_time(running.pid) is not None and time.monotonic() < deadline:
         time.sleep(0.01)
     return True
 
 
-def _instances(bus: Client, name: str) -> list[Json]:
-    workers = status_of(bus, usage=False)["workers"]
-    if named := [worker for worker in workers if name in (worker["name"], worker["key"])]:
+def _instances(bus: Client, name: str) -> list[supervisor.WorkerStatus]:
+    workers = bus.run(flows.status).workers
+    if named := [worker for worker in workers if name in (worker.name, worker.key)]:
         return named
-    raise errors.unknown("worker", name, {worker["name"] for worker in workers})
+    raise errors.unknown("worker", name, {worker.name for worker in workers})
 
 
 @command(
@@ -74,15 +64,14 @@ def _instances(bus: Client, name: str) -> list[Json]:
 )
 def down_command(args: Namespace, bus: Client) -> None:
     for worker in _instances(bus, args.worker) if args.worker else ():
-        release = {"key": worker["key"], "grace": args.timeout}
-        bus.call(None, "release", release, start=False, timeout=args.timeout + 15)
+        bus.ask(supervisor.RELEASE(supervisor.WorkerKey(worker.key, args.timeout), timeout=args.timeout + 15))
     cli.tell("Stopped." if args.worker or _stop(bus, args.timeout) else "The supervisor was not running.")
 
 
 @command(JSON)
 def status_command(args: Namespace, bus: Client) -> None:
     """This never starts a supervisor."""
-    cli.report(args, status_of(bus), monitoring.status_text)
+    cli.report(args, bus.run(flows.status, usage=True), monitoring.status_text)
 
 
 @command(option("worker", help="a name from `pipeyard status`"), TIMEOUT)
@@ -90,9 +79,9 @@ def restart_command(args: Namespace, bus: Client) -> None:
     """Calls in flight get five seconds to finish. Every instance of that name is restarted."""
     named = _instances(bus, args.worker)
     # An instance that is at rest may stem from a config that has since been changed.
-    for worker in [worker for worker in named if worker["state"] != "stopped"] or named[-1:]:
-        bus.call(None, "restart", {"key": worker["key"]}, start=False, timeout=args.timeout or 120)
-        cli.tell(f"Restarted {worker['name']}.")
+    for worker in [worker for worker in named if worker.state != "stopped"] or named[-1:]:
+        bus.ask(supervisor.RESTART(supervisor.WorkerKey(worker.key), timeout=args.timeout))
+        cli.tell(f"Restarted {worker.name}.")
 
 
 @command(
@@ -125,14 +114,14 @@ def logs_command(args: Namespace, _: Client) -> None:
 )
 def receipt_command(args: Namespace, bus: Client) -> int:
     """Exits with 1 if there is none or the request failed, and with 3 if its outcome is unknown."""
-    answer = bus.call(None, "receipt", {"id": args.id, "caller": args.caller}, repeat=1)
+    answer = bus.ask(supervisor.RECEIPT(supervisor.ReceiptQuery(args.id, args.caller)))
     receipt = answer.json()
     outcome = [frame for frame in answer.frames[1:] if frame]
     receipt["outcome"] = None
     if outcome:
         receipt["outcome"] = outcome[-1].decode(errors="replace")
         with suppress(ValueError):
-            if receipt["op"] != "run":
+            if receipt["op"] != pipe.RUN.name:
                 receipt["outcome"] = codec.loads(outcome[-1])
     cli.report(args, receipt, _receipt_text)
     return {"failed": 1, "unknown": 3}.get(receipt["state"], 0)

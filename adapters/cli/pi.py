@@ -1,42 +1,39 @@
-"""`pipeyard pi`: the session API at the shell, as the machine's owner."""
+"""`pipeyard sessions`: the session API at the shell, as the machine's owner."""
 
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from ...bus import codec, errors
 from ...bus.client import Client
 from ...bus.codec import Json, as_list, as_object
-from ...bus.context import service
-from ...bus.contracts import pi
-from ...bus.contracts.pi import PiCommand
+from ...bus.contracts import flows, onboard, sessions
 from ...bus.errors import Fault
 from ...bus.system.text import one_line, printable, table
 from . import command as cli
 from .command import ACTING, JSON, TIMEOUT, command, group, option
 
-_ID = option("id", metavar="ID", help="a session ID from `pipeyard pi list`")
-_WORK_SECONDS = 3600
+_ID = option("id", metavar="ID", help="a session ID from `pipeyard sessions list`")
 _READ_FIELDS = ("view", "leaf_id", "entry_id", "since", "query", "cursor", "limit", "max_chars", "wait_ms")
 
 
-def _ask(args: Namespace, bus: Client, name: str, **arguments: object) -> Json:
-    request_id = getattr(args, "request_id", None)
-    if request_id == "":
+def _request_id(args: Namespace) -> str | None:
+    if (request_id := getattr(args, "request_id", None)) == "":
         raise Fault(errors.INVALID_ARGUMENT, "A request ID cannot be empty.")
-    body = PiCommand(cli.context_of(args, bus), name, arguments, request_id, getattr(args, "wait", False))
-    repeatable = bool(request_id) or not hasattr(args, "request_id")
-    timeout = args.timeout or _WORK_SECONDS
-    return bus.call(service("history"), "command", body, timeout=timeout, repeat=int(repeatable)).json()
+    return request_id
 
 
-def _conclude(args: Namespace, receipt: Json, data: str | None, remark: Callable[[], str] = str) -> None:
+def _target(args: Namespace, bus: Client, name: str) -> sessions.Target:
+    return sessions.Target(cli.context_of(args, bus), name, _request_id(args))
+
+
+def _conclude(args: Namespace, receipt: object, data: object, remark: Callable[[], str] = str) -> None:
     """Print the receipt or its data. Anything short of success is an error as well."""
-    failure = pi.failure_of(receipt)
+    failure = receipt.failure() if isinstance(receipt, sessions.Outcome) else None
     if args.json:
         cli.report(args, receipt, str)
     elif not failure:
-        if data:
+        if data and isinstance(data, str):
             cli.write([(printable(data) if sys.stdout.isatty() else data).encode(errors="replace")])
         if said := remark():
             cli.tell(said)
@@ -54,25 +51,29 @@ def _conclude(args: Namespace, receipt: Json, data: str | None, remark: Callable
 )
 def _list(args: Namespace, bus: Client) -> None:
     query = args.named_query or args.query
-    page = _ask(args, bus, "list", query=query, offset=args.offset, limit=args.limit)
-    if args.json or page["sessions"]:
+    page = bus.ask(
+        sessions.LIST(
+            sessions.SessionsQuery(cli.context_of(args, bus), query, args.offset, args.limit),
+            timeout=args.timeout,
+        )
+    ).value
+    if args.json or page.sessions:
         cli.report(args, page, _session_table)
     elif query or args.offset:
         cli.tell("No more sessions." if args.offset else "No session's title, folder or ID has that in it.")
     else:
-        cli.tell("No sessions. `pipeyard pi create` makes one.")
-    if not args.json and page["next_offset"]:
-        cli.tell(f"There are more: --offset {page['next_offset']}")
+        cli.tell("No sessions. `pipeyard sessions create` makes one.")
+    if not args.json and page.next_offset:
+        cli.tell(f"There are more: --offset {page.next_offset}")
 
 
-def _session_table(page: Json) -> str:
-    def cells(row: Json) -> tuple[object, ...]:
-        live = as_object(row.get("live"))
-        state = f"{live['state']}, attached" if live.get("attached") else live.get("state")
-        when = str(row.get("modified_at", "-"))[:16].replace("T", " ")
-        return row["session_id"], state, when, row.get("cwd"), one_line(row.get("title"), 60)
+def _session_table(page: sessions.SessionPage) -> str:
+    def cells(row: sessions.SessionRow) -> tuple[object, ...]:
+        state = f"{row.live.state}{', attached' if row.live.attached else ''}" if row.live else None
+        when = (row.modified_at or "-")[:16].replace("T", " ")
+        return row.session_id, state, when, row.cwd or None, one_line(row.title or None, 60)
 
-    return table(("ID", "LIVE", "CHANGED (UTC)", "FOLDER", "TITLE"), map(cells, page["sessions"]))
+    return table(("ID", "LIVE", "CHANGED (UTC)", "FOLDER", "TITLE"), map(cells, page.sessions))
 
 
 @command(
@@ -93,35 +94,18 @@ def _read(args: Namespace, bus: Client) -> None:
     """This never starts Pi. With --json it prints one page, as the tool `read` gives it."""
     given = {name: getattr(args, name) for name in _READ_FIELDS} | {"session_id": args.id}
     if args.json or args.view == "status":
-        return cli.report(args, _ask(args, bus, "read", **given), _status_text)
+        return cli.report(
+            args,
+            bus.ask(
+                sessions.READ(sessions.Read(cli.context_of(args, bus), given), timeout=args.timeout)
+            ).value,
+            _status_text,
+        )
     most = args.limit or (20 if args.view == "tail" else None)
-    texts = [
-        _item_text(item) for item in _items(args, bus, given | {"limit": min(args.limit or 50, 50)}, most)
-    ]
-    ordered = filter(None, reversed(texts) if args.view == "tail" else texts)
+    given |= {"limit": min(args.limit or 50, 50), "max_chars": args.max_chars or 32768}
+    items = bus.run(flows.read_session, cli.context_of(args, bus), given, most, cli.tell, args.timeout)
+    ordered = filter(None, map(_item_text, items))
     return cli.write([printable(("\n" if args.view == "raw" else "\n\n").join(ordered)).encode()])
-
-
-def _items(args: Namespace, bus: Client, given: Json, most: int | None) -> Iterator[Json]:
-    """Whole items across pages; of the tail, the newest first."""
-    fragments, count = "", 0
-    while True:
-        page = _ask(args, bus, "read", **given | {"max_chars": args.max_chars or 32768})
-        if "notice" in page:
-            cli.tell(page["notice"])
-        for item in reversed(page["items"]) if args.view == "tail" else page["items"]:
-            if "json_fragment" in item:
-                fragments += item["json_fragment"]
-                try:
-                    item, fragments = codec.loads(codec.to_bytes(fragments)), ""
-                except ValueError:
-                    continue
-            yield item
-            if (count := count + 1) == most:
-                return
-        if not page["next_cursor"]:
-            return
-        given["cursor"] = page["next_cursor"]
 
 
 def _item_text(item: Json) -> str:
@@ -176,49 +160,61 @@ def _send(args: Namespace, bus: Client) -> None:
     if text == "-":
         if not sys.stdin or sys.stdin.isatty():
             raise Fault(errors.INVALID_ARGUMENT, "Give the prompt as an argument, or pipe it in.")
-        text = sys.stdin.buffer.read().decode(errors="replace")
-    receipt = _ask(args, bus, "send", session_id=args.id, text=text, mode=args.mode)
+        text = codec.input_text(sys.stdin.buffer.read(), "an agent")
+    receipt = bus.ask(
+        sessions.PROMPT(
+            sessions.Prompt(
+                cli.context_of(args, bus), args.id, text, _request_id(args), args.wait, args.mode
+            ),
+            timeout=args.timeout,
+        )
+    ).value
     said = {"started": "Started.", "queued": "Queued.", "handled": "An extension of Pi's handled it."}
-    answer = receipt.get("answer")
-    _conclude(args, receipt, answer, lambda: said[receipt["disposition"]] if answer is None else "")
+    answer = receipt.answer
+    _conclude(
+        args, receipt, answer, lambda: "" if isinstance(answer, str) else said[str(receipt.disposition)]
+    )
 
 
 @command(_ID, JSON, *ACTING)
 def _stop(args: Namespace, bus: Client) -> None:
     """Prints the text that was queued, which Pi will no longer get."""
-    receipt = _ask(args, bus, "stop", session_id=args.id)
-    done = (
-        "Stopped."
-        if receipt.get("acknowledgement") == "idle"
-        else "Pi was told to stop, but is not idle yet."
-    )
-    _conclude(args, receipt, receipt.get("withdrawn_text"), lambda: receipt.get("message", done))
+    receipt = bus.ask(sessions.STOP(_target(args, bus, args.id), timeout=args.timeout)).value
+    done = "Stopped." if receipt.acknowledgement == "idle" else "Pi was told to stop, but is not idle yet."
+    _conclude(args, receipt, receipt.withdrawn_text, lambda: receipt.message or done)
 
 
 @command(_ID, option("command", metavar="COMMAND", help="one shell command, quoted"), JSON, *ACTING)
 def _bash(args: Namespace, bus: Client) -> None:
     """Pi records the command and its output in the session. Exits with 1 if the command fails."""
-    receipt = _ask(args, bus, "bash", session_id=args.id, command=args.command)
-    cut = f"Pi cut the output; all of it is in {receipt.get('fullOutputPath')}."
-    _conclude(args, receipt, receipt.get("output"), lambda: cut if receipt["truncated"] else "")
-    if receipt["cancelled"]:
+    receipt = bus.ask(
+        sessions.BASH(
+            sessions.ShellCommand(cli.context_of(args, bus), args.id, args.command, _request_id(args)),
+            timeout=args.timeout,
+        )
+    ).value
+    cut = f"Pi cut the output; all of it is in {receipt.full_output_path}."
+    _conclude(args, receipt, receipt.output, lambda: cut if receipt.truncated else "")
+    if receipt.cancelled:
         raise Fault(errors.CANCELLED, "The command was stopped.")
-    if receipt["exitCode"] != 0:
-        raise Fault(errors.TOOL_FAILED, f"The command exited with status {receipt['exitCode']}.")
+    if receipt.exit_code != 0:
+        raise Fault(errors.TOOL_FAILED, f"The command exited with status {receipt.exit_code}.")
 
 
 @command(option("folder", nargs="?", default=".", metavar="FOLDER", help="where Pi will work"), JSON, *ACTING)
 def _create(args: Namespace, bus: Client) -> None:
-    receipt = _ask(args, bus, "create", folder_id=cli.context_of(args, bus).path(args.folder))
-    _conclude(args, receipt, receipt.get("session_id"))
+    receipt = bus.ask(
+        sessions.CREATE(_target(args, bus, cli.context_of(args, bus).path(args.folder)), timeout=args.timeout)
+    ).value
+    _conclude(args, receipt, receipt.session_id)
 
 
 @command(_ID, JSON, *ACTING)
 def _delete(args: Namespace, bus: Client) -> None:
     """Prints the restore token."""
-    receipt = _ask(args, bus, "delete", session_id=args.id)
+    receipt = bus.ask(sessions.DELETE(_target(args, bus, args.id), timeout=args.timeout)).value
     _conclude(
-        args, receipt, receipt.get("restore_token"), lambda: f"`pipeyard pi restore {args.id}` undoes this."
+        args, receipt, receipt.restore_token, lambda: f"`pipeyard sessions restore {args.id}` undoes this."
     )
 
 
@@ -226,23 +222,33 @@ def _delete(args: Namespace, bus: Client) -> None:
 def _restore(args: Namespace, bus: Client) -> None:
     """Without an argument, this lists the trash."""
     if args.target:
-        receipt = _ask(args, bus, "restore", target=args.target)
-        return _conclude(args, receipt, receipt["session_id"])
-    trash = _ask(args, bus, "trash")
-    rows = [(row["session_id"], row["deleted_at"], row["cwd"]) for row in trash["sessions"]]
+        receipt = bus.ask(sessions.RESTORE(_target(args, bus, args.target), timeout=args.timeout)).value
+        return _conclude(args, receipt, receipt.session_id)
+    trash = bus.ask(sessions.TRASH(sessions.SessionsQuery(cli.context_of(args, bus)))).value
+    rows = [(row.session_id, row.deleted_at, row.cwd) for row in trash.sessions]
     return _conclude(args, trash, table(("ID", "DELETED", "FOLDER"), rows))
 
 
 @command(_ID, JSON, TIMEOUT)
 def _release(args: Namespace, bus: Client) -> None:
     """Our own Pi gets five seconds to finish. A person's Pi is detached, and goes on running."""
-    said = f"Released. Nothing will resume it until `pipeyard pi reset {args.id}`."
-    _conclude(args, _ask(args, bus, "release", session_id=args.id), None, lambda: said)
+    said = f"Released. Nothing will resume it until `pipeyard sessions reset {args.id}`."
+    _conclude(
+        args,
+        bus.ask(sessions.RELEASE(_target(args, bus, args.id), timeout=args.timeout)).value,
+        None,
+        lambda: said,
+    )
 
 
 @command(_ID, JSON, TIMEOUT)
 def _reset(args: Namespace, bus: Client) -> None:
-    _conclude(args, _ask(args, bus, "reset", session_id=args.id), None, lambda: "It may be resumed again.")
+    _conclude(
+        args,
+        bus.ask(sessions.RESET(_target(args, bus, args.id), timeout=args.timeout)).value,
+        None,
+        lambda: "It may be resumed again.",
+    )
 
 
 @command(
@@ -264,7 +270,11 @@ def _serve(args: Namespace, _: Client) -> None:
 )
 def _install(args: Namespace, bus: Client) -> None:
     """It goes into Pi's profile: PI_CODING_AGENT_DIR, or else ~/.pi/agent."""
-    changes = _ask(args, bus, "install", remove=args.remove, dry_run=args.dry_run)["changes"]
+    changes = bus.ask(
+        onboard.PI_EXTENSION(
+            onboard.PiExtension(cli.context_of(args, bus), args.remove, args.dry_run), timeout=args.timeout
+        )
+    ).value
     cli.tell("\n".join(changes) or "Nothing to change.")
     if changes and not args.dry_run:
         cli.tell("A running Pi picks this up on /reload.")

@@ -5,23 +5,32 @@ import os
 
 from ...bus import errors
 from ...bus.aclient import AsyncClient
-from ...bus.context import Context, service
-from ...bus.contracts.pi import PiFront
-from ...bus.contracts.requests import Lookup
+from ...bus.context import Context
+from ...bus.contracts import sessions
+from ...bus.contracts.sessions import PiFront
 from ...bus.errors import Fault
+from ...bus.wire import MODEL
 from ..mcp.pi import PiView
 from ..mcp.stdio import StdioFront
 from ..mcp.view import say
 
+_OWNER_FILE_ERRORS = (
+    errors.INVALID_HTTP_CONFIG,
+    errors.INVALID_OWNER_CONFIG,
+    errors.INVALID_PI_RUNTIME,
+    errors.INVALID_PROJECT_FOLDER,
+    errors.OVERLAPPING_STORAGE,
+)
+
 
 async def serve(owner: str | None) -> None:
-    async with AsyncClient() as bus, AsyncClient() as http_bus:
+    async with AsyncClient(MODEL) as bus, AsyncClient(MODEL) as http_bus:
         context = Context.current(bus.name, served=True)
         context.model, context.owner = True, owner and context.path(owner)
         try:
-            front = (await bus.call(service("history"), "front", Lookup(context), repeat=1)).body(PiFront)
+            front = (await bus.ask(sessions.FRONT(sessions.SessionsQuery(context)))).value
         except Fault as fault:
-            if fault.code.startswith(("INVALID_", "OVERLAPPING_")):
+            if fault.code in _OWNER_FILE_ERRORS:
                 fault = Fault(errors.INVALID_CONFIG, str(fault))
             raise fault from None
         view = PiView(bus, context, front.tools)

@@ -4,10 +4,10 @@ import os
 from argparse import Namespace
 
 from ...bus.client import Client
-from ...bus.contracts import reports
-from ...bus.contracts.requests import Expand, Lookup, Run, Stats
+from ...bus.contracts import directory, flows, pipe
+from ...bus.contracts.directory import Lookup
+from ...bus.contracts.pipe import Expand, Run, Stats
 from ...bus.system.spool import Spool
-from .. import running
 from . import command as cli
 from .command import ACTING, CONFIG, INPUT, JSON, TIMEOUT, command, option
 
@@ -27,11 +27,12 @@ _RUNNING = (
 
 def _run(args: Namespace, bus: Client, request: Run, data: Spool) -> None:
     with data:
-        blob, options = running.prepare(request, data, args.request_id, args.timeout)
-        answer = bus.call(running.ROUTE, "run", request, blob, on_note=cli.tell_note, **options)
+        answer, output = bus.run(
+            flows.run_pipe, request, data, request_id=args.request_id, timeout=args.timeout, say=cli.tell
+        )
         if answer.replayed:
             cli.tell(f"pipeyard: replayed the outcome of request {args.request_id}")
-        with running.output_of(answer, data) as output:
+        with output:
             cli.write(output.chunks(), end_line=not args.raw)
 
 
@@ -102,15 +103,15 @@ def handoff_command(args: Namespace, bus: Client) -> None:
 )
 def expand_command(args: Namespace, bus: Client) -> None:
     wanted = Expand(args.ref, args.lines, args.search, args.pointer)
-    answer = bus.call(running.ROUTE, "expand", wanted, repeat=1, timeout=args.timeout or 120)
+    answer = bus.ask(pipe.EXPAND(wanted, timeout=args.timeout))
     cli.write([answer.blob], end_line=args.pointer is not None)
 
 
 @command(CONFIG, JSON)
 def list_command(args: Namespace, bus: Client) -> None:
-    listing = cli.ask_config(bus, "inventory", Lookup(cli.context_of(args, bus))).json()
-    cli.report(args, listing, reports.inventory)
-    for notice in listing["notices"]:
+    listing = bus.ask(directory.INVENTORY(Lookup(cli.context_of(args, bus)))).value
+    cli.report(args, listing, directory.Inventory.text)
+    for notice in listing.notices:
         cli.tell(f"pipeyard: {notice}")
 
 
@@ -121,8 +122,8 @@ def list_command(args: Namespace, bus: Client) -> None:
     JSON,
 )
 def stats_command(args: Namespace, bus: Client) -> None:
-    sheet = bus.call(running.ROUTE, "stats", Stats(args.session, args.last_hours), repeat=1).json()
-    cli.report(args, sheet, reports.balance_sheet)
+    sheet = bus.ask(pipe.STATS(Stats(args.session, args.last_hours))).value
+    cli.report(args, sheet, pipe.BalanceSheet.text)
 
 
 @command(
@@ -131,8 +132,8 @@ def stats_command(args: Namespace, bus: Client) -> None:
 def verify_command(args: Namespace, bus: Client) -> int:
     """Exits with 2 if the config has a problem, and with 1 if a server does not start."""
     if args.schema:
-        cli.write([cli.ask_config(bus, "schema", None).frames[0]])
+        cli.write([bus.ask(directory.SCHEMA(None)).value])
         return 0
-    report = cli.ask_config(bus, "verify", Lookup(cli.context_of(args, bus)), args.timeout or 600).json()
-    cli.report(args, report, reports.verification)
-    return 2 if report["problems"] else int(any(server["failed"] for server in report["servers"]))
+    report = bus.ask(directory.VERIFY(Lookup(cli.context_of(args, bus)), timeout=args.timeout)).value
+    cli.report(args, report, directory.Verification.text)
+    return 2 if report.problems else int(any(server.failed for server in report.servers))

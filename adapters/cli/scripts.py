@@ -3,11 +3,8 @@
 from argparse import Namespace
 
 from ...bus.client import Client
-from ...bus.context import service
-from ...bus.contracts.requests import Script
-from ...bus.pending import ticket_for
-from ...bus.system import logs
-from ..running import DEFAULT_TIMEOUT
+from ...bus.contracts import script
+from ...bus.contracts.script import Script
 from . import command as cli
 from .command import ACTING, CONFIG, INPUT, command, option
 
@@ -19,17 +16,11 @@ def sh_command(args: Namespace, bus: Client) -> None:
     context = cli.context_of(args, bus)
     with cli.read_input(args) as data:
         stdin = data.read("a script")
-    answer = bus.call(
-        service("script"),
-        "sh",
-        Script(context, args.script),
-        stdin,
-        timeout=args.timeout or DEFAULT_TIMEOUT,
-        ticket=ticket_for(args.request_id, context.cwd, "sh", args.script, stdin),
-        trace=logs.trace_name(args.request_id),
+    answer = bus.ask(
+        script.RUN(Script(context, args.script), stdin, request_id=args.request_id, timeout=args.timeout)
     )
     if answer.replayed:
         cli.tell(f"pipeyard: replayed the outcome of request {args.request_id}")
     cli.write([answer.blob], end_line=False)
-    if stderr := answer.json():
+    if stderr := answer.value:
         cli.tell(stderr.removesuffix("\n"))

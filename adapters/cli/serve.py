@@ -10,6 +10,7 @@ from ...bus.aclient import AsyncClient
 from ...bus.client import Client
 from ...bus.errors import Fault
 from ...bus.system import paths
+from ...bus.wire import MODEL
 from ..mcp import endpoints
 from ..mcp.stdio import StdioFront
 from ..mcp.view import say
@@ -36,7 +37,7 @@ def serve_command(args: Namespace, _: Client) -> None:
 
 
 async def _serve(args: Namespace) -> None:
-    async with AsyncClient() as bus:
+    async with AsyncClient(MODEL) as bus:
         context = endpoints.served_context(bus, args.config, args.owner)
         make_view = endpoints.views(bus, context, args.server)
         if args.http is None:

@@ -3,29 +3,21 @@
 import time
 from argparse import Namespace
 
-from ...bus import codec, errors
+from ...bus import errors
 from ...bus.client import Client
-from ...bus.codec import Json
+from ...bus.contracts import flows, supervisor
 from ...bus.errors import Fault
+from ...bus.operation import Note
 from ...bus.system.text import one_line
-from ...bus.wire import Frames
 from .. import monitoring
 from . import command as cli
 from .command import JSON, TIMEOUT, command, option
-from .operation import status_of
-
-
-def _status_or_down(bus: Client, timeout: float, *, usage: bool) -> Json:
-    try:
-        return status_of(bus, usage=usage, timeout=timeout)
-    except Fault as fault:
-        return monitoring.down_because(fault)
 
 
 @command(JSON, TIMEOUT)
 def health_command(args: Namespace, bus: Client) -> int:
     """Exits with 0 if all is well, 1 if something is degraded, and 2 if the supervisor is down."""
-    code, line = monitoring.health(_status_or_down(bus, args.timeout or 5, usage=False))
+    code, line = monitoring.health(bus.run(flows.status_or_down, timeout=args.timeout or 5, usage=False))
     cli.report(args, monitoring.health_report(code, line), lambda _: line)
     return code
 
@@ -34,20 +26,20 @@ def health_command(args: Namespace, bus: Client) -> int:
 def metrics_command(args: Namespace, bus: Client) -> None:
     from ..metrics import exposition
 
-    cli.write([exposition(_status_or_down(bus, args.timeout or 5, usage=True))])
+    cli.write([exposition(bus.run(flows.status_or_down, timeout=args.timeout or 5, usage=True))])
 
 
 @command(JSON, option("--backlog", action="store_true", help="begin with the recent events"))
 def events_command(args: Namespace, bus: Client) -> None:
     """It goes on through restarts of the supervisor, and waits for one if there is none."""
 
-    def show(frames: Frames) -> None:
-        event = codec.loads(frames[0])
-        when = time.strftime("%H:%M:%S", time.localtime(event["time"]))
-        line = f"{when} {event['name']} #{event['generation']} {event['state']} {event['reason']}"
-        cli.write(frames if args.json else [one_line(line).encode()])
+    def show(note: Note[supervisor.Event]) -> None:
+        event = note.value
+        when = time.strftime("%H:%M:%S", time.localtime(event.time))
+        line = f"{when} {event.name} #{event.generation} {event.state} {event.reason}"
+        cli.write(note.frames if args.json else [one_line(line).encode()])
 
-    bus.call(None, "events", {"backlog": args.backlog}, on_note=show, standing=True)
+    bus.ask(supervisor.EVENTS(supervisor.EventsQuery(args.backlog)), show)
 
 
 @command(

@@ -12,7 +12,7 @@ import uvicorn
 
 from ...bus import codec, errors
 from ...bus.aclient import AsyncClient
-from ...bus.contracts import mcp
+from ...bus.contracts import flows, mcp
 from ...bus.contracts.mcp import RpcError
 from ...bus.errors import Fault
 from ...bus.system import paths
@@ -95,7 +95,7 @@ class HttpServer:
             raise HttpError(404, "The endpoints are /mcp, /servers/NAME/mcp, /health and /metrics.")
         if request.method not in ("GET", "HEAD"):
             raise HttpError(405, "Use GET.", {"allow": "GET, HEAD"})
-        status = await monitoring.fetch(self._bus, usage=request.path == "/metrics")
+        status = await flows.status_or_down(self._bus, usage=request.path == "/metrics")
         if request.path == "/metrics":
             from .. import metrics
 
@@ -112,9 +112,7 @@ class HttpServer:
         except (OSError, OverflowError) as error:
             raise Fault(errors.INVALID_ARGUMENT, f"Cannot listen on port {port}: {error}.") from None
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        await self._bus.call(
-            None, "status", {"usage": False}, repeat=1
-        )  # so that /health begins with a supervisor
+        await flows.start_supervisor(self._bus)  # so that /health begins with a supervisor
         say(f"listening on http://127.0.0.1:{listener.getsockname()[1]}/mcp")
         config = uvicorn.Config(
             self,

@@ -2,25 +2,23 @@
 
 import asyncio
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from urllib.parse import unquote, urlsplit
 
 from msgspec import Raw
 
 from ...bus import codec, errors
-from ...bus.aclient import AsyncClient, OnNote
+from ...bus.aclient import AsyncClient
 from ...bus.codec import Json, as_list, as_object
-from ...bus.context import Context, service
-from ...bus.contracts import mcp, reports
-from ...bus.contracts.mcp import Asker, Catalog, Menu, RpcError, Server
-from ...bus.contracts.requests import Lookup
+from ...bus.context import Context
+from ...bus.contracts import mcp, pipe
+from ...bus.contracts.directory import INVENTORY, MENU, OFFERS, Lookup, Offers
+from ...bus.contracts.mcp import Asker, Catalog, RpcError
+from ...bus.contracts.servers import Server
 from ...bus.errors import Fault
-from ...bus.wire import Frames
-from .exchange import Exchange, Outcome
+from ...bus.operation import Note
+from .exchange import Exchange, OnNote, Outcome
 from .view import Resolved, View, changed_note, request_id_of
-
-Offers = dict[str, dict[str, list[Json]]]
 
 _CAPABILITIES: Json = {
     "tools": {"listChanged": True},
@@ -45,7 +43,7 @@ def _under_alias(prompt: Json) -> Json:
 class CombinedView(View):
     def __init__(self, bus: AsyncClient, context: Context) -> None:
         super().__init__(bus, context)
-        self._menu = Resolved(lambda: self.ask_config("menu", Menu))
+        self._menu = Resolved(bus, lambda: MENU(Lookup(self.context)))
 
     async def describe(self) -> Catalog:
         try:
@@ -153,7 +151,7 @@ class CombinedView(View):
     # Prompts and resources
 
     async def _offers(self) -> Offers:
-        return (await self.bus.call(service("config"), "offers", Lookup(self.context), repeat=1)).json()
+        return (await self.bus.ask(OFFERS(Lookup(self.context)))).value
 
     async def _list(self, method: str) -> list[Json]:
         if method == "tools/list":
@@ -199,17 +197,17 @@ class CombinedView(View):
         return await self.forward(exchange, server)
 
     async def _dashboard(self) -> Outcome:
-        listing = (await self.bus.call(service("config"), "inventory", Lookup(self.context), repeat=1)).json()
-        sheet = (await self.bus.call(service("pipe"), "stats", {}, repeat=1)).json()
-        text = f"{reports.inventory(listing)}\n\n{reports.balance_sheet(sheet)}"
+        listing = (await self.bus.ask(INVENTORY(Lookup(self.context)))).value
+        sheet = (await self.bus.ask(pipe.STATS(pipe.Stats()))).value
+        text = f"{listing.text()}\n\n{sheet.text()}"
         return Outcome.of({"messages": [{"role": "user", "content": {"type": "text", "text": text}}]})
 
     async def follow_lists(self, asker: Asker, on_note: OnNote) -> None:
         last: list[Json] | None = None
 
-        def from_server(frames: Frames, reply: Callable[[Frames], None]) -> None:
-            if b'"notifications/tools/list_changed"' not in frames[0][:100]:  # the menu says if that matters
-                on_note(frames, reply)
+        def from_server(note: Note[bytes]) -> None:
+            if b'"notifications/tools/list_changed"' not in note.value[:100]:  # the menu says if that matters
+                on_note(note)
 
         while True:
             watches: list[asyncio.Task[Outcome]] = []
@@ -221,7 +219,7 @@ class CombinedView(View):
                 with suppress(Fault):
                     tools = await self._list("tools/list")
                     if last is not None and tools != last:
-                        on_note(changed_note("tools"), lambda _: None)
+                        on_note(changed_note("tools"))
                     last = tools
                 await self._menu.changed()
             finally:

@@ -12,10 +12,10 @@ from ...bus import codec
 from ...bus.codec import Json, as_object
 from ...bus.contracts import mcp
 from ...bus.contracts.mcp import Asker, RpcError, Verdict
-from ...bus.pending import Response
-from ...bus.wire import Frames
+from ...bus.operation import Note, Response
 
 Send = Callable[[bytes], None]
+OnNote = Callable[[Note[bytes]], None]
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 _OUR_META = (mcp.VERSION_KEY, mcp.CAPABILITIES_KEY, mcp.CLIENT_INFO_KEY, mcp.LOG_LEVEL_KEY, mcp.TIMEOUT_KEY)
 
@@ -33,9 +33,9 @@ class Outcome:
         return cls(codec.dumps(result))
 
     @classmethod
-    def relayed(cls, answer: Response) -> "Outcome":
-        verdict = answer.body(Verdict)
-        return cls(answer.blob, verdict.error, verdict.modern)
+    def relayed(cls, response: Response[Verdict]) -> "Outcome":
+        verdict = response.value
+        return cls(response.blob, verdict.error, verdict.modern)
 
 
 class Questions:
@@ -75,11 +75,11 @@ class Channel:
         )
         self._asking: dict[object, asyncio.Task[None]] = {}
 
-    def on_note(self, frames: Frames, reply: Callable[[Frames], None]) -> None:
-        message = as_object(codec.loads(frames[0]))
+    def on_note(self, note: Note[bytes]) -> None:
+        message = as_object(codec.loads(note.value))
         method, params = message.get("method"), as_object(message.get("params"))
         if "id" in message:
-            self._asking[message["id"]] = asyncio.create_task(self._relay_question(message, reply))
+            self._asking[message["id"]] = asyncio.create_task(self._relay_question(message, note))
         elif method == "notifications/cancelled":
             if question := self._asking.pop(params.get("requestId"), None):
                 question.cancel()
@@ -87,7 +87,7 @@ class Channel:
             if self.progress_token is not None:
                 self.send(codec.dumps(message | {"params": params | {"progressToken": self.progress_token}}))
         elif method != "notifications/message" or self._wants_log(params.get("level")):
-            self.send(frames[0])
+            self.send(note.value)
 
     def _wants_log(self, level: object) -> bool:
         least = self.asker.log_level
@@ -95,10 +95,10 @@ class Channel:
             level not in LOG_LEVELS or level in LOG_LEVELS[LOG_LEVELS.index(least) :]
         )
 
-    async def _relay_question(self, question: Json, reply: Callable[[Frames], None]) -> None:
+    async def _relay_question(self, question: Json, note: Note[bytes]) -> None:
         answer: Json = await self.ask(question["method"], question.get("params"))
         self._asking.pop(question["id"], None)
-        reply([codec.dumps(answer | {"id": question["id"]})])
+        note.answer(answer | {"id": question["id"]})
 
     def close(self) -> None:
         for question in self._asking.values():

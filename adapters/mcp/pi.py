@@ -4,7 +4,8 @@ from ...bus import errors
 from ...bus.aclient import AsyncClient
 from ...bus.context import Context
 from ...bus.contracts import mcp
-from ...bus.contracts.mcp import Catalog, RpcError, Tool
+from ...bus.contracts.mcp import Catalog, RpcError
+from ...bus.contracts.toolspec import Tool
 from .exchange import Exchange, Outcome
 from .view import View
 

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import traceback
-from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
@@ -11,13 +10,13 @@ from msgspec import Raw
 
 from ...bus import codec, errors
 from ...bus.codec import Json, as_list, as_object
-from ...bus.contracts import mcp
+from ...bus.contracts import mcp, servers
 from ...bus.contracts.mcp import Asker, RpcError
 from ...bus.errors import Fault
+from ...bus.operation import Note
 from ...bus.system.tasks import Tasks
-from ...bus.wire import Frames
 from . import eras, pauses
-from .exchange import LOG_LEVELS, Channel, Exchange, Outcome, Questions, Send
+from .exchange import LOG_LEVELS, Channel, Exchange, OnNote, Outcome, Questions, Send
 from .view import View
 
 Message = dict[str, Raw]
@@ -225,24 +224,22 @@ class Session:
                     watch.cancel()
         return Outcome.of({})
 
-    def _on_standing_note(self, frames: Frames, reply: Callable[[Frames], None]) -> None:
-        if mcp.WATCHING.encode() not in frames[0][:64]:
-            self._channel.on_note(frames, reply)
+    def _on_standing_note(self, note: Note[bytes]) -> None:
+        if mcp.member(codec.fields(note.value), "method") != mcp.WATCHING:
+            self._channel.on_note(note)
 
-    async def _subscribe(
-        self, uri: str, asker: Asker, on_note: Callable[[Frames, Callable[[Frames], None]], None]
-    ) -> asyncio.Task[Outcome] | Outcome:
+    async def _subscribe(self, uri: str, asker: Asker, on_note: OnNote) -> asyncio.Task[Outcome] | Outcome:
         """The subscription once it is in place, or the server's refusal."""
         server, begun = await self.view.server_of(uri), asyncio.Future[None]()
         # A standing request would wait for a server that cannot start; this one fails with the reason.
-        await self.view.bus.call(server.reach(), "catalog", timeout=_SUBSCRIBE_SECONDS, repeat=1)
+        await self.view.bus.ask(servers.CATALOG(None, to=server.reach(), timeout=_SUBSCRIBE_SECONDS))
 
-        def note(frames: Frames, reply: Callable[[Frames], None]) -> None:
+        def on_any_note(note: Note[bytes]) -> None:
             if not begun.done():
                 begun.set_result(None)
-            on_note(frames, reply)
+            on_note(note)
 
-        watch = asyncio.create_task(self.view.subscribe(server, asker, uri, note))
+        watch = asyncio.create_task(self.view.subscribe(server, asker, uri, on_any_note))
         try:
             await asyncio.wait(
                 [watch, begun], timeout=_SUBSCRIBE_SECONDS, return_when=asyncio.FIRST_COMPLETED
@@ -257,12 +254,12 @@ class Session:
         send: Send = early.append  # the acknowledgement comes first
         meta = {mcp.SUBSCRIPTION_KEY: Raw(exchange.id)}
 
-        def on_note(frames: Frames, reply: Callable[[Frames], None]) -> None:
-            message = as_object(codec.loads(frames[0]))
+        def on_note(note: Note[bytes]) -> None:
+            message = as_object(codec.loads(note.value))
             method, params = str(message.get("method")), as_object(message.get("params"))
             if "id" in message:
                 refusal = RpcError(mcp.INTERNAL_ERROR, "This client can be asked things only during a call.")
-                reply([codec.dumps({"id": message["id"], "error": refusal.error})])
+                note.answer({"id": message["id"], "error": refusal.error})
             elif method == "notifications/resources/updated" or honoured.get(_LIST_FILTERS.get(method, "")):
                 send(
                     codec.dumps(

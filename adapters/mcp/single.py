@@ -4,14 +4,15 @@ import asyncio
 from contextlib import suppress
 
 from ...bus import codec, errors
-from ...bus.aclient import AsyncClient, OnNote
+from ...bus.aclient import AsyncClient
 from ...bus.codec import Json, as_list, as_object
-from ...bus.context import Context, service
+from ...bus.context import Context
 from ...bus.contracts import mcp
-from ...bus.contracts.mcp import Asker, Catalog, Server
-from ...bus.contracts.requests import Lookup
+from ...bus.contracts.directory import CATALOG, Lookup
+from ...bus.contracts.mcp import Asker, Catalog
+from ...bus.contracts.servers import Server
 from ...bus.errors import Fault
-from .exchange import Exchange, Outcome
+from .exchange import Exchange, OnNote, Outcome
 from .view import View, changed_note, say
 
 
@@ -27,9 +28,7 @@ class ServerView(View):
     async def _catalog(self) -> Catalog:
         lookup = Lookup(self.context, self._name)
         timeout = (await self.server()).reach().boot + 5
-        return (await self.bus.call(service("config"), "catalog", lookup, repeat=1, timeout=timeout)).body(
-            Catalog
-        )
+        return (await self.bus.ask(CATALOG(lookup, timeout=timeout))).value
 
     async def describe(self) -> Catalog:
         try:
@@ -95,7 +94,7 @@ class ServerView(View):
             with suppress(Fault):
                 server = await self.server(thorough=True)
                 if last and server != last:
-                    on_note(changed_note("tools"), lambda _: None)
+                    on_note(changed_note("tools"))
                 last = server
                 server.reach()
                 watching = asyncio.create_task(self.watch(server, asker, (), on_note))

@@ -1,29 +1,29 @@
 """What an endpoint shows to one client: the parts that every kind of endpoint shares."""
 
 import asyncio
-import os
 import sys
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from ...bus import VERSION, codec, errors
-from ...bus.aclient import AsyncClient, OnNote
+from ...bus.aclient import AsyncClient
 from ...bus.codec import Json
-from ...bus.context import Context, service, stamp
-from ...bus.contracts import mcp
-from ...bus.contracts.mcp import Asker, Catalog, Directory, Menu, RpcError, Server, Tool, ToolCall, Watch
-from ...bus.contracts.requests import PREVIEW_OVER, Lookup, Shape
+from ...bus.context import Context, stamp
+from ...bus.contracts import directory, mcp, pipe, servers, supervisor, toolspec
+from ...bus.contracts.directory import Directory, Lookup, Menu
+from ...bus.contracts.mcp import Asker, Catalog, RpcError, Watch
+from ...bus.contracts.pipe import PREVIEW_OVER, Shape
+from ...bus.contracts.pipe_files import forbids_fallback
+from ...bus.contracts.servers import Server
+from ...bus.contracts.toolspec import Tool
 from ...bus.errors import Fault
-from ...bus.pending import Response, ticket_for
-from ...bus.system import logs
+from ...bus.operation import Note, Order
 from ...bus.system.tasks import Tasks
 from ...bus.system.text import printable
-from ...bus.wire import Frames
-from .exchange import Exchange, Outcome
+from .exchange import Exchange, OnNote, Outcome
 
 T = TypeVar("T", Directory, Menu)
 
@@ -43,8 +43,9 @@ def say(notice: str) -> None:
 class Resolved(Generic[T]):
     """An answer of a worker about the config, kept until one of its files changes."""
 
-    def __init__(self, fetch: Callable[[], Awaitable[T]]) -> None:
-        self._fetch: Callable[[], Awaitable[T]] = fetch
+    def __init__(self, bus: AsyncClient, order: Callable[[], Order[T, None]]) -> None:
+        self._bus = bus
+        self._order: Callable[[], Order[T, None]] = order
         self._value: T | None = None
         self._lock = asyncio.Lock()
         self._fetched = self._checked = 0.0
@@ -70,7 +71,7 @@ class Resolved(Generic[T]):
             async with self._lock:
                 if self._value is before:
                     self._checked = 0  # so that the thorough look is repeated, should the fetch fail
-                    self._value = value = await self._fetch()
+                    self._value = value = (await self._bus.ask(self._order())).value
                     self._fetched = time.monotonic()
                     self._likely = [p for n, (p, known) in enumerate(value.stamps.items()) if known or not n]
                     for notice in value.notices:
@@ -89,7 +90,7 @@ class Resolved(Generic[T]):
 class View(ABC):
     def __init__(self, bus: AsyncClient, context: Context, server: str = "") -> None:
         self.bus, self.context = bus, context
-        self.directory = Resolved(lambda: self.ask_config("directory", Directory, server))
+        self.directory = Resolved(bus, lambda: directory.DIRECTORY(Lookup(self.context, server)))
         self.info = OUR_INFO
         self.used: dict[str, Server] = {}  # the servers of its own that it may have started
 
@@ -114,22 +115,16 @@ class View(ABC):
 
     async def tell_own_servers(self, notification: Json) -> None:
         for server in self.used.values():
-            await self.bus.call(server.reach(), "notify", notification, start=False)
+            await self.bus.ask(servers.NOTIFY(notification, to=server.reach()))
 
     async def close(self) -> None:
         for key in self.used:
-            await self.bus.call(None, "release", {"key": key}, start=False)
-
-    async def ask_config(self, op: str, kind: type[T], server: str = "") -> T:
-        return (await self.bus.call(service("config"), op, Lookup(self.context, server), repeat=1)).body(kind)
+            await self.bus.ask(supervisor.RELEASE(supervisor.WorkerKey(key)))
 
     async def watch(self, server: Server, asker: Asker, uris: tuple[str, ...], on_note: OnNote) -> Outcome:
         """Runs until cancelled, unless the server refuses. Only resources are worth starting a server for."""
-        watch = Watch(asker, uris)
-        answer = await self.bus.call(
-            server.reach(), "watch", watch, on_note=on_note, standing=True, start=bool(uris)
-        )
-        return Outcome.relayed(answer)
+        order = servers.WATCH(Watch(asker, uris), to=server.reach(), start=bool(uris))
+        return Outcome.relayed(await self.bus.ask(order, on_note))
 
     async def subscribe(self, server: Server, asker: Asker, uri: str, on_note: OnNote) -> Outcome:
         """As `watch`, and it moves to the server's new instance when the config is edited."""
@@ -155,88 +150,64 @@ class View(ABC):
 
     async def forward(self, exchange: Exchange, server: Server, *, start: bool = True) -> Outcome:
         """Send the exchange's params to a server, under that server's own names."""
-        route, op, ticket = server.reach(), exchange.method, None
-        if op == "tools/call":
-            op = server.tool_op(name := exchange.text("name"))
-            if exchange.request_id is not None:
-                ticket = server.ticket(exchange.request_id, name, exchange.param("arguments"))
-        elif ":" in op or op in ("watch", "catalog", "notify") or len(op) > 256 or not op.isprintable():
-            raise RpcError(mcp.METHOD_NOT_FOUND, "Method not found")
-        if route.client:
-            self.used[route.key] = server
-        answer = await self.bus.call(
-            route,
-            op,
-            exchange.asker,
+        params, asker, timeout = (
             codec.dumps(exchange.params),
-            on_note=exchange.on_note,
-            timeout=min(server.timeout, exchange.timeout),
-            ticket=ticket,
-            start=start,
-            trace=logs.trace_name(exchange.request_id),
+            exchange.asker,
+            min(server.timeout, exchange.timeout),
         )
-        return Outcome.relayed(answer)
+        if exchange.method == "tools/call":
+            tool, request_id = exchange.text("name"), exchange.request_id
+            order = servers.relay_call(server, tool, params, asker, request_id=request_id, timeout=timeout)
+        else:
+            order = servers.relay(server, exchange.method, params, asker, timeout, start=start)
+        if order.route and order.route.client:
+            self.used[order.route.key] = server
+        return Outcome.relayed(await self.bus.ask(order, exchange.on_note))
 
     async def shaped(self, outcome: Outcome, tool: str, *, has_mappings: bool) -> Outcome:
         if outcome.error or not (has_mappings or len(outcome.data) > PREVIEW_OVER):
             return outcome
         try:
-            answer = await self.bus.call(
-                service("pipe"), "shape", Shape(self.context, tool), outcome.data, timeout=300
-            )
+            shaped = await self.bus.ask(pipe.SHAPE(Shape(self.context, tool), outcome.data))
         except Fault as fault:
-            if self.context.forbids_fallback():
+            if forbids_fallback(self.context):
                 raise Fault(
                     fault.code, f"The tool ran, but its result was withheld. {fault.message}"
                 ) from None
             say(f"a result of {tool} was passed on as it was. {fault}")
             return outcome
-        return Outcome(answer.frames[0], modern=outcome.modern)
+        return Outcome(shaped.value, modern=outcome.modern)
 
     async def call_own_tool(self, exchange: Exchange, tool: Tool) -> Outcome:
         arguments: object = exchange.param("arguments") or codec.as_object(None)
         if not codec.is_object(arguments):
             raise RpcError(mcp.INVALID_PARAMS, "arguments must be an object.")
         request_id = request_id_of(exchange, arguments)
-        given = {key: value for key, value in arguments.items() if key != "request_id"}
-        call = partial(
-            self.bus.call,
-            service(tool.kind),
-            "tool",
-            ToolCall(self.context, tool.name, arguments, request_id, os.urandom(12).hex()),
-            timeout=min(tool.timeout, exchange.timeout),
-            ticket=ticket_for(request_id, self.context.cwd, tool.name, given) if tool.ticketed else None,
-            repeat=tool.repeat,
-            trace=logs.trace_name(request_id),
-        )
+        order = toolspec.call_own_tool(tool, self.context, arguments, request_id, exchange.timeout)
         exchange.needs_listener = tool.leased
         if tool.leased and request_id is None:
-            return Outcome(await _under_lease(call))
+            return Outcome(await _under_lease(self.bus, order))
         # Under a request ID the result can be asked for again, so a lease only has to find us alive.
-        return Outcome((await call(on_note=_confirm if tool.leased else None)).frames[0])
+        return Outcome((await self.bus.ask(order, Note[bytes].answer if tool.leased else None)).value)
 
 
-def _confirm(_: Frames, reply: Callable[[Frames], None]) -> None:
-    reply([b"null"])
-
-
-async def _under_lease(call: Callable[..., Coroutine[Any, Any, Response]]) -> bytes:
+async def _under_lease(bus: AsyncClient, order: Order[bytes, bytes]) -> bytes:
     """The worker keeps hold of the result until we say that it has gone out to the client."""
     offered, handed = asyncio.Future[bytes](), asyncio.Future[None]()
 
-    def on_note(frames: Frames, reply: Callable[[Frames], None]) -> None:
+    def on_note(note: Note[bytes]) -> None:
         if not offered.done():
-            offered.set_result(frames[0])
-        handed.add_done_callback(lambda _: reply([b"null"]))
+            offered.set_result(note.value)
+        handed.add_done_callback(lambda _: note.answer())
 
-    lease = _leases.start(call(on_note=on_note))
+    lease = _leases.start(bus.ask(order, on_note))
     try:
         await asyncio.wait([lease, offered], return_when=asyncio.FIRST_COMPLETED)
     except asyncio.CancelledError:
         lease.cancel()
         raise
     if not offered.done():
-        return lease.result().frames[0]
+        return lease.result().value
     handed.set_result(None)  # its callbacks run after this task has written the response
     return offered.result()
 
@@ -248,5 +219,7 @@ def request_id_of(exchange: Exchange, arguments: Json) -> str | None:
     return request_id or exchange.request_id
 
 
-def changed_note(capability: str) -> list[bytes]:
-    return [codec.dumps(mcp.notification(f"notifications/{capability}/list_changed"))]
+def changed_note(capability: str) -> Note[bytes]:
+    return Note(
+        [codec.dumps(mcp.notification(f"notifications/{capability}/list_changed"))], bytes, lambda _: None
+    )

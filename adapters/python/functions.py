@@ -7,12 +7,13 @@ from collections.abc import Callable, Mapping
 from ...bus import codec, errors
 from ...bus.client import Client
 from ...bus.context import Context
-from ...bus.contracts.requests import Ran, Run
+from ...bus.contracts import flows
+from ...bus.contracts.pipe import Run
+from ...bus.contracts.pipe_files import forbids_fallback
 from ...bus.errors import Fault
-from ...bus.pending import Response
+from ...bus.operation import Bus
 from ...bus.system.spool import Spool
-from ...bus.wire import Frames
-from .. import running
+from ...bus.wire import OWNER
 
 _log = logging.getLogger("pipeyard")
 _LOOK_UP = "pipes.json"  # the default `config_path`, which means the usual lookup
@@ -41,54 +42,41 @@ class _Call:
         self._text, self._request_id, self._timeout = text, request_id, timeout
 
     def run(self) -> str:
-        try:
-            with Client() as bus, self._input(bus.name) as data:
-                blob, options = running.prepare(self._request, data, self._request_id, self._timeout)
-                return self._output(
-                    bus.call(running.ROUTE, "run", self._request, blob, on_note=_remark, **options), data
-                )
-        except Fault as fault:
-            return self._fall_back(fault)
+        with Client(OWNER) as bus:
+            return bus.run(self._perform)
 
     async def run_async(self) -> str:
         from ...bus.aclient import AsyncClient
 
+        async with AsyncClient(OWNER) as bus:
+            return await self._perform(bus)
+
+    async def _perform(self, bus: Bus) -> str:
+        self._request.context.client = bus.name
         try:
-            async with AsyncClient() as bus:
-                with self._input(bus.name) as data:
-                    blob, options = running.prepare(self._request, data, self._request_id, self._timeout)
-                    answer = await bus.call(
-                        running.ROUTE, "run", self._request, blob, on_note=_remark, **options
-                    )
-                    return self._output(answer, data)
+            with Spool() as data:
+                data.write(codec.to_bytes(self._text))
+                ran, output = await flows.run_pipe(
+                    bus,
+                    self._request,
+                    data,
+                    request_id=self._request_id,
+                    timeout=self._timeout,
+                    say=lambda remark: _log.warning("%s", remark),
+                )
+                if ran.value.fallback:
+                    _log.warning("The pipe failed, so the original text is returned. %s", ran.value.fallback)
+                with output:
+                    return codec.to_text(b"".join(output.chunks())) if ran.value.changed else self._text
         except Fault as fault:
             return self._fall_back(fault)
 
-    def _input(self, client: str) -> Spool:
-        self._request.context.client = client
-        data = Spool()
-        data.write(codec.to_bytes(self._text))
-        return data
-
-    def _output(self, answer: Response, data: Spool) -> str:
-        ran = answer.body(Ran)
-        if ran.fallback:
-            _log.warning("The pipe failed, so the original text is returned. %s", ran.fallback)
-        if not ran.changed:
-            return self._text
-        with running.output_of(answer, data) as output:
-            return codec.to_text(b"".join(output.chunks()))
-
     def _fall_back(self, fault: Fault) -> str:
         misuse = fault.code in (errors.REQUEST_ID_CONFLICT, errors.INVALID_ARGUMENT)
-        if misuse or not self._request.lenient or self._request.context.forbids_fallback():
+        if misuse or not self._request.lenient or forbids_fallback(self._request.context):
             raise fault
         _log.warning("The pipe did not run, so the original text is returned. %s", fault)
         return self._text
-
-
-def _remark(frames: Frames, *_: object) -> None:
-    _log.warning("%s", codec.loads(frames[0]))
 
 
 def _for_pipe(

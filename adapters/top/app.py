@@ -11,10 +11,12 @@ from textual.screen import Screen
 from textual.widgets import DataTable, Footer, Log, Static
 
 from ...bus.aclient import AsyncClient
-from ...bus.codec import Json
+from ...bus.contracts import flows, supervisor
+from ...bus.contracts.supervisor import WorkerStatus
 from ...bus.errors import Fault
 from ...bus.system import logs
 from ...bus.system.text import one_line, printable
+from ...bus.wire import OWNER
 from .. import monitoring
 
 _COLUMNS = {"STATE": 12, "GEN": 3, "MEM": 7, "CPU": 4, "CALLS/S": 7, "P50": 6, "P95": 6, "ERR": 4}
@@ -71,11 +73,11 @@ class Top(App[None]):
     def __init__(self, interval: float) -> None:
         super().__init__()
         self._interval = interval
-        self._bus = AsyncClient()
+        self._bus = AsyncClient(OWNER)
         self._head, self._errors = Static(id="head"), Static(id="errors")
         self._table = DataTable[Text](cursor_type="row", cell_padding=0)
-        self._shown: list[Json] = []
-        self._samples: deque[tuple[float, dict[str, Json]]] = deque(maxlen=_RATE_SAMPLES)
+        self._shown: list[WorkerStatus] = []
+        self._samples: deque[tuple[float, dict[str, WorkerStatus]]] = deque(maxlen=_RATE_SAMPLES)
 
     def compose(self) -> ComposeResult:
         yield from (self._head, self._table, self._errors, Footer())
@@ -88,22 +90,22 @@ class Top(App[None]):
         self._bus.close()
 
     async def _update(self) -> None:
-        status = await monitoring.fetch(self._bus, usage=True, timeout=2)
+        status = await flows.status_or_down(self._bus, usage=True, timeout=2)
         code, verdict = monitoring.health(status)
         self._head.update(
             Text.assemble((verdict, f"bold {_HEALTH_COLOURS[code]}"), "\n", monitoring.headline(status))
         )
-        self._samples.append((time.monotonic(), {worker["key"]: worker for worker in status["workers"]}))
-        self._fill(sorted(status["workers"], key=lambda worker: (worker["name"], worker["key"])))
+        self._samples.append((time.monotonic(), {worker.key: worker for worker in status.workers}))
+        self._fill(sorted(status.workers, key=lambda worker: (worker.name, worker.key)))
         lines = [
-            f"{time.strftime('%H:%M:%S', time.localtime(event['time']))} {event['name']}: {event['reason']}"
-            for event in status["recent_errors"][-5:]
+            f"{time.strftime('%H:%M:%S', time.localtime(event.time))} {event.name}: {event.reason}"
+            for event in status.recent_errors[-5:]
         ]
         self._errors.update(
             Text.assemble(("Recent errors\n", "bold"), "\n".join(map(one_line, lines)) or "none")
         )
 
-    def _fill(self, workers: list[Json]) -> None:
+    def _fill(self, workers: list[WorkerStatus]) -> None:
         chosen, table, scrolled = self._chosen(), self._table, self._table.scroll_y
         width = max(8, min(40, self.size.width - sum(size + 1 for size in _COLUMNS.values()) - 3))
         table.clear(columns=True)
@@ -111,49 +113,51 @@ class Top(App[None]):
         for name, size in _COLUMNS.items():
             table.add_column(name.ljust(size) if name == "STATE" else name.rjust(size), width=size + 1)
         for worker in workers:
-            state = Text(worker["state"], _STATE_COLOURS.get(worker["state"], "bold red"))
+            state = Text(worker.state, _STATE_COLOURS.get(worker.state, "bold red"))
             figures = (
-                worker["generation"],
-                monitoring.megabytes(worker["rss_bytes"]) or "-",
+                worker.generation,
+                monitoring.megabytes(worker.rss_bytes) or "-",
                 f"{self._rate(worker, 'cpu_s') * 100:.0f}%",
                 f"{self._rate(worker, 'calls'):.1f}",
-                _latency(worker["p50_ms"]),
-                _latency(worker["p95_ms"]),
-                worker["errors"],
+                _latency(worker.p50_ms),
+                _latency(worker.p95_ms),
+                worker.errors,
             )
             cells = (
                 Text(str(figure).rjust(size))
                 for figure, size in zip(figures, [*_COLUMNS.values()][1:], strict=True)
             )
-            table.add_row(Text(one_line(worker["name"], width)), state, *cells)
+            table.add_row(Text(one_line(worker.name, width)), state, *cells)
         self._shown = workers
         table.scroll_y = scrolled
-        keys = [worker["key"] for worker in workers]
-        table.move_cursor(row=keys.index(chosen["key"]) if chosen and chosen["key"] in keys else 0)
+        keys = [worker.key for worker in workers]
+        table.move_cursor(row=keys.index(chosen.key) if chosen and chosen.key in keys else 0)
 
-    def _rate(self, worker: Json, counter: str) -> float:
+    def _rate(self, worker: WorkerStatus, counter: str) -> float:
         """Per second, over the last few updates of this generation."""
         for when, workers in self._samples:
-            earlier = workers.get(worker["key"])
-            if earlier and earlier["pid"] == worker["pid"] and earlier is not worker:
-                return max(0, worker[counter] - earlier[counter]) / (self._samples[-1][0] - when)
+            earlier = workers.get(worker.key)
+            if earlier and earlier.pid == worker.pid and earlier is not worker:
+                return max(0, getattr(worker, counter) - getattr(earlier, counter)) / (
+                    self._samples[-1][0] - when
+                )
         return 0
 
-    def _chosen(self) -> Json | None:
+    def _chosen(self) -> WorkerStatus | None:
         return self._shown[self._table.cursor_row] if self._table.cursor_row < len(self._shown) else None
 
     def action_log(self) -> None:
         if worker := self._chosen():
-            self.push_screen(LogScreen(worker["name"]))
+            self.push_screen(LogScreen(worker.name))
 
     def on_data_table_row_selected(self) -> None:
         self.action_log()
 
     def action_restart(self) -> None:
-        async def restart(worker: Json) -> None:
+        async def restart(worker: WorkerStatus) -> None:
             try:
-                await self._bus.call(None, "restart", {"key": worker["key"]}, start=False, timeout=120)
-                self.notify(one_line(f"Restarted {worker['name']}."), markup=False, timeout=2)
+                await self._bus.ask(supervisor.RESTART(supervisor.WorkerKey(worker.key)))
+                self.notify(one_line(f"Restarted {worker.name}."), markup=False, timeout=2)
             except Fault as fault:
                 self.notify(one_line(fault, 300), severity="error", markup=False)
 

@@ -1,22 +1,12 @@
-"""MCP as it crosses the bus: what adapters and workers both need to know of it.
-
-A request's payload is an `Asker`, then the params without `_meta`. A reply's is a `Verdict`, then
-the result or error exactly as the server wrote it. Notes are JSON-RPC messages.
-"""
+"""What adapters and workers both need to know of the Model Context Protocol."""
 
 import re
-from collections.abc import Callable
-from fnmatch import fnmatchcase
 from typing import Any
 
 from msgspec import Raw, Struct, field, structs
 
 from .. import codec
 from ..codec import Json
-from ..context import Context, Stamp
-from ..errors import DENIED, INVALID_CONFIG, TOOL_FAILED, Fault
-from ..pending import Response, ticket_for
-from ..wire import Route, Ticket
 
 MODERN = "2026-07-28"
 LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
@@ -105,98 +95,6 @@ class Catalog(Struct):
         return next((tool for tool in self.tools if tool.get("name") == name), None)
 
 
-class Server(Struct, omit_defaults=True):
-    """A configured server, resolved for one caller."""
-
-    name: str
-    origin: str
-    route: Route | None = None
-    problem: str | None = None  # why there is no route
-    enabled: bool = True
-    transport: str = "stdio"
-    description: str = ""
-    catalog_key: str = ""
-    timeout: float = 300
-    offline: bool = False  # listings use the cache alone
-    distill: bool = False  # the single-server view shapes results too
-    exposure: str = "deferred"
-    tool_exposure: dict[str, str] = field(default_factory=dict[str, str])  # by name or pattern
-    only_tools: list[str] | None = None
-
-    def reach(self) -> Route:
-        if not self.enabled:
-            fix = f"`pipeyard servers enable {self.name}` turns it on."
-            raise Fault(DENIED, f"The server {self.name} is disabled. {fix}", untouched=True)
-        if not self.route:
-            raise Fault(
-                INVALID_CONFIG, f"The server {self.name} cannot be used. {self.problem}", untouched=True
-            )
-        return self.route
-
-    def exposure_of(self, tool: str) -> str:
-        """`direct`, `deferred` or `hidden`."""
-        if chosen := self.tool_exposure.get(tool):
-            return chosen
-        if self.only_tools is not None and tool not in self.only_tools:
-            return "hidden"
-        matches = (chosen for pattern, chosen in self.tool_exposure.items() if fnmatchcase(tool, pattern))
-        return next(matches, self.exposure)
-
-    def tool_op(self, tool: str) -> str:
-        """The bus op that calls a tool. It holds the name, so that a worker can offer it as repeatable."""
-        if self.exposure_of(tool) == "hidden":
-            fix = f"`pipeyard servers enable {self.name} {tool}` turns it on."
-            raise Fault(DENIED, f"The tool {tool} of {self.name} is disabled. {fix}", untouched=True)
-        return tool_op(tool)
-
-    def ticket(self, request_id: str | None, tool: str, arguments: object) -> Ticket | None:
-        return ticket_for(request_id, self.origin, self.name, tool, arguments or {})
-
-
-def tool_op(tool: str) -> str:
-    return f"tools/call:{tool[:512].encode(errors='backslashreplace').decode()}"
-
-
-class Tool(Struct, omit_defaults=True):
-    """One entry of an endpoint's tool list: either ours, run by a worker of some kind, or a server's."""
-
-    definition: Json
-    name: str  # as the worker or the server knows it
-    kind: str = ""
-    server: str = ""
-    ticketed: bool = True  # False if its worker keeps the receipts
-    leased: bool = False  # its result comes as a note, to be answered once the client has it
-    repeat: int = 0
-    timeout: float = 600
-
-
-class ToolCall(Struct):
-    """The body of the op `tool`. The reply's body is an MCP tool result."""
-
-    context: Context
-    name: str
-    arguments: Json
-    request_id: str | None = None
-    nonce: str = ""  # the same when this request is sent again
-
-
-class Directory(Struct):
-    """What a caller's config comes to. It holds until one of the stamps changes."""
-
-    servers: dict[str, Server]
-    stamps: dict[str, Stamp]
-    notices: list[str]
-    has_mappings: bool
-
-
-class Menu(Struct):
-    """The tools of an endpoint. It holds until one of the stamps changes."""
-
-    tools: list[Tool]
-    stamps: dict[str, Stamp]
-    notices: list[str]
-
-
 def text_result(text: str, *, error: bool = False) -> Json:
     return {"content": [{"type": "text", "text": text}], "isError": error}
 
@@ -218,33 +116,6 @@ def bytes_result(data: bytes, uri: str) -> Json:
             {"type": "resource", "resource": {"uri": uri, "blob": b64encode(data).decode()}}
         )
     return result
-
-
-def output_of(answer: Response, what: str, say: Callable[[str], None] | None = None) -> str:
-    """A tool's answer as text for a program. Raises Fault if the tool failed; `say` hears what is left out."""
-    result = codec.as_object(codec.loads(answer.blob))
-    if answer.body(Verdict).error:
-        raise Fault(TOOL_FAILED, f"{what} answered error {result.get('code')}: {result.get('message')}")
-    blocks = [codec.as_object(block) for block in codec.as_list(result.get("content"))]
-    texts = [b.get("text", codec.as_object(b.get("resource")).get("text", b.get("uri"))) for b in blocks]
-    if kept := [str(text) for text in texts if text is not None]:
-        text = "\n".join(kept)
-        if say and len(kept) < len(blocks):
-            say(f"warning: {what} also gave blocks that are not text. `pipeyard tool --json` shows them.")
-    else:
-        rest = result.get("structuredContent", blocks or None)
-        text = "" if rest is None else codec.dumps(rest).decode()
-    if result.get("isError"):
-        raise Fault(TOOL_FAILED, f"{what} failed: {text}")
-    return text
-
-
-def call_payload(
-    tool: str, arguments: Json, session: str, request_id: str | None = None
-) -> tuple[Asker, bytes]:
-    """The payload of a tool call by a caller that answers no questions."""
-    meta = {REQUEST_ID_KEY: request_id} if request_id else {}
-    return Asker(session, meta=meta), codec.dumps({"name": tool, "arguments": arguments})
 
 
 def notification(method: str, params: object = None) -> Json:

@@ -1,12 +1,62 @@
 """Pipeyard's own MCP tools are declared as types: the fields are the schema, the docstring the description."""
 
+import os
 from typing import Any, ClassVar
 
 import msgspec
 from msgspec import Struct
 
 from ..codec import Json, as_list, as_object
-from .mcp import Tool
+from ..context import Context, service
+from ..operation import PER_INSTANCE, Operation, Order
+
+
+class Tool(Struct, omit_defaults=True):
+    """One entry of an endpoint's tool list: either ours, run by a worker of some kind, or a server's."""
+
+    definition: Json
+    name: str  # as the worker or the server knows it
+    kind: str = ""
+    server: str = ""
+    ticketed: bool = True  # False if its worker keeps the receipts
+    leased: bool = False  # its result comes as a note, to be answered once the client has it
+    repeat: int = 0
+    timeout: float = 600
+
+
+class ToolCall(Struct):
+    """A call of one of our own tools."""
+
+    context: Context
+    name: str
+    arguments: Json
+    request_id: str | None = None
+    nonce: str = ""  # the same when this request is sent again
+
+
+def _call_digest(call: ToolCall, _: bytes) -> tuple[object, ...]:
+    return (
+        call.context.cwd,
+        call.name,
+        {key: value for key, value in call.arguments.items() if key != "request_id"},
+    )
+
+
+# Every service with tools has this op. Its reply is an MCP tool result, and so is the note of a leased one.
+CALL = Operation(PER_INSTANCE, "tool", ToolCall, bytes, bytes, digest=_call_digest)
+
+
+def call_own_tool(
+    tool: Tool, context: Context, arguments: Json, request_id: str | None = None, timeout: float = 1e8
+) -> Order[bytes, bytes]:
+    order = CALL(
+        ToolCall(context, tool.name, arguments, request_id, os.urandom(12).hex()),
+        to=service(tool.kind),
+        request_id=request_id if tool.ticketed else None,
+        timeout=min(tool.timeout, timeout),
+    )
+    order.options["repeat"] = tool.repeat
+    return order
 
 
 class Arguments(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -14,7 +64,7 @@ class Arguments(Struct, kw_only=True, forbid_unknown_fields=True):
     kind: ClassVar[str]  # of the worker that runs it
     read_only: ClassVar[bool] = False
     repeat: ClassVar[int] = 0  # see `wire.Request.repeat`; read-only tools get 1
-    leased: ClassVar[bool] = False  # see `mcp.Tool`
+    leased: ClassVar[bool] = False  # see `Tool`
     ticketed: ClassVar[bool] = True  # False if the worker makes its own tickets from the request ID
 
 

@@ -117,11 +117,13 @@ class Yard:
                 os.chdir(before)
 
     def status(self):
-        from pipeyard.adapters.cli.operation import status_of
+        import msgspec
+
         from pipeyard.bus.client import Client
+        from pipeyard.bus.contracts import flows
 
         with mock.patch.dict(os.environ, PIPEYARD_HOME=self.env["PIPEYARD_HOME"]), Client() as bus:
-            return status_of(bus, usage=False, timeout=30)
+            return msgspec.to_builtins(bus.run(flows.status, timeout=30))
 
     def workers(self, name):
         return [worker for worker in self.status()["workers"] if worker["name"] == name]

@@ -6,6 +6,8 @@ from contextlib import suppress
 
 from ...bus import codec, errors
 from ...bus.codec import Json
+from ...bus.contracts import agent
+from ...bus.contracts.agent import Launch
 from ...bus.errors import Fault
 from ...bus.system import processes
 from ...bus.system.lines import PipeReader, Tail
@@ -13,7 +15,6 @@ from ...bus.wire import Route
 from ..lib.child import Child
 from ..lib.pi_files.records import timestamp
 from ..lib.pi_live.file_check import FileCheck
-from ..lib.pi_live.holders import HANDOFF_PENDING, OTHER_PROFILE, Launch
 from ..lib.pi_live.rpc import Rpc
 from ..lib.pi_live.session import LiveSession
 from ..lib.runtime import Job
@@ -28,7 +29,8 @@ class AgentWorker(LiveSession):
 
     def __init__(self, route: Route) -> None:
         super().__init__(route)
-        self.ops |= {"handoff": self._handoff, "vacate": self._vacate}
+        self.bind(agent.HOLD_PROMPTS, self._hold_prompts)
+        self.bind(agent.VACATE, self._vacate)
         self._launch = codec.decode(route.config, Launch)
         self._child: Child | None = None
         self._tail = Tail()
@@ -80,16 +82,14 @@ class AgentWorker(LiveSession):
         status = await asyncio.shield(child.exit)
         await asyncio.gather(self.rpc.reader.finish(0.1), self._stderr.finish(0.1))
         self._give_up(
-            Fault("RUNTIME_DISCONNECTED", self._explained(f"Pi {processes.describe_exit(status)}."))
+            Fault(errors.RUNTIME_DISCONNECTED, self._explained(f"Pi {processes.describe_exit(status)}."))
         )
 
     def _give_up(self, fault: Fault) -> Fault:
         if not self.fault:
             self.fault = fault
             self.changed()
-            asyncio.get_running_loop().call_later(
-                0.02, self.leave, fault
-            )  # first, waiting jobs tell the cause
+            self.leave_after_replies(fault)
         return self.fault
 
     def diverged(self, fault: Fault) -> Fault:
@@ -111,26 +111,26 @@ class AgentWorker(LiveSession):
     def admit(self, job: Job, profile: str) -> None:
         if self._handoffs:
             message = "A person's Pi is taking this session over. Send again once it has."
-            raise Fault(HANDOFF_PENDING, message, untouched=True)
+            raise Fault(errors.HANDOFF_PENDING, message, untouched=True)
         # An owner that sets no limits may join a run that is under another's.
         if profile != self._launch.profile and (profile or not self.busy):
             message = (
                 "Pi is running this session with another owner's piRuntime or piArgs. Try when it is idle."
             )
-            raise Fault(OTHER_PROFILE, message, untouched=True)
+            raise Fault(errors.RUNTIME_PROFILE_DIFFERS, message, untouched=True)
 
-    async def _handoff(self, _: Job) -> None:
+    async def _hold_prompts(self, _request: None, _job: Job) -> None:
         self._handoffs += 1
         try:
             await asyncio.Future[None]()
         finally:
             self._handoffs -= 1
 
-    async def _vacate(self, job: Job) -> None:
+    async def _vacate(self, _: None, job: Job) -> None:
         """End the run, so that the file records that, and then the worker."""
         with suppress(Fault, TimeoutError):
-            await asyncio.wait_for(self.ops["stop"](job), 3)
-        asyncio.get_running_loop().call_later(0.02, self.leave)
+            await asyncio.wait_for(self._stop(agent.Stop(), job), 3)
+        self.leave_after_replies()
 
     def on_event(self, event: Json) -> None:
         if event.get("type") == "extension_error":

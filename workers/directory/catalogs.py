@@ -3,7 +3,8 @@
 import asyncio
 import time
 
-from ...bus.contracts.mcp import Catalog, Server
+from ...bus.contracts.mcp import Catalog
+from ...bus.contracts.servers import Server
 from ...bus.errors import Fault
 from ..lib import calling, catalog_cache
 from ..lib.runtime import Worker

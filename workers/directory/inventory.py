@@ -1,8 +1,10 @@
 """What a caller has to work with: pipes, programs and servers' tools."""
 
 from ...bus.codec import Json
-from ...bus.contracts.mcp import Catalog, Server
-from ..lib import child
+from ...bus.contracts.directory import Inventory, MappingSummary, PipeSummary, ServerRow, ServerSummary
+from ...bus.contracts.mcp import Catalog
+from ...bus.contracts.servers import Server
+from ..lib import catalog_cache, child
 from ..lib.config.loader import Config
 
 _PROGRAMS = {
@@ -17,24 +19,34 @@ _PROGRAMS = {
 _SHOWN = ("name", "title", "description", "inputSchema", "annotations")
 
 
-def listing(config: Config) -> Json:
+def listing(config: Config) -> Inventory:
     pipes = [
-        {
-            "name": name,
-            "description": entry.pipe.description if entry.pipe else "",
-            "nodes": [node.label for node in entry.pipe.nodes] if entry.pipe else [],
-            "origin": entry.document.path if entry.document else "built in",
-            "problem": next((str(problem) for problem in entry.problems if problem.fatal), None),
-        }
+        PipeSummary(
+            name=name,
+            description=entry.pipe.description if entry.pipe else "",
+            nodes=[node.label for node in entry.pipe.nodes] if entry.pipe else [],
+            origin=entry.document.path if entry.document else "built in",
+            problem=next((str(problem) for problem in entry.problems if problem.fatal), None),
+        )
         for name, entry in config.pipes.items()
     ]
-    return {
-        "pipes": pipes,
-        "mappings": [{"trigger": mapping.trigger, "pipe": mapping.pipe} for mapping in config.mappings],
-        "servers": [{"name": name, "origin": entry.source.path} for name, entry in config.servers.items()],
-        "programs": [name for name in _PROGRAMS if child.find_program(name, config.context.cwd, config.env)],
-        "notices": config.notices,
-    }
+    return Inventory(
+        pipes,
+        [MappingSummary(mapping.trigger, mapping.pipe) for mapping in config.mappings],
+        [ServerSummary(name, entry.source.path) for name, entry in config.servers.items()],
+        [name for name in _PROGRAMS if child.find_program(name, config.context.cwd, config.env)],
+        config.notices,
+    )
+
+
+def server_row(server: Server) -> ServerRow:
+    row = ServerRow(server.name, server.origin, server.transport, server.enabled, server.problem, None, None)
+    if server.route:
+        row.key = server.route.key
+        if catalog := catalog_cache.load(server.catalog_key):
+            names = (str(tool.get("name")) for tool in catalog.tools)
+            row.tools = {name: server.exposure_of(name) for name in names}
+    return row
 
 
 def tool_entries(server: Server, catalog: Catalog) -> list[Json]:
@@ -46,9 +58,7 @@ def tool_entries(server: Server, catalog: Catalog) -> list[Json]:
 
 def other_entries(config: Config) -> list[Json]:
     found = listing(config)
-    pipes: list[Json] = [
-        {"kind": "pipe", "name": p["name"], "description": p["description"]} for p in found["pipes"]
-    ]
+    pipes: list[Json] = [{"kind": "pipe", "name": p.name, "description": p.description} for p in found.pipes]
     return pipes + [
         {
             "kind": "program",
@@ -56,7 +66,7 @@ def other_entries(config: Config) -> list[Json]:
             "description": _PROGRAMS[name],
             "allowed": name in config.allow_commands,
         }
-        for name in found["programs"]
+        for name in found.programs
     ]
 
 

@@ -4,9 +4,10 @@ import asyncio
 from dataclasses import asdict
 
 from ...bus.aclient import AsyncClient
-from ...bus.codec import Json
 from ...bus.context import Context
-from ...bus.contracts.mcp import Catalog, Server
+from ...bus.contracts.directory import Finding, Trial, Verification
+from ...bus.contracts.mcp import Catalog
+from ...bus.contracts.servers import Server
 from ...bus.errors import Fault, suggestion
 from ..lib import calling, clipboard
 from ..lib.config import pipefile, programs, servers
@@ -20,7 +21,7 @@ from ..lib.fifos import Fifos
 _STARTS_AT_ONCE = 4
 
 
-async def verify(bus: AsyncClient, context: Context, timeout: float) -> Json:
+async def verify(bus: AsyncClient, context: Context, timeout: float) -> Verification:
     config = Config(context, tolerant=True)
     problems = [problem for file in config.files for problem in file.problems]
     resolved: list[Server] = []
@@ -32,24 +33,16 @@ async def verify(bus: AsyncClient, context: Context, timeout: float) -> Json:
 
     gate, catalogs = asyncio.Semaphore(_STARTS_AT_ONCE), dict[str, Catalog]()
 
-    async def attempt(server: Server) -> Json:
+    async def attempt(server: Server) -> Trial:
         if not server.enabled:
-            return {"name": server.name, "failed": False, "detail": "disabled"}
+            return Trial(server.name, False, "disabled")
         try:
             async with gate:
                 catalogs[server.name] = catalog = await calling.catalog_of(bus, server, timeout, fresh=True)
         except Fault as fault:
             declared = config.servers[server.name]
-            return {
-                "name": server.name,
-                "failed": True,
-                "detail": str(declared.document.problem(declared.keys, fault.message)),
-            }
-        return {
-            "name": server.name,
-            "failed": False,
-            "detail": f"{len(catalog.tools)} tools, MCP {catalog.version}",
-        }
+            return Trial(server.name, True, str(declared.document.problem(declared.keys, fault.message)))
+        return Trial(server.name, False, f"{len(catalog.tools)} tools, MCP {catalog.version}")
 
     tried = await asyncio.gather(
         *(attempt(server) for server in resolved if server.route or not server.enabled)
@@ -65,16 +58,12 @@ async def verify(bus: AsyncClient, context: Context, timeout: float) -> Json:
         for entry in file.pipes.values():
             problems += entry.problems + _check_pipe(config, entry, catalogs)
     listed = [
-        asdict(problem) | {"text": str(problem)}
+        Finding(str(problem), **asdict(problem))
         for problem in sorted(problems, key=lambda p: (p.file, p.line))
     ]
     unread = [*(fault.message for fault in config.failures), *config.notices]
     files = [*(file.document.path for file in config.files), *(server.origin for server in resolved)]
-    return {
-        "files": list(dict.fromkeys(files)),
-        "problems": [{"text": text} for text in unread] + listed,
-        "servers": tried,
-    }
+    return Verification(list(dict.fromkeys(files)), [*map(Finding, unread), *listed], tried)
 
 
 def _check_pipe(config: Config, entry: PipeEntry, catalogs: dict[str, Catalog]) -> list[Problem]:

@@ -8,9 +8,11 @@ import msgspec
 from ...bus import errors
 from ...bus.codec import Json
 from ...bus.context import stamp
-from ...bus.contracts import mcp, reports
-from ...bus.contracts.mcp import Catalog, Directory, Menu, Server, ToolCall
-from ...bus.contracts.requests import Lookup, Plan, Planned, Toggle, Trust
+from ...bus.contracts import directory, mcp, supervisor
+from ...bus.contracts.directory import Directory, Lookup, Menu, Plan, Planned, Toggle, Trust
+from ...bus.contracts.mcp import Catalog
+from ...bus.contracts.servers import Server
+from ...bus.contracts.toolspec import ToolCall
 from ...bus.errors import Fault
 from ...bus.wire import Route
 from ..lib import calling, catalog_cache, search
@@ -19,7 +21,7 @@ from ..lib.config.choices import ServerChoice
 from ..lib.config.loader import Config
 from ..lib.runtime import Job, Worker, as_json
 from ..lib.tool_arguments import input_key_of, takes_input, typed_arguments
-from . import inventory, tools
+from . import inventory
 from .catalogs import Catalogs
 
 
@@ -27,33 +29,30 @@ class DirectoryWorker(Worker):
     def __init__(self, route: Route) -> None:
         super().__init__(route)
         self._catalogs = Catalogs(self)
-        self.ops |= {
-            "directory": self._directory,
-            "menu": self._menu,
-            "offers": self._offers,
-            "catalog": self._catalog,
-            "plan": self._plan,
-            "inventory": self._inventory,
-            "servers": self._servers,
-            "toggle": self._toggle,
-            "trust": self._trust,
-            "verify": self._verify,
-            "schema": self._schema,
-        }
+        self.bind(directory.DIRECTORY, self._directory)
+        self.bind(directory.MENU, self._menu)
+        self.bind(directory.OFFERS, self._offers)
+        self.bind(directory.CATALOG, self._catalog)
+        self.bind(directory.PLAN, self._plan)
+        self.bind(directory.INVENTORY, self._inventory)
+        self.bind(directory.SERVERS, self._servers)
+        self.bind(directory.TOGGLE, self._toggle)
+        self.bind(directory.TRUST, self._trust)
+        self.bind(directory.VERIFY, self._verify)
+        self.bind(directory.SCHEMA, self._schema)
         self.tools = {
-            tools.ListPipes: self._list_pipes,
-            tools.PipeListShadowTools: self._search,
-            tools.PipeVerify: self._pipe_verify,
+            directory.ListPipes: self._list_pipes,
+            directory.PipeListShadowTools: self._search,
+            directory.PipeVerify: self._pipe_verify,
         }
 
-    async def _directory(self, job: Job) -> Directory:
-        lookup = job.body(Lookup)
+    async def _directory(self, lookup: Lookup, job: Job) -> Directory:
         config = Config(lookup.context)
         found = _chosen(config, lookup.server)
         return Directory(found, config.stamps, config.notices, bool(config.mappings))
 
-    async def _menu(self, job: Job) -> Menu:
-        config = Config(job.body(Lookup).context, tolerant=True)
+    async def _menu(self, lookup: Lookup, job: Job) -> Menu:
+        config = Config(lookup.context, tolerant=True)
         known = servers.resolve_all(config)
         notices = [*(fault.message for fault in config.failures), *config.notices]
         direct = [
@@ -68,9 +67,9 @@ class DirectoryWorker(Worker):
         }
         return Menu(listed, config.stamps | stamps, notices)
 
-    async def _offers(self, job: Job) -> dict[str, dict[str, list[Json]]]:
+    async def _offers(self, lookup: Lookup, job: Job) -> directory.Offers:
         """Every server's prompts and resources. Each prompt gains the name that it has on the combined endpoint."""
-        config = Config(job.body(Lookup).context)
+        config = Config(lookup.context)
         enabled = [server for server in servers.resolve_all(config).values() if server.enabled]
         # Hosts ask for these on opening a folder, and even the user's own server may load code from there.
         foreign = not config.trusted and os.path.exists(os.path.join(config.project, ".git"))
@@ -81,15 +80,13 @@ class DirectoryWorker(Worker):
                 prompt["alias"] = menu.alias(name, str(prompt.get("name")))
         return {name: catalog.lists for name, catalog in catalogs.items()}
 
-    async def _catalog(self, job: Job) -> Catalog:
-        lookup = job.body(Lookup)
+    async def _catalog(self, lookup: Lookup, job: Job) -> Catalog:
         server = servers.find(Config(lookup.context), lookup.server)
         return await calling.catalog_of(
             self.bus, server, job.remaining, fresh=lookup.fresh and not server.offline
         )
 
-    async def _plan(self, job: Job) -> Planned:
-        plan = job.body(Plan)
+    async def _plan(self, plan: Plan, job: Job) -> Planned:
         server = servers.find(Config(plan.context), plan.server)
         server.reach()
         server.tool_op(plan.tool)
@@ -99,29 +96,15 @@ class DirectoryWorker(Worker):
             server, arguments, input_key_of(tool, arguments) if takes_input(tool, arguments) else None
         )
 
-    async def _inventory(self, job: Job) -> Json:
-        return inventory.listing(Config(job.body(Lookup).context))
+    async def _inventory(self, lookup: Lookup, job: Job) -> directory.Inventory:
+        return inventory.listing(Config(lookup.context))
 
-    async def _servers(self, job: Job) -> Json:
-        lookup = job.body(Lookup)
+    async def _servers(self, lookup: Lookup, job: Job) -> directory.ServerListing:
         config = Config(lookup.context)
-        rows: list[Json] = []
-        for server in _chosen(config, lookup.server).values():
-            catalog = catalog_cache.load(server.catalog_key) if server.route else None
-            names = [str(tool.get("name")) for tool in catalog.tools] if catalog else None
-            row = {key: getattr(server, key) for key in ("name", "origin", "transport", "enabled", "problem")}
-            exposures = names and {name: server.exposure_of(name) for name in names}
-            rows.append(
-                row
-                | {
-                    "key": server.route and server.route.key,
-                    "tools": None if names is None else exposures or {},
-                }
-            )
-        return {"servers": rows, "notices": config.notices}
+        rows = [inventory.server_row(server) for server in _chosen(config, lookup.server).values()]
+        return directory.ServerListing(rows, config.notices)
 
-    async def _toggle(self, job: Job) -> Json:
-        toggle = job.body(Toggle)
+    async def _toggle(self, toggle: Toggle, job: Job) -> directory.Toggled:
         config = Config(toggle.context)
         server = servers.find(config, toggle.server)
         choice = config.choices.servers.setdefault(server.origin, {}).setdefault(server.name, ServerChoice())
@@ -140,11 +123,12 @@ class DirectoryWorker(Worker):
         choices.save(config.choices)
         if choice.enabled is False and server.route:
             with suppress(Fault):
-                await self.bus.call(None, "release", {"key": server.route.key, "grace": 5}, timeout=10)
-        return {"origin": server.origin, "commands": commands}
+                await self.bus.ask(
+                    supervisor.RELEASE(supervisor.WorkerKey(server.route.key, grace=5), timeout=10)
+                )
+        return directory.Toggled(server.origin, commands)
 
-    async def _trust(self, job: Job) -> Json:
-        trust = job.body(Trust)
+    async def _trust(self, trust: Trust, job: Job) -> directory.Trusted:
         # As `serve` would see it if nothing were trusted: this finds the files that need trust.
         config = Config(
             msgspec.structs.replace(trust.context, served=True, config=None), tolerant=True, trusting=False
@@ -162,30 +146,30 @@ class DirectoryWorker(Worker):
             set(saved.trusted) - set(folders) if trust.revoke else {*saved.trusted, *folders}
         )
         choices.save(saved)
-        return {"folders": folders, "files": [path for path, folder in files.items() if folder in folders]}
+        return directory.Trusted(folders, [path for path, folder in files.items() if folder in folders])
 
-    async def _verify(self, job: Job) -> Json:
+    async def _verify(self, lookup: Lookup, job: Job) -> directory.Verification:
         from .verify import verify
 
-        return await verify(self.bus, job.body(Lookup).context, job.remaining * 0.9)
+        return await verify(self.bus, lookup.context, job.remaining * 0.9)
 
-    async def _schema(self, _: Job) -> bytes:
+    async def _schema(self, _request: None, _job: Job) -> bytes:
         with open(model.SCHEMA_FILE, "rb") as file:
             return file.read()
 
-    async def _list_pipes(self, given: tools.ListPipes, call: ToolCall, _: Job) -> str:
+    async def _list_pipes(self, given: directory.ListPipes, call: ToolCall, _: Job) -> str:
         listing = inventory.listing(Config(guard.with_config(call.context, given.config_path)))
-        return "\n\n".join([reports.inventory(listing), *listing["notices"]])
+        return "\n\n".join([listing.text(), *listing.notices])
 
-    async def _pipe_verify(self, given: tools.PipeVerify, call: ToolCall, job: Job) -> Json:
+    async def _pipe_verify(self, given: directory.PipeVerify, call: ToolCall, job: Job) -> Json:
         from .verify import verify
 
         report = await verify(
             self.bus, guard.with_config(call.context, given.config_path), job.remaining * 0.9
         )
-        return mcp.text_result(reports.verification(report))
+        return mcp.text_result(report.text())
 
-    async def _search(self, given: tools.PipeListShadowTools, call: ToolCall, _: Job) -> str:
+    async def _search(self, given: directory.PipeListShadowTools, call: ToolCall, _: Job) -> str:
         config = Config(guard.with_config(call.context, given.config_path))
         known = _chosen(config, given.server)
         notices = config.notices

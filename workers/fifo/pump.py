@@ -8,31 +8,47 @@ import msgspec
 from ...bus import codec
 from ...bus.context import Context
 from ...bus.errors import Fault
+from ...bus.origin import acting_for
+from ...bus.wire import OWNER, Caller
 from ..lib.config.loader import Config
 from ..lib.fifos import Fifos, project_of
-from ..lib.runtime import Worker
+from ..lib.runtime import Job, Worker
 from .store import Box, FifoStore, Message
 
 LEASE = "pump:"
 
 
-def origin_of(context: Context) -> bytes:
-    """A message's sender, without the environment, which may hold secrets and so stays off the disk."""
-    return codec.dumps(msgspec.structs.replace(context, env={}))
+class _Sender(msgspec.Struct):
+    """What is stored of a message's sender. The first release stored the bare context, which alone limits it."""
+
+    context: Context | None = None
+    caller: Caller = OWNER
+    cause: str = ""
+
+
+def origin_of(context: Context, job: Job) -> bytes:
+    """Without the environment, which may hold secrets and so stays off the disk."""
+    return codec.dumps(_Sender(msgspec.structs.replace(context, env={}), job.caller, job.serial))
 
 
 class Pumps:
     def __init__(self, worker: Worker, store: FifoStore, arrived: Callable[[], None]) -> None:
         self._worker, self._store, self._arrived = worker, store, arrived
         self._running: dict[Box, asyncio.Task[None]] = {}
-        self._environments: dict[Box, dict[str, str]] = {}  # of the latest caller
+        self._sender_envs: dict[int, dict[str, str]] = {}  # by message, for as long as this process lives
+        self._latest_envs: dict[Box, dict[str, str]] = {}  # for the messages that have outlived theirs
         self.problems: dict[Box, str] = {}
+
+    def remember(self, message: int, name: str, config: Config) -> None:
+        """Keep the sender's environment for a message that will go to a target."""
+        if name in Fifos(self._worker.bus, config).bound:
+            self._sender_envs[message] = config.context.env
 
     def nudge(self, config: Config) -> None:
         """Start on whatever waits in the caller's bound FIFOs."""
         for name in Fifos(self._worker.bus, config).bound:
             box = (project_of(config), name)
-            self._environments[box] = config.context.env
+            self._latest_envs[box] = config.context.env
             if box not in self._running:
                 self._running[box] = self._worker.spawn(self._pump(box))
 
@@ -43,31 +59,37 @@ class Pumps:
             while message := self._store.lease(box, token, 0):
                 self._worker.report(busy=True)
                 await self._deliver(box, message)
+                self._sender_envs.pop(message.id, None)
                 self._arrived()
         except Fault as fault:
             self.problems[box] = str(fault)
             self._store.release(token)
         finally:
-            del self._running[box], self._environments[box]
+            del self._running[box], self._latest_envs[box]
             self._worker.report(busy=bool(self._running))
 
     async def _deliver(self, box: Box, message: Message) -> None:
         """Raises Fault if the message can stay where it is, for another try."""
         project, name = box
         # The sender's rights, not those of whoever happened to come by.
-        context = msgspec.structs.replace(codec.decode(message.origin, Context), env=self._environments[box])
+        sender = codec.decode(message.origin, _Sender)
+        context = sender.context or codec.decode(message.origin, Context)
+        context.env = self._sender_envs.get(message.id, self._latest_envs[box])
         config = Config(context)
         fifos = Fifos(self._worker.bus, config)
         if not (binding := fifos.bound.get(name)):
             remark = " ".join(["Its sender's config does not bind this FIFO.", *config.notices])
             return self._store.set_aside(message, f"{name}.failed", remark)
         try:
-            answer = await fifos.ask(
-                name, message.data, binding.timeout, f"fifo-{message.id}-{message.created:.6f}"
-            )
+            with acting_for(sender.caller, sender.cause):
+                answer = await fifos.ask(
+                    name, message.data, binding.timeout, f"fifo-{message.id}-{message.created:.6f}"
+                )
         except Fault as fault:
             if fault.untouched:
                 raise
             return self._store.set_aside(message, f"{name}.failed", str(fault))
-        self._store.answer(message, (project, binding.reply_to or f"{name}.out"), answer)
+        reply_to = binding.reply_to or f"{name}.out"
+        if reply := self._store.answer(message, (project, reply_to), answer):
+            self.remember(reply, reply_to, config)
         return self.nudge(config) if binding.reply_to else None

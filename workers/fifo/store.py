@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass
 
 from ...bus import errors
-from ...bus.codec import Json
+from ...bus.contracts.fifo import FifoState
 from ...bus.errors import Fault
 from ...bus.system.database import Database, evict
 from ...bus.system.limits import limit
@@ -110,12 +110,11 @@ class FifoStore:
             if db.execute("DELETE FROM messages WHERE id = ? AND lease = ?", (message.id, token)).rowcount:
                 self._remember(db, token, _digest("get", box), message.id, message.data)
 
-    def answer(self, message: Message, box: Box, data: bytes) -> None:
-        """A bound target has taken the message, and its answer goes in this box."""
+    def answer(self, message: Message, box: Box, data: bytes) -> int | None:
+        """A bound target has taken the message. Its answer, if any, goes in this box under the number returned."""
         with self._db.writing() as db:
             db.execute("DELETE FROM messages WHERE id = ?", (message.id,))
-            if data:
-                self._append(db, box, data, message.origin)
+            return self._append(db, box, data, message.origin) if data else None
 
     def set_aside(self, message: Message, name: str, remark: str) -> None:
         with self._db.writing() as db:
@@ -131,14 +130,12 @@ class FifoStore:
         with self._db.reading() as db:
             return db.execute("SELECT lease, reader, leased FROM messages WHERE lease IS NOT NULL").fetchall()
 
-    def boxes(self, project: str) -> dict[str, Json]:
+    def boxes(self, project: str) -> dict[str, FifoState]:
         query = """SELECT name, COUNT(*), SUM(size), COUNT(lease), MIN(created)
                    FROM messages WHERE project = ? GROUP BY name"""
         with self._db.reading() as db:
             rows = db.execute(query, (project,)).fetchall()
-        return {
-            row[0]: dict(zip(("messages", "bytes", "leased", "oldest"), row[1:], strict=True)) for row in rows
-        }
+        return {row[0]: FifoState(*row) for row in rows}
 
     def prune(self) -> None:
         with self._db.writing(durable=False) as db:

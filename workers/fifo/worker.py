@@ -9,16 +9,16 @@ from contextlib import suppress
 from ...bus import errors
 from ...bus.codec import Json
 from ...bus.context import Context
-from ...bus.contracts import mcp
-from ...bus.contracts.mcp import ToolCall
-from ...bus.contracts.requests import FifoGet, FifoPut, Lookup, fifo_token
+from ...bus.contracts import fifo, mcp
+from ...bus.contracts.fifo import FifoGet, FifoPut, fifo_token
+from ...bus.contracts.toolspec import ToolCall
 from ...bus.errors import Fault
 from ...bus.system import processes
 from ...bus.wire import Route
 from ..lib import fifos
 from ..lib.config.loader import Config
 from ..lib.runtime import Job, Worker, as_json
-from . import pump, tools
+from . import pump
 from .store import Box, FifoStore, Message
 
 _LEASE_SECONDS = 60  # how long a live reader has to come back for its lease after a restart
@@ -29,8 +29,10 @@ _URI = "pipeyard://fifo/message"
 class FifoWorker(Worker):
     def __init__(self, route: Route) -> None:
         super().__init__(route)
-        self.ops |= {"put": self._put_op, "get": self._get_op, "list": self._list}
-        self.tools = {tools.FifoPutTool: self._put_tool, tools.FifoGetTool: self._get_tool}
+        self.bind(fifo.PUT, self._put_op)
+        self.bind(fifo.GET, self._get_op)
+        self.bind(fifo.LIST, self._list)
+        self.tools = {fifo.FifoPutTool: self._put_tool, fifo.FifoGetTool: self._get_tool}
         self._news = asyncio.Event()
         self._attended: Counter[str] = Counter()  # the tokens of the gets in flight
 
@@ -78,14 +80,15 @@ class FifoWorker(Worker):
         config = Config(context)
         return config, (fifos.project_of(config), name)
 
-    def _put(self, request: FifoPut, data: bytes) -> Json:
+    def _put(self, request: FifoPut, data: bytes, job: Job) -> fifo.Queued:
         config, box = self._open(request.context, request.name, request.token)
         if not data:
             raise Fault(errors.INVALID_ARGUMENT, "The message is empty, so nothing was put.", untouched=True)
-        id = self._store.put(box, request.token, data, pump.origin_of(request.context))
+        id = self._store.put(box, request.token, data, pump.origin_of(request.context, job))
+        self._pumps.remember(id, request.name, config)
         self._announce()
         self._pumps.nudge(config)
-        return {"fifo": request.name, "message": id}
+        return fifo.Queued(request.name, id)
 
     async def _get(self, request: FifoGet, job: Job, offer: Callable[[Message], None]) -> bytes:
         (config, box), token = self._open(request.context, request.name, request.token), request.token
@@ -120,30 +123,27 @@ class FifoWorker(Worker):
         offer(message)
         await confirmed.wait()
 
-    async def _put_op(self, job: Job) -> Json:
-        return self._put(job.body(FifoPut), job.blob)
+    async def _put_op(self, request: FifoPut, job: Job) -> fifo.Queued:
+        return self._put(request, job.blob, job)
 
-    async def _get_op(self, job: Job) -> tuple[None, bytes]:
-        return None, await self._get(job.body(FifoGet), job, lambda m: job.note(m.remark, m.data))
+    async def _get_op(self, request: FifoGet, job: Job) -> tuple[None, bytes]:
+        return None, await self._get(request, job, lambda m: job.note(m.remark, m.data))
 
-    async def _list(self, job: Job) -> list[Json]:
-        config = Config(job.body(Lookup).context)
+    async def _list(self, query: fifo.FifoQuery, _: Job) -> list[fifo.FifoState]:
+        config = Config(query.context)
         project, bound = fifos.project_of(config), fifos.Fifos(self.bus, config).bound
-        empty = {"messages": 0, "bytes": 0, "leased": 0, "oldest": None}
-        rows = [
-            {"name": name, **counts}
-            | {"bound_to": fifos.describe(bound[name]) if name in bound else None}
-            | {"problem": self._pumps.problems.get((project, name))}
-            for name, counts in sorted((dict.fromkeys(bound, empty) | self._store.boxes(project)).items())
-        ]
+        states = {name: fifo.FifoState(name) for name in bound} | self._store.boxes(project)
+        for name, state in states.items():
+            state.bound_to = fifos.describe(bound[name]) if name in bound else None
+            state.problem = self._pumps.problems.get((project, name))
         self._pumps.nudge(config)
-        return rows
+        return [states[name] for name in sorted(states)]
 
-    async def _put_tool(self, given: tools.FifoPutTool, call: ToolCall, _: Job) -> str:
+    async def _put_tool(self, given: fifo.FifoPutTool, call: ToolCall, job: Job) -> str:
         request = FifoPut(call.context, given.name, fifo_token(call.request_id, call.nonce))
-        return as_json(self._put(request, given.text.encode(errors="replace")))
+        return as_json(self._put(request, given.text.encode(errors="replace"), job))
 
-    async def _get_tool(self, given: tools.FifoGetTool, call: ToolCall, job: Job) -> Json:
+    async def _get_tool(self, given: fifo.FifoGetTool, call: ToolCall, job: Job) -> Json:
         def offer(message: Message) -> None:
             result = mcp.bytes_result(message.data, _URI)
             result["content"] += (

@@ -7,9 +7,10 @@ import asyncio
 import sys
 
 from ...bus import codec
-from ...bus.contracts.requests import Run
+from ...bus.contracts.hooks import Hook
+from ...bus.contracts.pipe import Run
 from ...bus.errors import Fault
-from .answering import Hook, Hooks
+from .answering import Hooks
 
 
 async def _main() -> None:

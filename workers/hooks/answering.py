@@ -8,17 +8,18 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import msgspec
-from msgspec import Struct
 
 from ...bus import codec, errors
 from ...bus.codec import Json, as_list, as_object, is_object
 from ...bus.context import Context
-from ...bus.contracts.requests import PREVIEW_OVER, Run
+from ...bus.contracts.hooks import Hook, HookExit
+from ...bus.contracts.own_tools import OWN_TOOLS
+from ...bus.contracts.pipe import PREVIEW_OVER, Run
+from ...bus.contracts.pipe_files import forbids_fallback, project_pipe_files
 from ...bus.errors import Fault
 from ...bus.system import paths
 from ...bus.system.limits import limit
 from ...bus.system.text import printable
-from ..lib.config import menu
 from ..lib.config.loader import Config
 from ..lib.hosts import results, table
 from ..lib.hosts.hook_formats import After, Before
@@ -26,16 +27,10 @@ from ..lib.hosts.results import Care, Slot
 from ..lib.runtime import for_model
 
 GATE_BYTES = 51_200
+_OWN_TOOLS = tuple(tool.tool for tool in OWN_TOOLS)
 
 # Gives the output, or None for no change, and the error on which the input was passed through.
 RunPipe = Callable[[Run, bytes], Awaitable[tuple[bytes | None, str | None]]]
-
-
-class Hook(Struct):
-    """The body of the op `hook`. The blob is the host's payload."""
-
-    context: Context
-    host: str
 
 
 @dataclass
@@ -44,17 +39,14 @@ class HookResponse:
     status: int = 0
     notices: list[str] = field(default_factory=list[str])
 
-    def frames(self) -> tuple[Json, bytes]:
+    def frames(self) -> tuple[HookExit, bytes]:
         """For the hook's process: its exit code and stderr, and then its stdout."""
         stderr = "".join(f"pipeyard: {printable(notice)}\n" for notice in self.notices)
-        return {"status": self.status, "stderr": stderr}, b"" if self.reply is None else codec.dumps(
-            self.reply
-        ) + b"\n"
+        return HookExit(self.status, stderr), b"" if self.reply is None else codec.dumps(self.reply) + b"\n"
 
 
 class Hooks:
     def __init__(self) -> None:
-        self._own_tools: tuple[str, ...] = ()
         self._told: dict[tuple[str, str], None] = {}
 
     async def answer(self, hook: Hook, data: bytes, run: RunPipe) -> HookResponse:
@@ -76,11 +68,7 @@ class Hooks:
         if isinstance(host.contract, Before):
             return _gate(host.contract, payload, context)
 
-        if not self._own_tools:
-            nowhere = Context("/", {"HOME": "/"}, served=True)
-            listed = menu.own_tools(Config(nowhere, tolerant=True, trusting=False), {})
-            self._own_tools = tuple(re.escape(tool.name) for tool in listed)
-        answer = await _Call(host.name, host.contract, payload, context, run).answer(self._own_tools)
+        answer = await _Call(host.name, host.contract, payload, context, run).answer()
         if host.contract.tells_user and (news := self._news(context.session or context.cwd, answer.notices)):
             answer.reply = as_object(answer.reply) | {"systemMessage": "Pipeyard: " + " ".join(news)}
         return answer
@@ -102,7 +90,7 @@ def _where(context: Context, payload: Json) -> Context:
     # An agent that has changed to a folder outside the project is still under the project's mappings.
     if project := context.env.get("CLAUDE_PROJECT_DIR"):
         there = msgspec.structs.replace(context, cwd=cwd)
-        if os.path.isdir(project) and not any(map(os.path.isfile, there.project_pipe_files())):
+        if os.path.isdir(project) and not any(map(os.path.isfile, project_pipe_files(there))):
             cwd = os.path.realpath(project)
     session = str(payload.get("session_id") or payload.get("conversation_id") or "")
     return msgspec.structs.replace(context, cwd=cwd, session=session[:200], served=True)
@@ -157,9 +145,9 @@ class _Call:
         self.notices += config.notices
         return config
 
-    async def answer(self, own_tools: tuple[str, ...]) -> HookResponse:
+    async def answer(self) -> HookResponse:
         contract, payload = self.contract, self.payload
-        care = results.care_for(self.tool, payload.get("tool_input"), own_tools)
+        care = results.care_for(self.tool, payload.get("tool_input"), _OWN_TOOLS)
         if care is Care.UNTOUCHED or payload.get("hook_event_name", contract.event) != contract.event:
             return HookResponse()
         box: Json = {"result": contract.result(payload)}
@@ -190,7 +178,7 @@ class _Call:
         try:
             output, fallback = await self.run(request, data)
         except Fault as fault:
-            if not self.context.forbids_fallback():
+            if not forbids_fallback(self.context):
                 self.notices.append(f"The result is left as it is. {fault}")
                 return False
             # A failed node's message quotes its stderr, which may quote what the pipe was to hide.

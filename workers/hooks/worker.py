@@ -1,21 +1,12 @@
-"""Answers hosts' hooks, and installs Pipeyard in hosts and shells."""
+"""Answers hosts' hooks."""
 
-import os
-
-from ...bus import errors
-from ...bus.codec import Json
-from ...bus.context import service
-from ...bus.contracts.mcp import ToolCall
-from ...bus.contracts.requests import Ran, Run
-from ...bus.errors import Fault
+from ...bus.contracts import flows, hooks, onboard, toolspec
+from ...bus.contracts.hooks import Hook, HookExit
+from ...bus.contracts.pipe import Run
 from ...bus.system.spool import Spool
 from ...bus.wire import Route
 from ..lib.runtime import Job, Worker
-from ..onboard import aliases, tools
-from ..onboard.aliases import Aliases
-from ..onboard.onboarding import Onboard, onboard
-from ..onboard.plan import Report
-from .answering import Hook, Hooks
+from .answering import Hooks
 
 _MARGIN = 0.9  # of a hook's time goes to its pipe, which leaves some to answer in
 
@@ -24,46 +15,22 @@ class HooksWorker(Worker):
     def __init__(self, route: Route) -> None:
         super().__init__(route)
         self._hooks = Hooks()
-        self.ops |= {"hook": self._hook, "onboard": self._onboard, "aliases": self._aliases}
-        self.tools = {
-            tools.PipeOnboard: self._pipe_onboard,
-            tools.PipeInstallAliases: self._pipe_install_aliases,
-            tools.PipeRemoveAliases: self._pipe_remove_aliases,
-        }
+        self.bind(hooks.HOOK, self._hook)
+        # In the first release these were on this route.
+        for op in (onboard.ONBOARD, onboard.ALIASES, toolspec.CALL):
+            self.ops[op.name] = self._pass_to_onboard
 
-    async def _hook(self, job: Job) -> tuple[Json, bytes]:
+    async def _hook(self, hook: Hook, job: Job) -> tuple[HookExit, bytes]:
         async def run(request: Run, data: bytes) -> tuple[bytes | None, str | None]:
-            answer = await self.bus.call(
-                service("pipe"), "run", request, data, timeout=job.remaining * _MARGIN
+            ran, output = await flows.run_pipe(
+                self.bus, request, Spool(data), timeout=job.remaining * _MARGIN
             )
-            ran = answer.body(Ran)
-            if not ran.path:
-                return answer.blob if ran.changed else None, ran.fallback
-            with Spool.of_file(ran.path) as output:
-                os.unlink(ran.path)
-                return output.read("the hook"), None
+            with output:
+                return output.read("the hook") if ran.value.changed else None, ran.value.fallback
 
-        return (await self._hooks.answer(job.body(Hook), job.blob, run)).frames()
+        return (await self._hooks.answer(hook, job.blob, run)).frames()
 
-    async def _onboard(self, job: Job) -> Report:
-        return await onboard(self.bus, job.body(Onboard))
-
-    async def _aliases(self, job: Job) -> Report:
-        return aliases.change(job.body(Aliases))
-
-    async def _pipe_onboard(self, given: tools.PipeOnboard, call: ToolCall, _: Job) -> str:
-        call.context.model = True
-        hosts = [given.environment] if given.environment else []
-        return _told(await onboard(self.bus, Onboard(call.context, hosts, given.target_dir)))
-
-    async def _pipe_install_aliases(self, given: tools.PipeInstallAliases, call: ToolCall, _: Job) -> str:
-        return _told(aliases.change(Aliases(call.context, [given.shells])))
-
-    async def _pipe_remove_aliases(self, _given: tools.PipeRemoveAliases, call: ToolCall, _: Job) -> str:
-        return _told(aliases.change(Aliases(call.context, [], remove=True)))
-
-
-def _told(report: Report) -> str:
-    if report.problems:
-        raise Fault(errors.INVALID_CONFIG, "\n".join([*report.problems, *report.lines]))
-    return "\n".join(report.lines)
+    async def _pass_to_onboard(self, job: Job) -> tuple[bytes, ...]:
+        return tuple(
+            (await self.bus.call(onboard.SERVICE, job.op, *job.frames, timeout=job.remaining)).frames
+        )

@@ -4,8 +4,10 @@ from collections.abc import Callable
 
 from ...bus.aclient import AsyncClient
 from ...bus.codec import Json
-from ...bus.contracts import mcp
-from ...bus.contracts.mcp import Catalog, Server
+from ...bus.context import Context
+from ...bus.contracts import servers
+from ...bus.contracts.mcp import Asker, Catalog
+from ...bus.contracts.servers import Server
 from ...bus.errors import NOT_RUNNING, Fault, unknown
 from . import catalog_cache
 
@@ -18,7 +20,7 @@ async def catalog_of(bus: AsyncClient, server: Server, timeout: float, *, fresh:
     if server.offline and not fresh:
         message = f"{server.name} has never been listed, and PI_OFFLINE is set, so it was not started."
         raise Fault(NOT_RUNNING, message, untouched=True)
-    return (await bus.call(route, "catalog", timeout=timeout, repeat=1)).body(Catalog)
+    return (await bus.ask(servers.CATALOG(None, to=route, timeout=timeout))).value
 
 
 async def find_tool(bus: AsyncClient, server: Server, name: str, timeout: float) -> Json:
@@ -33,17 +35,14 @@ async def find_tool(bus: AsyncClient, server: Server, name: str, timeout: float)
 
 async def call_tool(
     bus: AsyncClient,
+    context: Context,
     server: Server,
     tool: str,
     arguments: Json,
-    session: str,
     timeout: float,
-    trace: str = "",
     say: Callable[[str], None] | None = None,
 ) -> str:
     """The tool's text. Raises Fault, also if the tool reports an error."""
-    route, op = server.reach(), server.tool_op(tool)
-    answer = await bus.call(
-        route, op, *mcp.call_payload(tool, arguments, session), timeout=timeout, trace=trace
-    )
-    return mcp.output_of(answer, f"{server.name}.{tool}", say)
+    asker = Asker(f"{context.client}/{context.session}")
+    response = await bus.ask(servers.call_tool(server, tool, arguments, asker, timeout=timeout))
+    return servers.output_of(response, f"{server.name}.{tool}", say)

@@ -1,24 +1,21 @@
 """How other workers use the FIFOs of a caller's project."""
 
 import os
-from collections.abc import Callable
 
 from ...bus import codec, errors
 from ...bus.aclient import AsyncClient
-from ...bus.context import service
-from ...bus.contracts import mcp, reports
-from ...bus.contracts.requests import FifoGet, FifoPut, Lookup, PiSend, Ran, Run, fifo_token
+from ...bus.contracts import fifo, flows, pipe, sessions
+from ...bus.contracts.fifo import FifoGet, FifoPut, fifo_token
+from ...bus.contracts.mcp import Asker
+from ...bus.contracts.pipe import Run
+from ...bus.contracts.servers import call_tool, output_of
 from ...bus.errors import Fault
-from ...bus.pending import ticket_for
 from ...bus.system.spool import Spool
-from ...bus.wire import ALWAYS, Frames
 from . import calling
 from .config import servers
 from .config.loader import Config
 from .config.model import Binding
 from .tool_arguments import input_key_of
-
-_ROUTE = service("fifo")
 
 
 class Fifos:
@@ -31,28 +28,15 @@ class Fifos:
     async def put(self, name: str, data: bytes, request_id: str | None = None) -> int:
         """The message's number."""
         request = FifoPut(self._context, name, fifo_token(request_id))
-        return (await self._bus.call(_ROUTE, "put", request, data, repeat=ALWAYS)).json()["message"]
+        return (await self._bus.ask(fifo.PUT(request, data))).value.message
 
-    async def get(self, name: str, wait: float = 0, request_id: str | None = None) -> bytes | None:
-        handed: list[bytes] = []
-
-        def take(frames: Frames, reply: Callable[[Frames], None]) -> None:
-            handed.append(frames[1])
-            reply([b"null"])
-
+    async def get(self, name: str, wait: float = 0, request_id: str | None = None) -> bytes:
+        """Raises Fault, which is EMPTY if there is no message."""
         request = FifoGet(self._context, name, fifo_token(request_id), wait, os.getpid())
-        try:
-            answer = await self._bus.call(
-                _ROUTE, "get", request, on_note=take, repeat=ALWAYS, timeout=wait + 60
-            )
-        except Fault as fault:
-            if fault.code != errors.EMPTY:
-                raise
-            return None
-        return handed[0] if handed else answer.blob
+        return await flows.take_message(self._bus, request)
 
     async def listing(self) -> str:
-        return reports.fifos((await self._bus.call(_ROUTE, "list", Lookup(self._context), repeat=1)).json())
+        return fifo.listing_text((await self._bus.ask(fifo.LIST(fifo.FifoQuery(self._context)))).value)
 
     def flaw(self, name: str) -> str | None:
         """What is wrong with a binding, if anything."""
@@ -71,32 +55,33 @@ class Fifos:
             f"Its answers would go round for ever: {' to '.join(route)}." if route[-1] in route[:-1] else None
         )
 
-    async def ask(self, name: str, data: bytes, timeout: float, request_id: str | None = None) -> bytes:
-        """Send straight to the target of a bound FIFO, and return its answer."""
+    async def ask(self, name: str, data: bytes, timeout: float, message_name: str | None = None) -> bytes:
+        """Send straight to the target of a bound FIFO, and return its answer. A named message is sent once."""
         binding, bus, context = self.bound[name], self._bus, self._context
-        timeout, ticket = min(timeout, binding.timeout), ticket_for(request_id, data, caller="fifo")
+        timeout = min(timeout, binding.timeout)
         if flaw := self.flaw(name):
             raise Fault(errors.INVALID_CONFIG, f"The FIFO {name} is bound wrongly. {flaw}", untouched=True)
-        text, exact = codec.to_unicode(data)
-        if not (exact or binding.pipe):
-            raise Fault(errors.INVALID_ARGUMENT, "The message is not UTF-8, which only a pipe can take.")
-        if binding.session:
-            send = PiSend(context, binding.session, text, request_id, wait=True)
-            return (await bus.call(service("history"), "send", send, timeout=timeout)).blob
         if binding.pipe:
-            run = Run(context, binding.pipe, tool=f"fifo:{name}", no_input=True, keep=ticket is not None)
-            answer = await bus.call(service("pipe"), "run", run, data, timeout=timeout, ticket=ticket)
-            with answer.body(Ran).output(answer.blob, Spool(data)) as output:
+            run = Run(context, binding.pipe, tool=f"fifo:{name}", no_input=True, keep=bool(message_name))
+            ran = await bus.ask(
+                fifo.once_for_message(pipe.RUN(run, data, timeout=timeout), message_name, data)
+            )
+            with ran.value.output(ran.blob, Spool(data)) as output:
                 return output.read(f"the FIFO {name}")
+        try:
+            text = codec.input_text(data, f"the {describe(binding)}")
+        except Fault as fault:  # no later try would go better, so the message must not hold up the rest
+            raise Fault(fault.code, fault.message) from None
+        if binding.session:
+            prompt = sessions.Prompt(context, binding.session, text, message_name, wait=True)
+            return (await bus.ask(sessions.SEND(prompt, timeout=timeout))).blob
         server, tool = servers.find(self._config, binding.server or ""), binding.tool or ""
         key = binding.input_key or input_key_of(
             await calling.find_tool(bus, server, tool, timeout), binding.args
         )
-        payload = mcp.call_payload(tool, {key: text} | binding.args, f"fifo:{name}")
-        answer = await bus.call(
-            server.reach(), server.tool_op(tool), *payload, timeout=timeout, ticket=ticket
-        )
-        return codec.to_bytes(mcp.output_of(answer, f"{server.name}.{tool}"))
+        order = call_tool(server, tool, {key: text} | binding.args, Asker(f"fifo:{name}"), timeout=timeout)
+        response = await bus.ask(fifo.once_for_message(order, message_name, data))
+        return output_of(response, f"{server.name}.{tool}").encode()
 
 
 def describe(binding: Binding) -> str | None:

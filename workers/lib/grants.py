@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from ...bus import errors
 from ...bus.errors import Fault
 
 Permission = Literal["read", "send", "command", "bash", "delete", "new_session"]
@@ -12,13 +13,10 @@ SESSION_PERMISSIONS: tuple[Permission, ...] = ("read", "send", "command", "bash"
 PERMISSIONS: tuple[Permission, ...] = (*SESSION_PERMISSIONS, "new_session")
 
 
-NOT_FOUND_OR_DENIED = "NOT_FOUND_OR_DENIED"
-
-
 def not_found(what: str = "session") -> Fault:
     """One wording for missing and denied, so that a caller cannot probe for sessions."""
     return Fault(
-        NOT_FOUND_OR_DENIED,
+        errors.NOT_FOUND_OR_DENIED,
         f"The {what} does not exist or is not granted for this; check `list` and the owner file's grants.",
     )
 
@@ -70,6 +68,6 @@ class Grants:
             raise not_found()
         if permission == "command" and "read" not in allowed:
             raise Fault(
-                "STOP_REQUIRES_READ",
+                errors.STOP_REQUIRES_READ,
                 "Stopping returns queued text, so it needs `read` beside `command`; grant both.",
             )

@@ -9,6 +9,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 
+from ...bus import errors
 from ...bus.errors import Fault
 from . import jsonc
 from .grants import PERMISSIONS, Grants, Permission, Rule
@@ -16,7 +17,7 @@ from .grants import PERMISSIONS, Grants, Permission, Rule
 _T = TypeVar("_T")
 _Name = Annotated[str, Meta(min_length=1)]
 _Flag = bool | UnsetType | None
-_INVALID = "INVALID_OWNER_CONFIG"
+_INVALID = errors.INVALID_OWNER_CONFIG
 # With one of these, Pi would leave RPC mode or write to a session other than the granted one.
 _RESERVED_ARGS = frozenset(
     {"--mode", "--print", "-p", "--session", "--no-session", "--continue", "-c", "--resume", "-r", "--fork"}
@@ -122,7 +123,7 @@ class OwnerFile:
         same = msgspec.structs.replace(document, grants=self._first.grants) == self._first
         if not same and self._settings(document) != self.settings:
             raise Fault(
-                "CONFIG_RESTART_REQUIRED",
+                errors.CONFIG_RESTART_REQUIRED,
                 f"{self.path} changed outside `grants`; undo that, or restart the server that uses it.",
             )
         return Principal(self.settings, self._grants(document))
@@ -142,7 +143,7 @@ class OwnerFile:
         for one, other in combinations((state_dir, *roots), 2):
             if os.path.commonpath((one, other)) in (one, other):
                 problem = f"{one} and {other} overlap, but stateDir and each session root must lie apart"
-                raise self._fault("OVERLAPPING_STORAGE", problem)
+                raise self._fault(errors.OVERLAPPING_STORAGE, problem)
         for argument in document.pi_args:
             if argument.partition("=")[0] in _RESERVED_ARGS:
                 raise self._fault(_INVALID, f"piArgs may not hold {argument}, which picks a mode or session")
@@ -160,7 +161,7 @@ class OwnerFile:
         )
 
     def _folders(self, data: Any) -> tuple[Folder, ...]:
-        code = "INVALID_PROJECT_FOLDER"
+        code = errors.INVALID_PROJECT_FOLDER
         folders: dict[str, Folder] = {}
         for folder in self._convert(data, tuple[Folder, ...], code, "$.folders"):
             path = self._resolve(folder.path, code, f"the path of folder {folder.id!r}")
@@ -172,7 +173,7 @@ class OwnerFile:
         return tuple(folders.values())
 
     def _runtime(self, data: Any) -> PiRuntime:
-        code = "INVALID_PI_RUNTIME"
+        code = errors.INVALID_PI_RUNTIME
         runtime = self._convert(data, PiRuntime, code, "$.piRuntime")
         if runtime.agent_dir is None:
             return runtime
@@ -180,7 +181,7 @@ class OwnerFile:
         return msgspec.structs.replace(runtime, agent_dir=agent_dir)
 
     def _http(self, data: Any) -> Http:
-        code = "INVALID_HTTP_CONFIG"
+        code = errors.INVALID_HTTP_CONFIG
         http = self._convert(data, Http, code, "$.http")
         return Http(http.port, self._resolve(http.token_file, code, "http.tokenFile"))
 

@@ -8,13 +8,15 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from ...bus import codec, errors, wire
+from ...bus import codec, errors, origin, wire
 from ...bus.aclient import AsyncClient, Connection
 from ...bus.codec import Json
-from ...bus.contracts.mcp import ToolCall, text_result
-from ...bus.contracts.toolspec import Arguments
+from ...bus.context import Context
+from ...bus.contracts import toolspec
+from ...bus.contracts.mcp import text_result
+from ...bus.contracts.toolspec import Arguments, ToolCall
 from ...bus.errors import Fault
-from ...bus.pending import Response, payload
+from ...bus.operation import Operation, ReplyT, RequestT, Response, payload
 from ...bus.system import logs
 from ...bus.system.tasks import Tasks
 from ...bus.wire import Frames, Route
@@ -22,12 +24,14 @@ from ...bus.wire import Frames, Route
 T = TypeVar("T")
 
 
-class Job(Response):
+class Job(Response[object]):
     """One request, as a worker sees it. If its caller cancels it or its time is up, its task is cancelled."""
 
     def __init__(self, worker: "Worker", request: wire.Request, frames: Frames) -> None:
         super().__init__(frames)
         self.id, self.op, self.trace = request.id, request.op, request.trace
+        self.caller = request.caller or wire.OWNER  # a released client's context alone limits it
+        self.serial = request.serial
         self.deadline = time.monotonic() + request.timeout
         self.on_note: Callable[[Frames], None] | None = None
         self.began = False  # if False when the worker leaves, the next generation gets this job
@@ -39,16 +43,19 @@ class Job(Response):
 
     def body(self, kind: type[T]) -> T:
         try:
-            return super().body(kind)
+            request = super().body(kind)
         except (ValueError, IndexError) as error:
             raise Fault(errors.BAD_MESSAGE, f"Bad body for {self.op}: {error}.", untouched=True) from None
+        if isinstance(context := getattr(request, "context", None), Context):
+            context.narrow_to(self.caller)
+        return request
 
     def note(self, body: object, *blobs: bytes) -> None:
         self._worker.send(wire.Note(self.id), payload(body, *blobs))
 
 
-# A handler returns the reply's body, or a tuple of the body and its blobs.
-Handler = Callable[[Job], Awaitable[object]]
+# A handler returns the reply, alone or with a blob.
+Handler = Callable[[RequestT, Job], Awaitable[ReplyT | tuple[ReplyT, bytes]]]
 # A tool handler gets its arguments, and returns text or a whole MCP tool result.
 ToolHandler = Callable[[Any, ToolCall, Job], Awaitable[str | Json]]
 
@@ -60,7 +67,8 @@ class Worker:
         self.route = route
         self.log = logs.Log(route.name)
         self.bus = AsyncClient(nested=True)
-        self.ops: dict[str, Handler] = {"tool": self._call_tool}
+        self.ops: dict[str, Callable[[Job], Awaitable[object]]] = {}
+        self.bind(toolspec.CALL, self._call_tool)
         self.tools: dict[type[Arguments], ToolHandler] = {}
         self.child_pid = 0
         self.repeatable: frozenset[str] = frozenset()
@@ -87,6 +95,9 @@ class Worker:
         return self.ops[job.op](job)
 
     # For subclasses to call
+
+    def bind(self, op: Operation[RequestT, ReplyT, Any], handler: Handler[RequestT, ReplyT]) -> None:
+        self.ops[op.name] = lambda job: handler(job.body(op.request), job)
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Run something in the background, for at most as long as the worker lives."""
@@ -122,6 +133,18 @@ class Worker:
             for job, task in self._jobs.values():
                 if not job.began:  # or it could still begin here, and again in the next generation
                     task.cancel()
+
+    def leave_after_replies(self, fault: Fault | None = None) -> None:
+        """As `leave`, once the jobs that are about to end, such as those just woken by the fault, have replied."""
+
+        async def leave() -> None:
+            waiting = None
+            while waiting != len(self._jobs):
+                waiting = len(self._jobs)
+                await asyncio.sleep(0)
+            self.leave(fault)
+
+        self.spawn(leave())
 
     # The rest
 
@@ -180,6 +203,7 @@ class Worker:
     async def _run(self, job: Job) -> None:
         frames: Frames = ()
         error, job.began = None, True
+        origin.CURRENT.set(origin.Origin(job.caller, job.serial, job.trace))  # for this task and its children
         if job.trace:
             logs.trace(job.trace, f"worker began kind={self.route.kind}")
         try:
@@ -200,8 +224,7 @@ class Worker:
         if self._jobs.pop(job.id, None):
             self.send(wire.Reply(job.id, error), frames)
 
-    async def _call_tool(self, job: Job) -> Json:
-        call = job.body(ToolCall)
+    async def _call_tool(self, call: ToolCall, job: Job) -> bytes:
         kind = next((kind for kind in self.tools if kind.tool == call.name), None)
         if not kind:
             raise errors.unknown("tool", call.name, (kind.tool for kind in self.tools))
@@ -211,7 +234,7 @@ class Worker:
         except msgspec.ValidationError as error:
             raise Fault(errors.INVALID_ARGUMENT, f"{call.name}: {error}.", untouched=True) from None
         result = await self.tools[kind](arguments, call, job)
-        return text_result(result) if isinstance(result, str) else result
+        return codec.dumps(text_result(result) if isinstance(result, str) else result)
 
 
 def for_model(data: bytes) -> str:

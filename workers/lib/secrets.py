@@ -1,12 +1,32 @@
-"""Keeps a server's secrets out of logs, errors and caches."""
+"""What counts as a secret, and keeping secrets out of logs, errors, caches and records."""
 
 import json
+import re
+from collections.abc import Iterable
 
 from ...bus import codec
 from ...bus.contracts.mcp import Catalog
 
 _PROSE = ("description", "title", "instructions", "default", "examples", "_meta")
-_MASK = b"[secret]"
+MASK = "[secret]"
+_SECRET_NAME = re.compile(
+    r"key|token|secret|passw|credential|auth|cookie|dsn|(?:\b|_)pat(?:\b|_)", re.IGNORECASE
+)
+_URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
+_SHORTEST = 6  # masking less than this would riddle ordinary text
+
+
+def is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name))
+
+
+def secrets_among(named: Iterable[tuple[str, str]]) -> list[str]:
+    """The values whose names speak of a secret, and the passwords in any value that holds an address."""
+    found: list[str] = []
+    for name, value in named:
+        found += [value] if is_secret_name(name) else []
+        found += _URL_PASSWORD.findall(value)
+    return [value for value in found if len(value) >= _SHORTEST]
 
 
 class Redactor:
@@ -17,7 +37,7 @@ class Redactor:
 
     def clean(self, data: bytes) -> bytes:
         for secret in self._secrets:
-            data = data.replace(secret, _MASK)
+            data = data.replace(secret, MASK.encode())
         return data
 
     def text(self, text: str) -> str:

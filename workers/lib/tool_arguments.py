@@ -5,6 +5,7 @@ from typing import Any
 from ...bus import codec
 from ...bus.codec import Json, as_list, as_object, is_list
 from ...bus.errors import INVALID_ARGUMENT, Fault, suggestion
+from .schemas import resolve_ref
 
 
 def typed_arguments(tool: Json, pairs: list[tuple[str, str]]) -> Json:
@@ -49,10 +50,7 @@ def input_key_of(tool: Json, given: Json) -> str:
 def _choices(schema: Json, root: Json, depth: int = 0) -> list[Json]:
     """The schema and every alternative that it allows."""
     branches = [as_object(b) for key in ("anyOf", "oneOf", "allOf") for b in as_list(schema.get(key))]
-    if isinstance(ref := schema.get("$ref"), str) and ref.startswith("#/"):
-        target = root
-        for part in ref[2:].split("/"):
-            target = as_object(target.get(part))
+    if isinstance(ref := schema.get("$ref"), str) and (target := resolve_ref(root, ref)):
         branches.append(target)
     return [schema, *(choice for b in branches if depth < 4 for choice in _choices(b, root, depth + 1))]
 

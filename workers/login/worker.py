@@ -3,7 +3,8 @@
 import os
 
 from ...bus import codec, errors
-from ...bus.contracts.requests import Lookup
+from ...bus.contracts import login
+from ...bus.contracts.directory import Lookup
 from ...bus.errors import Fault
 from ...bus.wire import Route
 from ..lib import oauth
@@ -16,11 +17,11 @@ from ..lib.runtime import Job, Worker
 class LoginWorker(Worker):
     def __init__(self, route: Route) -> None:
         super().__init__(route)
-        self.ops |= dict.fromkeys(("login", "logout"), self._change)
+        self.bind(login.LOGIN, self._change)
+        self.bind(login.LOGOUT, self._change)
 
-    async def _change(self, job: Job) -> Route:
+    async def _change(self, lookup: Lookup, job: Job) -> Route:
         """A note carries the address to open. The reply is the server's route."""
-        lookup = job.body(Lookup)
         route = servers.find(Config(lookup.context), lookup.server).reach()
         launch = codec.decode(route.config, Launch)
         if launch.oauth is None:
@@ -33,5 +34,5 @@ class LoginWorker(Worker):
         async def open_url(url: str) -> None:
             job.note(url)
 
-        await (oauth.login(launch, open_url) if job.op == "login" else oauth.logout(launch))
+        await (oauth.login(launch, open_url) if job.op == login.LOGIN.name else oauth.logout(launch))
         return route

@@ -6,13 +6,15 @@ from contextlib import suppress
 
 from ...bus import backoff
 from ...bus.codec import Json, as_list, as_object
-from ...bus.contracts import mcp
+from ...bus.contracts import mcp, servers
 from ...bus.contracts.mcp import Catalog, RpcError
 from ...bus.errors import Fault
 from .peer import Peer
 
 KINDS = frozenset({"tools", "prompts", "resources"})  # the capabilities that have lists
-_HARMLESS = frozenset({*mcp.LISTS, "catalog", "resources/read", "prompts/get", "completion/complete"})
+_HARMLESS = frozenset(
+    {*mcp.LISTS, servers.CATALOG.name, "resources/read", "prompts/get", "completion/complete"}
+)
 _MAX_PAGES = 1000
 _SIDE_LIST_SECONDS = 2  # prompts and resources may not hold up the start
 _REFETCH_SECONDS = 60
@@ -38,7 +40,9 @@ class Lists:
         for outcome in await asyncio.gather(*fetches, return_exceptions=True):
             if isinstance(outcome, BaseException):
                 raise outcome
-        hints = {mcp.tool_op(str(t.get("name"))): as_object(t.get("annotations")) for t in self.catalog.tools}
+        hints = {
+            servers.tool_op(str(t.get("name"))): as_object(t.get("annotations")) for t in self.catalog.tools
+        }
         safe = (
             op for op, h in hints.items() if h.get("readOnlyHint") is True or h.get("idempotentHint") is True
         )

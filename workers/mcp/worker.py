@@ -8,7 +8,7 @@ from functools import partial
 
 from ...bus import codec, errors
 from ...bus.codec import Json, as_object
-from ...bus.contracts import mcp
+from ...bus.contracts import mcp, servers
 from ...bus.contracts.mcp import Asker, Catalog, RpcError, Verdict, Watch
 from ...bus.errors import Fault
 from ...bus.wire import Route
@@ -47,6 +47,10 @@ class McpWorker(Worker):
         self._cached = b""
         self._answers_pings = False
         self._logging = False
+        self.ops.clear()  # every other name is an MCP method
+        self.bind(servers.WATCH, self._watch)
+        self.bind(servers.CATALOG, self._current_catalog)
+        self.bind(servers.NOTIFY, self._notify)
 
     def _say(self, text: str) -> None:
         self.log.say(self._redactor.text(text)[:2000])
@@ -130,21 +134,15 @@ class McpWorker(Worker):
     # Requests from clients
 
     def handle(self, job: Job) -> Awaitable[object]:
-        if job.op == "watch":
-            return self._watch(job)
-        if job.op == "catalog":
-            return self._current_catalog()
-        if job.op == "notify":
-            return self._notify(job)
-        return self._relay(job)
+        return self.ops.get(job.op, self._relay)(job)
 
-    async def _current_catalog(self) -> Catalog:
+    async def _current_catalog(self, _request: None, _job: Job) -> Catalog:
         return self._lists.catalog
 
-    async def _notify(self, job: Job) -> None:
+    async def _notify(self, notification: Json, _: Job) -> None:
         """A client's notification concerns only a server that is its own."""
         if self._launch.private and not self._peer.modern:
-            await self._peer.deliver(job.json())
+            await self._peer.deliver(notification)
 
     async def _relay(self, job: Job) -> tuple[bytes, bytes]:
         party, params = Party(job, job.body(Asker)), job.blob or b"{}"
@@ -238,8 +236,7 @@ class McpWorker(Worker):
         await self._subscriptions.renew()
         self._inbox.changes.add(*KINDS & set(self._lists.catalog.capabilities))
 
-    async def _watch(self, job: Job) -> tuple[bytes, bytes]:
-        watch = job.body(Watch)
+    async def _watch(self, watch: Watch, job: Job) -> tuple[Verdict, bytes]:
         party, added = Party(job, watch.asker, watch.uris), list[str]()
         self._audience.watchers.append(party)
         self._audience.watched.set()
@@ -251,9 +248,9 @@ class McpWorker(Worker):
             # Those who were already waiting for this start may have listed from the cache.
             if time.monotonic() - self._ready_at < 1:
                 party.tell_changes(self._changed_while_down)
-            return await asyncio.Future[tuple[bytes, bytes]]()
+            return await asyncio.Future[tuple[Verdict, bytes]]()
         except RpcError as error:
-            return _VERDICTS[True, self._peer.modern], codec.dumps(error.error)
+            return Verdict(True, self._peer.modern), codec.dumps(error.error)
         finally:
             self._audience.watchers.remove(party)
             party.leave()

@@ -4,22 +4,13 @@ import os
 import shlex
 from collections.abc import Callable
 
-from msgspec import Struct
-
 from ...bus import errors
-from ...bus.context import Context
+from ...bus.contracts.onboard import Aliases, Report
 from ...bus.errors import Fault
 from ..lib.hosts.parts import Block, Setting
-from .plan import Plan, Report
+from .plan import Plan
 
 _NAMES = ("mcp-pipe", "cpipe")
-
-
-class Aliases(Struct):
-    context: Context
-    shells: list[str]
-    remove: bool = False
-    dry_run: bool = False
 
 
 def _posix(name: str, program: list[str]) -> str:

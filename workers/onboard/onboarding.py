@@ -3,27 +3,20 @@
 import os
 
 import msgspec
-from msgspec import Struct
 
 from ...bus import errors
 from ...bus.aclient import AsyncClient
-from ...bus.context import Context, service
-from ...bus.contracts.requests import PREVIEW_OVER, Trust
+from ...bus.contracts import directory
+from ...bus.contracts.directory import Trust
+from ...bus.contracts.onboard import Onboard, Report
+from ...bus.contracts.pipe import PREVIEW_OVER
 from ...bus.errors import Fault
 from ..lib.config.loader import Config
 from ..lib.hosts import table
 from ..lib.hosts.hook_formats import After
 from ..lib.hosts.parts import Setting
 from ..lib.hosts.table import Host
-from .plan import Plan, Report
-
-
-class Onboard(Struct):
-    context: Context
-    hosts: list[str]
-    folder: str | None = None
-    remove: bool = False
-    dry_run: bool = False
+from .plan import Plan
 
 
 async def onboard(bus: AsyncClient, wish: Onboard) -> Report:
@@ -43,10 +36,10 @@ async def onboard(bus: AsyncClient, wish: Onboard) -> Report:
         return plan.report
 
     if not context.model and not wish.dry_run:
-        trusted = (await bus.call(service("config"), "trust", Trust(context), repeat=1)).json()
-        if not all(map(config.choices.trusts, trusted["folders"])):
-            lines.append(f"Trusted {', '.join(trusted['folders'])}")
-            lines += (f"Agents may now run what {path} names." for path in trusted["files"])
+        trusted = (await bus.ask(directory.TRUST(Trust(context)))).value
+        if not all(map(config.choices.trusts, trusted.folders)):
+            lines.append(f"Trusted {', '.join(trusted.folders)}")
+            lines += (f"Agents may now run what {path} names." for path in trusted.files)
     elif not config.choices.trusts(config.project):
         lines.append(f"Would trust {config.project}")
     for host in hosts:

@@ -4,18 +4,10 @@ import os
 from collections.abc import Iterable
 from string import Template
 
-from msgspec import Struct, field
-
+from ...bus.contracts.onboard import Report
 from ...bus.errors import Fault
 from ..lib.hosts.files import File, is_inside
 from ..lib.hosts.parts import Kept, Part, Setting
-
-
-class Report(Struct):
-    files: dict[str, str] = field(default_factory=dict[str, str])  # created, updated or deleted, by path
-    diff: str = ""  # of a dry run
-    lines: list[str] = field(default_factory=list[str])  # for the user
-    problems: list[str] = field(default_factory=list[str])
 
 
 class Plan:

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from ...bus import errors
 from ...bus.codec import Json
+from ...bus.contracts import agent
 from ...bus.errors import Fault
 from ..lib.pi_files import unsaved
 from ..lib.pi_files.catalog import session_id
@@ -27,17 +28,17 @@ class Attachment(LiveSession):
 
     def __init__(self, hello: Hello, path: str, rpc: Rpc, screen: Screen) -> None:
         self.id = session_id(path, hello.id)
-        super().__init__(holders.route_to(self.id))
+        super().__init__(agent.route_to(self.id))
         self.path, self.rpc, self._hello, self._screen = path, rpc, hello, screen
-        self.ops["bash"] = self._no_bash
-        self._standing = "attaching"
+        self.bind(agent.BASH, self._no_bash)
+        self._status = "attaching"
         self._decided = asyncio.Event()
         self._reopening: bool | None = False  # None once Pi has declined
 
-    def _enter(self, standing: str) -> None:
-        self._standing = standing
-        self._decided.clear() if standing == "attaching" else self._decided.set()
-        self._screen.status("pipeyard", f"pipeyard {standing}")
+    def _enter(self, status: str) -> None:
+        self._status = status
+        self._decided.clear() if status == "attaching" else self._decided.set()
+        self._screen.status("pipeyard", f"pipeyard {status}")
 
     async def keep(self) -> None:
         """Claim the session, and again whenever the claim is lost. Runs until cancelled."""
@@ -77,8 +78,8 @@ class Attachment(LiveSession):
     async def _drop_forgotten_claims(self) -> None:
         """Of sessions that this Pi left while there was no supervisor to tell."""
         with suppress(Fault):
-            for id, holder in (await holders.holders(self.bus)).items():
-                if id != self.id and (holder["pid"], holder["state"]) == (self._hello.pid, "unreachable"):
+            for id, holder in (await holders.by_session(self.bus)).items():
+                if id != self.id and (holder.pid, holder.state) == (self._hello.pid, "unreachable"):
                     await holders.give_back(self.bus, id, self._hello.pid)
 
     async def end(self, event: Json) -> None:
@@ -92,16 +93,16 @@ class Attachment(LiveSession):
         """Why a prompt that is typed now would fork the session's history."""
         with suppress(TimeoutError):
             await asyncio.wait_for(self._decided.wait(), _CLAIM_SECONDS)
-        if self._standing == "attached":
+        if self._status == "attached":
             try:
                 await self.verify()
             except Fault as fault:
                 return None if self.busy or self._reopening is None else fault.message
-        if self._standing == "in use elsewhere":
+        if self._status == "in use elsewhere":
             return f"Another Pi has this session open. Close it, /clone here, or run `pipeyard pi release {self.id}`."
-        if self._standing == "attaching":
+        if self._status == "attaching":
             with suppress(Fault, TimeoutError):
-                if self.id in await asyncio.wait_for(holders.holders(self.bus), 1):
+                if self.id in await asyncio.wait_for(holders.by_session(self.bus), 1):
                     return f"Pipeyard's Pi is still at work in this session. Wait, or run `pipeyard pi stop {self.id}`."
         return None
 
@@ -126,10 +127,10 @@ class Attachment(LiveSession):
             self.dialogs[""] = {"kind": event.get("kind"), "title": event.get("title"), "since": timestamp()}
         elif event.get("type") == "ui_prompt_end":
             self.dialogs.clear()
-        elif self._standing == "attached":
+        elif self._status == "attached":
             super().on_event(event)
         self.changed()
 
-    async def _no_bash(self, _: Job) -> None:
+    async def _no_bash(self, _shell: agent.Shell, _job: Job) -> agent.ShellResult:
         message = "A person's Pi has this session, and it takes no shell commands from outside."
-        raise Fault("BASH_UNSUPPORTED", message, untouched=True)
+        raise Fault(errors.BASH_UNSUPPORTED, message, untouched=True)

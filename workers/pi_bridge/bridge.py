@@ -11,11 +11,14 @@ import msgspec
 from ...bus import errors
 from ...bus.aclient import AsyncClient
 from ...bus.codec import Json, as_object
-from ...bus.context import Context, service, stamp
-from ...bus.contracts.pi import PiCommand
-from ...bus.contracts.requests import PREVIEW_OVER
+from ...bus.context import Context, stamp
+from ...bus.contracts import flows, sessions
+from ...bus.contracts.pipe import PREVIEW_OVER
+from ...bus.contracts.pipe_files import forbids_fallback
 from ...bus.errors import Fault
+from ...bus.origin import acting_for
 from ...bus.system.text import printable
+from ...bus.wire import MODEL, OWNER
 from ..lib.config.loader import Config
 from ..lib.pi_live import holders
 from ..lib.pi_live.rpc import Rpc
@@ -36,7 +39,7 @@ class Bridge:
         # In a Pi that a worker of ours runs, that worker has the place, and there is no person.
         path = hello.file and os.path.realpath(hello.file)
         self._managed = path is not None and os.environ.get(holders.WORKER_VARIABLE) == path
-        self._bus, self._screen = AsyncClient(nested=self._managed), Screen(rpc)
+        self._bus, self._screen = AsyncClient(MODEL, nested=self._managed), Screen(rpc)
         self._context = Context(hello.cwd, dict(os.environ), served=True, model=True, client=self._bus.name)
         self._eager = os.environ.get("PI_MCP_EAGER", "").lower() in ("1", "true", "yes")
         self._toolbox = Toolbox(self._bus, hello, self._screen, self._changed)
@@ -106,7 +109,7 @@ class Bridge:
         if self._attachment:
             # Only this once: after `pipeyard down`, it waits for someone else to start a supervisor.
             with suppress(Fault):
-                await self._bus.call(None, "status", {"usage": False}, repeat=1, timeout=5)
+                await flows.start_supervisor(self._bus, timeout=5)
             await self._attachment.keep()
 
     # The config, which is read here so that guards and cached tools need no supervisor
@@ -127,7 +130,7 @@ class Bridge:
             tools=[results.expand_tool(), *tools],
             toolCalls=guarded,
             resultsOver=0 if config.mappings or config.failures else PREVIEW_OVER,
-            withhold=self._context.forbids_fallback(),
+            withhold=forbids_fallback(self._context),
             patienceMs=1000
             * (_PATIENCE_SECONDS + scripts.start_seconds(config) + _EAGER_SECONDS * self._eager),
         )
@@ -199,12 +202,13 @@ class Bridge:
             raise Fault(errors.INVALID_ARGUMENT, "Give an ID from `pipeyard pi list`: /bridge-join ID")
         if self._attachment and id == self._attachment.id:
             return {"path": self._attachment.path}
-        locate = PiCommand(msgspec.structs.replace(self._context, served=False), "locate", {"session_id": id})
-        found = (await self._bus.call(service("history"), "command", locate, repeat=1)).json()
+        locate = sessions.Target(msgspec.structs.replace(self._context, served=False), id)
+        with acting_for(OWNER):  # a person typed this command
+            found = (await self._bus.ask(sessions.LOCATE(locate))).value
         self._screen.status("pipeyard-join", f"joining {id[:11]} once it is idle; Ctrl+Alt+J cancels")
         self._joined = id
         try:
             await holders.claim(self._bus, id, self._hello.pid)
         finally:
             self._screen.status("pipeyard-join", "")
-        return found
+        return {"path": found.path}

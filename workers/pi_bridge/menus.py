@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from ...bus import errors
 from ...bus.aclient import AsyncClient
-from ...bus.context import Context, service
-from ...bus.contracts import pi
-from ...bus.contracts.requests import Toggle
+from ...bus.context import Context
+from ...bus.contracts import directory, sessions
+from ...bus.contracts.directory import Toggle
 from ...bus.errors import Fault
 from ...bus.system.text import one_line
 from ..lib.grants import SESSION_PERMISSIONS
@@ -61,13 +61,13 @@ class Menus:
         elif chosen is not None:
             tool, off = (tools[chosen - 2], hidden[chosen - 2]) if chosen else (None, not server.enabled)
             toggle = Toggle(self._context, "enable" if off else "disable", name, tool)
-            await self._bus.call(service("config"), "toggle", toggle, repeat=1)
+            await self._bus.ask(directory.TOGGLE(toggle))
         return chosen not in (None, 1)
 
     async def access(self, session_id: str, session_file: str) -> None:
-        path = pi.named_owner_file(self._context) or pi.default_owner_file()
+        path = sessions.named_owner_file(self._context) or sessions.default_owner_file()
         if not os.path.exists(path):
-            message = f"There is no owner file at {path}. Write one, or set {pi.OWNER_VARIABLE}."
+            message = f"There is no owner file at {path}. Write one, or set {sessions.OWNER_VARIABLE}."
             raise Fault(errors.INVALID_CONFIG, message)
 
         def standing() -> str:

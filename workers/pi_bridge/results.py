@@ -3,15 +3,13 @@
 from ...bus import codec
 from ...bus.aclient import AsyncClient
 from ...bus.codec import Json, as_list, as_object
-from ...bus.context import Context, service
-from ...bus.contracts import mcp
-from ...bus.contracts.mcp import ToolCall
-from ...bus.contracts.requests import PREVIEW_OVER, Ran, Run
-from ...bus.contracts.toolspec import describe
+from ...bus.context import Context
+from ...bus.contracts import flows, mcp
+from ...bus.contracts.pipe import PREVIEW_OVER, PipeExpand, Run
+from ...bus.contracts.toolspec import call_own_tool, describe
 from ...bus.system.spool import Spool
 from ..lib.config.loader import Config
 from ..lib.hosts.results import Care, care_for, is_mapped
-from ..pipe.tools import PipeExpand
 
 
 def expand_tool() -> Json:
@@ -21,8 +19,7 @@ def expand_tool() -> Json:
 
 
 async def expand(bus: AsyncClient, context: Context, arguments: Json) -> Json:
-    call = ToolCall(context, PipeExpand.tool, arguments)
-    return (await bus.call(service("pipe"), "tool", call, repeat=1)).json()
+    return (await bus.ask(call_own_tool(describe(PipeExpand), context, arguments))).json()
 
 
 async def shaped(bus: AsyncClient, config: Config, result: Json) -> Json:
@@ -34,10 +31,10 @@ async def shaped(bus: AsyncClient, config: Config, result: Json) -> Json:
     if not (is_mapped(config, tool, len(text), care) or (limit and len(codec.to_bytes(text)) > limit)):
         return {}
     run = Run(config.context, tool=tool, agent="pi", preview_over=limit, lenient=True)
-    answer = await bus.call(service("pipe"), "run", run, codec.to_bytes(text), timeout=55)
-    if not (ran := answer.body(Ran)).changed:
+    ran, output = await flows.run_pipe(bus, run, Spool(codec.to_bytes(text)), timeout=55)
+    if not ran.value.changed:
         return {}
-    with ran.output(answer.blob, Spool()) as output:
+    with output:
         new = {"type": "text", "text": output.read("a tool's result").decode(errors="replace")}
     others = [block for block in as_list(result["content"]) if as_object(block).get("type") != "text"]
     return {"content": [new, *others]}

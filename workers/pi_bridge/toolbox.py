@@ -10,8 +10,9 @@ from contextlib import suppress
 from ...bus import codec, errors
 from ...bus.aclient import AsyncClient
 from ...bus.codec import Json, as_list, as_object
-from ...bus.contracts import mcp
-from ...bus.contracts.mcp import Catalog, Server
+from ...bus.contracts import flows, mcp, supervisor
+from ...bus.contracts.mcp import Catalog
+from ...bus.contracts.servers import CATALOG, Server, call_tool, output_of
 from ...bus.errors import Fault
 from ..lib import catalog_cache, clipboard
 from ..lib.config import document, menu, servers
@@ -32,7 +33,7 @@ class Toolbox:
         self.connecting: dict[str, asyncio.Task[None]] = {}
         self._tried: set[str] = set()  # catalog keys
         self._errors: dict[str, str] = {}
-        self._workers: dict[str, Json] | None = {}  # by key; None without a supervisor
+        self._status: supervisor.Status | None = None  # None until the supervisor has been asked
         self._targets: dict[str, tuple[Server, str]] = {}
 
     def load(self, config: Config, *, eager: bool) -> list[Json]:
@@ -108,9 +109,9 @@ class Toolbox:
         async def work() -> None:
             try:
                 route = server.reach()
-                if restart and self._worker_of(server).get("state", "stopped") != "stopped":
-                    await self._bus.call(None, "release", {"key": route.key, "grace": 5})
-                await self._bus.call(route, "catalog", timeout=route.boot, repeat=1)
+                if restart and self._state_of_worker(server) not in (None, "stopped"):
+                    await self._bus.ask(supervisor.RELEASE(supervisor.WorkerKey(route.key, grace=5)))
+                await self._bus.ask(CATALOG(None, to=route, timeout=route.boot))
             except Fault as fault:
                 self._errors[server.name] = fault.message
             await self.observe()
@@ -125,19 +126,17 @@ class Toolbox:
 
     async def observe(self) -> None:
         if any(server.enabled for server in self.servers.values()):
-            try:
-                status = await self._bus.call(
-                    None, "status", {"usage": False}, start=False, repeat=1, timeout=5
-                )
-                self._workers = {worker["key"]: worker for worker in status.json()["workers"]}
-            except Fault:
-                self._workers = None
+            self._status = await flows.status_or_down(self._bus)
 
-    def _worker_of(self, server: Server) -> Json:
-        return (self._workers or {}).get(server.route.key if server.route else "", {})
+    def _worker_of(self, server: Server) -> supervisor.WorkerStatus | None:
+        return self._status.worker(server.route.key) if self._status and server.route else None
+
+    def _state_of_worker(self, server: Server) -> str | None:
+        worker = self._worker_of(server)
+        return worker and worker.state
 
     def state_of(self, server: Server) -> str:
-        state = self._worker_of(server).get("state")
+        state = self._state_of_worker(server)
         if not server.enabled:
             return "disabled"
         if server.name in self.connecting or state == "starting":
@@ -147,12 +146,12 @@ class Toolbox:
             return "connected"
         if server.problem or server.name in self._errors or state in ("failed", "backoff"):
             return "failed"
-        return "cached" if server.name in self.catalogs and self._workers is not None else "offline"
+        down = self._status and not self._status.supervisor
+        return "cached" if server.name in self.catalogs and not down else "offline"
 
     def problem_of(self, server: Server) -> str:
-        return (
-            server.problem or self._errors.get(server.name) or self._worker_of(server).get("last_error") or ""
-        )
+        worker = self._worker_of(server)
+        return server.problem or self._errors.get(server.name) or (worker and worker.last_error) or ""
 
     def footer(self) -> str:
         counts = Counter(map(self.state_of, self.servers.values()))
@@ -166,16 +165,14 @@ class Toolbox:
         if name not in self._targets:
             raise errors.unknown("tool", name, self._targets)
         server, tool = self._targets[name]
-        asker, params = mcp.call_payload(tool, arguments, self._bus.name)
+        asker = mcp.Asker(self._bus.name)
         to_terminal = server.origin == clipboard.ORIGIN and self._hello.mode == "tui"
         if to_terminal:
             asker.meta = {clipboard.TERMINAL_KEY: True}
-        answer = await self._bus.call(
-            server.reach(), server.tool_op(tool), asker, params, timeout=server.timeout
-        )
-        if answer.body(mcp.Verdict).error:
-            mcp.output_of(answer, f"{server.name}.{tool}")
-        result = as_object(codec.loads(answer.blob))
+        response = await self._bus.ask(call_tool(server, tool, arguments, asker))
+        if response.value.error:
+            output_of(response, f"{server.name}.{tool}")
+        result = as_object(codec.loads(response.blob))
         if to_terminal and (encoded := as_object(result.get("_meta")).get(clipboard.TERMINAL_KEY)):
             self._screen.write(clipboard.osc52(str(encoded), in_tmux="TMUX" in os.environ))
         return result

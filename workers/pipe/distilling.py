@@ -3,7 +3,7 @@
 import asyncio
 
 from ...bus import codec, errors
-from ...bus.contracts.requests import Expand
+from ...bus.contracts.pipe import Expand
 from ...bus.errors import Fault
 from ..lib.distill import distill, excerpt
 from ..lib.distill.options import Options

@@ -9,11 +9,12 @@ from typing import Any
 from ...bus import codec, errors
 from ...bus.aclient import AsyncClient
 from ...bus.codec import Json, as_list, as_object, is_list, is_object
-from ...bus.contracts.requests import Run
+from ...bus.contracts import script
+from ...bus.contracts.pipe import Run
 from ...bus.errors import Fault
 from ...bus.system.files import read_text
 from ...bus.system.spool import Spool
-from ..lib import calling, filters
+from ..lib import calling
 from ..lib.config import guard, placeholders, programs, servers
 from ..lib.config.loader import Config
 from ..lib.config.model import Node, Pipe, targets
@@ -29,6 +30,10 @@ _MAX_DEPTH = 8
 _CONTAINS_WINDOW = 300
 
 
+class _NodeFailure(Fault):
+    """A fault that says in which pipe and node it arose."""
+
+
 @dataclass
 class Setting:
     """What the pipes of one request share. Whoever makes it closes its spools."""
@@ -38,7 +43,6 @@ class Setting:
     request: Run
     remaining: Callable[[], float]
     say: Callable[[str], None]
-    trace: str = ""
     spools: list[Spool] = field(default_factory=list[Spool])
     refs: list[str] = field(default_factory=list[str])
     began: bool = False  # a node has started, so the request may have had an effect
@@ -167,7 +171,7 @@ class Walk:
         return programs.locate(self._config, node, self._fill(node.cmd), self._env)
 
     def _failure(self, node: Node, cause: str, code: str = errors.NODE_FAILED) -> Fault:
-        return Fault(code, f"In the pipe {self._pipe.name}, the node {node.label} {cause}")
+        return _NodeFailure(code, f"In the pipe {self._pipe.name}, the node {node.label} {cause}")
 
     async def _step(self, group: list[Node], data: Spool) -> tuple[Spool, str | None]:
         """The output of the nodes, and where to go from there."""
@@ -187,9 +191,9 @@ class Walk:
             raise self._failure(
                 node, f"did not finish within its timeout of {timeout:g} s.", errors.DEADLINE
             ) from None
+        except _NodeFailure:
+            raise  # it names its node already
         except Fault as fault:
-            if fault.message.startswith("In the pipe "):
-                raise
             code = (
                 fault.code if fault.code in (errors.OUTCOME_UNKNOWN, errors.DEADLINE) else errors.NODE_FAILED
             )
@@ -252,11 +256,9 @@ class Walk:
         if node.type == "builtin":
             programs.check_builtin(node)
             if node.cmd != "distill":
-                wanted = filters.Filter([node.cmd, *map(str, self._fill(node.args))], node.ok_exit_codes)
-                text = data.read(node.cmd)
-                return setting.spool(
-                    await filters.run(setting.bus, wanted, text, setting.remaining(), setting.trace)
-                )
+                wanted = script.Filter([node.cmd, *map(str, self._fill(node.args))], node.ok_exit_codes)
+                order = script.FILTER(wanted, data.read(node.cmd), timeout=setting.remaining())
+                return setting.spool((await setting.bus.ask(order)).blob)
             short, ref = await distilling.shorten(data.read("distill"), options_from(arguments))
             setting.refs.extend([ref] if ref else [])
             return setting.spool(short)
@@ -275,12 +277,8 @@ class Walk:
                 await calling.find_tool(setting.bus, server, node.tool, timeout), pairs
             )
         if node.input_key:
-            text, exact = codec.to_unicode(data.read(node.label))
-            arguments = {node.input_key: text} | arguments
-            if not exact:
-                setting.say(f"warning: bytes that are not UTF-8 were replaced in the input of {node.label}.")
+            arguments = {node.input_key: codec.input_text(data.read(node.label), node.label)} | arguments
         setting.began = True
-        session = f"{context.client}/{context.session}"
         return await calling.call_tool(
-            setting.bus, server, node.tool, arguments, session, timeout, setting.trace, setting.say
+            setting.bus, context, server, node.tool, arguments, timeout, setting.say
         )

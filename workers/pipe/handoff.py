@@ -4,11 +4,12 @@ import asyncio
 import os
 import re
 
-from ...bus import codec, errors
+from ...bus import errors
 from ...bus.aclient import AsyncClient
 from ...bus.codec import Json
-from ...bus.context import service
-from ...bus.contracts.requests import PiAnswer, PiSend, Run
+from ...bus.contracts import sessions
+from ...bus.contracts.pipe import Run
+from ...bus.contracts.sessions import Prompt, Target
 from ...bus.errors import Fault
 from ...bus.system.spool import Spool
 from ...bus.system.text import one_line
@@ -22,11 +23,9 @@ _SESSION = re.compile(r"ps_[0-9a-f]{32}")
 async def text_of(bus: AsyncClient, request: Run, data: Spool, timeout: float) -> Spool:
     """The input, or if there is none and the sender is a Pi session, its last answer."""
     if request.handoff and not data.size and _SESSION.fullmatch(request.agent):
-        wanted = PiAnswer(request.context, request.agent)
+        wanted = Target(request.context, request.agent)
         try:
-            data = Spool(
-                (await bus.call(service("history"), "last_answer", wanted, timeout=timeout, repeat=1)).blob
-            )
+            data = Spool((await bus.ask(sessions.LAST_ANSWER(wanted, timeout=timeout))).blob)
         except Fault as fault:
             raise Fault(fault.code, fault.message, untouched=True) from None
     if request.deliver_to is not None and not (data.size and request.deliver_to):
@@ -54,8 +53,8 @@ async def deliver(
     if not receiver.startswith("ps_"):
         return receipt | {"via": "fifo", "message": await Fifos(bus, config).put(receiver, message)}
     # The handoff's own receipt keeps it from running twice, so this ID only has to be new.
-    send = PiSend(
+    send = Prompt(
         request.context, receiver, message.decode(errors="replace"), f"handoff-{os.urandom(12).hex()}"
     )
-    answer = await bus.call(service("history"), "send", send, timeout=timeout)
-    return receipt | {"via": "pi", "disposition": codec.as_object(answer.json()).get("disposition")}
+    sent = (await bus.ask(sessions.SEND(send, timeout=timeout))).value
+    return receipt | {"via": "pi", "disposition": sent.disposition or None}

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import astuple, dataclass
 
 from ...bus.codec import Json
-from ...bus.contracts.requests import Stats
+from ...bus.contracts.pipe import BalanceSheet, Stats, Totals
 from ...bus.system.database import Database
 
 _MIGRATIONS = [
@@ -65,20 +65,21 @@ class Ledger:
             db.execute("DELETE FROM runs WHERE id <= (SELECT MAX(id) FROM runs) - ?", (_MAX_RUNS,))
             db.execute("DELETE FROM refs WHERE run < (SELECT MIN(id) FROM runs)")
 
-    def sheet(self, wanted: Stats) -> Json:
+    def sheet(self, wanted: Stats) -> BalanceSheet:
         since = time.time() - wanted.last_hours * 3600 if wanted.last_hours else 0
         where, values = (
             "WHERE time >= ?1 AND (?2 IS NULL OR session = ?2)",
             (since, wanted.session_id or None),
         )
         with self._db.reading() as db:
-            sheet: Json = {
-                "total": _totals(*db.execute(f"SELECT {_SUMS} FROM runs {where}", values).fetchone())
-            }
-            for column in ("pipe", "tool", "agent"):
+
+            def by(column: str) -> dict[str, Totals]:
                 query = f"SELECT {column}, {_SUMS} FROM runs {where} GROUP BY 1 ORDER BY COUNT(*) DESC"
-                sheet[f"by_{column}"] = {name: _totals(*sums) for name, *sums in db.execute(query, values)}
-        return sheet | {"note": f"Tokens are estimates: characters divided by {_CHARACTERS_PER_TOKEN}."}
+                return {name: _totals(*sums) for name, *sums in db.execute(query, values)}
+
+            total = _totals(*db.execute(f"SELECT {_SUMS} FROM runs {where}", values).fetchone())
+            note = f"Tokens are estimates: characters divided by {_CHARACTERS_PER_TOKEN}."
+            return BalanceSheet(total, by("pipe"), by("tool"), by("agent"), note)
 
     def last(self, count: int) -> list[Json]:
         with self._db.reading() as db:
@@ -86,15 +87,15 @@ class Ledger:
             return [dict(zip([column[0] for column in rows.description], row, strict=True)) for row in rows]
 
 
-def _totals(runs: int, failed: int, chars_in: float, chars_out: float, expanded: float, ms: float) -> Json:
+def _totals(runs: int, failed: int, chars_in: float, chars_out: float, expanded: float, ms: float) -> Totals:
     saved = int(chars_in - chars_out - expanded)
-    return {
-        "runs": runs,
-        "failed": failed,
-        "chars_in": int(chars_in),
-        "chars_out": int(chars_out),
-        "chars_expanded": int(expanded),
-        "chars_saved": saved,
-        "tokens_saved": int(saved / _CHARACTERS_PER_TOKEN),
-        "mean_ms": round(ms, 1),
-    }
+    return Totals(
+        runs=runs,
+        failed=failed,
+        chars_in=int(chars_in),
+        chars_out=int(chars_out),
+        chars_expanded=int(expanded),
+        chars_saved=saved,
+        tokens_saved=int(saved / _CHARACTERS_PER_TOKEN),
+        mean_ms=round(ms, 1),
+    )

@@ -13,8 +13,7 @@ from ...bus.context import Context
 from ...bus.errors import Fault
 from ...bus.system.spool import Spool
 from ..lib.config.model import Logging, Node, Pipe
-
-_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
+from ..lib.secrets import MASK, Redactor, is_secret_name, secrets_among
 
 
 def _now() -> str:
@@ -50,7 +49,7 @@ class Record:
         say: Callable[[str], None],
     ) -> None:
         logging = pipe.logging or Logging()
-        self._pipe, self._trigger, self._say = pipe, trigger, say
+        self._pipe, self._env, self._trigger, self._say = pipe, env, trigger, say
         self._manifest = manifest or pipe.manifest
         self._logs = verbose or (
             bool(env.get("PIPE_LOG_LEVEL")) if logging.enabled is None else logging.enabled
@@ -101,9 +100,11 @@ class Record:
     def finish(self, context: Context, variables: dict[str, str], output: Spool | None) -> None:
         if not self._manifest:
             return
+        # A node may have printed a secret, so the whole text is masked, not only the variables.
+        redactor = Redactor(secrets_among([*self._env.items(), *variables.items()]))
         manifest = {
             "pipe": self._pipe.name,
-            "vars": {name: "[secret]" if _SECRET_NAME.search(name) else v for name, v in variables.items()},
+            "vars": {name: MASK if is_secret_name(name) else v for name, v in variables.items()},
             "startedAt": self._started,
             "completedAt": _now(),
             "status": "pass" if output else "fail",
@@ -118,6 +119,6 @@ class Record:
         try:
             os.makedirs(os.path.dirname(path), exist_ok=True)
             with open(path, "w") as file:
-                json.dump(manifest, file, indent=2)
+                file.write(redactor.text(json.dumps(manifest, indent=2)))
         except (OSError, ValueError) as error:
             self._say(f"warning: the manifest was not written: {error}")

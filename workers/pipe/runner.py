@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from ...bus import codec, errors
 from ...bus.aclient import AsyncClient
-from ...bus.contracts.requests import Run
+from ...bus.contracts.pipe import Run
+from ...bus.contracts.pipe_files import forbids_fallback
 from ...bus.errors import Fault
 from ...bus.system.logs import Log
 from ...bus.system.spool import Spool
@@ -46,7 +47,7 @@ class Runner:
         try:
             config = Config(request.context)
             data = output = await handoff.text_of(self._bus, request, data, job.remaining)
-            setting = Setting(self._bus, config, request, lambda: job.remaining, say, job.trace)
+            setting = Setting(self._bus, config, request, lambda: job.remaining, say)
             pipe = _choose(config, request, data, say)
             if pipe and (data.size or request.no_input):
                 literal = request.context.model and request.nodes is not None
@@ -70,9 +71,7 @@ class Runner:
             return Outcome(Spool(codec.dumps(receipt)), pipe and pipe.name)
         except Fault as fault:
             error, output = fault.code, data
-            strict = (
-                setting.config.is_strict(pipe) if setting and pipe else request.context.forbids_fallback()
-            )
+            strict = setting.config.is_strict(pipe) if setting and pipe else forbids_fallback(request.context)
             if request.lenient and not strict:
                 return Outcome(data, pipe and pipe.name, str(fault))
             raise Fault(fault.code, fault.message, untouched=not (setting and setting.began)) from None
@@ -101,9 +100,8 @@ def _choose(config: Config, request: Run, data: Spool, say: Callable[[str], None
     if request.nodes is not None:
         return dynamic.parse(config, request.nodes, say)
     if request.handoff and not request.pipe:
-        if (
-            any(path.endswith("pipes.json") for path in config.untrusted)
-            and request.context.forbids_fallback()
+        if any(path.endswith("pipes.json") for path in config.untrusted) and forbids_fallback(
+            request.context
         ):
             raise Fault(
                 errors.DENIED, " ".join(["The project may want this text redacted.", *config.notices])

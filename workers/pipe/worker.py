@@ -6,16 +6,16 @@ from contextlib import suppress
 
 from ...bus import codec, errors
 from ...bus.codec import Json, as_list, as_object
-from ...bus.contracts import mcp, reports
-from ...bus.contracts.mcp import ToolCall
-from ...bus.contracts.requests import PREVIEW_OVER, Expand, Ran, Run, Shape, Stats
+from ...bus.contracts import mcp, pipe
+from ...bus.contracts.pipe import PREVIEW_OVER, Expand, Ran, Run, Shape, Stats
+from ...bus.contracts.toolspec import ToolCall
 from ...bus.errors import Fault
 from ...bus.system.spool import Spool, copy_lines, spool_path
 from ...bus.wire import Route
 from ..lib.config import guard
 from ..lib.config.loader import DEFAULT_PIPE, Config
 from ..lib.runtime import Job, Worker, as_json, for_model
-from . import distilling, originals, tools
+from . import distilling, originals
 from .runner import Runner
 
 _PRUNE_SECONDS = 60
@@ -26,21 +26,19 @@ class PipeWorker(Worker):
     def __init__(self, route: Route) -> None:
         super().__init__(route)
         self._runner = Runner(self.bus, self.log)
-        self.ops |= {
-            "run": self._run_pipe,
-            "shape": self._shape,
-            "expand": self._expand,
-            "stats": self._stats,
-        }
+        self.bind(pipe.RUN, self._run_pipe)
+        self.bind(pipe.SHAPE, self._shape)
+        self.bind(pipe.EXPAND, self._expand)
+        self.bind(pipe.STATS, self._stats)
         self.tools = {
-            tools.PipeRun: self._pipe_run,
-            tools.PipeRunDynamic: self._pipe_run_dynamic,
-            tools.PipeReadFile: self._pipe_read_file,
-            tools.PipeAnalyzeFile: self._pipe_analyze_file,
-            tools.PipeAgentHandoff: self._pipe_agent_handoff,
-            tools.PipeExpand: self._pipe_expand,
-            tools.GetPipeStats: self._get_pipe_stats,
-            tools.PipeAuditLast: self._pipe_audit_last,
+            pipe.PipeRun: self._pipe_run,
+            pipe.PipeRunDynamic: self._pipe_run_dynamic,
+            pipe.PipeReadFile: self._pipe_read_file,
+            pipe.PipeAnalyzeFile: self._pipe_analyze_file,
+            pipe.PipeAgentHandoff: self._pipe_agent_handoff,
+            pipe.PipeExpand: self._pipe_expand,
+            pipe.GetPipeStats: self._get_pipe_stats,
+            pipe.PipeAuditLast: self._pipe_audit_last,
         }
 
     async def start(self) -> None:
@@ -53,8 +51,7 @@ class PipeWorker(Worker):
                 ledger.prune()
             await asyncio.sleep(_PRUNE_SECONDS)
 
-    async def _run_pipe(self, job: Job) -> tuple[Ran, bytes]:
-        request = job.body(Run)
+    async def _run_pipe(self, request: Run, job: Job) -> tuple[Ran, bytes]:
         with _input_of(request, job) as data:
             outcome = await self._runner.run(request, data, job, job.note)
             with outcome.output as output:
@@ -86,9 +83,9 @@ class PipeWorker(Worker):
         result["content"] += _remark_blocks(remarks)
         return result
 
-    async def _shape(self, job: Job) -> bytes | Json:
+    async def _shape(self, shape: Shape, job: Job) -> bytes:
         """Put the text of a server's result through the mappings, and make a preview of what is still long."""
-        shape, result = job.body(Shape), as_object(codec.loads(job.blob))
+        result = as_object(codec.loads(job.blob))
         blocks = [as_object(block) for block in as_list(result.get("content"))]
         embedded = [as_object(block.get("resource")) for block in blocks if block.get("type") == "resource"]
         request = Run(shape.context, tool=shape.tool, preview_over=PREVIEW_OVER, lenient=True)
@@ -116,10 +113,10 @@ class PipeWorker(Worker):
             return job.blob
         if new is not None or changed:
             result.pop("structuredContent", None)  # hosts would show it instead of the text that was shaped
-        return result | {"content": blocks + _remark_blocks(remarks)}
+        return codec.dumps(result | {"content": blocks + _remark_blocks(remarks)})
 
-    async def _expand(self, job: Job) -> tuple[None, bytes]:
-        return None, await self._original(job.body(Expand))
+    async def _expand(self, wanted: Expand, _: Job) -> tuple[None, bytes]:
+        return None, await self._original(wanted)
 
     async def _original(self, wanted: Expand) -> bytes:
         found = await distilling.expand(wanted)
@@ -127,22 +124,22 @@ class PipeWorker(Worker):
             ledger.expanded(wanted.ref.strip(), Spool(found).characters())
         return found
 
-    async def _stats(self, job: Job) -> Json:
-        return self._runner.ledger.sheet(job.body(Stats))
+    async def _stats(self, wanted: Stats, _: Job) -> pipe.BalanceSheet:
+        return self._runner.ledger.sheet(wanted)
 
-    async def _pipe_run(self, given: tools.PipeRun, call: ToolCall, job: Job) -> Json:
+    async def _pipe_run(self, given: pipe.PipeRun, call: ToolCall, job: Job) -> Json:
         variables = {name: str(value) for name, value in (given.vars or {}).items()}
         context = guard.with_config(call.context, given.config_path)
         request = Run(context, given.pipe_name, tool=call.name, vars=variables, manifest=given.manifest_path)
         request.no_input = True
         return await self._result(request, Spool(codec.to_bytes(given.input_text)), job)
 
-    async def _pipe_run_dynamic(self, given: tools.PipeRunDynamic, call: ToolCall, job: Job) -> Json:
+    async def _pipe_run_dynamic(self, given: pipe.PipeRunDynamic, call: ToolCall, job: Job) -> Json:
         context = guard.with_config(call.context, given.config_path)
         request = Run(context, nodes=given.nodes_json, tool=call.name, no_input=True)
         return await self._result(request, Spool(codec.to_bytes(given.input_text)), job)
 
-    async def _pipe_read_file(self, given: tools.PipeReadFile, call: ToolCall, job: Job) -> Json:
+    async def _pipe_read_file(self, given: pipe.PipeReadFile, call: ToolCall, job: Job) -> Json:
         context = guard.with_config(call.context, given.config_path)
         path = _readable_file(Config(context), given.path)
         with Spool() as data:
@@ -155,14 +152,14 @@ class PipeWorker(Worker):
                 ) from None
             return await self._result(Run(context, given.pipe_name, tool=call.name), data, job)
 
-    async def _pipe_analyze_file(self, given: tools.PipeAnalyzeFile, call: ToolCall, _: Job) -> str:
+    async def _pipe_analyze_file(self, given: pipe.PipeAnalyzeFile, call: ToolCall, _: Job) -> str:
         size = os.path.getsize(
             _readable_file(Config(guard.with_config(call.context, given.config_path)), given.path)
         )
-        pipe = "semantic-refinery" if size > _LONG_FILE_BYTES else DEFAULT_PIPE
-        return f"{given.path}: {size} bytes, roughly {size // 4} tokens. Read it with pipe_read_file and the pipe {pipe}."
+        name = "semantic-refinery" if size > _LONG_FILE_BYTES else DEFAULT_PIPE
+        return f"{given.path}: {size} bytes, roughly {size // 4} tokens. Read it with pipe_read_file and the pipe {name}."
 
-    async def _pipe_agent_handoff(self, given: tools.PipeAgentHandoff, call: ToolCall, job: Job) -> Json:
+    async def _pipe_agent_handoff(self, given: pipe.PipeAgentHandoff, call: ToolCall, job: Job) -> Json:
         request = Run.for_handoff(
             call.context,
             given.pipe_name,
@@ -172,14 +169,14 @@ class PipeWorker(Worker):
         )
         return await self._result(request, Spool(codec.to_bytes(given.output)), job)
 
-    async def _pipe_expand(self, given: tools.PipeExpand, _call: ToolCall, _job: Job) -> Json:
+    async def _pipe_expand(self, given: pipe.PipeExpand, _call: ToolCall, _job: Job) -> Json:
         found = await self._original(Expand(given.ref, str(given.lines), given.search, given.pointer))
         return mcp.bytes_result(found, f"pipeyard://originals/{given.ref}")
 
-    async def _get_pipe_stats(self, given: tools.GetPipeStats, _call: ToolCall, _job: Job) -> str:
-        return reports.balance_sheet(self._runner.ledger.sheet(Stats(given.session_id, given.last_hours)))
+    async def _get_pipe_stats(self, given: pipe.GetPipeStats, _call: ToolCall, _job: Job) -> str:
+        return self._runner.ledger.sheet(Stats(given.session_id, given.last_hours)).text()
 
-    async def _pipe_audit_last(self, given: tools.PipeAuditLast, _call: ToolCall, _job: Job) -> str:
+    async def _pipe_audit_last(self, given: pipe.PipeAuditLast, _call: ToolCall, _job: Job) -> str:
         return "\n".join(map(as_json, self._runner.ledger.last(given.limit))) or "No pipe has run yet."
 
 

@@ -7,11 +7,11 @@ from contextlib import suppress
 from ...bus import codec, errors
 from ...bus.aclient import AsyncClient
 from ...bus.codec import Json, as_object
-from ...bus.context import service
-from ...bus.contracts.requests import Expand, PiSend, Ran, Run
+from ...bus.contracts import flows, pipe, sessions
+from ...bus.contracts.pipe import Expand, Run
+from ...bus.contracts.sessions import Prompt
 from ...bus.errors import Fault
-from ...bus.system.spool import Spool
-from ...bus.wire import Error, Frames
+from ...bus.wire import Error
 from ..lib import calling, catalog_cache
 from ..lib.config import servers
 from ..lib.config.loader import Config
@@ -83,16 +83,15 @@ class Commands:
                 Options(name).parse_args(words)
                 return await self._fifos.ask(name, _input(call), self._job.remaining)
             case _:
-                return await self._tool(call, *self._tools[call.argv[0]], _pairs(call.argv[1:]))
+                return await self._tool(call, *self._tools[call.argv[0]], _pairs(call.argv[1:]), say)
 
     async def _pipe(self, call: Call, name: str, words: list[str], say: Callable[[str], None]) -> bytes:
-        def on_note(frames: Frames, _: object) -> None:
-            say(str(codec.loads(frames[0])))
-
         request = Run(self._context, name, tool="script", vars=dict(_pairs(words)), no_input=True)
-        return await run_pipe(self._bus, self._job, request, _input(call), on_note)
+        return await flows.pipe_bytes(self._bus, request, _input(call), self._job.remaining, say)
 
-    async def _tool(self, call: Call, server_name: str, name: str, pairs: list[tuple[str, str]]) -> bytes:
+    async def _tool(
+        self, call: Call, server_name: str, name: str, pairs: list[tuple[str, str]], say: flows.Say
+    ) -> bytes:
         data, job, context = _input(call), self._job, self._context
         server = servers.find(self._config, server_name)
         server.reach()
@@ -100,28 +99,26 @@ class Commands:
         tool = await calling.find_tool(self._bus, server, name, job.remaining)
         arguments = typed_arguments(tool, pairs)
         if data and (key := _input_key(call, tool, arguments)):
-            arguments[key] = _text(data)
-        session, timeout = f"{context.client}/{context.session}", min(server.timeout, job.remaining)
+            arguments[key] = codec.input_text(data, f"{server_name}.{name}")
+        timeout = min(server.timeout, job.remaining)
         return codec.to_bytes(
-            await calling.call_tool(self._bus, server, name, arguments, session, timeout, job.trace)
+            await calling.call_tool(self._bus, context, server, name, arguments, timeout, say)
         )
 
     async def _expand(self, words: list[str]) -> bytes:
         options = Options("expand").add("REF").add("--lines", default="", metavar="N-M")
         given = options.add("--search", default="", metavar="TEXT").add("--pointer").parse_args(words)
         wanted = Expand(given.REF, given.lines, given.search, given.pointer)
-        return (
-            await self._bus.call(service("pipe"), "expand", wanted, repeat=1, timeout=self._job.remaining)
-        ).blob
+        return (await self._bus.ask(pipe.EXPAND(wanted, timeout=self._job.remaining))).blob
 
     async def _ask(self, call: Call, words: list[str]) -> bytes:
         given = Options("ask").add("SESSION_ID").add("--request-id", metavar="ID").parse_args(words)
-        if not (text := _text(_input(call))).strip():
+        if not (text := codec.input_text(_input(call), "an agent")).strip():
             raise Fault(
                 errors.INVALID_ARGUMENT, "There is nothing to ask: the question comes from standard input."
             )
-        send = PiSend(self._context, given.SESSION_ID, text, given.request_id, wait=True)
-        answer = (await self._bus.call(service("history"), "send", send, timeout=self._job.remaining)).blob
+        send = Prompt(self._context, given.SESSION_ID, text, given.request_id, wait=True)
+        answer = (await self._bus.ask(sessions.SEND(send, timeout=self._job.remaining))).blob
         return _as_line(answer)
 
     async def _fifo(self, call: Call, words: list[str]) -> bytes:
@@ -138,23 +135,7 @@ class Commands:
         given = options.add("--wait", type=float, default=0, metavar="SECONDS").parse_args(words[1:])
         if not 0 <= given.wait <= 1e8:
             options.error("--wait must be a number of seconds")
-        if (message := await self._fifos.get(given.NAME, given.wait, given.request_id)) is None:
-            raise Fault(errors.EMPTY, f"The FIFO {given.NAME} is empty.")
-        return message
-
-
-async def run_pipe(
-    bus: AsyncClient,
-    job: Job,
-    request: Run,
-    data: bytes,
-    on_note: Callable[[Frames, object], None] | None = None,
-) -> bytes:
-    answer = await bus.call(
-        service("pipe"), "run", request, data, on_note=on_note, timeout=job.remaining, trace=job.trace
-    )
-    with Spool(data) as given, answer.body(Ran).output(answer.blob, given) as output:
-        return output.read("a script")
+        return await self._fifos.get(given.NAME, given.wait, given.request_id)
 
 
 def _input(call: Call) -> bytes:
@@ -183,10 +164,6 @@ def _pairs(words: list[str]) -> list[tuple[str, str]]:
         if word.find("=") < 1:
             raise Fault(errors.INVALID_ARGUMENT, f"Expected KEY=VALUE, not {word[:200]!r}.")
     return [(key, value) for key, _, value in (word.partition("=") for word in words)]
-
-
-def _text(data: bytes) -> str:
-    return data.decode(errors="replace")
 
 
 def _as_line(data: bytes) -> bytes:

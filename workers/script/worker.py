@@ -5,21 +5,19 @@ from contextlib import suppress
 from ...bus import codec, errors
 from ...bus.codec import Json
 from ...bus.context import Context
-from ...bus.contracts import mcp
-from ...bus.contracts.mcp import ToolCall
-from ...bus.contracts.requests import PREVIEW_OVER, Run, Script
+from ...bus.contracts import flows, mcp, script
+from ...bus.contracts.pipe import PREVIEW_OVER, Run
+from ...bus.contracts.script import Filter, RunScript, Script
+from ...bus.contracts.toolspec import ToolCall
 from ...bus.errors import Fault
 from ...bus.system.limits import limit
 from ...bus.wire import Route
-from ..lib import filters
 from ..lib.config.loader import Config
-from ..lib.filters import Filter
 from ..lib.runtime import Job, Worker, for_model
 from ..lib.sandbox_names import FILTERS
-from .commands import Commands, run_pipe
+from .commands import Commands
 from .pool import Pool
 from .protocol import MAX_VALUE_BYTES, Finish, Start
-from .tools import RunScript
 
 _DISTILL = '[{"type": "builtin", "cmd": "distill"}]'
 _NOT_FOUND_STATUS = 127
@@ -29,14 +27,14 @@ class ScriptWorker(Worker):
     def __init__(self, route: Route) -> None:
         super().__init__(route)
         self._pool = Pool()
-        self.ops |= {"sh": self._sh, "filter": self._filter}
+        self.bind(script.RUN, self._sh)
+        self.bind(script.FILTER, self._filter)
         self.tools = {RunScript: self._run_tool}
 
     async def stop(self) -> None:
         self._pool.close()
 
-    async def _sh(self, job: Job) -> tuple[str, bytes]:
-        request = job.body(Script)
+    async def _sh(self, request: Script, job: Job) -> tuple[str, bytes]:
         finish = await self._script(request.context, request.script, job.blob, job)
         return finish.stderr, finish.stdout
 
@@ -51,13 +49,13 @@ class ScriptWorker(Worker):
         result["content"] += ({"type": "text", "text": f"[pipeyard] {remark}"} for remark in remarks)
         return result
 
-    async def _script(self, context: Context, script: str, stdin: bytes, job: Job) -> Finish:
+    async def _script(self, context: Context, text: str, stdin: bytes, job: Job) -> Finish:
         """Raises Fault unless the script succeeds."""
-        filters.check_text(script, "A script")
+        _check_text(text, "A script")
         config = Config(context)
         commands = Commands(self.bus, config, job)
         most = min(limit("SCRIPT_OUTPUT_BYTES"), MAX_VALUE_BYTES)
-        start = Start(script, stdin, limit("SCRIPT_COMMANDS"), most, await commands.names(script))
+        start = Start(text, stdin, limit("SCRIPT_COMMANDS"), most, await commands.names(text))
         finish = await self._pool.run(start, commands.serve)
         if not (error := finish.error):
             return finish
@@ -75,18 +73,21 @@ class ScriptWorker(Worker):
         """Text to be read, not piped: what is long is distilled, with a reference."""
         if len(data) > PREVIEW_OVER:
             with suppress(Fault):  # the script has run, so its whole output is better than none
-                data = await run_pipe(self.bus, job, Run(context, nodes=_DISTILL, tool="run"), data)
+                data = await flows.pipe_bytes(
+                    self.bus, Run(context, nodes=_DISTILL, tool="run"), data, job.remaining
+                )
         return for_model(data)
 
-    async def _filter(self, job: Job) -> tuple[None, bytes]:
-        request = job.body(Filter)
+    async def _filter(self, request: Filter, job: Job) -> tuple[None, bytes]:
+        for word in request.argv:
+            _check_text(word, "An argument")
         if (name := "".join(request.argv[:1])) not in FILTERS:
             raise errors.unknown("filter", name, FILTERS)
         # The arguments travel as variables, so the shell never reads them as script.
         words = {f"__{index}": word for index, word in enumerate(request.argv)}
-        script = "set +e; " + " ".join(f'"${variable}"' for variable in words)
+        line = "set +e; " + " ".join(f'"${variable}"' for variable in words)
         finish = await self._pool.run(
-            Start(script, job.blob, limit("SCRIPT_COMMANDS"), MAX_VALUE_BYTES, env=words)
+            Start(line, job.blob, limit("SCRIPT_COMMANDS"), MAX_VALUE_BYTES, env=words)
         )
         if finish.status in request.ok_exit_codes:
             return None, finish.stdout
@@ -94,3 +95,8 @@ class ScriptWorker(Worker):
             raise finish.error.fault()
         said = f" Its stderr:\n{finish.stderr[-2000:].strip()}" if finish.stderr.strip() else ""
         raise Fault(errors.NODE_FAILED, f"It exited with status {finish.status}.{said}")
+
+
+def _check_text(text: str, what: str) -> None:
+    if "\0" in text or not codec.well_formed(text)[1]:
+        raise Fault(errors.INVALID_ARGUMENT, f"{what} must be UTF-8 text without NUL.", untouched=True)

@@ -10,8 +10,9 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from ...bus import errors
 from ...bus.context import Context
-from ...bus.contracts import pi
+from ...bus.contracts import sessions
 from ...bus.errors import Fault
 from ..lib.grants import Permission
 from ..lib.owner_file import OwnerFile, Principal, machine_owner
@@ -36,12 +37,14 @@ class Archive:
     def owner(self, context: Context) -> Principal:
         if not context.served:
             return _with_served_roots(machine_owner(context.env, context.cwd), context)
-        path = pi.named_owner_file(context) or pi.default_owner_file()
+        path = sessions.named_owner_file(context) or sessions.default_owner_file()
         key = (context.client, path)
         if key not in self._files:
             if not os.path.exists(path):
                 message = f"Agents reach Pi sessions only through an owner file, and there is none at {path}."
-                raise Fault("INVALID_OWNER_CONFIG", f"{message} Write it, or name another.", untouched=True)
+                raise Fault(
+                    errors.INVALID_OWNER_CONFIG, f"{message} Write it, or name another.", untouched=True
+                )
             self._files[key] = OwnerFile(path)
             if len(self._files) > _MAX_FRONT_ENDS:
                 del self._files[next(iter(self._files))]
@@ -51,7 +54,7 @@ class Archive:
 
 def _with_served_roots(owner: Principal, context: Context) -> Principal:
     """The machine's owner also reaches what the owner file serves, to restore, release or join it."""
-    path = pi.named_owner_file(context) or pi.default_owner_file()
+    path = sessions.named_owner_file(context) or sessions.default_owner_file()
     roots = list(owner.settings.session_roots)
     with suppress(Fault):
         for root in OwnerFile(path).settings.session_roots if os.path.exists(path) else ():

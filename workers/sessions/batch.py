@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable
 
 from ...bus import errors
 from ...bus.codec import Json, as_list, as_object, is_object
+from ...bus.contracts import session_tools
+from ...bus.contracts.session_tools import CreateArgs, DeleteArgs, ReadArgs, SendArgs, SessionTool
 from ...bus.errors import Fault
-from . import arguments
-from .arguments import CreateArgs, DeleteArgs, ReadArgs, SendArgs, SessionTool
 from .text import to_json, units
 
 MAX_INPUT_CHARS = 200_000
@@ -20,7 +20,7 @@ class _Rejected(Exception):
         self.error = {"code": code, "items": items, "message": f"{message} Nothing ran."}
 
 
-async def run(given: Json, perform: Callable[[SessionTool], Awaitable[Json]]) -> Json:
+async def run(given: Json, perform: Callable[[SessionTool], Awaitable[object]]) -> Json:
     try:
         steps = _preflight(given)
     except _Rejected as rejected:
@@ -45,10 +45,12 @@ async def run(given: Json, perform: Callable[[SessionTool], Awaitable[Json]]) ->
 def _preflight(given: Json) -> list[SessionTool]:
     operations = as_list(given.get("operations"))
     if not 1 <= len(operations) <= 10 or len(given) > 1:
-        raise _Rejected("INVALID_BATCH", [], "A batch takes only operations, a list of 1 to 10 {op, args}.")
+        raise _Rejected(
+            errors.INVALID_BATCH, [], "A batch takes only operations, a list of 1 to 10 {op, args}."
+        )
     if units(to_json(operations)) > MAX_INPUT_CHARS:
         raise _Rejected(
-            "BATCH_INPUT_TOO_LARGE", [], f"The batch is over {MAX_INPUT_CHARS:,} characters; split it."
+            errors.BATCH_INPUT_TOO_LARGE, [], f"The batch is over {MAX_INPUT_CHARS:,} characters; split it."
         )
     steps: list[SessionTool] = []
     problems: dict[int, str] = {}
@@ -58,12 +60,12 @@ def _preflight(given: Json) -> list[SessionTool]:
             problems[at] = f"Expected {{op, args}}, where op is one of {', '.join(_KINDS)}."
             continue
         try:
-            steps.append(arguments.parse(kind, args))
+            steps.append(session_tools.parse(kind, args))
         except Fault as fault:
             problems[at] = fault.message
     if problems:
         raise _Rejected(
-            "INVALID_BATCH", [*problems], " ".join(f"Item {at}: {p}" for at, p in problems.items())
+            errors.INVALID_BATCH, [*problems], " ".join(f"Item {at}: {p}" for at, p in problems.items())
         )
     _check_pairs(steps)
     return steps
@@ -78,7 +80,7 @@ def _check_pairs(steps: list[SessionTool]) -> None:
             clash = isinstance(other, SendArgs) or (isinstance(other, ReadArgs) and other_at > at)
             if clash and isinstance(step, DeleteArgs) and getattr(other, "session_id", "") == step.session_id:
                 message = "A session that the batch deletes cannot also be sent to, or be read afterwards."
-                raise _Rejected("DELETE_CONFLICT", pair, message)
+                raise _Rejected(errors.DELETE_CONFLICT, pair, message)
 
 
 def _fit(results: list[Json]) -> None:
@@ -90,4 +92,4 @@ def _fit(results: list[Json]) -> None:
         else:
             del item["result"]
             retry = "READ_SEPARATELY" if item["op"] == "read" else "SAME_REQUEST_ID"
-            item["error"] = {"code": "BATCH_RESULT_OMITTED", "retry": retry}
+            item["error"] = {"code": errors.BATCH_RESULT_OMITTED, "retry": retry}

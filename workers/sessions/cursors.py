@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import msgspec
 
-from ...bus import codec
+from ...bus import codec, errors
 from ...bus.errors import Fault
 
 _T = TypeVar("_T")
@@ -30,7 +30,7 @@ def decode(scope: object, cursor: str, kind: type[_T]) -> _T:
 
 def invalid() -> Fault:
     return Fault(
-        "INVALID_CURSOR",
+        errors.INVALID_CURSOR,
         "The cursor does not belong to this request; repeat the arguments that it came from, or drop it.",
     )
 

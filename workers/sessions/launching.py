@@ -2,8 +2,9 @@
 
 import os
 
-from ...bus import codec
+from ...bus import codec, errors
 from ...bus.context import Context
+from ...bus.contracts import agent
 from ...bus.errors import Fault
 from ...bus.wire import Route
 from ..lib.child import find_program
@@ -24,19 +25,19 @@ def route_for(context: Context, settings: Settings, session: Session) -> Route:
     """Raises Fault if no Pi may or can be started on the session."""
     if holders.bar_stamp(session.id):
         message = f"The owner released this session. `pipeyard pi reset {session.id}` lets it be resumed."
-        raise Fault("COLD_REACQUIRE_BLOCKED", message, untouched=True)
+        raise Fault(errors.COLD_REACQUIRE_BLOCKED, message, untouched=True)
     if not (session.cwd and os.path.isabs(session.cwd) and os.path.isdir(session.cwd)):
         message = "The folder that this session works in does not exist. Bring it back, or create a session."
-        raise Fault("EXECUTION_CWD_UNAVAILABLE", message, untouched=True)
+        raise Fault(errors.EXECUTION_CWD_UNAVAILABLE, message, untouched=True)
     name = context.env.get("PIPEYARD_PI") or "pi"
     if not (program := find_program(name, context.cwd, context.env)):
         fix = "Install it with `npm install -g @earendil-works/pi-coding-agent`, or set PIPEYARD_PI to its path."
-        raise Fault("RUNTIME_START_FAILED", f"Pi was not found as {name!r}. {fix}", untouched=True)
+        raise Fault(errors.RUNTIME_START_FAILED, f"Pi was not found as {name!r}. {fix}", untouched=True)
     runtime = settings.pi_runtime or PiRuntime()
     argv = [program, "--mode", "rpc", "--session", session.path, *settings.pi_args]
     if runtime.tools is not None:
         argv += ["--tools", ",".join(runtime.tools)] if runtime.tools else ["--no-tools"]
-    launch = holders.Launch(
+    launch = agent.Launch(
         argv,
         session.cwd,
         _environment(context, runtime) | {holders.WORKER_VARIABLE: session.path},
@@ -44,7 +45,7 @@ def route_for(context: Context, settings: Settings, session: Session) -> Route:
         profile_of(settings),
         milliseconds(context.env, "PIPEYARD_PI_DIALOG_MS", 60),
     )
-    return holders.route_to(session.id, launch, milliseconds(context.env, "PIPEYARD_PI_IDLE_MS", 300))
+    return agent.route_to(session.id, launch, milliseconds(context.env, "PIPEYARD_PI_IDLE_MS", 300))
 
 
 def _environment(context: Context, runtime: PiRuntime) -> dict[str, str]:

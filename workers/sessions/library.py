@@ -5,7 +5,10 @@ from collections.abc import Mapping
 
 from msgspec import UNSET
 
+from ...bus import errors
 from ...bus.codec import Json
+from ...bus.contracts.agent import Mark
+from ...bus.contracts.session_tools import ListArgs, ReadArgs
 from ...bus.errors import Fault
 from ..lib.grants import Permission, not_found
 from ..lib.owner_file import Principal
@@ -13,9 +16,7 @@ from ..lib.pi_files import files, unsaved
 from ..lib.pi_files.catalog import Catalog, Session
 from ..lib.pi_files.index import Indexes, LiveLeaf
 from ..lib.pi_files.records import timestamp
-from ..lib.pi_live.holders import Mark
 from . import views
-from .arguments import ListArgs, ReadArgs
 from .listing import Lister
 
 # A file cannot tell whether somebody runs Pi on it, so every value is unknown.
@@ -104,7 +105,9 @@ class Library:
         if path is None or "new_session" not in owner.grants.in_folder(path):
             raise not_found("folder")
         if not os.path.isdir(path):
-            raise Fault("INVALID_PROJECT_FOLDER", f"Folder {folder_id} is no directory; create it first.")
+            raise Fault(
+                errors.INVALID_PROJECT_FOLDER, f"Folder {folder_id} is no directory; create it first."
+            )
         return os.path.realpath(path)
 
     def create(self, owner: Principal, folder_id: str) -> Session:

@@ -7,13 +7,13 @@ from operator import attrgetter
 from typing import BinaryIO
 
 from ...bus.codec import Json
+from ...bus.contracts.session_tools import ListArgs
 from ...bus.errors import Fault
 from ..lib.grants import SESSION_PERMISSIONS, Grants, Permission
 from ..lib.owner_file import Principal
 from ..lib.pi_files.catalog import Session
 from ..lib.pi_files.messages import role_of, text_of
 from ..lib.pi_files.records import Follower, as_string, parse_entry, timestamp
-from .arguments import ListArgs
 
 _TITLE_LENGTH = 120
 

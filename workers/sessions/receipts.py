@@ -2,34 +2,37 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from ...bus import codec, errors
-from ...bus.codec import Json
+from ...bus.contracts import supervisor
+from ...bus.contracts.sessions import Outcome
 from ...bus.errors import Fault
 from ...bus.wire import Ticket
 from ..lib.runtime import Worker
 from .access import Access
 
+OutcomeT = TypeVar("OutcomeT", bound=Outcome)
+
 _REASONS = {
-    errors.START_FAILED: "RUNTIME_START_FAILED",
-    errors.WORKER_FAILED: "RUNTIME_START_FAILED",
-    errors.OUTCOME_UNKNOWN: "RUNTIME_DISCONNECTED",
-    errors.CLOSING: "BRIDGE_CLOSING",
-    errors.UNAVAILABLE: "BRIDGE_CLOSING",
+    errors.START_FAILED: errors.RUNTIME_START_FAILED,
+    errors.WORKER_FAILED: errors.RUNTIME_START_FAILED,
+    errors.OUTCOME_UNKNOWN: errors.RUNTIME_DISCONNECTED,
+    errors.CLOSING: errors.BRIDGE_CLOSING,
+    errors.UNAVAILABLE: errors.BRIDGE_CLOSING,
 }
 
 
-def failed(fault: Fault) -> Json:
+def failed(kind: type[OutcomeT], fault: Fault) -> OutcomeT:
     status = "rejected" if fault.untouched else "unknown"
-    return {"status": status, "reason": _REASONS.get(fault.code, fault.code), "message": fault.message}
+    return kind(status=status, reason=_REASONS.get(fault.code, fault.code), message=fault.message)
 
 
-def _pending(ticket: Ticket | None) -> Json:
+def _pending(kind: type[OutcomeT], ticket: Ticket | None) -> OutcomeT:
     later = " It goes on: ask again with the same request ID for its outcome." if ticket else ""
-    return {"status": "unknown", "reason": "ACK_TIMEOUT", "message": f"Pi has not answered in time.{later}"}
+    return kind(status="unknown", reason=errors.ACK_TIMEOUT, message=f"Pi has not answered in time.{later}")
 
 
 def conflict(request_id: str) -> Fault:
@@ -41,38 +44,45 @@ class Receipts:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
 
-    async def stored(self, ticket: Ticket) -> tuple[Json, Json]:
+    async def stored(self, kind: type[OutcomeT], ticket: Ticket) -> tuple[supervisor.ReceiptReport, OutcomeT]:
         """The supervisor's facts about a request, and its outcome so far. Raises RECEIPT_NOT_FOUND."""
-        answer = await self._worker.bus.call(None, "receipt", {"id": ticket.id, "caller": ticket.caller})
-        facts = answer.json()
-        if facts["state"] == "done":
-            return facts, codec.loads(answer.blob)
-        if facts["state"] in ("queued", "running"):
-            return facts, _pending(ticket)
+        found = await self._worker.bus.ask(
+            supervisor.RECEIPT(supervisor.ReceiptQuery(ticket.id, ticket.caller))
+        )
+        report = found.value
+        if report.state == "done":
+            try:
+                return report, codec.decode(found.blob, kind)
+            except ValueError:  # it is the receipt of something else altogether
+                return report, failed(kind, conflict(ticket.id))
+        if report.state in ("queued", "running"):
+            return report, _pending(kind, ticket)
         lost = (
             "The supervisor stopped before it had stored the outcome. Read the session before you repeat it."
         )
-        error = facts["error"] or {"code": errors.OUTCOME_UNKNOWN, "message": lost}
-        return facts, failed(Fault(error["code"], error["message"]))
+        return report, failed(
+            kind, report.error.fault() if report.error else Fault(errors.OUTCOME_UNKNOWN, lost)
+        )
 
     async def _dispatched_at(self, ticket: Ticket) -> float | None:
         with suppress(Fault):
-            return (await self.stored(ticket))[0].get("created")
+            return (await self.stored(Outcome, ticket))[0].created or None
         return None
 
     async def outcome(
         self,
         access: Access,
-        request: Coroutine[Any, Any, Json],
+        kind: type[OutcomeT],
+        request: Awaitable[OutcomeT],
         ticket: Ticket | None,
         patience: float,
         check: Callable[[], Awaitable[object]],
-    ) -> Json:
+    ) -> OutcomeT:
         """Await a request for `patience` seconds from its dispatch, so Pi's start-up is not counted.
 
         Once dispatched under a ticket, the request outlasts this wait, and its receipt gets the outcome.
         """
-        task, left, queued = self._worker.spawn(_caught(request)), patience, False
+        task, left, queued = self._worker.spawn(_caught(kind, request)), patience, False
         try:
             while not await access.wait(task, left, check):
                 since = await self._dispatched_at(ticket) if ticket else 0
@@ -81,22 +91,22 @@ class Receipts:
                 if not task.done() and (left <= 0 or not access.remaining):
                     if queued:
                         message = "The time was up before Pi was ready. Nothing ran."
-                        return failed(Fault(errors.DEADLINE, message, untouched=True))
-                    return _pending(ticket)
+                        return failed(kind, Fault(errors.DEADLINE, message, untouched=True))
+                    return _pending(kind, ticket)
         finally:
             if not task.done():
                 self._worker.spawn(self._abandon(task, ticket))
-        if (outcome := task.result()).get("reason") == errors.REQUEST_ID_CONFLICT:
-            raise Fault(errors.REQUEST_ID_CONFLICT, outcome["message"], untouched=True)
+        if (outcome := task.result()).reason == errors.REQUEST_ID_CONFLICT:
+            raise Fault(errors.REQUEST_ID_CONFLICT, outcome.message or "", untouched=True)
         return outcome
 
-    async def _abandon(self, task: asyncio.Task[Json], ticket: Ticket | None) -> None:
+    async def _abandon(self, task: asyncio.Task[Any], ticket: Ticket | None) -> None:
         if not ticket or await self._dispatched_at(ticket) is None:
             task.cancel()
 
 
-async def _caught(request: Awaitable[Json]) -> Json:
+async def _caught(kind: type[OutcomeT], request: Awaitable[OutcomeT]) -> OutcomeT:
     try:
         return await request
     except Fault as fault:
-        return failed(fault)
+        return failed(kind, fault)

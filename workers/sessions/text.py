@@ -2,13 +2,13 @@
 
 from bisect import bisect_right
 from collections.abc import Callable
-from dataclasses import dataclass
 
-from ...bus import codec
+from ...bus import codec, errors
 from ...bus.codec import Json
+from ...bus.contracts.session_tools import PagedArgs
+from ...bus.contracts.sessions import PagedOutcome
 from ...bus.errors import Fault
 from . import cursors
-from .arguments import DEFAULT_MAX_CHARS
 
 
 def units(text: str) -> int:
@@ -28,7 +28,7 @@ class Utf16:
         """Up to `most` units, one fewer if that would split a surrogate pair."""
         if not 0 <= start <= self.length or self._inside_pair(start):
             raise Fault(
-                "INVALID_TEXT_OFFSET",
+                errors.INVALID_TEXT_OFFSET,
                 f"Offset {start} is outside the text or inside a surrogate pair; "
                 f"give the start of a character, from 0 to {self.length}.",
             )
@@ -43,7 +43,7 @@ class Utf16:
         fitting = bisect_right(tried, budget, key=lambda size: units(to_json([wrap(most[:size])]))) - 1
         if fitting < min(1, len(most)):
             raise Fault(
-                "TEXT_BUDGET_TOO_SMALL", "No text fits beside the item's own fields; raise max_chars."
+                errors.TEXT_BUDGET_TOO_SMALL, "No text fits beside the item's own fields; raise max_chars."
             )
         end = start + units(most[:fitting])
         return wrap(most[:fitting]), end if end < self.length else None
@@ -54,30 +54,15 @@ class Utf16:
         return self._data[2 * at - 1] & 0xFC == 0xD8 and self._data[2 * at + 1] & 0xFC == 0xDC
 
 
-@dataclass(frozen=True)
-class TextPage:
-    text: str
-    text_offset: int
-    total_text_units: int
-    next_cursor: str | None
+def page_text(text: str, scope: str, args: PagedArgs, outcome: PagedOutcome) -> tuple[str, bool]:
+    """One page of a fixed text, such as shell output, and whether that is all. `outcome` is told where it lies.
 
-    def fields(self, prefix: str, key: str) -> Json:
-        return {
-            key: self.text,
-            f"{prefix}_complete": not self.text_offset and not self.next_cursor,
-            "text_offset": self.text_offset,
-            "total_text_units": self.total_text_units,
-            "next_cursor": self.next_cursor,
-        }
-
-
-def page_text(
-    text: str, scope: str, cursor: str | None = None, max_chars: int = DEFAULT_MAX_CHARS
-) -> TextPage:
-    """One page of a fixed text, such as shell output. `scope` ties cursors to it: a request ID will do."""
+    `scope` ties cursors to the text: a request ID will do.
+    """
     whole = Utf16(text)
-    start = 0 if cursor is None else cursors.decode([scope, whole.length], cursor, int)
-    piece = whole.cut(start, max(max_chars, 2))
+    start = 0 if args.cursor is None else cursors.decode([scope, whole.length], args.cursor, int)
+    piece = whole.cut(start, max(args.max_chars, 2))
     end = start + units(piece)
-    more = cursors.encode([scope, whole.length], end) if end < whole.length else None
-    return TextPage(piece, start, whole.length, more)
+    outcome.text_offset, outcome.total_text_units = start, whole.length
+    outcome.next_cursor = cursors.encode([scope, whole.length], end) if end < whole.length else None
+    return piece, end - start == whole.length

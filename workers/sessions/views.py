@@ -4,15 +4,17 @@ from bisect import bisect_left
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ...bus import errors
 from ...bus.codec import Json, as_list, as_object
+from ...bus.contracts.agent import Mark
+from ...bus.contracts.session_tools import ReadArgs
 from ...bus.errors import Fault
 from ..lib.pi_files.index import LiveLeaf, Snapshot
 from ..lib.pi_files.messages import block_text, blocks_of, text_of
 from ..lib.pi_files.records import as_string
 from ..lib.pi_files.tree import Context, Node
-from ..lib.pi_live.holders import Mark, digest
+from ..lib.pi_live.holders import digest
 from . import cursors
-from .arguments import ReadArgs
 from .overview import overview
 from .paging import Items, Place, fill
 from .text import Utf16
@@ -108,7 +110,7 @@ def _resume(snapshot: Snapshot, cursor: _Cursor, leaf_id: str | None) -> tuple[N
     lost = leaf is None and cursor.leaf_id is not None
     if lost or _revision(snapshot.tree.nodes, cursor.entries) != cursor.revision:
         raise Fault(
-            "STALE_CURSOR", "The session file was rewritten since this cursor; read again without it."
+            errors.STALE_CURSOR, "The session file was rewritten since this cursor; read again without it."
         )
     return leaf, Place(cursor.item, cursor.char)
 
@@ -177,7 +179,7 @@ def _exact_text(
     index = args.message_index or 0
     if not any(slot[0] is node and slot[1] == index for slot in reversed(context.slots)):
         raise Fault(
-            "PROJECTED_MESSAGE_NOT_FOUND",
+            errors.PROJECTED_MESSAGE_NOT_FOUND,
             f"Entry {node.id} has no message {index} in this context; see the context view, or read it raw.",
         )
     message = snapshot.message(context, node, index)
@@ -186,7 +188,8 @@ def _exact_text(
         blocks = blocks_of(message)
         if args.block_index >= len(blocks):
             raise Fault(
-                "TEXT_BLOCK_NOT_FOUND", f"The message has {len(blocks)} blocks; give a lower block_index."
+                errors.TEXT_BLOCK_NOT_FOUND,
+                f"The message has {len(blocks)} blocks; give a lower block_index.",
             )
         text = block_text(blocks[args.block_index])
         fields["block_index"] = args.block_index
@@ -194,13 +197,15 @@ def _exact_text(
         sections = as_object(message.get("sections"))
         if args.section is None or args.section not in sections:
             raise Fault(
-                "TEXT_SECTION_NOT_FOUND",
+                errors.TEXT_SECTION_NOT_FOUND,
                 f"The message has no section {args.section!r}; the context view shows its sections.",
             )
         text = as_string(sections[args.section])
         fields |= {"field": "sections", "section": args.section}
     if text is None:
-        raise Fault("NON_TEXT_CONTENT", "The selection is not text; read the entry without text selectors.")
+        raise Fault(
+            errors.NON_TEXT_CONTENT, "The selection is not text; read the entry without text selectors."
+        )
     whole = Utf16(text)
     fields |= {"text_offset": start, "total_text_units": whole.length}
     return whole.fit(start, args.max_chars, lambda piece: fields | {"text": piece})

@@ -1,31 +1,37 @@
-"""The front desk for Pi sessions: every request passes its grants here."""
+"""The sessions worker: every request about a session passes its grants here."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from msgspec.structs import replace
+import msgspec
 
-from ...bus import errors
+from ...bus import codec, errors
 from ...bus.codec import Json
 from ...bus.context import Context
-from ...bus.contracts import mcp, pi
-from ...bus.contracts.mcp import ToolCall
-from ...bus.contracts.pi import PiCommand, PiFront
-from ...bus.contracts.requests import Lookup, PiAnswer, PiSend
-from ...bus.contracts.toolspec import describe
+from ...bus.contracts import mcp, session_tools, sessions, toolspec
+from ...bus.contracts.session_tools import (
+    TOOLS,
+    BashArgs,
+    BatchArgs,
+    CreateArgs,
+    DeleteArgs,
+    ListArgs,
+    ReadArgs,
+    SendArgs,
+    SessionTool,
+    StopArgs,
+)
+from ...bus.contracts.sessions import Filed, Prompt, Sent, SessionsQuery, Target
 from ...bus.errors import Fault
 from ...bus.wire import Route
-from ..lib.pi_extension.install import install
 from ..lib.runtime import Job, Worker, as_json
-from . import arguments, batch
+from . import batch, released
 from .access import Access, Archive
-from .actions import Actions, Commit
-from .arguments import BashArgs, BatchArgs, CreateArgs, DeleteArgs, ListArgs, ReadArgs, SendArgs, StopArgs
+from .actions import Actions
 from .reading import Reader
-from .tools import TOOLS
 
-_UNLIMITED = 1 << 40
+_UNLIMITED = 1 << 40  # the tools' bounds are there for a model's sake, and not for the operations
 
 
 class SessionsWorker(Worker):
@@ -34,7 +40,7 @@ class SessionsWorker(Worker):
         self._archive = Archive()
         self._reader = reader = Reader(self.bus)
         self._actions = actions = Actions(self, reader)
-        self._operations: dict[type[arguments.SessionTool], Callable[[Access, Any], Awaitable[Json]]] = {
+        self._tools: dict[type[SessionTool], Callable[[Access, Any], Awaitable[object]]] = {
             ListArgs: reader.list,
             ReadArgs: reader.read,
             SendArgs: actions.send,
@@ -43,120 +49,151 @@ class SessionsWorker(Worker):
             CreateArgs: actions.create,
             DeleteArgs: actions.delete,
         }
-        self.ops = {
-            "tool": self._tool,
-            "command": self._command,
-            "front": self._front,
-            "send": self._send,
-            "last_answer": self._last_answer,
-            "create": partial(self._commit, actions.do_create),
-            "delete": partial(self._commit, actions.do_delete),
-            "restore": partial(self._commit, actions.do_restore),
-            "skip_stop": partial(self._commit, actions.do_skip_stop),
-        }
+        self.bind(toolspec.CALL, self._tool)
+        self.bind(sessions.FRONT, self._front)
+        self.bind(sessions.LIST, self._list)
+        self.bind(sessions.READ, self._read)
+        self.bind(sessions.PROMPT, self._prompt)
+        self.bind(sessions.SEND, self._send)
+        self.bind(sessions.STOP, self._stop)
+        self.bind(sessions.BASH, self._bash)
+        self.bind(sessions.CREATE, self._create)
+        self.bind(sessions.DELETE, self._delete)
+        self.bind(sessions.RESTORE, self._restore)
+        self.bind(sessions.TRASH, self._trash)
+        self.bind(sessions.LOCATE, self._locate)
+        self.bind(sessions.RELEASE, self._release)
+        self.bind(sessions.RESET, self._reset)
+        self.bind(sessions.LAST_ANSWER, self._last_answer)
+        self.bind(sessions.COMMAND, partial(released.perform, self.bus))
+        self.bind(sessions.COMMIT_CREATE, partial(self._commit, actions.do_create))
+        self.bind(sessions.COMMIT_DELETE, partial(self._commit, actions.do_delete))
+        self.bind(sessions.COMMIT_RESTORE, partial(self._commit, actions.do_restore))
+        self.bind(sessions.COMMIT_SKIPPED_STOP, partial(self._commit, actions.do_skip_stop))
 
     def _access(self, context: Context, job: Job) -> Access:
         return Access(self._archive, context, job.deadline)
 
-    def _perform(self, access: Access, args: arguments.SessionTool) -> Awaitable[Json]:
-        return self._operations[type(args)](access, args)
-
-    async def _commit(self, work: Callable[[Access, str], Awaitable[Json]], job: Job) -> Json:
-        commit = job.body(Commit)
+    async def _commit(
+        self, work: Callable[[Access, str], Awaitable[Filed]], change: sessions.Change, job: Job
+    ) -> Filed:
         try:
-            return await work(self._access(commit.context, job), commit.target)
+            return await work(self._access(change.context, job), change.target)
         except Fault as fault:  # each of these changes things in one last step
             raise Fault(fault.code, fault.message, untouched=True) from None
 
-    async def _tool(self, job: Job) -> Json:
-        call = job.body(ToolCall)
+    async def _tool(self, call: toolspec.ToolCall, job: Job) -> bytes:
         access = self._access(call.context, job)
         kind = next((kind for kind in TOOLS if kind.tool == call.name), None)
         if not kind:
             raise errors.unknown("tool", call.name, (kind.tool for kind in TOOLS))
+
+        def perform(args: SessionTool) -> Awaitable[object]:
+            return self._tools[type(args)](access, args)
+
         try:
             if kind is BatchArgs:
                 await access.use(lambda _library, _owner: None)  # an invalid owner file fails it as a whole
-                result = await batch.run(call.arguments, partial(self._perform, access))
+                result = await batch.run(call.arguments, perform)
             else:
                 ticketed = "request_id" in kind.__struct_fields__
                 given = call.arguments | ({"request_id": call.request_id} if ticketed else {})
-                result = await self._perform(access, arguments.parse(kind, given))
+                result = await perform(session_tools.parse(kind, given))
         except Fault as fault:
             # Clients of the session API compare the first block with the bare code.
             blocks = [{"type": "text", "text": text} for text in (fault.code, fault.message)]
-            return {"content": blocks, "isError": True, "_meta": {"pipeyard/error": fault.code}}
-        return mcp.text_result(as_json(result)) | {"structuredContent": result}
+            return codec.dumps({"content": blocks, "isError": True, "_meta": {"pipeyard/error": fault.code}})
+        return codec.dumps(mcp.text_result(as_json(result)) | {"structuredContent": result})
 
-    async def _front(self, job: Job) -> PiFront:
-        http = await self._access(job.body(Lookup).context, job).use(lambda _, owner: owner.settings.http)
-        tools = [describe(kind) for kind in TOOLS]
+    async def _front(self, query: SessionsQuery, job: Job) -> sessions.PiFront:
+        http = await self._access(query.context, job).use(lambda _, owner: owner.settings.http)
+        tools = [toolspec.describe(kind) for kind in TOOLS]
         for tool, kind in zip(tools, TOOLS, strict=True):
             tool.definition["name"] = kind.operation()
-        return PiFront(tools, http.port, http.token_file) if http else PiFront(tools)
+        return sessions.PiFront(tools, http.port, http.token_file) if http else sessions.PiFront(tools)
 
-    async def _command(self, job: Job) -> Json:
-        command = job.body(PiCommand)
-        access, given, request_id = (
-            self._access(command.context, job),
-            command.arguments,
-            command.request_id or "",
+    async def _list(self, query: SessionsQuery, job: Job) -> sessions.SessionPage:
+        given = {"query": query.query, "offset": query.offset, "limit": query.limit}
+        return await self._reader.list(
+            self._access(query.context, job), session_tools.convert(given, ListArgs)
         )
-        match command.name:
-            case "trash":
-                return {"sessions": await access.use(lambda library, owner: library.list_trash(owner))}
-            case "restore":
-                return await self._actions.restore(access, given["target"], request_id)
-            case "install":
-                return {"changes": install(command.context, remove=given["remove"], dry_run=given["dry_run"])}
-            case "locate":
-                return {"path": (await access.find(given["session_id"], "read"))[1].path}
-            case "release":
-                return await self._actions.release(access, given["session_id"])
-            case "reset":
-                return await self._actions.reset(access, given["session_id"])
-            case name:
-                kinds = {kind.operation(): kind for kind in self._operations}
-                if name not in kinds:
-                    raise errors.unknown("operation", name, kinds)
-                return await self._perform(access, _unbounded(kinds[name], given, request_id, command.wait))
 
-    async def _send(self, job: Job) -> tuple[Json, bytes]:
-        send = job.body(PiSend)
-        access = self._access(send.context, job)
-        if send.wait:
+    async def _read(self, read: sessions.Read, job: Job) -> Json:
+        return await self._reader.read(
+            self._access(read.context, job), session_tools.read_args(read.arguments)
+        )
+
+    async def _prompt(self, prompt: Prompt, job: Job) -> Sent:
+        args = SendArgs(
+            **_unbounded(prompt),
+            text=_not_empty(prompt.text),
+            mode=prompt.mode,
+            wait_ms=_UNLIMITED if prompt.wait else 0,
+        )
+        return await self._actions.send(self._access(prompt.context, job), args)
+
+    async def _send(self, prompt: Prompt, job: Job) -> tuple[Sent, bytes]:
+        if prompt.wait:
             try:
-                await access.find(send.session_id, "read")
+                await self._access(prompt.context, job).find(prompt.session_id, "read")
             except Fault as fault:
                 raise Fault(fault.code, fault.message, untouched=True) from None
-        given = {"session_id": send.session_id, "text": send.text, "mode": "queue"}
-        receipt = await self._perform(access, _unbounded(SendArgs, given, send.request_id or "", send.wait))
-        if failure := pi.failure_of(receipt):
+        sent = await self._prompt(prompt, job)
+        if failure := sent.failure():
             raise failure
-        return receipt, receipt.pop("answer", "").encode(errors="replace")
+        answer, sent.answer = sent.answer or "", msgspec.UNSET
+        return sent, codec.well_formed(answer)[0].encode()
 
-    async def _last_answer(self, job: Job) -> tuple[None, bytes]:
-        asked = job.body(PiAnswer)
-        text = await self._reader.last_answer(self._access(asked.context, job), asked.session_id)
-        return None, text.encode(errors="replace")
+    async def _stop(self, target: Target, job: Job) -> sessions.Stopped:
+        return await self._actions.stop(self._access(target.context, job), StopArgs(**_unbounded(target)))
+
+    async def _bash(self, shell: sessions.ShellCommand, job: Job) -> sessions.ShellRun:
+        args = BashArgs(**_unbounded(shell), command=_not_empty(shell.command))
+        return await self._actions.bash(self._access(shell.context, job), args)
+
+    async def _create(self, folder: Target, job: Job) -> Filed:
+        args = CreateArgs(folder_id=folder.session_id, request_id=folder.request_id or "")
+        return await self._actions.create(self._access(folder.context, job), args)
+
+    async def _delete(self, target: Target, job: Job) -> Filed:
+        args = DeleteArgs(session_id=target.session_id, request_id=target.request_id or "")
+        return await self._actions.delete(self._access(target.context, job), args)
+
+    async def _restore(self, target: Target, job: Job) -> Filed:
+        access = self._access(target.context, job)
+        return await self._actions.restore(access, target.session_id, target.request_id or "")
+
+    async def _trash(self, query: SessionsQuery, job: Job) -> sessions.Trash:
+        rows = await self._access(query.context, job).use(lambda library, owner: library.list_trash(owner))
+        return sessions.Trash(msgspec.convert(rows, list[sessions.TrashRow]))
+
+    async def _locate(self, target: Target, job: Job) -> sessions.Location:
+        _, session = await self._access(target.context, job).find(target.session_id, "read")
+        return sessions.Location(session.path)
+
+    async def _release(self, target: Target, job: Job) -> sessions.Resumable:
+        return await self._actions.release(self._access(target.context, job), target.session_id)
+
+    async def _reset(self, target: Target, job: Job) -> sessions.Resumable:
+        return await self._actions.reset(self._access(target.context, job), target.session_id)
+
+    async def _last_answer(self, target: Target, job: Job) -> tuple[None, bytes]:
+        text = await self._reader.last_answer(self._access(target.context, job), target.session_id)
+        return None, codec.well_formed(text)[0].encode()
 
 
-def _unbounded(
-    kind: type[arguments.SessionTool], given: Json, request_id: str, wait: bool
-) -> arguments.SessionTool:
-    """Arguments without the bounds that are there for a model's sake. The request ID may be empty."""
-    if "request_id" not in kind.__struct_fields__:
-        return arguments.parse(kind, given)
-    if "" in (given.get("text"), given.get("command")):
-        raise Fault(errors.INVALID_ARGUMENT, "There is no text to send.", untouched=True)
-    free = {
-        "request_id": request_id,
+def _unbounded(request: Target | Prompt | sessions.ShellCommand) -> Json:
+    """What the paged tools' arguments share, for a caller that takes whole texts and may have no request ID."""
+    return {
+        "session_id": request.session_id,
+        "request_id": request.request_id or "",
         "max_chars": _UNLIMITED,
         "timeout_ms": _UNLIMITED,
-        "wait_ms": _UNLIMITED * wait,
     }
-    free |= {key: given[key] for key in ("text", "command") if key in given}
-    args = arguments.parse(
-        kind, {key: value for key, value in given.items() if key not in free} | {"request_id": "-"}
-    )
-    return replace(args, **{key: value for key, value in free.items() if key in kind.__struct_fields__})
+
+
+def _not_empty(text: str) -> str:
+    if not text:
+        raise Fault(errors.INVALID_ARGUMENT, "There is no text to send.", untouched=True)
+    codec.require_unicode(text, "The text")
+    return text

@@ -4,7 +4,7 @@ import pytest
 
 from pipeyard.bus.client import Client
 from pipeyard.bus.context import Context, service
-from pipeyard.bus.contracts.requests import PiAnswer, PiSend
+from pipeyard.bus.contracts.sessions import Prompt, Target
 from pipeyard.bus.errors import Fault
 from support import wait_for
 from support.pi import EVERYTHING, Api
@@ -153,17 +153,17 @@ def test_the_ops_for_other_workers(pi):
                 bus.call(service("history"), op, body, timeout=timeout)
             return caught.value.code
 
-        assert refusal("last_answer", PiAnswer(typed, session)) == "NOT_FOUND"
-        assert refusal("send", PiSend(served, session, "hi")) == "INVALID_OWNER_CONFIG"
+        assert refusal("last_answer", Target(typed, session)) == "NOT_FOUND"
+        assert refusal("send", Prompt(served, session, "hi")) == "INVALID_OWNER_CONFIG"
         served.owner = str(pi.owner({"folder": "/", "send": True}))
-        assert refusal("send", PiSend(served, session, "hi", wait=True)) == DENIED
+        assert refusal("send", Prompt(served, session, "hi", wait=True)) == DENIED
 
         long = "y" * 150_000
-        answer = bus.call(service("history"), "send", PiSend(typed, session, long, "any ID", wait=True))
+        answer = bus.call(service("history"), "send", Prompt(typed, session, long, "any ID", wait=True))
         assert (answer.json()["status"], answer.blob.decode()) == ("accepted", f"echo: {long}")
-        assert bus.call(service("history"), "last_answer", PiAnswer(typed, session)).blob == answer.blob
-        assert refusal("last_answer", PiAnswer(served, session)) == DENIED
+        assert bus.call(service("history"), "last_answer", Target(typed, session)).blob == answer.blob
+        assert refusal("last_answer", Target(served, session)) == DENIED
 
-        assert refusal("send", PiSend(typed, session, "sleep 600", wait=True), timeout=2) == "DEADLINE"
-        queued = bus.call(service("history"), "send", PiSend(served, session, "next"))
+        assert refusal("send", Prompt(typed, session, "sleep 600", wait=True), timeout=2) == "DEADLINE"
+        queued = bus.call(service("history"), "send", Prompt(served, session, "next"))
         assert queued.json()["disposition"] == "queued"

@@ -1,8 +1,8 @@
 import hashlib
 import os
 
+from pipeyard.bus.contracts.session_tools import ListArgs
 from pipeyard.workers.sessions import listing
-from pipeyard.workers.sessions.arguments import ListArgs
 
 
 def titles(reply):

@@ -2,8 +2,9 @@ import json
 
 import pytest
 
-from pipeyard.workers.lib.pi_live.holders import Mark, digest
-from pipeyard.workers.sessions.arguments import ReadArgs
+from pipeyard.bus.contracts.agent import Mark
+from pipeyard.bus.contracts.session_tools import ReadArgs
+from pipeyard.workers.lib.pi_live.holders import digest
 from pipeyard.workers.sessions.library import Library
 from pipeyard.workers.sessions.text import page_text, to_json, units
 from pipeyard.workers.sessions.views import Answer

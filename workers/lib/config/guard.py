@@ -8,6 +8,7 @@ import msgspec
 from ....bus import codec, errors
 from ....bus.codec import as_object
 from ....bus.context import Context
+from ....bus.contracts.pipe_files import user_pipe_files
 from ....bus.errors import Fault
 from ..sandbox_names import FILTERS
 from . import choices, placeholders
@@ -42,7 +43,7 @@ def with_config(context: Context, named: str | None) -> Context:
     if not named:
         return context
     path = os.path.realpath(context.path(named.replace("\0", "")))
-    vouched = [os.path.realpath(file) for file in (context.named_config, *context.user_pipe_files()) if file]
+    vouched = [os.path.realpath(file) for file in (context.named_config, *user_pipe_files(context)) if file]
     project_file = os.path.basename(path) == "pipes.json" and choices.load().trusts(os.path.dirname(path))
     if path not in vouched and not project_file:
         fix = "It may be the pipes.json of a folder in which `pipeyard trust` has been run."

@@ -9,6 +9,7 @@ from functools import cached_property
 
 from ....bus.codec import Json, as_list, as_object, is_object
 from ....bus.context import Context, Stamp, stamp
+from ....bus.contracts.pipe_files import project_pipe_files, user_pipe_files
 from ....bus.errors import INVALID_CONFIG, Fault, unknown
 from ....bus.system.files import read_text
 from .. import clipboard
@@ -77,7 +78,7 @@ class Config:
         return path not in self.untrusted
 
     def _pipe_sources(self) -> Iterator[Source]:
-        user_files = self.context.user_pipe_files()
+        user_files = user_pipe_files(self.context)
         own, extra = self._project_file, self.context.extra_config
         if extra and extra not in [os.path.realpath(path) for path in (own, *user_files) if path]:
             yield Source(extra, dialects.OURS, folder=os.path.dirname(extra))
@@ -92,7 +93,7 @@ class Config:
         if named := self.context.named_config:
             self.watch(named)
             return named
-        return next(filter(self.watch, self.context.project_pipe_files()), None)
+        return next(filter(self.watch, project_pipe_files(self.context)), None)
 
     @cached_property
     def project(self) -> str:
@@ -101,7 +102,7 @@ class Config:
         if self._project_file:
             folder = os.path.realpath(os.path.dirname(self._project_file))
             # Desktop hosts and services start in one of these two, which says nothing of the project.
-            if context.cwd in ("/", home) or folder in map(os.path.dirname, context.project_pipe_files()):
+            if context.cwd in ("/", home) or folder in map(os.path.dirname, project_pipe_files(context)):
                 return folder
         marks = (".git", ".mcp.json", ".pi/mcp.json")
         folders = (folder for folder in context.upward() if folder != home)

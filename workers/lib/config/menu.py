@@ -4,13 +4,15 @@ import hashlib
 import re
 from collections import Counter
 from functools import cache
-from importlib import import_module
 
 from ....bus import codec
 from ....bus.codec import Json, as_list, as_object, is_list, is_object
-from ....bus.contracts import pi
-from ....bus.contracts.mcp import Catalog, Server, Tool
-from ....bus.contracts.toolspec import describe
+from ....bus.contracts import sessions
+from ....bus.contracts.mcp import Catalog
+from ....bus.contracts.own_tools import OWN_TOOLS
+from ....bus.contracts.servers import Server
+from ....bus.contracts.toolspec import Tool, describe
+from ..schemas import resolve_ref
 from .loader import Config
 
 _NAME_LENGTH = 48  # providers stop at 64, and hosts add a prefix such as mcp__pipeyard__
@@ -20,16 +22,14 @@ _COMBINERS = ("anyOf", "oneOf", "allOf")
 
 @cache
 def _own_tools() -> bytes:
-    """Each kind of worker declares its own, as `TOOLS` in its `tools` module."""
-    kinds = ("directory", "fifo", "sessions", "onboard", "pipe", "script")
-    modules = (import_module(f"....{kind}.tools", __name__) for kind in kinds)
-    return codec.dumps([describe(tool) for module in modules for tool in module.TOOLS])
+    """As text, so that each menu gets a copy that it may change."""
+    return codec.dumps(list(map(describe, OWN_TOOLS)))
 
 
 def own_tools(config: Config, servers: dict[str, Server]) -> list[Tool]:
     listed = codec.decode(_own_tools(), list[Tool])
-    if not (pi.named_owner_file(config.context) or config.watch(pi.default_owner_file())):
-        listed = [tool for tool in listed if tool.kind != "history"]
+    if not (sessions.named_owner_file(config.context) or config.watch(sessions.default_owner_file())):
+        listed = [tool for tool in listed if tool.kind != sessions.SERVICE.kind]
     for tool in listed:
         if pipe_name := tool.definition["inputSchema"]["properties"].get("pipe_name"):
             pipe_name["enum"] = [*([""] if tool.name == "pipe_agent_handoff" else []), *config.pipes]
@@ -111,9 +111,7 @@ def _inlined(value: object, root: Json, within: tuple[str, ...], seen: Counter[s
     if not isinstance(ref, str):
         return rest
     seen[ref] += 1
-    if ref in within or not ref.startswith("#/") or seen.total() > 500 or len(within) > 20:
+    target = resolve_ref(root, ref)
+    if ref in within or target is None or seen.total() > 500 or len(within) > 20:
         raise ValueError(f"its schema's reference {ref!r} cannot be written out")
-    target = root
-    for part in ref[2:].split("/"):
-        target = as_object(target.get(part.replace("~1", "/").replace("~0", "~")))
     return as_object(_inlined(target, root, (*within, ref), seen)) | rest

@@ -9,12 +9,14 @@ from urllib.parse import parse_qsl, urlsplit
 
 from ....bus import codec
 from ....bus.codec import as_object, is_object
-from ....bus.contracts.mcp import UPSTREAM_VARIABLE, Server
+from ....bus.contracts.mcp import UPSTREAM_VARIABLE
+from ....bus.contracts.servers import Server
 from ....bus.errors import INVALID_CONFIG, Fault
 from ....bus.system import paths
 from ....bus.system.text import one_line
 from ....bus.wire import Route
 from .. import child
+from ..secrets import secrets_among
 from . import dialects
 from .choices import ServerChoice
 from .document import Problem
@@ -33,7 +35,6 @@ _INCIDENTAL = ("_", "PWD", "OLDPWD", "SHLVL", "PIPEYARD_TAG")
 _LAUNCH_KEYS = ("command", "args", "cwd", "env", "environment", "url", "headers", "type", "protocol", "share")
 _PROBE_SECONDS = 3 if sys.platform == "linux" else 10  # elsewhere a slow start cannot be told from silence
 _TOKEN_LENGTH = 16  # a value this long is taken for a secret, whatever its name
-_SECRET_NAME = re.compile(r"key|token|secret|passw|credential|auth|cookie|dsn|_pat\b", re.IGNORECASE)
 
 
 def digest(*parts: object) -> str:
@@ -286,15 +287,14 @@ class _Resolver:
 
     def _secrets(self, launch: Launch, configured: dict[str, str]) -> list[str]:
         address = urlsplit(launch.url)
-        flags = [tuple(word.split("=", 1)) for word in launch.argv if "=" in word]
+        flags = [word.partition("=")[::2] for word in launch.argv if "=" in word]
         flags += [
             (flag, word) for flag, word in zip(launch.argv, launch.argv[1:], strict=False) if flag[:1] == "-"
         ]
         headers = [(name, value.split()[-1]) for name, value in launch.headers.items() if value]
         named = [*configured.items(), *self._scope.used.items(), *parse_qsl(address.query), *flags, *headers]
-        found = [value for name, value in named if _SECRET_NAME.search(name)]
+        found = secrets_among(named)
         found += [address.password or "", str(as_object(launch.oauth).get("clientSecret") or "")]
         unnamed = (v for k, v in (*self._scope.used.items(), *headers) if not BASE_ENV.fullmatch(k))
         found += [value for value in unnamed if len(value) >= _TOKEN_LENGTH and not value.startswith("/")]
-        found += [m for value in configured.values() for m in re.findall(r"://[^/:@\s]*:([^/@\s]+)@", value)]
         return sorted({value for value in found if len(value) >= 6}, key=len, reverse=True)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import BinaryIO
 
+from ....bus import errors
 from ....bus.errors import Fault
 from ..grants import not_found
 from .records import Header, open_session, read_header
@@ -37,7 +38,8 @@ class Session:
             raise not_found() from None
         except OSError as error:
             raise Fault(
-                "INVALID_SESSION", f"Session {self.id} cannot be read ({error.strerror}); check its file."
+                errors.INVALID_SESSION,
+                f"Session {self.id} cannot be read ({error.strerror}); check its file.",
             ) from None
 
 

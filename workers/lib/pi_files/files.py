@@ -9,7 +9,7 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from ....bus import codec
+from ....bus import codec, errors
 from ....bus.errors import Fault
 from ....bus.system.paths import flush_to_disk
 from .catalog import Session, identify, session_id
@@ -70,7 +70,9 @@ def trashed(roots: Sequence[str]) -> Iterator[Trashed]:
 def restore(item: Trashed) -> Session:
     target = item.session.path
     if os.path.lexists(target):
-        raise Fault("RESTORE_CONFLICT", f"Another file is now at {target}; move it away and restore again.")
+        raise Fault(
+            errors.RESTORE_CONFLICT, f"Another file is now at {target}; move it away and restore again."
+        )
     with _reporting(f"restore session {item.session.id}"):
         os.rename(item.path, target)
         _sync(os.path.dirname(target))
@@ -94,7 +96,7 @@ def _private_folder(path: str) -> None:
     with suppress(FileExistsError):
         os.mkdir(path, 0o700)
     if not stat.S_ISDIR(os.lstat(path).st_mode):  # Discovery would never look behind a link.
-        raise Fault("OPERATION_FAILED", f"{path} is a link or a file; replace it with a real folder.")
+        raise Fault(errors.OPERATION_FAILED, f"{path} is a link or a file; replace it with a real folder.")
 
 
 def _sync(*folders: str) -> None:
@@ -114,6 +116,6 @@ def _reporting(action: str) -> Generator[None]:
         yield
     except OSError as error:
         raise Fault(
-            "OPERATION_FAILED",
+            errors.OPERATION_FAILED,
             f"Could not {action} ({error.strerror}); check the folder's permissions and free space.",
         ) from None

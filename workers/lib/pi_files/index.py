@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 from msgspec import UNSET, UnsetType
 
+from ....bus import errors
 from ....bus.codec import Json
 from ....bus.errors import Fault
 from .catalog import Session
@@ -41,7 +42,9 @@ class Snapshot:
     def load(self, node: Node) -> Json:
         entry = parse_entry(os.pread(self.file.fileno(), node.length, node.offset))
         if entry is None or entry["id"] != node.id:
-            raise _Rewritten("INVALID_SESSION", "The session file was rewritten during the read; read again.")
+            raise _Rewritten(
+                errors.INVALID_SESSION, "The session file was rewritten during the read; read again."
+            )
         return entry
 
     def message(self, context: Context, node: Node, index: int) -> Json:

@@ -5,6 +5,7 @@ from sys import intern
 
 from msgspec import Struct
 
+from ....bus import errors
 from ....bus.codec import Json, is_object
 from ....bus.errors import Fault
 from .messages import messages_of, role_of
@@ -90,7 +91,9 @@ class Tree:
 
     def entry(self, entry_id: str) -> Node:
         if (node := self.by_id.get(entry_id)) is None:
-            raise Fault("ENTRY_NOT_FOUND", f"The session has no entry {entry_id!r}; the raw view lists them.")
+            raise Fault(
+                errors.ENTRY_NOT_FOUND, f"The session has no entry {entry_id!r}; the raw view lists them."
+            )
         return node
 
     def ancestry(self, leaf: Node | None) -> Iterator[Node]:
@@ -102,7 +105,7 @@ class Tree:
             yield node
             node = self.by_id.get(node.parent) if node.parent else None
         raise Fault(
-            "INVALID_SESSION_TREE",
+            errors.INVALID_SESSION_TREE,
             "The session's parentId links form a loop; read the raw view, or choose another leaf_id.",
         )
 

@@ -5,10 +5,10 @@ import os
 from collections.abc import Iterator
 from typing import BinaryIO
 
+from ....bus import errors
 from ....bus.codec import as_list, as_object
 from ....bus.errors import Fault
 from ..pi_files.records import open_session, parse_entry
-from .holders import SESSION_CHANGED
 from .rpc import Refused, Rpc
 
 
@@ -63,7 +63,7 @@ class FileCheck:
         return [entry["id"] for entry in entries], self._checked + len(lines) + len(newline)
 
     def _changed(self, how: str) -> Fault:
-        return Fault(SESSION_CHANGED, f"The session file {how}.", untouched=True)
+        return Fault(errors.RUNTIME_SESSION_CHANGED, f"The session file {how}.", untouched=True)
 
 
 def _ids_backwards(file: BinaryIO, lengths: list[int]) -> Iterator[str | None]:

@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import Callable
 
-from ....bus import codec
+from ....bus import codec, errors
 from ....bus.codec import Json, as_object
 from ....bus.errors import Fault
 from ....bus.system.limits import exceeded
@@ -15,7 +15,7 @@ _CHATTER = (b'{"type":"message_', b'{"type":"tool_execution_', b'{"type":"bash_e
 
 class Refused(Fault):
     def __init__(self, response: Json) -> None:
-        super().__init__("PI_REJECTED", f"Pi refused: {response.get('error')}")
+        super().__init__(errors.PI_REJECTED, f"Pi refused: {response.get('error')}")
 
 
 class Rpc:

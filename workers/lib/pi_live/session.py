@@ -4,15 +4,18 @@ import asyncio
 import os
 from contextlib import suppress
 
-import msgspec
-
+from ....bus import errors
 from ....bus.codec import Json, as_list, as_object
+from ....bus.contracts import agent
+from ....bus.contracts.agent import Admitted, Halted, Live, Mark, Prompt, Settle, Shell, ShellResult
+from ....bus.contracts.session_tools import Settlement
+from ....bus.contracts.sessions import Coverage
 from ....bus.errors import Fault
 from ....bus.wire import Route
 from ..pi_files.records import timestamp
 from ..runtime import Job, Worker
 from .file_check import FileCheck
-from .holders import SESSION_CHANGED, Live, Mark, Prompt, Settle, Shell, digest
+from .holders import digest
 from .rpc import Refused, Rpc
 
 _BEHAVIOURS = {"steer": "steer", "queue": "followUp"}
@@ -27,13 +30,11 @@ class LiveSession(Worker):
 
     def __init__(self, route: Route) -> None:
         super().__init__(route)
-        self.ops = {
-            "send": self._send,
-            "stop": self._stop,
-            "bash": self._bash,
-            "state": self._state,
-            "settle": self._settle,
-        }
+        self.bind(agent.SEND, self._send)
+        self.bind(agent.STOP, self._stop)
+        self.bind(agent.BASH, self._bash)
+        self.bind(agent.STATE, self._state)
+        self.bind(agent.SETTLE, self._settle)
         self.generation = 0
         self.fault: Fault | None = None  # why this generation is ending
         self.dialogs: dict[str, Json] = {}
@@ -118,7 +119,11 @@ class LiveSession(Worker):
         state = await self.pi_state()
         try:
             if os.path.realpath(str(state.get("sessionFile"))) != self.file_check.path:
-                raise Fault(SESSION_CHANGED, "An extension moved Pi to another session.", untouched=True)
+                raise Fault(
+                    errors.RUNTIME_SESSION_CHANGED,
+                    "An extension moved Pi to another session.",
+                    untouched=True,
+                )
             return state, await self.file_check.check(self.rpc, ask=leaf)
         except Fault as fault:
             raise self.diverged(fault) from None
@@ -127,7 +132,7 @@ class LiveSession(Worker):
         with suppress(Fault):
             await self.verify()
 
-    async def _state(self, _: Job) -> Live:
+    async def _state(self, _request: None, _job: Job) -> Live:
         state, leaf = await self.verify(leaf=True)
         count = state.get("pendingMessageCount")
         activity = {
@@ -144,8 +149,7 @@ class LiveSession(Worker):
         }
         return Live(self.generation, leaf, activity)
 
-    async def _settle(self, job: Job) -> str:
-        wanted = job.body(Settle)
+    async def _settle(self, wanted: Settle, _: Job) -> str:
         while not self.fault:
             if wanted.generation is None:
                 if not (self.busy or self._admission.locked()):
@@ -160,30 +164,30 @@ class LiveSession(Worker):
 
     # Acting
 
-    async def _turn(self, patience: float) -> bool:
+    async def _take_admission(self, patience: float) -> bool:
         try:
             async with asyncio.timeout(patience):
                 return await self._admission.acquire()
         except TimeoutError:
             return False
 
-    def _end_turn(self) -> None:
+    def _release_admission(self) -> None:
         self._abort_on_admission = False  # it was meant for this turn's prompt, even if that was never sent
         self._admission.release()
         self.changed()
 
-    async def _send(self, job: Job) -> Json:
-        prompt, job.began = job.body(Prompt), False
-        if not await self._turn(prompt.patience):
+    async def _send(self, prompt: Prompt, job: Job) -> Admitted:
+        job.began = False
+        if not await self._take_admission(prompt.patience):
             message = (
                 "Pi has not yet acknowledged an earlier prompt. See the status view, or stop the session."
             )
-            raise Fault("PROMPT_ADMISSION_PENDING", message, untouched=True)
-        outcome = asyncio.Future[Json]()
+            raise Fault(errors.PROMPT_ADMISSION_PENDING, message, untouched=True)
+        outcome = asyncio.Future[Admitted]()
 
         def acknowledged(response: Json) -> None:
             result = self._admitted(prompt, response, offset)
-            self._end_turn()
+            self._release_admission()
             if not outcome.done():
                 outcome.set_result(result)
 
@@ -192,22 +196,22 @@ class LiveSession(Worker):
             self.admit(job, prompt.profile)
             if prompt.mode == "idle_only" and self.busy:
                 message = "The session is busy, so nothing was sent."
-                return {"status": "skipped", "reason": "busy", "message": message}
+                return Admitted(status="skipped", reason="busy", message=message)
             offset, job.began = self.file_check.size, True
             behaviour = _BEHAVIOURS.get(prompt.mode)
             self.rpc.begin("prompt", acknowledged, message=prompt.text, streamingBehavior=behaviour)
         finally:
             if not job.began:
-                self._end_turn()
+                self._release_admission()
         self.changed()
         return await outcome
 
-    def _admitted(self, prompt: Prompt, response: Json, offset: int) -> Json:
+    def _admitted(self, prompt: Prompt, response: Json, offset: int) -> Admitted:
         if not response.get("success"):
             message = Refused(response).message
-            if "streamingBehavior" in message:
+            if self._running and prompt.mode == "native":
                 message = "Pi is busy. Send with the mode steer or queue, or wait until it has settled."
-            return {"status": "rejected", "reason": "PI_REJECTED", "message": message}
+            return Admitted(status="rejected", reason=errors.PI_REJECTED, message=message)
         disposition = as_object(response.get("data")).get("disposition")
         mark = Mark(offset, digest(prompt.text), first=True)
         if disposition == "started":
@@ -223,36 +227,36 @@ class LiveSession(Worker):
             self.spawn(self.audit())
         else:
             message = "Pi gave no sign of taking or refusing the text. Read the session before you repeat it."
-            return {"status": "unknown", "reason": "PI_ACCEPTANCE_UNOBSERVABLE", "message": message}
-        return {
-            "status": "accepted",
-            "disposition": disposition,
-            "completion": "not_tracked",
-            "after_settlement": {"generation": self.generation, "sequence": self._settlement["sequence"]},
-            "mark": msgspec.to_builtins(mark),
-        }
+            return Admitted(status="unknown", reason=errors.PI_ACCEPTANCE_UNOBSERVABLE, message=message)
+        return Admitted(
+            status="accepted",
+            disposition=disposition,
+            completion="not_tracked",
+            after_settlement=Settlement(self.generation, self._settlement["sequence"]),
+            mark=mark,
+        )
 
-    async def _stop(self, job: Job) -> Json:
+    async def _stop(self, _: agent.Stop, job: Job) -> Halted:
         if self.fault:  # Pi is gone, and the worker about to leave
             job.began = False
             await asyncio.Future[None]()
         if self.stopping:
-            raise Fault("STOP_IN_PROGRESS", "The session is already being stopped.", untouched=True)
+            raise Fault(errors.STOP_IN_PROGRESS, "The session is already being stopped.", untouched=True)
         self.stopping, admitted = True, False
         try:
             self.cancel_dialogs()
             # An abort right behind an unacknowledged prompt would stop nothing.
-            admitted = await self._turn(_ADMISSION_SECONDS)
+            admitted = await self._take_admission(_ADMISSION_SECONDS)
             self._abort_on_admission = not admitted
             return await self._abort(admitted)
         except Refused as refusal:
-            raise Fault("STOP_UNSUPPORTED", refusal.message, untouched=True) from None
+            raise Fault(errors.STOP_UNSUPPORTED, refusal.message, untouched=True) from None
         finally:
             self.stopping = False
             if admitted:
-                self._end_turn()
+                self._release_admission()
 
-    async def _abort(self, admitted: bool) -> Json:
+    async def _abort(self, admitted: bool) -> Halted:
         queue, shell, idle = await self.rpc.ask("clear_queue"), True, False
         try:
             await self.rpc.ask("abort_bash")
@@ -263,38 +267,41 @@ class LiveSession(Worker):
                 await self.rpc.ask("abort")
                 idle = admitted
         texts = [*as_list(queue.get("steering")), *as_list(queue.get("followUp"))]
-        return {
-            "status": "accepted",
-            "acknowledgement": "idle" if idle else "requested",
-            "coverage": {"run": True, "queue": queue.get("complete", True), "bash": shell},
-            "generation": self.generation,
-            "includes_editor_draft": False,
-            "text": "\n\n".join(map(str, texts)),
-        }
+        return Halted(
+            status="accepted",
+            acknowledgement="idle" if idle else "requested",
+            coverage=Coverage(run=True, queue=queue.get("complete", True), bash=shell),
+            generation=self.generation,
+            includes_editor_draft=False,
+            text="\n\n".join(map(str, texts)),
+        )
 
-    async def _bash(self, job: Job) -> Json:
-        shell, job.began = job.body(Shell), False
+    async def _bash(self, shell: Shell, job: Job) -> ShellResult:
+        job.began = False
         await self.verify()
         self.admit(job, shell.profile)
         if self._shell:  # Pi can cancel shell commands only all at once
             message = "A shell command is still running in this session. Wait for it, or stop the session."
-            raise Fault("BASH_IN_PROGRESS", message, untouched=True)
+            raise Fault(errors.BASH_IN_PROGRESS, message, untouched=True)
         self._shell = job.began = True
         try:
             self.changed()
             result = await self.rpc.ask("bash", command=shell.command)
         except Refused as refusal:
-            return {"status": "rejected", "reason": refusal.code, "message": refusal.message}
+            return ShellResult(status="rejected", reason=refusal.code, message=refusal.message)
         except asyncio.CancelledError:
             self.rpc.tell("abort_bash")
             raise
         finally:
             self._shell = False
             self.changed()
-        return {
-            "status": "accepted",
-            "completion": "native_bash_result",
-            "generation": self.generation,
-            "text": result.get("output", ""),
-            **{key: result.get(key) for key in ("exitCode", "cancelled", "truncated", "fullOutputPath")},
-        }
+        return ShellResult(
+            status="accepted",
+            completion="native_bash_result",
+            generation=self.generation,
+            text=result.get("output", ""),
+            exit_code=result.get("exitCode"),
+            cancelled=result.get("cancelled"),
+            truncated=result.get("truncated"),
+            full_output_path=result.get("fullOutputPath"),
+        )

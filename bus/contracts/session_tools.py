@@ -6,8 +6,9 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from ...bus.contracts.toolspec import Arguments
-from ...bus.errors import INVALID_ARGUMENT, Fault
+from .. import errors
+from ..errors import INVALID_ARGUMENT, Fault
+from .toolspec import Arguments
 
 _T = TypeVar("_T")
 _Count = Annotated[int, Meta(ge=0, le=2**53)]
@@ -70,14 +71,14 @@ class ReadArgs(SessionTool, kw_only=True):
     wait_ms: Annotated[int, Meta(ge=0, le=10_000)] = 0
 
 
-class _Paged(SessionTool, kw_only=True):
+class PagedArgs(SessionTool, kw_only=True):
     session_id: str
     request_id: _RequestId
     cursor: str | None = None
     max_chars: _Chars = DEFAULT_MAX_CHARS
 
 
-class SendArgs(_Paged, kw_only=True):
+class SendArgs(PagedArgs, kw_only=True):
     """Send a prompt. A busy session refuses it unless mode is steer or queue. With wait_ms, get the answer too.
     Use a new request_id for each prompt: repeating one never sends twice, and without text fetches its receipt."""
 
@@ -88,14 +89,14 @@ class SendArgs(_Paged, kw_only=True):
     wait_ms: Annotated[int, Meta(ge=0, le=600_000)] = 0
 
 
-class StopArgs(_Paged, kw_only=True):
+class StopArgs(PagedArgs, kw_only=True):
     """Stop a session's run and shell command, and get back the text that was queued."""
 
     tool = "pi_stop"
     timeout_ms: _Timeout = 30_000
 
 
-class BashArgs(_Paged, kw_only=True):
+class BashArgs(PagedArgs, kw_only=True):
     """Run a shell command in a session's folder; Pi records it. If it outlasts timeout_ms it goes on, and the
     same request_id without command fetches the result."""
 
@@ -133,19 +134,21 @@ class BatchArgs(SessionTool, kw_only=True):
 
 
 def parse(kind: type[SessionTool], given: Mapping[str, Any]) -> SessionTool:
-    return read_args(given) if kind is ReadArgs else _convert(_present(given), kind, INVALID_ARGUMENT)
+    return read_args(given) if kind is ReadArgs else convert(_present(given), kind, INVALID_ARGUMENT)
 
 
 def read_args(given: Mapping[str, Any]) -> ReadArgs:
     given = _present(given)
     status = given.get("view") == "status"
-    args = _convert(given, ReadArgs, "INVALID_STATUS_ARGS" if status else INVALID_ARGUMENT)
+    args = convert(given, ReadArgs, errors.INVALID_STATUS_ARGS if status else INVALID_ARGUMENT)
     if status and (extra := given.keys() - _STATUS_ONLY - {"session_id", "view"}):
-        raise Fault("INVALID_STATUS_ARGS", f"The status view does not take {min(extra)}; leave it out.")
+        raise Fault(errors.INVALID_STATUS_ARGS, f"The status view does not take {min(extra)}; leave it out.")
     if not status and (extra := given.keys() & _STATUS_ONLY):
-        raise Fault("INVALID_STATUS_ARGS", f'{min(extra)} belongs to the status view; set view to "status".')
+        raise Fault(
+            errors.INVALID_STATUS_ARGS, f'{min(extra)} belongs to the status view; set view to "status".'
+        )
     if args.since is not None and args.view != "raw":
-        raise Fault("SINCE_REQUIRES_RAW", 'Only the raw view takes since; set view to "raw".')
+        raise Fault(errors.SINCE_REQUIRES_RAW, 'Only the raw view takes since; set view to "raw".')
     if selectors := given.keys() & _SELECTORS:
         complete = selectors - {"text_offset"} in (
             {"message_index", "block_index"},
@@ -154,7 +157,7 @@ def read_args(given: Mapping[str, Any]) -> ReadArgs:
         both_offsets = args.cursor is not None and args.text_offset is not None
         if not complete or args.view != "context" or args.entry_id is None or args.query or both_offsets:
             raise Fault(
-                "INVALID_TEXT_SELECTOR",
+                errors.INVALID_TEXT_SELECTOR,
                 "To select text, use the context view with entry_id, message_index, and either block_index "
                 'or field "sections" with section; give no query, and not both cursor and text_offset.',
             )
@@ -166,8 +169,11 @@ def _present(given: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in given.items() if value is not None}
 
 
-def _convert(given: Mapping[str, Any], kind: type[_T], code: str) -> _T:
+def convert(given: Mapping[str, Any], kind: type[_T], code: str = INVALID_ARGUMENT) -> _T:
     try:
         return msgspec.convert(given, kind)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise Fault(code, f"{error}; correct the arguments.") from None
+
+
+TOOLS = [ListArgs, ReadArgs, SendArgs, StopArgs, BashArgs, CreateArgs, DeleteArgs, BatchArgs]

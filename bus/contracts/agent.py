@@ -1,0 +1,104 @@
+"""The worker that holds one live session: ours, or the bridge beside a person's Pi."""
+
+from types import NoneType
+
+from msgspec import Struct
+
+from .. import codec
+from ..codec import Json
+from ..operation import PER_INSTANCE, Operation
+from ..wire import Route
+from .sessions import Mode, Sent, ShellRun, Stopped
+
+KEY_PREFIX = "pi:"
+
+
+class Launch(Struct):
+    argv: list[str]
+    cwd: str
+    env: dict[str, str]
+    path: str
+    profile: str  # a digest of the owner's piRuntime and piArgs, or empty without either
+    dialog_seconds: float
+
+
+class Settle(Struct):
+    """Wait for a settlement after this one; with no generation, until Pi is idle."""
+
+    generation: int | str | None = None
+    sequence: int = 0
+
+
+class Mark(Struct):
+    """Finds a prompt in the session file again, from a receipt that does not hold its text."""
+
+    offset: int  # the size of the file before it
+    digest: str  # of its text
+    twins: int = 0  # equal texts that were queued before it
+    first: bool = False  # it began the run, so it is the next prompt in the file, however Pi reworded it
+
+
+def route_to(session_id: str, launch: Launch | None = None, idle: float = 300) -> Route:
+    config = codec.dumps(launch) if launch else b""
+    return Route(KEY_PREFIX + session_id, "pi", session_id, config, idle=idle)
+
+
+class Prompt(Struct):
+    text: str
+    mode: Mode
+    profile: str
+    patience: float  # for an earlier prompt's acknowledgement
+    session_id: str = ""
+
+
+class Shell(Struct):
+    command: str
+    profile: str
+    session_id: str = ""
+
+
+class Stop(Struct):
+    session_id: str = ""
+
+
+class Admitted(Sent, kw_only=True):
+    mark: Mark | None = None
+
+
+class Halted(Stopped, kw_only=True):
+    text: str | None = None  # what was queued
+
+
+class ShellResult(ShellRun, kw_only=True):
+    text: str | None = None
+
+
+class Live(Struct):
+    generation: int
+    leaf_id: str | None
+    activity: Json  # as the tool `pi_read` shows it
+
+
+_DAY = 24 * 3600  # for which a request may go on after its caller has stopped waiting
+
+
+def _prompt_digest(prompt: Prompt, _: bytes) -> tuple[object, ...]:
+    return "send", prompt.session_id, [prompt.text, prompt.mode]
+
+
+def _shell_digest(shell: Shell, _: bytes) -> tuple[object, ...]:
+    return "bash", shell.session_id, [shell.command]
+
+
+def _stop_digest(stop: Stop, _: bytes) -> tuple[object, ...]:
+    return "stop", stop.session_id, []
+
+
+SEND = Operation(PER_INSTANCE, "send", Prompt, Admitted, digest=_prompt_digest, timeout=_DAY)
+BASH = Operation(PER_INSTANCE, "bash", Shell, ShellResult, digest=_shell_digest, timeout=_DAY)
+STOP = Operation(PER_INSTANCE, "stop", Stop, Halted, digest=_stop_digest, timeout=120, starts=False)
+STATE = Operation(PER_INSTANCE, "state", NoneType, Live, repeat=1, timeout=3, starts=False)
+SETTLE = Operation(PER_INSTANCE, "settle", Settle, str, repeat=1, starts=False)  # or `generation_changed`
+# While this stands, our own Pi takes no more prompts, as a person's is waiting for the session.
+HOLD_PROMPTS = Operation(PER_INSTANCE, "handoff", NoneType, NoneType, standing=True, starts=False)
+VACATE = Operation(PER_INSTANCE, "vacate", NoneType, NoneType, repeat=1, starts=False)

@@ -1,0 +1,221 @@
+"""The directory worker: what a caller's config comes to."""
+
+from types import NoneType
+from typing import Annotated, Any, ClassVar, Literal
+
+from msgspec import UNSET, Meta, Struct, UnsetType, field, structs
+
+from ..codec import Json
+from ..context import Context, Stamp, service
+from ..operation import Operation
+from ..system.text import one_line, printable, table
+from .mcp import Catalog
+from .servers import Server
+from .toolspec import Arguments, Tool
+
+SERVICE = service("config")
+
+
+class Lookup(Struct):
+    """A question about the caller's config, or about one server in it."""
+
+    context: Context
+    server: str = ""
+    fresh: bool = False  # ask the server, not the cache
+
+
+class Plan(Struct):
+    """Turn `key=value` words into a tool's arguments, by its schema."""
+
+    context: Context
+    server: str
+    tool: str
+    pairs: list[tuple[str, str]]
+    arguments: Json  # those that are typed already
+
+
+class Planned(Struct):
+    server: Server
+    arguments: Json
+    input_key: str | None  # where piped input would go, if anywhere
+
+
+class Toggle(Struct):
+    context: Context
+    action: Literal["enable", "disable", "allow-commands"]
+    server: str
+    tool: str | None = None
+
+
+class Trust(Struct):
+    context: Context
+    revoke: bool = False
+
+
+class Directory(Struct):
+    """What a caller's config comes to. It holds until one of the stamps changes."""
+
+    servers: dict[str, Server]
+    stamps: dict[str, Stamp]
+    notices: list[str]
+    has_mappings: bool
+
+
+class Menu(Struct):
+    """The tools of an endpoint. It holds until one of the stamps changes."""
+
+    tools: list[Tool]
+    stamps: dict[str, Stamp]
+    notices: list[str]
+
+
+class PipeSummary(Struct):
+    name: str
+    description: str
+    nodes: list[str]
+    origin: str
+    problem: str | None
+
+
+class MappingSummary(Struct):
+    trigger: str
+    pipe: str
+
+
+class ServerSummary(Struct):
+    name: str
+    origin: str
+
+
+class Inventory(Struct):
+    pipes: list[PipeSummary]
+    mappings: list[MappingSummary]
+    servers: list[ServerSummary]
+    programs: list[str]
+    notices: list[str]
+
+    def text(self) -> str:
+        pipes = ((p.name, one_line(" | ".join(p.nodes), 50), p.problem or p.description) for p in self.pipes)
+        parts = [table(("PIPE", "NODES", "DESCRIPTION"), pipes)]
+        if self.mappings:
+            parts.append(table(("MAPPING", "PIPE"), map(structs.astuple, self.mappings)))
+        if self.servers:
+            parts.append(table(("SERVER", "FROM"), map(structs.astuple, self.servers)))
+        if self.programs:
+            parts.append(f"Programs on PATH: {', '.join(self.programs)}")
+        return "\n\n".join(parts)
+
+
+class ServerRow(Struct):
+    name: str
+    origin: str
+    transport: str
+    enabled: bool
+    problem: str | None
+    tools: dict[str, str] | None  # each one's exposure; None if the server has never been listed
+    key: str | UnsetType | None = UNSET  # of its worker, for which `flows.list_servers` puts in the state
+    state: str | UnsetType = UNSET
+
+
+class ServerListing(Struct):
+    servers: list[ServerRow]
+    notices: list[str]
+
+
+class Toggled(Struct):
+    origin: str
+    commands: list[str]
+
+
+class Trusted(Struct):
+    folders: list[str]
+    files: list[str]
+
+
+class Finding(Struct, omit_defaults=True):
+    """A problem in a config. One about a whole file has only its text."""
+
+    text: str
+    file: str | None = None
+    line: int | None = None
+    key: str | None = None
+    message: str | None = None
+    fatal: bool | None = None
+
+
+class Trial(Struct):
+    name: str
+    failed: bool
+    detail: str
+
+
+class Verification(Struct):
+    files: list[str]
+    problems: list[Finding]
+    servers: list[Trial]
+
+    def text(self) -> str:
+        lines = [f"problem: {problem.text}" for problem in self.problems]
+        lines += (f"{'failed' if s.failed else 'ok'}: server {s.name}: {s.detail}" for s in self.servers)
+        failures = len(self.problems) + sum(server.failed for server in self.servers)
+        checked = ", ".join(self.files) or "no config file"
+        lines.append(f"Checked {checked}: {failures or 'no'} problem{'' if failures == 1 else 's'}.")
+        return printable("\n".join(lines))
+
+
+Offers = dict[str, dict[str, list[Json]]]  # by server and list method: its prompts and resources
+
+DIRECTORY = Operation(SERVICE, "directory", Lookup, Directory, repeat=1)
+MENU = Operation(SERVICE, "menu", Lookup, Menu, repeat=1)
+OFFERS = Operation(SERVICE, "offers", Lookup, Offers, repeat=1)
+CATALOG = Operation(SERVICE, "catalog", Lookup, Catalog, repeat=1, timeout=120)
+PLAN = Operation(SERVICE, "plan", Plan, Planned, repeat=1, timeout=120)
+INVENTORY = Operation(SERVICE, "inventory", Lookup, Inventory, repeat=1)
+SERVERS = Operation(SERVICE, "servers", Lookup, ServerListing, repeat=1)
+TOGGLE = Operation(SERVICE, "toggle", Toggle, Toggled, repeat=1)
+TRUST = Operation(SERVICE, "trust", Trust, Trusted, repeat=1)
+VERIFY = Operation(SERVICE, "verify", Lookup, Verification, repeat=1, timeout=600)
+SCHEMA = Operation(SERVICE, "schema", NoneType, bytes, repeat=1)
+
+
+class _Tool(Arguments, kw_only=True):
+    kind: ClassVar[str] = "config"
+    config_path: str | None = None
+
+
+class ListPipes(_Tool, kw_only=True):
+    """List the pipes, mappings and MCP servers that are configured."""
+
+    tool = "list_pipes"
+    read_only = True
+
+
+class PipeListShadowTools(_Tool, kw_only=True):
+    """Search the tools of the user's MCP servers, and pipes and programs. A query gives the best matches
+    with their schemas, ready for pipe_call_tool; no query gives an overview."""
+
+    tool = "pipe_list_shadow_tools"
+    read_only = True
+    query: str = ""
+    server: str = ""
+    limit: Annotated[int, Meta(ge=1, le=100)] = 8
+
+
+class PipeVerify(_Tool, kw_only=True):
+    """Check the config, and start each server to see that it works."""
+
+    tool = "pipe_verify"
+
+
+class PipeCallTool(Arguments, kw_only=True):
+    """Call a tool found with pipe_list_shadow_tools. With a request_id it runs at most once."""
+
+    tool = "pipe_call_tool"
+    kind = ""
+    server: str
+    tool_: str = field(name="tool")
+    arguments: dict[str, Any] | None = None
+    request_id: str | None = None
+
+
+TOOLS = [ListPipes, PipeListShadowTools, PipeCallTool, PipeVerify]

@@ -1,0 +1,262 @@
+"""The pipe worker: running pipes, handoffs, originals, and the balance sheet."""
+
+import hashlib
+import os
+from types import NoneType
+from typing import Annotated, ClassVar
+
+from msgspec import Meta, Struct, field, structs
+
+from .. import codec
+from ..context import Context, service
+from ..errors import RECEIPT_EXPIRED, Fault
+from ..operation import (
+    Operation,
+)
+from ..system.spool import Spool, spool_path
+from ..system.text import table
+from .toolspec import Arguments
+
+SERVICE = service("pipe")
+PREVIEW_OVER = 30_000  # bytes of a tool's result beyond which a model gets a distilled preview
+
+
+class Run(Struct, omit_defaults=True):
+    """Run a pipe on the blob, or on a spooled file. With no pipe and no nodes, the mappings choose."""
+
+    context: Context
+    pipe: str | None = None
+    nodes: str | None = None  # a dynamic pipe, as JSON
+    spooled: str | None = None
+    tool: str = ""  # what the mappings match, and the balance sheet's label
+    agent: str = ""
+    vars: dict[str, str] = field(default_factory=dict[str, str])
+    manifest: str | None = None
+    verbose: bool = False
+    no_input: bool = False  # run although the input is empty
+    handoff: bool = False  # with no mapping configured, distil
+    preview_over: int | None = None  # distil output that is still larger than this, for a model
+    lenient: bool = False  # on an error return the input, unless the pipe forbids it
+    keep: bool = False  # a receipt will refer to the output
+    deliver_to: str | None = None  # a Pi session or a FIFO; the output is then the delivery's receipt
+
+    @classmethod
+    def for_handoff(
+        cls,
+        context: Context,
+        pipe: str | None,
+        sender: str | None,
+        *,
+        lenient: bool,
+        deliver_to: str | None = None,
+    ) -> "Run":
+        run = cls(
+            context,
+            pipe or None,
+            tool=sender or "a2a",
+            agent=sender or "",
+            handoff=True,
+            deliver_to=deliver_to,
+        )
+        run.lenient = lenient and deliver_to is None  # a failed delivery is always an error
+        return run
+
+
+class Ran(Struct, omit_defaults=True):
+    """The output is the blob, or else the file at `path`. Notes carry lines for stderr."""
+
+    pipe: str | None = None
+    path: str | None = None
+    disposable: bool = False  # the caller deletes the file
+    changed: bool = True  # if False, the output is the input, and is not sent back
+    fallback: str | None = None  # the error on which the input was returned
+
+    def output(self, blob: bytes, data: Spool) -> Spool:
+        if not self.path:
+            return Spool(blob) if self.changed else data
+        try:
+            output = Spool.of_file(self.path)
+        except FileNotFoundError:
+            raise Fault(
+                RECEIPT_EXPIRED, "This request ran, but its large output is no longer kept."
+            ) from None
+        if self.disposable:
+            os.unlink(self.path)
+        return output
+
+
+class Shape(Struct):
+    """Fit the tool result in the blob for a model. The reply's body is the result."""
+
+    context: Context
+    tool: str
+
+
+class Expand(Struct):
+    ref: str
+    lines: str = ""
+    search: str = ""
+    pointer: str | None = None
+
+
+class Stats(Struct):
+    session_id: str | None = None
+    last_hours: float | None = None
+
+
+class Totals(Struct):
+    runs: int
+    failed: int
+    chars_in: int
+    chars_out: int
+    chars_expanded: int
+    chars_saved: int
+    tokens_saved: int
+    mean_ms: float
+
+
+class BalanceSheet(Struct):
+    total: Totals
+    by_pipe: dict[str, Totals]
+    by_tool: dict[str, Totals]
+    by_agent: dict[str, Totals]
+    note: str
+
+    def text(self) -> str:
+        if not self.total.runs:
+            return f"No pipe has run yet. {self.note}"
+        rows = [("total", self.total)]
+        for by, sums in (("pipe", self.by_pipe), ("tool", self.by_tool), ("agent", self.by_agent)):
+            rows += [(f"{by} {name or '-'}", totals) for name, totals in sums.items()]
+        heads = (
+            "",
+            "RUNS",
+            "FAILED",
+            "CHARS IN",
+            "CHARS OUT",
+            "EXPANDED",
+            "SAVED",
+            "~TOKENS SAVED",
+            "MEAN MS",
+        )
+        body = table(heads, ((name, *(f"{n:,}" for n in structs.astuple(totals))) for name, totals in rows))
+        return f"{body}\n\nSaved is in, less out, less what was expanded later. {self.note}"
+
+
+def _run_digest(run: Run, blob: bytes) -> tuple[object, ...]:
+    content = hashlib.sha256()
+    with Spool.of_file(spool_path(run.spooled)) if run.spooled else Spool(blob) as data:
+        for chunk in data.chunks():
+            content.update(chunk)
+    asked = structs.replace(run, context=None, verbose=False, spooled=None, keep=False)
+    return run.context.cwd, codec.loads(codec.dumps(asked)), content.digest()
+
+
+RUN = Operation(SERVICE, "run", Run, Ran, str, digest=_run_digest, timeout=600)
+SHAPE = Operation(SERVICE, "shape", Shape, bytes, timeout=300)
+EXPAND = Operation(SERVICE, "expand", Expand, NoneType, repeat=1, timeout=120)  # the text is the blob
+STATS = Operation(SERVICE, "stats", Stats, BalanceSheet, repeat=1)
+
+
+Line = Annotated[int, Meta(ge=1)]
+
+
+class _Tool(Arguments, kw_only=True):
+    kind: ClassVar[str] = "pipe"
+
+
+class PipeRun(_Tool, kw_only=True):
+    """Run text through a named pipe, and return the output."""
+
+    tool = "pipe_run"
+    pipe_name: str
+    input_text: str
+    vars: dict[str, str | int | float | bool] | None = None
+    manifest_path: str | None = None
+    config_path: str | None = None
+
+
+class PipeRunDynamic(_Tool, kw_only=True):
+    """Run text through a JSON list of nodes: {"cmd":"distill","args":{"budget":N,"focus":"words"}},
+    {"cmd":PIPE}, {"type":"mcp","server":S,"tool":T,"input_key":K,"args":{}}, or {"cmd":PROGRAM,"args":[]}
+    for grep, jq, sed, awk, sort and the like, or a program in the config's allow_commands."""
+
+    tool = "pipe_run_dynamic"
+    nodes_json: str
+    input_text: str
+    allow_shell: bool = False
+    config_path: str | None = None
+
+
+class PipeReadFile(_Tool, kw_only=True):
+    """Read a large file, or some of its lines, through a pipe that shortens it."""
+
+    tool = "pipe_read_file"
+    path: str
+    pipe_name: str = "standard-distill"
+    start_line: Line | None = None
+    end_line: Line | None = None
+    config_path: str | None = None
+
+
+class PipeAnalyzeFile(_Tool, kw_only=True):
+    """Give a file's size and the pipe to read it with, without returning its content."""
+
+    tool = "pipe_analyze_file"
+    read_only = True
+    path: str
+    config_path: str | None = None
+
+
+class PipeAgentHandoff(_Tool, kw_only=True):
+    """Shorten one agent's output for the next, by the named pipe or the mappings. With deliver, send it to
+    to_agent (a Pi session's ID, or else a FIFO's name), once per request_id, and return a receipt."""
+
+    tool = "pipe_agent_handoff"
+    output: str
+    pipe_name: str = ""
+    from_agent: str = ""
+    to_agent: str = ""
+    deliver: bool = False
+    request_id: str | None = None
+
+
+class PipeExpand(_Tool, kw_only=True):
+    """Fetch the original of distilled text by its reference: all of it, some lines, a search or a JSON pointer."""
+
+    tool = "pipe_expand"
+    read_only = True
+    ref: str
+    lines: Annotated[str | int, Meta(description="Like 120-180")] = ""
+    search: str = ""
+    pointer: str | None = None
+
+
+class GetPipeStats(_Tool, kw_only=True):
+    """Show how much text the pipes have saved."""
+
+    tool = "get_pipe_stats"
+    read_only = True
+    session_id: str | None = None
+    last_hours: Annotated[float, Meta(gt=0)] | None = None
+    config_path: str | None = None
+
+
+class PipeAuditLast(_Tool, kw_only=True):
+    """Show the sizes and times of the latest runs."""
+
+    tool = "pipe_audit_last"
+    read_only = True
+    limit: Annotated[int, Meta(ge=1, le=100)] = 1
+
+
+TOOLS = [
+    PipeRun,
+    PipeRunDynamic,
+    PipeReadFile,
+    PipeAnalyzeFile,
+    PipeAgentHandoff,
+    PipeExpand,
+    GetPipeStats,
+    PipeAuditLast,
+]

@@ -1,0 +1,50 @@
+"""The script worker: sandboxed shell scripts, and the filters that pipes borrow from it."""
+
+from types import NoneType
+
+from msgspec import Struct
+
+from ..context import Context, service
+from ..operation import Operation
+from .toolspec import Arguments
+
+SERVICE = service("script")
+
+
+class Script(Struct):
+    """The blob is the script's input. The reply's body is its stderr, the blob its output."""
+
+    context: Context
+    script: str
+
+
+class Filter(Struct):
+    """The blob is the input, and the reply's blob the output."""
+
+    argv: list[str]
+    ok_exit_codes: list[int]
+
+
+def _script_digest(script: Script, stdin: bytes) -> tuple[object, ...]:
+    return script.context.cwd, "sh", script.script, stdin
+
+
+RUN = Operation(SERVICE, "sh", Script, str, digest=_script_digest, timeout=600)
+FILTER = Operation(SERVICE, "filter", Filter, NoneType, repeat=1)  # a filter has no effect
+
+
+class RunScript(Arguments, kw_only=True):
+    """Run a bash script in a sandbox with no host files or network; only its output is returned. It has
+    grep, sed, awk, jq, sort, xargs and so on, plus: SERVER.TOOL key=value (stdin is its input), a pipe by
+    name, expand REF, fifo put|get|ls NAME, ask SESSION_ID (sends stdin to a Pi session). Example:
+    github.list_issues repo=x | jq -r '.[].title' | grep -i crash. It stops at the first error, as with
+    set -eo pipefail. A request_id runs it at most once."""
+
+    tool = "run"
+    kind = "script"
+    script: str
+    stdin: str = ""
+    request_id: str | None = None
+
+
+TOOLS = [RunScript]

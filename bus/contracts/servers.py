@@ -1,0 +1,142 @@
+"""The worker that each MCP server has, and the one path by which a tool is called.
+
+A relayed request's payload is an `Asker`, then the params without `_meta`. Its reply's is a `Verdict`, then
+the result or error exactly as the server wrote it. Notes are JSON-RPC messages.
+"""
+
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+from types import NoneType
+
+from msgspec import Struct, field, structs
+
+from .. import codec
+from ..codec import Json
+from ..errors import DENIED, INVALID_CONFIG, TOOL_FAILED, Fault
+from ..operation import PER_INSTANCE, Operation, Options, Order, Response, digest_of, payload, ticket_for
+from ..system import logs
+from ..wire import MODEL, Route
+from .mcp import METHOD_NOT_FOUND, Asker, Catalog, RpcError, Verdict, Watch
+
+
+class Server(Struct, omit_defaults=True):
+    """A configured server, resolved for one caller."""
+
+    name: str
+    origin: str
+    route: Route | None = None
+    problem: str | None = None  # why there is no route
+    enabled: bool = True
+    transport: str = "stdio"
+    description: str = ""
+    catalog_key: str = ""
+    timeout: float = 300
+    offline: bool = False  # listings use the cache alone
+    distill: bool = False  # the single-server view shapes results too
+    exposure: str = "deferred"
+    tool_exposure: dict[str, str] = field(default_factory=dict[str, str])  # by name or pattern
+    only_tools: list[str] | None = None
+
+    def reach(self) -> Route:
+        if not self.enabled:
+            fix = f"`pipeyard servers enable {self.name}` turns it on."
+            raise Fault(DENIED, f"The server {self.name} is disabled. {fix}", untouched=True)
+        if not self.route:
+            raise Fault(
+                INVALID_CONFIG, f"The server {self.name} cannot be used. {self.problem}", untouched=True
+            )
+        return self.route
+
+    def exposure_of(self, tool: str) -> str:
+        """`direct`, `deferred` or `hidden`."""
+        if chosen := self.tool_exposure.get(tool):
+            return chosen
+        if self.only_tools is not None and tool not in self.only_tools:
+            return "hidden"
+        matches = (chosen for pattern, chosen in self.tool_exposure.items() if fnmatchcase(tool, pattern))
+        return next(matches, self.exposure)
+
+    def tool_op(self, tool: str) -> str:
+        """The bus op that calls a tool. It holds the name, so that a worker can offer it as repeatable."""
+        if self.exposure_of(tool) == "hidden":
+            fix = f"`pipeyard servers enable {self.name} {tool}` turns it on."
+            raise Fault(DENIED, f"The tool {tool} of {self.name} is disabled. {fix}", untouched=True)
+        return tool_op(tool)
+
+
+def tool_op(tool: str) -> str:
+    return f"tools/call:{tool[:512].encode(errors='backslashreplace').decode()}"
+
+
+CATALOG = Operation(PER_INSTANCE, "catalog", NoneType, Catalog, repeat=1)
+WATCH = Operation(PER_INSTANCE, "watch", Watch, Verdict, bytes, standing=True)
+NOTIFY = Operation(PER_INSTANCE, "notify", Json, NoneType, starts=False)
+
+
+def relay(
+    server: Server, method: str, params: bytes, asker: Asker, timeout: float, *, start: bool = True
+) -> Order[Verdict, bytes]:
+    """Any MCP method but tools/call. Raises RpcError for a name that would mean something else on the bus."""
+    ours = (CATALOG.name, WATCH.name, NOTIFY.name, "tools/call")
+    if ":" in method or method in ours or len(method) > 256 or not method.isprintable():
+        raise RpcError(METHOD_NOT_FOUND, "Method not found")
+    options: Options = {"timeout": timeout, "start": start, "caller": MODEL}
+    return Order(server.reach(), method, payload(asker, params), options, Verdict, bytes)
+
+
+def call_tool(
+    server: Server,
+    tool: str,
+    arguments: Json,
+    asker: Asker,
+    *,
+    request_id: str | None = None,
+    timeout: float | None = None,
+) -> Order[Verdict, bytes]:
+    """A call whose arguments Pipeyard put together, from words at the shell or the output of a node."""
+    codec.require_unicode(arguments, f"An argument of {server.name}.{tool}")
+    if request_id is not None:
+        asker = asker.under(request_id)
+    params = codec.dumps({"name": tool, "arguments": arguments})
+    return relay_call(server, tool, params, asker, request_id=request_id, timeout=timeout)
+
+
+def relay_call(
+    server: Server, tool: str, params: bytes, asker: Asker, *, request_id: str | None, timeout: float | None
+) -> Order[Verdict, bytes]:
+    """Every call of a server's tool is made here. Raises Fault if the server or the tool is switched off."""
+    route, op = server.reach(), server.tool_op(tool)
+    options: Options = {
+        "timeout": server.timeout if timeout is None else timeout,
+        "trace": logs.trace_name(request_id),
+        "caller": MODEL,
+    }
+    if request_id is not None:
+        arguments: object = codec.as_object(codec.loads(params)).get("arguments") or Json()
+        call = (server.origin, server.name, tool, arguments)
+        # One entry of the user's runs once for each project, and a call there is another call.
+        ticket = ticket_for(request_id, route.scope, *call)
+        options["ticket"] = ticket and structs.replace(ticket, released_digest=digest_of(*call))
+    return Order(route, op, payload(asker, params), options, Verdict, bytes)
+
+
+def output_of(response: Response[Verdict], what: str, say: Callable[[str], None] | None = None) -> str:
+    """A tool's answer as text for a program. Raises Fault if the tool failed; `say` hears what is left out."""
+    result = codec.as_object(codec.loads(response.blob))
+    if response.value.error:
+        raise Fault(TOOL_FAILED, f"{what} answered error {result.get('code')}: {result.get('message')}")
+    blocks = [codec.as_object(block) for block in codec.as_list(result.get("content"))]
+    texts = [b.get("text", codec.as_object(b.get("resource")).get("text", b.get("uri"))) for b in blocks]
+    if kept := [str(text) for text in texts if text is not None]:
+        text = "\n".join(kept)
+        if say and len(kept) < len(blocks):
+            say(f"warning: {what} also gave blocks that are not text. `pipeyard tool --json` shows them.")
+    else:
+        rest = result.get("structuredContent", blocks or None)
+        text = "" if rest is None else codec.dumps(rest).decode()
+    text, exact = codec.well_formed(text)
+    if say and not exact:
+        say(f"warning: {what} gave text that is not valid Unicode. Those parts show as U+FFFD.")
+    if result.get("isError"):
+        raise Fault(TOOL_FAILED, f"{what} failed: {text}")
+    return text

@@ -1,0 +1,135 @@
+"""Requests to the supervisor itself: status, events, receipts, restarts, claims and shutdown."""
+
+from types import NoneType
+from typing import Literal
+
+from msgspec import UNSET, Struct, UnsetType
+
+from ..errors import Fault
+from ..operation import LOCAL_IDS, SUPERVISOR, Empty, Operation
+from ..wire import Route
+
+
+class Event(Struct):
+    """A worker changed state."""
+
+    time: float
+    epoch: int
+    name: str
+    kind: str
+    generation: int
+    state: str
+    reason: str
+    failure: bool
+
+
+class SupervisorStatus(Struct):
+    pid: int
+    epoch: int
+    uptime_s: float
+    version: str
+    draining: bool
+    clients: int
+    last_error: str | None
+
+
+class WorkerStatus(Struct):
+    name: str
+    kind: str  # `host` for a session that a person's Pi holds
+    key: str
+    scope: str | None
+    state: str
+    generation: int
+    pid: int | None
+    started: float | None
+    child_pid: int | None
+    restarts: int
+    failures: int
+    inflight: int
+    queued: int
+    busy: bool
+    claimed_by: int | None
+    calls: int
+    errors: int
+    call_seconds: float
+    p50_ms: float | None
+    p95_ms: float | None
+    next_try_s: float | None
+    last_error: str | None
+    rss_bytes: int = 0
+    cpu_s: float = 0
+
+
+class Status(Struct):
+    supervisor: SupervisorStatus | None  # None if it is down
+    workers: list[WorkerStatus]
+    recent_errors: list[Event]
+    reason: str | UnsetType = UNSET  # why it is down, if there is more to say than that it is not running
+
+    def worker(self, key: str) -> WorkerStatus | None:
+        return next((worker for worker in self.workers if worker.key == key), None)
+
+
+class StatusQuery(Struct):
+    usage: bool = True  # memory and processor time, which take a while to read
+
+
+class EventsQuery(Struct):
+    backlog: bool = False
+
+
+class ReceiptQuery(Struct):
+    id: str = ""
+    caller: str = LOCAL_IDS
+
+
+class Failure(Struct):
+    code: str
+    message: str
+
+    def fault(self) -> Fault:
+        return Fault(self.code, self.message)
+
+
+class ReceiptReport(Struct):
+    """The stored reply's frames follow it. A request that is still queued has only the first two fields."""
+
+    id: str
+    state: Literal["queued", "running", "done", "failed", "unknown"]
+    target: str | UnsetType = UNSET
+    op: str | UnsetType = UNSET
+    created: float | UnsetType = UNSET
+    digest: str | UnsetType = UNSET
+    error: Failure | UnsetType | None = UNSET
+
+
+class WorkerKey(Struct):
+    key: str = ""
+    grace: float = 30  # seconds for the work in hand
+
+
+class Claim(Struct):
+    route: Route | None = None
+    pid: int = 0
+
+
+class Granted(Struct):
+    generation: int
+
+
+class Shutdown(Struct):
+    grace: float = 30
+
+
+class Exited(Struct):
+    pid: int
+
+
+STATUS = Operation(SUPERVISOR, "status", StatusQuery, Status, repeat=1, starts=False)
+EVENTS = Operation(SUPERVISOR, "events", EventsQuery, NoneType, Event, standing=True)
+RECEIPT = Operation(SUPERVISOR, "receipt", ReceiptQuery, ReceiptReport, repeat=1)
+RESTART = Operation(SUPERVISOR, "restart", WorkerKey, Empty, timeout=120, starts=False)
+RELEASE = Operation(SUPERVISOR, "release", WorkerKey, Empty, starts=False)
+CLAIM = Operation(SUPERVISOR, "claim", Claim, Granted, timeout=1e8, starts=False)
+DOWN = Operation(SUPERVISOR, "down", Shutdown, Exited, starts=False)
+UPGRADE = Operation(SUPERVISOR, "upgrade", Shutdown, Exited, starts=False)
