@@ -8,7 +8,7 @@ from pipeyard.workers.lib.config.menu import portable_schema
 from pipeyard.workers.lib.tool_arguments import typed_arguments
 from support import flaky
 
-APPEND = ("tool", "fx", "append", "-a", "path=out", "-a", "line=x", "--request-id", "w1")
+APPEND = ("tool", "fx", "append", "-a", "path=out", "--request-id", "w1")
 
 
 def test_one_request_id_in_two_projects_is_a_conflict(yard):
@@ -61,16 +61,16 @@ def test_listing_and_typing_follow_a_reference_to_the_same_place(ref):
 @pytest.mark.parametrize(
     "command",
     [
-        ("tool", "fx", "append", "-a", "path=out"),
-        ("tool", "fx", "append", "-a", "path=out", "-a", "line=caf\udce9", "--no-input"),
+        ("tool", "fx", "append"),
+        ("tool", "fx", "append", "-a", "path=caf\udce9", "--no-input"),
         ("run", "write"),
-        ("sh", "fx.append path=out"),
+        ("sh", "fx.append"),
     ],
     ids=["input", "argument", "pipe", "script"],
 )
 def test_bytes_that_are_not_utf8_never_reach_a_tool(yard, command):
-    node = {"type": "mcp", "server": "fx", "tool": "append", "input_key": "line", "args": {"path": "out"}}
+    node = {"type": "mcp", "server": "fx", "tool": "append", "input_key": "path"}
     yard.configure(servers={"fx": flaky()}, pipes={"write": [node]})
     done = yard.run(*command, stdin=b"caf\xe9")
     assert done.code and "not UTF-8" in done.err
-    assert not (yard.project / "out").exists()
+    assert not list(yard.project.glob("caf*"))

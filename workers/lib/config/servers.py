@@ -287,7 +287,9 @@ class _Resolver:
 
     def _secrets(self, launch: Launch, configured: dict[str, str]) -> list[str]:
         address = urlsplit(launch.url)
-        flags = [word.partition("=")[::2] for word in launch.argv if "=" in word]
+        flags = [
+            (flag, value) for flag, equals, value in (word.partition("=") for word in launch.argv) if equals
+        ]
         flags += [
             (flag, word) for flag, word in zip(launch.argv, launch.argv[1:], strict=False) if flag[:1] == "-"
         ]
