@@ -36,6 +36,15 @@ def test_the_old_supervisor_starts_a_new_worker_for_an_old_client(old):
     assert client.text("echo", {"text": "hi"}) == "hi"
 
 
+def result_of(old, client, call):
+    """A loaded machine gets all the time that it needs, and a supervisor that is stuck in its shutdown does not."""
+    try:
+        return client.answer_to(call, timeout=20)["result"]
+    except queue.Empty:
+        supervisor = old.json("status")["supervisor"]
+        return client.answer_to(call, timeout=0 if supervisor and supervisor["draining"] else 120)["result"]
+
+
 waits_for_itself = pytest.mark.xfail(
     strict=True,
     raises=queue.Empty,
@@ -49,7 +58,7 @@ def test_new_workers_call_each_other_through_the_old_supervisor(old):
     assert "run" in client.tools()
     old.install.upgrade()
     script = client.begin("run", {"script": "flaky.echo text=hi | upper | fifo put box; fifo get box"})
-    assert client.answer_to(script, timeout=20)["result"]["content"][0]["text"].strip() == "HI"
+    assert result_of(old, client, script)["content"][0]["text"].strip() == "HI"
 
 
 @waits_for_itself
@@ -58,7 +67,7 @@ def test_an_old_client_creates_and_prompts_a_session_through_the_old_supervisor(
         api = pi.api()
         old.ok("down", "history")
         old.install.upgrade()
-        created = api.client.answer_to(api.begin("create", folder_id="project"), timeout=20)["result"]
+        created = result_of(old, api.client, api.begin("create", folder_id="project"))
         assert api.ask(created["structuredContent"]["session_id"], "hi") == "echo: hi"
 
 
