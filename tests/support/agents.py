@@ -82,7 +82,6 @@ def _opencode(yard, url, asks):
 
 def _qwen(yard, url, asks):
     settings = {
-        "security": {"auth": {"selectedType": "openai"}},
         "tools": {"approvalMode": "default" if asks else "yolo", "toolSearch": {"enabled": False}},
         "memory": {"enableManagedAutoMemory": False},
     }

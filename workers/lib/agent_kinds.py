@@ -27,7 +27,6 @@ class AgentKind(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     password_variable: str = ""  # it listens on a port, which is open to every user unless this is set
     mode_in_codex_config: bool = False  # its adapter passes over the sandbox that the user configured
-    cost_restarts: bool = False  # its running cost counts from the start of the process, not the conversation
 
 
 def _npm(package: str) -> str:
@@ -78,6 +77,7 @@ KINDS: dict[str, AgentKind] = {
         AgentKind(
             name="qwen",
             command=("qwen", "--acp"),
+            env={"QWEN_CODE_LEGACY_MCP_BLOCKING": "1"},  # or its first turn may lack the servers' tools
             install=_npm("@qwen-code/qwen-code"),
             login="Run `qwen`, and use /auth.",
             model_flag="--model",
@@ -117,6 +117,7 @@ class AcpLaunch(Struct, kw_only=True, omit_defaults=True):
     model: str | None = None
     mode: str | None = None  # None keeps the permission mode that the agent's user configured
     conversation: str | None = None  # the one to resume
+    cost_so_far: float | None = None  # without the driver's last figure, a resumed turn may report no cost
     servers: list[StdioServer] = field(default_factory=list[StdioServer])
 
 
@@ -128,6 +129,7 @@ def acp_launch(
     model: str | None = None,
     mode: str | None = None,
     conversation: str | None = None,
+    cost_so_far: float | None = None,
     servers: Sequence[StdioServer] = (),
 ) -> AcpLaunch:
     """The same arguments give the same launch. Raises Fault, marked untouched."""
@@ -153,6 +155,7 @@ def acp_launch(
         model=model,
         mode=mode,
         conversation=conversation,
+        cost_so_far=cost_so_far,
         servers=[structs.replace(server, env=folders | server.env) for server in servers],
     )
 

@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import sys
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -187,6 +188,16 @@ async def test_the_command_of_a_killed_agent_is_gone_before_the_turn_ends(place)
         assert (
             (await turn).ending == "interrupted" and gone(pid()) and seen.statuses == ["running", "stopped"]
         )
+
+
+async def test_a_turn_that_cannot_be_recorded_does_not_hang(place):
+    def full(_text):
+        raise OSError("No space left on device")
+
+    async with agent(place) as (driver, seen):
+        seen.activities = SimpleNamespace(append=full)
+        result = await driver.run_turn("[[say: hello]] [[hang]]")
+    assert result.ending == "interrupted" and "No space left" in result.reason
 
 
 async def test_an_idle_agent_that_dies_is_reported(place):

@@ -86,18 +86,18 @@ def test_a_command_is_not_named_after_the_tool_that_its_text_mentions():
 )
 def test_cached_tokens_and_thoughts_are_counted_once(tokens):
     response = {"usage": {f"{name}Tokens": count for name, count in tokens.items()}}
-    assert Meter(from_zero=True).end_turn(response, None) == Usage(100, 9)
+    assert Meter(0.0).end_turn(response, None) == Usage(100, 9)
 
 
 def test_counts_for_each_request_are_added_up_for_one_turn():
-    meter = Meter(from_zero=True)
+    meter = Meter(0.0)
     for _ in range(2):
         meter.read(said("") | {"_meta": {"usage": {"inputTokens": 10, "outputTokens": 1}}})
     assert (meter.end_turn({}, None), meter.end_turn({}, None)) == (Usage(20, 2), None)
 
 
 def test_a_resumed_conversation_does_not_charge_its_past_to_one_turn():
-    meter, usages = Meter(from_zero=False), []
+    meter, usages = Meter(None), []
     for amount in (5.0, 5.25):
         meter.begin_turn()
         meter.read({"sessionUpdate": "usage_update", "cost": {"amount": amount, "currency": "USD"}})

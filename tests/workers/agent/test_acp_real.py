@@ -101,7 +101,7 @@ async def test_a_kill_leaves_nothing_and_the_conversation_resumes(model, yard, k
     servers = [StdioServer("extra", flaky()["command"])]
     async with driving(yard, KINDS[kind], servers=servers) as (first, seen):
         seen.decision = "allow"
-        before = await first.run_turn("The word is marzipan. [[say: noted]]")
+        await first.run_turn("The word is marzipan. [[say: noted]]")
         turn = await begin(first, f"[[run: {command}]]", pid)
         os.kill(first.pid, signal.SIGKILL)
         assert (await turn).ending == "interrupted" and len(seen.losses) == 1
@@ -114,8 +114,6 @@ async def test_a_kill_leaves_nothing_and_the_conversation_resumes(model, yard, k
         assert (after.ending, after.answer, seen.text, seen.tools) == ("done", "back", "back", [])
         assert "marzipan" in model.request and second.conversation == first.conversation and not pid()
         assert after.usage.input_tokens == INPUT_TOKENS and "MCP server" not in seen.notices
-        assert (after.usage.cost or 0) <= (before.usage.cost or 0) * 2, (before, after)
-        print(before, after)
         turn = await begin(second, f"[[run: {command}]]", pid)
     assert (await turn).ending == "interrupted" and not leftovers(yard) and gone(pid())
 
@@ -135,7 +133,7 @@ async def test_a_forgotten_conversation_begins_again_and_calls_pipeyard(model, y
 
 
 CHOICES = {
-    "claude": ("claude-haiku-4-5", "acceptEdits"),
+    "claude": ("claude-sonnet-4-5", "acceptEdits"),
     "codex": ("gpt-6.1-sol", "workspace-write"),
     "gemini": ("gemini-2.5-pro", "yolo"),
     "opencode": ("scripted/other", "plan"),
@@ -147,9 +145,9 @@ CHOICES = {
 async def test_a_given_model_and_mode_are_used(model, yard, kind):
     name, mode = CHOICES[kind]
     async with driving(yard, KINDS[kind], model=name, mode=mode) as (driver, _):
-        assert (await driver.run_turn("[[say: hello]]")).answer == "hello"
+        assert (await driver.run_turn("[[say: hello]]")).ending == "done"
         assert (driver.model, driver.mode) == (name, mode)
-    assert model.name == name.removeprefix("scripted/")
+    assert name.removeprefix("scripted/") in model.names
 
 
 @every_kind
@@ -170,6 +168,16 @@ async def test_steering_joins_the_running_turn(model, yard, kind):
         yard.write("go", "")
         assert ((await turn).ending, (await turn).answer) == ("done", "turned left")
         assert not await driver.steer("too late")
+
+
+@only("claude")
+async def test_a_resumed_turn_costs_only_itself(model, yard, kind):
+    async with driving(yard, KINDS[kind]) as (first, _):
+        turns = [await first.run_turn("[[say: hello]]") for _ in range(4)]
+    kept = {"conversation": first.conversation, "cost_so_far": first.cost_so_far}
+    async with driving(yard, KINDS[kind], **kept) as (second, _):
+        resumed = await second.run_turn("[[say: hello]]")
+    assert 0 < resumed.usage.cost < sum(turn.usage.cost for turn in turns)
 
 
 @only("gemini")

@@ -33,7 +33,7 @@ class AcpDriver(Driver):
         self._session: Session
         self._started = self._opened = self._prompted = self._loss_is_known = False
         self._permissions = Permissions(observer, launch.servers)
-        self._meter = Meter(from_zero=False)
+        self._meter = Meter(launch.cost_so_far)
         self._turn = Turn(observer.record)
         self._response: asyncio.Future[Message] | None = None  # to the running turn's prompt
         self._stop_asked = asyncio.Future[None]()
@@ -41,6 +41,11 @@ class AcpDriver(Driver):
         self._idle.set()
         self._notices: dict[str, bool] = {}  # whether each has been recorded
         self._unchecked_servers = launch.servers
+
+    @property
+    def cost_so_far(self) -> float | None:
+        """The agent's figure for the whole conversation, to be kept for the launch that resumes it."""
+        return self._meter.cost_so_far
 
     async def open(self) -> None:
         self._process = process = AgentProcess(self._launch, self._log)
@@ -54,8 +59,7 @@ class AcpDriver(Driver):
             raise Fault(errors.START_FAILED, self._why_not_started(error), untouched=True) from None
         if not session.resumed:
             self.conversation = None  # most agents keep nothing of it before its first prompt
-        if not session.resumed or self._launch.kind.cost_restarts:
-            self._meter = Meter(from_zero=True)
+            self._meter = Meter(0.0)
         self._show_settings()
         self._opened = True
         self._report_loss()

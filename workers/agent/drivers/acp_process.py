@@ -3,6 +3,7 @@
 import asyncio
 import re
 import secrets
+import traceback
 from collections.abc import Callable, Generator
 from contextlib import contextmanager, suppress
 
@@ -73,7 +74,12 @@ class AgentProcess(JsonRpcPeer):
         self._record(self.redactor.clean(data) + b"\n")  # it may say why it cannot start on either stream
 
     def _on_line(self, line: bytes) -> None:
-        self.receive(line)
+        try:
+            self.receive(line)
+        except Exception as error:
+            # Such as a full disk. A turn must not go on, or pass for done, with a gap in its transcript.
+            self.dismiss(f"was ended, as what it sent could not be recorded: {error}")
+            self._log(traceback.format_exc().encode(errors="replace"))
 
     def _record(self, chunk: bytes) -> None:
         self._tail.feed(chunk)
@@ -125,8 +131,8 @@ class AgentProcess(JsonRpcPeer):
         return [server for server in servers if not is_running(server)]
 
     def dismiss(self, why: str) -> None:
-        """Begin to end it. `why` follows "The agent NAME"."""
-        if not self._dismissed.done():
+        """Begin to end it. `why` follows "The agent NAME", unless it has ended by itself."""
+        if self.usable:
             self._dismissed.set_result(why)
 
     async def end(self, why: str) -> None:
@@ -143,14 +149,12 @@ class AgentProcess(JsonRpcPeer):
                 how = why
                 self._stdin.close()
                 await child.stop()
-                await child.sweep()
             else:
                 how = await self._clear_up_after_death()
             await asyncio.gather(self._stdout.finish(0.1), self._stderr.finish(0.1))
             self._lines.flush()
         finally:
             closed.cancel()
-            self.dismiss(how)
             for stream in (self._stdin, self._stdout, self._stderr):
                 stream.close()
             child.close()

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 
 from ....bus import VERSION, errors
-from ....bus.codec import Json, as_object
-from ....bus.contracts.mcp import RpcError
+from ....bus.codec import Json, as_object, is_list
+from ....bus.contracts.mcp import INTERNAL_ERROR, RpcError
 from ....bus.errors import Fault
 from ...lib.agent_kinds import AcpLaunch
 from .acp_process import AgentProcess
@@ -109,9 +110,25 @@ class Session:
             self.read_settings(await self.ask(method, self._surroundings()))
             self.resumed = True
         except RpcError as error:
-            if error.code != _RESOURCE_NOT_FOUND and not _NO_SUCH_CONVERSATION.search(describe(error)):
+            if not await self._is_forgotten(conversation, error):
                 raise RpcError(error.code, f"It could not resume {conversation}: {describe(error)}") from None
             self._notice(f"The agent {name} no longer has the conversation {conversation}. {afresh}")
+
+    async def _is_forgotten(self, conversation: str, error: RpcError) -> bool:
+        if error.code == _RESOURCE_NOT_FOUND or _NO_SUCH_CONVERSATION.search(describe(error)):
+            return True
+        if error.code != INTERNAL_ERROR or not self._offers("list"):
+            return False
+        # OpenCode's error names no cause.
+        params: Json = {"cwd": self._launch.cwd}
+        with suppress(RpcError):
+            while is_list((page := await self._process.ask("session/list", params)).get("sessions")):
+                if any(as_object(listed).get("sessionId") == conversation for listed in page["sessions"]):
+                    return False
+                if not page.get("nextCursor"):
+                    return True
+                params["cursor"] = page["nextCursor"]
+        return False
 
     async def _choose(self, setting: Setting, wanted: str | None) -> None:
         if wanted and wanted != setting.current:

@@ -126,6 +126,8 @@ class Turn:
         return self._tools[id]
 
     def _follow(self, update: Json) -> None:
+        if "title" not in update and str(update.get("toolCallId")) not in self._tools:
+            return  # late news of a call that an earlier turn has recorded as ended
         tool, status = self._tool(update), update.get("status")
         # A first, pending report comes while the model is still writing the arguments.
         if update["sessionUpdate"] != "tool_call" or status != "pending":

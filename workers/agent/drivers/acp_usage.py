@@ -5,10 +5,10 @@ from ....bus.contracts.transcript import Usage
 
 
 class Meter:
-    def __init__(self, *, from_zero: bool) -> None:
-        """Agents report a running cost. Unless it starts `from_zero`, the first figure is only a baseline."""
-        self._cost: float | None = 0.0 if from_zero else None
-        self._cost_before = self._cost
+    def __init__(self, cost_so_far: float | None) -> None:
+        """Agents report the whole conversation's cost. If that is not known, the first figure is only a baseline."""
+        self.cost_so_far = cost_so_far
+        self._cost_before = self.cost_so_far
         self._currency: str | None = None
         self._model: str | None = None
         self._requests: list[tuple[int, int]] = []
@@ -23,13 +23,13 @@ class Meter:
             self._model = model
         cost = as_object(update.get("cost"))
         if isinstance(amount := cost.get("amount"), int | float):
-            if self._cost is not None and amount < self._cost:
+            if self.cost_so_far is not None and amount < self.cost_so_far:
                 self._cost_before = 0.0  # it has begun to count again
-            self._cost, self._currency = amount, str(cost.get("currency") or "") or None
+            self.cost_so_far, self._currency = amount, str(cost.get("currency") or "") or None
 
     def begin_turn(self) -> None:
         if self._cost_before is None:
-            self._cost_before = self._cost
+            self._cost_before = self.cost_so_far
 
     def end_turn(self, response: Json, model: str | None) -> Usage | None:
         """What was spent between two turns counts for the second."""
@@ -37,9 +37,9 @@ class Meter:
         whole_turn = _tokens(as_object(response.get("usage")))
         if counts := [whole_turn] if whole_turn else self._requests:
             usage.input_tokens, usage.output_tokens = map(sum, zip(*counts, strict=True))
-        if self._currency and self._cost is not None and self._cost_before is not None:
-            usage.cost, usage.currency = round(self._cost - self._cost_before, 10), self._currency
-        self._cost_before, self._currency, self._model, self._requests = self._cost, None, None, []
+        if self._currency and self.cost_so_far is not None and self._cost_before is not None:
+            usage.cost, usage.currency = round(self.cost_so_far - self._cost_before, 10), self._currency
+        self._cost_before, self._currency, self._model, self._requests = self.cost_so_far, None, None, []
         return None if usage.input_tokens is None and usage.cost is None else usage
 
 
