@@ -14,6 +14,7 @@ from .operation import Note, NoteT, Options, Order, ReplyT, Response, payload
 from .pending import UPGRADE, Pending, not_running
 from .sockets import Line, Reader
 from .system import launch
+from .system.alarms import Alarm
 from .wire import Caller, Frames, Route
 
 # Gets a note's frames, and a way to send a note back.
@@ -121,7 +122,7 @@ class AsyncClient:
         call.request.nested, call.on_note, call.answer = self._nested, on_note, loop.create_future()
         self._calls[id] = call
         self._send(call)
-        timer = None if call.request.standing else loop.call_later(call.patience(), call.expire)
+        timer = None if call.request.standing else Alarm(call.patience, call.expire)
         try:
             return await call.answer
         except asyncio.CancelledError:

@@ -13,7 +13,7 @@ from .errors import CLOSING
 from .operation import Bus, Note, NoteT, Options, Order, ReplyT, Response, payload
 from .pending import UPGRADE, Pending, not_running
 from .sockets import Line
-from .system import launch
+from .system import clock, launch
 from .wire import Caller, Frames, Route
 
 T = TypeVar("T")
@@ -98,7 +98,7 @@ class Client:
         failures = 0
         while not self._line:
             line = Line(self.name)
-            if line.monitor.poll(_milliseconds(pending)) and Line.is_up(sockets.receive(line.monitor)):
+            if _is_ready(line.monitor, pending) and Line.is_up(sockets.receive(line.monitor)):
                 self._line = line
                 break
             line.close()
@@ -120,7 +120,7 @@ class Client:
         poller.register(line.socket, zmq.POLLIN)
         poller.register(line.monitor, zmq.POLLIN)
         id = pending.request.id
-        while poller.poll(_milliseconds(pending)):
+        while _is_ready(poller, pending):
             if not sockets.readable(line.socket):
                 return None
             header, *frames = sockets.receive(line.socket)
@@ -156,7 +156,11 @@ class _NeverSuspending:
         return self._client.ask(order, on_note)
 
 
-def _milliseconds(pending: Pending) -> int:
+def _is_ready(source: zmq.Poller | sockets.Socket, pending: Pending) -> bool:
+    """Wait until there is something to read, or the request's time is up."""
     if pending.request.standing:
-        return -1
-    return max(0, min(int(pending.patience() * 1000) + 1, (1 << 31) - 1))
+        return bool(source.poll())
+    while not source.poll(max(0, int(min(pending.patience(), clock.TICK) * 1000) + 1)):
+        if pending.patience() <= 0:
+            return False
+    return True

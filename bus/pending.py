@@ -1,11 +1,10 @@
 """What both clients know about a request in flight, and when it may be sent again."""
 
-import time
-
 from . import origin, wire
 from .errors import DEADLINE, NOT_RUNNING, OUTCOME_UNKNOWN, Fault
 from .operation import Options
 from .system import logs
+from .system.clock import Clock
 from .wire import Caller, Frames, Request, Route
 
 _GRACE = 0.75  # the supervisor enforces deadlines; a client steps in only when it does not
@@ -27,7 +26,8 @@ class Pending:
             self.request.caller = caller
         self.frames = frames
         self.timeout = self.request.timeout
-        self.deadline = time.monotonic() + self.timeout
+        self._now = Clock().now  # which its client reads as it waits
+        self.deadline = self._now() + self.timeout
         self.sent = False
         self._losses = 0
 
@@ -38,13 +38,13 @@ class Pending:
 
     def patience(self) -> float:
         """Seconds until the client gives up by itself."""
-        return self.deadline + _GRACE - time.monotonic()
+        return self.deadline + _GRACE - self._now()
 
     def outgoing(self) -> list[bytes]:
         self.sent = True
         if self.request.trace:
             logs.trace(self.request.trace, "client sent")
-        self.request.timeout = max(0.0, self.deadline - time.monotonic())
+        self.request.timeout = max(0.0, self.deadline - self._now())
         return [wire.pack(self.request), *self.frames]
 
     def answered(self, reply: wire.Reply) -> None:
@@ -52,7 +52,7 @@ class Pending:
             step = f"client answered error={reply.error and reply.error.code} replayed={reply.replayed}"
             logs.trace(
                 self.request.trace,
-                f"{step} ms={(time.monotonic() - self.deadline + self.timeout) * 1000:.2f}",
+                f"{step} ms={(self._now() - self.deadline + self.timeout) * 1000:.2f}",
             )
 
     def lose(self, offers: dict[str, frozenset[str]]) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, cast
 
@@ -21,7 +22,8 @@ Socket = zmq.Socket[bytes]
 _LAST = int(zmq.DONTWAIT)
 _MORE = int(zmq.DONTWAIT | zmq.SNDMORE)
 _EVENTS, _RCVMORE, _POLLIN = int(zmq.EVENTS), int(zmq.RCVMORE), int(zmq.POLLIN)
-_BACKLOG = 16_384
+_MOST_MESSAGES = 16_384
+_MESSAGE_OVERHEAD = 512  # bytes, for its header and ZeroMQ's own records
 _BATCH = 64
 _COPY_BYTES = 1 << 20  # lending a frame to ZeroMQ costs more than copying a smaller one
 
@@ -29,20 +31,56 @@ _COPY_BYTES = 1 << 20  # lending a frame to ZeroMQ costs more than copying a sma
 def open_socket(kind: int) -> Socket:
     socket = zmq.SyncContext.instance().socket(kind)
     socket.set(zmq.LINGER, 0)
-    socket.set(zmq.SNDHWM, _BACKLOG)
+    socket.set(zmq.SNDHWM, 0 if kind == zmq.ROUTER else _MOST_MESSAGES)  # the supervisor counts bytes instead
     if kind == zmq.ROUTER:
         socket.set(zmq.ROUTER_MANDATORY, 1)
-        socket.set(zmq.BACKLOG, 1024)
         # A backstop only: it disconnects without a word, so senders check the limit themselves.
         socket.set(zmq.MAXMSGSIZE, 2 * limit("MAX_MESSAGE_BYTES") + (1 << 20))
     return socket
 
 
-def send(socket: Socket, frames: "Frames") -> None:
+def weight(frames: "Frames") -> int:
+    return _MESSAGE_OVERHEAD + sum(map(len, frames))
+
+
+class Backlog:
+    """The bytes for one peer that ZeroMQ still holds.
+
+    It tells when it is done with a frame that it was lent, so one is lent after every `STEP` bytes.
+    """
+
+    STEP = 256 << 10
+
+    def __init__(self) -> None:
+        self._bytes = self._since_mark = 0
+        self._marks: deque[tuple[zmq.MessageTracker, int]] = deque()
+
+    def exceeds(self, size: int) -> bool:
+        while self._bytes > size and self._marks and self._marks[0][0].done:
+            self._bytes -= self._marks.popleft()[1]
+        return self._bytes > size
+
+    def send_last(self, socket: Socket, frames: "Frames") -> None:
+        size = weight(frames)
+        if self._since_mark + size < self.STEP:
+            socket.send(frames[-1], _LAST)
+            self._since_mark += size
+        else:
+            lent = zmq.Frame(frames[-1], track=True, copy=False)
+            socket.send(lent, _LAST)
+            self._marks.append((cast(zmq.MessageTracker, lent.tracker), self._since_mark + size))
+            self._since_mark = 0
+        self._bytes += size
+
+
+def send(socket: Socket, frames: "Frames", backlog: Backlog | None = None) -> None:
     """Raises ZMQError if the peer is gone or its queue is full."""
     for frame in frames[:-1]:
-        socket.send(frame, _MORE)
-    socket.send(frames[-1], _LAST, len(frames[-1]) < _COPY_BYTES)
+        socket.send(frame, _MORE, len(frame) < _COPY_BYTES)
+    if backlog:
+        backlog.send_last(socket, frames)
+    else:
+        socket.send(frames[-1], _LAST, len(frames[-1]) < _COPY_BYTES)
 
 
 def readable(socket: Socket) -> bool:
@@ -81,8 +119,14 @@ class Line:
 class Reader:
     """Hands each message of a socket to a callback on the event loop, without a task per message."""
 
-    def __init__(self, loop: "AbstractEventLoop", socket: Socket, deliver: Callable[[list[bytes]], None]):
-        self._loop, self._socket, self._deliver = loop, socket, deliver
+    def __init__(
+        self,
+        loop: "AbstractEventLoop",
+        socket: Socket,
+        deliver: Callable[[list[bytes]], None],
+        receive: Callable[[Socket], list[bytes]] = receive,
+    ) -> None:
+        self._loop, self._socket, self._deliver, self._receive = loop, socket, deliver, receive
         self._fd = cast(int, socket.get(zmq.FD))
         self._draining = self._closed = False
         loop.add_reader(self._fd, self.drain)
@@ -94,7 +138,7 @@ class Reader:
             for _ in range(most):
                 if self._closed or not readable(self._socket):
                     return
-                self._deliver(receive(self._socket))
+                self._deliver(self._receive(self._socket))
         except BaseException:
             self._loop.call_soon(self.drain)
             raise
@@ -102,9 +146,9 @@ class Reader:
             self._draining = False
         self._loop.call_soon(self.drain)
 
-    def send(self, frames: "Frames") -> None:
+    def send(self, frames: "Frames", backlog: Backlog | None = None) -> None:
         try:
-            send(self._socket, frames)
+            send(self._socket, frames, backlog)
         finally:
             # The descriptor is edge-triggered, and a send may have used up the edge.
             if not self._draining and readable(self._socket):

@@ -21,9 +21,14 @@ class Calls:
         self.next_deadline = math.inf
 
     def reply(
-        self, waiter: Waiter, frames: Frames = (), error: Error | None = None, replayed: bool = False
+        self,
+        waiter: Waiter,
+        frames: Frames = (),
+        error: Error | None = None,
+        replayed: bool = False,
+        after: Ticket | str | None = None,
     ) -> None:
-        self._out.append(Send(waiter[0], wire.Reply(waiter[1], error, replayed), frames))
+        self._out.append(Send(waiter[0], wire.Reply(waiter[1], error, replayed), frames, after))
 
     def refuse(self, waiter: Waiter, code: str, message: str) -> None:
         self.reply(waiter, error=Error(code, message, untouched=True))
@@ -46,7 +51,7 @@ class Calls:
         elif twin:
             self._add_waiter(now, twin, waiter, request)
         elif receipt and (receipt.frames is not None or receipt.error):
-            self.reply(waiter, receipt.frames or (), receipt.error, replayed=True)
+            self.reply(waiter, receipt.frames or (), receipt.error, replayed=True, after=ticket)
         elif receipt and receipt.dispatches > request.repeat:
             message = f"The supervisor stopped before it had stored this request's outcome. {_CHECK_FIRST}"
             self.reply(waiter, error=Error(errors.OUTCOME_UNKNOWN, message), replayed=True)
@@ -110,7 +115,9 @@ class Calls:
                 self._out.append(Settle(ticket, frames, error))
         for position, waiter in enumerate(list(call.waiters)):
             self._remove_waiter(call, waiter)
-            self.reply(waiter, frames, error, replayed=position > 0)
+            self.reply(
+                waiter, frames, error, replayed=position > 0, after=ticket if ticket and ticket.keep else None
+            )
         if not call.request.standing:
             worker.last_used = now
             tally = worker.tally

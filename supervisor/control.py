@@ -19,9 +19,9 @@ from ..bus.system.logs import Log
 from ..bus.wire import Frames, Message, Request
 from .core import Core
 from .instructions import Announce
+from .recorder import Recorder
 from .spawner import Usage, WorkerProcess, usage_of
 from .state import AT_REST, Holder, State, Waiter, Worker
-from .store import Store
 
 _TROUBLE_SECONDS = 60  # how long a store error stays in the status
 
@@ -33,12 +33,16 @@ class Control:
     def __init__(
         self,
         core: Core,
-        store: Store,
+        store: Recorder,
         children: dict[str, WorkerProcess],
         send: Callable[[bytes, Message, Frames], bool],
+        now: Callable[[], float],
+        obstacle: Callable[[], str | None],
     ) -> None:
+        """`now` is the core's clock. `obstacle` says why a new call could not be served, if that is so."""
+        self._now, self._obstacle = now, obstacle
         self._core, self._store, self._children, self._send = core, store, children, send
-        self._started = time.monotonic()
+        self._started = self._now()
         self._events: deque[Event] = deque(maxlen=200)
         self._subscribers: set[Waiter] = set()
         self._awaiting_exit: list[Waiter] = []
@@ -72,14 +76,14 @@ class Control:
         return self._ops[request.op](waiter, frames)
 
     def _claim(self, waiter: Waiter, claim: supervisor.Claim) -> None:
-        started = processes.start_time(claim.pid)
-        if not claim.route or started is None:
+        started, birth = processes.start_time(claim.pid), processes.birth(claim.pid)
+        if not claim.route or started is None or birth is None:
             raise Fault(errors.INVALID_ARGUMENT, "A claim needs a route and the pid of a live process.")
-        self._core.claim(time.monotonic(), waiter, claim.route, Holder(claim.pid, started))
+        self._core.claim(self._now(), waiter, claim.route, Holder(claim.pid, started, birth))
 
     def _drain(self, waiter: Waiter, grace: float) -> None:
         self._awaiting_exit.append(waiter)
-        self._core.drain(time.monotonic(), grace)
+        self._core.drain(self._now(), grace)
 
     def _reply(self, waiter: Waiter, body: object, *blobs: bytes) -> None:
         self._send(waiter[0], wire.Reply(waiter[1]), [codec.dumps(body), *blobs])
@@ -87,7 +91,7 @@ class Control:
     def _restart(self, waiter: Waiter, wanted: supervisor.WorkerKey) -> None:
         if not (worker := self._core.fleet.workers.get(wanted.key)):
             raise Fault(errors.NOT_FOUND, "There is no such worker. `pipeyard status` lists them.")
-        self._core.restart(time.monotonic(), waiter, worker)
+        self._core.restart(self._now(), waiter, worker)
 
     def farewell(self) -> None:
         for waiter in self._awaiting_exit:
@@ -95,7 +99,7 @@ class Control:
 
     def _release(self, waiter: Waiter, body: supervisor.WorkerKey) -> None:
         """Answers once the last holder's processes are gone."""
-        self._core.release(time.monotonic(), body.key, body.grace)
+        self._core.release(self._now(), body.key, body.grace)
         worker = self._core.fleet.workers.get(body.key)
         if worker and body.key in self._children:
             self._releases.append((waiter, worker))
@@ -147,7 +151,7 @@ class Control:
                 self._reply(waiter, Empty())
 
     async def _status(self, waiter: Waiter, query: supervisor.StatusQuery) -> None:
-        now = time.monotonic()
+        now = self._now()
         workers = [
             self._describe(now, worker) for worker in self._core.fleet.workers.values() if _notable(worker)
         ]
@@ -163,7 +167,7 @@ class Control:
             version=VERSION,
             draining=self._core.draining,
             clients=len(self._core.calls.by_peer),
-            last_error=self.trouble[1] if now - self.trouble[0] < _TROUBLE_SECONDS else None,
+            last_error=self.trouble[1] if now - self.trouble[0] < _TROUBLE_SECONDS else self._obstacle(),
         )
         failures = [event for event in self._events if event.failure][-20:]
         self._reply(waiter, Status(own, workers, failures))

@@ -144,12 +144,9 @@ class Core:
             size = sum(len(frame) for payload in (*waiting, frames) for frame in payload)
             if len(waiting) >= policy.max_queued or size > policy.max_queued_bytes:
                 return errors.BUSY, f"The queue of {route.name} is full (PIPEYARD_MAX_QUEUED). Try later."
-        if (
-            request.start
-            and (not worker or worker.state in AT_REST)
-            and self.fleet.live() >= policy.max_workers
-        ):
-            return errors.BUSY, f"{policy.max_workers} workers are running (PIPEYARD_MAX_WORKERS)."
+        starts = request.start and (not worker or (worker.state in AT_REST and not worker.needed))
+        if starts and (crowding := self.fleet.crowding()):
+            return errors.BUSY, crowding
         return None
 
     def _cancel(self, now: float, waiter: Waiter) -> None:

@@ -5,7 +5,6 @@ import math
 import os
 import random
 import signal
-import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -13,7 +12,8 @@ import zmq
 
 from ..bus import errors, sockets, wire
 from ..bus.errors import Fault
-from ..bus.system import logs, paths
+from ..bus.system import build, logs, paths
+from ..bus.system.clock import Clock
 from ..bus.system.limits import limit
 from ..bus.system.tasks import Tasks
 from ..bus.wire import Error, Frames, Message
@@ -21,11 +21,17 @@ from . import instructions as do
 from . import spawner
 from .control import Control
 from .core import Core
+from .dispatcher import Dispatcher
+from .door import Door
+from .outbox import Outbox
 from .policy import Policy
+from .recorder import Recorder, Written
 from .spawner import WorkerProcess
+from .state import Call, State, Waiter
 from .store import Store
 
 _HOUSEKEEPING_SECONDS = 1
+_CATCH_UP_SECONDS = 0.02  # ZeroMQ does not say when one peer's queue has room again
 _PRUNE_SECONDS = 60
 _SIGNAL_GRACE = 5
 
@@ -34,6 +40,8 @@ class Daemon:
     def __init__(self, store: Store, lock: int) -> None:
         self._loop = asyncio.get_running_loop()
         self._store, self._lock = store, lock
+        self._now = Clock().now  # which housekeeping keeps running
+        self._recorder = Recorder(store, self._complain)
         self._log = logs.Log("supervisor")
         policy = Policy(
             max_inflight=limit("MAX_INFLIGHT"),
@@ -43,18 +51,27 @@ class Daemon:
         )
         self._core = Core(policy, store.last_generation, random.Random())
         self._processes: dict[str, WorkerProcess] = {}
-        self._control = Control(self._core, store, self._processes, self._send)
+        self._control = Control(
+            self._core, self._recorder, self._processes, self._send, self._now, self._obstacle
+        )
         self._tasks = Tasks()
         self._inspecting: set[str] = set()
         self._gone: set[bytes] = set()
-        self._behind: set[bytes] = set()  # forgotten for not reading, and yet to be told
+        self._lossy: set[Waiter] = set()  # requests that have just begun to lose notes
+        self._paused: dict[Waiter, Call] = {}  # subscriptions, until their clients read again
+        self._catching_up = False
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = math.inf
         self._done = asyncio.Event()
         self._lock_path, self._socket_path = paths.state_file("supervisor.lock"), paths.socket_path()
         self._socket = sockets.open_socket(zmq.ROUTER)
+        self._door = Door(self._socket)
         self._bind()
-        self._reader = sockets.Reader(self._loop, self._socket, self._receive)
+        self._reader = sockets.Reader(self._loop, self._socket, self._receive, self._door.receive)
+        self._outbox = Outbox(self._reader, self._lossy.add)
+        self._dispatcher = Dispatcher(
+            self._core, self._recorder, self._send, self._outbox.is_full, self._event
+        )
 
     def _bind(self) -> None:
         try:
@@ -67,12 +84,13 @@ class Daemon:
         for sig in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             self._loop.add_signal_handler(sig, self._event, self._core.drain, _SIGNAL_GRACE)
         for route, owner in self._store.claims():
-            self._core.restore(time.monotonic(), route, owner)
+            self._core.restore(self._now(), route, owner)
         self._log.say(f"supervisor {os.getpid()} started, epoch {self._store.epoch}")
         self._tick()
         housekeeping = asyncio.create_task(self._keep_house())
         await self._done.wait()
         housekeeping.cancel()
+        await self._recorder.close()
         self._control.farewell()
         self._log.say("supervisor stopped")
         self._reader.close()
@@ -88,14 +106,17 @@ class Daemon:
                 if not os.path.exists(self._socket_path):
                     self._bind()
                     self._log.say("the socket had been deleted, and was made again")
-                if time.monotonic() - pruned > _PRUNE_SECONDS:
-                    pruned = time.monotonic()
-                    self._store.prune(set(self._core.fleet.workers))
             except Fault as fault:
                 self._complain(fault)
-            behind, self._behind = self._behind, set[bytes]()
-            for peer in behind:
-                self._send(peer, wire.Dismiss())
+            now, fleet = self._now(), self._core.fleet
+            if now - pruned > _PRUNE_SECONDS:
+                pruned = now
+                self._recorder.prune(set(fleet.workers))
+            self._outbox.tidy(self._core.calls.by_peer, fleet.by_peer)
+            if all(worker.idle and worker.state is not State.STARTING for worker in fleet.workers.values()):
+                spawner.tracker.at_work.clear()
+            else:
+                spawner.tracker.at_work.set()
             await asyncio.sleep(_HOUSEKEEPING_SECONDS)
 
     def _holds_lock(self) -> bool:
@@ -104,14 +125,21 @@ class Daemon:
         except OSError:
             return False
 
+    def _obstacle(self) -> str | None:
+        """Why a new call might not be served now."""
+        if not build.ours_is_intact():
+            folder = build.ours().folder
+            return f"Its install in {folder} has been changed or deleted. The next `pipeyard up` replaces it."
+        return self._door.refusal() or self._recorder.stall() or self._core.fleet.crowding()
+
     def _complain(self, fault: Fault) -> None:
-        self._control.trouble = (time.monotonic(), str(fault))
+        self._control.trouble = (self._now(), str(fault))
         self._log.say(str(fault))
 
     # Events in
 
     def _event(self, event: Callable[..., None], *arguments: object, **keywords: object) -> None:
-        event(time.monotonic(), *arguments, **keywords)
+        event(self._now(), *arguments, **keywords)
         self._perform_all()
 
     def _tick(self) -> None:
@@ -123,60 +151,98 @@ class Daemon:
         try:
             message = wire.unpack(frames[1])
             receipt = None
-            if isinstance(message, wire.Request) and not message.generation:
+            if message.generation:
+                self._door.admits_sender(is_worker=True)
+            elif isinstance(message, wire.Request):
                 id = message.id
                 wire.check_size(payload, "the request")
                 if not message.route:
                     if waiting := self._control.handle((peer, id), message, payload):
                         self._tasks.start(waiting)
                     return self._perform_all()
-                if message.ticket and (found := self._store.find(message.ticket.caller, message.ticket.id)):
+                if not self._door.admits_sender(is_worker=message.nested):
+                    raise Fault(errors.BUSY, self._door.shortage())
+                if message.ticket and (
+                    found := self._recorder.find(message.ticket.caller, message.ticket.id)
+                ):
                     receipt = found[0]
             elif isinstance(message, wire.Cancel):
                 self._control.unsubscribe((peer, message.id))
+                if self._paused.pop((peer, message.id), None):
+                    self._core.calls.refuse(
+                        (peer, message.id), errors.CANCELLED, "The request was cancelled."
+                    )
         except Fault as fault:
             self._send(peer, wire.Reply(id, Error(fault.code, fault.message, untouched=True)))
             return self._perform_all()
-        self._core.received(time.monotonic(), peer, message, payload, receipt)
+        self._core.received(self._now(), peer, message, payload, receipt)
         return self._perform_all()
 
     # Instructions out
 
     def _perform_all(self) -> None:
         core = self._core
-        while (batch := core.take()) or self._gone:
+        while (batch := core.take()) or self._gone or self._lossy:
             for instruction in batch:
                 try:
                     self._perform(instruction)
                 except Fault as fault:
                     self._complain(fault)
             # Only between batches: each dispatch to a lost peer must first be reported as undelivered.
-            if not batch:
-                peer = self._gone.pop()
-                self._control.forget(peer)
-                core.peer_gone(time.monotonic(), peer)
+            if not batch and self._gone:
+                self._lose(self._gone.pop())
+            elif not batch:
+                self._pause(self._lossy.pop())
+        if self._outbox.behind and not self._catching_up:
+            self._catching_up = True
+            self._loop.call_later(_CATCH_UP_SECONDS, self._event, self._catch_up)
         if core.next_tick < self._timer_at:
             if self._timer:
                 self._timer.cancel()
             self._timer_at = core.next_tick
-            self._timer = self._loop.call_later(self._timer_at - time.monotonic(), self._tick)
+            self._timer = self._loop.call_later(self._timer_at - self._now(), self._tick)
+
+    def _lose(self, peer: bytes) -> None:
+        self._control.forget(peer)
+        self._outbox.forget(peer)
+        self._paused = {waiter: call for waiter, call in self._paused.items() if waiter[0] != peer}
+        self._dispatcher.recall(self._now(), peer)
+        self._core.peer_gone(self._now(), peer)
+
+    def _pause(self, waiter: Waiter) -> None:
+        """A subscription with a gap is worthless. It begins anew, as after a restart, when its client reads."""
+        call = self._core.calls.by_peer.get(waiter[0], {}).get(waiter[1])
+        if call and call.request.standing:
+            self._paused[waiter] = call
+            self._core.received(self._now(), waiter[0], wire.Cancel(waiter[1]), ())
+
+    def _catch_up(self, now: float) -> None:
+        for peer in self._outbox.catch_up():
+            for waiter in [waiter for waiter in self._paused if waiter[0] == peer]:
+                call = self._paused.pop(waiter)
+                self._core.received(now, peer, call.request, call.frames)
+        self._catching_up = False
 
     def _perform(self, instruction: do.Instruction) -> None:
         match instruction:
             case do.Send():
-                self._send(instruction.peer, instruction.message, instruction.frames)
+                self._send_in_turn(instruction)
             case do.Dispatch():
-                self._dispatch(instruction)
+                if not spawner.tracker.at_work.is_set():
+                    spawner.tracker.at_work.set()
+                self._dispatcher.dispatch(self._now(), instruction)
             case do.Settle(ticket, frames, error):
-                self._store.settle(ticket, frames, error)
+                self._recorder.settle(ticket, frames, error)
             case do.Withdraw(ticket):
-                self._store.withdraw(ticket)
+                self._recorder.withdraw(ticket)
             case do.Spawn(route, generation):
-                self._spawn(route, generation)
+                self._tasks.start(
+                    self._spawn(route, generation, self._recorder.place(route, generation, None))
+                )
             case do.Stop(key, generation):
                 self._tasks.start(self._stop(key, generation))
             case do.Own(route, generation, owner):
-                self._store.place(route, generation, owner)
+                self._recorder.place(route, generation, owner)
             case do.Inspect(key) if key not in self._inspecting:
                 self._inspecting.add(key)
                 self._tasks.start(self._inspect(instruction))
@@ -187,40 +253,38 @@ class Daemon:
             case do.Exit():
                 self._done.set()
 
+    def _send_in_turn(self, send: do.Send) -> None:
+        peer, message = send.peer, send.message
+        if send.after and (written := self._recorder.pending(send.after)):
+            written.add_done_callback(lambda _: self._send(peer, message, send.frames) or self._perform_all())
+        elif self._paused and isinstance(message, wire.Reply) and (peer, message.id) in self._paused:
+            pass  # its client is not told of the pause
+        elif not self._dispatcher.holds_back(send):
+            self._send(peer, message, send.frames)
+
     def _send(self, peer: bytes, message: Message, frames: Frames = ()) -> bool:
-        try:
-            self._reader.send([peer, wire.pack(message), *frames])
-        except zmq.ZMQError as error:
-            if error.errno == zmq.EAGAIN:
-                self._behind.add(peer)
+        sent = self._outbox.send(peer, message, frames)
+        if not sent:
             self._gone.add(peer)
-            return False
-        return True
+        return sent
 
-    def _dispatch(self, dispatch: do.Dispatch) -> None:
-        request = dispatch.request
-        try:
-            if dispatch.ticket:
-                self._store.record(
-                    dispatch.ticket, dispatch.dispatches, dispatch.target, request.op, request.timeout
-                )
-        except Fault as fault:
-            self._core.undelivered(time.monotonic(), request.id, Error.of(fault))
-            raise
-        if request.trace:
-            logs.trace(request.trace, f"supervisor dispatched to={dispatch.target!r}")
-        if not self._send(dispatch.peer, request, dispatch.frames):
-            self._core.undelivered(time.monotonic(), request.id, None)
+    async def _spawn(self, route: wire.Route, generation: int, written: Written) -> None:
+        worker = self._core.fleet.workers[route.key]
 
-    def _spawn(self, route: wire.Route, generation: int) -> None:
         def exited(cause: str, killed: bool) -> None:
+            if worker.generation == generation:
+                self._dispatcher.recall(self._now(), worker.peer)
             self._event(self._core.exited, route.key, generation, cause, killed=killed)
 
+        fault = await written
+        if (worker.generation, worker.state) != (generation, State.STARTING):
+            return  # it was stopped meanwhile
         try:
-            self._store.place(route, generation, None)
+            if fault or not self._door.has_room_for_worker():
+                raise fault or Fault(errors.BUSY, self._door.shortage())
             self._processes[route.key] = WorkerProcess(route, self._store.epoch, generation, exited)
         except (OSError, Fault) as error:
-            self._loop.call_soon(exited, f"Cannot start the worker of {route.name}: {error}", False)
+            exited(f"Cannot start the worker of {route.name}: {error}", False)
 
     async def _stop(self, key: str, generation: int) -> None:
         if process := self._processes.get(key):

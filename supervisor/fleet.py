@@ -27,6 +27,22 @@ class Fleet:
     def live(self) -> int:
         return sum(worker.state not in AT_REST for worker in self.workers.values())
 
+    def crowding(self) -> str | None:
+        """Why no further worker could start, even once the idle ones had made room."""
+        most = self._policy.max_workers
+        if len(self.workers) < most or sum(map(_takes_room, self.workers.values())) < most:
+            return None
+        return f"{most} workers are running, and none is idle (PIPEYARD_MAX_WORKERS)."
+
+    def _make_room(self, now: float) -> None:
+        """Stop the worker that has been idle longest, unless enough are stopping already."""
+        workers = self.workers.values()
+        wanting = sum(w.state in AT_REST and w.needed and now >= w.next_try for w in workers)
+        staying = self.live() - sum(worker.state is State.STOPPING for worker in workers)
+        spare = [worker for worker in workers if _is_spare(worker)]
+        if spare and staying + wanting > self._policy.max_workers:
+            self.stop(now, min(spare, key=lambda worker: worker.last_used), "it was idle, and made room")
+
     def _enter(
         self, now: float, worker: Worker, state: State, reason: str = "", *, failure: bool = False
     ) -> None:
@@ -81,7 +97,10 @@ class Fleet:
             ):
                 self._enter(now, worker, State.STOPPED)
         elif now >= worker.next_try:
-            self._start(now, worker)
+            if self.live() < self._policy.max_workers:
+                self._start(now, worker)
+            else:
+                self._make_room(now)
         else:
             self.next_start = min(self.next_start, worker.next_try)
             if worker.state is State.FAILED:
@@ -163,6 +182,8 @@ class Fleet:
 
     def cleared(self, now: float, worker: Worker) -> None:
         """Nothing of the last generation is alive, so the next may start."""
+        if self.live() >= self._policy.max_workers:
+            self.next_start = now  # another may be waiting for the room
         if worker.failures >= self._policy.max_failures and worker.next_try > now:
             self._enter(now, worker, State.FAILED, f"{worker.failures} failures in a row")
         else:
@@ -268,7 +289,7 @@ class Fleet:
         self._tell_watchers(worker, Error(errors.OWNER_STILL_ALIVE, f"Process {owner.pid} took it over."))
         self.adopt(now, worker, owner)
         self._out.append(Own(worker.route, worker.generation, owner))
-        self._calls.reply(waiter, [b'{"generation":%d}' % worker.generation])
+        self._calls.reply(waiter, [b'{"generation":%d}' % worker.generation], after=worker.route.key)
 
     def adopt(self, now: float, worker: Worker, owner: Holder) -> None:
         worker.owner, worker.failures, worker.next_try, worker.wanted = owner, 0, 0, False
@@ -287,3 +308,15 @@ class Fleet:
         worker.owner = None
         self._enter(now, worker, State.STOPPED, reason)
         self._out.append(Own(worker.route, worker.generation, None))
+
+
+def _is_spare(worker: Worker) -> bool:
+    """Not one that is set to run for good, or that keeps one client's state."""
+    kept = worker.owner or worker.route.client or not worker.route.idle
+    return worker.state in SERVING and not (kept or worker.in_use or worker.queue)
+
+
+def _takes_room(worker: Worker) -> bool:
+    if worker.state in (*AT_REST, State.STOPPING):
+        return worker.needed
+    return not _is_spare(worker)

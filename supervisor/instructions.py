@@ -11,6 +11,7 @@ class Send:
     peer: bytes
     message: Message
     frames: Frames = ()
+    after: Ticket | str | None = None  # not before this receipt, or the place with this key, is stored
 
 
 @dataclass(slots=True)

@@ -21,6 +21,7 @@ from .state import Holder, Vitals
 
 _STOP_GRACE = 3.0
 _LOOK_SECONDS = 0.05
+_IDLE_LOOK_SECONDS = 1.0
 
 
 def tag_prefix() -> str:
@@ -32,6 +33,7 @@ class Tracker:
 
     def __init__(self) -> None:
         self._lineage, self._lock = descendants.Lineage(), threading.Lock()
+        self.at_work = threading.Event()  # while no worker is, few processes begin
         self._thread = threading.Thread(target=self._keep_looking, daemon=True)
 
     def add(self, pid: int, tag: str) -> None:
@@ -49,9 +51,10 @@ class Tracker:
         while True:
             self.look()
             time.sleep(_LOOK_SECONDS)
+            self.at_work.wait(_IDLE_LOOK_SECONDS)
 
 
-_tracker = Tracker()
+tracker = Tracker()
 
 
 class WorkerProcess:
@@ -72,7 +75,7 @@ class WorkerProcess:
         )
         assert self._popen.stdin and self._popen.stdout
         self.pid = self._popen.pid
-        _tracker.add(self.pid, self._tag)
+        tracker.add(self.pid, self._tag)
         self.started = processes.start_time(self.pid)
         self._exit = processes.exit_of(self._popen)
         self._output = PipeReader(self._popen.stdout.fileno(), self._record)
@@ -94,7 +97,7 @@ class WorkerProcess:
 
     async def stop(self) -> None:
         assert self._popen.stdin and self._popen.stdout
-        await asyncio.to_thread(_tracker.look)  # while its descendants still have their parents
+        await asyncio.to_thread(tracker.look)  # while its descendants still have their parents
         self._lifeline.close()
         self._popen.stdin.close()
         if not self._exit.done():
@@ -136,8 +139,6 @@ def usage_of(pids: list[int]) -> dict[int, Usage]:
 
 def inspect(pid: int, owner: Holder | None) -> Vitals:
     if owner:
-        started = processes.start_time(owner.pid)
-        # Start times are derived from the boot time, which moves a little when the clock is set.
-        return Vitals(alive=started is not None and abs(started - owner.started) < 2)
+        return Vitals(alive=processes.birth(owner.pid) == owner.birth)
     usage = usage_of([pid])[pid]
     return Vitals(True, usage.stopped, usage.rss)

@@ -50,7 +50,8 @@ class Holder:
     """A process that we did not start, which claimed a worker's place."""
 
     pid: int
-    started: float
+    started: float = field(compare=False)  # for people: it moves when the clock is set
+    birth: str = ""  # with the pid, its identity
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,11 +1,15 @@
 """What outlives the supervisor: receipts, generations and claims."""
 
+import sqlite3
 import time
 from typing import Any
 
 import msgspec
 
 from ..bus.errors import RECEIPT_EXPIRED
+from ..bus.operation import digest_of
+from ..bus.system import processes
+from ..bus.system.blobs import LARGE, Blobs
 from ..bus.system.database import Database, evict
 from ..bus.system.limits import limit
 from ..bus.wire import Error, Frames, Route, Ticket
@@ -26,19 +30,56 @@ _MIGRATIONS = [
         PRIMARY KEY (caller, id)
     );
     CREATE INDEX receipts_by_expiry ON receipts (expires, size)
+    """,
     """
+    ALTER TABLE places ADD COLUMN birth TEXT;
+    ALTER TABLE receipts ADD COLUMN files TEXT;
+    CREATE INDEX receipts_with_files ON receipts (files, size) WHERE files IS NOT NULL
+    """,
 ]
+# The first release knew a claim's owner by a start time that moves with the clock. Within this many
+# seconds it is taken for the same process, since two owners would be worse than a claim that lingers.
+_CLOCK_STEP = 3600
+
+Found = tuple[Receipt, dict[str, Any]]  # with the facts that only people need
 
 _Outcome = tuple[list[bytes], Error | None]
 _EVICTED = Error(
     RECEIPT_EXPIRED, "This request ran, but its outcome was dropped to stay within PIPEYARD_KEEP_BYTES."
 )
+_DELETED = Error(RECEIPT_EXPIRED, "This request ran, but the file that held its outcome is gone.")
+
+
+class Outcomes(Blobs):
+    """The large frames of outcomes."""
+
+    def needs_files(self, frames: Frames) -> bool:
+        return any(len(frame) >= LARGE for frame in frames)
+
+    def names(self, ticket: Ticket, frames: Frames) -> dict[int, str]:
+        """By the frame's position, with which each name ends."""
+        large = (position for position, frame in enumerate(frames) if len(frame) >= LARGE)
+        return {position: f"{digest_of(ticket.caller, ticket.id)}-{position}" for position in large}
+
+    def save_frames(self, ticket: Ticket, frames: Frames) -> None:
+        for position, name in self.names(ticket, frames).items():
+            self.save(name, frames[position])
+
+    def restore(self, frames: list[bytes], names: str) -> list[bytes] | None:
+        for name in names.split():
+            if (frame := self.load(name)) is None:
+                return None
+            frames[int(name.rpartition("-")[2])] = frame
+        return frames
 
 
 class Store:
+    """`find` has a connection of its own, so one thread may call it while another writes."""
+
     def __init__(self) -> None:
         self._db = Database("supervisor.db", _MIGRATIONS)
-        self.path = self._db.path
+        self._lookups = Database("supervisor.db", _MIGRATIONS)
+        self.path, self.outcomes = self._db.path, Outcomes("outcomes")
         with self._db.writing() as db:
             db.execute("UPDATE counters SET value = value + 1 WHERE name = 'epoch'")
             counters = dict(db.execute("SELECT name, value FROM counters").fetchall())
@@ -47,6 +88,7 @@ class Store:
         self._floor: int = counters["generation_floor"]
 
     def close(self) -> None:
+        self._lookups.close()
         self._db.close()
 
     def last_generation(self, key: str) -> int:
@@ -56,26 +98,29 @@ class Store:
         self._generations[route.key] = generation
         # Without its config, which may hold secrets. A claimed place never needs it.
         bare = msgspec.msgpack.encode(Route(route.key, route.kind, route.name))
-        claim = (owner.pid, owner.started, bare) if owner else (None, None, None)
+        claim = (owner.pid, owner.started, bare, owner.birth) if owner else (None,) * 4
         with self._db.writing() as db:
             row = (route.key, generation, time.time(), *claim)
-            db.execute("REPLACE INTO places VALUES (?, ?, ?, ?, ?, ?)", row)
+            db.execute("REPLACE INTO places VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 
     def claims(self) -> list[tuple[Route, Holder]]:
         with self._db.reading() as db:
-            rows = db.execute("SELECT route, pid, started FROM places WHERE pid IS NOT NULL").fetchall()
-        return [(msgspec.msgpack.decode(route, type=Route), Holder(*owner)) for route, *owner in rows]
+            rows = db.execute(
+                "SELECT route, pid, started, birth FROM places WHERE pid IS NOT NULL"
+            ).fetchall()
+        return [(msgspec.msgpack.decode(route, type=Route), _holder(*owner)) for route, *owner in rows]
 
-    def find(self, caller: str, id: str) -> tuple[Receipt, dict[str, Any]] | None:
-        """A receipt, and the facts about it that only people need."""
-        with self._db.reading() as db:
-            columns = "digest, dispatches, outcome, target, op, created"
+    def find(self, caller: str, id: str) -> Found | None:
+        with self._lookups.reading() as db:
+            columns = "digest, dispatches, outcome, files, target, op, created"
             query = f"SELECT {columns} FROM receipts WHERE caller = ? AND id = ?"
             row = db.execute(query, (caller, id)).fetchone()
         if not row:
             return None
-        digest, dispatches, outcome, target, op, created = row
+        digest, dispatches, outcome, files, target, op, created = row
         frames, error = msgspec.msgpack.decode(outcome, type=_Outcome) if outcome else (None, None)
+        if files and frames and not (frames := self.outcomes.restore(frames, files)):
+            frames, error = [], _DELETED
         return Receipt(digest, dispatches, frames, error), {"target": target, "op": op, "created": created}
 
     def record(self, ticket: Ticket, dispatches: int, target: str, op: str, timeout: float) -> None:
@@ -84,14 +129,20 @@ class Store:
         expires = now + (limit("KEEP_SECONDS") if ticket.keep else timeout + 60)
         with self._db.writing(durable=ticket.keep) as db:
             row = (ticket.caller, ticket.id, ticket.digest, target, op, dispatches, now, expires)
-            db.execute("REPLACE INTO receipts VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0, NULL)", row)
+            db.execute("REPLACE INTO receipts VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0, NULL, NULL)", row)
 
     def settle(self, ticket: Ticket, frames: Frames, error: Error | None) -> None:
-        outcome = msgspec.msgpack.encode((frames, error))
+        """Its large frames must have been saved in `outcomes`."""
+        files = self.outcomes.names(ticket, frames)
+        small = [b"" if position in files else frame for position, frame in enumerate(frames)]
+        outcome = msgspec.msgpack.encode((small, error))
+        size = len(outcome) + sum(len(frames[position]) for position in files)
         # Not durable: after a power cut the receipt would say "unknown", which is safe.
         with self._db.writing(durable=False) as db:
-            row = (outcome, len(outcome), ticket.caller, ticket.id)
-            db.execute("UPDATE receipts SET outcome = ?, size = ? WHERE caller = ? AND id = ?", row)
+            row = (outcome, size, " ".join(files.values()) or None, ticket.caller, ticket.id)
+            db.execute(
+                "UPDATE receipts SET outcome = ?, size = ?, files = ? WHERE caller = ? AND id = ?", row
+            )
 
     def withdraw(self, ticket: Ticket) -> None:
         with self._db.writing(durable=False) as db:
@@ -102,7 +153,9 @@ class Store:
     def prune(self, in_use: set[str]) -> None:
         now = time.time()
         with self._db.writing(durable=False) as db:
+            before = _files(db)
             evict(db, "receipts", "outcome", msgspec.msgpack.encode(([], _EVICTED)))
+            kept = _files(db)
             query = "SELECT key, generation FROM places WHERE used < ? AND pid IS NULL"
             for key, generation in db.execute(query, (now - limit("KEEP_SECONDS"),)).fetchall():
                 if key not in in_use:
@@ -113,3 +166,17 @@ class Store:
                     db.execute(
                         "UPDATE counters SET value = ? WHERE name = 'generation_floor'", (self._floor,)
                     )
+        for name in before - kept:
+            self.outcomes.delete(name)
+        self.outcomes.prune(kept)
+
+
+def _files(db: sqlite3.Connection) -> set[str]:
+    rows = db.execute("SELECT files FROM receipts WHERE files IS NOT NULL AND size > 0")
+    return {name for (names,) in rows for name in names.split()}
+
+
+def _holder(pid: int, started: float, birth: str | None) -> Holder:
+    if birth is None and abs((processes.start_time(pid) or 0) - started) < _CLOCK_STEP:
+        birth = processes.birth(pid)
+    return Holder(pid, started, birth or "")

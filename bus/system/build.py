@@ -2,8 +2,9 @@
 
 import os
 import sys
+import time
 import zlib
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from .. import VERSION
@@ -47,6 +48,15 @@ def ours() -> Build:
     """This process's build, as it was when first asked for."""
     folder = os.path.dirname(os.path.dirname(os.path.dirname(os.path.realpath(__file__))))
     return _read(VERSION, sys.executable, folder)
+
+
+def ours_is_intact() -> bool:
+    return _is_intact_during(int(time.monotonic()))
+
+
+@lru_cache(maxsize=1)
+def _is_intact_during(_second: int) -> bool:
+    return ours().is_intact()
 
 
 def _read(version: str, python: str, folder: str) -> Build:

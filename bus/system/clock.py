@@ -1,15 +1,24 @@
-"""Time that counts against a limit. Time that we were stopped, or the machine slept, is nobody's fault."""
+"""Time that counts against a limit. Time that we were stopped is nobody's fault, so it is left out."""
 
 import time
 
-_LONGEST_LAP = 0.5  # a caller that polls far more often than this was not running in between
+TICK = 0.5
+_LONGEST_GAP = 2.0
 
 
-class Stopwatch:
+class Clock:
+    """Monotonic seconds. Read it every second or so: a long gap means that we were not running."""
+
     def __init__(self) -> None:
-        self._last = time.monotonic()
+        self._last, self._stopped = time.monotonic(), 0.0
+
+    def now(self) -> float:
+        before, self._last = self._last, time.monotonic()
+        if self._last - before > _LONGEST_GAP:
+            self._stopped += self._last - before
+        return self._last - self._stopped
 
     def lap(self) -> float:
-        """The seconds that we have been running since the last lap."""
-        before, self._last = self._last, time.monotonic()
-        return min(self._last - before, _LONGEST_LAP)
+        """The seconds since it was last read."""
+        before = self._last - self._stopped
+        return self.now() - before

@@ -24,6 +24,8 @@ _DAMAGED = (
 
 
 class Database:
+    """One connection. Any thread may use it, but only one at a time."""
+
     def __init__(self, name: str, migrations: Sequence[str]) -> None:
         """`migrations[n]` takes the schema from version n to n + 1. Released ones never change."""
         self.path = paths.state_file(name)
@@ -31,7 +33,7 @@ class Database:
         with self._explained():
             if not os.path.exists(self.path):
                 os.close(os.open(self.path, os.O_CREAT, 0o600))
-            self._db = sqlite3.connect(self.path, isolation_level=None, timeout=5)
+            self._db = sqlite3.connect(self.path, isolation_level=None, timeout=5, check_same_thread=False)
             version: int = self._db.execute("PRAGMA user_version").fetchone()[0]
             if version > len(migrations):
                 raise Fault(STORE_FAILED, f"{self.path} was written by a newer Pipeyard. Upgrade this one.")

@@ -1,7 +1,14 @@
+import os
 import time
 
-from pipeyard.bus.system import limits
+import msgspec
+import pytest
+
+from pipeyard.bus.system import limits, paths, processes
+from pipeyard.bus.system.database import Database
 from pipeyard.bus.wire import Route, Ticket
+from pipeyard.supervisor import spawner
+from pipeyard.supervisor import store as store_module
 from pipeyard.supervisor.store import Store
 
 
@@ -27,3 +34,29 @@ def test_old_receipts_expire_and_a_forgotten_keys_generations_still_grow(monkeyp
     store = Store()
     assert store.find("local", "a") is None
     assert store.last_generation("key") == 41
+
+
+def test_a_large_outcome_is_a_file_that_replays_and_goes_with_its_receipt(monkeypatch):
+    store, ticket, frames = Store(), Ticket("local", "a", "digest"), [b"{}", os.urandom(2 << 20), b""]
+    store.record(ticket, 1, "target", "op", 1)
+    store.outcomes.save_frames(ticket, frames)
+    store.settle(ticket, frames, None)
+    store.prune(set())
+    assert list(map(bytes, store.find("local", "a")[0].frames)) == frames
+    monkeypatch.setattr(limits, "_read", {"KEEP_BYTES": 1 << 20})
+    store.prune(set())
+    assert store.find("local", "a")[0].error.code == "RECEIPT_EXPIRED"
+    assert not os.listdir(paths.state_dir("outcomes"))
+
+
+@pytest.mark.parametrize(("step", "holds"), [(0, True), (5, True), (-30 * 86400, False)])
+def test_a_claim_of_the_first_release_holds_unless_its_pid_is_clearly_anothers(step, holds):
+    released = Database("supervisor.db", store_module._MIGRATIONS[:1])
+    route, pid = msgspec.msgpack.encode(Route("key", "pi", "name")), os.getpid()
+    with released.writing() as db:
+        db.execute(
+            "INSERT INTO places VALUES ('key', 1, 0, ?, ?, ?)", (pid, processes.start_time(pid) + step, route)
+        )
+    released.close()
+    ((_, owner),) = Store().claims()
+    assert spawner.inspect(pid, owner).alive == holds

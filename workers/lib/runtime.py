@@ -18,6 +18,8 @@ from ...bus.contracts.toolspec import Arguments, ToolCall
 from ...bus.errors import Fault
 from ...bus.operation import Operation, ReplyT, RequestT, Response, payload
 from ...bus.system import logs
+from ...bus.system.alarms import keep_running
+from ...bus.system.clock import Clock
 from ...bus.system.tasks import Tasks
 from ...bus.wire import Frames, Route
 
@@ -32,14 +34,19 @@ class Job(Response[object]):
         self.id, self.op, self.trace = request.id, request.op, request.trace
         self.caller = request.caller or wire.OWNER  # a released client's context alone limits it
         self.serial = request.serial
-        self.deadline = time.monotonic() + request.timeout
+        self._deadline = worker.clock.now() + request.timeout
         self.on_note: Callable[[Frames], None] | None = None
         self.began = False  # if False when the worker leaves, the next generation gets this job
         self._worker = worker
 
     @property
+    def deadline(self) -> float:
+        """By `time.monotonic`, as of now."""
+        return time.monotonic() + self.remaining
+
+    @property
     def remaining(self) -> float:
-        return max(0.0, self.deadline - time.monotonic())
+        return max(0.0, self._deadline - self._worker.clock.now())
 
     def body(self, kind: type[T]) -> T:
         try:
@@ -70,6 +77,7 @@ class Worker:
         self.ops: dict[str, Callable[[Job], Awaitable[object]]] = {}
         self.bind(toolspec.CALL, self._call_tool)
         self.tools: dict[type[Arguments], ToolHandler] = {}
+        self.clock = Clock()
         self.child_pid = 0
         self.repeatable: frozenset[str] = frozenset()
         self._generation = 0
@@ -163,7 +171,9 @@ class Worker:
             self.leave(fault)
         if not self._over.is_set():
             self.send(wire.Hello(self.route.key, self.child_pid, self.repeatable))
+        ticking = self.spawn(keep_running(self.clock))
         await self._over.wait()
+        ticking.cancel()
 
     async def close(self) -> None:
         self._over.set()

@@ -11,6 +11,7 @@ from ...bus.codec import Json, as_object
 from ...bus.contracts import mcp, servers
 from ...bus.contracts.mcp import Asker, Catalog, RpcError, Verdict, Watch
 from ...bus.errors import Fault
+from ...bus.system.alarms import time_limit
 from ...bus.wire import Route
 from ..lib import catalog_cache
 from ..lib.config.launch import Launch
@@ -64,7 +65,7 @@ class McpWorker(Worker):
     async def start(self) -> None:
         known, timeout = catalog_cache.load(self._launch.catalog_key), self._launch.connect_timeout
         try:
-            async with asyncio.timeout(timeout):
+            async with time_limit(timeout):
                 await self._connect(known and known.version)
         except TimeoutError:
             said = self._handshake.peer.transport.last_words() if self._handshake.peer else ""
@@ -226,7 +227,7 @@ class McpWorker(Worker):
     async def _renew(self) -> None:
         """One task does it for all, so that no caller's cancellation leaves it half done."""
         try:
-            async with asyncio.timeout(self._launch.connect_timeout):
+            async with time_limit(self._launch.connect_timeout):
                 await handshake.initialize(self._peer, self._lists.catalog.version)
         except (Fault, RpcError, TimeoutError) as error:
             raise Unsent(

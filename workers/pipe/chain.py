@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from ...bus.errors import Fault
 from ...bus.system import processes
-from ...bus.system.clock import Stopwatch
+from ...bus.system.clock import Clock
 from ...bus.system.lines import PipeReader, PipeWriter, Tail
 from ...bus.system.spool import Spool, unread
 from ..lib.child import Child
@@ -94,11 +94,11 @@ class Chain:
 
     async def _supervise(self) -> None:
         running = dict(enumerate(self._children))
-        stopwatch = Stopwatch()
+        clock = Clock()
         while running and not self._overflow:
             exits = [child.exit for child in running.values()]
             await asyncio.wait(exits, timeout=_POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED)
-            elapsed = stopwatch.lap()
+            elapsed = clock.lap()
             for position, child in list(running.items()):
                 stage = self._stages[position]
                 if child.exit.done():

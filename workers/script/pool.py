@@ -13,7 +13,7 @@ import psutil
 from ...bus import errors
 from ...bus.errors import Fault
 from ...bus.system import launch, processes
-from ...bus.system.clock import Stopwatch
+from ...bus.system.clock import Clock
 from ...bus.system.limits import exceeded, limit
 from ...bus.system.lines import PipeReader, Tail
 from ...bus.wire import Error
@@ -103,13 +103,13 @@ class _Sandbox:
                 call.cancel()
 
     async def _supervise(self) -> Finish:
-        used, stopwatch = 0.0, Stopwatch()
+        used, clock = 0.0, Clock()
         while True:
             await asyncio.wait([self._finish], timeout=_POLL_SECONDS)
             if self._finish.done():
                 return self._finish.result()
             # Waiting for a tool or a session counts only towards the request's deadline.
-            elapsed = stopwatch.lap()
+            elapsed = clock.lap()
             used += elapsed if self._began and not self._calls else 0
             if not self.alive:
                 await self._stderr.finish()

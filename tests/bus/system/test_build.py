@@ -10,7 +10,7 @@ import pytest
 
 from pipeyard.bus import VERSION
 from pipeyard.bus.system import build, launch, paths
-from support import ROOT
+from support import ROOT, wait_for
 
 
 @pytest.fixture
@@ -75,5 +75,6 @@ def test_a_supervisor_whose_install_was_deleted_is_replaced(yard):
     (packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
     yard.ok("up", program=(other / "bin/python", "-m", "pipeyard"))
     shutil.rmtree(other)
+    wait_for(lambda: "changed or deleted" in yard.run("health").out)
     assert yard.ok("run-dynamic", '[{"cmd": "rev"}]', stdin="ab\n") == "ba\n"
     assert yard.status()["supervisor"]["epoch"] == 2
