@@ -113,6 +113,13 @@ def test_codex_keeps_the_exit_code_from_its_transcript(warm):
             "await (await p.server({directory: '.'}))['tool.execute.after']({tool: 'a_b'}, r)",
         ),
         (
+            "opencode",
+            ".opencode/plugins/pipeyard.js",
+            "const on = {}, call = {tool: 'a_b', status: 'completed', result: {content: r.content}};"
+            "await p.setup({tool: {hook: (name, f) => on[name] = f}, location: {directory: '.'}});"
+            "await on['execute.after'](call); r = call.result",
+        ),
+        (
             "kilo-code",
             ".kilo/plugin/pipeyard.js",
             "await (await p.server({directory: '.'}))['tool.execute.after']({tool: 'a_b'}, r)",

@@ -1,4 +1,5 @@
 import codecs
+import hashlib
 import json
 import shlex
 import tomllib
@@ -7,6 +8,7 @@ import pytest
 
 from pipeyard.workers.lib import jsonc
 from pipeyard.workers.lib.hosts import table
+from pipeyard.workers.lib.hosts.parts import Retired
 from support import PIPEYARD, ROOT
 
 COMMENTED = (
@@ -36,7 +38,7 @@ def test_the_manual_names_every_file():
     manual = (ROOT / "doc/hosts.md").read_text()
     for host in table.HOSTS:
         row = next(line for line in manual.splitlines() if line.startswith(f"| `{host.name}`"))
-        for part in host.parts:
+        for part in (part for part in host.parts if not isinstance(part, Retired)):
             place = next(place for place in part.places if not place.startswith("$"))
             assert place.split("pipe-")[0].split("pipeyard/")[0] in row
 
@@ -67,6 +69,16 @@ def test_a_pipeyard_on_the_users_own_path_is_named_without_a_folder(warm):
     (warm.home / "pipeyard").symlink_to(PIPEYARD)
     warm.ok("onboard", "vscode", env={"PATH": str(warm.home)})
     assert jsonc.load(str(warm.project / ".vscode/mcp.json"))["servers"]["pipeyard"]["command"] == "pipeyard"
+
+
+def test_vs_code_gets_skills_in_place_of_the_prompt_files_that_nobody_edited(warm):
+    text = "---\ndescription: A command\n---\n"
+    sealed = f"{text}<!-- Written by pipeyard onboard ({hashlib.sha256(text.encode()).hexdigest()[:8]}) -->\n"
+    untouched = warm.write(".github/prompts/pipe-run.prompt.md", sealed)
+    edited = warm.write(".github/prompts/pipe-stats.prompt.md", f"Mine.\n{sealed}")
+    warm.ok("onboard", "vscode")
+    assert (untouched.exists(), edited.exists()) == (False, True)
+    assert "name: pipe-run\n" in (warm.project / ".github/skills/pipe-run/SKILL.md").read_text()
 
 
 def test_the_users_files_come_back_byte_for_byte(warm):

@@ -115,6 +115,11 @@ def opencode(yard, url):
     return [program, *_opencode_like(yard, url, "opencode.json", "OPENCODE")]
 
 
+def opencode_2(yard, url):
+    _opencode_like(yard, url, "opencode.json", "OPENCODE")
+    return [min(MODULES.glob("@opencode/cli-*/bin/opencode")), "run", "--standalone", "--auto", "Go."]
+
+
 def kilo_code(yard, url):
     program = min(MODULES.glob("@kilocode/cli-*/bin/kilo"))
     return [program, *_opencode_like(yard, url, ".kilo/kilo.jsonc", "KILO"), "--auto"]
@@ -152,11 +157,15 @@ def pi(yard, url):
 
 
 @pytest.fixture
-def session(node, yard):
-    """Runs /pipe-stats in a host, whose model makes these calls. Gives the results that the model was sent."""
+def offline(node):
     assert [name for _, name in socket.if_nameindex()] == ["lo"], (
         "Run the hosts with no network but loopback."
     )
+
+
+@pytest.fixture
+def session(offline, yard):
+    """Runs /pipe-stats in a host, whose model makes these calls. Gives the results that the model was sent."""
 
     def run(host, *calls):
         short = [{"type": "builtin", "cmd": "distill", "args": {"budget": 1000}}]
@@ -198,6 +207,26 @@ def test_the_model_gets_what_the_hook_answered(session, yard, host, shell, key, 
             "pipeyard expand" in result and "ERROR the disk is full" in result and "step 200 " not in result
         )
     assert (status or "") in build
+
+
+def test_opencode_2_gets_what_the_hook_answered_also_from_its_scripts(offline, yard):
+    loud = [{"cmd": "tr", "args": ["a-z", "A-Z"]}]
+    yard.configure(
+        trusted=False, pipes={"loud": loud}, mappings=[{"trigger": "tool:shell|echo", "pipe": "loud"}]
+    )
+    yard.ok("init", program=["git"])
+    yard.ok("onboard", "opencode")
+    calls = [
+        ("^shell$", {"command": "echo built; exit 7", "description": "Build"}),
+        ("^execute$", {"code": "return await tools.other.echo({text: 'echoed'})"}),
+        ("^execute$", {"code": "return await tools.pipeyard.list_pipes({})"}),
+    ]
+    with AnyModel(calls) as model:
+        yard.ok(program=opencode_2(yard, model.url))
+    build, echo, own = model.results
+    assert "pipe_list_shadow_tools` searches" in model.request
+    assert "BUILT" in build and "Exited with code 7" in build
+    assert "ECHOED" in echo and "tool:shell|echo" in own
 
 
 @pytest.mark.parametrize("host", [qwen, pi])

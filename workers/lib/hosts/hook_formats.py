@@ -143,7 +143,8 @@ PLUGIN = After(
     lambda result, _: {"tool_response": result},
     frame=re.compile(
         r"((?:\.\.\.output truncated\.\.\.\n\n[^\n]*\n\n)?).*?"
-        r"((?:\n\n<\w+_metadata>\n[^<]{0,2000}</\w+_metadata>|\n\n\(Command exited with code \d+\))?)",
+        r"((?:\n\n<\w+_metadata>\n[^<]{0,2000}</\w+_metadata>|\n\n\(Command exited with code \d+\)"
+        r"|\n+Exited with code \d+\n?)?)",
         re.DOTALL,
     ),
 )

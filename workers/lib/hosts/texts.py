@@ -61,9 +61,27 @@ function ask(payload, cwd) {
 
 """
 
+# OpenCode 1 and Kilo Code call `server`; OpenCode 2 calls `setup`.
 OPENCODE_PLUGIN = """\
 export default {
   id: "pipeyard",
+  async setup({ tool, location }) {
+    // A script calls tools under its own call's id, and the model gets only what the script returns.
+    const scripts = new Map();
+    await tool?.hook?.("execute.before", (call) => {
+      if (call.tool === "execute") scripts.set(call.id, new Set());
+    });
+    await tool?.hook?.("execute.after", async (call) => {
+      const called = scripts.get(call.id);
+      if (called && call.tool !== "execute") return void called.add(call.tool);
+      scripts.delete(call.id);
+      if (call.status !== "completed" || call.result.content === undefined) return;
+      const [name] = called?.size === 1 ? called : [call.tool];
+      const payload = { session_id: call.sessionID, tool_name: name, tool_input: call.input };
+      const changed = await ask({ ...payload, tool_response: { content: call.result.content } }, location.directory);
+      if (changed) call.result = { ...call.result, ...changed };
+    });
+  },
   server: async ({ directory }) => ({
     "tool.execute.after": async (call, result) => {
       const payload = { session_id: call.sessionID, tool_name: call.tool, tool_input: call.args };
