@@ -133,8 +133,7 @@ def servers_command(args: Namespace, bus: Client) -> None:
         return cli.tell(f"{what}, from {done.origin}, {result}")
     listing = bus.run(flows.list_servers, Lookup(context, args.server or ""))
     cli.report(args, listing, _server_table)
-    problems = [f"{s.name}: {s.problem}" for s in listing.servers if s.problem and s.enabled]
-    for line in () if args.json else (*problems, *listing.notices):
+    for line in () if args.json else listing.remarks():
         cli.tell(f"pipeyard: {line}")
     return None
 

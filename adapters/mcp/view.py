@@ -150,15 +150,12 @@ class View(ABC):
 
     async def forward(self, exchange: Exchange, server: Server, *, start: bool = True) -> Outcome:
         """Send the exchange's params to a server, under that server's own names."""
-        params, asker, timeout = (
-            codec.dumps(exchange.params),
-            exchange.asker,
-            min(server.timeout, exchange.timeout),
-        )
+        params, asker, within = codec.dumps(exchange.params), exchange.asker, exchange.timeout
         if exchange.method == "tools/call":
             tool, request_id = exchange.text("name"), exchange.request_id
-            order = servers.relay_call(server, tool, params, asker, request_id=request_id, timeout=timeout)
+            order = servers.relay_call(server, tool, params, asker, request_id=request_id, within=within)
         else:
+            timeout = min(server.timeout, within)
             order = servers.relay(server, exchange.method, params, asker, timeout, start=start)
         if order.route and order.route.client:
             self.used[order.route.key] = server

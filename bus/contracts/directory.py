@@ -115,11 +115,30 @@ class ServerRow(Struct):
     tools: dict[str, str] | None  # each one's exposure; None if the server has never been listed
     key: str | UnsetType | None = UNSET  # of its worker, for which `flows.list_servers` puts in the state
     state: str | UnsetType = UNSET
+    reason: str | None = None  # why it is disabled
+    tool_reasons: dict[str, str] = field(default_factory=dict[str, str])  # the host's rule against each
+    shadows: list[str] = field(default_factory=list[str])  # the files whose entry of this name is not used
+    notes: list[str] = field(default_factory=list[str])  # what of its entry is not honoured
+
+    def remarks(self) -> list[str]:
+        lines = [f"{tool} is disabled by {where}." for tool, where in self.tool_reasons.items()]
+        lines += (f"It shadows the entry in {path}." for path in self.shadows)
+        return [f"{self.name}: {line}" for line in (*lines, *self.notes)]
 
 
 class ServerListing(Struct):
     servers: list[ServerRow]
     notices: list[str]
+    passed_over: list[str] = field(default_factory=list[str])  # servers that hosts have and we do not read
+
+    def remarks(self) -> list[str]:
+        """What the table of servers has no room for."""
+        lines: list[str] = []
+        for row in self.servers:
+            if trouble := row.problem if row.enabled else row.reason:
+                lines.append(f"{row.name}: {trouble}")
+            lines += row.remarks()
+        return [*lines, *self.notices, *self.passed_over]
 
 
 class Toggled(Struct):
@@ -153,9 +172,11 @@ class Verification(Struct):
     files: list[str]
     problems: list[Finding]
     servers: list[Trial]
+    notes: list[str] = field(default_factory=list[str])  # worth knowing, but no failure
 
     def text(self) -> str:
         lines = [f"problem: {problem.text}" for problem in self.problems]
+        lines += (f"note: {note}" for note in self.notes)
         lines += (f"{'failed' if s.failed else 'ok'}: server {s.name}: {s.detail}" for s in self.servers)
         failures = len(self.problems) + sum(server.failed for server in self.servers)
         checked = ", ".join(self.files) or "no config file"

@@ -79,6 +79,8 @@ async def call_tool(
     started = time.monotonic()
     planned = (await bus.ask(directory.PLAN(plan, timeout=timeout))).value
     left = max(0, (timeout or planned.server.timeout) - (time.monotonic() - started))
+    if not timeout and planned.server.progress_resets:
+        left = None
     arguments = planned.arguments | (more_arguments(planned) if more_arguments else {})
     asker = Asker(bus.name, progress=on_note is not None)
     order = servers.call_tool(

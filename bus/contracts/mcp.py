@@ -60,6 +60,7 @@ class Asker(Struct, omit_defaults=True):
     progress: bool = False
     log_level: str | None = None
     retries: bool = False  # it handles `input_required` results itself
+    patience: float | None = None  # seconds that the call may take without reporting progress
 
     def under(self, request_id: str) -> "Asker":
         """A receipt must hold the final answer, so under a request ID the worker gathers any input."""

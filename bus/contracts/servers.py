@@ -4,6 +4,7 @@ A relayed request's payload is an `Asker`, then the params without `_meta`. Its 
 the result or error exactly as the server wrote it. Notes are JSON-RPC messages.
 """
 
+import math
 from collections.abc import Callable
 from fnmatch import fnmatchcase
 from types import NoneType
@@ -17,6 +18,10 @@ from ..operation import PER_INSTANCE, Operation, Options, Order, Response, diges
 from ..system import logs
 from ..wire import MODEL, Route
 from .mcp import METHOD_NOT_FOUND, Asker, Catalog, RpcError, Verdict, Watch
+from .tool_bans import ToolBan
+
+_LONGEST_CALL = 12 * 3600  # of one that keeps reporting progress, for a caller with no deadline
+_LOCKED = "Only an administrator can change that."
 
 
 class Server(Struct, omit_defaults=True):
@@ -36,19 +41,28 @@ class Server(Struct, omit_defaults=True):
     exposure: str = "deferred"
     tool_exposure: dict[str, str] = field(default_factory=dict[str, str])  # by name or pattern
     only_tools: list[str] | None = None
+    reason: str = ""  # why it is disabled
+    locked: bool = False  # by its host's administrator
+    bans: list[ToolBan] = field(default_factory=list[ToolBan])
+    progress_resets: bool = False  # `timeout` is the longest silence, not the longest call
 
     def reach(self) -> Route:
         if not self.enabled:
-            fix = f"`pipeyard servers enable {self.name}` turns it on."
-            raise Fault(DENIED, f"The server {self.name} is disabled. {fix}", untouched=True)
+            fix = _LOCKED if self.locked else f"`pipeyard servers enable {self.name}` turns it on."
+            raise Fault(DENIED, f"The server {self.name} is disabled. {self.reason} {fix}", untouched=True)
         if not self.route:
             raise Fault(
                 INVALID_CONFIG, f"The server {self.name} cannot be used. {self.problem}", untouched=True
             )
         return self.route
 
+    def ban_of(self, tool: str) -> ToolBan | None:
+        return max((ban for ban in self.bans if ban.covers(tool)), key=lambda ban: ban.locked, default=None)
+
     def exposure_of(self, tool: str) -> str:
         """`direct`, `deferred` or `hidden`."""
+        if self.ban_of(tool):
+            return "hidden"
         if chosen := self.tool_exposure.get(tool):
             return chosen
         if self.only_tools is not None and tool not in self.only_tools:
@@ -59,8 +73,14 @@ class Server(Struct, omit_defaults=True):
     def tool_op(self, tool: str) -> str:
         """The bus op that calls a tool. It holds the name, so that a worker can offer it as repeatable."""
         if self.exposure_of(tool) == "hidden":
-            fix = f"`pipeyard servers enable {self.name} {tool}` turns it on."
-            raise Fault(DENIED, f"The tool {tool} of {self.name} is disabled. {fix}", untouched=True)
+            ban = self.ban_of(tool)
+            cause = f" by {ban.where}" if ban else ""
+            fix = (
+                _LOCKED
+                if ban and ban.locked
+                else f"`pipeyard servers enable {self.name} {tool}` turns it on."
+            )
+            raise Fault(DENIED, f"The tool {tool} of {self.name} is disabled{cause}. {fix}", untouched=True)
         return tool_op(tool)
 
 
@@ -92,22 +112,35 @@ def call_tool(
     *,
     request_id: str | None = None,
     timeout: float | None = None,
+    within: float = math.inf,
 ) -> Order[Verdict, bytes]:
     """A call whose arguments Pipeyard put together, from words at the shell or the output of a node."""
     codec.require_unicode(arguments, f"An argument of {server.name}.{tool}")
     if request_id is not None:
         asker = asker.under(request_id)
     params = codec.dumps({"name": tool, "arguments": arguments})
-    return relay_call(server, tool, params, asker, request_id=request_id, timeout=timeout)
+    return relay_call(server, tool, params, asker, request_id=request_id, timeout=timeout, within=within)
 
 
 def relay_call(
-    server: Server, tool: str, params: bytes, asker: Asker, *, request_id: str | None, timeout: float | None
+    server: Server,
+    tool: str,
+    params: bytes,
+    asker: Asker,
+    *,
+    request_id: str | None,
+    timeout: float | None = None,
+    within: float = math.inf,
 ) -> Order[Verdict, bytes]:
-    """Every call of a server's tool is made here. Raises Fault if the server or the tool is switched off."""
+    """Every call of a server's tool is made here. Raises Fault if the server or the tool is switched off.
+
+    `timeout` replaces the server's own. `within` is the caller's deadline, which only shortens it.
+    """
     route, op = server.reach(), server.tool_op(tool)
+    if timeout is None and server.progress_resets:
+        asker, timeout = structs.replace(asker, patience=server.timeout), max(server.timeout, _LONGEST_CALL)
     options: Options = {
-        "timeout": server.timeout if timeout is None else timeout,
+        "timeout": min(server.timeout if timeout is None else timeout, within),
         "trace": logs.trace_name(request_id),
         "caller": MODEL,
     }

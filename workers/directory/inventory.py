@@ -39,13 +39,16 @@ def listing(config: Config) -> Inventory:
     )
 
 
-def server_row(server: Server) -> ServerRow:
+def server_row(config: Config, server: Server) -> ServerRow:
     row = ServerRow(server.name, server.origin, server.transport, server.enabled, server.problem, None, None)
+    declared = config.servers[server.name]
+    row.reason, row.shadows, row.notes = server.reason or None, declared.shadows, declared.reading.notes
     if server.route:
         row.key = server.route.key
         if catalog := catalog_cache.load(server.catalog_key):
             names = (str(tool.get("name")) for tool in catalog.tools)
             row.tools = {name: server.exposure_of(name) for name in names}
+            row.tool_reasons = {name: ban.where for name in row.tools if (ban := server.ban_of(name))}
     return row
 
 

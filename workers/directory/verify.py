@@ -17,6 +17,7 @@ from ..lib.config.model import Node, targets
 from ..lib.config.pipefile import PipeEntry
 from ..lib.distill.options import options_from
 from ..lib.fifos import Fifos
+from . import inventory
 
 _STARTS_AT_ONCE = 4
 
@@ -35,7 +36,7 @@ async def verify(bus: AsyncClient, context: Context, timeout: float) -> Verifica
 
     async def attempt(server: Server) -> Trial:
         if not server.enabled:
-            return Trial(server.name, False, "disabled")
+            return Trial(server.name, False, f"disabled. {server.reason}")
         try:
             async with gate:
                 catalogs[server.name] = catalog = await calling.catalog_of(bus, server, timeout, fresh=True)
@@ -61,9 +62,28 @@ async def verify(bus: AsyncClient, context: Context, timeout: float) -> Verifica
         Finding(str(problem), **asdict(problem))
         for problem in sorted(problems, key=lambda p: (p.file, p.line))
     ]
-    unread = [*(fault.message for fault in config.failures), *config.notices]
+    notices = [notice for notice in config.notices if notice not in map(str, problems)]
+    unread = [*(fault.message for fault in config.failures), *notices]
     files = [*(file.document.path for file in config.files), *(server.origin for server in resolved)]
-    return Verification(list(dict.fromkeys(files)), [*map(Finding, unread), *listed], tried)
+    return Verification(
+        list(dict.fromkeys(files)), [*map(Finding, unread), *listed], tried, _notes(config, resolved)
+    )
+
+
+def _notes(config: Config, resolved: list[Server]) -> list[str]:
+    notes = [line for server in resolved for line in inventory.server_row(config, server).remarks()]
+    stinted = [
+        server.name
+        for server in resolved
+        if server.enabled
+        and server.transport == "stdio"
+        and config.servers[server.name].dialect.passes_environment
+        and "inherit_env" not in config.servers[server.name].reading.ours
+    ]
+    if stinted:
+        advice = "Here they get a fixed set. If one needs more, name the variables in its inherit_env."
+        notes.append(f"{', '.join(stinted)}: In their hosts, these get all of your variables. {advice}")
+    return [*notes, *config.passed_over]
 
 
 def _check_pipe(config: Config, entry: PipeEntry, catalogs: dict[str, Catalog]) -> list[Problem]:

@@ -101,8 +101,8 @@ class DirectoryWorker(Worker):
 
     async def _servers(self, lookup: Lookup, job: Job) -> directory.ServerListing:
         config = Config(lookup.context)
-        rows = [inventory.server_row(server) for server in _chosen(config, lookup.server).values()]
-        return directory.ServerListing(rows, config.notices)
+        rows = [inventory.server_row(config, server) for server in _chosen(config, lookup.server).values()]
+        return directory.ServerListing(rows, config.notices, config.passed_over)
 
     async def _toggle(self, toggle: Toggle, job: Job) -> directory.Toggled:
         config = Config(toggle.context)
@@ -117,9 +117,16 @@ class DirectoryWorker(Worker):
             catalog = catalog_cache.load(server.catalog_key) if server.route else None
             if catalog and not catalog.tool(toggle.tool) and toggle.tool not in choice.tools:
                 raise errors.unknown("tool", toggle.tool, (str(tool.get("name")) for tool in catalog.tools))
+            if toggle.action == "enable" and (ban := server.ban_of(toggle.tool)) and ban.locked:
+                server.tool_op(toggle.tool)  # which says why not
             choice.tools[toggle.tool] = toggle.action == "enable"
+        elif toggle.action == "enable":
+            if server.locked:
+                server.reach()  # which says why not
+            marks = [off.mark for off in config.servers[server.name].reading.off if off.mark]
+            choice.enabled, choice.despite = True, sorted({*choice.despite, *marks})
         else:
-            choice.enabled = toggle.action == "enable"
+            choice.enabled, choice.despite = False, []
         choices.save(config.choices)
         if choice.enabled is False and server.route:
             with suppress(Fault):

@@ -1,5 +1,6 @@
 """How other workers use an MCP server: its catalog, and calls to its tools."""
 
+import math
 from collections.abc import Callable
 
 from ...bus.aclient import AsyncClient
@@ -39,10 +40,13 @@ async def call_tool(
     server: Server,
     tool: str,
     arguments: Json,
-    timeout: float,
+    timeout: float | None,
     say: Callable[[str], None] | None = None,
+    within: float = math.inf,
 ) -> str:
     """The tool's text. Raises Fault, also if the tool reports an error."""
     asker = Asker(f"{context.client}/{context.session}")
-    response = await bus.ask(servers.call_tool(server, tool, arguments, asker, timeout=timeout))
+    response = await bus.ask(
+        servers.call_tool(server, tool, arguments, asker, timeout=timeout, within=within)
+    )
     return servers.output_of(response, f"{server.name}.{tool}", say)

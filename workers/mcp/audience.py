@@ -2,16 +2,19 @@
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from ...bus import codec
 from ...bus.codec import Json, as_object
 from ...bus.contracts import mcp
 from ...bus.contracts.mcp import Asker, RpcError
+from ...bus.errors import DEADLINE, Fault
 from ...bus.wire import Frames
 from ..lib.runtime import Job
 
+T = TypeVar("T")
 _GHOST_SECONDS = 30  # how long a cancelled call may still be the cause of a message
 _SHARE_HINT = 'Set "share": "client" on this server to give each client its own copy.'
 
@@ -26,6 +29,26 @@ class Party:
     shortcoming: RpcError | None = None  # a question that the client could not be asked
     _questions: dict[int, asyncio.Future[Json]] = field(default_factory=dict[int, asyncio.Future[Json]])
     _asked: int = 0
+    _silence: asyncio.Timeout | None = None
+
+    async def await_patiently(self, answer: Awaitable[T]) -> T:
+        """Raises Fault if the server is silent for longer than the asker's patience."""
+        if (patience := self.asker.patience) is None:
+            return await answer
+        try:
+            async with asyncio.timeout(patience) as self._silence:
+                return await answer
+        except TimeoutError:
+            message = f"The server reported no progress for {patience:g} s. It had begun, so it may have had an effect."
+            raise Fault(DEADLINE, message) from None
+        finally:
+            self._silence = None
+
+    def progressed(self, method: str, params: object) -> None:
+        if self._silence and self.asker.patience and not self._silence.expired():
+            self._silence.reschedule(asyncio.get_running_loop().time() + self.asker.patience)
+        if self.asker.progress:
+            self.tell(method, params)
 
     def tell(self, method: str, params: object = None) -> None:
         self.job.note(mcp.notification(method, params))

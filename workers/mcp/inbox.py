@@ -29,7 +29,7 @@ class Inbox:
         elif method == "notifications/progress":
             token = str(fields.get("progressToken"))
             if token.isdecimal() and (party := self._audience.calls.get(int(token[:20]))):
-                party.tell(method, params)
+                party.progressed(method, params)
         elif method == "notifications/cancelled":
             if question := self._questions.get(repr(fields.get("requestId"))):
                 question.cancel()

@@ -50,7 +50,7 @@ class Peer(JsonRpcPeer, Listener):
     ) -> Message:
         """The server's answer. `params` is a JSON object without `_meta`."""
         meta = asker.meta | extra if extra else asker.meta
-        if asker.progress:
+        if asker.progress or asker.patience:
             meta = meta | {"progressToken": id}
         if self.modern:
             meta = meta | {

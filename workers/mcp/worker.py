@@ -151,7 +151,7 @@ class McpWorker(Worker):
             if party.asker.log_level and not self._logging:
                 self._logging = True
                 await self._enable_logging()
-            answer = await self._exchange(party, params)
+            answer = await party.await_patiently(self._exchange(party, params))
             for _ in range(_MAX_INPUT_ROUNDS):
                 if (
                     party.asker.retries
@@ -159,7 +159,7 @@ class McpWorker(Worker):
                     or not (retry := await _with_input(party, params, answer))
                 ):
                     break
-                answer = await self._exchange(party, retry)
+                answer = await party.await_patiently(self._exchange(party, retry))
             else:
                 raise Fault(errors.TOOL_FAILED, f"The server asked for input {_MAX_INPUT_ROUNDS} times over.")
         except RpcError as error:

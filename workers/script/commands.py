@@ -100,9 +100,8 @@ class Commands:
         arguments = typed_arguments(tool, pairs)
         if data and (key := _input_key(call, tool, arguments)):
             arguments[key] = codec.input_text(data, f"{server_name}.{name}")
-        timeout = min(server.timeout, job.remaining)
         return codec.to_bytes(
-            await calling.call_tool(self._bus, context, server, name, arguments, timeout, say)
+            await calling.call_tool(self._bus, context, server, name, arguments, None, say, job.remaining)
         )
 
     async def _expand(self, words: list[str]) -> bytes:

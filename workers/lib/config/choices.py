@@ -13,6 +13,7 @@ from . import document
 
 class ServerChoice(Struct, omit_defaults=True):
     enabled: bool | None = None
+    despite: list[str] = field(default_factory=list[str])  # the hosts' settings that `enabled` overrides
     tools: dict[str, bool] = field(default_factory=dict[str, bool])
     commands: list[str] = field(default_factory=list[str])  # digests of `!command` values that may run
 

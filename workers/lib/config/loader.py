@@ -4,18 +4,18 @@ import io
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 
-from ....bus.codec import Json, as_list, as_object, is_object
+from ....bus.codec import as_list
 from ....bus.context import Context, Stamp, stamp
 from ....bus.contracts.pipe_files import project_pipe_files, user_pipe_files
 from ....bus.errors import INVALID_CONFIG, Fault, unknown
 from ....bus.system.files import read_text
 from .. import clipboard
-from . import choices, dialects, document, pipefile
-from .dialects import Source
-from .document import Document, Keys, is_comment, refusal
+from . import choices, document, pipefile
+from .discovery.places import Source
+from .discovery.search import Declared, Search
+from .document import refusal
 from .model import File, Mapping, Node, Pipe
 from .pipefile import TRIGGER, PipeEntry, PipeFile
 
@@ -24,19 +24,6 @@ _BUILT_IN = {
     DEFAULT_PIPE: "Fits logs, JSON, diffs, HTML or prose to 8,000 characters; the original can be expanded.",
     "semantic-refinery": "The same distiller, under Context-Pipe's name for long documents.",
 }
-_LAUNCHERS_ELSEWHERE = ("ssh", "docker", "podman", "kubectl")
-
-
-@dataclass
-class Declared:
-    """A server's entry, as it stands in some file."""
-
-    name: str
-    raw: object
-    source: Source
-    document: Document
-    keys: Keys
-    twin: int = 0  # how many entries before it in the file are the same
 
 
 class Config:
@@ -81,12 +68,12 @@ class Config:
         user_files = user_pipe_files(self.context)
         own, extra = self._project_file, self.context.extra_config
         if extra and extra not in [os.path.realpath(path) for path in (own, *user_files) if path]:
-            yield Source(extra, dialects.OURS, folder=os.path.dirname(extra))
+            yield Source(extra, folder=os.path.dirname(extra))
         if own and own not in user_files:
             folder = os.path.dirname(own)
             if self.context.named_config or self._may_use(own, folder):
-                yield Source(own, dialects.OURS)
-        yield from (Source(path, dialects.OURS) for path in user_files if self.watch(path) or path == own)
+                yield Source(own)
+        yield from (Source(path) for path in user_files if self.watch(path) or path == own)
 
     @cached_property
     def _project_file(self) -> str | None:
@@ -123,7 +110,8 @@ class Config:
             f"{path} is not used, as its folder is not trusted. Run `pipeyard trust` in {project}."
             for path, project in self.untrusted.items()
         ]
-        return [*untrusted, *self._skipped.values()]
+        pipes = [str(problem) for file in self.files for problem in file.passed_over]
+        return [*untrusted, *self._skipped.values(), *pipes]
 
     @cached_property
     def env(self) -> dict[str, str]:
@@ -208,93 +196,34 @@ class Config:
     @cached_property
     def servers(self) -> dict[str, Declared]:
         """Ours and then the hosts', the first of each name."""
-        return {declared.name: declared for declared in self._winners()}
+        winners: dict[str, Declared] = {}
+        for declared in self._candidates():
+            winner = winners.setdefault(declared.name, declared)
+            if winner is not declared and declared.source.path != clipboard.ORIGIN:
+                winner.shadows += [declared.source.path, *declared.shadows]
+        return winners
 
     def server(self, name: str) -> Declared:
-        """Files after the one that has it are not read, so a change to them outdates nothing."""
-        for declared in self._winners():
+        """Hosts after the one that has it are not read, so a change to their files outdates nothing."""
+        for declared in self._candidates():
             if declared.name == name:
                 return declared
-        raise unknown("server", name, self.servers, self.notices)
+        raise unknown("server", name, self.servers, [*self.notices, *self.passed_over])
 
-    def _winners(self) -> Iterator[Declared]:
-        found: set[str] = set()
-        overrides: dict[str, Json] = {}
-        for source in self._server_sources():
-            for declared in self._declared_in(source):
-                entry = as_object(declared.raw)
-                if declared.name in found or self._is_ourselves(entry):
-                    continue
-                if (
-                    source.dialect is dialects.PI
-                    and source.project
-                    and not {"command", "url", "type"} & set(entry)
-                ):
-                    overrides.setdefault(declared.name, entry)  # in Pi this only adjusts a later entry
-                    continue
-                if declared.name in overrides:
-                    declared.raw = entry | overrides[declared.name]
-                found.add(declared.name)
-                yield declared
-        if clipboard.NAME not in found:
-            raw, source = (
-                clipboard.entry(self.context.cwd, self.roots),
-                Source(clipboard.ORIGIN, dialects.DESKTOP),
-            )
-            yield Declared(clipboard.NAME, raw, source, Document(source.path, "{}"), ())
+    @property
+    def passed_over(self) -> list[str]:
+        """Servers that hosts have and we do not read. Unlike `notices`, these call for no fix."""
+        _ = self.servers
+        return self._search.passed_over()
 
-    def _server_sources(self) -> Iterator[Source]:
-        for source in self._sources:
-            yield source
-            yield Source(source.path, dialects.CLAUDE, folder=source.folder)
-        for source in dialects.sources(self.context):
-            if not self.watch(source.path):
-                if self.context.env.get("PI_MCP_CONFIG"):
-                    self._skipped[source.path] = f"PI_MCP_CONFIG names {source.path}, which does not exist."
-            elif not source.project or self._may_use(source.path, source.project):
-                yield source
+    @cached_property
+    def _search(self) -> Search:
+        return Search(self.context, self.watch, self._may_use, self._skipped)
 
-    def _declared_in(self, source: Source) -> Iterator[Declared]:
-        try:
-            file = document.read(source.path)
-        except Fault as fault:
-            self._skipped[source.path] = f"{fault.message} Its servers are left out."
-            return
-        keys = (*source.within, source.dialect.key)
-        table = file.value
-        for key in keys:
-            table = as_object(table).get(str(key))
-        if table is not None and not is_object(table):
-            self._skipped[source.path] = str(file.problem(keys, "Expected an object of servers by name."))
-        if (
-            table is None
-            and source.dialect is dialects.CLAUDE
-            and os.path.basename(source.path) == ".mcp.json"
-        ):
-            self._note_other_key(file)
-        earlier: list[object] = []
-        for name, raw in as_object(table).items():
-            if is_object(raw) or not is_comment(name):
-                launch = [
-                    as_object(raw).get(key) for key in ("command", "args", "cwd", "env", "url", "headers")
-                ]
-                yield Declared(name, raw, source, file, (*keys, name), earlier.count(launch))
-                earlier.append(launch)
-
-    def _note_other_key(self, file: Document) -> None:
-        if as_object(file.value).get("servers"):
-            self._skipped[file.path] = str(file.problem(("servers",), "In this file the key is mcpServers."))
-
-    def _is_ourselves(self, entry: Json) -> bool:
-        """An entry that starts this Pipeyard is how the host reaches us, not a server of ours."""
-        parts = [
-            part for key in ("command", "args") for part in (as_list(entry.get(key)) or [entry.get(key)])
-        ]
-        words = [os.path.basename(word) for part in parts if isinstance(part, str) for word in part.split()]
-        home = as_object(entry.get("env") or entry.get("environment")).get("PIPEYARD_HOME")
-        if not words or words[0] in _LAUNCHERS_ELSEWHERE or home not in (None, self.env.get("PIPEYARD_HOME")):
-            return False
-        return "pipeyard" in words and "serve" in words[words.index("pipeyard") + 1 :][:2]
+    def _candidates(self) -> Iterator[Declared]:
+        yield from self._search.candidates(self._sources)
+        entry = clipboard.entry(self.context.cwd, self.roots)
+        yield self._search.built_in(clipboard.NAME, clipboard.ORIGIN, entry)
 
 
 def distilling_pipe(name: str, description: str = "") -> Pipe:

@@ -117,6 +117,7 @@ class ServerEntry(_Entry, kw_only=True):
     only_tools: list[str] | None = None
     distill: bool = False
     timeout: Seconds | None = None
+    progress_resets_timeout: bool = False
     startup_timeout: Seconds | None = None
     idle_timeout: Annotated[float, Meta(ge=0, le=1e8)] = 600
     max_concurrency: Annotated[int, Meta(ge=1, le=1 << 20)] = 256

@@ -40,6 +40,7 @@ class PipeFile:
     settings: File  # all but the pipes and servers
     pipes: dict[str, PipeEntry]
     problems: list[Problem]
+    passed_over: list[Problem]  # those of them by which a pipe is left out
 
 
 @lru_cache(maxsize=64)
@@ -57,15 +58,17 @@ def parse(document: Document) -> PipeFile:
         problems.extend(_check_trigger(document, ("mappings", index, "trigger"), mapping))
 
     entries: dict[str, PipeEntry] = {}
+    passed_over: list[Problem] = []
     for index, raw in enumerate(as_list(pipes)):
         entry = read_pipe(document, raw, ("pipes", index))
         if not entry.name:
             # Nobody can ask for it, so it stops nothing.
-            problems.extend(Problem(p.file, p.line, p.key, p.message, fatal=False) for p in entry.problems)
+            message = "This pipe has no name, so it is left out. Give it the key 'name'."
+            passed_over.append(document.problem(entry.keys, message, fatal=False))
         elif entries.setdefault(entry.name, entry) is not entry:
             message = f"There is already a pipe named {entry.name!r}, which is the one that runs."
-            problems.append(document.problem((*entry.keys, "name"), message, fatal=False))
-    return PipeFile(document, settings, entries, problems)
+            passed_over.append(document.problem((*entry.keys, "name"), message, fatal=False))
+    return PipeFile(document, settings, entries, problems + passed_over, passed_over)
 
 
 def read_pipe(document: Document, raw: object, keys: Keys) -> PipeEntry:

@@ -7,8 +7,10 @@ import shlex
 import sys
 from urllib.parse import parse_qsl, urlsplit
 
+from msgspec import structs
+
 from ....bus import codec
-from ....bus.codec import as_object, is_object
+from ....bus.codec import as_object, is_list, is_object
 from ....bus.contracts.mcp import UPSTREAM_VARIABLE
 from ....bus.contracts.servers import Server
 from ....bus.errors import INVALID_CONFIG, Fault
@@ -17,11 +19,12 @@ from ....bus.system.text import one_line
 from ....bus.wire import Route
 from .. import child
 from ..secrets import secrets_among
-from . import dialects
 from .choices import ServerChoice
+from .discovery.reading import Off
+from .discovery.search import Declared
 from .document import Problem
 from .launch import Launch
-from .loader import Config, Declared, read_env_file
+from .loader import Config, read_env_file
 from .model import Scalar, ServerEntry
 from .placeholders import Scope
 
@@ -50,8 +53,7 @@ def resolve_all(config: Config) -> dict[str, Server]:
 
 
 def entry_of(declared: Declared, problems: list[Problem]) -> ServerEntry | None:
-    raw = declared.raw
-    ours = declared.source.dialect.translate(as_object(raw)) if is_object(raw) else raw
+    ours = declared.reading.ours if is_object(declared.raw) else declared.raw
     return declared.document.build(ServerEntry, ours, declared.keys, problems)
 
 
@@ -62,21 +64,41 @@ def resolve(
     server = Server(declared.name, declared.source.path)
     choice = config.choices.of(server.origin, server.name)
     before = len(problems)
-    if entry := entry_of(declared, problems):
+    entry = entry_of(declared, problems)
+    _switch(server, declared, entry, choice)
+    if entry:
         _describe(server, entry, choice)
         resolver = _Resolver(config, declared, entry, choice, env or config.env)
         try:
             resolver.complete(server)
         except Fault as fault:
             problems.append(declared.document.problem((*declared.keys, *resolver.at), fault.message))
-    elif choice.enabled is False:
-        server.enabled = False
     server.problem = " ".join(str(problem) for problem in problems[before:] if problem.fatal) or None
     return server
 
 
+def _switch(server: Server, declared: Declared, entry: ServerEntry | None, choice: ServerChoice) -> None:
+    """`servers enable` overrides the reasons that stood when it was typed, and never an administrator's."""
+    reasons = list(declared.reading.off)
+    if entry and not entry.enabled:
+        reasons.append(Off(f"enabled in {server.origin} switches it off."))
+    if choice.enabled:
+        reasons = [off for off in reasons if off.locked or (off.mark and off.mark not in choice.despite)]
+    elif choice.enabled is False:
+        reasons.append(Off("`pipeyard servers disable` switched it off."))
+    reasons.sort(key=lambda off: not off.locked)
+    if reasons:
+        server.enabled, server.reason, server.locked = False, reasons[0].reason, reasons[0].locked
+    allowed = [tool for tool, enabled in choice.tools.items() if enabled]
+    server.bans = [
+        ban
+        if ban.locked
+        else structs.replace(ban, unless=ban.unless + [ban.prefix + tool for tool in allowed])
+        for ban in declared.reading.bans
+    ]
+
+
 def _describe(server: Server, entry: ServerEntry, choice: ServerChoice) -> None:
-    server.enabled = entry.enabled if choice.enabled is None else choice.enabled
     server.description, server.distill = entry.description, entry.distill
     server.exposure, server.only_tools = entry.exposure, entry.only_tools
     server.tool_exposure |= entry.tool_exposure
@@ -92,7 +114,7 @@ def _describe(server: Server, entry: ServerEntry, choice: ServerChoice) -> None:
 
 def commands_in(declared: Declared) -> list[str]:
     """The values that Pi would run as commands."""
-    entry = as_object(declared.raw) if declared.source.dialect is dialects.PI else {}
+    entry = as_object(declared.raw) if declared.dialect.runs_commands else {}
     values = [*as_object(entry.get("env")).values(), *as_object(entry.get("headers")).values()]
     return [value for value in values if isinstance(value, str) and value.startswith("!")]
 
@@ -127,7 +149,9 @@ class _Resolver:
         )
         source = declared.source
         self._project = source.folder or source.project or config.project
-        self._scope = Scope(config.context, env, self._project, os.path.dirname(source.path))
+        self._scope = Scope(
+            config.context, env | declared.reading.variables, self._project, os.path.dirname(source.path)
+        )
         self._commands = commands_in(declared)
         self.at: tuple[str, ...] = ()  # the key being read, for error messages
 
@@ -135,19 +159,27 @@ class _Resolver:
         self.at = at
         if "\0" in text:
             raise Fault(INVALID_CONFIG, "A NUL character cannot stand here.")
-        return text if text in self._commands else self._declared.source.dialect.expand(text, self._scope)
+        return text if text in self._commands else self._declared.dialect.expand(text, self._scope)
 
     def _path(self, text: str, key: str) -> str:
         return self._config.context.path(self._expand(text, key), self._project)
 
     def complete(self, server: Server) -> None:
         entry, env, context = self._entry, self._env, self._config.context
+        if problem := self._declared.reading.problem:
+            raise Fault(INVALID_CONFIG, problem)
         if not set(map(digest, self._commands)) <= set(self._choice.commands):
             fix = f"`pipeyard servers allow-commands {server.name}` lets it run."
             raise Fault(INVALID_CONFIG, f"It gets a value by running a command. {fix}")
         remote = entry.type != "stdio" and (bool(entry.url) or entry.type is not None)
-        configured = self._configured_env()
+        configured = self._configured_env(remote)
         inherited = {k: v for k, v in env.items() if BASE_ENV.fullmatch(k)} | configured
+        if (
+            (variable := self._declared.dialect.project_variable)
+            and not entry.cwd
+            and entry.share != "global"
+        ):
+            inherited.setdefault(variable, self._project)  # where it runs, so no caller who shares it differs
         launch = Launch(
             catalog_key="",
             transport={None: "auto", "sse": "sse"}.get(entry.type, "http") if remote else "stdio",
@@ -185,6 +217,7 @@ class _Resolver:
         }
         raw = as_object(self._declared.raw)
         server.timeout = entry.timeout or milliseconds(env, "PI_MCP_TOOL_TIMEOUT_MS", 300)
+        server.progress_resets = entry.progress_resets_timeout
         server.transport, server.catalog_key = launch.transport, launch.catalog_key
         server.offline = env.get("PI_OFFLINE", "").lower() in ("1", "true", "yes")
         server.route = Route(
@@ -203,12 +236,16 @@ class _Resolver:
             scope="" if entry.share == "global" else one_line(self._project, 1000),
         )
 
-    def _configured_env(self) -> dict[str, str]:
+    def _configured_env(self, remote: bool) -> dict[str, str]:
         entry, env = self._entry, self._env
         names = (
             [k for k in env if k not in _INCIDENTAL] if entry.inherit_env is True else entry.inherit_env or []
         )
+        if self._declared.dialect.passes_environment and is_list(entry.args):
+            # As in `docker run -e TOKEN`, which counts on the host to pass the variable on.
+            names = [*names, *(word for word in entry.args if isinstance(word, str) and word.isupper())]
         configured = {name: env[name] for name in names if name in env}
+        configured |= {} if remote else self._declared.reading.variables
         if entry.env_file:
             path = self._path(entry.env_file, "env_file")
             self._config.watch(path)
@@ -283,7 +320,12 @@ class _Resolver:
             launch.headers[name.lower()] = value.strip()
         if entry.oauth is not False and "authorization" not in launch.headers:
             settings = as_object(entry.oauth).items()
-            launch.oauth = {k: self._expand(v, "oauth", k) if isinstance(v, str) else v for k, v in settings}
+            launch.oauth = {key: self._expand_all(value, "oauth", key) for key, value in settings}
+
+    def _expand_all(self, value: object, *at: str) -> object:
+        if is_list(value):
+            return [self._expand_all(item, *at) for item in value]
+        return self._expand(value, *at) if isinstance(value, str) else value
 
     def _secrets(self, launch: Launch, configured: dict[str, str]) -> list[str]:
         address = urlsplit(launch.url)
