@@ -22,6 +22,7 @@ from ..mcp.endpoints import MakeView
 from ..mcp.http import McpFront
 from ..mcp.session import error_response
 from ..mcp.view import say
+from .connections import counting_protocol
 from .web import Event, HttpError, WebRequest
 
 _LOOPBACK = r"(?:localhost|127\.0\.0\.1|\[::1\])(?::\d+)?"
@@ -117,7 +118,7 @@ class HttpServer:
         config = uvicorn.Config(
             self,
             interface="asgi3",
-            http="httptools",
+            http=counting_protocol(),
             ws="none",
             lifespan="off",
             log_level="warning",
@@ -129,9 +130,10 @@ class HttpServer:
             timeout_graceful_shutdown=2,
         )
         server = uvicorn.Server(config)
-        serving = asyncio.create_task(server.serve([listener]))
-        while not (server.should_exit or serving.done()):
-            await asyncio.wait([serving], timeout=0.25)
-        self._bus.close()
-        self._mcp.close()  # or open streams would hold up the exit
-        await serving
+        async with asyncio.TaskGroup() as tasks:
+            serving = tasks.create_task(server.serve([listener]))
+            while not (server.should_exit or serving.done()):
+                await asyncio.wait([serving], timeout=0.25)
+                self._mcp.forget_departed()
+            self._bus.close()
+            self._mcp.close()  # or open streams would hold up the exit

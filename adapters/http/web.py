@@ -1,7 +1,6 @@
 """The little of HTTP that the front needs, straight on ASGI: every call pays for each layer here."""
 
 import asyncio
-from collections import deque
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
 from urllib.parse import parse_qs
@@ -13,7 +12,6 @@ Event = MutableMapping[str, Any]
 
 _KEEP_ALIVE_SECONDS = 15
 _QUICK_SECONDS = 0.05
-_MAX_WAITING = 4096
 
 
 class HttpError(Exception):
@@ -23,21 +21,28 @@ class HttpError(Exception):
 
 
 class Outbox:
-    """Messages on their way to one HTTP response."""
+    """Messages on their way to one HTTP response. Whoever fills it holds back when `waiting` grows."""
 
     def __init__(self) -> None:
-        self.messages: deque[bytes] = deque()
+        self.messages: list[bytes] = []
         self.status: int | None = None  # set with the last message
         self.closed = False
         self.reader = 0
+        self.waiting = 0  # bytes
+        self.drained = asyncio.Event()
         self._news = asyncio.Event()
 
     def put(self, data: bytes) -> None:
-        if len(self.messages) >= _MAX_WAITING:
-            self.close()  # the client sees the stream end, which is better than a gap in it
-        elif not self.closed:
+        if not self.closed:
             self.messages.append(data)
+            self.waiting += len(data)
+            self.drained.clear()
             self._news.set()
+
+    def take(self) -> list[bytes]:
+        taken, self.messages, self.waiting = self.messages, [], 0
+        self.drained.set()
+        return taken
 
     def finish(self, data: bytes, status: int) -> None:
         if not self.closed:
@@ -133,7 +138,7 @@ class WebRequest:
         try:
             await outbox.wait()
             while not (outbox.closed or self._gone or self.accepts("text/event-stream")):
-                outbox.messages.clear()  # a client that takes no stream gets the answer alone
+                outbox.take()  # a client that takes no stream gets the answer alone
                 await outbox.wait()
         finally:
             watch.cancel()
@@ -145,8 +150,7 @@ class WebRequest:
         )
         try:
             while not self._gone and reader == outbox.reader:
-                events = [outbox.messages.popleft() for _ in range(len(outbox.messages))]
-                lines = (b"event: message\ndata: %s\n\n" % on_one_line(event) for event in events)
+                lines = (b"event: message\ndata: %s\n\n" % on_one_line(event) for event in outbox.take())
                 await self._send(
                     {"type": "http.response.body", "body": b"".join(lines) or b":\n\n", "more_body": True}
                 )

@@ -17,8 +17,9 @@ from ...bus.contracts.mcp import Asker, Catalog, RpcError
 from ...bus.contracts.servers import Server
 from ...bus.errors import Fault
 from ...bus.operation import Note
+from .commons import changed_note, method_of
 from .exchange import Exchange, OnNote, Outcome
-from .view import Resolved, View, changed_note, request_id_of
+from .view import Say, View, request_id_of, say
 
 _CAPABILITIES: Json = {
     "tools": {"listChanged": True},
@@ -41,13 +42,13 @@ def _under_alias(prompt: Json) -> Json:
 
 
 class CombinedView(View):
-    def __init__(self, bus: AsyncClient, context: Context) -> None:
-        super().__init__(bus, context)
-        self._menu = Resolved(bus, lambda: MENU(Lookup(self.context)))
+    def __init__(self, bus: AsyncClient, context: Context, say: Say = say) -> None:
+        super().__init__(bus, context, say=say)
+        self._menu = self.commons.resolved(MENU, context)
 
     async def describe(self) -> Catalog:
         try:
-            notices = (await self.directory.get(thorough=True)).notices
+            notices = (await self.config(thorough=True)).notices
         except Fault as fault:
             notices = [str(fault)]
         return Catalog(mcp.MODERN, self.info, _CAPABILITIES, "\n\n".join([_INSTRUCTIONS, *notices]), {})
@@ -78,12 +79,12 @@ class CombinedView(View):
                 raise RpcError(mcp.METHOD_NOT_FOUND, "Method not found")
 
     async def _server(self, name: str) -> Server:
-        directory = await self.directory.get()
+        directory = await self.config()
         if name not in directory.servers:
-            directory = await self.directory.get(thorough=True)
+            directory = await self.config(thorough=True)
         if name not in directory.servers:
             raise errors.unknown("server", name, directory.servers, directory.notices)
-        return directory.servers[name]
+        return await self.own(directory.servers[name])
 
     # Tools
 
@@ -99,6 +100,7 @@ class CombinedView(View):
         if tool.kind:
             if name in _FILE_TOOLS:
                 await self._learn_roots(exchange)
+            await self._expect_private_servers()
             return await self.call_own_tool(exchange, tool)
         if tool.server:
             return await self._call_server(exchange, tool.server, tool.name)
@@ -136,6 +138,11 @@ class CombinedView(View):
             await self.forward(exchange, found), f"{server}__{tool}", has_mappings=has_mappings
         )
 
+    async def _expect_private_servers(self) -> None:
+        """A pipe, a script or a listing may start any of them for this client."""
+        with suppress(Fault):
+            self.private_names.update(s.name for s in (await self.config()).servers.values() if s.is_private)
+
     async def _learn_roots(self, exchange: Exchange) -> None:
         if "roots" in exchange.asker.capabilities and not exchange.modern:
             with suppress(TimeoutError):
@@ -151,11 +158,15 @@ class CombinedView(View):
     # Prompts and resources
 
     async def _offers(self) -> Offers:
+        await self._expect_private_servers()
         return (await self.bus.ask(OFFERS(Lookup(self.context)))).value
 
     async def _list(self, method: str) -> list[Json]:
         if method == "tools/list":
-            return [tool.definition for tool in (await self._menu.get(thorough=True)).tools]
+            menu = await self._menu.get(thorough=True)
+            for notice in menu.notices:
+                self.say(notice)
+            return [tool.definition for tool in menu.tools]
         items = [item for lists in (await self._offers()).values() for item in lists.get(method, [])]
         if method == "prompts/list":
             return [_DASHBOARD, *map(_under_alias, items)]
@@ -202,26 +213,30 @@ class CombinedView(View):
         text = f"{listing.text()}\n\n{sheet.text()}"
         return Outcome.of({"messages": [{"role": "user", "content": {"type": "text", "text": text}}]})
 
-    async def follow_lists(self, asker: Asker, on_note: OnNote) -> None:
-        last: list[Json] | None = None
-
+    def on_server_change(self, on_note: OnNote) -> OnNote:
         def from_server(note: Note[bytes]) -> None:
-            if b'"notifications/tools/list_changed"' not in note.value[:100]:  # the menu says if that matters
+            if method_of(note) != "notifications/tools/list_changed":  # the menu says if that matters
                 on_note(note)
 
+        return from_server
+
+    async def shared_changes(self, on_note: OnNote) -> Outcome:
+        last: list[Json] | None = None
+        from_server = self.on_server_change(on_note)
         while True:
-            watches: list[asyncio.Task[Outcome]] = []
-            try:
+            async with asyncio.TaskGroup() as tasks:
+                watches: list[asyncio.Task[None]] = []
                 with suppress(Fault):
-                    servers = (await self.directory.get(thorough=True)).servers.values()
-                    usable = (server for server in servers if server.enabled and server.route)
-                    watches += (asyncio.create_task(self.watch(s, asker, (), from_server)) for s in usable)
+                    for server in (await self.directory.get(thorough=True)).servers.values():
+                        if not server.is_private:
+                            watches.append(
+                                tasks.create_task(self.commons.watch_lists(server, Asker(), from_server))
+                            )
                 with suppress(Fault):
-                    tools = await self._list("tools/list")
+                    tools = [tool.definition for tool in (await self._menu.get(thorough=True)).tools]
                     if last is not None and tools != last:
                         on_note(changed_note("tools"))
                     last = tools
                 await self._menu.changed()
-            finally:
                 for watch in watches:
                     watch.cancel()

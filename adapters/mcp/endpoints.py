@@ -11,7 +11,7 @@ from ...bus.context import Context
 from ...bus.contracts import mcp
 from ...bus.errors import Fault
 from ...bus.system import paths
-from .view import View
+from .view import Say, View, once, say
 
 # Makes the view of one client, from the server's name in the URL, if any, and a name for the client.
 MakeView = Callable[[str | None, str], View]
@@ -32,7 +32,10 @@ def served_context(bus: AsyncClient, config: str | None, owner: str | None = Non
     return context
 
 
-def views(bus: AsyncClient, context: Context, only: str | None) -> MakeView:
+def views(bus: AsyncClient, context: Context, only: str | None, say: Say = say) -> MakeView:
+    """`say` takes notices for the user. All views on one bus client share their lookups and watches."""
+    say = once(say)
+
     def make(server: str | None, session: str) -> View:
         own = msgspec.structs.replace(context, session=session)
         if only and server not in (None, only):
@@ -40,9 +43,9 @@ def views(bus: AsyncClient, context: Context, only: str | None) -> MakeView:
         if name := server or only:
             from .single import ServerView
 
-            return ServerView(bus, own, name)
+            return ServerView(bus, own, name, say)
         from .combined import CombinedView
 
-        return CombinedView(bus, own)
+        return CombinedView(bus, own, say)
 
     return make

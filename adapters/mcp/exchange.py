@@ -4,13 +4,14 @@ import asyncio
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
-from msgspec import Raw
+from msgspec import Raw, structs
 
 from ...bus import codec
 from ...bus.codec import Json, as_object
 from ...bus.contracts import mcp
+from ...bus.contracts.held_notes import HeldNotes
 from ...bus.contracts.mcp import Asker, RpcError, Verdict
 from ...bus.operation import Note, Response
 
@@ -18,6 +19,13 @@ Send = Callable[[bytes], None]
 OnNote = Callable[[Note[bytes]], None]
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 _OUR_META = (mcp.VERSION_KEY, mcp.CAPABILITIES_KEY, mcp.CLIENT_INFO_KEY, mcp.LOG_LEVEL_KEY, mcp.TIMEOUT_KEY)
+
+
+class Backlog(Protocol):
+    """What has been sent to a client, and is still unread."""
+
+    waiting: int  # bytes
+    drained: asyncio.Event
 
 
 @dataclass(slots=True)
@@ -66,28 +74,57 @@ class Questions:
 class Channel:
     """Passes a server's notifications and questions on to one client."""
 
-    def __init__(self, asker: Asker, send: Send, questions: Questions) -> None:
-        self.asker = asker
+    most_unread = 8 << 20  # bytes; beyond this, notifications give way to answers
+
+    def __init__(self, asker: Asker, send: Send, questions: Questions, backlog: Backlog | None) -> None:
+        self.asker, self.backlog = asker, backlog
         self.send: Send = send
         self.progress_token: object = None
         self.ask: Callable[[str, object], Any] = lambda method, params: questions.ask(
             self.send, method, params
         )
         self._asking: dict[object, asyncio.Task[None]] = {}
+        self._held: tuple[HeldNotes, asyncio.Task[None]] | None = None
 
     def on_note(self, note: Note[bytes]) -> None:
         message = as_object(codec.loads(note.value))
         method, params = message.get("method"), as_object(message.get("params"))
         if "id" in message:
             self._asking[message["id"]] = asyncio.create_task(self._relay_question(message, note))
+        elif method == mcp.CHECKPOINT:
+            note.answer(message)
         elif method == "notifications/cancelled":
             if question := self._asking.pop(params.get("requestId"), None):
                 question.cancel()
         elif method == "notifications/progress":
             if self.progress_token is not None:
-                self.send(codec.dumps(message | {"params": params | {"progressToken": self.progress_token}}))
-        elif method != "notifications/message" or self._wants_log(params.get("level")):
-            self.send(note.value)
+                self.notify(message | {"params": params | {"progressToken": self.progress_token}})
+        elif method == "notifications/message":
+            if self._wants_log(params.get("level")):
+                self.notify(message, note.value)
+        elif method != mcp.WATCHING:
+            self.notify(message, note.value)
+
+    def notify(self, message: Json, data: bytes | None = None) -> None:
+        """`data` is the message as text, if that is at hand."""
+        if not self._held and self.backlog and self.backlog.waiting > self.most_unread:
+            self._held = HeldNotes(), asyncio.create_task(self._send_held_when_drained(self.backlog))
+        if self._held:
+            self._held[0].add(message)
+        else:
+            self.send(data or codec.dumps(message))
+
+    async def _send_held_when_drained(self, backlog: Backlog) -> None:
+        await backlog.drained.wait()
+        self._send_held()
+
+    def _send_held(self) -> None:
+        if self._held:
+            (notes, waiting), self._held = self._held, None
+            waiting.cancel()
+            for message in notes.take():
+                if message.get("method") != "notifications/message" or self._wants_log("warning"):
+                    self.send(codec.dumps(message))
 
     def _wants_log(self, level: object) -> bool:
         least = self.asker.log_level
@@ -101,13 +138,20 @@ class Channel:
         note.answer(answer | {"id": question["id"]})
 
     def close(self) -> None:
+        self._send_held()
         for question in self._asking.values():
             question.cancel()
 
 
 class Exchange(Channel):
     def __init__(
-        self, message: dict[str, Raw], method: str, known: Asker, send: Send, questions: Questions
+        self,
+        message: dict[str, Raw],
+        method: str,
+        known: Asker,
+        send: Send,
+        questions: Questions,
+        backlog: Backlog | None,
     ) -> None:
         """`known` is what an `initialize` has told of the client. Raises RpcError."""
         self.id, self.method = bytes(message["id"]), method
@@ -120,7 +164,7 @@ class Exchange(Channel):
         self.version: object = meta.get(mcp.VERSION_KEY)
         self.modern = mcp.VERSION_KEY in meta or mcp.CAPABILITIES_KEY in meta or method == "server/discover"
         self.has_envelope = self.version is not None and isinstance(meta.get(mcp.CAPABILITIES_KEY), dict)
-        super().__init__(known, send, questions)
+        super().__init__(known, send, questions, backlog)
         self.request_id: str | None = None
         self.timeout = math.inf
         self.needs_listener = False  # a lost connection cancels it, in any era
@@ -136,10 +180,7 @@ class Exchange(Channel):
         if isinstance(milliseconds := meta.get(mcp.TIMEOUT_KEY), int | float) and 0 <= milliseconds < 1e12:
             self.timeout = milliseconds / 1000
         rest = {key: value for key, value in meta.items() if key not in _OUR_META and key != "progressToken"}
-        self.asker = Asker(
-            known.session, known.capabilities, known.info, rest, self.progress_token is not None
-        )
-        self.asker.log_level = known.log_level
+        self.asker = structs.replace(known, meta=rest, progress=self.progress_token is not None)
         if self.modern:
             level = meta.get(mcp.LOG_LEVEL_KEY)
             self.asker.capabilities = as_object(meta.get(mcp.CAPABILITIES_KEY))

@@ -2,13 +2,15 @@
 
 import os
 import time
-from contextlib import suppress
+from collections.abc import Generator
+from contextlib import closing, contextmanager, suppress
 
 from ...bus import codec, errors
 from ...bus.codec import as_object
 from ...bus.contracts import mcp, mcp_headers
 from ...bus.contracts.mcp import RpcError
 from ...bus.errors import Fault
+from ...bus.system.limits import limit
 from ...bus.system.tasks import Tasks
 from ..http.web import HttpError, Outbox, WebRequest
 from . import session as protocol
@@ -18,8 +20,10 @@ from .session import Message, Session
 from .single import ServerView
 
 _VERSIONS = mcp.LEGACY[:3]  # 2024-11-05 had another HTTP transport
-_MAX_SESSIONS = 1024
-_SESSION_IDLE_SECONDS = 3600
+_MAX_SESSIONS = 4096
+_IDLE_SECONDS = 3600
+_DEPARTED_SECONDS = 600  # for a client that had a stream open, and has closed it
+_SWEEP_SECONDS = 30
 _STATUS = dict.fromkeys(
     (
         mcp.PARSE_ERROR,
@@ -33,20 +37,35 @@ _STATUS = dict.fromkeys(
 ) | {mcp.METHOD_NOT_FOUND: 404}
 
 
+# A client's server, whether it is anonymous, and its session id or, if anonymous, what it calls itself.
+_Key = tuple[str | None, bool, str]
+
+
 class _Client:
     def __init__(self, make_view: MakeView, server: str | None, name: str, *, anonymous: bool) -> None:
         self.outbox = Outbox()  # for the GET stream
-        self.session = Session(make_view(server, name), self.outbox.put, anonymous=anonymous)
+        self.session = Session(make_view(server, name), self.outbox.put, self.outbox, anonymous=anonymous)
         self.used = time.monotonic()
         self.requests = 0
+        self.hung_up = False  # the last that it did was to close its stream, as SDKs do in place of DELETE
+
+    @contextmanager
+    def at_work(self) -> Generator[None]:
+        self.requests += 1
+        try:
+            yield
+        finally:
+            self.requests -= 1
+            self.used = time.monotonic()
 
 
 class McpFront:
     def __init__(self, make_view: MakeView) -> None:
         self._make_view = make_view
-        # By server, and by session id or, in the modern protocol, by what the client calls itself.
-        self._clients: dict[tuple[str | None, bool, str], _Client] = {}
+        self._clients: dict[_Key, _Client] = {}
         self._tasks = Tasks()
+        self._swept = time.monotonic()
+        self._opened_since = 0
 
     async def serve(self, request: WebRequest, server: str | None) -> None:
         """Raises HttpError."""
@@ -65,16 +84,12 @@ class McpFront:
             return await request.reply(200)
         if not request.accepts("text/event-stream"):
             raise HttpError(406, "Accept must allow text/event-stream.")
-        client.requests += 1
-        try:
-            return await request.stream(client.outbox.reopen())
-        finally:
-            client.requests -= 1
-            client.used = time.monotonic()
+        with client.at_work():
+            await request.stream(client.outbox.reopen())
+        client.hung_up = True
+        return None
 
-    def _session_of(
-        self, request: WebRequest, server: str | None
-    ) -> tuple[tuple[str | None, bool, str], _Client]:
+    def _session_of(self, request: WebRequest, server: str | None) -> tuple[_Key, _Client]:
         if "mcp-session-id" not in request.headers:
             raise HttpError(400, "The header Mcp-Session-Id is missing. Send initialize first.")
         key = (server, False, request.headers["mcp-session-id"])
@@ -86,13 +101,8 @@ class McpFront:
         key = (server, anonymous, name)
         if client := self._clients.get(key):
             return client
-        idle = [key for key, other in self._clients.items() if not other.requests]
-        for old in sorted(idle, key=lambda key: self._clients[key].used):
-            if (
-                len(self._clients) >= _MAX_SESSIONS
-                or time.monotonic() - self._clients[old].used > _SESSION_IDLE_SECONDS
-            ):
-                self._forget(old)
+        self._opened_since += 1
+        self.forget_departed()
         if len(self._clients) >= _MAX_SESSIONS:
             raise HttpError(503, f"{errors.BUSY}: {_MAX_SESSIONS} sessions are in use.")
         try:
@@ -103,7 +113,23 @@ class McpFront:
             raise HttpError(404 if fault.code == errors.NOT_FOUND else 503, str(fault)) from None
         return self._clients.setdefault(key, client)
 
-    def _forget(self, key: tuple[str | None, bool, str]) -> None:
+    def forget_departed(self) -> None:
+        """Clients need not say that they leave. So the silent ones go in time, and sooner to make room."""
+        now, most_held = time.monotonic(), max(1, min(limit("MAX_WORKERS"), limit("MAX_INFLIGHT")) // 2)
+        crowded = len(self._clients) >= _MAX_SESSIONS or self._opened_since > most_held // 8
+        if not crowded and now - self._swept < _SWEEP_SECONDS:
+            return
+        self._swept, self._opened_since = now, 0
+        silent = [(key, client) for key, client in self._clients.items() if not client.requests]
+        held = sum(client.session.holdings for _, client in silent)
+        for key, client in sorted(silent, key=lambda item: (not item[1].hung_up, item[1].used)):
+            expired = now - client.used > (_DEPARTED_SECONDS if client.hung_up else _IDLE_SECONDS)
+            holds_too_much = held > most_held and client.session.holdings
+            if expired or holds_too_much or len(self._clients) > _MAX_SESSIONS * 0.95:
+                held -= client.session.holdings
+                self._forget(key)
+
+    def _forget(self, key: _Key) -> None:
         async def release() -> None:
             with suppress(Fault):
                 await client.session.view.close()
@@ -151,12 +177,15 @@ class McpFront:
         else:
             client = self._session_of(request, server)[1]
         outbox = Outbox()
-        exchange = client.session.accept(message, outbox.put)
-        client.used = time.monotonic()
+        exchange = client.session.accept(message, outbox.put, outbox)
+        client.used, client.hung_up = time.monotonic(), False
         if not exchange:
             if modern and version != mcp.MODERN:
                 raise mcp.unsupported_version(version)
             return await request.reply(202)
+        if client.requests >= max(1, limit("MAX_INFLIGHT") // 2):  # all clients share one place on the bus
+            cause = f"This client has {client.requests} requests in flight, half of PIPEYARD_MAX_INFLIGHT."
+            raise HttpError(429, f"{errors.BUSY}: {cause} Nothing ran.", {"retry-after": "1"})
         if modern:
             exchange.modern = True
             await _check_headers(request, exchange, client.session)
@@ -164,13 +193,9 @@ class McpFront:
             exchange.params.pop("protocolVersion", None)
 
         async def respond() -> None:
-            client.requests += 1
-            try:
+            with client.at_work(), closing(outbox):
                 parts, code = await client.session.respond(exchange)
                 outbox.finish(b"".join(parts), _STATUS.get(code or 0, 200) if modern else 200)
-            finally:
-                client.requests -= 1
-                outbox.close()
 
         task = self._tasks.start(respond())
         try:
@@ -181,7 +206,8 @@ class McpFront:
                 task.cancel()
 
     async def _batch(self, request: WebRequest, client: _Client, members: list[bytes]) -> None:
-        answer = await client.session.respond_to_batch(members, client.outbox.put)
+        with client.at_work():
+            answer = await client.session.respond_to_batch(members, client.outbox.put)
         await request.reply(200 if answer else 202, answer or b"")
 
 

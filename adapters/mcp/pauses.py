@@ -38,6 +38,8 @@ class _Pause:
             self.questions.pop(key, None)
 
     def abandon(self) -> None:
+        if self.expiry:
+            self.expiry.cancel()
         self.task.cancel()
         self.exchange.close()
 
@@ -67,10 +69,15 @@ class Pauses:
         if pause.expiry:
             pause.expiry.cancel()
         pause.exchange.send, pause.exchange.progress_token = retry.send, retry.progress_token
+        pause.exchange.backlog = retry.backlog
         for key, response in as_object(retry.param("inputResponses")).items():
             if (question := pause.questions.pop(key, None)) and not question[1].done():
                 question[1].set_result({"result": response})
         return await self._follow(pause)
+
+    def close(self) -> None:
+        while self._paused:
+            self._paused.popitem()[1].abandon()
 
     async def _follow(self, pause: _Pause) -> Outcome:
         try:

@@ -3,7 +3,8 @@
 import asyncio
 import os
 import traceback
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
 
 import msgspec
 from msgspec import Raw
@@ -11,12 +12,13 @@ from msgspec import Raw
 from ...bus import codec, errors
 from ...bus.codec import Json, as_list, as_object
 from ...bus.contracts import mcp, servers
+from ...bus.contracts.held_notes import HeldNotes
 from ...bus.contracts.mcp import Asker, RpcError
 from ...bus.errors import Fault
 from ...bus.operation import Note
 from ...bus.system.tasks import Tasks
 from . import eras, pauses
-from .exchange import LOG_LEVELS, Channel, Exchange, OnNote, Outcome, Questions, Send
+from .exchange import LOG_LEVELS, Backlog, Channel, Exchange, OnNote, Outcome, Questions, Send
 from .view import View
 
 Message = dict[str, Raw]
@@ -27,6 +29,7 @@ _LIST_FILTERS = {
     f"notifications/{name}/list_changed": f"{name}ListChanged" for name in ("tools", "prompts", "resources")
 }
 _SUBSCRIBE_SECONDS = 90
+_MOST_UNREAD_NEWS = 64 << 10  # bytes. An HTTP client may never open the stream that they wait for.
 
 
 def parse(data: bytes) -> Message | list[bytes]:
@@ -78,19 +81,28 @@ def meta_of(message: Message) -> Json:
 
 
 class Session:
-    def __init__(self, view: View, send: Send, *, anonymous: bool = False) -> None:
+    def __init__(
+        self, view: View, send: Send, backlog: Backlog | None = None, *, anonymous: bool = False
+    ) -> None:
         """`send` reaches the client outside any request. An `anonymous` session may stand for many clients."""
-        self.view, self.send, self._anonymous = view, send, anonymous
+        self.view, self.send, self._backlog, self._anonymous = view, send, backlog, anonymous
         self.version: str | None = None  # agreed by `initialize`
-        self._asker = Asker(f"{view.context.client}/{view.context.session}", log_level="info")
+        self._asker = Asker(f"{view.context.client}/{view.context.session}", log_level="info", paced=True)
         self._questions = Questions()
         self._pauses = pauses.Pauses()
-        self._channel = Channel(self._asker, send, self._questions)
-        self._standing: dict[str, asyncio.Task[object]] = {}  # subscriptions by URI; "" follows the lists
+        self._channel = Channel(self._asker, send, self._questions, backlog)
+        self._channel.most_unread = _MOST_UNREAD_NEWS
+        self._following: asyncio.Task[None] | None = None  # list changes
+        self._subscriptions: dict[str, asyncio.Task[Outcome]] = {}  # by URI
         self._background = Tasks()
         self.running: dict[bytes, asyncio.Task[object]] = {}  # by request id, for cancellation
 
-    def accept(self, message: Message, send: Send) -> Exchange | None:
+    @property
+    def holdings(self) -> int:
+        """How many servers and subscriptions are kept up for this client while it is silent."""
+        return len(self._subscriptions) + len(self.view.private_names)
+
+    def accept(self, message: Message, send: Send, backlog: Backlog | None = None) -> Exchange | None:
         """A request becomes an exchange, to be given to `respond`. Anything else is dealt with. Raises RpcError."""
         method = method_of(message)
         if method is None:
@@ -101,7 +113,7 @@ class Session:
             asker = self._asker
             if self._anonymous:
                 asker = msgspec.structs.replace(asker, session=os.urandom(8).hex())
-            return Exchange(message, method, asker, send, self._questions)
+            return Exchange(message, method, asker, send, self._questions, backlog or self._backlog)
         return None
 
     def _notified(self, method: str, params: Json) -> None:
@@ -152,14 +164,13 @@ class Session:
 
     async def _outcome(self, exchange: Exchange) -> Outcome:
         if not exchange.modern:
-            try:
+            with closing(exchange):
                 return await self._serve(exchange)
-            finally:
-                exchange.close()
         exchange.check_envelope()
         exchange.check_version()
         if exchange.method not in pauses.METHODS:
-            return await self._serve(exchange)
+            with closing(exchange):
+                return await self._serve(exchange)
         if self._pauses.owns(exchange):
             return await self._pauses.resume(exchange)
         return await self._pauses.begin(exchange, self._serve(exchange))
@@ -201,10 +212,9 @@ class Session:
             self._asker.capabilities = as_object(exchange.param("capabilities"))
             self._asker.info = as_object(exchange.param("clientInfo")) or None
             description = await self._description(modern=False)
-            if "" not in self._standing:
-                self._standing[""] = asyncio.create_task(
-                    self.view.follow_lists(self._asker, self._on_standing_note)
-                )
+            if not self._following:
+                following = self.view.follow_lists(self._asker, self._channel.on_note)
+                self._following = self._background.start(following)
             return Outcome.of({"protocolVersion": self.version, "serverInfo": self.view.info} | description)
         if exchange.method == "logging/setLevel":
             if exchange.text("level") not in LOG_LEVELS:
@@ -214,19 +224,15 @@ class Session:
             if not (uri := exchange.text("uri")):
                 raise RpcError(mcp.INVALID_PARAMS, "The uri is empty.")
             if exchange.method == "resources/unsubscribe":
-                if watch := self._standing.pop(uri, None):
+                if watch := self._subscriptions.pop(uri, None):
                     watch.cancel()
-            elif uri not in self._standing:
-                watch = await self._subscribe(uri, self._asker, self._on_standing_note)
+            elif uri not in self._subscriptions:
+                watch = await self._subscribe(uri, self._asker, self._channel.on_note)
                 if isinstance(watch, Outcome):
                     return watch
-                if self._standing.setdefault(uri, watch) is not watch:
+                if self._subscriptions.setdefault(uri, watch) is not watch:
                     watch.cancel()
         return Outcome.of({})
-
-    def _on_standing_note(self, note: Note[bytes]) -> None:
-        if mcp.member(codec.fields(note.value), "method") != mcp.WATCHING:
-            self._channel.on_note(note)
 
     async def _subscribe(self, uri: str, asker: Asker, on_note: OnNote) -> asyncio.Task[Outcome] | Outcome:
         """The subscription once it is in place, or the server's refusal."""
@@ -239,7 +245,7 @@ class Session:
                 begun.set_result(None)
             on_note(note)
 
-        watch = asyncio.create_task(self.view.subscribe(server, asker, uri, on_any_note))
+        watch = self._background.start(self.view.subscribe(server, asker, uri, on_any_note))
         try:
             await asyncio.wait(
                 [watch, begun], timeout=_SUBSCRIBE_SECONDS, return_when=asyncio.FIRST_COMPLETED
@@ -250,9 +256,10 @@ class Session:
         return watch.result() if watch.done() else watch
 
     async def _listen(self, exchange: Exchange) -> Outcome:
-        wanted, early = as_object(exchange.param("notifications")), list[bytes]()
-        send: Send = early.append  # the acknowledgement comes first
+        wanted, early = as_object(exchange.param("notifications")), HeldNotes()
+        honoured: Json = {key: True for key in _LIST_FILTERS.values() if wanted.get(key) is True}
         meta = {mcp.SUBSCRIPTION_KEY: Raw(exchange.id)}
+        notify: Callable[[Json], None] = early.add  # the acknowledgement comes first
 
         def on_note(note: Note[bytes]) -> None:
             message = as_object(codec.loads(note.value))
@@ -260,16 +267,13 @@ class Session:
             if "id" in message:
                 refusal = RpcError(mcp.INTERNAL_ERROR, "This client can be asked things only during a call.")
                 note.answer({"id": message["id"], "error": refusal.error})
+            elif method == mcp.CHECKPOINT:
+                note.answer(message)
             elif method == "notifications/resources/updated" or honoured.get(_LIST_FILTERS.get(method, "")):
-                send(
-                    codec.dumps(
-                        message | {"params": params | {"_meta": as_object(params.get("_meta")) | meta}}
-                    )
-                )
+                notify(message | {"params": params | {"_meta": as_object(params.get("_meta")) | meta}})
 
-        honoured: Json = {key: True for key in _LIST_FILTERS.values() if wanted.get(key) is True}
         tasks: list[asyncio.Task[object]] = [
-            asyncio.create_task(self.view.follow_lists(exchange.asker, on_note))
+            self._background.start(self.view.follow_lists(exchange.asker, on_note))
         ]
         try:
             await self.view.describe()  # by its end, the watch above has reached the supervisor
@@ -278,19 +282,19 @@ class Session:
                     if not isinstance(watch := await self._subscribe(uri, exchange.asker, on_note), Outcome):
                         tasks.append(watch)
                         honoured.setdefault("resourceSubscriptions", []).append(uri)
-            acknowledgement = {"notifications": honoured, "_meta": meta}
-            early.insert(
-                0, codec.dumps(mcp.notification("notifications/subscriptions/acknowledged", acknowledgement))
+            notify, acknowledgement = exchange.notify, {"notifications": honoured, "_meta": meta}
+            exchange.send(
+                codec.dumps(mcp.notification("notifications/subscriptions/acknowledged", acknowledgement))
             )
-            send = exchange.send
-            for data in early:
-                send(data)
+            for message in early.take():
+                notify(message)
             return await asyncio.Future[Outcome]()
         finally:
             for task in tasks:
                 task.cancel()
 
     def close(self) -> None:
-        for task in (*self._standing.values(), *self.running.values()):
+        for task in (*self._background, *self.running.values()):
             task.cancel()
+        self._pauses.close()
         self._channel.close()

@@ -12,30 +12,33 @@ from ...bus.contracts.directory import CATALOG, Lookup
 from ...bus.contracts.mcp import Asker, Catalog
 from ...bus.contracts.servers import Server
 from ...bus.errors import Fault
+from .commons import changed_note
 from .exchange import Exchange, OnNote, Outcome
-from .view import View, changed_note, say
+from .view import Say, View, say
 
 
 class ServerView(View):
-    def __init__(self, bus: AsyncClient, context: Context, name: str) -> None:
-        super().__init__(bus, context, name)
+    def __init__(self, bus: AsyncClient, context: Context, name: str, say: Say = say) -> None:
+        super().__init__(bus, context, name, say)
         self._name = name
         self._schemas: dict[str, object] | None = None
 
     async def server(self, *, thorough: bool = False) -> Server:
-        return (await self.directory.get(thorough=thorough)).servers[self._name]
+        return await self.own((await self.config(thorough=thorough)).servers[self._name])
 
     async def _catalog(self) -> Catalog:
+        server = await self.server()
+        if server.is_private:  # if it has never been listed, this starts it
+            self.private_names.add(server.name)
         lookup = Lookup(self.context, self._name)
-        timeout = (await self.server()).reach().boot + 5
-        return (await self.bus.ask(CATALOG(lookup, timeout=timeout))).value
+        return (await self.bus.ask(CATALOG(lookup, timeout=server.reach().boot + 5))).value
 
     async def describe(self) -> Catalog:
         try:
             catalog = await self._catalog()
         except Fault as fault:
             # The host stays connected, so the server can be mended without a restart. Each call says why not.
-            say(str(fault))
+            self.say(str(fault))
             return Catalog(mcp.MODERN, self.info, {"tools": {"listChanged": True}}, str(fault), {})
         self.info = {"name": self._name, "version": ""} | catalog.info
         if "tools" in catalog.capabilities:  # a toggle or a restart can change the list
@@ -56,8 +59,8 @@ class ServerView(View):
     async def handle(self, exchange: Exchange) -> Outcome:
         if exchange.method in mcp.LISTS:
             return await self._list(exchange, await self.server(thorough=True))
-        directory = await self.directory.get()
-        server = directory.servers[self._name]
+        directory = await self.config()
+        server = await self.own(directory.servers[self._name])
         outcome = await self.forward(exchange, server)
         if server.distill and exchange.method == "tools/call":
             tool = f"{server.name}__{exchange.text('name')}"
@@ -87,20 +90,19 @@ class ServerView(View):
             outcome.data = codec.dumps(result)
         return outcome
 
-    async def follow_lists(self, asker: Asker, on_note: OnNote) -> None:
+    async def shared_changes(self, on_note: OnNote) -> Outcome:
         last: Server | None = None
         while True:
-            watching = None
-            with suppress(Fault):
-                server = await self.server(thorough=True)
-                if last and server != last:
-                    on_note(changed_note("tools"))
-                last = server
-                server.reach()
-                watching = asyncio.create_task(self.watch(server, asker, (), on_note))
-            try:
+            async with asyncio.TaskGroup() as tasks:
+                watching = None
+                with suppress(Fault):
+                    server = (await self.directory.get(thorough=True)).servers[self._name]
+                    if last and server != last:
+                        on_note(changed_note("tools"))
+                    last = server
+                    if not server.is_private:
+                        watching = tasks.create_task(self.commons.watch_lists(server, Asker(), on_note))
                 await self.directory.changed()
-            finally:
                 if watching:
                     watching.cancel()
 

@@ -14,7 +14,7 @@ from ...bus.system.tasks import Tasks
 from . import session as protocol
 from .exchange import Exchange
 from .session import Session
-from .view import View, say
+from .view import View
 
 _LAST_ANSWERS_SECONDS = 60
 
@@ -22,7 +22,6 @@ _LAST_ANSWERS_SECONDS = 60
 class StdioFront:
     def __init__(self, view: View) -> None:
         self._view = view
-        self._session = Session(view, self._send)
         self._tasks = Tasks()
         self._listens = Tasks()
         self._stop = asyncio.Event()
@@ -30,6 +29,7 @@ class StdioFront:
     async def run(self) -> None:
         blocking = os.get_blocking(1)
         self._out = PipeWriter(1)
+        self._session = Session(self._view, self._send, self._out)
         lines = LineSplitter(self._on_line, self._too_long)
         reader = PipeReader(0, lines.feed)
         for sig in (signal.SIGTERM, signal.SIGINT):
@@ -56,7 +56,7 @@ class StdioFront:
 
     def _send(self, *parts: bytes) -> None:
         if self._out.waiting > 4 * limit("MAX_MESSAGE_BYTES"):
-            say("the client has stopped reading, so this session ends")
+            self._view.say("the client has stopped reading, so this session ends")
             os.kill(os.getpid(), signal.SIGTERM)
         self._out.write(*map(codec.on_one_line, parts), b"\n")
 

@@ -2,19 +2,18 @@
 
 import asyncio
 import sys
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Generic, TypeVar
+from functools import lru_cache
 
 from ...bus import VERSION, codec, errors
 from ...bus.aclient import AsyncClient
 from ...bus.codec import Json
-from ...bus.context import Context, stamp
+from ...bus.context import Context
 from ...bus.contracts import directory, mcp, pipe, servers, supervisor, toolspec
-from ...bus.contracts.directory import Directory, Lookup, Menu
-from ...bus.contracts.mcp import Asker, Catalog, RpcError, Watch
+from ...bus.contracts.directory import Directory, Lookup
+from ...bus.contracts.mcp import Asker, Catalog, RpcError
 from ...bus.contracts.pipe import PREVIEW_OVER, Shape
 from ...bus.contracts.pipe_files import forbids_fallback
 from ...bus.contracts.servers import Server
@@ -23,76 +22,36 @@ from ...bus.errors import Fault
 from ...bus.operation import Note, Order
 from ...bus.system.tasks import Tasks
 from ...bus.system.text import printable
+from .commons import Commons, Resolved
 from .exchange import Exchange, OnNote, Outcome
 
-T = TypeVar("T", Directory, Menu)
+Say = Callable[[str], None]
 
 OUR_INFO: Json = {"name": "pipeyard", "version": VERSION}
-_POLL_SECONDS = 2
-_said: set[str] = set()
-_leases = Tasks()
 
 
 def say(notice: str) -> None:
     """Hosts keep a server's stderr as its log."""
-    if notice not in _said:
-        _said.add(notice)
-        print(f"pipeyard: {printable(notice)}", file=sys.stderr, flush=True)
+    print(f"pipeyard: {printable(notice)}", file=sys.stderr, flush=True)
 
 
-class Resolved(Generic[T]):
-    """An answer of a worker about the config, kept until one of its files changes."""
-
-    def __init__(self, bus: AsyncClient, order: Callable[[], Order[T, None]]) -> None:
-        self._bus = bus
-        self._order: Callable[[], Order[T, None]] = order
-        self._value: T | None = None
-        self._lock = asyncio.Lock()
-        self._fetched = self._checked = 0.0
-        self._likely: list[str] = []
-
-    def _is_current(self, thorough: bool) -> bool:
-        if not self._value:
-            return False
-        now, stamps = time.monotonic(), self._value.stamps
-        # A server may be unusable for a reason that no config file shows, such as a missing program.
-        troubled = isinstance(self._value, Directory) and any(s.problem for s in self._value.servers.values())
-        if troubled and now - self._fetched > _POLL_SECONDS:
-            return False
-        if thorough or now - self._checked > 1:
-            self._checked = now
-            return all(stamp(path) == known for path, known in stamps.items())
-        return all(stamp(path) == stamps[path] for path in self._likely)
-
-    async def get(self, *, thorough: bool = False) -> T:
-        """Each call looks at the files that exist. Those that may appear are looked for once a second."""
-        if not self._is_current(thorough):
-            before = self._value
-            async with self._lock:
-                if self._value is before:
-                    self._checked = 0  # so that the thorough look is repeated, should the fetch fail
-                    self._value = value = (await self._bus.ask(self._order())).value
-                    self._fetched = time.monotonic()
-                    self._likely = [p for n, (p, known) in enumerate(value.stamps.items()) if known or not n]
-                    for notice in value.notices:
-                        say(notice)
-        assert self._value
-        return self._value
-
-    async def changed(self) -> None:
-        """Returns when a file has changed since the last `get`. It asks no worker, so it starts nothing."""
-        stamps = self._value.stamps if self._value else {}
-        known, before = {path: stamp(path) for path in stamps}, self._value
-        while self._value is before and all(stamp(path) == known[path] for path in known):
-            await asyncio.sleep(_POLL_SECONDS)
+def once(say: Say) -> Say:
+    """The same, but it does not repeat itself."""
+    return lru_cache(1024)(say)
 
 
 class View(ABC):
-    def __init__(self, bus: AsyncClient, context: Context, server: str = "") -> None:
-        self.bus, self.context = bus, context
-        self.directory = Resolved(bus, lambda: directory.DIRECTORY(Lookup(self.context, server)))
+    def __init__(self, bus: AsyncClient, context: Context, server: str = "", say: Say = say) -> None:
+        self.bus, self.context, self.say = bus, context, say
+        self.commons = Commons.of(bus)
+        self.directory = self.commons.resolved(directory.DIRECTORY, context, server)
         self.info = OUR_INFO
-        self.used: dict[str, Server] = {}  # the servers of its own that it may have started
+        self.private_names: set[str] = set()  # of the servers that may be running for this client alone
+        self._private: dict[str, Resolved[Directory]] = {}  # by name
+        self._used: dict[str, Server] = {}  # those that it has called itself, by route key
+        self._used_more = asyncio.Event()
+        self._noticed: Directory | None = None
+        self._leases = Tasks()
 
     @abstractmethod
     async def describe(self) -> Catalog:
@@ -106,39 +65,84 @@ class View(ABC):
         """A tool's input schema, if it may ask for HTTP headers."""
         return None
 
+    async def config(self, *, thorough: bool = False) -> Directory:
+        """Take a server from it through `own`."""
+        found = await self.directory.get(thorough=thorough)
+        if found is not self._noticed:
+            self._noticed = found
+            for notice in found.notices:
+                self.say(notice)
+        return found
+
+    async def own(self, server: Server) -> Server:
+        """This client's instance of a server."""
+        if not server.is_private:
+            return server
+        if server.name not in self._private:
+            lookup = Lookup(self.context, server.name)
+            self._private[server.name] = Resolved(self.bus, directory.DIRECTORY, lookup)
+        return (await self._private[server.name].get(thorough=True)).servers[server.name]
+
+    async def shared_changes(self, on_note: OnNote) -> Outcome:
+        """The list changes that concern everyone with this config. It runs once for all of them."""
+        return await asyncio.Future[Outcome]()
+
+    def on_server_change(self, on_note: OnNote) -> OnNote:
+        """What this kind of endpoint makes of a server's own news."""
+        return on_note
+
     async def follow_lists(self, asker: Asker, on_note: OnNote) -> None:
-        """Pass on list changes until cancelled."""
-        await asyncio.Event().wait()
+        """Pass on list changes, and what this client's own servers say outside calls, until cancelled."""
+        watched: set[str] = set()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.commons.listen((type(self), self.directory), self.shared_changes, on_note))
+            while True:
+                for key in self._used.keys() - watched:
+                    watched.add(key)
+                    news = self.on_server_change(on_note)
+                    tasks.create_task(self.commons.watch_lists(self._used[key], asker, news))
+                await self._used_more.wait()
 
     async def server_of(self, uri: str) -> Server:
         raise RpcError(mcp.INVALID_PARAMS, f"There is no resource {uri}.", {"uri": uri})
 
     async def tell_own_servers(self, notification: Json) -> None:
-        for server in self.used.values():
-            await self.bus.ask(servers.NOTIFY(notification, to=server.reach()))
+        for server in list(self._used.values()):
+            with suppress(Fault):  # one that is not running will ask when it starts
+                await self.bus.ask(servers.NOTIFY(notification, to=server.reach()))
 
     async def close(self) -> None:
-        for key in self.used:
+        """Stop the servers that ran for this client alone."""
+        keys = set(self._used)
+        for name in self.private_names:
+            with suppress(Fault):
+                found = await self.bus.ask(directory.DIRECTORY(Lookup(self.context, name)))
+                if (server := found.value.servers[name]).is_private:
+                    keys.add(server.reach().key)
+        for key in keys:
             await self.bus.ask(supervisor.RELEASE(supervisor.WorkerKey(key)))
 
-    async def watch(self, server: Server, asker: Asker, uris: tuple[str, ...], on_note: OnNote) -> Outcome:
-        """Runs until cancelled, unless the server refuses. Only resources are worth starting a server for."""
-        order = servers.WATCH(Watch(asker, uris), to=server.reach(), start=bool(uris))
-        return Outcome.relayed(await self.bus.ask(order, on_note))
-
     async def subscribe(self, server: Server, asker: Asker, uri: str, on_note: OnNote) -> Outcome:
-        """As `watch`, and it moves to the server's new instance when the config is edited."""
+        """Watch a resource, and move to the server's new instance when the config is edited."""
         while True:
-            watching = asyncio.create_task(self.watch(server, asker, (uri,), on_note))
+            self._use(server)
+            watching = asyncio.create_task(self.commons.watch(server, asker, (uri,), on_note))
             moved = asyncio.create_task(self.replacement_of(server))
             try:
                 await asyncio.wait([watching, moved], return_when=asyncio.FIRST_COMPLETED)
                 if watching.done():
                     return watching.result()
-                server = moved.result()
+                server = await self.own(moved.result())
             finally:
                 watching.cancel()
                 moved.cancel()
+
+    def _use(self, server: Server) -> None:
+        if server.is_private and (key := server.reach().key) not in self._used:
+            self._used[key] = server
+            self.private_names.add(server.name)
+            self._used_more.set()
+            self._used_more.clear()
 
     async def replacement_of(self, server: Server) -> Server:
         while True:
@@ -157,8 +161,8 @@ class View(ABC):
         else:
             timeout = min(server.timeout, within)
             order = servers.relay(server, exchange.method, params, asker, timeout, start=start)
-        if order.route and order.route.client:
-            self.used[order.route.key] = server
+        if start:
+            self._use(server)
         return Outcome.relayed(await self.bus.ask(order, exchange.on_note))
 
     async def shaped(self, outcome: Outcome, tool: str, *, has_mappings: bool) -> Outcome:
@@ -171,7 +175,7 @@ class View(ABC):
                 raise Fault(
                     fault.code, f"The tool ran, but its result was withheld. {fault.message}"
                 ) from None
-            say(f"a result of {tool} was passed on as it was. {fault}")
+            self.say(f"a result of {tool} was passed on as it was. {fault}")
             return outcome
         return Outcome(shaped.value, modern=outcome.modern)
 
@@ -183,12 +187,12 @@ class View(ABC):
         order = toolspec.call_own_tool(tool, self.context, arguments, request_id, exchange.timeout)
         exchange.needs_listener = tool.leased
         if tool.leased and request_id is None:
-            return Outcome(await _under_lease(self.bus, order))
+            return Outcome(await _under_lease(self.bus, order, self._leases))
         # Under a request ID the result can be asked for again, so a lease only has to find us alive.
         return Outcome((await self.bus.ask(order, Note[bytes].answer if tool.leased else None)).value)
 
 
-async def _under_lease(bus: AsyncClient, order: Order[bytes, bytes]) -> bytes:
+async def _under_lease(bus: AsyncClient, order: Order[bytes, bytes], leases: Tasks) -> bytes:
     """The worker keeps hold of the result until we say that it has gone out to the client."""
     offered, handed = asyncio.Future[bytes](), asyncio.Future[None]()
 
@@ -197,7 +201,7 @@ async def _under_lease(bus: AsyncClient, order: Order[bytes, bytes]) -> bytes:
             offered.set_result(note.value)
         handed.add_done_callback(lambda _: note.answer())
 
-    lease = _leases.start(bus.ask(order, on_note))
+    lease = leases.start(bus.ask(order, on_note))
     try:
         await asyncio.wait([lease, offered], return_when=asyncio.FIRST_COMPLETED)
     except asyncio.CancelledError:
@@ -214,9 +218,3 @@ def request_id_of(exchange: Exchange, arguments: Json) -> str | None:
     if not isinstance(request_id, str | None):
         raise Fault(errors.INVALID_ARGUMENT, "request_id must be a string.")
     return request_id or exchange.request_id
-
-
-def changed_note(capability: str) -> Note[bytes]:
-    return Note(
-        [codec.dumps(mcp.notification(f"notifications/{capability}/list_changed"))], bytes, lambda _: None
-    )

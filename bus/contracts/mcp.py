@@ -39,6 +39,7 @@ LISTS = {
 }
 QUESTIONS = {"elicitation/create": "elicitation", "sampling/createMessage": "sampling", "roots/list": "roots"}
 WATCHING = "pipeyard/watching"  # the first note of a watch: its subscriptions are in place
+CHECKPOINT = "pipeyard/checkpoint"  # a note that a paced caller sends back, to show how far it has read
 UPSTREAM_VARIABLE = "PIPEYARD_UPSTREAM"  # with VIA_HEADER, this stops Pipeyard from serving itself
 VIA_HEADER = "pipeyard-via"
 
@@ -61,6 +62,7 @@ class Asker(Struct, omit_defaults=True):
     log_level: str | None = None
     retries: bool = False  # it handles `input_required` results itself
     patience: float | None = None  # seconds that the call may take without reporting progress
+    paced: bool = False  # it returns checkpoints, so notes can be held back while it is behind
 
     def under(self, request_id: str) -> "Asker":
         """A receipt must hold the final answer, so under a request ID the worker gathers any input."""
@@ -77,6 +79,7 @@ class Watch(Struct):
 
     asker: Asker
     uris: tuple[str, ...] = ()
+    since: float = 0  # when it was first sent, on the monotonic clock
 
 
 class Catalog(Struct):

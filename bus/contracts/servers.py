@@ -46,6 +46,11 @@ class Server(Struct, omit_defaults=True):
     bans: list[ToolBan] = field(default_factory=list[ToolBan])
     progress_resets: bool = False  # `timeout` is the longest silence, not the longest call
 
+    @property
+    def is_private(self) -> bool:
+        """Whether each client has an instance of its own."""
+        return bool(self.route and self.route.client)
+
     def reach(self) -> Route:
         if not self.enabled:
             fix = _LOCKED if self.locked else f"`pipeyard servers enable {self.name}` turns it on."

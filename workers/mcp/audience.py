@@ -9,6 +9,7 @@ from typing import TypeVar
 from ...bus import codec
 from ...bus.codec import Json, as_object
 from ...bus.contracts import mcp
+from ...bus.contracts.held_notes import HeldNotes
 from ...bus.contracts.mcp import Asker, RpcError
 from ...bus.errors import DEADLINE, Fault
 from ...bus.wire import Frames
@@ -16,6 +17,8 @@ from ..lib.runtime import Job
 
 T = TypeVar("T")
 _GHOST_SECONDS = 30  # how long a cancelled call may still be the cause of a message
+_WINDOW_BYTES = 8 << 20  # of notes that a paced caller may have unread
+_NOTE_BYTES = 2048  # added to each note's size, since the queues of the bus also count messages
 _SHARE_HINT = 'Set "share": "client" on this server to give each client its own copy.'
 
 
@@ -29,6 +32,10 @@ class Party:
     shortcoming: RpcError | None = None  # a question that the client could not be asked
     _questions: dict[int, asyncio.Future[Json]] = field(default_factory=dict[int, asyncio.Future[Json]])
     _asked: int = 0
+    _held: HeldNotes | None = None
+    _sent: int = 0  # these three are positions in the stream of notes
+    _checkpoint: int = 0
+    _read: int = 0
     _silence: asyncio.Timeout | None = None
 
     async def await_patiently(self, answer: Awaitable[T]) -> T:
@@ -51,7 +58,26 @@ class Party:
             self.tell(method, params)
 
     def tell(self, method: str, params: object = None) -> None:
-        self.job.note(mcp.notification(method, params))
+        if method == "notifications/message" and not self.asker.log_level:
+            return
+        message = mcp.notification(method, params)
+        if self._sent - self._read < _WINDOW_BYTES:
+            self._send(message)
+        else:
+            self._held = self._held or HeldNotes()
+            self._held.add(message)
+
+    def _send(self, message: Json) -> None:
+        self.job.note(data := codec.dumps(message))
+        if self.asker.paced:
+            self._sent += len(data) + _NOTE_BYTES
+            if self._sent - self._checkpoint > _WINDOW_BYTES // 8:
+                self._checkpoint, self.job.on_note = self._sent, self._answered
+                self.job.note(mcp.notification(mcp.CHECKPOINT, self._sent))
+
+    def _send_held(self) -> None:
+        for message in self._held.take() if self._held else ():
+            self._send(message)
 
     def tell_changes(self, kinds: Iterable[str]) -> None:
         for kind in () if self.uris else sorted(kinds):
@@ -74,18 +100,21 @@ class Party:
         try:
             return await answer
         except asyncio.CancelledError:
-            self.tell("notifications/cancelled", {"requestId": id})
+            self._send(mcp.notification("notifications/cancelled", {"requestId": id}))
             raise
         finally:
             del self._questions[id]
 
     def _answered(self, frames: Frames) -> None:
         message = as_object(codec.loads(frames[0]))
-        answer = self._questions.get(message.get("id", 0))
-        if answer and not answer.done():
+        if message.get("method") == mcp.CHECKPOINT:
+            self._read = max(self._read, int(message["params"]))
+            self._send_held()
+        elif (answer := self._questions.get(message.get("id", 0))) and not answer.done():
             answer.set_result(message)
 
     def leave(self) -> None:
+        self._send_held()
         for answer in self._questions.values():
             if not answer.done():
                 answer.set_exception(

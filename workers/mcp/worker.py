@@ -247,7 +247,7 @@ class McpWorker(Worker):
                 await self._subscriptions.add(uri)
             party.tell(mcp.WATCHING)
             # Those who were already waiting for this start may have listed from the cache.
-            if time.monotonic() - self._ready_at < 1:
+            if watch.since < self._ready_at:
                 party.tell_changes(self._changed_while_down)
             return await asyncio.Future[tuple[Verdict, bytes]]()
         except RpcError as error:
