@@ -8,10 +8,10 @@ from typing import Self, Unpack
 
 import zmq
 
-from . import backoff, wire
+from . import wire
 from .errors import BUSY, CLOSING, UNAVAILABLE, Fault
 from .operation import Note, NoteT, Options, Order, ReplyT, Response, payload
-from .pending import UPGRADE, Pending, not_running
+from .pending import UPGRADE, Pending, not_running, reconnecting
 from .sockets import Line, Reader
 from .system import launch
 from .system.alarms import Alarm
@@ -157,22 +157,30 @@ class AsyncClient:
         return [call for call in self._calls.values() if not call.answer.done()]
 
     async def _connect(self) -> None:
-        failures = 0
         try:
-            while self._waiting() and not await self._open():
-                failures += 1
-                self._hurry.clear()
-                if not await self._summon():
-                    patient = all(call.request.standing for call in self._waiting())
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout(
-                            backoff.delay(failures, first=0.02, most=1 if patient else 0.25)
-                        ):
-                            await self._hurry.wait()
+            if not await self._try_to_connect():
+                from tenacity import AsyncRetrying  # few processes get here, and each would keep it in memory
+
+                await AsyncRetrying(self._pause, **reconnecting())(self._try_to_connect)
         except (Fault, zmq.ZMQError) as error:
             for call in self._waiting():
                 call.fail(error if isinstance(error, Fault) else Fault(UNAVAILABLE, f"No bus: {error}."))
         self._connecting = None
+
+    async def _try_to_connect(self) -> bool:
+        """False if that is worth another try."""
+        while self._waiting() and not await self._open():
+            self._hurry.clear()
+            if not await self._summon():
+                return False
+        return True
+
+    async def _pause(self, seconds: float) -> None:
+        """A new request cuts it short. Subscriptions alone can wait longer."""
+        patient = all(call.request.standing for call in self._waiting())
+        with suppress(TimeoutError):
+            async with asyncio.timeout(4 * seconds if patient else seconds):
+                await self._hurry.wait()
 
     async def _open(self) -> bool:
         connection = Connection(self.name, self._receive, self._lose)

@@ -1,5 +1,6 @@
 """The blocking client, for short commands. One thread, one request at a time."""
 
+import math
 import os
 import time
 from collections.abc import Callable, Coroutine
@@ -8,26 +9,45 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 import zmq
 
-from . import backoff, sockets, wire
+from . import sockets, wire
 from .errors import CLOSING
 from .operation import Bus, Note, NoteT, Options, Order, ReplyT, Response, payload
-from .pending import UPGRADE, Pending, not_running
+from .pending import UPGRADE, Pending, not_running, reconnecting
 from .sockets import Line
 from .system import clock, launch
-from .wire import Caller, Frames, Route
+from .wire import Caller, Frames, Request, Route
 
 T = TypeVar("T")
 P = ParamSpec("P")
 OnNote = Callable[[Frames], Frames | None]  # what it returns is sent back as a note
+_POLLIN = int(zmq.POLLIN)
+
+
+class Watcher:
+    """Keeps a client company while it waits. What one of its methods raises ends the request."""
+
+    fd: int | None = None  # `wake` is called when this is readable
+    every: float | None = None  # seconds between calls of `waiting`
+
+    def sending(self, pending: Pending) -> None:
+        """The request is about to leave."""
+
+    def wake(self) -> None: ...
+
+    def waiting(self, request: Request, seconds: float) -> None: ...
+
+    def rest(self) -> None:
+        """The wait is over."""
 
 
 class Client:
-    def __init__(self, caller: Caller | None = None) -> None:
-        self.caller = caller
+    def __init__(self, caller: Caller | None = None, watcher: Watcher | None = None) -> None:
+        self.caller, self.watcher = caller, watcher or Watcher()
         self.name = os.urandom(8).hex()
         self._line: Line | None = None
         self._offers: dict[str, frozenset[str]] = {}
         self._last_id = 0
+        self._next_word = 0.0  # when the watcher next hears that we are waiting
 
     def __enter__(self) -> Self:
         return self
@@ -80,6 +100,7 @@ class Client:
         while True:
             line = self._connect(pending)
             outdated = route and launch.is_outdated()
+            self.watcher.sending(pending)
             sockets.send(line.socket, [wire.pack(UPGRADE)] if outdated else pending.outgoing())
             try:
                 if answer := self._wait(line, pending, on_note):
@@ -89,38 +110,61 @@ class Client:
                 sockets.send(line.socket, [wire.pack(wire.Cancel(pending.request.id))])
                 self.close()
                 raise
+            finally:
+                self.watcher.rest()
             self.close()
             pending.lose(self._offers)
 
     def _connect(self, pending: Pending) -> Line:
         if self._line and sockets.readable(self._line.monitor):
             self.close()
-        failures = 0
-        while not self._line:
-            line = Line(self.name)
-            if _is_ready(line.monitor, pending) and Line.is_up(sockets.receive(line.monitor)):
-                self._line = line
-                break
-            line.close()
-            if not pending.request.standing:
-                if pending.patience() <= 0:
-                    raise pending.overdue()
-                if not pending.starts_supervisor:
-                    if not launch.is_running():
-                        raise not_running()
-                elif launch.start_supervisor():
-                    continue
-            failures += 1
-            time.sleep(backoff.delay(failures, first=0.02, most=0.25))
+        if not self._line and not self._open(pending):
+            from tenacity import Retrying  # few commands get here, and the import takes a while
+
+            Retrying(**reconnecting())(self._open, pending)
+        assert self._line
         return self._line
+
+    def _open(self, pending: Pending) -> bool:
+        """Connect, to a supervisor that is started for it if need be. False if that is worth another try."""
+        while True:
+            line = Line(self.name)
+            if self._poll(pending, line.monitor) and Line.is_up(sockets.receive(line.monitor)):
+                self._line = line
+                return True
+            line.close()
+            if pending.request.standing:
+                return False
+            if pending.patience() <= 0:
+                raise pending.overdue()
+            if not pending.starts_supervisor and not launch.is_running():
+                raise not_running()
+            if not (pending.starts_supervisor and launch.start_supervisor()):
+                return False
+
+    def _poll(self, pending: Pending, *watched: sockets.Socket) -> bool:
+        """Wait for one of these sockets. False if the request's time ran out first."""
+        watcher, request = self.watcher, pending.request
+        events: list[tuple[Any, int]] = [(socket, _POLLIN) for socket in watched]
+        if watcher.fd is not None:
+            events.append((watcher.fd, _POLLIN))
+        while True:
+            patience = math.inf if request.standing else max(0, pending.patience())
+            wait = min(patience, clock.TICK)
+            ready: list[object] = [source for source, _ in zmq.zmq_poll(events, math.ceil(wait * 1000))]
+            if watcher.fd in ready:
+                watcher.wake()
+                ready.remove(watcher.fd)
+            if watcher.every and not request.standing and time.monotonic() >= self._next_word:
+                self._next_word = time.monotonic() + watcher.every
+                watcher.waiting(request, pending.age())
+            if ready or not patience:
+                return bool(ready)
 
     def _wait(self, line: Line, pending: Pending, on_note: OnNote | None) -> Response[object] | None:
         """None if the connection ended first."""
-        poller = zmq.Poller()
-        poller.register(line.socket, zmq.POLLIN)
-        poller.register(line.monitor, zmq.POLLIN)
         id = pending.request.id
-        while _is_ready(poller, pending):
+        while self._poll(pending, line.socket, line.monitor):
             if not sockets.readable(line.socket):
                 return None
             header, *frames = sockets.receive(line.socket)
@@ -154,13 +198,3 @@ class _NeverSuspending:
         self, order: Order[ReplyT, NoteT], on_note: Callable[[Note[NoteT]], None] | None = None
     ) -> Response[ReplyT]:
         return self._client.ask(order, on_note)
-
-
-def _is_ready(source: zmq.Poller | sockets.Socket, pending: Pending) -> bool:
-    """Wait until there is something to read, or the request's time is up."""
-    if pending.request.standing:
-        return bool(source.poll())
-    while not source.poll(max(0, int(min(pending.patience(), clock.TICK) * 1000) + 1)):
-        if pending.patience() <= 0:
-            return False
-    return True

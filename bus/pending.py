@@ -1,5 +1,7 @@
 """What both clients know about a request in flight, and when it may be sent again."""
 
+from typing import Any
+
 from . import origin, wire
 from .errors import DEADLINE, NOT_RUNNING, OUTCOME_UNKNOWN, Fault
 from .operation import Options
@@ -40,6 +42,9 @@ class Pending:
         """Seconds until the client gives up by itself."""
         return self.deadline + _GRACE - self._now()
 
+    def age(self) -> float:
+        return self._now() - self.deadline + self.timeout
+
     def outgoing(self) -> list[bytes]:
         self.sent = True
         if self.request.trace:
@@ -52,7 +57,7 @@ class Pending:
             step = f"client answered error={reply.error and reply.error.code} replayed={reply.replayed}"
             logs.trace(
                 self.request.trace,
-                f"{step} ms={(self._now() - self.deadline + self.timeout) * 1000:.2f}",
+                f"{step} ms={self.age() * 1000:.2f}",
             )
 
     def lose(self, offers: dict[str, frozenset[str]]) -> None:
@@ -79,6 +84,14 @@ class Pending:
             return Fault(DEADLINE, f"{cause} See `pipeyard health`.")
         cause = f"For {self.timeout:g} s the supervisor was starting, stopping or stuck. Nothing ran."
         return Fault(DEADLINE, f"{cause} See `pipeyard health`.", untouched=True)
+
+
+def reconnecting() -> dict[str, Any]:
+    """Tenacity's settings for a function that returns whether to stop trying. Deadlines end it by raising."""
+    from tenacity import retry_if_not_result, wait_exponential, wait_random
+
+    # The jitter keeps clients that lost the supervisor together from returning together.
+    return {"retry": retry_if_not_result(bool), "wait": wait_exponential(0.015, 0.25) + wait_random(0, 0.01)}
 
 
 def not_running() -> Fault:

@@ -1,166 +1,241 @@
-"""How a command is declared, and the options and input and output that commands share."""
+"""How a command is declared. `scripts.py` is a short example, and `main.py` has the table of them all.
 
-import json
-import math
-import os
-import sys
-from argparse import ArgumentParser, ArgumentTypeError, HelpFormatter, Namespace
-from collections.abc import Callable, Iterable
-from functools import partial
-from typing import Any, TypeVar
+A command is a function with Typer's annotations. It may also take the `Invocation`, and any of the
+sets of options in `options.py`, whose fields become its flags.
+"""
+
+import inspect
+import re
+from collections.abc import Callable
+from functools import cached_property
+from typing import Annotated, Any, ClassVar, Literal, get_args, get_origin
 
 import msgspec
+import typer
+from typer.core import TyperCommand, TyperOption
+from typer.main import get_command
+from typer.models import ParameterInfo
 
 from ...bus import errors
-from ...bus.client import Client
-from ...bus.context import Context
 from ...bus.errors import Fault
-from ...bus.system.spool import Spool, copy_lines
-from ...bus.wire import OWNER
+from .invocation import Invocation, encoded
 
-T = TypeVar("T")
-Option = tuple[tuple[str, ...], dict[str, Any]]
-Command = Callable[[str, str, list[str]], int]  # from its name, its summary and its arguments to an exit code
-Action = Callable[[Namespace, Client], int | None]
+Action = Callable[..., int | None]  # returns the exit code, with None for 0
+HELP_FLAGS = ("-h", "--help")
+_NEGATIVE_NUMBER = re.compile(r"-\d*\.?\d+")
 
 
-def option(*flags: str, **settings: Any) -> Option:
-    return flags, settings
+class Options:
+    """Flags that several commands share. Each annotated attribute of a subclass is one, and has a default."""
 
+    def __init__(self, cli: Invocation, **values: object) -> None:
+        self.cli = cli
+        vars(self).update(values)
 
-def command(*options: Option) -> Callable[[Action], Command]:
-    def declare(action: Action) -> Command:
-        def run(name: str, summary: str, words: list[str]) -> int:
-            # A fixed width spares argparse importing shutil to ask the terminal.
-            layout = partial(HelpFormatter, width=100, max_help_position=32)
-            parser = ArgumentParser(
-                name,
-                description=f"{summary}.",
-                epilog=action.__doc__,
-                allow_abbrev=False,
-                formatter_class=layout,
+    @classmethod
+    def flags(cls) -> list[inspect.Parameter]:
+        hints = {k: v for base in reversed(cls.__mro__) for k, v in inspect.get_annotations(base).items()}
+        return [
+            inspect.Parameter(
+                name, inspect.Parameter.KEYWORD_ONLY, default=getattr(cls, name), annotation=hint
             )
-            for flags, settings in options:
-                parser.add_argument(*flags, **settings)
-            known = {flag for flags, _ in options for flag in flags if flag.startswith("--")}
-            with Client(OWNER) as bus:
-                return (
-                    action(parser.parse_intermixed_args([_hyphenated(word, known) for word in words]), bus)
-                    or 0
-                )
-
-        return run
-
-    return declare
+            for name, hint in hints.items()
+            if get_origin(hint) is Annotated
+        ]
 
 
-def group(**commands: tuple[Command, str]) -> Command:
+class _Typed(TyperCommand):
+    """Examples keep their lines, which Typer would fill as a paragraph."""
+
+    def format_epilog(self, ctx: Any, formatter: Any) -> None:
+        if self.epilog:
+            formatter.write(f"\nExamples:\n{self.epilog}\n")
+
+
+class Command:
+    # Flags that take every word up to the next flag.
+    GREEDY: ClassVar = ("--shells",)
+
+    def __init__(self, action: Action, examples: tuple[str, ...], resident: bool, usage_status: int) -> None:
+        self._action, self.examples = action, examples
+        self.resident, self._usage_status = resident, usage_status
+
+    def add_to(self, app: typer.Typer, name: str, summary: str) -> None:
+        def declaration() -> None: ...
+
+        vars(declaration).update(__signature__=inspect.Signature(self._flags))
+        declaration.__annotations__ = {flag.name: flag.annotation for flag in self._flags}
+        app.command(
+            name,
+            cls=_Typed,
+            help=f"{summary}.\n\n{inspect.getdoc(self._action) or ''}".rstrip(),
+            short_help=summary,
+            epilog="\n".join(f"  {example}" for example in self.examples),
+            context_settings={"help_option_names": list(HELP_FLAGS), "terminal_width": 100},
+        )(declaration)
+
+    def typed(self, summary: str = "") -> TyperCommand:
+        app = typer.Typer(add_completion=False, rich_markup_mode=None)
+        self.add_to(app, "command", summary)
+        made = get_command(app)
+        assert isinstance(made, TyperCommand)
+        return made
+
+    def run(self, cli: Invocation, name: str, summary: str, words: list[str]) -> int:
+        try:
+            values = self._parse(words)
+        except typer.TyperException as error:
+            usage = self._parser.get_usage(typer.Context(self._parser, info_name=name, terminal_width=200))
+            cli.tell(f"{usage}\n{name}: {error.format_message()}\n`{name} --help` tells more.")
+            return self._usage_status
+        if values is None:
+            typed = self.typed(summary)
+            cli.write([encoded(typed.get_help(typer.Context(typed, None, name, **typed.context_settings)))])
+            return 0
+        if not self.resident:
+            cli.need_own_process()
+        for parameter, kind, flags in self._given:
+            values[parameter] = kind(cli, **{f: values.pop(f) for f in flags}) if kind else cli
+        return self._action(**values) or 0
+
+    @cached_property
+    def _signature(self) -> list[inspect.Parameter]:
+        return list(inspect.signature(self._action).parameters.values())
+
+    @cached_property
+    def _given(self) -> list[tuple[str, type[Options] | None, list[str]]]:
+        """The parameters that we fill in: the invocation, and each set of options with its flags."""
+        given: list[tuple[str, type[Options] | None, list[str]]] = []
+        for parameter in self._signature:
+            kind = parameter.annotation
+            if kind is Invocation:
+                given.append((parameter.name, None, []))
+            elif inspect.isclass(kind) and issubclass(kind, Options):
+                given.append((parameter.name, kind, [flag.name for flag in kind.flags()]))
+        return given
+
+    @cached_property
+    def _flags(self) -> list[inspect.Parameter]:
+        filled = {name for name, _, _ in self._given}
+        own = [p.replace(kind=p.KEYWORD_ONLY) for p in self._signature if p.name not in filled]
+        return own + [flag for _, kind, _ in self._given if kind for flag in kind.flags()]
+
+    @cached_property
+    def _parser(self) -> TyperCommand:
+        return self.typed()
+
+    @cached_property
+    def _takes_value(self) -> dict[str, bool]:
+        options = (param for param in self._parser.params if isinstance(param, TyperOption))
+        flags = {
+            flag: not option.is_flag for option in options for flag in (*option.opts, *option.secondary_opts)
+        }
+        return flags | dict.fromkeys(HELP_FLAGS, False)
+
+    def _parse(self, words: list[str]) -> dict[str, Any] | None:
+        """The value of each flag and argument, or None if help was asked for.
+
+        Typer parses, but the values are converted here: its own way imports pydantic, which would double
+        the time that a command takes to start.
+        """
+        context = typer.Context(self._parser, help_option_names=list(HELP_FLAGS))
+        texts, extra, _ = self._parser.make_parser(context).parse_args(self._normalized(words))
+        if texts.get("help"):
+            return None
+        if extra:
+            context.fail(f"There is no place for the argument {extra[0]!r}.")
+        values: dict[str, Any] = {}
+        for flag, param in zip(self._flags, self._parser.params, strict=True):
+            text = texts.get(flag.name)
+            if text is None and flag.default is flag.empty:
+                context.fail(f"{param.metavar or flag.name.upper()} is missing.")
+            try:
+                values[flag.name] = flag.default if text is None else _converted(text, flag.annotation)
+            except (ValueError, msgspec.ValidationError) as error:
+                where = param.opts[-1] if isinstance(param, TyperOption) else flag.name.upper()
+                context.fail(f"{where}: {error}.")
+        return values
+
+    def _normalized(self, words: list[str]) -> list[str]:
+        """The spellings that the first release and Context-Pipe accept, as Typer wants them."""
+        flags, arguments, rest = list[str](), list[str](), iter(words)
+        greedy = None
+        for word in rest:
+            flag, equals, value = word.partition("=")
+            flag = flag.replace("_", "-")
+            if word == "--":
+                arguments += rest
+            elif flag in self._takes_value:
+                greedy = flag if flag in self.GREEDY and not equals else None
+                if not self._takes_value[flag]:
+                    flags.append(flag + equals + value)
+                elif equals or (value := next(rest, None)) is not None:
+                    flags += [flag, value]
+                else:
+                    return [flag]  # for Typer to say that its value is missing
+            elif word[:2] in self._takes_value or not _is_argument(word):
+                flags.append(word)
+                short = [f"-{letter}" for letter in word[1:]]
+                if [self._takes_value.get(s) for s in short] == [False] * (len(short) - 1) + [True]:
+                    flags.append(next(rest, ""))  # as in -fn 5
+            elif greedy:
+                flags += [greedy, word]
+            else:
+                arguments.append(word)
+        return [*flags, "--", *arguments]
+
+
+def _is_argument(word: str) -> bool:
+    return word == "-" or not word.startswith("-") or " " in word or bool(_NEGATIVE_NUMBER.fullmatch(word))
+
+
+def _converted(text: Any, annotation: Any) -> object:
+    """By the `parser` in the annotation, which may raise ValueError, or else by the type."""
+    kind, *notes = get_args(annotation) if get_origin(annotation) is Annotated else (annotation,)
+    parser = next((note.parser for note in notes if isinstance(note, ParameterInfo)), None)
+    if parser:
+        return parser(text) if isinstance(text, str) else [parser(item) for item in text]
+    if get_origin(kind) is Literal and text not in get_args(kind):
+        raise ValueError(f"expected one of {', '.join(get_args(kind))}, not {text!r}")
+    if isinstance(text, str) and str in (kind, *get_args(kind)):
+        return text
+    return msgspec.convert(text, kind, strict=False)
+
+
+def command(*examples: str, resident: bool = False, usage_status: int = 2) -> Callable[[Action], Command]:
+    """A `resident` command may run in the front, and so starts in milliseconds. It must reach files, programs
+    and streams only through its invocation, and must not run for long without waiting on the bus."""
+    return lambda action: Command(action, examples, resident, usage_status)
+
+
+class Group:
     """A command whose first argument chooses among others, each given with its summary."""
 
-    def run(name: str, summary: str, words: list[str]) -> int:
-        if words and words[0] in commands:
-            chosen, its_summary = commands[words[0]]
-            return chosen(f"{name} {words[0]}", its_summary, words[1:])
-        if words and words[0] not in ("-h", "--help"):
-            hint = errors.suggestion(words[0], commands) or f" There are: {', '.join(commands)}."
+    def __init__(self, **commands: "tuple[Command | Group, str]") -> None:
+        self.commands = {name.replace("_", "-"): entry for name, entry in commands.items()}
+
+    def add_to(self, app: typer.Typer, name: str, summary: str) -> None:
+        group = typer.Typer(rich_markup_mode=None)
+        for word, (member, about) in self.commands.items():
+            member.add_to(group, word, about)
+        app.add_typer(group, name=name, help=summary)
+
+    def run(self, cli: Invocation, name: str, summary: str, words: list[str]) -> int:
+        if words and words[0] in self.commands:
+            chosen, its_summary = self.commands[words[0]]
+            return chosen.run(cli, f"{name} {words[0]}", its_summary, words[1:])
+        if words and words[0] not in HELP_FLAGS:
+            hint = errors.suggestion(words[0], self.commands) or f" There are: {', '.join(self.commands)}."
             raise Fault(errors.INVALID_ARGUMENT, f"There is no command `{name} {words[0]}`.{hint}")
-        listed = "".join(f"\n  {word:<10}{about}" for word, (_, about) in commands.items())
-        print(
-            f"usage: {name} COMMAND [ARGUMENTS]\n\n{summary}.\n{listed}",
-            file=sys.stdout if words else sys.stderr,
+        listed = "".join(f"\n  {word:<12}{about}" for word, (_, about) in self.commands.items())
+        return show_usage(
+            cli, f"Usage: {name} COMMAND [ARGUMENTS]\n\n{summary}.\n{listed}", asked=bool(words)
         )
-        return 0 if words else 2
-
-    return run
 
 
-def _hyphenated(word: str, known: set[str]) -> str:
-    """Context-Pipe takes --input_file as well as --input-file."""
-    flag, equals, value = word.partition("=")
-    return flag.replace("_", "-") + equals + value if flag.replace("_", "-") in known else word
-
-
-def seconds(text: str) -> float:
-    try:
-        value = float(text)
-    except ValueError:
-        value = math.nan
-    if not 0 < value <= 1e8:
-        raise ArgumentTypeError(f"expected a number of seconds above 0, not {text!r}")
-    return value
-
-
-def counting_number(text: str) -> int:
-    if not text.isdecimal() or not int(text[:18]) > 0:
-        raise ArgumentTypeError(f"expected a whole number from 1 up, not {text!r}")
-    return int(text[:18])
-
-
-def pair(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not (key and equals):
-        raise ArgumentTypeError(f"expected KEY=VALUE, not {text!r}")
-    return key, value
-
-
-CONFIG = option("--config", metavar="FILE", help="use this file instead of the nearest pipes.json")
-JSON = option("--json", action="store_true", help="print JSON")
-TIMEOUT = option(
-    "--timeout", type=seconds, metavar="SECONDS", help="give up after this long, start-up included"
-)
-ACTING = (
-    option("--request-id", metavar="ID", help="run at most once; the same ID replays the outcome"),
-    TIMEOUT,
-)
-INPUT = (
-    option("--input-file", "--file", metavar="FILE", help="read this file instead of standard input"),
-    option("--no-input", action="store_true", help="read no input"),
-)
-
-
-def context_of(args: Namespace, bus: Client) -> Context:
-    return Context.current(bus.name, getattr(args, "config", None))
-
-
-def has_no_input(args: Namespace) -> bool:
-    return args.no_input or (args.input_file is None and (not sys.stdin or sys.stdin.isatty()))
-
-
-def read_input(args: Namespace) -> Spool:
-    data, lines = Spool(), (getattr(args, "start_line", None), getattr(args, "end_line", None))
-    if has_no_input(args):
-        return data
-    try:
-        with open(0 if args.input_file in (None, "-") else args.input_file, "rb") as file:
-            copy_lines(file, data, *lines)
-    except BaseException as error:
-        data.close()
-        if isinstance(error, OSError):
-            raise Fault(
-                errors.NOT_FOUND, f"Cannot read {args.input_file or 'the input'}: {error.strerror}."
-            ) from None
-        raise
-    return data
-
-
-def write(chunks: Iterable[bytes], *, end_line: bool = True) -> None:
-    """Data, as it is. With `end_line`, output that does not end in a newline gains one."""
-    sys.stdout.flush()
-    last = b"\n"
-    for chunk in chunks:
-        sys.stdout.buffer.write(chunk)
-        last = chunk or last
-    if end_line and not last.endswith(b"\n"):
-        sys.stdout.buffer.write(b"\n")
-    sys.stdout.buffer.flush()
-
-
-def tell(text: str) -> None:
-    """Anything that is not data."""
-    from ...bus.system.text import printable
-
-    print(printable(text), file=sys.stderr, flush=True)
-
-
-def report(args: Namespace, data: T, render: Callable[[T], str]) -> None:
-    write([os.fsencode(json.dumps(msgspec.to_builtins(data), indent=2) if args.json else render(data))])
+def show_usage(cli: Invocation, text: str, *, asked: bool) -> int:
+    if asked:
+        cli.write([encoded(text)])
+    else:
+        cli.tell(text)
+    return 0 if asked else 2

@@ -8,14 +8,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from argparse import Namespace
 from pathlib import Path
 
 from ...bus import errors
-from ...bus.client import Client
 from ...bus.codec import Json
 from ...bus.errors import Fault
 from .command import command
+from .invocation import Invocation, encoded
 
 _SERVER = [sys.executable, "-I", os.path.join(os.path.dirname(__file__), "demo_server.py")]
 _NODES = [{"cmd": "grep", "args": ["ERROR"]}, {"type": "mcp", "server": "counter", "tool": "tally"}]
@@ -29,9 +28,9 @@ _LOG = "".join(f"{_FAILURES.get(n % 2000, f'INFO compiled module {n}')}\n" for n
 
 
 class _Demo:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._env = {k: v for k, v in os.environ.items() if k not in ("PIPE_CONFIG_PATH", "PI_MCP_CONFIG")}
+    def __init__(self, cli: Invocation, folder: Path) -> None:
+        self._cli, self._folder = cli, folder
+        self._env = {k: v for k, v in cli.env.items() if k not in ("PIPE_CONFIG_PATH", "PI_MCP_CONFIG")}
         self._env |= {
             "PIPEYARD_HOME": str(folder / "home"),
             "HOME": str(folder),
@@ -45,10 +44,13 @@ class _Demo:
             argv, input=text, capture_output=True, text=True, cwd=self._folder, env=self._env
         )
         if show:
-            print(f"   $ pipeyard {line}{' < build.log' if text else ''}")
-            print("".join(f"   {row}\n" for row in (done.stderr + done.stdout).splitlines()), flush=True)
+            self._say(f"   $ pipeyard {line}{' < build.log' if text else ''}")
+            self._say("".join(f"   {row}\n" for row in (done.stderr + done.stdout).splitlines()))
         _expect(done.returncode == 0, f"`pipeyard {line}` failed: {done.stderr}")
         return done.stdout
+
+    def _say(self, text: str) -> None:
+        self._cli.write([encoded(f"{text}\n")])
 
     def _server(self) -> Json:
         workers = json.loads(self.pipeyard("status --json", show=False))["workers"]
@@ -59,26 +61,28 @@ class _Demo:
 
     def play(self) -> None:
         handoff = "handoff --from builder --to reviewer"
-        print(
+        self._say(
             f"1. One agent hands a log of {len(_LOG):,} characters to another, through grep and an MCP server.\n"
         )
         first = self.pipeyard(f"{handoff} --request-id build-1", _LOG)
 
         before, killed = self._server(), time.monotonic()
         os.kill(before["child_pid"], signal.SIGKILL)
-        print(f"2. The server, process {before['child_pid']}, is killed with SIGKILL.", flush=True)
+        self._say(f"2. The server, process {before['child_pid']}, is killed with SIGKILL.")
         while (after := self._server())["state"] != "ready" or after["generation"] == before["generation"]:
             _expect(time.monotonic() - killed < 60, "The server did not come back.")
-        print(f"   After {time.monotonic() - killed:.1f} s it is back, as process {after['child_pid']}.\n")
+        self._say(
+            f"   After {time.monotonic() - killed:.1f} s it is back, as process {after['child_pid']}.\n"
+        )
         self.pipeyard("status")
         _expect(self.pipeyard(handoff, _LOG) == first, "The new server gave another answer.")
 
         runs = self._runs()
-        print("3. The first request is sent again, as after a lost reply. Its receipt answers it.\n")
+        self._say("3. The first request is sent again, as after a lost reply. Its receipt answers it.\n")
         _expect(self.pipeyard(f"{handoff} --request-id build-1", _LOG) == first, "The replay differs.")
         self.pipeyard("receipt build-1")
         _expect(self._runs() == runs, "The replayed request ran again.")
-        print(f"Three handoffs were asked for, and the tool ran {self._runs()} times.")
+        self._say(f"Three handoffs were asked for, and the tool ran {self._runs()} times.")
 
 
 def _expect(holds: bool, otherwise: str) -> None:
@@ -86,11 +90,11 @@ def _expect(holds: bool, otherwise: str) -> None:
         raise Fault(errors.INTERNAL, otherwise)
 
 
-@command()
-def demo_command(_args: Namespace, _bus: Client) -> None:
+@command("pipeyard demo")
+def demo_command(cli: Invocation) -> None:
     """It uses a supervisor of its own, and leaves yours alone."""
     with tempfile.TemporaryDirectory(prefix="pipeyard-demo-") as folder:
-        demo = _Demo(Path(folder))
+        demo = _Demo(cli, Path(folder))
         try:
             demo.play()
         finally:

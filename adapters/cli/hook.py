@@ -1,86 +1,77 @@
-"""`pipeyard hook HOST`. It runs after every tool call, so it imports little and leaves the thinking to a worker."""
+"""`pipeyard hook HOST`. It runs after every tool call, and leaves the thinking to a worker."""
 
-import json
 import os
-import sys
+import subprocess
+from typing import Annotated
 
-from ...bus import errors, oneshot
+from typer import Argument, Option
+
+from ...bus import codec, errors
+from ...bus.contracts import hooks
+from ...bus.contracts.hooks import Hook, HookExit
 from ...bus.errors import Fault
-
-_TIMEOUT = 25.0  # Cline waits for 30 s
-_HELP = """usage: {name} HOST [--config FILE] [--timeout SECONDS]
-
-{summary}.
-
-  HOST               such as claude-code, cursor or gemini-cli
-  --config FILE      use this file instead of the nearest pipes.json
-  --timeout SECONDS  leave the result as it is after this long (default: {timeout:g})
-
-The host's JSON payload comes on standard input. `pipeyard onboard HOST` makes the host call this."""
+from ...bus.system import launch
+from .command import command
+from .invocation import Invocation, encoded
+from .options import Actor, Config, seconds
 
 
-def hook_command(name: str, summary: str, words: list[str]) -> int:
-    if not words or "-h" in words or "--help" in words:
-        print(
-            _HELP.format(name=name, summary=summary, timeout=_TIMEOUT),
-            file=sys.stdout if words else sys.stderr,
-        )
-        return 0 if words else 2
-    # From here on, a Fault that gets out must have an exit code other than 2.
-    host, config, timeout = _arguments(words)
-    if not sys.stdin or sys.stdin.isatty():
-        raise Fault(errors.BAD_MESSAGE, "A hook reads the host's JSON payload from standard input.")
-    payload = sys.stdin.buffer.read()
-    context = {"cwd": _cwd(), "env": dict(os.environ), "config": config, "served": True}
-    body = {"context": context, "host": host}
+# To a host, exit code 2 means that its tool is blocked. No mistake of ours may say that.
+@command("pipeyard hook claude-code < payload.json", resident=True, usage_status=1)
+def hook_command(
+    cli: Invocation,
+    actor: Actor,
+    host: Annotated[str, Argument(help="such as claude-code, cursor or gemini-cli")],
+    config: Config = None,
+    timeout: Annotated[
+        float,
+        Option(
+            "--timeout", parser=seconds, metavar="SECONDS", help="leave the result as it is after this long"
+        ),
+    ] = hooks.HOOK.timeout,
+) -> int:
+    """The host's JSON payload comes on standard input. `pipeyard onboard HOST` makes the host call this."""
     try:
-        verdict, output = oneshot.call("hosts", "hook", body, payload, timeout)
+        verdict, output = _answer(cli, actor, host, config, timeout)
+    except Fault as fault:
+        cli.tell(f"pipeyard: {fault}")
+        return 1 if fault.exit_code == 2 else fault.exit_code
+    cli.write([output], end_line=False)
+    if verdict.stderr:
+        cli.send(2, encoded(verdict.stderr))
+    return verdict.status
+
+
+def _answer(
+    cli: Invocation, actor: Actor, host: str, config: str | None, timeout: float
+) -> tuple[HookExit, bytes]:
+    if not cli.has_stdin:
+        raise Fault(errors.BAD_MESSAGE, "A hook reads the host's JSON payload from standard input.")
+    with cli.open_input() as file:
+        payload = file.read()
+    cwd = cli.cwd or "/"
+    bus, context = actor.connect(os.path.join(cwd, config) if config else None, cwd=cwd)
+    context.served = True
+    hook = Hook(context, host)
+    try:
+        answer = bus.ask(hooks.HOOK(hook, payload, timeout=timeout))
     except Fault as fault:
         if fault.code == errors.NOT_FOUND:
             raise
-        verdict, output = _without_worker(body, payload, fault)
-    told = json.loads(verdict)
-    sys.stdout.buffer.write(output)
-    sys.stderr.write(told["stderr"])
-    return told["status"]
+        return _without_worker(cli, hook, payload, fault)
+    return answer.value, answer.blob
 
 
-def _arguments(words: list[str]) -> tuple[str, str | None, float]:
-    hosts: list[str] = []
-    options = {"--config": "", "--timeout": str(_TIMEOUT)}
-    rest = iter(words)
-    for word in rest:
-        flag, equals, value = word.partition("=")
-        if flag in options:
-            options[flag] = value if equals else next(rest, "")
-        else:
-            hosts.append(word)
-    seconds = options["--timeout"]
-    if len(hosts) != 1 or not seconds.replace(".", "", 1).isdecimal() or not 0 < float(seconds) <= 86400:
-        raise Fault(errors.BAD_MESSAGE, "Expected HOST [--config FILE] [--timeout SECONDS].")
-    return (
-        hosts[0],
-        os.path.join(_cwd(), options["--config"]) if options["--config"] else None,
-        float(seconds),
-    )
-
-
-def _cwd() -> str:
-    try:
-        return os.getcwd()
-    except FileNotFoundError:
-        return "/"
-
-
-def _without_worker(body: object, payload: bytes, fault: Fault) -> list[bytes]:
+def _without_worker(cli: Invocation, hook: Hook, payload: bytes, fault: Fault) -> tuple[HookExit, bytes]:
     """The worker's code in a process of its own, which knows how this host passes or withholds a result."""
-    import subprocess
-
-    from ...bus.system import launch
-
-    request = json.dumps([body, fault.code, fault.message]).encode()
-    command = launch.module_command("workers.hooks")
-    done = subprocess.run(command, input=request + b"\n" + payload, stdout=subprocess.PIPE)
+    request = codec.dumps([hook, fault.code, fault.message])
+    argv = launch.module_command("workers.hooks")
+    done = subprocess.run(
+        argv, input=request + b"\n" + payload, capture_output=True, env=cli.env, cwd=hook.context.cwd
+    )
+    if done.stderr:
+        cli.send(2, done.stderr)
     if done.returncode:
         raise Fault(errors.UNAVAILABLE, f"The result is left as it is. {fault}")
-    return done.stdout.split(b"\n", 1)
+    verdict, output = done.stdout.split(b"\n", 1)
+    return codec.decode(verdict, HookExit), output

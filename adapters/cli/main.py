@@ -1,9 +1,18 @@
-"""The entry point. It loads only the command that was asked for, since scripts call it in loops."""
+"""The entry point, and the table of commands. Only the command that was asked for is loaded."""
 
-import os
+import gc
 import sys
+from contextlib import suppress
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-# Each command's module, and its line in the help.
+from ...bus import VERSION, errors
+
+if TYPE_CHECKING:
+    from .command import Command, Group
+    from .invocation import Invocation
+
+# Each command's module, in which it is NAME_command, and its line in the help.
 COMMANDS = {
     "Pipes": {
         "run": ("pipes", "Run a named pipe on standard input"),
@@ -30,6 +39,7 @@ COMMANDS = {
         "onboard": ("hosts", "Install Pipeyard in a host, for this project"),
         "hook": ("hook", "Answer one of a host's tool hooks"),
         "aliases": ("hosts", "Install or remove the shell aliases mcp-pipe and cpipe"),
+        "completion": ("completion", "Print the script that gives a shell Tab completion"),
     },
     "Operation": {
         "up": ("operation", "Start the supervisor, as any other command would"),
@@ -45,61 +55,78 @@ COMMANDS = {
         "demo": ("demo", "Pipe text through a server, kill it, and watch it recover"),
     },
 }
+_KNOWN = {name: entry for commands in COMMANDS.values() for name, entry in commands.items()}
 
 
 def _usage() -> str:
     lines = [
-        "usage: pipeyard COMMAND [ARGUMENTS]",
+        "Usage: pipeyard COMMAND [ARGUMENTS]",
         "",
         "One supervisor for the MCP servers, pipes and Pi sessions of all your agents.",
     ]
     for area, commands in COMMANDS.items():
         lines += ["", area, *(f"  {name:<13}{summary}" for name, (_, summary) in commands.items())]
-    return "\n".join([*lines, "", "`pipeyard COMMAND --help` tells more."])
+    return "\n".join([*lines, "", "`pipeyard COMMAND --help` tells more, with examples."])
 
 
-def _dispatch(words: list[str]) -> int:
-    from importlib import import_module
+def load(name: str) -> "Command | Group":
+    if name not in _KNOWN:
+        hint = errors.suggestion(name, _KNOWN) or " `pipeyard --help` lists them."
+        raise errors.Fault(errors.INVALID_ARGUMENT, f"There is no command {name!r}.{hint}")
+    return getattr(import_module(f".{_KNOWN[name][0]}", __package__), f"{name.replace('-', '_')}_command")
 
-    from ...bus import VERSION, errors
 
+def _complete(cli: "Invocation") -> int:
+    import typer
+
+    from .completion import answer_shell
+
+    cli.need_own_process()
+    app = typer.Typer(rich_markup_mode=None)
+    for name, (_, summary) in _KNOWN.items():
+        load(name).add_to(app, name, summary)
+    return answer_shell(app)
+
+
+def _dispatch(cli: "Invocation") -> int:
+    words = cli.words
+    if cli.env.get("_PIPEYARD_COMPLETE") and not words:
+        return _complete(cli)
     if words[:1] == ["help"] and len(words) > 1:
         words = [*words[1:], "--help"]
     if not words or words[0] in ("-h", "--help", "help"):
-        print(_usage(), file=sys.stdout if words else sys.stderr)
-        return 0 if words else 2
-    if words[0] in ("-V", "--version"):
-        print(f"pipeyard {VERSION}")
-        return 0
-    name, known = (
-        words[0],
-        {name: entry for commands in COMMANDS.values() for name, entry in commands.items()},
-    )
-    try:
-        if name not in known:
-            hint = errors.suggestion(name, known) or " `pipeyard --help` lists them."
-            raise errors.Fault(errors.INVALID_ARGUMENT, f"There is no command {name!r}.{hint}")
-        module, summary = known[name]
-        command = getattr(import_module(f".{module}", __package__), f"{name.replace('-', '_')}_command")
-        return command(f"pipeyard {name}", summary, words[1:])
-    except errors.Fault as fault:
-        from ...bus.system.text import printable
+        from .command import show_usage
 
-        print(f"pipeyard: {printable(str(fault))}", file=sys.stderr)
-        return fault.exit_code
+        return show_usage(cli, _usage(), asked=bool(words))
+    if words[0] in ("-V", "--version"):
+        cli.write([f"pipeyard {VERSION}".encode()])
+        return 0
+    return load(words[0]).run(cli, f"pipeyard {words[0]}", _KNOWN[words[0]][1], words[1:])
+
+
+def run(cli: "Invocation") -> int:
+    """Run an invocation's command to its exit code."""
+    try:
+        with cli.closing:
+            return _dispatch(cli)
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # the reader has all that it wanted
+        return 0
+    except (errors.Fault, OSError) as error:
+        with suppress(OSError):
+            cli.tell(f"pipeyard: {error}")
+        return error.exit_code if isinstance(error, errors.Fault) else 1
 
 
 def main() -> int:
     try:
-        status = _dispatch(sys.argv[1:])
-        sys.stdout.flush()
-        return status
+        gc.disable()  # importing makes many objects and no garbage
+        from . import command  # noqa: F401  # pyright: ignore[reportUnusedImport]
+        from .direct import Direct
+
+        gc.freeze()
+        gc.enable()
+        return run(Direct(sys.argv[1:]))
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # the reader has all that it wanted
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        return 0
-    except OSError as error:
-        print(f"pipeyard: {error}", file=sys.stderr)
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or the exit would try to flush it again
-        return 1

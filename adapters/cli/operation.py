@@ -2,8 +2,10 @@
 
 import os
 import time
-from argparse import Namespace
 from contextlib import suppress
+from typing import Annotated
+
+from typer import Argument, Option
 
 from ...bus import codec, errors
 from ...bus.client import Client
@@ -13,28 +15,38 @@ from ...bus.errors import Fault
 from ...bus.system import launch, logs, paths
 from ...bus.system.text import printable
 from .. import monitoring
-from . import command as cli
-from .command import JSON, TIMEOUT, command, option
+from . import completion
+from .command import command
+from .invocation import Invocation
+from .options import Actor, Output, Timeout, counting_number, seconds
 
 
-@command(
-    option("--foreground", action="store_true", help="stay in front, as under systemd or launchd"), TIMEOUT
-)
-def up_command(args: Namespace, bus: Client) -> None:
-    if args.foreground:
+@command("pipeyard up", "pipeyard up --foreground")
+def up_command(
+    cli: Invocation,
+    actor: Actor,
+    foreground: Annotated[
+        bool, Option("--foreground", help="stay in front, as under systemd or launchd")
+    ] = False,
+    timeout: Timeout = None,
+) -> None:
+    bus = actor.client()
+    if foreground:
         _stop(bus, 30)  # one that some command started gives way to the service
         argv = launch.module_command("supervisor")
         env = launch.daemon_environment()
         os.chdir("/")
         os.execve(argv[0], argv, env)
     if launch.is_outdated():
-        _stop(bus, args.timeout or 600)
-    running = bus.run(flows.start_supervisor, args.timeout).supervisor
+        _stop(bus, timeout or 600)
+    running = bus.run(flows.start_supervisor, timeout).supervisor
     cli.tell(f"The supervisor is running, as process {running and running.pid}.")
 
 
 def _stop(bus: Client, grace: float) -> bool:
     """False if it was not running."""
+    from tenacity import Retrying, retry_if_result, stop_after_delay, wait_fixed
+
     from ...bus.system.processes import start_time
 
     if not (running := bus.run(flows.status).supervisor):
@@ -45,9 +57,12 @@ def _stop(bus: Client, grace: float) -> bool:
         if fault.code not in (errors.NOT_RUNNING, errors.OUTCOME_UNKNOWN):
             raise
     bus.close()
-    deadline = time.monotonic() + 10
-    while start_time(running.pid) is not None and time.monotonic() < deadline:
-        time.sleep(0.01)
+    Retrying(
+        retry=retry_if_result(lambda started: started is not None),
+        wait=wait_fixed(0.01),
+        stop=stop_after_delay(10),
+        retry_error_callback=lambda _: None,
+    )(start_time, running.pid)
     return True
 
 
@@ -58,63 +73,80 @@ def _instances(bus: Client, name: str) -> list[supervisor.WorkerStatus]:
     raise errors.unknown("worker", name, {worker.name for worker in workers})
 
 
-@command(
-    option("worker", nargs="?", help="stop only this worker, and clear its failures"),
-    option("--timeout", type=cli.seconds, default=30, metavar="SECONDS", help="for the work (default: 30)"),
-)
-def down_command(args: Namespace, bus: Client) -> None:
-    for worker in _instances(bus, args.worker) if args.worker else ():
-        bus.ask(supervisor.RELEASE(supervisor.WorkerKey(worker.key, args.timeout), timeout=args.timeout + 15))
-    cli.tell("Stopped." if args.worker or _stop(bus, args.timeout) else "The supervisor was not running.")
+@command("pipeyard down", "pipeyard down github --timeout 5")
+def down_command(
+    cli: Invocation,
+    actor: Actor,
+    worker: Annotated[
+        str | None,
+        Argument(help="stop only this worker, and clear its failures", autocompletion=completion.workers),
+    ] = None,
+    timeout: Annotated[
+        float, Option("--timeout", parser=seconds, metavar="SECONDS", help="for the work")
+    ] = 30,
+) -> None:
+    bus = actor.client()
+    for instance in _instances(bus, worker) if worker else ():
+        bus.ask(supervisor.RELEASE(supervisor.WorkerKey(instance.key, timeout), timeout=timeout + 15))
+    cli.tell("Stopped." if worker or _stop(bus, timeout) else "The supervisor was not running.")
 
 
-@command(JSON)
-def status_command(args: Namespace, bus: Client) -> None:
+@command("pipeyard status --json", resident=True)
+def status_command(cli: Invocation, output: Output) -> None:
     """This never starts a supervisor."""
-    cli.report(args, bus.run(flows.status, usage=True), monitoring.status_text)
+    output.report(cli.observer().run(flows.status, usage=True), monitoring.status_text)
 
 
-@command(option("worker", help="a name from `pipeyard status`"), TIMEOUT)
-def restart_command(args: Namespace, bus: Client) -> None:
+@command("pipeyard restart github")
+def restart_command(
+    cli: Invocation,
+    actor: Actor,
+    worker: Annotated[str, Argument(help="a name from `pipeyard status`", autocompletion=completion.workers)],
+    timeout: Timeout = None,
+) -> None:
     """Calls in flight get five seconds to finish. Every instance of that name is restarted."""
-    named = _instances(bus, args.worker)
+    bus = actor.client()
+    named = _instances(bus, worker)
     # An instance that is at rest may stem from a config that has since been changed.
-    for worker in [worker for worker in named if worker.state != "stopped"] or named[-1:]:
-        bus.ask(supervisor.RESTART(supervisor.WorkerKey(worker.key), timeout=args.timeout))
-        cli.tell(f"Restarted {worker.name}.")
+    for instance in [instance for instance in named if instance.state != "stopped"] or named[-1:]:
+        bus.ask(supervisor.RESTART(supervisor.WorkerKey(instance.key), timeout=timeout))
+        cli.tell(f"Restarted {instance.name}.")
 
 
-@command(
-    option("worker", nargs="?", default="supervisor", help="a worker's name, `supervisor` or `trace`"),
-    option(
-        "-n",
-        "--lines",
-        type=cli.counting_number,
-        default=200,
-        metavar="N",
-        help="how many lines (default: 200)",
-    ),
-    option("-f", "--follow", action="store_true", help="go on printing what is added"),
-)
-def logs_command(args: Namespace, _: Client) -> None:
-    if not any(os.path.exists(logs.log_path(args.worker) + end) for end in ("", ".1")):
+@command("pipeyard logs github -n 20 --follow")
+def logs_command(
+    cli: Invocation,
+    worker: Annotated[
+        str, Argument(help="a worker's name, `supervisor` or `trace`", autocompletion=completion.workers)
+    ] = "supervisor",
+    lines: Annotated[
+        int, Option("-n", "--lines", parser=counting_number, metavar="N", help="how many lines")
+    ] = 200,
+    follow: Annotated[bool, Option("-f", "--follow", help="go on printing what is added")] = False,
+) -> None:
+    if not any(os.path.exists(logs.log_path(worker) + end) for end in ("", ".1")):
         names = {name.partition(".log")[0] for name in os.listdir(paths.state_dir("logs"))}
-        if not args.follow:
-            raise errors.unknown("log", args.worker, names)
-        cli.tell(f"pipeyard: waiting for a log named {args.worker!r}.{errors.suggestion(args.worker, names)}")
-    reader = logs.LogReader(args.worker)
-    cli.write([printable("".join(reader.read().splitlines(keepends=True)[-args.lines :])).encode()])
-    while args.follow:
+        if not follow:
+            raise errors.unknown("log", worker, names)
+        cli.tell(f"pipeyard: waiting for a log named {worker!r}.{errors.suggestion(worker, names)}")
+    reader = logs.LogReader(worker)
+    cli.write([printable("".join(reader.read().splitlines(keepends=True)[-lines:])).encode()])
+    while follow:
         time.sleep(0.2)
         cli.write([printable(reader.read()).encode()], end_line=False)
 
 
-@command(
-    option("id"), option("--caller", default="local", help="a Pi principal, if the ID is not your own"), JSON
-)
-def receipt_command(args: Namespace, bus: Client) -> int:
+@command("pipeyard receipt build-7 --json", resident=True)
+def receipt_command(
+    actor: Actor,
+    output: Output,
+    id: Annotated[str, Argument(help="what was given as --request-id")],
+    caller: Annotated[
+        str, Option("--caller", metavar="NAME", help="a Pi principal, if the ID is not your own")
+    ] = "local",
+) -> int:
     """Exits with 1 if there is none or the request failed, and with 3 if its outcome is unknown."""
-    answer = bus.ask(supervisor.RECEIPT(supervisor.ReceiptQuery(args.id, args.caller)))
+    answer = actor.client().ask(supervisor.RECEIPT(supervisor.ReceiptQuery(id, caller)))
     receipt = answer.json()
     outcome = [frame for frame in answer.frames[1:] if frame]
     receipt["outcome"] = None
@@ -123,7 +155,7 @@ def receipt_command(args: Namespace, bus: Client) -> int:
         with suppress(ValueError):
             if receipt["op"] != pipe.RUN.name:
                 receipt["outcome"] = codec.loads(outcome[-1])
-    cli.report(args, receipt, _receipt_text)
+    output.report(receipt, _receipt_text)
     return {"failed": 1, "unknown": 3}.get(receipt["state"], 0)
 
 

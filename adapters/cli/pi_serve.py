@@ -1,7 +1,6 @@
 """`pipeyard pi serve`."""
 
 import asyncio
-import os
 
 from ...bus import errors
 from ...bus.aclient import AsyncClient
@@ -9,10 +8,10 @@ from ...bus.context import Context
 from ...bus.contracts import sessions
 from ...bus.contracts.sessions import PiFront
 from ...bus.errors import Fault
-from ...bus.wire import MODEL
+from ...bus.wire import Caller
 from ..mcp.pi import PiView
 from ..mcp.stdio import StdioFront
-from ..mcp.view import say
+from .invocation import Invocation
 
 _OWNER_FILE_ERRORS = (
     errors.INVALID_HTTP_CONFIG,
@@ -23,9 +22,9 @@ _OWNER_FILE_ERRORS = (
 )
 
 
-async def serve(owner: str | None) -> None:
-    async with AsyncClient(MODEL) as bus, AsyncClient(MODEL) as http_bus:
-        context = Context.current(bus.name, served=True)
+async def serve(cli: Invocation, caller: Caller, context: Context, owner: str | None) -> None:
+    async with AsyncClient(caller) as bus, AsyncClient(caller) as http_bus:
+        context.client, context.served = bus.name, True
         context.model, context.owner = True, owner and context.path(owner)
         try:
             front = (await bus.ask(sessions.FRONT(sessions.SessionsQuery(context)))).value
@@ -37,11 +36,12 @@ async def serve(owner: str | None) -> None:
         if front.port is None:
             return await StdioFront(view).run()
         http = asyncio.create_task(_listen(http_bus, context, front, front.port))
-        if not os.isatty(0):
+        if 0 not in cli.terminals:
             stdio = asyncio.create_task(StdioFront(view).run())
             await asyncio.wait([stdio, http], return_when=asyncio.FIRST_COMPLETED)
             if http.done() and isinstance(problem := http.exception(), Fault):
-                say(f"serving on stdio only. {problem.message}")  # another front end may have the port
+                # Another front end may have the port.
+                cli.tell(f"pipeyard: serving on stdio only. {problem.message}")
             await stdio
             if view.has_client:  # a host started us, and has gone
                 http.cancel()

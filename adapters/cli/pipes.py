@@ -1,139 +1,189 @@
 """Commands about pipes."""
 
 import os
-from argparse import Namespace
+from typing import Annotated
+
+from typer import Argument, Option
 
 from ...bus.client import Client
 from ...bus.contracts import directory, flows, pipe
 from ...bus.contracts.directory import Lookup
 from ...bus.contracts.pipe import Expand, Run, Stats
 from ...bus.system.spool import Spool
-from . import command as cli
-from .command import ACTING, CONFIG, INPUT, JSON, TIMEOUT, command, option
-
-_RAW = option("--raw", action="store_true", help="add no final newline, as for binary output")
-_RUNNING = (
-    CONFIG,
-    *INPUT,
-    option("--start-line", type=cli.counting_number, metavar="N", help="the first line to read, from 1"),
-    option("--end-line", type=cli.counting_number, metavar="N", help="the last line to read"),
-    option("--var", type=cli.pair, action="append", default=[], metavar="KEY=VALUE", help="set a variable"),
-    option("--manifest", metavar="FILE", help="write a record of the run here, or `auto`"),
-    option("-v", "--verbose", action="store_true", help="log each node on stderr"),
-    _RAW,
-    *ACTING,
-)
+from . import completion
+from .command import command
+from .invocation import Invocation
+from .options import Actor, Config, Input, Output, Pairs, RequestId, Timeout, counting_number, pair, seconds
 
 
-def _run(args: Namespace, bus: Client, request: Run, data: Spool) -> None:
-    with data:
+class _Piping(Input):
+    config: Config = None
+    raw: Annotated[bool, Option("--raw", help="add no final newline, as for binary output")] = False
+    request_id: RequestId = None
+    timeout: Timeout = None
+
+    def run(self, bus: Client, request: Run, data: Spool) -> None:
         answer, output = bus.run(
-            flows.run_pipe, request, data, request_id=args.request_id, timeout=args.timeout, say=cli.tell
+            flows.run_pipe, request, data, request_id=self.request_id, timeout=self.timeout, say=self.cli.tell
         )
-        if answer.replayed:
-            cli.tell(f"pipeyard: replayed the outcome of request {args.request_id}")
         with output:
-            cli.write(output.chunks(), end_line=not args.raw)
+            if answer.replayed:
+                self.cli.tell(f"pipeyard: replayed the outcome of request {self.request_id}")
+            self.cli.write(output.chunks(), end_line=not self.raw)
 
 
-def _run_with_options(args: Namespace, bus: Client, request: Run) -> None:
-    request.vars, request.manifest, request.verbose = dict(args.var), args.manifest, args.verbose
-    request.no_input = cli.has_no_input(args)
-    _run(args, bus, request, cli.read_input(args))
+class _Running(_Piping):
+    start_line: Annotated[
+        int | None,
+        Option("--start-line", parser=counting_number, metavar="N", help="the first line to read, from 1"),
+    ] = None
+    end_line: Annotated[
+        int | None, Option("--end-line", parser=counting_number, metavar="N", help="the last line to read")
+    ] = None
+    var: Annotated[Pairs, Option("--var", parser=pair, metavar="KEY=VALUE", help="set a variable")] = None
+    manifest: Annotated[
+        str | None, Option("--manifest", metavar="FILE", help="write a record of the run here, or `auto`")
+    ] = None
+    verbose: Annotated[bool, Option("-v", "--verbose", help="log each node on stderr")] = False
+
+    def run_on_input(self, bus: Client, request: Run) -> None:
+        request.vars, request.manifest, request.verbose = dict(self.var or ()), self.manifest, self.verbose
+        request.no_input = self.is_absent
+        self.run(bus, request, self.read(self.start_line, self.end_line))
 
 
-@command(option("pipe", help="a name from `pipeyard list`"), *_RUNNING)
-def run_command(args: Namespace, bus: Client) -> None:
+@command(
+    "make 2>&1 | pipeyard run standard-distill",
+    "pipeyard run report --file build.log --var TEAM=web --request-id build-7",
+    resident=True,
+)
+def run_command(
+    actor: Actor,
+    running: _Running,
+    pipe: Annotated[str, Argument(help="a name from `pipeyard list`", autocompletion=completion.pipes)],
+) -> None:
     """Empty input runs nothing, unless standard input is a terminal or --no-input is given."""
-    _run_with_options(args, bus, Run(cli.context_of(args, bus), args.pipe, tool="cli:run"))
+    bus, context = actor.connect(running.config)
+    running.run_on_input(bus, Run(context, pipe, tool="cli:run"))
+
+
+@command("""pipeyard run-dynamic '[{"cmd": "sort"}, {"cmd": "distill"}]' < names.txt""", resident=True)
+def run_dynamic_command(
+    actor: Actor,
+    running: _Running,
+    nodes: Annotated[str, Argument(help="a JSON list of nodes")],
+    _allow_shell: Annotated[
+        bool, Option("--allow-shell", help="changes nothing: here any program may run")
+    ] = False,
+) -> None:
+    bus, context = actor.connect(running.config)
+    running.run_on_input(bus, Run(context, nodes=nodes, tool="cli:run-dynamic"))
 
 
 @command(
-    option("nodes", help='a JSON list, like [{"cmd": "sort"}, {"cmd": "distill"}]'),
-    option("--allow-shell", action="store_true", help="changes nothing: here any program may run"),
-    *_RUNNING,
+    "pipeyard handoff --from builder --to reviewer < build.log",
+    "pipeyard handoff --from SESSION_ID --to reviews --deliver --no-input",
+    resident=True,
 )
-def run_dynamic_command(args: Namespace, bus: Client) -> None:
-    _run_with_options(args, bus, Run(cli.context_of(args, bus), nodes=args.nodes, tool="cli:run-dynamic"))
-
-
-@command(
-    option(
-        "--from", "--from-agent", dest="sender", metavar="AGENT", help="who wrote it; the mappings match this"
-    ),
-    option("--to", "--to-agent", dest="receiver", metavar="AGENT", help="whom it is for"),
-    option(
-        "--deliver",
-        action="store_true",
-        help="send it to --to, a Pi session or else a FIFO, and print a receipt",
-    ),
-    option("--output", metavar="TEXT", help="the text to hand over, instead of standard input"),
-    option("--pipe-name", "--pipe", metavar="PIPE", help="use this pipe, whatever the mappings say"),
-    CONFIG,
-    *INPUT,
-    _RAW,
-    *ACTING,
-)
-def handoff_command(args: Namespace, bus: Client) -> None:
+def handoff_command(
+    actor: Actor,
+    piping: _Piping,
+    sender: Annotated[
+        str | None,
+        Option("--from", "--from-agent", metavar="AGENT", help="who wrote it; the mappings match this"),
+    ] = None,
+    receiver: Annotated[
+        str | None, Option("--to", "--to-agent", metavar="AGENT", help="whom it is for")
+    ] = None,
+    deliver: Annotated[
+        bool, Option("--deliver", help="send it to --to, a Pi session or else a FIFO, and print a receipt")
+    ] = False,
+    output: Annotated[
+        str | None,
+        Option("--output", metavar="TEXT", help="the text to hand over, instead of standard input"),
+    ] = None,
+    pipe_name: Annotated[
+        str | None,
+        Option(
+            "--pipe-name",
+            "--pipe",
+            metavar="PIPE",
+            help="use this pipe, whatever the mappings say",
+            autocompletion=completion.pipes,
+        ),
+    ] = None,
+) -> None:
     """With no mapping configured, the text is distilled. With --from SESSION_ID and no input, the text
     is that session's last answer."""
-    data = cli.read_input(args) if args.output is None else Spool(os.fsencode(args.output))
-    _run(
-        args,
-        bus,
-        Run.for_handoff(
-            cli.context_of(args, bus),
-            args.pipe_name,
-            args.sender,
-            lenient=False,
-            deliver_to=(args.receiver or "") if args.deliver else None,
-        ),
-        data,
-    )
+    data = piping.read() if output is None else Spool(os.fsencode(output))
+    bus, context = actor.connect(piping.config)
+    deliver_to = (receiver or "") if deliver else None
+    piping.run(bus, Run.for_handoff(context, pipe_name, sender, lenient=False, deliver_to=deliver_to), data)
 
 
 @command(
-    option("ref", help="the reference that the distilled text names"),
-    option("--lines", default="", metavar="N-M", help="only these lines"),
-    option(
-        "--search", default="", metavar="TEXT", help="only the lines that hold this, with their neighbours"
-    ),
-    option("--pointer", metavar="/A/0", help="only the value at this JSON pointer"),
-    TIMEOUT,
+    "pipeyard expand 3f9a1c20b7e4 --lines 120-160",
+    "pipeyard expand 3f9a1c20b7e4 --search timeout",
+    resident=True,
 )
-def expand_command(args: Namespace, bus: Client) -> None:
-    wanted = Expand(args.ref, args.lines, args.search, args.pointer)
-    answer = bus.ask(pipe.EXPAND(wanted, timeout=args.timeout))
-    cli.write([answer.blob], end_line=args.pointer is not None)
+def expand_command(
+    cli: Invocation,
+    actor: Actor,
+    ref: Annotated[str, Argument(help="the reference that the distilled text names")],
+    lines: Annotated[str, Option("--lines", metavar="N-M", help="only these lines")] = "",
+    search: Annotated[
+        str, Option("--search", metavar="TEXT", help="only the lines that hold this, with their neighbours")
+    ] = "",
+    pointer: Annotated[
+        str | None, Option("--pointer", metavar="/A/0", help="only the value at this JSON pointer")
+    ] = None,
+    timeout: Timeout = None,
+) -> None:
+    answer = actor.client().ask(pipe.EXPAND(Expand(ref, lines, search, pointer), timeout=timeout))
+    cli.write([answer.blob], end_line=pointer is not None)
 
 
-@command(CONFIG, JSON)
-def list_command(args: Namespace, bus: Client) -> None:
-    listing = bus.ask(directory.INVENTORY(Lookup(cli.context_of(args, bus)))).value
-    cli.report(args, listing, directory.Inventory.text)
+@command("pipeyard list --json", resident=True)
+def list_command(cli: Invocation, actor: Actor, output: Output, config: Config = None) -> None:
+    bus, context = actor.connect(config)
+    listing = bus.ask(directory.INVENTORY(Lookup(context))).value
+    output.report(listing, directory.Inventory.text)
     for notice in listing.notices:
         cli.tell(f"pipeyard: {notice}")
 
 
-@command(
-    option("--last-hours", type=cli.seconds, metavar="HOURS", help="only the runs of this many hours"),
-    option("--session", metavar="ID", help="only the runs under this PIPE_SESSION_ID"),
-    option("--config", metavar="FILE", help="changes nothing: there is one balance sheet"),
-    JSON,
-)
-def stats_command(args: Namespace, bus: Client) -> None:
-    sheet = bus.ask(pipe.STATS(Stats(args.session, args.last_hours))).value
-    cli.report(args, sheet, pipe.BalanceSheet.text)
+@command("pipeyard stats --last-hours 24", resident=True)
+def stats_command(
+    actor: Actor,
+    output: Output,
+    last_hours: Annotated[
+        float | None,
+        Option("--last-hours", parser=seconds, metavar="HOURS", help="only the runs of this many hours"),
+    ] = None,
+    session: Annotated[
+        str | None, Option("--session", metavar="ID", help="only the runs under this PIPE_SESSION_ID")
+    ] = None,
+    _config: Annotated[
+        str | None, Option("--config", metavar="FILE", help="changes nothing: there is one balance sheet")
+    ] = None,
+) -> None:
+    output.report(actor.client().ask(pipe.STATS(Stats(session, last_hours))).value, pipe.BalanceSheet.text)
 
 
-@command(
-    CONFIG, JSON, TIMEOUT, option("--schema", action="store_true", help="print the JSON Schema of pipes.json")
-)
-def verify_command(args: Namespace, bus: Client) -> int:
+@command("pipeyard verify", "pipeyard verify --schema > pipes.schema.json", resident=True)
+def verify_command(
+    cli: Invocation,
+    actor: Actor,
+    output: Output,
+    config: Config = None,
+    timeout: Timeout = None,
+    schema: Annotated[bool, Option("--schema", help="print the JSON Schema of pipes.json")] = False,
+) -> int:
     """Exits with 2 if the config has a problem, and with 1 if a server does not start."""
-    if args.schema:
-        cli.write([bus.ask(directory.SCHEMA(None)).value])
+    if schema:
+        cli.write([actor.client().ask(directory.SCHEMA(None)).value])
         return 0
-    report = bus.ask(directory.VERIFY(Lookup(cli.context_of(args, bus)), timeout=args.timeout)).value
-    cli.report(args, report, directory.Verification.text)
+    bus, context = actor.connect(config)
+    report = bus.ask(directory.VERIFY(Lookup(context), timeout=timeout)).value
+    output.report(report, directory.Verification.text)
     return 2 if report.problems else int(any(server.failed for server in report.servers))

@@ -1,26 +1,32 @@
 """The command that runs scripts."""
 
-from argparse import Namespace
+from typing import Annotated
 
-from ...bus.client import Client
-from ...bus.contracts import script
-from ...bus.contracts.script import Script
-from . import command as cli
-from .command import ACTING, CONFIG, INPUT, command, option
+from typer import Argument
+
+from ...bus.contracts.script import RUN, Script
+from .command import command
+from .invocation import Invocation
+from .options import Actor, Config, Input, RequestId, Timeout
 
 
-@command(option("script", help="the text of a bash script"), CONFIG, *INPUT, *ACTING)
-def sh_command(args: Namespace, bus: Client) -> None:
+@command("pipeyard sh 'grep ERROR | sort | uniq -c' < build.log", resident=True)
+def sh_command(
+    cli: Invocation,
+    actor: Actor,
+    input: Input,
+    script: Annotated[str, Argument(help="the text of a bash script")],
+    config: Config = None,
+    request_id: RequestId = None,
+    timeout: Timeout = None,
+) -> None:
     """The script sees no file, variable or program of this machine. Besides the usual filters it has
     SERVER.TOOL KEY=VALUE, each pipe by its name, expand REF, fifo put|get|ls and ask SESSION_ID."""
-    context = cli.context_of(args, bus)
-    with cli.read_input(args) as data:
-        stdin = data.read("a script")
-    answer = bus.ask(
-        script.RUN(Script(context, args.script), stdin, request_id=args.request_id, timeout=args.timeout)
-    )
+    bus, context = actor.connect(config)
+    stdin = input.read().read("a script")
+    answer = bus.ask(RUN(Script(context, script), stdin, request_id=request_id, timeout=timeout))
     if answer.replayed:
-        cli.tell(f"pipeyard: replayed the outcome of request {args.request_id}")
+        cli.tell(f"pipeyard: replayed the outcome of request {request_id}")
     cli.write([answer.blob], end_line=False)
     if stderr := answer.value:
         cli.tell(stderr.removesuffix("\n"))

@@ -1,55 +1,103 @@
 """`pipeyard serve`."""
 
 import os
-from argparse import Namespace
+from typing import Annotated
 
 import uvloop
+from typer import Option
 
 from ...bus import errors
 from ...bus.aclient import AsyncClient
-from ...bus.client import Client
+from ...bus.context import Context
+from ...bus.contracts import mcp
 from ...bus.errors import Fault
 from ...bus.system import paths
-from ...bus.wire import MODEL
+from ...bus.wire import MODEL, Caller
 from ..mcp import endpoints
 from ..mcp.stdio import StdioFront
-from ..mcp.view import say
-from .command import CONFIG, command, option
+from . import completion
+from .command import command
+from .invocation import Invocation
+from .options import Actor, Config
 
 
-@command(
-    CONFIG,
-    option("--server", metavar="NAME", help="present this one server under its own tool names"),
-    option(
-        "--http", type=int, metavar="PORT", help="listen on this loopback port instead of stdio; 0 picks one"
-    ),
-    option("--token-file", metavar="FILE", help="holds the bearer token for --http, and is made if absent"),
-    option("--owner", metavar="FILE", help="add the pi_* tools, under this owner file's grants"),
-    option("--no-auth", action="store_true", help="let any local process use --http without a token"),
-)
-def serve_command(args: Namespace, _: Client) -> None:
+@command("pipeyard serve", "pipeyard serve --server github", "pipeyard serve --http 8765")
+def serve_command(
+    cli: Invocation,
+    actor: Actor,
+    config: Config = None,
+    server: Annotated[
+        str | None,
+        Option(
+            "--server",
+            metavar="NAME",
+            help="present this one server under its own tool names",
+            autocompletion=completion.servers,
+        ),
+    ] = None,
+    http: Annotated[
+        int | None,
+        Option("--http", metavar="PORT", help="listen on this loopback port instead of stdio; 0 picks one"),
+    ] = None,
+    token_file: Annotated[
+        str | None,
+        Option(
+            "--token-file", metavar="FILE", help="holds the bearer token for --http, and is made if absent"
+        ),
+    ] = None,
+    owner: Annotated[
+        str | None,
+        Option("--owner", metavar="FILE", help="add the pi_* tools, under this owner file's grants"),
+    ] = None,
+    no_auth: Annotated[
+        bool, Option("--no-auth", help="let any local process use --http without a token")
+    ] = False,
+) -> None:
     """A project's own config is used after `pipeyard trust`, or when --config names it."""
-    if args.http is None and (args.token_file or args.no_auth):
+    if http is None and (token_file or no_auth):
         raise Fault(errors.INVALID_ARGUMENT, "--token-file and --no-auth go with --http PORT.")
-    if args.token_file and args.no_auth:
+    if token_file and no_auth:
         raise Fault(errors.INVALID_ARGUMENT, "Give either --token-file or --no-auth.")
-    uvloop.run(_serve(args))
+    caller, context = actor.identify(MODEL, config)
+    _make_served(context, owner)
+    if http is None:
+        uvloop.run(_serve_stdio(caller, context, server))
+    else:
+        token_file = None if no_auth else token_file or paths.state_file("http-token")
+        uvloop.run(_serve_http(cli, caller, context, server, http, token_file))
 
 
-async def _serve(args: Namespace) -> None:
-    async with AsyncClient(MODEL) as bus:
-        context = endpoints.served_context(bus, args.config, args.owner)
-        make_view = endpoints.views(bus, context, args.server)
-        if args.http is None:
-            return await StdioFront(make_view(None, os.urandom(6).hex())).run()
-        from ..http import server
+def _make_served(context: Context, owner: str | None) -> None:
+    if context.env.get(mcp.UPSTREAM_VARIABLE) == paths.state_id():
+        message = "This Pipeyard was started as one of its own servers, which would be a loop."
+        raise Fault(
+            errors.INVALID_CONFIG, f"{message} Remove that entry, or give it a PIPEYARD_HOME of its own."
+        )
+    context.served, context.model, context.owner = True, True, owner and context.path(owner)
+    if context.named_config and not os.path.exists(context.named_config):
+        raise Fault(errors.INVALID_CONFIG, f"There is no config file {context.named_config}.")
+    if context.owner and not os.path.exists(context.owner):
+        raise Fault(errors.INVALID_CONFIG, f"There is no owner file {context.owner}.")
 
-        if args.server:
+
+async def _serve_stdio(caller: Caller, context: Context, only: str | None) -> None:
+    async with AsyncClient(caller) as bus:
+        context.client = bus.name
+        await StdioFront(endpoints.views(bus, context, only)(None, os.urandom(6).hex())).run()
+
+
+async def _serve_http(
+    cli: Invocation, caller: Caller, context: Context, only: str | None, port: int, token_file: str | None
+) -> None:
+    from ..http import server
+
+    async with AsyncClient(caller) as bus:
+        context.client = bus.name
+        make_view = endpoints.views(bus, context, only)
+        if only:
             await make_view(None, "").directory.get()  # a mistyped name is an error now, not a 404 later
-
         token = None
-        if not args.no_auth:
-            path = args.token_file or paths.state_file("http-token")
-            token = server.load_token(path)
-            say(f"the bearer token is in {path}")
-        return await server.HttpServer(bus, make_view, token).run(args.http)
+        if token_file:
+            token = server.load_token(token_file)
+            cli.tell(f"pipeyard: the bearer token is in {token_file}")
+        await server.HttpServer(bus, make_view, token).run(port)

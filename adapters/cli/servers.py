@@ -3,84 +3,100 @@
 import os
 import sys
 import time
-from argparse import Namespace
+from typing import Annotated, Literal
+
+from typer import Argument, Option
 
 from ...bus import codec, errors
-from ...bus.client import Client
 from ...bus.codec import Json, as_list, as_object
 from ...bus.contracts import directory, flows
 from ...bus.contracts.directory import Lookup, Plan, Planned, Toggle, Trust
 from ...bus.contracts.servers import output_of
 from ...bus.errors import Fault
-from ...bus.system.spool import unread
+from ...bus.operation import Note
 from ...bus.system.text import one_line, table
-from . import command as cli
-from .command import ACTING, CONFIG, INPUT, JSON, TIMEOUT, command, option
+from . import completion
+from .command import command
+from .invocation import Invocation
+from .options import Actor, Config, Input, Output, Pairs, RequestId, Timeout, pair
+
+_SERVER = Argument(help="a name from `pipeyard servers`", autocompletion=completion.servers)
 
 
 @command(
-    option("server"),
-    option("tool", nargs="?", help="without one, the server's tools are listed"),
-    option(
-        "-a",
-        "--arg",
-        type=cli.pair,
-        action="append",
-        default=[],
-        metavar="KEY=VALUE",
-        help="typed by the schema",
-    ),
-    option("--args", metavar="JSON", help="the arguments as one object"),
-    option(
-        "--input-key",
-        metavar="KEY",
-        help="the argument that gets the input (default: content, or the only open text one)",
-    ),
-    option("--list-tools", action="store_true", help="list the server's tools"),
-    option("--json", action="store_true", help="print the whole result"),
-    option("-v", "--verbose", action="store_true", help="print the time taken on stderr"),
-    CONFIG,
-    *INPUT,
-    *ACTING,
+    "pipeyard tool files",
+    "pipeyard tool files read_text_file -a path=README.md",
+    "git diff | pipeyard tool reviewer review --input-key diff",
+    resident=True,
 )
-def tool_command(args: Namespace, bus: Client) -> int:
-    """Input that is not empty becomes one of the arguments."""
-    context = cli.context_of(args, bus)
-    if args.list_tools or not args.tool:
-        catalog = bus.ask(
-            directory.CATALOG(Lookup(context, args.server, fresh=True), timeout=args.timeout)
-        ).value
-        cli.report(args, catalog.tools, _tool_table)
+def tool_command(
+    cli: Invocation,
+    actor: Actor,
+    input: Input,
+    output: Output,
+    server: Annotated[str, _SERVER],
+    tool: Annotated[
+        str | None,
+        Argument(help="without one, the server's tools are listed", autocompletion=completion.tools),
+    ] = None,
+    arg: Annotated[
+        Pairs, Option("-a", "--arg", parser=pair, metavar="KEY=VALUE", help="typed by the schema")
+    ] = None,
+    args: Annotated[str | None, Option("--args", metavar="JSON", help="the arguments as one object")] = None,
+    input_key: Annotated[
+        str | None,
+        Option(
+            "--input-key",
+            metavar="KEY",
+            help="the argument that gets the input (default: content, or the only open text one)",
+        ),
+    ] = None,
+    list_tools: Annotated[bool, Option("--list-tools", help="list the server's tools")] = False,
+    verbose: Annotated[bool, Option("-v", "--verbose", help="print the time taken on stderr")] = False,
+    config: Config = None,
+    request_id: RequestId = None,
+    timeout: Timeout = None,
+) -> int:
+    """Input that is not empty becomes one of the arguments. --json prints the whole result."""
+    bus, context = actor.connect(config)
+    if list_tools or not tool:
+        catalog = bus.ask(directory.CATALOG(Lookup(context, server, fresh=True), timeout=timeout)).value
+        output.report(catalog.tools, _tool_table)
         return 0
-    plan = Plan(context, args.server, args.tool, args.arg, _object_from(args.args))
     started = time.monotonic()
     answer = bus.run(
         flows.call_tool,
-        plan,
-        request_id=args.request_id,
-        timeout=args.timeout,
-        more_arguments=lambda planned: _piped(args, planned),
+        Plan(context, server, tool, arg or [], _object_from(args)),
+        request_id=request_id,
+        timeout=timeout,
+        more_arguments=lambda planned: _piped(input, tool, input_key or planned.input_key, planned),
+        on_note=(lambda note: _note_progress(cli, note)) if cli.every else None,
     )
     if answer.replayed:
-        cli.tell(f"pipeyard: replayed the outcome of request {args.request_id}")
-    if args.verbose:
-        cli.tell(f"pipeyard: {args.server}.{args.tool} took {(time.monotonic() - started) * 1000:.0f} ms")
-    if args.json and not answer.value.error:
+        cli.tell(f"pipeyard: replayed the outcome of request {request_id}")
+    if verbose:
+        cli.tell(f"pipeyard: {server}.{tool} took {(time.monotonic() - started) * 1000:.0f} ms")
+    if output.json and not answer.value.error:
         cli.write([answer.blob])
         return int(bool(as_object(codec.loads(answer.blob)).get("isError")))
-    cli.write([codec.to_bytes(output_of(answer, f"{args.server}.{args.tool}", cli.tell))])
+    cli.write([codec.to_bytes(output_of(answer, f"{server}.{tool}", cli.tell))])
     return 0
 
 
-def _piped(args: Namespace, planned: Planned) -> Json:
-    key = args.input_key or planned.input_key
-    if not key and not args.input_file:
+def _note_progress(cli: Invocation, note: Note[bytes]) -> None:
+    said = as_object(as_object(note.json()).get("params"))
+    if "progress" in said:
+        total = f" of {said['total']}" if said.get("total") else ""
+        cli.progress = f"{said['progress']}{total} {said.get('message') or ''}"
+
+
+def _piped(input: Input, tool: str, key: str | None, planned: Planned) -> Json:
+    if not key and not input.input_file:
         # Unread, it stays for the next command, as in `while read`. And an open pipe cannot hang us.
-        if not cli.has_no_input(args) and unread(0):
-            cli.tell(f"pipeyard: {args.tool} has no open text argument, so the input was not read.")
+        if not input.is_absent and input.cli.unread_input():
+            input.cli.tell(f"pipeyard: {tool} has no open text argument, so the input was not read.")
         return {}
-    with cli.read_input(args) as data:
-        text = codec.input_text(data.read("a tool"), "a tool")
+    text = codec.input_text(input.read().read("a tool"), "a tool")
     if text and (not key or key in planned.arguments):
         raise Fault(
             errors.INVALID_ARGUMENT,
@@ -110,30 +126,32 @@ def _tool_table(tools: list[Json]) -> str:
     return table(("TOOL", "ARGUMENTS", "DESCRIPTION"), rows)
 
 
-@command(
-    option("action", nargs="?", default="list", choices=("list", "enable", "disable", "allow-commands")),
-    option("server", nargs="?"),
-    option("tool", nargs="?"),
-    CONFIG,
-    JSON,
-)
-def servers_command(args: Namespace, bus: Client) -> None:
+@command("pipeyard servers", "pipeyard servers disable github delete_repository", resident=True)
+def servers_command(
+    cli: Invocation,
+    actor: Actor,
+    output: Output,
+    action: Annotated[Literal["list", "enable", "disable", "allow-commands"], Argument()] = "list",
+    server: Annotated[str | None, _SERVER] = None,
+    tool: Annotated[str | None, Argument(help="one of its tools", autocompletion=completion.tools)] = None,
+    config: Config = None,
+) -> None:
     """allow-commands lets a server from Pi's config run the `!command` values that it has now."""
-    context = cli.context_of(args, bus)
-    if args.action != "list":
-        if not args.server:
-            raise Fault(errors.INVALID_ARGUMENT, f"Say which server: pipeyard servers {args.action} SERVER.")
-        done = bus.ask(directory.TOGGLE(Toggle(context, args.action, args.server, args.tool))).value
-        what = f"{args.server}.{args.tool}" if args.tool else args.server
+    bus, context = actor.connect(config)
+    if action != "list":
+        if not server:
+            raise Fault(errors.INVALID_ARGUMENT, f"Say which server: pipeyard servers {action} SERVER.")
+        done = bus.ask(directory.TOGGLE(Toggle(context, action, server, tool))).value
+        what = f"{server}.{tool}" if tool else server
         result = (
             f"may run: {', '.join(done.commands) or 'nothing'}"
-            if args.action == "allow-commands"
-            else f"is {args.action}d."
+            if action == "allow-commands"
+            else f"is {action}d."
         )
         return cli.tell(f"{what}, from {done.origin}, {result}")
-    listing = bus.run(flows.list_servers, Lookup(context, args.server or ""))
-    cli.report(args, listing, _server_table)
-    for line in () if args.json else listing.remarks():
+    listing = bus.run(flows.list_servers, Lookup(context, server or ""))
+    output.report(listing, _server_table)
+    for line in () if output.json else listing.remarks():
         cli.tell(f"pipeyard: {line}")
     return None
 
@@ -150,34 +168,41 @@ def _server_table(listing: directory.ServerListing) -> str:
     )
 
 
-@command(
-    option("server"),
-    option("--no-browser", action="store_true", help="only print the address to open"),
-    option("--logout", action="store_true", help="revoke and delete the stored tokens"),
-    CONFIG,
-    TIMEOUT,
-)
-def login_command(args: Namespace, bus: Client) -> None:
+@command("pipeyard login linear", "pipeyard login linear --logout")
+def login_command(
+    cli: Invocation,
+    actor: Actor,
+    server: Annotated[str, _SERVER],
+    no_browser: Annotated[bool, Option("--no-browser", help="only print the address to open")] = False,
+    logout: Annotated[bool, Option("--logout", help="revoke and delete the stored tokens")] = False,
+    config: Config = None,
+    timeout: Timeout = None,
+) -> None:
     def open_url(url: str) -> None:
         import threading
         import webbrowser
 
-        cli.tell(f"To log in to {args.server}, open {url}")
+        cli.tell(f"To log in to {server}, open {url}")
         # Without a display, `webbrowser` would start a text browser over our terminal.
-        if not args.no_browser and (
-            sys.platform == "darwin" or {"BROWSER", "DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ)
+        if not no_browser and (
+            sys.platform == "darwin" or {"BROWSER", "DISPLAY", "WAYLAND_DISPLAY"} & set(cli.env)
         ):
             threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
 
-    lookup = Lookup(cli.context_of(args, bus), args.server)
-    bus.run(flows.change_login, lookup, open_url, logout=args.logout, timeout=args.timeout)
-    cli.tell(f"Logged {'out of' if args.logout else 'in to'} {args.server}.")
+    bus, context = actor.connect(config)
+    bus.run(flows.change_login, Lookup(context, server), open_url, logout=logout, timeout=timeout)
+    cli.tell(f"Logged {'out of' if logout else 'in to'} {server}.")
 
 
-@command(option("--revoke", "--remove", action="store_true", help="take the trust back"))
-def trust_command(args: Namespace, bus: Client) -> None:
+@command("pipeyard trust", "pipeyard trust --revoke", resident=True)
+def trust_command(
+    cli: Invocation,
+    actor: Actor,
+    revoke: Annotated[bool, Option("--revoke", "--remove", help="take the trust back")] = False,
+) -> None:
     """Until then, `serve`, hooks and the Pi bridge pass over the project's own config, .env and scripts."""
-    done = bus.ask(directory.TRUST(Trust(cli.context_of(args, bus), args.revoke))).value
-    cli.tell(f"{'No longer trusted' if args.revoke else 'Trusted'}: {', '.join(done.folders)}")
-    for path in () if args.revoke else done.files:
+    bus, context = actor.connect()
+    done = bus.ask(directory.TRUST(Trust(context, revoke))).value
+    cli.tell(f"{'No longer trusted' if revoke else 'Trusted'}: {', '.join(done.folders)}")
+    for path in () if revoke else done.files:
         cli.tell(f"Agents may now run what {path} names.")

@@ -1,55 +1,64 @@
 """Commands for operators and their monitors. None of them starts a supervisor."""
 
 import time
-from argparse import Namespace
+from typing import Annotated
+
+from typer import Option
 
 from ...bus import errors
-from ...bus.client import Client
 from ...bus.contracts import flows, supervisor
 from ...bus.errors import Fault
 from ...bus.operation import Note
 from ...bus.system.text import one_line
 from .. import monitoring
-from . import command as cli
-from .command import JSON, TIMEOUT, command, option
+from .command import command
+from .invocation import Invocation
+from .options import Output, Timeout, seconds
 
 
-@command(JSON, TIMEOUT)
-def health_command(args: Namespace, bus: Client) -> int:
+@command("pipeyard health --timeout 2 || echo 'needs a look'", resident=True)
+def health_command(cli: Invocation, output: Output, timeout: Timeout = None) -> int:
     """Exits with 0 if all is well, 1 if something is degraded, and 2 if the supervisor is down."""
-    code, line = monitoring.health(bus.run(flows.status_or_down, timeout=args.timeout or 5, usage=False))
-    cli.report(args, monitoring.health_report(code, line), lambda _: line)
+    code, line = monitoring.health(
+        cli.observer().run(flows.status_or_down, timeout=timeout or 5, usage=False)
+    )
+    output.report(monitoring.health_report(code, line), lambda _: line)
     return code
 
 
-@command(TIMEOUT)
-def metrics_command(args: Namespace, bus: Client) -> None:
+@command("pipeyard metrics > pipeyard.prom")
+def metrics_command(cli: Invocation, timeout: Timeout = None) -> None:
     from ..metrics import exposition
 
-    cli.write([exposition(bus.run(flows.status_or_down, timeout=args.timeout or 5, usage=True))])
+    cli.write([exposition(cli.observer().run(flows.status_or_down, timeout=timeout or 5, usage=True))])
 
 
-@command(JSON, option("--backlog", action="store_true", help="begin with the recent events"))
-def events_command(args: Namespace, bus: Client) -> None:
+@command("pipeyard events --backlog --json")
+def events_command(
+    cli: Invocation,
+    output: Output,
+    backlog: Annotated[bool, Option("--backlog", help="begin with the recent events")] = False,
+) -> None:
     """It goes on through restarts of the supervisor, and waits for one if there is none."""
 
     def show(note: Note[supervisor.Event]) -> None:
         event = note.value
         when = time.strftime("%H:%M:%S", time.localtime(event.time))
         line = f"{when} {event.name} #{event.generation} {event.state} {event.reason}"
-        cli.write(note.frames if args.json else [one_line(line).encode()])
+        cli.write(note.frames if output.json else [one_line(line).encode()])
 
-    bus.ask(supervisor.EVENTS(supervisor.EventsQuery(args.backlog)), show)
+    cli.observer().ask(supervisor.EVENTS(supervisor.EventsQuery(backlog)), show)
 
 
-@command(
-    option("--interval", type=cli.seconds, default=1, metavar="SECONDS", help="between updates (default: 1)")
-)
-def top_command(args: Namespace, _: Client) -> None:
-    import sys
-
-    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+@command("pipeyard top --interval 5")
+def top_command(
+    cli: Invocation,
+    interval: Annotated[
+        float, Option("--interval", parser=seconds, metavar="SECONDS", help="between updates")
+    ] = 1,
+) -> None:
+    if not {0, 1} <= cli.terminals:
         raise Fault(errors.INVALID_ARGUMENT, "top needs a terminal. `pipeyard status --json` suits a script.")
     from ..top.app import Top
 
-    Top(args.interval).run()
+    Top(interval).run()

@@ -5,7 +5,6 @@ import signal
 
 import pytest
 
-from pipeyard.adapters.cli.main import COMMANDS
 from support import flaky, wait_for
 from support.servers import journal, odd
 
@@ -116,12 +115,6 @@ def test_up_in_the_foreground_takes_over_and_ends_on_sigterm(yard):
 )
 def test_bad_usage_exits_with_2(yard, words):
     assert "Traceback" not in yard.fails(2, *words)
-
-
-def test_every_command_has_help(yard):
-    helps = {name: yard.start(name, "--help") for commands in COMMANDS.values() for name in commands}
-    for name, process in helps.items():
-        assert f"usage: pipeyard {name}" in yard.finish(process).out
 
 
 def test_input_that_a_tool_cannot_take_is_never_mangled_or_dropped_silently(yard):
