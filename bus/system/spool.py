@@ -26,6 +26,7 @@ class Spool:
         self._file: BinaryIO | None = None
         self.name: str | None = None  # of its file in the spool folder, if it has one
         self.size = len(data)
+        self._counted = (0, 0)  # a size, and the characters at that size
 
     @classmethod
     def of_file(cls, path: str) -> Self:
@@ -66,10 +67,13 @@ class Spool:
         for offset in range(0, self.size, CHUNK):
             yield os.pread(self._file.fileno(), CHUNK, offset)
 
-    def read(self, reader: str) -> bytes:
-        """All of it, for a `reader` that cannot stream."""
+    def check_size(self, reader: str) -> None:
+        """Raises Fault if it is too large for a `reader` that cannot stream."""
         if self.size > limit("MAX_MESSAGE_BYTES"):
             raise exceeded("MAX_MESSAGE_BYTES", f"The size of the input of {reader}")
+
+    def read(self, reader: str) -> bytes:
+        self.check_size(reader)
         return b"".join(self.chunks())
 
     def head(self, characters: int) -> str:
@@ -77,7 +81,19 @@ class Spool:
 
     def characters(self) -> int:
         """Code points, if it is UTF-8."""
-        return sum(len(c if c.isascii() else c.translate(None, _CONTINUATION_BYTES)) for c in self.chunks())
+        for _ in self.counting():
+            pass
+        return self._counted[1]
+
+    def counting(self) -> Iterator[None]:
+        """Counts for `characters`, and pauses between chunks, so that an event loop can do other work."""
+        if self._counted[0] != self.size:
+            characters = 0
+            for number, chunk in enumerate(self.chunks()):
+                if number:
+                    yield
+                characters += len(chunk if chunk.isascii() else chunk.translate(None, _CONTINUATION_BYTES))
+            self._counted = (self.size, characters)
 
     def give_away(self) -> str | None:
         """The path of its file, which is now somebody else's to delete."""

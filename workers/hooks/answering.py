@@ -47,7 +47,7 @@ class HookResponse:
 
 class Hooks:
     def __init__(self) -> None:
-        self._told: dict[tuple[str, str], None] = {}
+        self.told: dict[tuple[str, str], None] = {}
 
     async def answer(self, hook: Hook, data: bytes, run: RunPipe) -> HookResponse:
         host = table.named(hook.host)
@@ -75,10 +75,10 @@ class Hooks:
 
     def _news(self, session: str, notices: list[str]) -> list[str]:
         """Those that this session has not been shown. A warning after every tool call would be a plague."""
-        news = [notice for notice in notices if (session, notice) not in self._told]
-        if len(self._told) > 4096:
-            self._told.clear()
-        self._told |= {(session, notice): None for notice in news}
+        news = [notice for notice in notices if (session, notice) not in self.told]
+        if len(self.told) > 4096:
+            self.told.clear()
+        self.told |= {(session, notice): None for notice in news}
         return list(map(printable, news))
 
 

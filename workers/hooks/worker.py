@@ -1,10 +1,14 @@
 """Answers hosts' hooks."""
 
+import time
+
+from ...bus.aclient import AsyncClient
 from ...bus.contracts import flows, hooks, onboard, toolspec
 from ...bus.contracts.hooks import Hook, HookExit
 from ...bus.contracts.pipe import Run
 from ...bus.system.spool import Spool
 from ...bus.wire import Route
+from ..lib.offload import LARGE_JSON, Offload
 from ..lib.runtime import Job, Worker
 from .answering import Hooks
 
@@ -14,23 +18,36 @@ _MARGIN = 0.9  # of a hook's time goes to its pipe, which leaves some to answer 
 class HooksWorker(Worker):
     def __init__(self, route: Route) -> None:
         super().__init__(route)
-        self._hooks = Hooks()
+        self._hooks, self._offload = Hooks(), Offload()
         self.bind(hooks.HOOK, self._hook)
         # In the first release these were on this route.
         for op in (onboard.ONBOARD, onboard.ALIASES, toolspec.CALL):
             self.ops[op.name] = self._pass_to_onboard
 
     async def _hook(self, hook: Hook, job: Job) -> tuple[HookExit, bytes]:
-        async def run(request: Run, data: bytes) -> tuple[bytes | None, str | None]:
-            ran, output = await flows.run_pipe(
-                self.bus, request, Spool(data), timeout=job.remaining * _MARGIN
-            )
-            with output:
-                return output.read("the hook") if ran.value.changed else None, ran.value.fallback
-
-        return (await self._hooks.answer(hook, job.blob, run)).frames()
+        timeout = job.remaining * _MARGIN
+        if len(job.blob) <= LARGE_JSON:
+            return (await _answer(self.bus, self._hooks, hook, job.blob, timeout))[0]
+        frames, copy = await self._offload.run_on_bus(_answer, self._hooks, hook, Spool(job.blob), timeout)
+        self._hooks.told |= copy.told
+        return frames
 
     async def _pass_to_onboard(self, job: Job) -> tuple[bytes, ...]:
         return tuple(
             (await self.bus.call(onboard.SERVICE, job.op, *job.frames, timeout=job.remaining)).frames
         )
+
+
+async def _answer(
+    bus: AsyncClient, answerer: Hooks, hook: Hook, payload: bytes, timeout: float
+) -> tuple[tuple[HookExit, bytes], Hooks]:
+    """The reply, and the answerer, which is a copy if this ran in another process."""
+    deadline = time.monotonic() + timeout
+
+    async def run(request: Run, data: bytes) -> tuple[bytes | None, str | None]:
+        left = max(0.0, deadline - time.monotonic())
+        ran, output = await flows.run_pipe(bus, request, Spool(data), timeout=left)
+        with output:
+            return output.read("the hook") if ran.value.changed else None, ran.value.fallback
+
+    return (await answerer.answer(hook, payload, run)).frames(), answerer

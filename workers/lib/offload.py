@@ -7,11 +7,13 @@ import asyncio
 import os
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
-from ...bus import errors
+from ...bus import errors, origin
+from ...bus.aclient import AsyncClient
 from ...bus.errors import Fault
 from ...bus.system import launch, processes
 from ...bus.system.lines import PipeReader, PipeWriter, Tail
@@ -25,6 +27,7 @@ T = TypeVar("T")
 SLIGHT = 32 << 10  # over in a few milliseconds, so not worth starting a child for
 MODEST = 256 << 10  # over sooner than a child could start, so it only uses one that is ready
 HEAVY = sys.maxsize
+LARGE_JSON = 2 << 20  # a job with this much to parse is done whole in a child
 
 _MOST_BUSY = 8
 _KEPT_IDLE = 2
@@ -52,6 +55,10 @@ class Offload:
             with suppress(Fault):
                 self._keep(_Helper(self._modules))  # for the next one
         return result
+
+    async def run_on_bus(self, function: Callable[..., Awaitable[T]], *arguments: object) -> T:
+        """Heavy work that asks other workers. It gets a client first, which speaks for the job in hand."""
+        return await self.run(HEAVY, partial(_on_bus, origin.CURRENT.get(), function), *arguments)
 
     async def _run_in(
         self, helper: "_Helper", function: Callable[..., T], arguments: tuple[object, ...]
@@ -87,6 +94,15 @@ class Offload:
     def close(self) -> None:
         for helper in list(self._idle):
             self._dismiss(helper)
+
+
+def _on_bus(asker: origin.Origin | None, function: Callable[..., Awaitable[T]], *arguments: object) -> T:
+    async def work() -> T:
+        origin.CURRENT.set(asker)
+        async with AsyncClient(nested=True) as bus:
+            return await function(bus, *arguments)
+
+    return asyncio.run(work())
 
 
 class _Helper:

@@ -4,6 +4,7 @@ import re
 import signal
 import threading
 from collections.abc import Callable
+from functools import lru_cache
 from types import FrameType
 from typing import TypeVar
 
@@ -32,7 +33,7 @@ class SlowPattern(Fault):
 def occurs(pattern: str, text: str) -> bool:
     """Whether the pattern is found, in any case. Raises SlowPattern rather than hold up the loop."""
     question = (pattern, text)
-    found = _verdicts[question] if question in _verdicts else _search(pattern, text, _TICKS_IN_PLACE)
+    found = _verdicts[question] if question in _verdicts else _search_in_place(pattern, text)
     if found is None:
         raise SlowPattern(pattern, text)
     return found
@@ -50,6 +51,11 @@ async def with_patience(offload: Offload, decide: Callable[[], T]) -> T:
             if len(_verdicts) >= _MOST_VERDICTS:
                 del _verdicts[next(iter(_verdicts))]
             _verdicts[slow.question] = verdict
+
+
+@lru_cache(_MOST_VERDICTS)
+def _search_in_place(pattern: str, text: str) -> bool | None:
+    return _search(pattern, text, _TICKS_IN_PLACE)
 
 
 def _search(pattern: str, text: str, ticks: int) -> bool | None:

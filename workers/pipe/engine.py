@@ -12,6 +12,7 @@ from ...bus.codec import Json, as_list, as_object, is_list, is_object
 from ...bus.contracts import script
 from ...bus.contracts.pipe import Run
 from ...bus.errors import Fault
+from ...bus.system.alarms import time_limit
 from ...bus.system.files import read_text
 from ...bus.system.spool import Spool
 from ..lib import calling
@@ -21,6 +22,7 @@ from ..lib.config.model import Node, Pipe, targets
 from ..lib.config.pipefile import CONDITION
 from ..lib.config.programs import Mandate
 from ..lib.distill.options import options_from
+from ..lib.offload import Offload
 from ..lib.tool_arguments import typed_arguments
 from . import distilling, record
 from .chain import Chain, Stage, StageFailed
@@ -28,6 +30,7 @@ from .chain import Chain, Stage, StageFailed
 _MAX_STEPS = 100
 _MAX_DEPTH = 8
 _CONTAINS_WINDOW = 300
+_JSON_SPEEDUP = 8  # JSON is parsed that much faster than text is distilled
 
 
 class _NodeFailure(Fault):
@@ -39,6 +42,7 @@ class Setting:
     """What the pipes of one request share. Whoever makes it closes its spools."""
 
     bus: AsyncClient
+    offload: Offload
     config: Config
     request: Run
     remaining: Callable[[], float]
@@ -90,7 +94,7 @@ class Walk:
         for _ in range(_MAX_STEPS + len(nodes)):
             if index >= len(nodes):
                 return data
-            if not self._holds(nodes[index].condition, data):
+            if not await self._holds(nodes[index].condition, data):
                 index += 1
                 continue
             group = self._group(nodes, index)
@@ -98,6 +102,7 @@ class Walk:
             self._record.entering(node, data)
             try:
                 output, target = await self._step(group, data)
+                await count_characters(output)
             except Fault as fault:
                 self._record.left(node, fault)
                 if not node.optional:
@@ -119,7 +124,7 @@ class Walk:
             errors.NODE_FAILED, f"The pipe {self._pipe.name} took over {_MAX_STEPS} steps. Is there a loop?"
         )
 
-    def _holds(self, condition: str | None, data: Spool) -> bool:
+    async def _holds(self, condition: str | None, data: Spool) -> bool:
         if not condition:
             return True
         if not (match := CONDITION.fullmatch(condition.strip())):
@@ -135,11 +140,8 @@ class Walk:
         if match["path"]:
             path = self._config.context.path(match["path"].strip().strip("'\""))
             return os.path.exists(path) == (match["state"] == "exists")
-        try:
-            codec.loads(data.read("is_json").removeprefix(b"\xef\xbb\xbf"))
-        except ValueError:
-            return False
-        return True
+        data.check_size("is_json")
+        return await self._setting.offload.run(data.size // _JSON_SPEEDUP, _is_json, data)
 
     def _group(self, nodes: list[Node], index: int) -> list[Node]:
         """The nodes from here that can stream into each other, as none needs its whole input or verdict first."""
@@ -185,7 +187,7 @@ class Walk:
                 output = self._mandate(node, program, data)
             else:
                 # Named pipes and built-in nodes end by themselves, so only a timeout that was asked for applies.
-                async with asyncio.timeout(timeout if node.type == "mcp" else node.timeout):
+                async with time_limit(timeout if node.type == "mcp" else node.timeout):
                     output = await self._run_inside(node, data, timeout)
         except TimeoutError:
             raise self._failure(
@@ -259,9 +261,10 @@ class Walk:
                 wanted = script.Filter([node.cmd, *map(str, self._fill(node.args))], node.ok_exit_codes)
                 order = script.FILTER(wanted, data.read(node.cmd), timeout=setting.remaining())
                 return setting.spool((await setting.bus.ask(order)).blob)
-            short, ref = await distilling.shorten(data.read("distill"), options_from(arguments))
-            setting.refs.extend([ref] if ref else [])
-            return setting.spool(short)
+            if not (shortened := await distilling.shorten(setting.offload, data, options_from(arguments))):
+                return setting.spool(data.read("distill"))
+            setting.refs.append(shortened[1])
+            return setting.spool(shortened[0])
         return setting.spool(codec.to_bytes(await self._call_tool(node, arguments, data, timeout)))
 
     async def _call_tool(self, node: Node, arguments: Json, data: Spool, timeout: float) -> str:
@@ -282,3 +285,17 @@ class Walk:
         return await calling.call_tool(
             setting.bus, context, server, node.tool, arguments, timeout, setting.say
         )
+
+
+async def count_characters(data: Spool) -> None:
+    """So that asking for them later holds up nobody."""
+    for _ in data.counting():
+        await asyncio.sleep(0)
+
+
+def _is_json(data: bytes) -> bool:
+    try:
+        codec.loads(data.removeprefix(b"\xef\xbb\xbf"))
+    except ValueError:
+        return False
+    return True

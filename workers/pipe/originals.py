@@ -13,6 +13,7 @@ from ...bus.system.limits import limit
 from ...bus.system.spool import Spool
 
 _SPOOL_SECONDS = 24 * 3600
+_DRAFT_SECONDS = 600
 
 
 def _path(ref: str) -> str:
@@ -42,6 +43,14 @@ def adopt(spool: Spool) -> str:
     return kept
 
 
+def size(ref: str) -> int:
+    """0 if there is no such original, which `load` explains."""
+    try:
+        return os.path.getsize(_path(ref))
+    except (OSError, ValueError):
+        return 0
+
+
 def load(ref: str) -> bytes:
     if not re.fullmatch(r"[0-9a-f]{12}", ref):
         raise Fault(errors.INVALID_ARGUMENT, f"{ref[:40]!r} is not a reference, which is 12 hex digits.")
@@ -69,6 +78,7 @@ def _prune(folder: str, seconds: float, size: int | None) -> None:
     total, oldest = 0, time.time() - seconds
     for position, (used, length, path) in enumerate(sorted(files, reverse=True)):
         total += length
-        if used < oldest or (position and size is not None and total > size):
+        abandoned = path.endswith(".tmp") and used < time.time() - _DRAFT_SECONDS  # its writer was killed
+        if abandoned or used < oldest or (position and size is not None and total > size):
             with suppress(OSError):
                 os.unlink(path)

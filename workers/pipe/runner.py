@@ -1,23 +1,24 @@
 """One request to run a pipe: which pipe, what happens on an error, and the entry in the balance sheet."""
 
 import time
-from collections.abc import Callable, Generator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from ...bus import codec, errors
 from ...bus.aclient import AsyncClient
 from ...bus.contracts.pipe import Run
 from ...bus.contracts.pipe_files import forbids_fallback
 from ...bus.errors import Fault
-from ...bus.system.logs import Log
 from ...bus.system.spool import Spool
+from ..lib import patterns
 from ..lib.config import guard
 from ..lib.config.loader import DEFAULT_PIPE, Config, distilling_pipe
 from ..lib.config.model import Pipe
+from ..lib.offload import Offload
 from ..lib.runtime import Job
 from . import dynamic, handoff
-from .engine import Setting, Walk
+from .engine import Setting, Walk, count_characters
 from .ledger import Entry, Ledger
 
 
@@ -29,17 +30,8 @@ class Outcome:
 
 
 class Runner:
-    def __init__(self, bus: AsyncClient, log: Log) -> None:
-        self._bus, self._log = bus, log
-        self.ledger = Ledger()
-
-    @contextmanager
-    def bookkeeping(self) -> Generator[Ledger]:
-        """Trouble with the balance sheet is logged, and costs nobody their output."""
-        try:
-            yield self.ledger
-        except Fault as fault:
-            self._log.say(str(fault))
+    def __init__(self, bus: AsyncClient, offload: Offload, ledger: Ledger) -> None:
+        self._bus, self._offload, self._ledger = bus, offload, ledger
 
     async def run(self, request: Run, data: Spool, job: Job, say: Callable[[str], None]) -> Outcome:
         setting, pipe, output, error = None, None, data, None
@@ -47,8 +39,9 @@ class Runner:
         try:
             config = Config(request.context)
             data = output = await handoff.text_of(self._bus, request, data, job.remaining)
-            setting = Setting(self._bus, config, request, lambda: job.remaining, say)
-            pipe = _choose(config, request, data, say)
+            await count_characters(data)
+            setting = Setting(self._bus, self._offload, config, request, lambda: job.remaining, say)
+            pipe = await patterns.with_patience(self._offload, partial(_choose, config, request, data, say))
             if pipe and (data.size or request.no_input):
                 literal = request.context.model and request.nodes is not None
                 output = await Walk(setting, pipe, literal=literal).run(data)
@@ -82,10 +75,8 @@ class Runner:
             if setting and pipe and data.size + output.size:
                 session = request.context.env.get("PIPE_SESSION_ID") or request.context.session or "cli"
                 sizes = (data.characters(), output.characters(), (time.monotonic() - started) * 1000)
-                with self.bookkeeping() as ledger:
-                    ledger.record(
-                        Entry(session, pipe.name, request.tool, request.agent, *sizes, error), setting.refs
-                    )
+                entry = Entry(session, pipe.name, request.tool, request.agent, *sizes, error)
+                self._ledger.record(entry, setting.refs)
             for spool in setting.spools if setting else ():
                 if spool is not output or request.deliver_to is not None:
                     spool.close()

@@ -3,19 +3,22 @@
 import asyncio
 import os
 from contextlib import suppress
+from functools import partial
 
 from ...bus import codec, errors
-from ...bus.codec import Json, as_list, as_object
+from ...bus.codec import Json
 from ...bus.contracts import mcp, pipe
-from ...bus.contracts.pipe import PREVIEW_OVER, Expand, Ran, Run, Shape, Stats
+from ...bus.contracts.pipe import Expand, Ran, Run, Shape, Stats
 from ...bus.contracts.toolspec import ToolCall
 from ...bus.errors import Fault
 from ...bus.system.spool import Spool, copy_lines, spool_path
 from ...bus.wire import Route
+from ..lib import offload
 from ..lib.config import guard
 from ..lib.config.loader import DEFAULT_PIPE, Config
-from ..lib.runtime import Job, Worker, as_json, for_model
-from . import distilling, originals
+from ..lib.runtime import Job, Worker, as_json
+from . import distilling, originals, shaping
+from .ledger import Ledger
 from .runner import Runner
 
 _PRUNE_SECONDS = 60
@@ -25,7 +28,9 @@ _LONG_FILE_BYTES = 10_000
 class PipeWorker(Worker):
     def __init__(self, route: Route) -> None:
         super().__init__(route)
-        self._runner = Runner(self.bus, self.log)
+        self._offload = offload.Offload(distilling.__name__)
+        self._ledger = Ledger(self._offload, self.log)
+        self._runner = Runner(self.bus, self._offload, self._ledger)
         self.bind(pipe.RUN, self._run_pipe)
         self.bind(pipe.SHAPE, self._shape)
         self.bind(pipe.EXPAND, self._expand)
@@ -44,11 +49,15 @@ class PipeWorker(Worker):
     async def start(self) -> None:
         self.spawn(self._prune())
 
+    async def stop(self) -> None:
+        self._offload.close()
+        await self._ledger.written()
+
     async def _prune(self) -> None:
         while True:
-            with self._runner.bookkeeping() as ledger:
+            self._ledger.prune()
+            with suppress(Fault):  # the next request reports it
                 await asyncio.to_thread(originals.prune)
-                ledger.prune()
             await asyncio.sleep(_PRUNE_SECONDS)
 
     async def _run_pipe(self, request: Run, job: Job) -> tuple[Ran, bytes]:
@@ -71,61 +80,31 @@ class PipeWorker(Worker):
         with data:
             outcome = await self._runner.run(request, data, job, remarks.append)
             with outcome.output as output:
-                if outcome.fallback:
-                    remarks.append(f"The pipe failed, so this is the original text. {outcome.fallback}")
-                return output.read("the reply"), remarks
+                return output.read("the reply"), remarks + shaping.fallback_remarks(outcome.fallback)
 
     async def _result(self, request: Run, data: Spool, job: Job) -> Json:
         output, remarks = await self._text(request, data, job)
         text, exact = codec.to_unicode(output)
         result = mcp.text_result(text)
         remarks += [] if exact else ["The output is not UTF-8 text, so some bytes show as U+FFFD."]
-        result["content"] += _remark_blocks(remarks)
+        result["content"] += shaping.remark_blocks(remarks)
         return result
 
     async def _shape(self, shape: Shape, job: Job) -> bytes:
-        """Put the text of a server's result through the mappings, and make a preview of what is still long."""
-        result = as_object(codec.loads(job.blob))
-        blocks = [as_object(block) for block in as_list(result.get("content"))]
-        embedded = [as_object(block.get("resource")) for block in blocks if block.get("type") == "resource"]
-        request = Run(shape.context, tool=shape.tool, preview_over=PREVIEW_OVER, lenient=True)
-        remarks: list[str] = []
-
-        async def shaped(text: str) -> str | None:
-            original = codec.to_bytes(text)
-            output, said = await self._text(request, Spool(original), job)
-            remarks.extend(said)
-            return None if output == original else for_model(output)
-
-        changed = False
-        for resource in embedded:
-            if isinstance(resource.get("text"), str) and (new := await shaped(resource["text"])) is not None:
-                resource["text"], changed = new, True
-        text, structured = mcp.text_of(result), result.get("structuredContent")
-        whole = "" if structured is None else as_json(structured)
-        new = await shaped(whole if text is None else text)
-        if new is None and text is not None and len(whole) > PREVIEW_OVER:
-            new = f"{text}\n{await shaped(whole) or whole}"
-        if new is not None:
-            others = [block for block in blocks if block.get("type") != "text"]
-            blocks = [{"type": "text", "text": new}, *others]
-        if new is None and not changed and not remarks:
-            return job.blob
-        if new is not None or changed:
-            result.pop("structuredContent", None)  # hosts would show it instead of the text that was shaped
-        return codec.dumps(result | {"content": blocks + _remark_blocks(remarks)})
+        if len(job.blob) > offload.LARGE_JSON:
+            return await self._offload.run_on_bus(shaping.shaped_apart, shape, Spool(job.blob), job.remaining)
+        return await shaping.shaped_result(shape, job.blob, partial(self._text, job=job))
 
     async def _expand(self, wanted: Expand, _: Job) -> tuple[None, bytes]:
         return None, await self._original(wanted)
 
     async def _original(self, wanted: Expand) -> bytes:
-        found = await distilling.expand(wanted)
-        with self._runner.bookkeeping() as ledger:
-            ledger.expanded(wanted.ref.strip(), Spool(found).characters())
+        found, characters = await distilling.expand(self._offload, wanted)
+        self._ledger.expanded(wanted.ref.strip(), characters)
         return found
 
     async def _stats(self, wanted: Stats, _: Job) -> pipe.BalanceSheet:
-        return self._runner.ledger.sheet(wanted)
+        return await self._ledger.sheet(wanted)
 
     async def _pipe_run(self, given: pipe.PipeRun, call: ToolCall, job: Job) -> Json:
         variables = {name: str(value) for name, value in (given.vars or {}).items()}
@@ -174,10 +153,10 @@ class PipeWorker(Worker):
         return mcp.bytes_result(found, f"pipeyard://originals/{given.ref}")
 
     async def _get_pipe_stats(self, given: pipe.GetPipeStats, _call: ToolCall, _job: Job) -> str:
-        return self._runner.ledger.sheet(Stats(given.session_id, given.last_hours)).text()
+        return (await self._ledger.sheet(Stats(given.session_id, given.last_hours))).text()
 
     async def _pipe_audit_last(self, given: pipe.PipeAuditLast, _call: ToolCall, _job: Job) -> str:
-        return "\n".join(map(as_json, self._runner.ledger.last(given.limit))) or "No pipe has run yet."
+        return "\n".join(map(as_json, await self._ledger.last(given.limit))) or "No pipe has run yet."
 
 
 def _input_of(request: Run, job: Job) -> Spool:
@@ -190,11 +169,6 @@ def _input_of(request: Run, job: Job) -> Spool:
     with suppress(OSError):
         os.unlink(spool_path(request.spooled))  # now no crash can leave it behind
     return data
-
-
-def _remark_blocks(remarks: list[str]) -> list[Json]:
-    """Apart from the output, so that the first block stays exactly what the pipe gave."""
-    return [{"type": "text", "text": "[pipeyard] " + "\n".join(dict.fromkeys(remarks))}] if remarks else []
 
 
 def _readable_file(config: Config, path: str) -> str:

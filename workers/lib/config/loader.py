@@ -2,7 +2,6 @@
 
 import io
 import os
-import re
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -11,7 +10,7 @@ from ....bus.context import Context, Stamp, stamp
 from ....bus.contracts.pipe_files import project_pipe_files, user_pipe_files
 from ....bus.errors import INVALID_CONFIG, Fault, unknown
 from ....bus.system.files import read_text
-from .. import clipboard
+from .. import clipboard, patterns
 from . import choices, document, pipefile
 from .discovery.places import Source
 from .discovery.search import Declared, Search
@@ -167,7 +166,7 @@ class Config:
                 continue
             if trigger["size"] and characters <= int(trigger["size"]):
                 continue
-            if not trigger["tool"] or re.search(trigger["tool"], tool, re.IGNORECASE):
+            if not trigger["tool"] or patterns.occurs(trigger["tool"], tool):
                 return mapping.pipe
         return None
 

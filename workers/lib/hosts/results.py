@@ -9,7 +9,9 @@ from enum import Enum
 
 from ....bus import codec
 from ....bus.codec import Json, as_list, as_object, is_list, is_object
+from ....bus.contracts.pipe_files import forbids_fallback
 from ..config.loader import Config
+from ..patterns import SlowPattern
 
 _TEXT_FIELDS = ("stdout", "llmContent", "output", "content", "result", "text")
 
@@ -57,7 +59,10 @@ def care_for(tool: str, arguments: object, own_tools: tuple[str, ...]) -> Care:
 
 def is_mapped(config: Config, tool: str, characters: int, care: Care) -> bool:
     """Whether a mapping sends this result through a pipe."""
-    name = config.mapped_pipe(tool, characters)
+    try:
+        name = config.mapped_pipe(tool, characters)
+    except SlowPattern:  # the pipe worker has more patience, and reports it
+        return care is Care.FREE or (care is Care.EXACT and forbids_fallback(config.context))
     if care is Care.EXACT:
         entry = config.pipes.get(name or "")
         return bool(entry and (not entry.pipe or config.is_strict(entry.pipe)))
