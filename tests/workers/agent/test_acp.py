@@ -234,6 +234,17 @@ async def test_closing_interrupts_a_turn_and_is_no_loss(place):
     assert (await turn).ending == "interrupted" and not seen.losses
 
 
+async def test_an_answer_that_closing_brings_about_is_not_done(place):
+    text = """
+        read _; echo '{"jsonrpc":"2.0","id":1,"result":{"protocolVersion":1}}'
+        read _; echo '{"jsonrpc":"2.0","id":2,"result":{"sessionId":"s"}}'
+        read _; read _; echo '{"jsonrpc":"2.0","id":3,"result":{"stopReason":"end_turn"}}'"""
+    async with script(place, text) as (driver, _):
+        turn = asyncio.create_task(driver.run_turn("hello"))
+        await until(lambda: driver.conversation)
+    assert (await turn).ending == "interrupted"
+
+
 @pytest.mark.parametrize("quirks", [(), ("load-only",)])
 async def test_a_conversation_killed_in_its_first_turn_resumes_without_its_replay(place, quirks):
     async with agent(place, *quirks) as (first, seen):

@@ -144,6 +144,9 @@ class AcpDriver(Driver):
                     await asyncio.wait([response], timeout=_CANCEL_AGAIN_SECONDS)
         except TimeoutError:
             await self._process.end("was ended, as it did not stop its turn when told to")
+        if self._process.dismissed:  # what it says as it goes, such as Qwen's error, is not how the work went
+            await self._process.end("has ended")
+            raise ServerLost(errors.OUTCOME_UNKNOWN, str(self._process.cause))
         return await response
 
     async def _end_commands(self, turn: Turn) -> None:

@@ -67,6 +67,10 @@ class AgentProcess(JsonRpcPeer):
     def usable(self) -> bool:
         return not (self._dismissed.done() or self._child.exit.done() or self._stdout.ended.is_set())
 
+    @property
+    def dismissed(self) -> bool:
+        return self._dismissed.done() and self._dismissed.result() is not None
+
     def _may_send(self, method: str, *, behind_junk: bool) -> bool:
         return method in _AGENT_METHODS or not behind_junk
 
