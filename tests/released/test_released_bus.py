@@ -348,6 +348,7 @@ def test_login_and_logout(bus, shared, context):
         route = route_of(bus, body["context"], "vault")
         assert bus.call(login, "login", body, on_note=visit).body["key"] == route["key"]
         assert b"let in" in bus.end(call_tool(bus, route, "secret", {})).blob
+        route = route_of(bus, body["context"], "vault")  # each login has its own worker
         assert bus.call(login, "logout", body).body["key"] == route["key"]
 
 

@@ -207,7 +207,7 @@ def test_the_project_stays_trusted(before):
 
 def test_the_login_works_and_is_refreshed(before):
     assert before.yard.ok("tool", "vault", "secret") == "let in\n"
-    before.vault.access = "expired"
+    before.vault.access.clear()
     assert before.yard.ok("tool", "vault", "secret") == "let in\n"
     assert before.vault.refreshes == [True]
 

@@ -11,6 +11,7 @@ from ..lib import oauth
 from ..lib.config import servers
 from ..lib.config.launch import Launch
 from ..lib.config.loader import Config
+from ..lib.logins import Login
 from ..lib.runtime import Job, Worker
 
 
@@ -34,5 +35,6 @@ class LoginWorker(Worker):
         async def open_url(url: str) -> None:
             job.note(url)
 
-        await (oauth.login(launch, open_url) if job.op == login.LOGIN.name else oauth.logout(launch))
+        entry = Login(lookup.server, launch)
+        await (oauth.log_in(entry, open_url) if job.op == login.LOGIN.name else oauth.log_out(entry))
         return route

@@ -51,7 +51,8 @@ class Handshake:
             await self.peer.transport.close()
         transport: type[Transport] = StdioTransport
         if kind != "stdio":
-            from .http import HttpTransport, SseTransport
+            from .http import HttpTransport
+            from .sse import SseTransport
 
             transport = SseTransport if kind == "sse" else HttpTransport
         self.peer = peer = self._new_peer()

@@ -1,53 +1,73 @@
-"""Server-sent events, with no limit of their own below the bus's."""
+"""The HTTP transport of 2024-11-05: messages are posted, and every answer comes on one event stream."""
 
-from collections.abc import Callable
+import asyncio
+import time
+from functools import partial
 
-from ...bus.system.limits import limit
+import httpx2 as httpx
+
+from ...bus import errors
+from ...bus.errors import Fault
+from .remote import GET_HEADERS, POST_HEADERS, Events, RemoteTransport, is_stream, read_body, same_origin
+from .transport import Outgoing, Unsent
+
+_IDLE_SECONDS = 30  # a stream can die unused, and the next call should not be the one to find out
 
 
-class EventParser:
-    def __init__(self, event: Callable[[str, bytes], object], too_long: Callable[[], None]) -> None:
-        self._event, self._too_long = event, too_long
-        self.last_id: str | None = None
-        self.retry: float | None = None  # seconds that the server asks us to wait before reconnecting
-        self.reset()
+class SseTransport(RemoteTransport):
+    patience = 2
 
-    def reset(self) -> None:
-        """For a new stream: half an event from the last one is dropped."""
-        self._line: list[bytes] = []
-        self._data: list[bytes] = []
-        self._kind, self._id = "", self.last_id
-        self._size = 0
-        self._after_cr = False
+    async def open(self) -> None:
+        await super().open()
+        self._heard_at = time.monotonic()
+        self._endpoint = await self._at_the_servers_pace(Outgoing(b"{}"), self._connect)
 
-    def feed(self, chunk: bytes) -> None:
-        if self._after_cr and chunk.startswith(b"\n"):
-            chunk = chunk[1:]
-        self._after_cr = chunk.endswith(b"\r")
-        for piece in chunk.splitlines(keepends=True):
-            self._size += len(piece)
-            if self._size > limit("MAX_MESSAGE_BYTES"):
-                self.reset()
-                return self._too_long()
-            self._line.append(piece)
-            if piece.endswith((b"\n", b"\r")):
-                line, self._line = b"".join(self._line).rstrip(b"\r\n"), []
-                self._field(line)
-        return None
+    async def _connect(self) -> str:
+        """Open the stream, whose first event says where to post."""
+        endpoint: asyncio.Future[httpx.URL] = asyncio.get_running_loop().create_future()
+        await self._listen_in_background(self._listen(endpoint))
+        if not same_origin(self.launch.url, await endpoint):
+            raise Fault(errors.START_FAILED, f"{self._where} wants its messages sent to another origin.")
+        return str(endpoint.result())
 
-    def _field(self, line: bytes) -> None:
-        name, _, value = line.partition(b":")
-        value = value.removeprefix(b" ")
-        if not line:
-            kind, data = self._kind or "message", b"\n".join(self._data)
-            self._kind, self._data, self._size, self.last_id = "", [], 0, self._id
-            if data:
-                self._event(kind, data)
-        elif name == b"data":
-            self._data.append(value)
-        elif name == b"event":
-            self._kind = value.decode(errors="replace")
-        elif name == b"id" and value.isascii():
-            self._id = value.decode()
-        elif name == b"retry" and value.isdigit() and len(value) < 10:
-            self.retry = int(value) / 1000
+    async def _listen(self, endpoint: asyncio.Future[httpx.URL]) -> None:
+        fault = Fault(errors.UNAVAILABLE, f"{self._where} closed its event stream.")
+        try:
+            async with self._request("GET", self.launch.url, GET_HEADERS) as response:
+                if not is_stream(response):
+                    raise self._refusal(response, await read_body(response))
+                await self._take_events(response, endpoint)
+        except Fault as error:
+            fault = error
+        if endpoint.done():
+            self.listener.lost(fault.message)
+        else:
+            endpoint.set_exception(fault)
+
+    async def _take_events(self, response: httpx.Response, endpoint: asyncio.Future[httpx.URL]) -> None:
+        try:
+            async for kind, data in Events().read(response):
+                self._heard()
+                self._heard_at = time.monotonic()
+                if kind == "message":
+                    self.listener.receive(data)
+                elif kind == "endpoint" and not endpoint.done():
+                    endpoint.set_result(response.url.join(data.decode()))
+        except httpx.SSEError:
+            self.listener.too_long(b"")
+
+    def is_suspect(self) -> bool:
+        return super().is_suspect() or time.monotonic() - self._heard_at > _IDLE_SECONDS
+
+    async def send(self, message: Outgoing) -> None:
+        await self._at_the_servers_pace(message, partial(self._post, message))
+
+    async def _post(self, message: Outgoing) -> None:
+        self._expect_answer(message)
+        async with self._request("POST", self._endpoint, POST_HEADERS, message.data) as response:
+            body = await read_body(response)
+        if response.status_code == 404:
+            raise Unsent(errors.UNAVAILABLE, f"{self._where} has forgotten the session.", untouched=True)
+        if not response.is_success:
+            self._heard()
+            raise self._refusal(response, body)

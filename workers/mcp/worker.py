@@ -28,6 +28,7 @@ from .transport import SessionExpired, Unsent
 
 _VERDICTS = {(e, m): codec.dumps(Verdict(e, m)) for e in (False, True) for m in (False, True)}
 _MAX_INPUT_ROUNDS = 32
+_PING_SECONDS = 10
 
 
 class McpWorker(Worker):
@@ -79,7 +80,8 @@ class McpWorker(Worker):
         self._changed_while_down = self._lists.differences(known) if known else set()
         self._publish(frozenset())
         self.spawn(self._lists.follow(self._inbox.changes, self._publish))
-        if not self._peer.transport.remote:
+        self._answers_pings = self._peer.transport.answers_everything
+        if not self._answers_pings:
             self.spawn(self._ping())
 
     async def _connect(self, remembered: str | None) -> None:
@@ -113,7 +115,7 @@ class McpWorker(Worker):
 
     async def check(self) -> None:
         if self._peer.transport.remote:
-            return None
+            return await self._check_remote()
         if self._answers_pings:
             return await self._ping()
         # Silence means nothing from a server that ignores pings. Only a stopped process does.
@@ -126,6 +128,18 @@ class McpWorker(Worker):
             ):
                 await asyncio.sleep(0.5)
         return None
+
+    async def _check_remote(self) -> None:
+        """Pings count against rate limits, so a remote server gets one only after a silence."""
+        if not (self._answers_pings and self._peer.transport.is_suspect()):
+            return
+        earlier = set(self._audience.calls)
+        ping = self.spawn(self._ping())
+        # A call may keep a server from answering. Calls that came after the ping are no excuse.
+        while not ping.done():
+            await asyncio.wait([ping], timeout=_PING_SECONDS)
+            if not ping.done() and earlier.isdisjoint(self._audience.calls):
+                self._give_up(f"The server {self.route.name} stopped answering.")
 
     async def _ping(self) -> None:
         with suppress(RpcError, Fault):  # any answer will do

@@ -13,6 +13,7 @@ class Launch(Struct, kw_only=True):
     argv: list[str] = field(default_factory=list[str])
     url: str = ""
     headers: dict[str, str] = field(default_factory=dict[str, str])
+    entry: str = ""  # tells it from other entries with this URL, each of which has its own login
     oauth: dict[str, Any] | None = None
     commands: list[str] = field(default_factory=list[str])  # `!command` values that the user has allowed
     secrets: list[str] = field(default_factory=list[str])  # never to be logged or shown

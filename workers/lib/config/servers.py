@@ -18,6 +18,7 @@ from ....bus.system import paths
 from ....bus.system.text import one_line
 from ....bus.wire import Route
 from .. import child
+from ..logins import Login
 from ..secrets import secrets_among
 from .choices import ServerChoice
 from .discovery.reading import Off
@@ -205,6 +206,9 @@ class _Resolver:
             launch.url,
             sorted(launch.headers.items()),
         )
+        family = digest(server.origin, server.name, self._declared.source.within)
+        if remote:
+            what = (*what, self._identify(launch, family))
         launch.catalog_key = digest(
             *what, launch.transport, launch.oauth, entry.protocol, self._declared.twin
         )
@@ -231,10 +235,25 @@ class _Resolver:
             max_rss=entry.max_rss_mb << 20,
             revive=True,
             client=context.client if launch.private else "",
-            family=digest(server.origin, server.name, self._declared.source.within),
+            family=family,
             revision=digest([raw.get(key) for key in _LAUNCH_KEYS]),
             scope="" if entry.share == "global" else one_line(self._project, 1000),
         )
+
+    def _identify(self, launch: Launch, family: str) -> str:
+        """Who a remote server takes us for. Two entries may be two accounts, and so may two logins."""
+        launch.entry = family
+        if launch.oauth is None:
+            return family
+        self.at = ("oauth",)
+        login = Login(self._declared.name, launch)
+        login.settle_shared(
+            name
+            for name, other in self._config.servers.items()
+            if (entry := entry_of(other, [])) and entry.url == self._entry.url
+        )
+        self._config.watch(login.record_path)
+        return family + login.record().epoch
 
     def _configured_env(self, remote: bool) -> dict[str, str]:
         entry, env = self._entry, self._env
