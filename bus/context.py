@@ -5,10 +5,12 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from . import codec
 from .errors import INVALID_ARGUMENT, Fault
 from .wire import Caller, Route
 
 Stamp = tuple[int, int, int] | None
+LIMITS_VARIABLE = "PIPEYARD_LIMITS"  # hands a caller's profiles down to the programs that run for it
 
 
 class Context(Struct, omit_defaults=True):
@@ -36,7 +38,9 @@ class Context(Struct, omit_defaults=True):
     def narrow_to(self, caller: Caller) -> None:
         """A context may claim fewer rights than its request's caller has, and never more."""
         self.served |= caller.role != "owner"
-        self.model |= caller.role == "model"
+        self.model |= caller.role == "model" or bool(caller.profiles)
+        if caller.profiles:
+            self.env = self.env | limits_of(caller)
 
     @property
     def home(self) -> str:
@@ -58,6 +62,13 @@ class Context(Struct, omit_defaults=True):
     def named_config(self) -> str | None:
         named = self.config or self.env.get("PIPE_CONFIG_PATH")
         return self.path(named) if named else None
+
+
+def limits_of(caller: Caller) -> dict[str, str]:
+    """The variables by which a program's own `pipeyard` commands are bound as this caller is."""
+    if not caller.profiles:
+        return {}
+    return {LIMITS_VARIABLE: codec.dumps(Caller(name=caller.name, profiles=caller.profiles)).decode()}
 
 
 def stamp(path: str) -> Stamp:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from types import NoneType
-from typing import Any, Generic, Protocol, TypedDict, TypeVar, cast
+from typing import Any, Final, Generic, Literal, Protocol, TypedDict, TypeVar, cast
 
 from msgspec import Struct
 
@@ -25,6 +25,7 @@ NoteT = TypeVar("NoteT")
 
 LOCAL_IDS = "local"  # the owner's request IDs; other callers have their own
 SUPERVISOR = None  # as an operation's service
+OWNERS: Final = "owners"  # as an operation's permission: no caller with a profile may use it
 PER_INSTANCE = Route("", "none", "")  # as an operation's service: each order names its worker with `to`
 
 
@@ -42,6 +43,8 @@ class Options(TypedDict, total=False):
     standing: bool
     trace: str
     caller: Caller
+    target: str
+    owners_only: bool
 
 
 def payload(body: object, *blobs: bytes) -> list[bytes]:
@@ -134,6 +137,8 @@ class Operation(Generic[RequestT, ReplyT, NoteT]):
     repeat: int | Callable[[RequestT], int] = 0
     # What, of the request and its blob, must be equal for a request ID to replay. Stored receipts depend on it.
     digest: Callable[[RequestT, bytes], Sequence[object]] | None = None
+    # The target that a profile must allow. Where only the worker can tell, it calls `approvals.admit`.
+    permission: Callable[[RequestT], str | None] | Literal["owners"] | None = None
     timeout: float = 60
     starts: bool = True  # if False, a worker or supervisor that is not running gives NOT_RUNNING
     standing: bool = False  # a subscription
@@ -157,6 +162,10 @@ class Operation(Generic[RequestT, ReplyT, NoteT]):
             "standing": self.standing,
             "caller": MODEL,  # unless the client, or the job in hand, knows better
         }
+        if self.permission == OWNERS:
+            options["owners_only"] = True
+        elif callable(self.permission) and (target := self.permission(request)):
+            options["target"] = target
         if self.digest:
             options["trace"] = logs.trace_name(request_id)
         if request_id is not None:

@@ -15,6 +15,7 @@ class Origin(NamedTuple):
     caller: Caller
     cause: str = ""
     trace: str = ""
+    admitted: str = ""  # the target for which the supervisor let the job through
 
 
 CURRENT: ContextVar[Origin | None] = ContextVar("origin", default=None)

@@ -1,6 +1,6 @@
 """The messages of the bus. doc/bus.md specifies them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Literal
 
 import msgspec
@@ -46,6 +46,17 @@ class Ticket(Struct, frozen=True, omit_defaults=True):
     released_digest: _Name = ""  # what an earlier release, whose rule was looser, stored for this request
 
 
+class Profile(Struct, frozen=True, omit_defaults=True):
+    """The rules that one config file gives a profile. `rules.py` says what they mean."""
+
+    name: _Name
+    allow: tuple[str, ...] | None = None
+    ask: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+    file: str = ""
+    folder: str = ""  # the project in which it was looked up
+
+
 class Caller(Struct, frozen=True, omit_defaults=True):
     """Who is asking. Whatever the request causes is asked in the same name.
 
@@ -56,6 +67,25 @@ class Caller(Struct, frozen=True, omit_defaults=True):
 
     role: Literal["owner", "host", "model"] = "model"
     name: _Name = ""
+    profiles: tuple[Profile, ...] = ()  # all of them must allow
+    session: _Name = ""  # the agent session in which its process runs
+
+    @property
+    def label(self) -> str:
+        return self.name or self.session or self.role
+
+    def narrowed(self, name: str, profiles: Iterable[Profile]) -> "Caller":
+        """With these limits too, and named after them. No caller ever loses one."""
+        added = tuple(profile for profile in profiles if profile not in self.profiles)
+        if not added:
+            return self
+        names = [self.name if self.profiles else "", name]
+        joined = "+".join(dict.fromkeys(part for name in names for part in name.split("+") if part))
+        return msgspec.structs.replace(self, name=joined[:256], profiles=self.profiles + added)
+
+    def own(self, ids: str) -> str:
+        """The name under which a set of request IDs is kept for it. One with a profile has its own."""
+        return f"{self.name}/{ids}" if self.profiles else ids
 
 
 OWNER, HOST, MODEL = Caller("owner"), Caller("host"), Caller("model")
@@ -93,7 +123,9 @@ class Request(_Message):
         None  # None from a client of the first release, whose context alone says who it is
     )
     cause: _Name = ""  # the serial of the request for whose sake this one is sent
-    serial: _Name = ""  # the supervisor's own name for the request, which it adds on dispatch
+    serial: _Name = ""  # the supervisor's own name for the request, which it adds on arrival
+    target: _Name = ""  # what it needs permission for: SERVER.TOOL, pipe:NAME, fifo:NAME or agent:NAME
+    owners_only: bool = False  # no caller with a profile may send it
 
 
 class Reply(_Message):
@@ -123,6 +155,14 @@ class Held(_Message):
 
     id: _Count
     ticket: Ticket
+
+
+class Waiting(_Message):
+    """The request, or one that it caused, waits for the owner's approval."""
+
+    id: _Count
+    approval: _Name
+    target: str
 
 
 class Offer(_Message):
@@ -166,7 +206,9 @@ class Pong(_Message):
     pass
 
 
-Message = Request | Reply | Note | Cancel | Held | Offer | Hello | Report | Leave | Dismiss | Ping | Pong
+Message = (
+    Request | Reply | Note | Cancel | Held | Waiting | Offer | Hello | Report | Leave | Dismiss | Ping | Pong
+)
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(tuple[Literal[1], Message]).decode

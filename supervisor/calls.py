@@ -1,4 +1,4 @@
-"""The life of a request: admission, dispatch, and its one answer."""
+"""The life of a request that was admitted: its queue, dispatch, and its one answer."""
 
 import math
 from collections.abc import Container
@@ -14,7 +14,7 @@ _CHECK_FIRST = "It may or may not have run, and was not sent again: check its ef
 class Calls:
     def __init__(self, out: list[Instruction], serial_prefix: str) -> None:
         self._out, self._serial_prefix = out, serial_prefix
-        self._last_id = 0
+        self._last_id = self._last_serial = 0
         self._by_ticket: dict[tuple[str, str], Call] = {}
         self.by_id: dict[int, Call] = {}
         self.by_peer: dict[bytes, dict[int, Call]] = {}
@@ -33,6 +33,14 @@ class Calls:
     def refuse(self, waiter: Waiter, code: str, message: str) -> None:
         self.reply(waiter, error=Error(code, message, untouched=True))
 
+    def refuse_conflict(self, waiter: Waiter, ticket: Ticket) -> None:
+        message = f"The request ID {ticket.id!r} was already used with other arguments. Choose a new one."
+        self.refuse(waiter, errors.REQUEST_ID_CONFLICT, message)
+
+    def name(self, request: Request) -> None:
+        self._last_serial += 1
+        request.serial = f"{self._serial_prefix}-{self._last_serial}"
+
     def in_flight(self, caller: str, request_id: str) -> bool:
         return (caller, request_id) in self._by_ticket
 
@@ -46,8 +54,7 @@ class Calls:
         if not known:
             return False
         if known.digest not in (ticket.digest, ticket.released_digest or ticket.digest):
-            message = f"The request ID {ticket.id!r} was already used with other arguments. Choose a new one."
-            self.refuse(waiter, errors.REQUEST_ID_CONFLICT, message)
+            self.refuse_conflict(waiter, ticket)
         elif twin:
             self._add_waiter(now, twin, waiter, request)
         elif receipt and (receipt.frames is not None or receipt.error):
@@ -61,7 +68,6 @@ class Calls:
 
     def enqueue(self, now: float, waiter: Waiter, request: Request, frames: Frames, worker: Worker) -> Call:
         self._last_id += 1
-        request.serial = f"{self._serial_prefix}-{self._last_id}"
         call = Call(self._last_id, worker, request, frames, request.ticket, now, 0, {})
         self.by_id[call.id] = worker.queue[call.id] = call
         if call.ticket:
@@ -98,6 +104,7 @@ class Calls:
         timeout = 0 if request.standing else max(0, call.deadline - now)
         onward = Request(call.id, request.op, timeout=timeout, standing=request.standing, trace=request.trace)
         onward.caller, onward.cause, onward.serial = request.caller, request.cause, request.serial
+        onward.target = request.target
         self._out.append(Dispatch(peer, onward, call.frames, call.ticket, call.dispatches, worker.route.name))
 
     def finish(self, now: float, call: Call, frames: Frames = (), error: Error | None = None) -> None:

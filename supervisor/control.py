@@ -10,13 +10,14 @@ from dataclasses import asdict
 from typing import Any
 
 from ..bus import VERSION, codec, errors, wire
-from ..bus.contracts import supervisor
+from ..bus.contracts import approvals, supervisor
 from ..bus.contracts.supervisor import Event, Status, WorkerStatus
 from ..bus.errors import Fault
 from ..bus.operation import Empty, Operation, RequestT
 from ..bus.system import processes
 from ..bus.system.logs import Log
 from ..bus.wire import Frames, Message, Request
+from . import approvals_desk
 from .core import Core
 from .instructions import Announce
 from .recorder import Recorder
@@ -51,29 +52,48 @@ class Control:
         self._ops: dict[str, Callable[[Waiter, Frames], Rest]] = {}
         self._bind(supervisor.STATUS, self._status)
         self._bind(supervisor.EVENTS, self._subscribe)
-        self._bind(supervisor.RECEIPT, self._receipt)
         self._bind(supervisor.RESTART, self._restart)
         self._bind(supervisor.RELEASE, self._release)
         self._bind(supervisor.CLAIM, self._claim)
         self._bind(supervisor.DOWN, lambda waiter, shutdown: self._drain(waiter, shutdown.grace))
         self._bind(supervisor.UPGRADE, lambda waiter, _: self._drain(waiter, math.inf))
+        self._bind(approvals.LIST, self._list_approvals)
+        self._bind(approvals.STANDING, lambda waiter, _: self._reply(waiter, core.approvals.standing))
+        self._bind(approvals.APPROVE, lambda waiter, wish: self._reply(waiter, core.approve(now(), wish)))
+        self._bind(approvals.DENY, lambda waiter, wish: self._reply(waiter, core.approvals.refuse(wish)))
 
     def _bind(self, op: Operation[RequestT, Any, Any], handler: Callable[[Waiter, RequestT], Rest]) -> None:
-        def run(waiter: Waiter, frames: Frames) -> Rest:
-            try:
-                request = codec.decode(frames[0] if frames and frames[0] != b"null" else b"{}", op.request)
-                codec.require_unicode(request, f"An argument of {op.name}")  # or SQLite could not take it
-            except (ValueError, Fault) as error:
-                raise Fault(errors.BAD_MESSAGE, f"Bad arguments for {op.name}: {error}.") from None
-            return handler(waiter, request)
-
-        self._ops[op.name] = run
+        self._ops[op.name] = lambda waiter, frames: handler(waiter, _body(op, frames))
 
     def handle(self, waiter: Waiter, request: Request, frames: Frames) -> Rest:
         """Raises Fault."""
+        answers = request.op in (approvals.APPROVE.name, approvals.DENY.name)
+        if not self._core.admits(waiter, request, frames, answers=answers):
+            return None
+        # These two need to know who is asking.
+        if request.op == approvals.ADMIT.name:
+            question = _body(approvals.ADMIT, frames, any_text=True)
+            return self._core.question(self._now(), waiter, request, frames, question)
+        if request.op == supervisor.RECEIPT.name:
+            query = _body(supervisor.RECEIPT, frames)
+            query.caller = (request.caller or wire.OWNER).own(query.caller)
+            return self._receipt(waiter, query)
         if request.op not in self._ops:
             raise Fault(errors.BAD_MESSAGE, f"The supervisor has no op {request.op!r}.")
         return self._ops[request.op](waiter, frames)
+
+    def _list_approvals(self, waiter: Waiter, query: approvals.ApprovalsQuery) -> Rest:
+        held = self._core.approvals
+        shown = approvals_desk.show(
+            self._now(),
+            [held.find(query.id)] if query.id else list(held.waiting.values()),
+            whole=bool(query.id),
+        )
+
+        async def reply() -> None:
+            self._reply(waiter, await shown)
+
+        return reply()
 
     def _claim(self, waiter: Waiter, claim: supervisor.Claim) -> None:
         started, birth = processes.start_time(claim.pid), processes.birth(claim.pid)
@@ -168,6 +188,8 @@ class Control:
             draining=self._core.draining,
             clients=len(self._core.calls.by_peer),
             last_error=self.trouble[1] if now - self.trouble[0] < _TROUBLE_SECONDS else self._obstacle(),
+            denials=self._core.approvals.denials,
+            waiting_approvals=len(self._core.approvals.waiting),
         )
         failures = [event for event in self._events if event.failure][-20:]
         self._reply(waiter, Status(own, workers, failures))
@@ -200,6 +222,16 @@ class Control:
             next_try_s=round(max(0, worker.next_try - now), 1) if worker.state in AT_REST[1:] else None,
             last_error=worker.last_error,
         )
+
+
+def _body(op: Operation[RequestT, Any, Any], frames: Frames, *, any_text: bool = False) -> RequestT:
+    try:
+        request = codec.decode(frames[0] if frames and frames[0] != b"null" else b"{}", op.request)
+        if not any_text:
+            codec.require_unicode(request, f"An argument of {op.name}")  # or SQLite could not take it
+    except (ValueError, Fault) as error:
+        raise Fault(errors.BAD_MESSAGE, f"Bad arguments for {op.name}: {error}.") from None
+    return request
 
 
 def _notable(worker: Worker) -> bool:

@@ -7,8 +7,14 @@ import math
 import random
 from collections.abc import Callable
 
-from ..bus import errors, wire
+from msgspec import structs
+
+from ..bus import codec, errors, wire
+from ..bus.contracts.approvals import Answered, Approve, Consent, Question
+from ..bus.rules import fit_target
 from ..bus.wire import Error, Frames, Message, Request, Route
+from . import admission
+from .approvals import Approvals
 from .calls import Calls
 from .fleet import Fleet
 from .instructions import Exit, Instruction, Send
@@ -24,6 +30,7 @@ class Core:
         self._beats = 0
         self._drain_by: float | None = None
         self.calls = Calls(self._out, f"{rng.getrandbits(24):06x}")
+        self.approvals = Approvals(self._out, self.calls, policy)
         self.fleet = Fleet(self._out, self.calls, policy, rng)
 
     def take(self) -> list[Instruction]:
@@ -33,7 +40,9 @@ class Core:
 
     @property
     def next_tick(self) -> float:
-        return min(self._next_beat, self.calls.next_deadline, self.fleet.next_start)
+        return min(
+            self._next_beat, self.calls.next_deadline, self.approvals.next_deadline, self.fleet.next_start
+        )
 
     @property
     def draining(self) -> bool:
@@ -114,21 +123,40 @@ class Core:
         route, calls = request.route, self.calls
         assert route, "the server answers requests to the supervisor itself"
         mine = calls.by_peer.setdefault(waiter[0], {})
-        if request.id in mine:
+        if request.id in mine or self.approvals.of(waiter):
             return calls.refuse((waiter[0], 0), errors.BAD_MESSAGE, f"Request {request.id} is in flight.")
+        calls.name(request)
+        # Before receipts are looked at, so that a replay tells a denied caller nothing.
+        ruling = admission.judge(request)
+        if ruling.verdict == "deny":
+            return self.approvals.deny(waiter, request, frames, ruling)
         if refusal := self._refusal(len(mine), request, route, frames):
             return calls.refuse(waiter, *refusal)
-        if calls.recognise(now, waiter, request, receipt):
+        if self.approvals.joins(now, waiter, request) or calls.recognise(now, waiter, request, receipt):
             return None
+        if ruling.verdict == "ask" and not receipt:  # what has a receipt was approved when it got it
+            question = Question(target=request.target, reason=ruling.reason, folder=ruling.folder)
+            if self.approvals.holds(now, waiter, request, frames, question):
+                return None
+        return self._enqueue(now, {waiter: request}, frames, receipt)
+
+    def _enqueue(
+        self, now: float, asks: dict[Waiter, Request], frames: Frames, receipt: Receipt | None
+    ) -> None:
+        """`asks` has more than one if callers with one request ID waited for an approval together."""
+        (waiter, request), *others = asks.items()
+        route, calls = request.route, self.calls
+        assert route
         worker = self._worker(now, route)
         if request.start and not worker.owner:
             worker.route, worker.superseded = route, False
         call = calls.enqueue(now, waiter, request, frames, worker)
         call.dispatches = receipt.dispatches if receipt else 0
+        for other in others:
+            calls.recognise(now, *other, None)
         self._advance(now, worker)
         if call.id in worker.queue:
             calls.hold(call)
-        return None
 
     def _refusal(
         self, inflight: int, request: Request, route: Route, frames: Frames
@@ -153,6 +181,7 @@ class Core:
         if call := self.calls.by_peer.get(waiter[0], {}).get(waiter[1]):
             self.calls.withdraw(now, call, waiter, errors.CANCELLED, "The request was cancelled.")
             return self._advance(now, call.worker)
+        self.approvals.cancel(waiter)
         for worker in self.fleet.workers.values():
             if worker.claimant and worker.claimant[0] == waiter:
                 self.fleet.drop_claimant(worker)
@@ -173,6 +202,7 @@ class Core:
 
     def peer_gone(self, now: float, peer: bytes) -> None:
         self.calls.forget(now, peer)
+        self.approvals.forget(peer)
         if worker := self.fleet.by_peer.get(peer):
             if worker.owner:
                 self.fleet.lose_owner(now, worker)
@@ -210,6 +240,7 @@ class Core:
             self._advance(now, worker)
 
     def tick(self, now: float) -> None:
+        self.approvals.expire(now)
         self.calls.expire(now)
         self.fleet.next_start = math.inf
         if now >= self._next_beat:
@@ -219,11 +250,52 @@ class Core:
                 self.fleet.beat(now, worker)
             # A failed send is the only sign of a vanished client. Idle ones are in no hurry.
             everyone = self._beats % self._policy.ping_at == 0
-            peers = [peer for peer, calls in self.calls.by_peer.items() if everyone or _at_work(calls)]
+            asking = {peer for asked in self.approvals.waiting.values() for peer, _ in asked.waiters}
+            peers = [
+                peer
+                for peer, calls in self.calls.by_peer.items()
+                if everyone or peer in asking or _at_work(calls)
+            ]
             self._out.extend(Send(peer, wire.Ping()) for peer in peers)
         self._advance(now)
 
     # Commands
+
+    def admits(self, waiter: Waiter, request: Request, frames: Frames, *, answers: bool = False) -> bool:
+        """For a request to the supervisor itself, which `answers` an approval or not. If False, it has its reply."""
+        self.calls.name(request)
+        ruling = admission.judge_answer(request.caller) if answers else admission.judge(request)
+        if ruling.verdict != "allow":
+            self.approvals.deny(waiter, request, frames, ruling)
+        return ruling.verdict == "allow"
+
+    def question(
+        self, now: float, waiter: Waiter, request: Request, frames: Frames, question: Question
+    ) -> None:
+        """A worker asks whether its job's caller may use a target, or has a question of its own for the owner."""
+        request.target = question.target = fit_target(question.target)
+        asks = True
+        if question.kind == "rule":
+            ruling = admission.judge(request)
+            if ruling.verdict == "deny":
+                return self.approvals.deny(waiter, request, frames, ruling)
+            asks = ruling.verdict == "ask" and not question.repeated
+            question.reason, question.folder = ruling.reason, ruling.folder
+        if asks and self.fleet.closed:
+            self.calls.refuse(waiter, errors.CLOSING, "The supervisor is shutting down.")
+        elif not (asks and self.approvals.holds(now, waiter, request, frames, question)):
+            self.calls.reply(waiter, [codec.dumps(Consent())])
+        return None
+
+    def approve(self, now: float, wish: Approve) -> Answered:
+        """Raises Fault."""
+        self.approvals.expire(now)
+        asked = self.approvals.approve(wish)
+        if asked.request.route:
+            left = {waiter: deadline - now for waiter, deadline in asked.waiters.items()}
+            asks = {waiter: structs.replace(asked.request, timeout=left[waiter]) for waiter in left}
+            self._enqueue(now, asks, asked.frames, None)
+        return Answered(asked.id, asked.caller, asked.question.target, asked.question.kind)
 
     def restart(self, now: float, waiter: Waiter, worker: Worker) -> None:
         if worker.owner or self.draining:
@@ -265,19 +337,16 @@ class Core:
             if now < until and (working or any(worker.busy for worker in ours)):
                 return
             self.fleet.closed = True
+            # CLOSING sends callers on to a new supervisor, which only an upgrade wants.
+            code = errors.CLOSING if until == math.inf else errors.UNAVAILABLE
+            self.approvals.close(code)
             for worker in self.fleet.workers.values():
                 worker.claimant = None
                 if worker.owner and worker.peer:
                     self.fleet.lose_owner(now, worker)
                 elif worker.state in (State.STARTING, *SERVING):
                     self.fleet.stop(now, worker, "the supervisor is shutting down")
-                # CLOSING sends callers on to a new supervisor, which only an upgrade wants.
-                self.calls.fail_queue(
-                    now,
-                    worker,
-                    errors.CLOSING if until == math.inf else errors.UNAVAILABLE,
-                    "The supervisor was shut down.",
-                )
+                self.calls.fail_queue(now, worker, code, "The supervisor was shut down.")
         if all(worker.state in AT_REST for worker in ours):
             self._out.append(Exit())
 

@@ -17,8 +17,8 @@ from ..bus.system.clock import Clock
 from ..bus.system.limits import limit
 from ..bus.system.tasks import Tasks
 from ..bus.wire import Error, Frames, Message
+from . import admission, approvals_desk, spawner
 from . import instructions as do
-from . import spawner
 from .control import Control
 from .core import Core
 from .dispatcher import Dispatcher
@@ -50,6 +50,7 @@ class Daemon:
             cool_down=limit("COOL_DOWN_SECONDS"),
         )
         self._core = Core(policy, store.last_generation, random.Random())
+        self._core.approvals.standing = approvals_desk.load_standing(self._log.say)
         self._processes: dict[str, WorkerProcess] = {}
         self._control = Control(
             self._core, self._recorder, self._processes, self._send, self._now, self._obstacle
@@ -162,6 +163,7 @@ class Daemon:
                     return self._perform_all()
                 if not self._door.admits_sender(is_worker=message.nested):
                     raise Fault(errors.BUSY, self._door.shortage())
+                message.ticket = admission.own_ticket(message)
                 if message.ticket and (
                     found := self._recorder.find(message.ticket.caller, message.ticket.id)
                 ):
@@ -250,6 +252,11 @@ class Daemon:
                 pass
             case do.Announce():
                 self._control.announce(instruction)
+            case do.Ruled(kind, request):
+                if kind == "asked" and (asked := self._core.approvals.waiting.get(request.serial)):
+                    self._tasks.start(approvals_desk.notify(self._now(), asked, self._log.say))
+            case do.KeepStanding(standing):
+                approvals_desk.save_standing(standing)
             case do.Exit():
                 self._done.set()
 

@@ -1,7 +1,9 @@
 """What the core asks the outside world to do, in order."""
 
 from dataclasses import dataclass
+from typing import Literal
 
+from ..bus.contracts.approvals import Standing
 from ..bus.wire import Error, Frames, Message, Request, Route, Ticket
 from .state import Holder
 
@@ -88,9 +90,47 @@ class Announce:
     failure: bool
 
 
+# A rule `denied` it, or it is `asked` of the owner. Then the owner `approved` or `refused` it, its time
+# `expired`, or it was `withdrawn` by its caller or a shutdown.
+RulingKind = Literal["denied", "asked", "approved", "refused", "expired", "withdrawn"]
+
+
+@dataclass(slots=True)
+class Ruled:
+    """What admission made of a request that was not simply let through. Its serial is the approval's ID.
+
+    For a worker's question the request has no route, and its first frame is the `Question`.
+    """
+
+    kind: RulingKind
+    request: Request
+    frames: Frames
+    reason: str
+
+
+@dataclass(slots=True)
+class KeepStanding:
+    """Store the approvals that hold for always."""
+
+    standing: list[Standing]
+
+
 @dataclass(slots=True)
 class Exit:
     pass
 
 
-Instruction = Send | Dispatch | Settle | Withdraw | Spawn | Stop | Own | Inspect | Announce | Exit
+Instruction = (
+    Send
+    | Dispatch
+    | Settle
+    | Withdraw
+    | Spawn
+    | Stop
+    | Own
+    | Inspect
+    | Announce
+    | Ruled
+    | KeepStanding
+    | Exit
+)

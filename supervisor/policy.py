@@ -9,6 +9,7 @@ class Policy:
     max_queued: int = 1024
     max_queued_bytes: int = 512 << 20
     max_workers: int = 256
+    max_approvals: int = 100  # that one caller may have waiting
 
     first_backoff: float = 0.25
     max_backoff: float = 5

@@ -7,7 +7,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType, field, structs
 
 from ..codec import Json
 from ..context import Context, Stamp, service
-from ..operation import Operation
+from ..operation import OWNERS, Operation
 from ..system.text import one_line, printable, table
 from .mcp import Catalog
 from .servers import Server
@@ -193,8 +193,8 @@ CATALOG = Operation(SERVICE, "catalog", Lookup, Catalog, repeat=1, timeout=120)
 PLAN = Operation(SERVICE, "plan", Plan, Planned, repeat=1, timeout=120)
 INVENTORY = Operation(SERVICE, "inventory", Lookup, Inventory, repeat=1)
 SERVERS = Operation(SERVICE, "servers", Lookup, ServerListing, repeat=1)
-TOGGLE = Operation(SERVICE, "toggle", Toggle, Toggled, repeat=1)
-TRUST = Operation(SERVICE, "trust", Trust, Trusted, repeat=1)
+TOGGLE = Operation(SERVICE, "toggle", Toggle, Toggled, repeat=1, permission=OWNERS)
+TRUST = Operation(SERVICE, "trust", Trust, Trusted, repeat=1, permission=OWNERS)
 VERIFY = Operation(SERVICE, "verify", Lookup, Verification, repeat=1, timeout=600)
 SCHEMA = Operation(SERVICE, "schema", NoneType, bytes, repeat=1)
 

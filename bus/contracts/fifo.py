@@ -14,6 +14,7 @@ from ..operation import (
     ReplyT,
     ticket_for,
 )
+from ..rules import named_target
 from ..system.text import one_line, table
 from ..wire import ALWAYS
 from .toolspec import Arguments
@@ -77,9 +78,15 @@ def _put_digest(put: FifoPut, data: bytes) -> tuple[object, ...]:
     return "fifo put", put.name, data, put.context.cwd
 
 
-PUT = Operation(SERVICE, "put", FifoPut, Queued, repeat=ALWAYS, digest=_put_digest)
+def _named_fifo(request: FifoPut | FifoGet) -> str | None:
+    """Only the worker knows whether a get under a request ID is a replay, which needs no second approval."""
+    may_replay = isinstance(request, FifoGet) and request.token.startswith("id:")
+    return None if may_replay else named_target("fifo", request.name)
+
+
+PUT = Operation(SERVICE, "put", FifoPut, Queued, repeat=ALWAYS, digest=_put_digest, permission=_named_fifo)
 # The note's body says why the message was not delivered to a bound target, if it was not.
-GET = Operation(SERVICE, "get", FifoGet, NoneType, str, repeat=ALWAYS)
+GET = Operation(SERVICE, "get", FifoGet, NoneType, str, repeat=ALWAYS, permission=_named_fifo)
 LIST = Operation(SERVICE, "list", FifoQuery, list[FifoState], repeat=1)
 
 
@@ -93,6 +100,7 @@ class FifoPutTool(Arguments, kw_only=True):
     """Leave a message in a named, durable, ordered mailbox of this project. A request_id puts it once."""
 
     tool = "fifo_put"
+    permission = "fifo:{name}"
     kind = "fifo"
     repeat = ALWAYS
     name: str

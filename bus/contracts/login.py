@@ -1,6 +1,6 @@
 """The login worker, of which each login has its own."""
 
-from ..operation import PER_INSTANCE, Operation
+from ..operation import OWNERS, PER_INSTANCE, Operation
 from ..wire import Route
 from .directory import Lookup
 
@@ -10,5 +10,5 @@ def route_for(client: str) -> Route:
 
 
 # A note carries the address to open. The reply is the server's route.
-LOGIN = Operation(PER_INSTANCE, "login", Lookup, Route, str, timeout=330)
-LOGOUT = Operation(PER_INSTANCE, "logout", Lookup, Route, str, timeout=330)
+LOGIN = Operation(PER_INSTANCE, "login", Lookup, Route, str, timeout=330, permission=OWNERS)
+LOGOUT = Operation(PER_INSTANCE, "logout", Lookup, Route, str, timeout=330, permission=OWNERS)

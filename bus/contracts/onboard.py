@@ -5,7 +5,7 @@ from typing import ClassVar
 from msgspec import Struct, field
 
 from ..context import Context, service
-from ..operation import Operation
+from ..operation import OWNERS, Operation
 from .toolspec import Arguments
 
 SERVICE = service("onboard")
@@ -49,13 +49,15 @@ def _aliases_digest(wish: Aliases, _: bytes) -> tuple[object, ...]:
     return "aliases", wish.context.cwd, wishes
 
 
-ONBOARD = Operation(SERVICE, "onboard", Onboard, Report, digest=_onboard_digest)
-ALIASES = Operation(SERVICE, "aliases", Aliases, Report, digest=_aliases_digest)
-PI_EXTENSION = Operation(SERVICE, "pi_extension", PiExtension, list[str], repeat=1)  # a line for each change
+ONBOARD = Operation(SERVICE, "onboard", Onboard, Report, digest=_onboard_digest, permission=OWNERS)
+ALIASES = Operation(SERVICE, "aliases", Aliases, Report, digest=_aliases_digest, permission=OWNERS)
+# The reply has a line for each change.
+PI_EXTENSION = Operation(SERVICE, "pi_extension", PiExtension, list[str], repeat=1, permission=OWNERS)
 
 
 class _Tool(Arguments, kw_only=True):
     kind: ClassVar[str] = "onboard"
+    permission: ClassVar[str] = OWNERS
 
 
 class PipeOnboard(_Tool, kw_only=True):

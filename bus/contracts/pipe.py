@@ -13,6 +13,7 @@ from ..errors import RECEIPT_EXPIRED, Fault
 from ..operation import (
     Operation,
 )
+from ..rules import named_target
 from ..system.spool import Spool, spool_path
 from ..system.text import table
 from .toolspec import Arguments
@@ -152,7 +153,11 @@ def _run_digest(run: Run, blob: bytes) -> tuple[object, ...]:
     return run.context.cwd, codec.loads(codec.dumps(asked)), content.digest()
 
 
-RUN = Operation(SERVICE, "run", Run, Ran, str, digest=_run_digest, timeout=600)
+def _named_pipe(run: Run) -> str | None:
+    return named_target("pipe", run.pipe) if run.pipe and run.nodes is None else None
+
+
+RUN = Operation(SERVICE, "run", Run, Ran, str, digest=_run_digest, permission=_named_pipe, timeout=600)
 SHAPE = Operation(SERVICE, "shape", Shape, bytes, timeout=300)
 EXPAND = Operation(SERVICE, "expand", Expand, NoneType, repeat=1, timeout=120)  # the text is the blob
 STATS = Operation(SERVICE, "stats", Stats, BalanceSheet, repeat=1)
@@ -169,6 +174,7 @@ class PipeRun(_Tool, kw_only=True):
     """Run text through a named pipe, and return the output."""
 
     tool = "pipe_run"
+    permission = "pipe:{pipe_name}"
     pipe_name: str
     input_text: str
     vars: dict[str, str | int | float | bool] | None = None
@@ -192,6 +198,7 @@ class PipeReadFile(_Tool, kw_only=True):
     """Read a large file, or some of its lines, through a pipe that shortens it."""
 
     tool = "pipe_read_file"
+    permission = "pipeyard.pipe_read_file"
     path: str
     pipe_name: str = "standard-distill"
     start_line: Line | None = None
@@ -203,6 +210,7 @@ class PipeAnalyzeFile(_Tool, kw_only=True):
     """Give a file's size and the pipe to read it with, without returning its content."""
 
     tool = "pipe_analyze_file"
+    permission = "pipeyard.pipe_analyze_file"
     read_only = True
     path: str
     config_path: str | None = None
@@ -213,6 +221,7 @@ class PipeAgentHandoff(_Tool, kw_only=True):
     to_agent (a Pi session's ID, or else a FIFO's name), once per request_id, and return a receipt."""
 
     tool = "pipe_agent_handoff"
+    permission = "pipe:{pipe_name}"
     output: str
     pipe_name: str = ""
     from_agent: str = ""

@@ -15,6 +15,7 @@ from .. import codec
 from ..codec import Json
 from ..errors import DENIED, INVALID_CONFIG, TOOL_FAILED, Fault
 from ..operation import PER_INSTANCE, Operation, Options, Order, Response, digest_of, payload, ticket_for
+from ..rules import tool_target
 from ..system import logs
 from ..wire import MODEL, Route
 from .mcp import METHOD_NOT_FOUND, Asker, Catalog, RpcError, Verdict, Watch
@@ -106,6 +107,8 @@ def relay(
     if ":" in method or method in ours or len(method) > 256 or not method.isprintable():
         raise RpcError(METHOD_NOT_FOUND, "Method not found")
     options: Options = {"timeout": timeout, "start": start, "caller": MODEL}
+    if not (method.endswith("/list") or method in ("ping", "logging/setLevel")) or method == "tasks/list":
+        options["target"] = tool_target(server.name, method)  # it may do or give away as much as a tool
     return Order(server.reach(), method, payload(asker, params), options, Verdict, bytes)
 
 
@@ -148,6 +151,7 @@ def relay_call(
         "timeout": min(server.timeout if timeout is None else timeout, within),
         "trace": logs.trace_name(request_id),
         "caller": MODEL,
+        "target": tool_target(server.name, tool),
     }
     if request_id is not None:
         arguments: object = codec.as_object(codec.loads(params)).get("arguments") or Json()

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import UNSET, Struct, UnsetType
 
 from ..errors import Fault
-from ..operation import LOCAL_IDS, SUPERVISOR, Empty, Operation
+from ..operation import LOCAL_IDS, OWNERS, SUPERVISOR, Empty, Operation
 from ..wire import Route
 
 
@@ -31,6 +31,8 @@ class SupervisorStatus(Struct):
     draining: bool
     clients: int
     last_error: str | None
+    denials: int = 0
+    waiting_approvals: int = 0
 
 
 class WorkerStatus(Struct):
@@ -128,8 +130,8 @@ class Exited(Struct):
 STATUS = Operation(SUPERVISOR, "status", StatusQuery, Status, repeat=1, starts=False)
 EVENTS = Operation(SUPERVISOR, "events", EventsQuery, NoneType, Event, standing=True)
 RECEIPT = Operation(SUPERVISOR, "receipt", ReceiptQuery, ReceiptReport, repeat=1)
-RESTART = Operation(SUPERVISOR, "restart", WorkerKey, Empty, timeout=120, starts=False)
+RESTART = Operation(SUPERVISOR, "restart", WorkerKey, Empty, timeout=120, starts=False, permission=OWNERS)
 RELEASE = Operation(SUPERVISOR, "release", WorkerKey, Empty, starts=False)
 CLAIM = Operation(SUPERVISOR, "claim", Claim, Granted, timeout=1e8, starts=False)
-DOWN = Operation(SUPERVISOR, "down", Shutdown, Exited, starts=False)
+DOWN = Operation(SUPERVISOR, "down", Shutdown, Exited, starts=False, permission=OWNERS)
 UPGRADE = Operation(SUPERVISOR, "upgrade", Shutdown, Exited, starts=False)

@@ -8,7 +8,8 @@ from msgspec import Struct
 
 from ..codec import Json, as_list, as_object
 from ..context import Context, service
-from ..operation import PER_INSTANCE, Operation, Order
+from ..operation import OWNERS, PER_INSTANCE, Operation, Order
+from ..rules import fit_target
 
 
 class Tool(Struct, omit_defaults=True):
@@ -22,6 +23,15 @@ class Tool(Struct, omit_defaults=True):
     leased: bool = False  # its result comes as a note, to be answered once the client has it
     repeat: int = 0
     timeout: float = 600
+    permission: str = ""  # OWNERS, or a target, which may end in the {name} of an argument
+
+    def target(self, arguments: Json) -> str:
+        """Empty if the arguments do not say. Its worker then asks for admission once it knows."""
+        kind, brace, argument = self.permission.partition("{")
+        name = arguments.get(argument[:-1]) if brace else ""
+        if self.permission == OWNERS or not isinstance(name, str) or (brace and not name):
+            return ""
+        return fit_target(kind + name)
 
 
 class ToolCall(Struct):
@@ -56,6 +66,7 @@ def call_own_tool(
         timeout=min(tool.timeout, timeout),
     )
     order.options["repeat"] = tool.repeat
+    order.options["target"], order.options["owners_only"] = tool.target(arguments), tool.permission == OWNERS
     return order
 
 
@@ -63,6 +74,7 @@ class Arguments(Struct, kw_only=True, forbid_unknown_fields=True):
     tool: ClassVar[str]
     kind: ClassVar[str]  # of the worker that runs it
     read_only: ClassVar[bool] = False
+    permission: ClassVar[str] = ""  # see `Tool`
     repeat: ClassVar[int] = 0  # see `wire.Request.repeat`; read-only tools get 1
     leased: ClassVar[bool] = False  # see `Tool`
     ticketed: ClassVar[bool] = True  # False if the worker makes its own tickets from the request ID
@@ -82,6 +94,7 @@ def describe(arguments: type[Arguments]) -> Tool:
         arguments.kind,
         ticketed=arguments.ticketed,
         leased=arguments.leased,
+        permission=arguments.permission,
         repeat=repeat,
     )
 

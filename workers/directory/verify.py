@@ -10,7 +10,7 @@ from ...bus.contracts.mcp import Catalog
 from ...bus.contracts.servers import Server
 from ...bus.errors import Fault, suggestion
 from ..lib import calling, clipboard
-from ..lib.config import pipefile, programs, servers
+from ..lib.config import pipefile, profiles, programs, servers
 from ..lib.config.document import Keys, Problem
 from ..lib.config.loader import Config
 from ..lib.config.model import Node, targets
@@ -50,6 +50,7 @@ async def verify(bus: AsyncClient, context: Context, timeout: float) -> Verifica
     )
     fifos = Fifos(bus, config)
     for file in config.files:
+        problems += profiles.problems_in(file.document)
         for index, mapping in enumerate(file.settings.mappings):
             if mapping.pipe not in config.pipes:
                 message = f"There is no pipe {mapping.pipe!r}.{suggestion(mapping.pipe, config.pipes)}"

@@ -22,6 +22,7 @@ from ..lib.config.loader import Config
 from ..lib.runtime import Job, Worker, as_json
 from ..lib.tool_arguments import input_key_of, takes_input, typed_arguments
 from . import inventory
+from .callers import serve_callers
 from .catalogs import Catalogs
 
 
@@ -40,6 +41,7 @@ class DirectoryWorker(Worker):
         self.bind(directory.TRUST, self._trust)
         self.bind(directory.VERIFY, self._verify)
         self.bind(directory.SCHEMA, self._schema)
+        serve_callers(self)
         self.tools = {
             directory.ListPipes: self._list_pipes,
             directory.PipeListShadowTools: self._search,

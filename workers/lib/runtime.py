@@ -33,7 +33,7 @@ class Job(Response[object]):
         super().__init__(frames)
         self.id, self.op, self.trace = request.id, request.op, request.trace
         self.caller = request.caller or wire.OWNER  # a released client's context alone limits it
-        self.serial = request.serial
+        self.serial, self.target = request.serial, request.target
         self._deadline = worker.clock.now() + request.timeout
         self.on_note: Callable[[Frames], None] | None = None
         self.began = False  # if False when the worker leaves, the next generation gets this job
@@ -213,7 +213,9 @@ class Worker:
     async def _run(self, job: Job) -> None:
         frames: Frames = ()
         error, job.began = None, True
-        origin.CURRENT.set(origin.Origin(job.caller, job.serial, job.trace))  # for this task and its children
+        origin.CURRENT.set(
+            origin.Origin(job.caller, job.serial, job.trace, job.target)
+        )  # also for its children
         if job.trace:
             logs.trace(job.trace, f"worker began kind={self.route.kind}")
         try:

@@ -138,6 +138,14 @@ class Binding(_Entry, kw_only=True):
     timeout: Seconds = 600
 
 
+class ProfileEntry(_Entry, kw_only=True):
+    """Limits a caller. A rule is a pattern for SERVER.TOOL, pipe:NAME, fifo:NAME or agent:NAME."""
+
+    allow: list[str] | None = None
+    ask: list[str] = field(default_factory=list[str])
+    deny: list[str] = field(default_factory=list[str])
+
+
 class File(_Entry, kw_only=True):
     """Pipeyard's pipes.json."""
 
@@ -147,6 +155,8 @@ class File(_Entry, kw_only=True):
     mappings: list[Mapping] = field(default_factory=list[Mapping])
     servers: dict[str, ServerEntry] = field(default_factory=dict[str, ServerEntry])
     fifos: dict[str, Binding] = field(default_factory=dict[str, Binding])
+    profiles: dict[str, ProfileEntry] = field(default_factory=dict[str, ProfileEntry])
+    notify: str | list[str] | None = None
     authorized_roots: list[str] = field(default_factory=list[str])
     allow_commands: list[str] = field(default_factory=list[str])
     hooks: dict[str, Any] = field(default_factory=dict[str, Any])

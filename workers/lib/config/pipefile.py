@@ -53,6 +53,8 @@ def parse(document: Document) -> PipeFile:
     pipes: object = top.pop("pipes") if is_list(top.get("pipes")) else []
     if is_object(top.get("servers")):
         del top["servers"]  # each is read when it is needed
+    if is_object(top.get("profiles")):
+        del top["profiles"]  # likewise
     settings = document.build(File, top, (), problems) or File()
     for index, mapping in enumerate(settings.mappings):
         problems.extend(_check_trigger(document, ("mappings", index, "trigger"), mapping))

@@ -35,7 +35,7 @@ BASE_ENV = re.compile(
     r"|DISPLAY|WAYLAND_DISPLAY|XAUTHORITY|DBUS_SESSION_BUS_ADDRESS"
 )
 # These differ from one shell to the next, and would keep equal callers from sharing.
-_INCIDENTAL = ("_", "PWD", "OLDPWD", "SHLVL", "PIPEYARD_TAG")
+_INCIDENTAL = ("_", "PWD", "OLDPWD", "SHLVL", "PIPEYARD_TAG", "PIPEYARD_AS", "PIPEYARD_LIMITS")
 _LAUNCH_KEYS = ("command", "args", "cwd", "env", "environment", "url", "headers", "type", "protocol", "share")
 _PROBE_SECONDS = 3 if sys.platform == "linux" else 10  # elsewhere a slow start cannot be told from silence
 _TOKEN_LENGTH = 16  # a value this long is taken for a secret, whatever its name

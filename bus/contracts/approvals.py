@@ -1,0 +1,107 @@
+"""The supervisor's one list of what waits for the owner's word, and the way a worker asks for admission."""
+
+from types import NoneType
+from typing import Any, Literal
+
+from msgspec import Struct, field
+
+from .. import origin
+from ..operation import OWNERS, SUPERVISOR, Bus, Operation
+from .directory import SERVICE as DIRECTORY
+
+# A profile's `ask` rule; an agent's request to use a tool of its own; a dialog of a Pi extension; a hook's
+# `ask`; or a turn of a session that has spent its tokens.
+Kind = Literal["rule", "permission", "dialog", "hook", "budget"]
+
+
+class Question(Struct, kw_only=True, omit_defaults=True):
+    """With the kind `rule`, the caller's profiles decide whether anyone is asked. Any other kind always waits."""
+
+    target: str
+    arguments: Any = None
+    kind: Kind = "rule"
+    reason: str = ""
+    folder: str = ""  # whose config says who is notified
+    repeated: bool = False  # it was admitted under this request ID before, so only a denial stops it now
+    choices: list[str] = field(default_factory=list[str])  # the answer must be one of these
+    needs_answer: bool = False  # a bare approval is not enough
+
+
+class Consent(Struct, omit_defaults=True):
+    always: bool = False
+    answer: str | None = None
+
+
+class Approval(Struct, kw_only=True):
+    """Times are seconds since 1970."""
+
+    id: str
+    kind: Kind
+    caller: str
+    target: str
+    arguments: Any
+    reason: str
+    folder: str
+    asked_at: float
+    expires_at: float
+    choices: list[str] = field(default_factory=list[str])
+    needs_answer: bool = False
+    shortened: bool = False  # long arguments are whole only when it is asked for by its ID
+
+
+class Standing(Struct, frozen=True):
+    """What `approve --always` lets a caller do from then on without asking."""
+
+    id: str
+    caller: str
+    target: str
+    folder: str
+
+
+class ApprovalsQuery(Struct):
+    id: str = ""
+
+
+class Approve(Struct):
+    id: str
+    always: bool = False
+    answer: str | None = None
+
+
+class Deny(Struct):
+    """The ID may also be that of a standing approval, which then ends."""
+
+    id: str
+    reason: str = ""
+
+
+class Answered(Struct):
+    id: str
+    caller: str
+    target: str
+    kind: Kind | Literal["standing"]
+
+
+ADMIT = Operation(SUPERVISOR, "admit", Question, Consent, repeat=3)
+LIST = Operation(
+    SUPERVISOR, "approvals", ApprovalsQuery, list[Approval], repeat=1, starts=False, permission=OWNERS
+)
+STANDING = Operation(SUPERVISOR, "standing", ApprovalsQuery, list[Standing], repeat=1, permission=OWNERS)
+APPROVE = Operation(SUPERVISOR, "approve", Approve, Answered, starts=False, permission=OWNERS)
+DENY = Operation(SUPERVISOR, "deny", Deny, Answered, permission=OWNERS)
+NOTIFY = Operation(DIRECTORY, "notify", Approval, NoneType, timeout=45, permission=OWNERS)
+
+_MARGIN = 0.25  # seconds, so that the refusal comes before the deadline of the job that asks
+
+
+async def admit(bus: Bus, target: str, arguments: object, timeout: float, *, repeated: bool = False) -> None:
+    """For a target that only a worker can name. Raises Fault unless the caller of the job in hand may use it."""
+    job = origin.CURRENT.get()
+    if job and job.caller.profiles and target != job.admitted:
+        question = Question(target=target, arguments=arguments, repeated=repeated)
+        await ask_owner(bus, question, timeout)
+
+
+async def ask_owner(bus: Bus, question: Question, timeout: float) -> Consent:
+    """Raises DENIED if the owner refuses, or has not answered in time."""
+    return (await bus.ask(ADMIT(question, timeout=max(timeout - _MARGIN, timeout / 2)))).value

@@ -1,0 +1,61 @@
+"""What profiles say about a target. The supervisor enforces this; others use it to leave things out of lists."""
+
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from .wire import Caller, Profile
+
+KINDS = ("pipe:", "fifo:", "agent:")  # how targets begin that are no server's tool
+_LONGEST = 1000  # a header's field holds 1024
+
+
+def fit_target(target: str) -> str:
+    return target.encode(errors="backslashreplace").decode()[:_LONGEST]
+
+
+def tool_target(server: str, tool: str) -> str:
+    # A server that is called "pipe:x" must not pass for a pipe.
+    return fit_target(f"{server.replace(':', '_', 1) if server.startswith(KINDS) else server}.{tool}")
+
+
+def named_target(kind: Literal["pipe", "fifo", "agent"], name: str) -> str:
+    return fit_target(f"{kind}:{name}")
+
+
+class Ruling(NamedTuple):
+    verdict: Literal["allow", "ask", "deny"]
+    reason: str = ""  # a sentence that names the rule
+    folder: str = ""  # that of the profile which asks
+
+
+ALLOWED = Ruling("allow")
+
+
+@lru_cache(maxsize=4096)
+def ruling(profiles: tuple[Profile, ...], target: str) -> Ruling:
+    """The strictest word of all the profiles."""
+    rulings = [_ruling_of(profile, target) for profile in profiles]
+    return next((r for verdict in ("deny", "ask") for r in rulings if r.verdict == verdict), ALLOWED)
+
+
+def is_denied(caller: Caller, target: str) -> bool:
+    return bool(caller.profiles) and ruling(caller.profiles, target).verdict == "deny"
+
+
+def _ruling_of(profile: Profile, target: str) -> Ruling:
+    whose = f"The profile {profile.name}"
+    # A server may ignore the case of a name, so the rules that restrict do too.
+    if rule := next((rule for rule in profile.deny if _matches(rule.lower(), target.lower())), None):
+        return Ruling("deny", f'{whose} denies {target}, by "{rule}" in its deny list ({profile.file}).')
+    if rule := next((rule for rule in profile.ask if _matches(rule.lower(), target.lower())), None):
+        return Ruling("ask", f'{whose} has "{rule}" in its ask list ({profile.file}).', profile.folder)
+    if profile.allow is not None and not any(_matches(rule, target) for rule in profile.allow):
+        return Ruling("deny", f"{whose} denies {target}, which is not in its allow list ({profile.file}).")
+    return ALLOWED
+
+
+def _matches(rule: str, target: str) -> bool:
+    """A rule for tools, such as `*.read_*`, never names a pipe whose name has a dot in it."""
+    same_kind = rule == "*" or rule.startswith(KINDS) == target.startswith(KINDS)
+    return same_kind and (rule == target or fnmatchcase(target, rule))
