@@ -21,6 +21,7 @@ from .single import ServerView
 
 _VERSIONS = mcp.LEGACY[:3]  # 2024-11-05 had another HTTP transport
 _MAX_SESSIONS = 4096
+_NOTHING_RAN = {"retry-after": "1"}  # tells our 503 from that of a proxy, which may follow a call that ran
 _IDLE_SECONDS = 3600
 _DEPARTED_SECONDS = 600  # for a client that had a stream open, and has closed it
 _SWEEP_SECONDS = 30
@@ -104,13 +105,15 @@ class McpFront:
         self._opened_since += 1
         self.forget_departed()
         if len(self._clients) >= _MAX_SESSIONS:
-            raise HttpError(503, f"{errors.BUSY}: {_MAX_SESSIONS} sessions are in use.")
+            raise HttpError(503, f"{errors.BUSY}: {_MAX_SESSIONS} sessions are in use.", _NOTHING_RAN)
         try:
             client = _Client(self._make_view, server, os.urandom(6).hex(), anonymous=anonymous)
             if isinstance(client.session.view, ServerView):
                 await client.session.view.server()
         except Fault as fault:
-            raise HttpError(404 if fault.code == errors.NOT_FOUND else 503, str(fault)) from None
+            if fault.code == errors.NOT_FOUND:
+                raise HttpError(404, str(fault)) from None
+            raise HttpError(503, str(fault), _NOTHING_RAN) from None
         return self._clients.setdefault(key, client)
 
     def forget_departed(self) -> None:
