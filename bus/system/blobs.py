@@ -31,9 +31,15 @@ class Blobs:
 
     def load(self, name: str) -> bytes | None:
         """Mapped, so that whoever sends or uses it does the reading. None if it is gone."""
-        with suppress(OSError, ValueError), open(self._path(name), "rb") as file:
-            return cast(bytes, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        return None
+        try:
+            with open(self._path(name), "rb") as file:
+                return cast(bytes, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        except (FileNotFoundError, ValueError):  # an empty file cannot be mapped
+            return None
+        except OSError as error:
+            raise Fault(
+                STORE_FAILED, f"Cannot read {self._path(name)}: {error.strerror}.", untouched=True
+            ) from None
 
     def delete(self, name: str) -> None:
         with suppress(OSError):

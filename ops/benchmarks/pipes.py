@@ -13,7 +13,7 @@ from . import peers
 from .harness import Row, in_milliseconds, median_seconds, race
 
 
-def _log(size):
+def build_log(size):
     """A build log, with the variety of a real one: many line shapes, names and numbers."""
     rng = random.Random(size)
     words = ["".join(rng.choices("abcdefghilmnoprstu", k=rng.randint(3, 9))) for _ in range(3000)]
@@ -32,7 +32,7 @@ def _log(size):
 
 
 def _distilling():
-    texts = {"3 MB log": _log(3e6), "30 MB log": _log(30e6)}
+    texts = {"3 MB log": build_log(3e6), "30 MB log": build_log(30e6)}
     texts["one 30 MB line"] = texts["30 MB log"].replace("\n", " ")
     rates = {
         n: len(t) / 1e6 / median_seconds(lambda t=t: distill(t, ref="0" * 12), 3) for n, t in texts.items()

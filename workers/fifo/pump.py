@@ -90,6 +90,7 @@ class Pumps:
                 raise
             return self._store.set_aside(message, f"{name}.failed", str(fault))
         reply_to = binding.reply_to or f"{name}.out"
-        if reply := self._store.answer(message, (project, reply_to), answer):
+        content = await self._store.stage((project, reply_to), answer)
+        if reply := self._store.answer(message, (project, reply_to), content):
             self.remember(reply, reply_to, config)
         return self.nudge(config) if binding.reply_to else None

@@ -1,13 +1,19 @@
 """The mailboxes on disk. A change and the note of who asked for it share one transaction."""
 
+import asyncio
 import hashlib
+import os
 import sqlite3
 import time
+from collections.abc import Generator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NoReturn
 
 from ...bus import errors
 from ...bus.contracts.fifo import FifoState
 from ...bus.errors import Fault
+from ...bus.system.blobs import LARGE, Blobs
 from ...bus.system.database import Database, evict
 from ...bus.system.limits import limit
 
@@ -25,9 +31,15 @@ _MIGRATIONS = [
         size INTEGER NOT NULL, data BLOB
     );
     CREATE INDEX done_by_expiry ON done (expires, size)
+    """,
     """
+    ALTER TABLE messages ADD COLUMN file TEXT;
+    ALTER TABLE done ADD COLUMN file TEXT;
+    CREATE INDEX messages_in_files ON messages (file) WHERE file IS NOT NULL;
+    CREATE INDEX done_in_files ON done (file, size) WHERE file IS NOT NULL
+    """,
 ]
-_COLUMNS = "id, data, origin, remark, created"
+_COLUMNS = "id, data, origin, remark, created, file"
 _NONCE_SECONDS = 24 * 3600
 
 Box = tuple[str, str]  # a project, and a name
@@ -40,48 +52,94 @@ class Message:
     origin: bytes  # with whose rights it goes to a bound target
     remark: str  # why its delivery failed, if it did
     created: float
+    file: str | None = None  # that holds its data, if that is large
+
+
+@dataclass
+class Content:
+    """Bytes that are ready to be put in a box. Large ones are in a file already."""
+
+    size: int
+    digest: str
+    data: bytes = b""
+    file: str | None = None
 
 
 def _digest(verb: str, box: Box, data: bytes = b"") -> str:
-    return hashlib.sha256(ascii((verb, box)).encode() + data).hexdigest()
+    digest = hashlib.sha256(ascii((verb, box)).encode())
+    digest.update(data)
+    return digest.hexdigest()
 
 
 class FifoStore:
     def __init__(self) -> None:
         self._db = Database("fifos.db", _MIGRATIONS)
+        self._files = Blobs("messages")
+
+    async def stage(self, box: Box, data: bytes) -> Content:
+        """Large content is written from a thread, so that no other box waits for it."""
+        if len(data) < LARGE:
+            return Content(len(data), _digest("put", box, data), data)
+        await asyncio.to_thread(self._files.save, file := os.urandom(12).hex(), data)
+        return Content(len(data), await asyncio.to_thread(_digest, "put", box, data), file=file)
+
+    def _load(self, file: str) -> bytes | None:
+        mapped = self._files.load(file)
+        return mapped and mapped[:]
+
+    @contextmanager
+    def _writing(self, *files: str | None) -> Generator[sqlite3.Connection]:
+        """A transaction, after which those of `files` that no row names are deleted."""
+        try:
+            with self._db.writing() as db:
+                yield db
+        finally:
+            for file in filter(None, files):
+                if file not in self._files_in_use():
+                    self._files.delete(file)
+
+    def _files_in_use(self) -> set[str]:
+        query = """SELECT file FROM messages WHERE file IS NOT NULL
+                   UNION SELECT file FROM done WHERE file IS NOT NULL AND size > 0"""
+        with self._db.reading() as db:
+            return {file for (file,) in db.execute(query)}
 
     def _earlier(self, db: sqlite3.Connection, token: str, digest: str) -> tuple[int, bytes | None] | None:
-        row = db.execute("SELECT digest, message, data FROM done WHERE token = ?", (token,)).fetchone()
+        row = db.execute("SELECT digest, message, data, file FROM done WHERE token = ?", (token,)).fetchone()
         if row and row[0] != digest:
             message = f"The request ID {token[3:]!r} was already used with other arguments. Choose a new one."
             raise Fault(errors.REQUEST_ID_CONFLICT, message, untouched=True)
-        return row and row[1:]
+        return row and (row[1], self._load(row[3]) if row[3] and row[2] is not None else row[2])
 
-    def _remember(self, db: sqlite3.Connection, token: str, digest: str, message: int, data: bytes) -> None:
+    def _remember(
+        self, db: sqlite3.Connection, token: str, digest: str, id: int, got: Message | None = None
+    ) -> None:
         # Only a caller's own ID can come back for the content.
-        kept, seconds = (data, limit("KEEP_SECONDS")) if token.startswith("id:") else (b"", _NONCE_SECONDS)
-        row = (token, digest, message, time.time() + seconds, len(kept), kept)
-        db.execute("INSERT INTO done VALUES (?, ?, ?, ?, ?, ?)", row)
+        is_own = token.startswith("id:")
+        data, file = (got.data, got.file) if got and is_own else (b"", None)
+        expires = time.time() + (limit("KEEP_SECONDS") if is_own else _NONCE_SECONDS)
+        row = (token, digest, id, expires, len(data), b"" if file else data, file)
+        db.execute("INSERT INTO done VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 
-    def _append(self, db: sqlite3.Connection, box: Box, data: bytes, origin: bytes) -> int:
+    def _append(self, db: sqlite3.Connection, box: Box, content: Content, origin: bytes) -> int:
         query = "SELECT COUNT(*), TOTAL(size) FROM messages WHERE project = ? AND name = ?"
         count, size = db.execute(query, box).fetchone()
-        for name, needed in (("FIFO_MAX_MESSAGES", count + 1), ("FIFO_MAX_BYTES", size + len(data))):
+        for name, needed in (("FIFO_MAX_MESSAGES", count + 1), ("FIFO_MAX_BYTES", size + content.size)):
             if needed > limit(name):
                 message = (
                     f"The FIFO {box[1]} is full: PIPEYARD_{name} is {limit(name):,}. Take messages out first."
                 )
                 raise Fault(errors.BUSY, message, untouched=True)
-        insert = "INSERT INTO messages (project, name, created, size, origin, data) VALUES (?, ?, ?, ?, ?, ?)"
-        return db.execute(insert, (*box, time.time(), len(data), origin, data)).lastrowid or 0
+        insert = "INSERT INTO messages (project, name, created, size, origin, data, file) VALUES (?, ?, ?, ?, ?, ?, ?)"
+        row = (*box, time.time(), content.size, origin, content.data, content.file)
+        return db.execute(insert, row).lastrowid or 0
 
-    def put(self, box: Box, token: str, data: bytes, origin: bytes) -> int:
-        digest = _digest("put", box, data)
-        with self._db.writing() as db:
-            if earlier := self._earlier(db, token, digest):
+    def put(self, box: Box, token: str, content: Content, origin: bytes) -> int:
+        with self._writing(content.file) as db:
+            if earlier := self._earlier(db, token, content.digest):
                 return earlier[0]
-            id = self._append(db, box, data, origin)
-            self._remember(db, token, digest, id, b"")
+            id = self._append(db, box, content, origin)
+            self._remember(db, token, content.digest, id)
             return id
 
     def taken(self, box: Box, token: str) -> bytes | None:
@@ -103,18 +161,28 @@ class FifoStore:
             if row:
                 change = "UPDATE messages SET lease = ?, reader = ?, leased = ? WHERE id = ?"
                 db.execute(change, (token, reader, time.time(), row[0]))
-            return row and Message(*row)
+        message = row and Message(*row)
+        if message and message.file:
+            message.data = self._load(message.file) or self._give_up(box, message)
+        return message
 
-    def hand_over(self, box: Box, token: str, message: Message) -> None:
-        with self._db.writing() as db:
-            if db.execute("DELETE FROM messages WHERE id = ? AND lease = ?", (message.id, token)).rowcount:
-                self._remember(db, token, _digest("get", box), message.id, message.data)
-
-    def answer(self, message: Message, box: Box, data: bytes) -> int | None:
-        """A bound target has taken the message. Its answer, if any, goes in this box under the number returned."""
+    def _give_up(self, box: Box, message: Message) -> NoReturn:
+        """Or it would stand before the later messages for ever."""
         with self._db.writing() as db:
             db.execute("DELETE FROM messages WHERE id = ?", (message.id,))
-            return self._append(db, box, data, message.origin) if data else None
+        lost = f"Message {message.id} of the FIFO {box[1]} is lost: its file in the state folder was deleted."
+        raise Fault(errors.STORE_FAILED, lost)
+
+    def hand_over(self, box: Box, token: str, message: Message) -> None:
+        with self._writing(message.file) as db:
+            if db.execute("DELETE FROM messages WHERE id = ? AND lease = ?", (message.id, token)).rowcount:
+                self._remember(db, token, _digest("get", box), message.id, message)
+
+    def answer(self, message: Message, box: Box, content: Content) -> int | None:
+        """A bound target has taken the message. Its answer, if any, goes in this box under the number returned."""
+        with self._writing(message.file, content.file) as db:
+            db.execute("DELETE FROM messages WHERE id = ?", (message.id,))
+            return self._append(db, box, content, message.origin) if content.size else None
 
     def set_aside(self, message: Message, name: str, remark: str) -> None:
         with self._db.writing() as db:
@@ -140,3 +208,4 @@ class FifoStore:
     def prune(self) -> None:
         with self._db.writing(durable=False) as db:
             evict(db, "done", "data", None)
+        self._files.prune(self._files_in_use())

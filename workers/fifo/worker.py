@@ -80,11 +80,12 @@ class FifoWorker(Worker):
         config = Config(context)
         return config, (fifos.project_of(config), name)
 
-    def _put(self, request: FifoPut, data: bytes, job: Job) -> fifo.Queued:
+    async def _put(self, request: FifoPut, data: bytes, job: Job) -> fifo.Queued:
         config, box = self._open(request.context, request.name, request.token)
         if not data:
             raise Fault(errors.INVALID_ARGUMENT, "The message is empty, so nothing was put.", untouched=True)
-        id = self._store.put(box, request.token, data, pump.origin_of(request.context, job))
+        content = await self._store.stage(box, data)
+        id = self._store.put(box, request.token, content, pump.origin_of(request.context, job))
         self._pumps.remember(id, request.name, config)
         self._announce()
         self._pumps.nudge(config)
@@ -124,7 +125,7 @@ class FifoWorker(Worker):
         await confirmed.wait()
 
     async def _put_op(self, request: FifoPut, job: Job) -> fifo.Queued:
-        return self._put(request, job.blob, job)
+        return await self._put(request, job.blob, job)
 
     async def _get_op(self, request: FifoGet, job: Job) -> tuple[None, bytes]:
         return None, await self._get(request, job, lambda m: job.note(m.remark, m.data))
@@ -141,7 +142,7 @@ class FifoWorker(Worker):
 
     async def _put_tool(self, given: fifo.FifoPutTool, call: ToolCall, job: Job) -> str:
         request = FifoPut(call.context, given.name, fifo_token(call.request_id, call.nonce))
-        return as_json(self._put(request, given.text.encode(errors="replace"), job))
+        return as_json(await self._put(request, given.text.encode(errors="replace"), job))
 
     async def _get_tool(self, given: fifo.FifoGetTool, call: ToolCall, job: Job) -> Json:
         def offer(message: Message) -> None:
