@@ -1,6 +1,7 @@
 """Writes doc/discovery-hosts.md from the descriptions of the hosts. Run it with .venv/bin/python."""
 
 from pathlib import Path
+from string import ascii_uppercase
 
 from pipeyard.workers.lib.config import placeholders
 from pipeyard.workers.lib.config.discovery import dialect, search
@@ -12,8 +13,9 @@ INTRODUCTION = """\
 What [discovery](discovery.md) reads of each host, and what each key does here. `ops/host_tables.py` writes
 this page from the descriptions in `workers/lib/config/discovery/`.
 
-Files are listed from the strongest to the weakest. A relative path is looked for in the caller's folder and
-upward to the repository's root, or further where it says so. `<apps>` is `~/Library/Application Support` or
+Files of servers are listed from the strongest to the weakest, and settings name their files by letter.
+A relative path is looked for in the caller's folder and upward to the repository's root, or further where
+it says so. `<apps>` is `~/Library/Application Support` or
 `$XDG_CONFIG_HOME`, and `<repository>` is the main checkout of the caller's repository.
 """
 PLACEHOLDERS = {
@@ -38,6 +40,7 @@ def files(place):
     text = f"the text of `${place.paths[0]}`" if place.inline else code(place.paths)
     remarks = {
         f"under `{'.'.join(place.within)}`": place.within,
+        f"with the key `{place.table}`": place.table,
         "up to `/`": place.beyond_repository,
         "the outermost first": place.outermost_first,
         f"unless `{place.unless}` is set": place.unless,
@@ -60,15 +63,19 @@ def key_table(keys):
 def section(host):
     settings = [(rule.key, rule.places, rule.effect.text) for rule in (*host.gates, *host.rules)]
     settings += [(unread.key, unread.places, f"Reported as not read: {unread.why}") for unread in host.unread]
+    places = dict.fromkeys([*host.places, *(place for _, used, _ in settings for place in used)])
+    letters = dict(zip(places, ascii_uppercase, strict=False))
     grouped = {}
-    for key, places, text in settings:
-        grouped.setdefault(places, {}).setdefault(text, []).append(key)
-    rows = []
-    for places, by_text in grouped.items():
-        where = "The files above" if places == host.places else "; ".join(map(files, places))
-        for text, keys in by_text.items():
-            rows.append((code(keys) if all(keys) else "The whole file", where, text))
-            where = "The same"
+    for key, used, text in settings:
+        grouped.setdefault((", ".join(map(letters.get, used)), text), []).append(key)
+    rows = [
+        (code(keys) if all(keys) else "The whole file", where, text)
+        for (where, text), keys in grouped.items()
+    ]
+    listing = [
+        (letters[place], place.scope, "Servers" if place in host.places else "Settings", files(place))
+        for place in places
+    ]
     rows += [(f"`{name}`", "The environment", meaning.text) for name, meaning in host.variables.items()]
     port = f", with {host.callback_port} for a registered client" if host.callback_port else ""
     facts = [
@@ -88,7 +95,7 @@ def section(host):
     facts.append(f"- Checked against {host.checked}.")
     parts = [
         f"## {host.title}",
-        table(("Scope", "Files"), ((place.scope, files(place)) for place in host.places)),
+        table(("", "Scope", "Holds", "Files"), listing),
         "\n".join(facts) if host.places else "",
         key_table(host.keys),
         table(("Setting", "Where", "Here"), rows),

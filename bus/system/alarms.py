@@ -35,16 +35,21 @@ class Alarm:
 
 
 @asynccontextmanager
-async def time_limit(seconds: float | None) -> AsyncGenerator[None]:
-    """As `asyncio.timeout`, on a `Clock`."""
+async def time_limit(seconds: float | None) -> AsyncGenerator[Callable[[], None]]:
+    """As `asyncio.timeout`, on a `Clock`. It gives a function that starts the time anew."""
     if seconds is None:
-        yield
+        yield lambda: None
         return
     async with asyncio.timeout(None) as limit:
         clock = Clock()
-        deadline = clock.now() + seconds
-        alarm = Alarm(lambda: deadline - clock.now(), lambda: limit.reschedule(0))
+        start = clock.now()
+
+        def restart() -> None:
+            nonlocal start
+            start = clock.now()
+
+        alarm = Alarm(lambda: start + seconds - clock.now(), lambda: limit.reschedule(0))
         try:
-            yield
+            yield restart
         finally:
             alarm.cancel()

@@ -4,7 +4,7 @@ from ...bus.codec import Json
 from ...bus.contracts.directory import Inventory, MappingSummary, PipeSummary, ServerRow, ServerSummary
 from ...bus.contracts.mcp import Catalog
 from ...bus.contracts.servers import Server
-from ..lib import catalog_cache, child
+from ..lib import catalog_cache, child, clipboard
 from ..lib.config.loader import Config
 
 _PROGRAMS = {
@@ -42,7 +42,11 @@ def listing(config: Config) -> Inventory:
 def server_row(config: Config, server: Server) -> ServerRow:
     row = ServerRow(server.name, server.origin, server.transport, server.enabled, server.problem, None, None)
     declared = config.servers[server.name]
-    row.reason, row.shadows, row.notes = server.reason or None, declared.shadows, declared.reading.notes
+    row.shadows, row.notes = declared.shadows, declared.reading.notes
+    if (
+        not server.enabled and server.origin != clipboard.ORIGIN
+    ):  # which is off by default, and needs no excuse
+        row.reason = server.reason
     if server.route:
         row.key = server.route.key
         if catalog := catalog_cache.load(server.catalog_key):

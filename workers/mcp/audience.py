@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -12,6 +12,7 @@ from ...bus.contracts import mcp
 from ...bus.contracts.held_notes import HeldNotes
 from ...bus.contracts.mcp import Asker, RpcError
 from ...bus.errors import DEADLINE, Fault
+from ...bus.system.alarms import time_limit
 from ...bus.wire import Frames
 from ..lib.runtime import Job
 
@@ -36,24 +37,22 @@ class Party:
     _sent: int = 0  # these three are positions in the stream of notes
     _checkpoint: int = 0
     _read: int = 0
-    _silence: asyncio.Timeout | None = None
+    _restart_patience: Callable[[], None] | None = None
 
     async def await_patiently(self, answer: Awaitable[T]) -> T:
         """Raises Fault if the server is silent for longer than the asker's patience."""
         if (patience := self.asker.patience) is None:
             return await answer
         try:
-            async with asyncio.timeout(patience) as self._silence:
+            async with time_limit(patience) as self._restart_patience:
                 return await answer
         except TimeoutError:
             message = f"The server reported no progress for {patience:g} s. It had begun, so it may have had an effect."
             raise Fault(DEADLINE, message) from None
-        finally:
-            self._silence = None
 
     def progressed(self, method: str, params: object) -> None:
-        if self._silence and self.asker.patience and not self._silence.expired():
-            self._silence.reschedule(asyncio.get_running_loop().time() + self.asker.patience)
+        if self._restart_patience:
+            self._restart_patience()
         if self.asker.progress:
             self.tell(method, params)
 

@@ -1,5 +1,6 @@
 """A config file that can say where each of its values stands, and turns them into types."""
 
+import io
 import re
 import tomllib
 from collections import OrderedDict
@@ -134,3 +135,14 @@ def read(path: str) -> Document:
         if len(_documents) > 128:
             _documents.popitem(last=False)
     return cached[1]
+
+
+def read_env_file(path: str) -> dict[str, str]:
+    from dotenv import dotenv_values
+
+    values = dotenv_values(
+        stream=io.StringIO(read_text(path)), interpolate=False
+    )  # its ${X} would read the daemon's
+    if any("\0" in f"{key}{value}" for key, value in values.items()):
+        raise Fault(INVALID_CONFIG, f"{path} holds a NUL character, which no variable can.")
+    return {key: value for key, value in values.items() if value is not None}

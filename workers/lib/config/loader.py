@@ -1,6 +1,5 @@
 """The one config lookup: everything that applies to a caller, merged."""
 
-import io
 import os
 from collections.abc import Iterator
 from functools import cached_property
@@ -8,13 +7,12 @@ from functools import cached_property
 from ....bus.codec import as_list
 from ....bus.context import Context, Stamp, stamp
 from ....bus.contracts.pipe_files import project_pipe_files, user_pipe_files
-from ....bus.errors import INVALID_CONFIG, Fault, unknown
-from ....bus.system.files import read_text
+from ....bus.errors import Fault, unknown
 from .. import clipboard, patterns
 from . import choices, document, pipefile
 from .discovery.places import Source
 from .discovery.search import Declared, Search
-from .document import refusal
+from .document import read_env_file, refusal
 from .model import File, Mapping, Node, Pipe
 from .pipefile import TRIGGER, PipeEntry, PipeFile
 
@@ -227,14 +225,3 @@ class Config:
 
 def distilling_pipe(name: str, description: str = "") -> Pipe:
     return Pipe(name=name, description=description, nodes=[Node(type="builtin", cmd="distill")])
-
-
-def read_env_file(path: str) -> dict[str, str]:
-    from dotenv import dotenv_values
-
-    values = dotenv_values(
-        stream=io.StringIO(read_text(path)), interpolate=False
-    )  # its ${X} would read the daemon's
-    if any("\0" in f"{key}{value}" for key, value in values.items()):
-        raise Fault(INVALID_CONFIG, f"{path} holds a NUL character, which no variable can.")
-    return {key: value for key, value in values.items() if value is not None}

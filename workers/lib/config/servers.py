@@ -23,9 +23,9 @@ from ..secrets import secrets_among
 from .choices import ServerChoice
 from .discovery.reading import Off
 from .discovery.search import Declared
-from .document import Problem
+from .document import Problem, read_env_file
 from .launch import Launch
-from .loader import Config, read_env_file
+from .loader import Config
 from .model import Scalar, ServerEntry
 from .placeholders import Scope
 
@@ -141,18 +141,13 @@ class _Resolver:
         choice: ServerChoice,
         env: dict[str, str],
     ) -> None:
-        self._config, self._declared, self._entry, self._choice, self._env = (
-            config,
-            declared,
-            entry,
-            choice,
-            env,
-        )
+        self._config, self._declared, self._entry, self._choice = config, declared, entry, choice
         source = declared.source
         self._project = source.folder or source.project or config.project
-        self._scope = Scope(
-            config.context, env | declared.reading.variables, self._project, os.path.dirname(source.path)
-        )
+        fallbacks = {k: v for k, v in declared.reading.fallbacks.items() if k not in config.context.env}
+        self._env = env | fallbacks
+        known = self._env | declared.reading.variables
+        self._scope = Scope(config.context, known, self._project, os.path.dirname(source.path))
         self._commands = commands_in(declared)
         self.at: tuple[str, ...] = ()  # the key being read, for error messages
 
@@ -174,7 +169,9 @@ class _Resolver:
             raise Fault(INVALID_CONFIG, f"It gets a value by running a command. {fix}")
         remote = entry.type != "stdio" and (bool(entry.url) or entry.type is not None)
         configured = self._configured_env(remote)
-        inherited = {k: v for k, v in env.items() if BASE_ENV.fullmatch(k)} | configured
+        inherited = {
+            k: v for k, v in env.items() if BASE_ENV.fullmatch(k) and k not in entry.env
+        } | configured
         if (
             (variable := self._declared.dialect.project_variable)
             and not entry.cwd
@@ -209,6 +206,8 @@ class _Resolver:
         family = digest(server.origin, server.name, self._declared.source.within)
         if remote:
             what = (*what, self._identify(launch, family))
+        if withheld := sorted(name for name in entry.env if name in env and name not in launch.env):
+            what = (*what, withheld)
         launch.catalog_key = digest(
             *what, launch.transport, launch.oauth, entry.protocol, self._declared.twin
         )
@@ -272,7 +271,9 @@ class _Resolver:
         for name, value in entry.env.items():
             if not name or "=" in name or "\0" in name:
                 raise Fault(INVALID_CONFIG, f"{name!r} cannot be the name of a variable.")
-            if value is not None:
+            if value is None:  # which takes the variable away
+                configured.pop(name, None)
+            else:
                 configured[name] = self._expand(_word(value), "env", name)
         return configured
 

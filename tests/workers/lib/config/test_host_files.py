@@ -35,6 +35,7 @@ FILES = {
     ".qwen/settings.json": ONE,
     ".agents/mcp_config.json": ONE,
     "~/.cline/data/settings/cline_mcp_settings.json": listed(s={"transport": local("found", type="stdio")}),
+    "/etc/claude-code/managed-settings.json": {"managedMcpServers": ONE["mcpServers"]},
     "/etc/codex/config.toml": CODEX,
     "/Library/Application Support/GeminiCli/settings.json": ONE,
 }
@@ -113,6 +114,9 @@ def test_codex_merges_entries_and_opencode_2_replaces_them(machine):
         (".cursor/mcp.json", ONE["mcpServers"], "s: Not read: Cursor"),
         ("opencode.json", ONE, "from the key mcp"),
         (".codex/config.toml", CODEX.replace("mcp_servers", "mcpServers"), "from the key mcp_servers"),
+        (".mcp.json", {"mcpservers": ONE["mcpServers"]}, "mcpservers: Not read"),
+        (".mcp.json", {"mcpServers": {}, "s": local()}, "s: Not read"),
+        (".vscode/mcp.json", {"mcp": {"servers": ONE["mcpServers"]}}, "mcp: Not read"),
         (".mcp.json", [ONE], "Expected an object"),
         (".mcp.json", {"mcpServers": [local()]}, "Expected an object"),
         ("pipes.json", {"pipes": [{"nodes": []}]}, r"pipes\[0\]: This pipe has no name"),
@@ -145,7 +149,7 @@ def test_a_key_that_is_not_honoured_is_reported_and_a_harmless_one_is_not(machin
         ({".mcp.json": listed(s=local(timeout=3000))}, {"MCP_TOOL_TIMEOUT": "9000"}, 3, False),
         ({".mcp.json": listed(s=local(timeout=60))}, {"MCP_TOOL_TIMEOUT": "9000"}, 9, False),
         ({".mcp.json": ONE, ".claude/settings.json": {"env": {"MCP_TOOL_TIMEOUT": "8000"}}}, {}, 8, False),
-        ({".mcp.json": ONE}, {}, 300, True),
+        ({".mcp.json": ONE}, {"MCP_TOOL_TIMEOUT": "soon"}, 300, True),
         ({".roo/mcp.json": listed(s=local(timeout=90))}, {}, 90, False),
         (
             {".zed/settings.json": {"context_servers": ONE["mcpServers"], "context_server_timeout": 7}},
@@ -176,6 +180,21 @@ def test_claudes_server_gets_its_settings_its_project_and_the_variables_that_it_
     launch = machine.launch("s")
     seen = [launch.env.get(name) for name in ("TOKEN", "OTHER", "STAGE", "CLAUDE_PROJECT_DIR")]
     assert (seen, launch.argv[-1]) == (["named", None, "dev", str(machine.project)], "dev")
+
+
+def test_a_hosts_own_env_file_fills_what_the_caller_has_not_set(machine):
+    machine.env["SET"] = "caller"
+    machine.write({".env": "UNSET=project", "~/.gemini/.env": "SET=gemini\nUNSET=gemini"})
+    machine.write({"~/.gemini/settings.json": listed(s=local("$SET $UNSET"))})
+    assert machine.running() == {"s": "caller gemini"}
+
+
+def test_null_takes_a_variable_away_and_so_makes_another_instance(machine):
+    machine.env["HTTP_PROXY"] = "http://127.0.0.1:9"
+    machine.write({".vscode/mcp.json": {"servers": {"a": local(env={"HTTP_PROXY": None}), "b": local()}}})
+    direct, proxied = machine.launch("a"), machine.launch("b")
+    assert ("HTTP_PROXY" in direct.env, "HTTP_PROXY" in proxied.env) == (False, True)
+    assert direct.catalog_key != proxied.catalog_key
 
 
 def remote(table="mcpServers", **keys):

@@ -93,6 +93,10 @@ SWITCHES = [
     ("mcp.excluded", {".qwen/settings.json": BOTH | {"mcp": {"excluded": ["of*"]}}}),
     ("enabled", {"~/.codex/config.toml": CODEX, ".codex/config.toml": "mcp_servers.off.enabled=false"}),
     ("approval_mode", {"~/.codex/config.toml": CODEX + 'default_tools_approval_mode="prompt"'}),
+    (
+        "omit_tools_from",
+        {"~/.codex/config.toml": CODEX + 'omit_tools_from=["code_mode","deferred","direct"]'},
+    ),
     ("environment_id", {"~/.codex/config.toml": CODEX + 'environment_id="remote"'}),
     (
         "requirements.toml",
@@ -168,6 +172,7 @@ POLICY = '[[rule]]\nmcpName="db"\ntoolName="who"\ndecision="allow"\npriority=9\n
     [
         one("~/.copilot/mcp-config.json", tools=["who"]),
         one(".mcp.json", tools=["who"], toolExposure={"rm.all": "direct"}),
+        one(".mcp.json", tools=[{"name": "rm.all", "permission_policy": "always_deny"}]),
         one(".github/mcp.json", tools="who"),
         one(".gemini/settings.json", includeTools=["who(name)", "rm.all"], excludeTools=["rm.all"]),
         one(".roo/mcp.json", disabledTools=["rm.all"]),
@@ -276,6 +281,17 @@ def test_a_broken_file_switches_off_only_the_servers_that_it_may_override(machin
     machine.write({"~/.codex/config.toml": CODEX, ".codex/config.toml": "[mcp_servers.off]\nenabled = flase"})
     assert machine.running() == {"on": "on"}
     assert "not valid TOML" in machine.servers()["off"].reason
+
+
+def test_a_device_in_a_files_place_switches_nothing_off(machine):
+    machine.write({"~/.claude.json": listed(on=local("on"))})
+    machine.path(".mcp.json").symlink_to("/dev/null")
+    assert machine.running() == {"on": "on"}
+
+
+def test_claudes_switches_are_found_among_megabytes_of_history(machine):
+    machine.write(CLAUDE | in_claudes_project(disabledMcpServers=["off"], history=["x" * 5_000_000]))
+    assert machine.running() == {"on": "on"}
 
 
 def enable(machine, name, **more):

@@ -1,5 +1,7 @@
 """Copilot CLI, Claude Code, Pi, Codex and OpenClaw. doc/discovery-hosts.md is written from this."""
 
+from dataclasses import replace
+
 from .....bus.codec import as_object
 from .. import placeholders
 from . import meanings, rules, server_rules, tool_rules
@@ -78,6 +80,7 @@ CLAUDE = Dialect(
     "Claude Code",
     (
         _CLAUDE_EXCLUSIVE,
+        *(replace(place, table="managedMcpServers") for place in _CLAUDE_MANAGED),
         _CLAUDE_LOCAL,
         project(".mcp.json", "backend/.mcp.json", "frontend/.mcp.json", beyond_repository=True),
         Place("home", ("~/.mcp.json",)),
@@ -86,6 +89,7 @@ CLAUDE = Dialect(
     flat=True,  # Copilot reads .mcp.json too, and allows that
     keys={
         "timeout": _CLAUDE_TIMEOUT,
+        "tools": meanings.CLAUDE_TOOLS,
         "alwaysLoad": direct_if(True),
         "headersHelper": _HELPER,
         "oauth.authServerMetadataUrl": ours("oauth.metadataUrl"),
@@ -188,6 +192,7 @@ CODEX = Dialect(
         "tool_timeout_sec": duration("timeout", "s", resets=False),
         "default_tools_approval_mode": meanings.CODEX_APPROVAL,
         "tools": meanings.CODEX_TOOLS,
+        "omit_tools_from": meanings.CODEX_SURFACES,
         "environment_id": _ELSEWHERE,
         "experimental_environment": _ELSEWHERE,
         "scopes": meanings.SCOPES,
@@ -210,6 +215,7 @@ CODEX = Dialect(
             (Place("managed", ("/etc/codex/requirements.toml",)),),
             server_rules.CODEX_REQUIREMENTS,
         ),
+        Rule((), (user("${CODEX_HOME:-~/.codex}/.env"),), rules.ENV_FILE),
         rule("mcp_oauth_callback_port", _CODEX_FILES, default(meanings.CALLBACK_PORT)),
         rule("mcp_oauth_callback_url", _CODEX_FILES, default(ours("oauth.redirectUri"))),
     ),

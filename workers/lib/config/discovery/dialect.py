@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from .....bus.codec import Json, is_object
@@ -85,12 +86,31 @@ class Dialect:
     runs_commands: bool = False  # a value that starts with `!`
     checked: str = ""  # against what this description was checked
 
+    @cached_property
+    def _known(self) -> dict[str, Meaning]:
+        return _OUR_KEYS | OAUTH_KEYS | COMMON_KEYS | self.keys
+
+    @cached_property
+    def _rank(self) -> dict[str, int]:
+        """Keys are read in the order of the tables, so that the host's own spelling wins."""
+        return {key: index for index, key in enumerate([*_OUR_KEYS, *OAUTH_KEYS, *COMMON_KEYS, *self.keys])}
+
+    @cached_property
+    def _groups(self) -> set[str]:
+        """The keys, such as `oauth`, whose members have meanings of their own."""
+        return {key.partition(".")[0] for key in self._known if "." in key}
+
+    def _leaves(self, entry: Json) -> Iterator[tuple[str, ...]]:
+        for key, value in entry.items():
+            if key in self._groups and is_object(value):
+                yield from ((key, name) for name, member in value.items() if member is not None)
+            elif value is not None:
+                yield (key,)
+
     def translate(self, reading: Reading, layers: list[tuple[Source, Json]]) -> None:
         """Fill the reading from its raw entry, which was merged from these layers."""
-        known = _OUR_KEYS | OAUTH_KEYS | COMMON_KEYS | self.keys
-        rank = {key: index for index, key in enumerate([*_OUR_KEYS, *OAUTH_KEYS, *COMMON_KEYS, *self.keys])}
-        # In the order of the tables, so that the host's own spelling wins wherever it stands in the entry.
-        for keys in sorted(_leaves(reading.raw, known), key=lambda keys: rank.get(".".join(keys), 0)):
+        known = self._known
+        for keys in sorted(self._leaves(reading.raw), key=lambda keys: self._rank.get(".".join(keys), 0)):
             source = next(source for source, raw in layers if lookup(raw, keys) is not None)
             setting = Setting(".".join(keys), lookup(reading.raw, keys), source)
             if meaning := known.get(setting.key):
@@ -118,16 +138,6 @@ class Dialect:
         elif not address and (port := port or (oauth.get("clientId") and self.callback_port)):
             address = self.callback.format(port=port)
         return oauth | ({"redirectUri": address} if address else {})
-
-
-def _leaves(entry: Json, known: dict[str, Meaning], above: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
-    """The way to each value that has a meaning of its own, or none."""
-    for key, value in entry.items():
-        start = ".".join((*above, key, ""))
-        if is_object(value) and any(name.startswith(start) for name in known):
-            yield from _leaves(value, known, (*above, key))
-        elif value is not None:
-            yield (*above, key)
 
 
 def our_entry(reading: Reading) -> None:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from .....bus.codec import as_object
 from .. import placeholders
-from . import meanings, server_rules, tool_rules
+from . import meanings, rules, server_rules, tool_rules
 from .dialect import PLUGINS, Dialect, Unread
 from .meanings import harmless, ours, unhonoured
 from .places import Place, managed, project, user
@@ -42,6 +42,7 @@ def _like_gemini(title: str, prefix: str, system: str, mac_system: str, folder: 
         expand=placeholders.gemini,
         keys=_GEMINI_KEYS,
         rules=(
+            Rule((), (project(f"{folder}/.env"), user(f"{home}/.env")), rules.ENV_FILE),
             rule("mcp.excluded", files, server_rules.OFF_IF_LISTED),
             rule("excludeMCPServers", files, server_rules.OFF_IF_LISTED),
             rule("mcp.allowed", files, server_rules.OFF_UNLESS_LISTED),

@@ -57,13 +57,15 @@ class Files:
             if self.trusts(source):
                 self._skipped[source.path] = f"{document.message} Its servers are left out."
             return
-        tables = [(*source.within, *table) for table in dialect.tables]
-        top = as_object(document.value)
-        is_flat = "mcp" in os.path.basename(source.path) and not set(top) & set(_TABLES)
+        tables: list[Keys] = [(*source.within, *table) for table in dialect.tables]
+        if source.table:
+            tables, quiet = [(source.table,)], True
+        is_flat = dialect.flat and not quiet and dialect.tables[0][0] not in as_object(document.value)
+        is_flat = is_flat and os.path.basename(source.path).endswith(("mcp.json", "mcp-config.json"))
         if not quiet:
             self._check_layout(document, dialect, is_flat)
         earlier: list[object] = []
-        for keys in [()] if is_flat and dialect.flat and not quiet else tables:
+        for keys in [()] if is_flat else tables:
             table = lookup(document.value, keys)
             if keys and table is not None and not is_object(table):
                 self._skipped[source.path] = str(
@@ -85,11 +87,14 @@ class Files:
     def _check_layout(self, document: Document, dialect: Dialect, is_flat: bool) -> None:
         """Servers that stand where the host does not look for them are not run here either."""
         own, top = dialect.tables[-1][0], as_object(document.value)
-        misplaced: list[Keys] = [
-            (key,) for key in _TABLES if key != own and any(map(_is_entry, as_object(top.get(key)).values()))
+        # In a file of general settings, much else has a command or a type.
+        suspects = top if "mcp" in os.path.basename(document.path) else {key: top.get(key) for key in _TABLES}
+        others = {key: value for key, value in suspects.items() if key != own and not is_comment(key)}
+        misplaced = [
+            (key,)
+            for key, value in others.items()
+            if _holds_entry(value) and not (is_flat and _is_entry(value))
         ]
-        if is_flat and not dialect.flat:
-            misplaced += [(name,) for name, raw in top.items() if _is_entry(raw)]
         if misplaced:
             message = f"Not read: {dialect.title} takes the servers of this file from the key {own}."
             self._skipped[document.path] = str(document.problem(misplaced[0], message))
@@ -110,6 +115,10 @@ class Files:
         if not words or words[0] in _LAUNCHERS_ELSEWHERE or elsewhere:
             return False
         return "pipeyard" in words and "serve" in words[words.index("pipeyard") + 1 :][:2]
+
+
+def _holds_entry(value: object) -> bool:
+    return _is_entry(value) or any(map(_holds_entry, as_object(value).values()))
 
 
 def _is_entry(raw: object) -> bool:

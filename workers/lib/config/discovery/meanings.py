@@ -79,6 +79,8 @@ def duration(key: str, unit: str, *, resets: bool | None = None, least: float = 
     @means(f"As `{key}`, in {unit}{remark}")
     def meaning(reading: Reading, setting: Setting) -> None:
         if (amount := number(setting.value)) is None:
+            if setting.key.partition(".")[0] not in reading.raw:  # a default, which should stop no server
+                return reading.note(setting, "it is no number")
             return reading.set(key, setting.value)  # to be reported with its line
         seconds = amount / 1000 if unit == "ms" else amount
         if seconds and not 0 < seconds < least:
@@ -194,6 +196,24 @@ def PI_SECRET(reading: Reading, setting: Setting) -> None:
 @means("As `inherit_env`")
 def CODEX_VARIABLES(reading: Reading, setting: Setting) -> None:
     reading.set("inherit_env", [as_object(name).get("name", name) for name in as_list(setting.value)])
+
+
+@means("Tools whose `permission_policy` denies or asks are off. A list of names is Copilot's: only those")
+def CLAUDE_TOOLS(reading: Reading, setting: Setting) -> None:
+    policies = [as_object(item) for item in as_list(setting.value)]
+    if not policies or not all("name" in policy for policy in policies):
+        return ONLY_TOOLS.apply(reading, setting)
+    for policy in policies:
+        allowed = policy.get("permission_policy", "always_allow") == "always_allow"
+        if not allowed or policy.get("org_max_permission", "allow") != "allow":
+            reading.ban(setting, str(policy["name"]))
+    return None
+
+
+@means("Off if that leaves its tools nowhere")
+def CODEX_SURFACES(reading: Reading, setting: Setting) -> None:
+    if all(surface in as_list(setting.value) for surface in ("code_mode", "deferred", "direct")):
+        reading.ban(setting, "*")
 
 
 def _asks(mode: object) -> bool:

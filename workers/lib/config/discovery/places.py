@@ -31,6 +31,7 @@ class Place:
     scope: Scope
     paths: tuple[str, ...]
     within: Keys = ()  # where the host's keys stand in the file
+    table: str = ""  # the key of its servers, if it is not the host's usual one
     beyond_repository: bool = False  # a project's file is looked for all the way up
     outermost_first: bool = False
     unless: str = ""  # a variable that stops the host from reading these
@@ -58,6 +59,7 @@ class Source:
     within: Keys = ()
     folder: str | None = None  # where its servers run, if not in `project`
     text: str | None = None  # if it is no file
+    table: str = ""
 
 
 class Locator:
@@ -88,7 +90,7 @@ class Locator:
                         within = tuple(key if part == REPOSITORY else part for part in place.within)
                         yield Source(path, place.scope, within=within, folder=folder)
                 else:
-                    yield Source(path, place.scope, within=place.within)
+                    yield Source(path, place.scope, within=place.within, table=place.table)
 
     def _in_project(self, place: Place) -> Iterator[Source]:
         folders = self._upward if place.beyond_repository else self._inside_repository

@@ -49,6 +49,7 @@ class Reading:
     bans: list[ToolBan] = field(default_factory=list[ToolBan])
     notes: list[str] = field(default_factory=list[str])  # what is not honoured
     variables: dict[str, str] = field(default_factory=dict[str, str])  # that the host sets for its servers
+    fallbacks: dict[str, str] = field(default_factory=dict[str, str])  # for variables that the caller lacks
     problem: str = ""  # why it cannot be run here
 
     @property

@@ -52,6 +52,7 @@ def default(meaning: Meaning) -> Effect:
             meaning.apply(blank, setting)
             reading.ours = merged(blank.ours, reading.ours)
             reading.off += blank.off
+            reading.notes += blank.notes
 
     return apply
 
@@ -61,3 +62,8 @@ def VARIABLES(reading: Reading, settings: list[Setting]) -> None:
     for setting in reversed(settings):
         if setting.value and setting.trusted():
             reading.variables |= {name: str(value) for name, value in as_object(setting.value).items()}
+
+
+@effect("The first of these fills the variables that are not set", restricts=False)
+def ENV_FILE(reading: Reading, settings: list[Setting]) -> None:
+    reading.fallbacks = next((setting.value for setting in settings if setting.trusted()), reading.fallbacks)

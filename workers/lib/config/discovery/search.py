@@ -1,5 +1,6 @@
 """Finds a caller's servers: each host's layers as that host would read them, and then one server a name."""
 
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -216,8 +217,9 @@ class Search:
         try:
             text = source.text or read_text(source.path)
             at_stake = word is None or re.search(rf"(?<![\w-]){re.escape(word)}(?![\w-])", text)
-        except Fault:
-            at_stake = True
+        except Fault:  # a sandbox may have put /dev/null in its place, which holds nothing
+            is_ours_to_read = source.scope == "managed" or os.access(source.path, os.R_OK)
+            at_stake = os.path.isfile(source.path) and is_ours_to_read
         reason = f"{fault.message} That file may restrict or replace it."
         off = Off(reason, f"{source.path}: unreadable", source.scope == "managed")
         if at_stake and off not in reading.off:

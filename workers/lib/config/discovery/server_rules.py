@@ -97,6 +97,9 @@ def DENY_LIST(reading: Reading, settings: list[Setting]) -> None:
 
 
 def _check_allowed(reading: Reading, settings: list[Setting]) -> None:
+    launch = [reading.raw.get(key) for key in ("command", "args", "url", "headers")]
+    if reading.source.scope == "managed" and "${" not in str(launch):
+        return  # the administrator's own, unless a user's variable can change what it runs
     widening = [setting for setting in settings if setting.trusted()] or settings
     items = [item for setting in widening for item in as_list(setting.value)]
     # A name is anyone's to choose, so it counts only where the list pins no server of this kind.

@@ -1,4 +1,4 @@
-"""Settings that are not kept as text: macOS's managed preferences, and the editors' state databases."""
+"""Settings that are neither JSON nor TOML: .env files, macOS's managed preferences, and the editors' state databases."""
 
 import json
 import os
@@ -10,9 +10,11 @@ from urllib.parse import unquote, urlsplit
 from .....bus.codec import Json, as_object
 from .....bus.context import Stamp, stamp
 from .....bus.errors import INVALID_CONFIG, Fault
+from .....bus.system.limits import limit
 from .. import document
 from ..document import Document
 
+_LARGEST_STATE = 128 << 20
 WORKSPACE_STATE = "*/state.vscdb"
 # Where VS Code and Cursor record the switches beside each server.
 STATE_KEYS = ("mcp.enablement", "cursor/disabledMcpServers", "cursor/disabledGlobalMcpServers")
@@ -21,7 +23,29 @@ STATE_KEYS = ("mcp.enablement", "cursor/disabledMcpServers", "cursor/disabledGlo
 def read(path: str) -> Document:
     if path.endswith((".plist", ".vscdb")):
         return _read_binary(path, stamp(path), stamp(f"{path}-wal"))
+    if (
+        path.endswith(".claude.json")
+        and limit("MAX_CONFIG_BYTES") < (stamp(path) or (0, 0))[1] < _LARGEST_STATE
+    ):
+        return _read_large_state(path, stamp(path))
+    if path.endswith(".env"):
+        return Document(path, json.dumps(document.read_env_file(path)))
     return document.read(path)
+
+
+@lru_cache(maxsize=2)
+def _read_large_state(path: str, _: Stamp) -> Document:
+    """Claude Code keeps its history beside its servers, so the file outgrows any config."""
+
+    def about_servers(table: object) -> Json:
+        return {key: value for key, value in as_object(table).items() if key.endswith("Servers")}
+
+    try:
+        state = as_object(json.loads(Path(path).read_bytes()))
+    except (OSError, ValueError, RecursionError) as error:
+        raise Fault(INVALID_CONFIG, f"Cannot read {path}: {error}.") from None
+    projects = {folder: about_servers(own) for folder, own in as_object(state.get("projects")).items()}
+    return Document(path, json.dumps(about_servers(state) | {"projects": projects}))
 
 
 @lru_cache(maxsize=32)
