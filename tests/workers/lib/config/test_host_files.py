@@ -256,9 +256,9 @@ def remote(table="mcpServers", **keys):
         ),
         (
             ".github/mcp.json",
-            remote(oauthClientId="c", oauthGrantType="client_credentials"),
+            remote(oauthClientId="c", oauthGrantType="client_credentials", oauth={"clientSecret": "s"}),
             None,
-            {"grant": "client_credentials"},
+            {"grant": "client_credentials", "clientSecret": "s"},
         ),
         (
             ".codex/config.toml",
