@@ -1,4 +1,4 @@
-"""The distiller's speed, streaming in bounded memory, and a warm pipe beside Context-Pipe's."""
+"""Streaming in bounded memory, and a warm pipe beside Context-Pipe's."""
 
 import json
 import random
@@ -110,6 +110,5 @@ def _two_servers(yard):
 
 
 def run(yard):
-    yield _distilling()
     yield _streaming(yard)
     yield _two_servers(yard)

@@ -1,92 +1,217 @@
-"""Distil a unified diff: which files and hunks changed, then as many changed lines as fit."""
+"""Distil diffs and commit logs: every commit's subject, every file with its counts, then the telling changes."""
 
+import math
 import re
-from bisect import bisect_right
-from collections.abc import Iterator
-from itertools import islice
+from array import array
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from heapq import merge
+from itertools import chain, groupby, zip_longest
 
-from .focus import Focus
-from .page import Page
-from .pieces import Pieces, split_lines, without_colours
-from .scan import rows_matching, rows_with, spread
+from .code import COMMENT, DEFINITION, IMPORT
+from .page import Page, Request, first_after, last_before
+from .rows import Rows
+from .scan import in_turns
 
+COMMIT = re.compile(
+    r"\n(?:[*|\\/ ]*\*[| ]*)?(?:commit [0-9a-f]{7,}+|changeset: +\d+:|From [0-9a-f]{40} |r\d+ \| )"
+)
+ONE_LINE_COMMIT = re.compile(r"\n[0-9a-f]{7,40} \S")
 _GIT_FILE = re.compile(r"\ndiff ")
-_PLAIN_FILE = re.compile(r"\n--- (?=[^\n]*+\n\+\+\+ )")
-_GENERATED = re.compile(r"[.-]lock\b|\.(?:sum|snap|map|min\.\w+)\b|\b(?:vendor|dist|node_modules)/")
-_DETAILS = ("--- ", "+++ ", "new file", "deleted file", "rename ", "Binary ", "old mode", "new mode")
-_TURN = 6  # Changed lines that a hunk may add before the next has its turn.
+_GENERATED = re.compile(r"[.-]lock\b|\.(?:sum|snap|map|svg|min\.\w+)\b|\b(?:vendor|dist|node_modules)/")
+_SECONDARY = re.compile(r"\b(?:tests?|specs?|docs?|fixtures)\b|\btest_|_test\.|\.(?:md|rst|txt)\b")
+_DETAILS = ("new file", "deleted file", "Binary ", "old mode", "new mode")
+_GRAPH = " |\\/"
+_READ_ROWS = 30_000
+_LONGEST_QUIET_GAP = 30
+_TURN = 2  # Lines of each side of a change that are kept together.
 
 
-def fit_diff(text: str, ref: str, budget: int, focus: Focus) -> str:
-    plain = without_colours(text)
-    pieces = Pieces(split_lines(plain), budget)
-    page = Page(pieces, ref, budget, "colour codes" if len(plain) < len(text) else "")
-    diff = _Diff(pieces)
-    limit = budget // 10
-    files = diff.files[:limit]
-    hunks = sorted(spread(diff.hunks, limit), key=diff.is_generated)
+class _Diff(Page):
+    """A line stands under its hunk, a hunk under its file, and a file under its commit and its subject."""
 
-    page.take((diff.with_headers(row) for row in focus.rows(pieces.texts)), 0.4)
-    page.take((diff.header(row) for row in files), 0.5)
-    page.take(([row] for row in range(diff.files[0] if diff.files else 0)), 0.1)
-    page.take((diff.with_headers(row) for row in hunks if not diff.is_generated(row)), 0.25)
-    page.take((diff.details(row) for row in files), 0.1)
-    page.take(diff.changes([row for row in hunks if not diff.is_generated(row)]))
-    page.take(diff.changes([row for row in hunks if diff.is_generated(row)]))
-    page.take([row] for row in range(len(pieces.texts)))
-    return page.render()
+    def __init__(self, rows: Rows, request: Request) -> None:
+        self.files = rows.matching(_GIT_FILE) or _plain_files(rows)
+        remark = (
+            "[+A -R] counts a file's added and removed lines."
+            if self.files and request.budget >= 1000
+            else ""
+        )
+        dropped = ["most unchanged lines", "index and ---/+++ lines"] if self.files else []
+        super().__init__(rows, request, dropped, remark)
+        self._is_one_line = ONE_LINE_COMMIT.match("\n" + rows[0]) is not None
+        self.commits = rows.matching(ONE_LINE_COMMIT if self._is_one_line else COMMIT)
+        self.hunks = rows.holding("\n@@")
+        self._counts: dict[int, str] = {}
 
+    @cached_property
+    def _sections(self) -> Sequence[int]:
+        return array("I", merge(self.commits, self.files))
 
-class _Diff:
-    def __init__(self, pieces: Pieces) -> None:
-        self._pieces = pieces
-        self._texts = pieces.texts
-        joined = "\n" + "\n".join(pieces.texts)
-        files = rows_matching(joined, _GIT_FILE) or rows_matching(joined, _PLAIN_FILE)
-        self.files = [row - 1 for row in files]
-        self.hunks = [row - 1 for row in rows_with(joined, "\n@@")]
-        self._starts = sorted([*self.files, *self.hunks, len(pieces.texts)])
+    def section(self, start: int) -> range:
+        """The rows of a file, or those of a commit before its first file."""
+        return range(start, first_after(self._sections, start, len(self.rows)))
 
-    def header(self, row: int) -> list[int]:
-        """A header line, which may be cut in two, and the `+++` that goes with a `---`."""
-        paired = self._texts[row].startswith("--- ") or self._pieces.continues(row + 1)
-        return [row, row + 1] if paired else [row]
+    def needs(self, row: int) -> Iterable[int]:
+        if self.rows.continues(row):
+            return [self.rows.line_start(row)]
+        commit, file = last_before(self.commits, row + 1), last_before(self.files, row + 1)
+        if row == commit:
+            return self.subject(commit)
+        if row == file:
+            paired = [self.rows.whole_line(row).stop] if self.rows[row].startswith("--- ") else []
+            return [*self.rows.whole_line(row), *paired, *([commit] if commit >= 0 else [])]
+        hunk = last_before(self.hunks, row + 1)
+        above = max(commit, file, -1 if row == hunk else hunk)
+        return [above] if above >= 0 else []
+
+    def show(self, row: int) -> str:
+        text = super().show(row)
+        file = last_before(self.files, row + 1)
+        if file < 0 or not text.endswith("\n") or self.rows.whole_line(file)[-1] != row:
+            return text
+        if file not in self._counts:
+            self._counts[file] = self._count(file)
+        return text[:-1] + self._counts[file] + "\n"
+
+    def gap(self, rows: range) -> str:
+        """A marker for each run of context would take more room than the changes."""
+        is_whole = (
+            len(rows) <= _LONGEST_QUIET_GAP
+            and not self.rows.continues(rows.start)
+            and not self.rows.continues(rows.stop)
+        )
+        return "" if is_whole and all(map(self._is_quiet, rows)) else super().gap(rows)
+
+    def _is_quiet(self, row: int) -> bool:
+        file = last_before(self.files, row + 1)
+        if file < 0 or file == row or last_before(self.commits, row + 1) > file:
+            return False
+        text = self.rows[self.rows.line_start(row)]
+        if last_before(self.hunks, row + 1) > file:
+            return text[:1] in ("", " ")
+        return text.startswith(("index ", "--- ", "+++ "))
+
+    def _count(self, file: int) -> str:
+        body = self.body(file)
+        if not body:
+            return ""
+        added, removed = self.rows.count("\n+", body), self.rows.count("\n-", body)
+        return f" [+{added} -{removed}]"
+
+    def body(self, file: int) -> range:
+        """The hunks of a file, less the signature that ends a mailed patch."""
+        rows = self.section(file)
+        signature = (row for row in rows[:-5:-1] if self.rows[row] == "-- " and row + 1 < rows.stop)
+        end = next((row for row in signature if self.rows[row + 1][:1].isdigit()), rows.stop)
+        return range(first_after(self.hunks, file, end), end)
+
+    def subject(self, commit: int) -> list[int]:
+        rows = self.section(commit)[:14]
+        if self._is_one_line:
+            return []
+        named = [row for row in rows if self.rows[row].startswith(("Subject: ", "summary: "))]
+        blank = next((row for row in rows if not self.rows[row].strip(_GRAPH)), rows.stop)
+        return named[:1] or [row for row in range(blank, rows.stop) if self.rows[row].strip(_GRAPH)][:1]
+
+    def authorship(self, commit: int) -> range:
+        return range(commit, max(self.subject(commit), default=commit))
+
+    def message(self, commit: int) -> Iterator[range]:
+        """The paragraphs of a commit's message, and of its table of files."""
+        rows = self.section(commit)[:200]
+        for _, group in groupby(rows, key=lambda row: not self.rows[row].strip(_GRAPH)):
+            paragraph = list(group)
+            if self.rows[paragraph[0]].strip(_GRAPH):
+                yield from (range(row, min(row + 6, paragraph[-1] + 1)) for row in paragraph[::6])
 
     def details(self, file: int) -> list[int]:
-        rows = range(file + 1, min(self._end(file), file + 8))
-        return [row for row in rows if self._texts[row].startswith(_DETAILS)]
+        return [row for row in self.section(file)[:5] if self.rows[row].startswith(_DETAILS)]
 
-    def with_headers(self, row: int) -> list[int]:
-        """A row with the headers that say where it belongs."""
-        file, hunk = _last_before(self.files, row), _last_before(self.hunks, row)
-        return [*(self.header(file) if file >= 0 else ()), *([hunk] if hunk > file else ()), row]
+    def changes(self, files: Sequence[int]) -> Iterator[list[int]]:
+        """Groups of changed lines, best first. Each that a file gives makes its next one wait longer."""
+        ranked: list[tuple[float, list[int]]] = []
+        seen: Counter[str] = Counter()
+        for file in files:
+            name = self.rows[file]
+            weight = 0.02 if _GENERATED.search(name) else 0.6 if _SECONDARY.search(name) else 1.0
+            groups = self._groups(self.body(file)[: _READ_ROWS // len(files)])
+            for place, (worth, rows) in enumerate(sorted(groups, key=lambda group: -group[0])):
+                seen[self.rows[rows[-1]]] += 1  # An edit that is made all over is told by a few examples.
+                ranked.append((weight * worth / math.sqrt((1 + place) * seen[self.rows[rows[-1]]]), rows))
+        return (rows for _, rows in sorted(ranked, key=lambda group: -group[0]))
 
-    def is_generated(self, row: int) -> bool:
-        file = _last_before(self.files, row)
-        return file >= 0 and _GENERATED.search(self._texts[file]) is not None
-
-    def changes(self, hunks: list[int]) -> Iterator[list[int]]:
-        """The changed lines, from each hunk in turn, so that one large hunk cannot use up the room."""
-        waiting = [self._changed(hunk) for hunk in hunks]
-        while waiting:
-            turns = [(rows, list(islice(rows, _TURN))) for rows in waiting]
-            yield from (self.with_headers(row) for _, turn in turns for row in turn)
-            waiting = [rows for rows, turn in turns if turn]
-
-    def _changed(self, hunk: int) -> Iterator[int]:
-        """Removed and added lines alternately, so that a rewrite shows both of its sides."""
-        rows = range(hunk + 1, self._end(hunk))
-        sides = [self._marked(rows, "-"), self._marked(rows, "+")]
-        while turn := [row for side in sides for row in islice(side, 1)]:
-            yield from turn
-
-    def _marked(self, rows: range, sign: str) -> Iterator[int]:
-        return (row for row in rows if self._texts[row][:1] == sign and not self._pieces.continues(row))
-
-    def _end(self, row: int) -> int:
-        return self._starts[bisect_right(self._starts, row)]
+    def _groups(self, body: range) -> Iterator[tuple[float, list[int]]]:
+        """Removed and added lines together, so that a rewrite shows both of its sides."""
+        lines = [(row, self.rows[row]) for row in body if not self.rows.continues(row)]
+        removed, added = ({text[1:].strip() for _, text in lines if text[:1] == sign} for sign in "-+")
+        moved = removed & added
+        for is_change, group in groupby(lines, key=lambda line: line[1][:1] in ("-", "+")):
+            run = list(group) if is_change else []
+            worths = {row: _worth(text[1:]) * (0.3 if text[1:].strip() in moved else 1) for row, text in run}
+            sides = [_in_groups([row for row, text in run if text[0] == sign], worths) for sign in "-+"]
+            for place, (old, new) in enumerate(zip_longest(*sides, fillvalue=list[int]())):
+                is_small_edit = old and new and len(run) <= 4 * _TURN
+                yield (
+                    max(worths[row] for row in old + new) * (1.5 if is_small_edit else 1) / (1 + place / 20),
+                    old + new,
+                )
 
 
-def _last_before(rows: list[int], row: int) -> int:
-    place = bisect_right(rows, row)
-    return rows[place - 1] if place else -1
+def _in_groups(rows: list[int], worths: dict[int, float]) -> list[list[int]]:
+    """The telling lines of one side in small groups, and then the others."""
+    kinds = ([row for row in rows if worths[row] >= 0.5], [row for row in rows if 0 < worths[row] < 0.5])
+    return [kind[at : at + _TURN] for kind in kinds for at in range(0, len(kind), _TURN)]
+
+
+def _worth(line: str) -> float:
+    if not any(map(str.isalnum, line)):
+        return 0.0
+    if COMMENT.match(line) or IMPORT.match(line):
+        return 0.2
+    return 1.6 if DEFINITION.match(line) else 1.0
+
+
+def _plain_files(rows: Rows) -> Sequence[int]:
+    """Where `---`, `+++` and `@@` follow each other."""
+    found = array("I")
+    for row in rows.holding("\n+++ "):
+        above, below = rows.line_start(max(0, row - 1)), rows.whole_line(row).stop
+        if rows[above].startswith("--- ") and below < len(rows) and rows[below].startswith("@@"):
+            found.append(above)
+    return found
+
+
+def fit_diff(text: str, request: Request) -> str:
+    diff = _Diff(Rows(text, request.budget), request)
+    rows, limit = diff.rows, request.budget // 20
+    commits, files = diff.commits[:limit], diff.files[:limit]
+    asked = [row for row, score in request.focus.rows(rows).items() if score > 0.3][:limit]
+
+    diff.take_rows(asked, 0.4)
+    diff.take(in_turns(_about(diff, row) for row in asked[:5]), 0.3)
+    diff.take_rows(commits)
+    diff.take_rows(files, 0.45 if len(commits) > 1 else 1)
+    diff.take(map(diff.details, files), 0.05)
+    diff.take_rows(range(min([*commits[:1], *files[:1]], default=0)), 0.1)
+    diff.take(map(diff.authorship, commits), 0.15 if files else 1)
+    diff.take(in_turns(map(diff.message, commits)), 0.15 if files else 1)
+    diff.take_rows(files, 0.2)
+    diff.take(diff.changes([file for file in files if file in diff]))
+    diff.take_rows(range(min(len(rows), request.budget)))
+    return diff.render()
+
+
+def _about(diff: _Diff, row: int) -> Iterator[Iterable[int]]:
+    """What a reader who asked for a row wants next: its commit's message, its file's changes or its neighbours."""
+    commit, file = last_before(diff.commits, row + 1), last_before(diff.files, row + 1)
+    if commit > file:
+        end = first_after(diff.commits, commit, len(diff.rows))
+        own = diff.files[bisect_left(diff.files, commit) : bisect_left(diff.files, end)][:50]
+        return chain(diff.message(commit), ([file] for file in own), diff.changes(own))
+    if file >= 0 and row not in diff.body(file):
+        return diff.changes([file])
+    nearby = (near for distance in range(1, 15) for near in (row + distance, row - distance))
+    return ([near] for near in nearby if max(file, 0) <= near < diff.section(file).stop)

@@ -73,6 +73,10 @@ _TROUBLE = re.compile(
 _SUMMARY = re.compile(
     r"\b\d+ (?:\w+ )?pass(?:ed|ing)|Passed: +\d|^\W*OK(?: \(|\s*$)|\bBUILD SUCCESS|Tests run: |^ok\s+\S+\s"
 )
+_FAILED_DATA = re.compile(
+    r"<(?:failure|error)\b|[:=] ?[\"']?(?:[Ff]ail(?:ed|ure)|[Ee]rror|FAILED|ERROR)\b"
+    r"|\berror: [\"']?[A-Z]|UNMET DEP| invalid: "
+)
 _LABEL = re.compile(r"\b(?:job|stage)(?: name)?: \S", re.IGNORECASE)
 _COMMAND = re.compile(r"(?:##\[group\]|::group::|\$ |\+ |> Task |\[INFO\] --- )")
 _VARIABLE = re.compile(r"\"[^\"]*\"|'[^']*'|\u2018[^\u2019]*\u2019|`[^`]*`")
@@ -156,3 +160,8 @@ def template(line: str) -> str:
 def names(line: str) -> list[str]:
     """The identifiers in a line, such as the name of a test."""
     return _NAME.findall(line)
+
+
+def reports_failure(line: str) -> bool:
+    """For a line of data, where a failure is a tag or a value and not a sentence."""
+    return _FAILED_DATA.search(line) is not None

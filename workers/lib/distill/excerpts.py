@@ -5,7 +5,6 @@ import re
 from itertools import islice
 
 from .jsonindex import JsonIndex, Node
-from .scan import rows_with
 
 _RANGE = re.compile(r"([0-9]{1,18})(?:(-)([0-9]{1,18})?)?")
 _POSITION = re.compile(r"0|[1-9][0-9]{0,17}")
@@ -49,7 +48,7 @@ def _lines(original: bytes, wanted: str) -> bytes:
 def _search(original: bytes, wanted: str, context: int) -> bytes:
     if "\n" in wanted:
         raise ValueError("search looks within one line at a time, so it cannot hold a line break.")
-    matches = rows_with(original.decode(errors="surrogateescape").casefold(), wanted.casefold())
+    matches = _rows_with(original.decode(errors="surrogateescape").casefold(), wanted.casefold())
     matching = set(matches)
     rows = original.removesuffix(b"\n").split(b"\n")
     output: list[bytes] = []
@@ -62,6 +61,10 @@ def _search(original: bytes, wanted: str, context: int) -> bytes:
             output.append(b"%d%b%b\n" % (row + 1, b":" if row in matching else b"-", rows[row]))
         shown = end
     return b"".join(output)
+
+
+def _rows_with(text: str, word: str) -> list[int]:
+    return [row for row, line in enumerate(text.split("\n")) if word in line]
 
 
 def _value(original: bytes, pointer: str) -> bytes:

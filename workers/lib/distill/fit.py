@@ -1,20 +1,23 @@
-"""The entry point: check the options, then hand the text to the code for its kind."""
-
-from .detect import detect
-from .diffs import fit_diff
-from .focus import Focus
-from .jsonfit import fit_json
-from .jsonindex import JsonIndex
-from .logs import fit_log
-from .markup import fit_html
-from .prose import fit_prose
+"""The entry point: check the options, and whether there is anything to do."""
 
 DEFAULT_BUDGET = 8000
 MIN_BUDGET = 500
-KINDS = ("auto", "log", "json", "diff", "html", "prose")
+KINDS = (
+    "auto",
+    "log",
+    "json",
+    "diff",
+    "html",
+    "prose",
+    "code",
+    "matches",
+    "paths",
+    "table",
+    "tree",
+    "snapshot",
+)
 
 _MAX_REF = 64  # The notice that carries it must fit the smallest budget.
-_FITTERS = {"log": fit_log, "diff": fit_diff, "html": fit_html, "prose": fit_prose}
 
 
 def distill(text: str, *, ref: str, budget: int = DEFAULT_BUDGET, focus: str = "", kind: str = "auto") -> str:
@@ -35,11 +38,6 @@ def distill(text: str, *, ref: str, budget: int = DEFAULT_BUDGET, focus: str = "
     if len(text) <= budget:
         return text
 
-    text = text.removeprefix("\ufeff")
-    query = Focus(focus)
-    if kind in ("auto", "json"):
-        document = JsonIndex.of(text)
-        if document is not None:
-            return fit_json(document, ref, budget, query)
-        kind = detect(text) if kind == "auto" else "log"
-    return _FITTERS[kind](text, ref, budget, query)
+    from .kinds import fit  # Parsers and patterns are slow to load, and most texts are short.
+
+    return fit(text.removeprefix("\ufeff"), kind, ref, budget, focus)

@@ -1,57 +1,87 @@
-"""Find what a `focus` query asks about."""
+"""Find what a `focus` asks about."""
 
 import math
-import re
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Sequence
 
-from .scan import fold, rows_with, spread
+from ..ranking import Field, Query, rarity, saturated, words
+from .rows import Rows
+from .scan import fold, spread
 
-_WORD = re.compile(r"\w+(?:[-.:/]\w+)*")
-_ENDING = re.compile(r"(?<=[a-z]{4})(?:ing|ed|es|s)$")
-_FILLER = re.compile(
-    "a|an|and|are|did|do|does|for|how|in|is|it|of|on|or|the|to|was|what|when|where|which|why|with"
-)
-_MAX_TERMS = 12  # Each term costs a pass over the text.
-_MAX_HITS = 400
+_MAX_PROBES = 24  # Each costs a pass over the text.
+_MAX_CANDIDATES = 4000
+_PHRASE_BONUS = 1.5
 
 
 class Focus:
-    """The words of a query. A rare word counts for more than a common one."""
+    def __init__(self, text: str) -> None:
+        self.phrase = " ".join(fold(text).split())
+        self.query = Query(text)
+        longest = sorted(self.query.probes, key=len, reverse=True)[:_MAX_PROBES]
+        self.probes = list(dict.fromkeys([self.phrase, *longest])) if self.phrase else []
 
-    def __init__(self, query: str) -> None:
-        phrase = " ".join(fold(query).split())
-        words = [_ENDING.sub("", word) for word in _WORD.findall(phrase) if not _FILLER.fullmatch(word)]
-        self.terms = list(dict.fromkeys([phrase, *words]))[:_MAX_TERMS] if phrase else []
+    def __bool__(self) -> bool:
+        return bool(self.phrase)
 
-    def rows(self, texts: list[str]) -> dict[int, float]:
-        """The matching rows, best first, each with a score of at most 1."""
-        if not self.terms:
-            return {}
-        folded = fold("\n".join(texts))
-        weights = self._weights(folded)
-        rows = {row for term in weights for row in spread(rows_with(folded, term), _MAX_HITS)}
-        scores = {row: _score(fold(texts[row]), weights) for row in sorted(rows)}
-        best = max(scores.values(), default=0) or 1
-        return {row: scores[row] / best for row in sorted(scores, key=lambda row: -scores[row])}
+    def scores(self, texts: Sequence[str], population: int = 0) -> list[float]:
+        """How well each text matches, from 0 to 1. The very words of the focus count most."""
+        if not self:
+            return [0.0] * len(texts)
+        scores = self.query.scores(Field(list(map(words, texts))), population=population)
+        return _normalised(self._with_phrase(scores, texts))
 
-    def offsets(self, folded: str) -> list[int]:
-        """Where the terms occur, best first: a place is as good as the terms around it."""
-        weights = self._weights(folded)
-        found = [offset for term in weights for offset in islice(_occurrences(folded, term), _MAX_HITS)]
-        return sorted(found, key=lambda at: -_score(folded[max(0, at - 60) : at + 100], weights))
+    def rows(self, rows: Rows) -> dict[int, float]:
+        """The matching rows with their scores, best first."""
+        found = sorted((rows.holding(probe, any_case=True) for probe in self.probes), key=len)
+        candidates: set[int] = set()
+        for done, holders in enumerate(found):  # Rare words keep all their rows, and common ones a sample.
+            candidates.update(spread(holders, (_MAX_CANDIDATES - len(candidates)) // (len(found) - done)))
+        chosen = sorted(candidates)
+        scores = zip(chosen, self.scores([rows[row] for row in chosen], len(rows)), strict=True)
+        return {row: score for row, score in sorted(scores, key=lambda pair: -pair[1]) if score}
 
-    def _weights(self, folded: str) -> dict[str, float]:
-        counts = sorted((folded.count(term), term) for term in self.terms)
-        return {term: 1 / math.log(2 + count) for count, term in counts if count}
+    def passages(self, texts: Sequence[str], reaches: dict[int, float]) -> list[float]:
+        """Scores for consecutive passages, in which each gains from the matches around it.
+
+        An answer often stands beside the words of the question. `reaches` maps distances, in
+        characters, to the weight of the matches within about that distance.
+        """
+        split = list(map(words, texts))
+        matches = self.query.matches(split)
+        scores = self._with_phrase(self.query.scores(Field(split)), texts)
+        weights = {
+            term: self.query.emphasis[term] * rarity(len(counts), len(texts))
+            for term, counts in matches.items()
+        }
+        for reach, share in reaches.items():
+            decays = [math.exp(-len(text) / 2 / reach) for text in texts]
+            for term in sorted(weights, key=lambda term: -weights[term])[:_MAX_PROBES]:
+                nearby = _smoothed([matches[term].get(index, 0.0) for index in range(len(texts))], decays)
+                weight = share * weights[term]
+                scores = [
+                    score + weight * saturated(count) for score, count in zip(scores, nearby, strict=True)
+                ]
+        return _normalised(scores)
+
+    def _with_phrase(self, scores: list[float], texts: Sequence[str]) -> list[float]:
+        # The 0.1 is for a phrase that is no word, such as "=>" or the middle of a name.
+        return [
+            score * _PHRASE_BONUS + 0.1 if self.phrase in fold(text) else score
+            for score, text in zip(scores, texts, strict=True)
+        ]
 
 
-def _score(folded: str, weights: dict[str, float]) -> float:
-    return sum(weight for term, weight in weights.items() if term in folded)
+def _normalised(scores: list[float]) -> list[float]:
+    best = max(scores, default=0) or 1
+    return [score / best for score in scores]
 
 
-def _occurrences(text: str, word: str) -> Iterator[int]:
-    offset = text.find(word)
-    while offset >= 0:
-        yield offset
-        offset = text.find(word, offset + len(word))
+def _smoothed(counts: list[float], decays: list[float]) -> list[float]:
+    """Each count plus the others, which fade by the decay of each half of a passage that lies between."""
+    totals = counts.copy()
+    for order in (range(len(counts)), range(len(counts) - 1, -1, -1)):
+        carried = 0.0
+        for index in order:
+            carried *= decays[index]
+            totals[index] += carried
+            carried = (carried + counts[index]) * decays[index]
+    return totals

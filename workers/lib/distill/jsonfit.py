@@ -1,16 +1,21 @@
-"""Distil JSON into smaller JSON. Each container shares its room among the children that matter."""
+"""Distil JSON into smaller JSON, breadth first: every record's telling fields before any record's bulk."""
 
 import json
+import math
 import re
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import islice
+from functools import cache, lru_cache
+from itertools import chain, islice
 
+from ..ranking import words
 from .focus import Focus
-from .jsonindex import JsonIndex, Node
-from .page import line_range, notice
-from .scan import LineNumbers, fold
+from .jsonindex import JsonIndex
+from .jsonparts import SEGMENT, Part, Parts, Pick
+from .page import Request, longest_fit, notice
+from .rarity import Column, rare_fields, rare_places
+from .scan import blocks, fold, in_turns, occurrences, spread
 
 _EMPTY_FIELD = r'\w{0,12}+"\s{0,4}+:\s{0,4}+(?:null|false|0|\[\]|\{\}|"")'
 # Not when it is part of a path, or names a field that reports nothing, such as `"errors": []`.
@@ -18,195 +23,303 @@ _TROUBLE = [
     re.compile(rf"{stem}(?<![-/]{stem})(?!{_EMPTY_FIELD})")
     for stem in ("error", "fail", "fatal", "exception", "panic")
 ]
-_SURROGATE = re.compile("[\ud800-\udfff]")
-_GLIMPSE = 100  # The least of a large value that is worth showing beside its marker.
+# Words that field names commonly end in, by what the field does for a reader.
+_ROLES = {
+    "name": "name login label",
+    "title": "title subject summary message msg headline text description",
+    "identity": "number id key sha nodeid code rule version",
+    "state": "state status severity level conclusion result outcome priority phase",
+    "file": "path file filename",
+    "line": "line row lineno",
+}
+_ROLE_OF = {word: role for role, names in _ROLES.items() for word in names.split()}
+_OPAQUE = re.compile(r'"(?:\w+://|git@|(?=[\w+/=-]*\d)(?![\w-]*[a-z]{6})[\w+/=-]{18,}")')
+_FAILURE = re.compile("error|fail|fatal|exception|panic", re.IGNORECASE)
+_EMPTY = frozenset(("null", '""', "[]", "{}", "false", "0"))
+_HITS = 300
 
 
-def fit_json(index: JsonIndex, ref: str, budget: int, focus: Focus) -> str:
-    folded = fold(index.text)
-    fitter = _Fitter(index, focus.offsets(folded) + _troubles(folded))
-    note = _quote(notice(ref))
-    member = f'"…":{note}'
-    body = fitter.fit(index.root, "", budget - len(member) - 2)
-    # The notice goes inside, so that the document keeps its type.
-    if body[0] == "{":
-        return "{" + member + ("," if body != "{}" else "") + body[1:] + "\n"
-    if body[0] == "[":
-        return body[:-1] + ("," if body != "[]" else "") + note + "]\n"
-    if body[0] == '"':
-        return body[:-1] + note[1:] + "\n"
-    return body + "\n"
+def fit_json(index: JsonIndex, request: Request) -> str:
+    budget = request.budget
+    asked = _asked(index.text, request.focus)
+    troubles, rare = _troubles(index.text), rare_fields(blocks(index.text))[:60]
+    parts = Parts(index, [*asked, *troubles, *rare], budget)
+    ranking = _Ranking(parts, budget)
+    unusual = ranking.rare(rare)
+    alarming = [pick for pick in unusual if _role(pick.part) == "state"] + ranking.troubled(troubles)
+    order = chain(
+        ranking.within(ranking.asked(request.focus, asked), 0.7),
+        ranking.within(ranking.envelope(), 0.3),
+        ranking.within(ranking.spotlight(alarming), 0.3),
+        ranking.within(ranking.spotlight(unusual[:4], detailed=not alarming), 0.08),
+        ranking.cores(),
+        ranking.within(ranking.spotlight(unusual, detailed=False), 0.1),
+        ranking.columns(),
+        ranking.bulk(),
+    )
+    picks = ranking.within(order, 1.5)
+    note = notice(
+        request.ref, remark="+N counts a record's omitted parts." * (budget >= 1000 and ranking.has_records)
+    )
+    return longest_fit(picks, lambda some: parts.render(some, note), budget)
 
 
-def _troubles(folded: str) -> list[int]:
+def _asked(text: str, focus: Focus) -> list[int]:
+    """Offsets of the words of the focus, which the text may spell with escapes."""
+    found: dict[str, list[int]] = {
+        form: [] for probe in focus.probes for form in (probe, json.dumps(probe)[1:-1])
+    }
+    for base, block in blocks(text) if found else ():
+        folded = fold(block)
+        for probe, offsets in found.items():
+            offsets += (base + at for at in islice(occurrences(folded, probe), max(1, _HITS - len(offsets))))
+    return [at for offsets in found.values() for at in spread(offsets, _HITS // (1 + len(found) // 8))]
+
+
+def _troubles(text: str) -> list[int]:
     """Offsets of failure words, those in the rarest setting first."""
     settings: defaultdict[str, list[int]] = defaultdict(list)
-    for pattern in _TROUBLE:
-        for found in islice(pattern.finditer(folded), 2000):
-            setting = folded[max(0, found.start() - 8) : found.end() + 12]
-            settings["".join(filter(str.isalpha, setting))].append(found.start())
-    return [offset for offsets in sorted(settings.values(), key=len)[:30] for offset in offsets[:3]]
+    for base, block in blocks(text):
+        folded = fold(block)
+        for found in chain.from_iterable(islice(pattern.finditer(folded), 40) for pattern in _TROUBLE):
+            setting = "".join(filter(str.isalpha, folded[max(0, found.start() - 8) : found.end() + 12]))
+            if setting in settings or len(settings) < 5000:
+                settings[setting].append(base + found.start())
+    return [offset for offsets in sorted(settings.values(), key=len)[:100] for offset in offsets[:3]]
 
 
-def _quote(text: str) -> str:
-    # An escaped lone surrogate in a key must stay escaped in a pointer, or it could not be encoded.
-    return json.dumps(text, ensure_ascii=_SURROGATE.search(text) is not None)
+class _Ranking:
+    """Orders the values of a document. Those with the same path in the records of a collection make a column."""
 
+    def __init__(self, parts: Parts, budget: int) -> None:
+        self._parts = parts
+        self._budget = budget
+        # A number cannot be cut, so one of absurd length is never shown.
+        self._leaves = [
+            leaf for leaf in parts.leaves if leaf.length <= 2 * SEGMENT or parts.text(leaf)[0] in '"[{'
+        ]
+        self._core = cache(self._choose_core)
+        self._ends = [leaf.node.closes for leaf in self._leaves]
+        self._columns: defaultdict[str, list[Part]] = defaultdict(list)
+        self._fields: defaultdict[Part | None, list[Part]] = defaultdict(list)  # By record, best first.
+        for leaf in self._leaves:
+            self._columns[leaf.column].append(leaf)
+            self._fields[leaf.record].append(leaf)
+        self.has_records = any(self._fields)
+        self._outermost = min((record.column.count("/*") for record in self._fields if record), default=0)
+        self._worth = {name: self._weigh(column) for name, column in self._columns.items()}
+        for fields in self._fields.values():
+            fields.sort(key=lambda leaf: -self._worth[leaf.column])
 
-class _Fitter:
-    def __init__(self, index: JsonIndex, wanted: list[int]) -> None:
-        self._index = index
-        self._lines = LineNumbers(index.text)
-        self._rank = {offset: rank for rank, offset in reversed(list(enumerate(wanted)))}
-        self._wanted = sorted(self._rank)
-        self._widest = int("9" * len(str(len(index.text))))  # No line or index has more digits.
+    def _weigh(self, column: list[Part]) -> float:
+        """How much a column tells for the room that it takes."""
+        first = column[0]
+        values = [self._parts.text(leaf) for leaf in spread(column, 200)]
+        worth = 3.0 if _role(first) else 1.0
+        if len(values) > 2 and len(set(values)) == 1:
+            worth *= 0.5 if _role(first) == "state" else 0.1
+        worth *= 1 - 0.9 * sum(bool(_OPAQUE.match(value)) for value in values) / len(values)
+        worth *= 1 - 0.7 * sum(value in _EMPTY for value in values) / len(values)
+        nesting = first.node.depth - (first.record.node.depth if first.record else 1)
+        length = sum(map(len, values)) / len(values)
+        if _role(first) == "title" or (length < 2 * SEGMENT and all(" " in value for value in values)):
+            length = min(length, 20) if _role(first) else length / 3  # Words are worth their room.
+        return worth * 0.6 ** max(0, nesting - 1) / math.sqrt(length + len(first.node.key) + 10)
 
-    def fit(self, node: Node, pointer: str, room: int) -> str:
-        """The value in at most `room` characters, provided that its marker is no longer."""
-        whole = self._index.compact(node, room)
-        if whole is not None:
-            return whole
-        opener = self._index.text[node.start]
-        part = None
-        if opener == '"':
-            part = self._string(node, pointer, room)
-        elif opener in "[{":
-            part = self._container(node, pointer, room)
-        return part or self._marker(pointer, node.start, node.end)
+    def _choose_core(self, record: Part | None, lean: bool = False) -> list[Pick]:
+        """What says which record this is, and the same for those that it lies in."""
+        if record is None:
+            return []
+        fields = self._fields[record]
+        roles: dict[str, Part] = {}
+        named = [
+            leaf
+            for leaf in fields
+            if self._worth[leaf.column] >= 0.2 * self._worth[fields[0].column] and _role(leaf)
+        ]
+        level = min((leaf.node.depth for leaf in named), default=0)  # Deeper names are those of other things.
+        for leaf in named:
+            if leaf.node.depth == level or _role(leaf) == "line":
+                roles.setdefault(_role(leaf), leaf)
+        if lean:
+            spare = {"file", "line", "title" if "name" in roles else ""}
+            roles = {role: leaf for role, leaf in roles.items() if role not in spare}
+        own = list(roles.values())
+        own += [
+            leaf for leaf in fields[:2] if leaf not in own and (not own or self._worth[leaf.column] > 0.08)
+        ][: max(0, 2 - len(own))]
+        if (
+            len(fields) < 8
+            and sum(len(leaf.node.key) + leaf.length for leaf in fields if leaf not in own) < 20
+        ):
+            own = fields  # They are hardly longer than their marker.
+        return self._core(record.parent.record if record.parent else None, lean) + [
+            Pick(leaf) for leaf in own
+        ]
 
-    def _marker(self, what: str, start: int, end: int) -> str:
-        lines = line_range(self._lines.at(start), self._lines.at(end - 1))
-        return _quote(f"[… {what or 'the root'}, {lines}]")
+    def _with_core(self, pick: Pick) -> list[Pick]:
+        return [*self._core(pick.part.record), pick]
 
-    def _marker_size(self, what: str) -> int:
-        return len(_quote(f"[… {what or 'the root'}, lines {self._widest}-{self._widest}]"))
+    def _pick_at(self, offset: int) -> Pick | None:
+        place = bisect_right(self._ends, offset)
+        if place == len(self._leaves) or self._leaves[place].node.opens > offset:
+            # The key of a container stands for the first value inside it.
+            is_key = place < len(self._leaves) and self._leaves[place].node.opens - offset < 200
+            return Pick(self._leaves[place]) if is_key else None
+        leaf = self._leaves[place]
+        return Pick(leaf, max(0, min((offset - leaf.node.start) // SEGMENT, self._parts.segments(leaf) - 1)))
 
-    def _hits(self, start: int, end: int) -> list[int]:
-        inside = self._wanted[bisect_right(self._wanted, start) : bisect_left(self._wanted, end)]
-        return sorted(inside, key=self._rank.__getitem__)
+    def within(self, picks: Iterator[Pick], share: float) -> list[Pick]:
+        """The first picks, without repeats, that take about a share of the budget."""
+        room = share * self._budget
+        taken: dict[Pick, None] = {}
+        for pick in picks:
+            if pick not in taken:
+                room -= len(pick.part.node.key) + min(len(self._parts.text(pick.part)), SEGMENT) + 1
+                taken[pick] = None
+            if room < 0:
+                break
+        return list(taken)
 
-    def _string(self, node: Node, pointer: str, room: int) -> str | None:
-        """The start, the best hit and the end of a long string."""
-        marker = self._marker(f"part of {pointer or 'the root'}", node.start, node.end)[1:-1]
-        start, end = node.start + 1, node.end - 1
-        size = (room - 2 - 2 * len(marker)) // 3
-        if size < 12:
-            return None
-        hit = next((hit for hit in self._hits(start, end) if start + size // 2 < hit < end - size), None)
-        if hit is None or hit - size // 3 <= start + size:
-            spans = [(start, start + 2 * size), (end - size, end)]
-        else:
-            spans = [(start, start + size), (hit - size // 3, hit - size // 3 + size), (end - size, end)]
-        parts = (self._index.text[self._cut(node, a, 1) : self._cut(node, b, -1)] for a, b in spans)
-        return f'"{marker.join(parts)}"'
+    def asked(self, focus: Focus, offsets: list[int]) -> Iterator[Pick]:
+        """The matches with what identifies their records, then more of the best records."""
+        hits: defaultdict[Part, list[Pick]] = defaultdict(list)
+        for pick in dict.fromkeys(filter(None, map(self._pick_at, offsets))):
+            hits[pick.part.record or pick.part].append(pick)
+        texts = [" ".join(map(self._readable, picks)) for picks in hits.values()]
+        ranked = sorted(
+            zip(focus.scores(texts, len(self._leaves)), hits, strict=True), key=lambda pair: -pair[0]
+        )
+        best = [owner for score, owner in ranked if score >= 0.5]
+        for place, owner in enumerate(best):
+            picks = hits[owner]
+            scores = dict(zip(picks, focus.scores(list(map(self._readable, picks))), strict=True))
+            for pick in sorted(picks, key=lambda pick: -scores[pick])[: 3 if len(best) > 3 else 30]:
+                yield from self._with_core(pick)
+                near = range(max(0, pick.segment - 1), min(pick.segment + 2, self._parts.segments(pick.part)))
+                yield from (Pick(pick.part, segment) for segment in near if place < 3)
+        yield from in_turns(self._whole(owner) for owner in best[:3])
 
-    def _cut(self, node: Node, offset: int, direction: int) -> int:
-        """The nearest offset in a direction that splits no escape and no surrogate pair."""
-        text = self._index.text
+    def _readable(self, pick: Pick) -> str:
+        """A pick with the keys above it, and without escapes."""
+        part, parts = pick.part, self._parts
+        value = parts.text(part) if parts.segments(part) == 1 else f'"{parts.segment(pick)}"'
+        keys = [part.node.key, *(above.node.key for above in (part.parent, part.record) if above)]
+        return " ".join(
+            json.loads(text) if text[:1] == '"' else text for text in (*dict.fromkeys(keys), value)
+        )
 
-        def escape_at(at: int) -> bool:
-            if at <= node.start or text[at] != "\\":
-                return False
-            run = text[node.start : at + 1]
-            return (len(run) - len(run.rstrip("\\"))) % 2 == 1
+    def _whole(self, owner: Part) -> Iterator[Pick]:
+        """What is worth reading in a record, or around a value that is in none."""
+        around = owner if owner.record else owner.parent or owner
+        inside = self._leaves[
+            bisect_right(self._ends, around.node.start) : bisect_right(self._ends, around.node.closes)
+        ]
+        inside = [leaf for leaf in inside if not _OPAQUE.match(self._parts.text(leaf))]
+        inside.sort(key=lambda leaf: (leaf.record is not owner.record, -self._worth[leaf.column]))
+        prose = [leaf for leaf in inside if self._parts.segments(leaf) > 1]
+        yield from (pick for leaf in (*inside[:12], *prose) for pick in self._with_core(Pick(leaf)))
+        yield from islice(in_turns(map(self._rest, prose)), self._budget // 4 // SEGMENT)
 
-        while (
-            escape_at(offset - 1)
-            or any(
-                text[offset - back + 1] == "u" and escape_at(offset - back)
-                for back in range(2, min(6, offset))
+    def envelope(self) -> Iterator[Pick]:
+        """The values outside every record, such as a status or a total."""
+        return (Pick(leaf) for leaf in self._fields[None] if not _OPAQUE.match(self._parts.text(leaf)))
+
+    def rare(self, offsets: list[int]) -> list[Pick]:
+        columns: list[Column] = []
+        for leaves in self._columns.values():
+            if len(leaves) >= 8 and not leaves[0].node.key:  # Named fields were counted in the whole text.
+                columns.append(Column())
+                for leaf in leaves:
+                    columns[-1].add(self._parts.text(leaf), 1, [leaf.node.start])
+        picks = [pick for pick in map(self._pick_at, [*offsets, *rare_places(columns)]) if pick]
+        return [pick for pick in picks if self._may_stand_out(pick.part)]
+
+    def _may_stand_out(self, leaf: Part) -> bool:
+        is_outermost = leaf.column.count("/*") == self._outermost or not leaf.node.key
+        return leaf.record is not None and (
+            _role(leaf) == "state" or (is_outermost and _role(leaf) != "line")
+        )
+
+    def troubled(self, offsets: list[int]) -> list[Pick]:
+        return list(filter(self._reports_trouble, filter(None, map(self._pick_at, offsets))))[:30]
+
+    def _reports_trouble(self, pick: Pick) -> bool:
+        """A record's title or body only talks of a failure, and what most records say is no news."""
+        leaf = pick.part
+        if leaf.record is None:
+            return True
+        value = self._parts.text(leaf)
+        column = self._columns[leaf.column]
+        if (
+            len(column) > 3
+            and sum(self._parts.text(other) == value for other in column[:50]) > len(column[:50]) / 2
+        ):
+            return False
+        keys = leaf.column.rpartition("*")[2]
+        return _FAILURE.search(keys) is not None or (
+            _role(leaf) in ("", "state") and _FAILURE.search(value, 0, 20) is not None
+        )
+
+    def spotlight(self, notable: list[Pick], detailed: bool = True) -> Iterator[Pick]:
+        """The records that stand out. The first may get more than its core."""
+        for pick in notable:
+            yield from self._with_core(pick)
+            if detailed and pick is notable[0] and pick.part.record:
+                yield from islice(self._whole(pick.part.record), 30)
+
+    def cores(self) -> Iterator[Pick]:
+        """The core of each outermost record. A lean one first, if that lets all of them be shown."""
+        collections: defaultdict[Part | None, list[Part]] = defaultdict(list)
+        for record in filter(None, list(self._fields)):
+            if record.column.count("/*") == self._outermost:
+                collections[record.parent].append(record)
+        records = list(in_turns(map(_ends_first, collections.values())))
+        lean = [pick for record in records for pick in self._core(record, lean=True)]
+        if len(self.within(iter(lean), 0.9)) == len(lean):
+            yield from lean
+        yield from chain.from_iterable(map(self._core, records))
+
+    def columns(self) -> Iterator[Pick]:
+        """The other fields of all records, a column at a time."""
+        steps: list[tuple[float, Iterator[Pick]]] = []
+        for name, column in self._columns.items():
+            worth = self._worth[name] * 0.7 ** max(0, name.count("/*") - self._outermost)
+            ordered = sorted(
+                column, key=lambda leaf: leaf.record.position if name.count("/*") > 1 and leaf.record else 0
             )
-            or (
-                escape_at(offset)
-                and text[offset : offset + 4].lower() in ("\\udc", "\\udd", "\\ude", "\\udf")
-            )
-        ) and node.start + 1 < offset < node.end - 1:
-            offset += direction
-        return offset
+            steps.append((worth, chain.from_iterable(self._with_core(Pick(leaf)) for leaf in ordered)))
+        steps.append((0.03, self.bulk(depth=6)))  # Text is worth more than links and constants.
+        for _, picks in sorted(steps, key=lambda step: -step[0]):
+            yield from picks
 
-    def _container(self, node: Node, pointer: str, room: int) -> str | None:
-        if next(self._index.children(node), None) is None:
-            return self._index.text[node.start] + self._index.text[node.end - 1]
-        is_object = self._index.text[node.start] == "{"
-        gap = 1 + self._marker_size(f"{pointer}/{self._widest} to {self._widest}")
-        if is_object:
-            gap = self._marker_size(f"in {pointer or 'the root'}") + len(
-                f'"… members {self._widest}-{self._widest}":,'
-            )
-        free = room - 2 - gap
-        if free < 0:
-            return None
+    def bulk(self, depth: int | None = None) -> Iterator[Pick]:
+        """More of each long string in turn."""
+        strings = (leaf for leaf in self._leaves if self._parts.segments(leaf) > 1)
+        turns = (islice(self._rest(leaf), depth if leaf.record else None) for leaf in strings)
+        return chain.from_iterable(map(self._with_core, in_turns(turns)))
 
-        shares: dict[Node, int] = {}
-        edges = {node.start, node.end - 1}  # Separators that touch a kept child or a bracket.
-        for child, urgent in self._candidates(node, room):
-            if child in shares:
-                continue
-            # Keeping a child splits a gap in two, shortens one, or closes one.
-            overhead = (1 - (child.opens in edges) - (child.closes in edges)) * gap + len(child.key) + 2
-            if overhead > free:
-                continue
-            least = self._marker_size(_step(pointer, child, self._widest))
-            share = max(least + _GLIMPSE, room // 3 if urgent or not is_object else 0)
-            whole = self._index.compact(child, share)
-            share = min(share, free - overhead) if whole is None else len(whole)
-            if share + overhead > free or (whole is None and share < least + (_GLIMPSE if shares else 0)):
-                continue
-            shares[child] = share
-            edges.update((child.opens, child.closes))
-            free -= share + overhead
-        return self._render(node, pointer, shares, free)
-
-    def _candidates(self, node: Node, room: int) -> Iterator[tuple[Node, bool]]:
-        """The children in order of merit, each with whether it holds a hit."""
-        index = self._index
-        hits = [index.child_at(node, hit) for hit in self._hits(node.start, node.end - 1)[: room // 20]]
-        first = list(islice(index.children(node), room // 2))
-        last = index.child_at(node, node.end - 1)
-        yield from ((child, True) for child in hits[:1])
-        if index.text[node.start] == "{":
-            # Short fields say what an object is: its name, its status, its totals.
-            short = [child for child in (*first[:20], last) if child.end - child.start <= _GLIMPSE]
-            yield from ((child, False) for child in short)
-        else:
-            yield first[0], False
-        yield from ((child, True) for child in hits)
-        yield from ((child, False) for child in (first[0], last, *first))
-
-    def _render(self, node: Node, pointer: str, shares: dict[Node, int], free: int) -> str:
-        index = self._index
-        parts: dict[int, str] = {}
-        pointers: dict[Node, str] = {}
-        edge, position = node.start, 0
-        for child in [*sorted(shares), None]:
-            opens = child.opens if child else node.end - 1
-            if opens > edge:
-                count = index.separators(node, edge + 1, opens) + 1
-                parts[edge] = self._gap(node, pointer, range(position, position + count), edge, opens)
-                position += count
-            if child:
-                pointers[child] = _step(pointer, child, position)
-                edge, position = child.closes, position + 1
-
-        # Smaller values first: what they do not use of the spare room passes on to the larger.
-        for done, child in enumerate(sorted(shares, key=lambda child: child.end - child.start)):
-            value = self.fit(child, pointers[child], shares[child] + free // (len(shares) - done))
-            free -= len(value) - shares[child]
-            parts[child.opens] = f"{child.key}:{value}" if child.key else value
-        return index.text[node.start] + ",".join(parts[at] for at in sorted(parts)) + index.text[node.end - 1]
-
-    def _gap(self, node: Node, pointer: str, positions: range, opens: int, closes: int) -> str:
-        start, end = self._index.trim(opens + 1, closes)
-        first, last = positions[0], positions[-1]
-        if self._index.text[node.start] == "{":
-            return f'"… members {first + 1}-{last + 1}":' + self._marker(
-                f"in {pointer or 'the root'}", start, end
-            )
-        return self._marker(f"{pointer}/{first}" + (f" to {last}" if last > first else ""), start, end)
+    def _rest(self, leaf: Part) -> Iterator[Pick]:
+        """Segments from the start. One in four is from the end, unless the string is a record's."""
+        front, back = 0, self._parts.segments(leaf) - 1
+        for turn in range(back + 1):
+            if turn % 4 == 2 and not leaf.record:
+                yield Pick(leaf, back)
+                back -= 1
+            else:
+                yield Pick(leaf, front)
+                front += 1
 
 
-def _step(pointer: str, child: Node, position: int) -> str:
-    if not child.key:
-        return f"{pointer}/{position}"
-    name: str = json.loads(child.key)
-    return f"{pointer}/{name.replace('~', '~0').replace('/', '~1')}"
+def _role(leaf: Part) -> str:
+    return _role_of(leaf.node.key[:60])
+
+
+@lru_cache(maxsize=2000)
+def _role_of(key: str) -> str:
+    last = words(key)[-1:]
+    return _ROLE_OF.get(last[0], "") if last else ""
+
+
+def _ends_first(records: list[Part]) -> list[Part]:
+    return [*records[:1], *records[1:][-1:], *records[1:-1]]

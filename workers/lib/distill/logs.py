@@ -3,60 +3,67 @@
 import heapq
 import re
 from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cached_property, partial
 
 from . import evidence
-from .focus import Focus
-from .page import Page
-from .pieces import Pieces, split_lines, without_colours
-from .scan import scattered
+from .page import Page, Request, last_before
+from .rows import Rows, without_colours
+from .scan import sample, scattered, spread
 from .seeds import Seed, Survey, find_seeds
 
 # What CI runners and container engines put before every line. A program's own format is kept.
 _STAMP = re.compile(r"\n\ufeff?\[?\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3,9}Z\]?(?: |(?=\r?\n))")
+_AT_MARGIN = re.compile(r"\n(?!\d+[:-]\D|--\n)\S")
 _CLOCK = re.compile(r"\d\d:\d\d")
 _WORD = re.compile(r"[^\W\d]\w+")
 _NEGLIGIBLE = 0.01
+_INDENTED = re.compile(r"[ \t]+\S|\d+[:-]\D")  # Or numbered, as a search prints matches under a file's name.
 
 
-def fit_log(text: str, ref: str, budget: int, focus: Focus) -> str:
-    text, dropped = _clean(text, keep_stamps=any(map(_CLOCK.search, focus.terms)))
-    pieces = Pieces(split_lines(text), budget)
-    page = Page(pieces, ref, budget, dropped)
-    survey = Survey(pieces.texts)
-    rows = range(len(pieces.texts))
+class _LogPage(Page):
+    """An indented line belongs to the line above its run, such as a file's name in a linter's report."""
 
-    page.add(next((row for row in rows[:-200:-1] if pieces.texts[row].strip()), rows[-1]))
-    seeds = find_seeds(pieces, survey, focus)
-    _Growth(pieces, page, survey).run(seeds, steps=budget * 3 + survey.length // 10)
+    def needs(self, row: int) -> Iterable[int]:
+        if self.rows.continues(row):
+            return [self.rows.line_start(row)] if self.rows[0].startswith("{") else []
+        heading = last_before(self._margin, row) if _INDENTED.match(self.rows[row]) else -1
+        return [heading] if heading >= 0 else []
+
+    @cached_property
+    def _margin(self) -> Sequence[int]:
+        return self.rows.matching(_AT_MARGIN)
+
+
+def fit_log(text: str, request: Request) -> str:
+    budget = request.budget
+    drops_stamps = _is_stamped(text) and not _CLOCK.search(request.focus.phrase)
+    rows = Rows(text, budget, strip=partial(_STAMP.sub, "\n") if drops_stamps else None)
+    page = _LogPage(rows, request, ["timestamps"] * drops_stamps)
+    survey = Survey(rows)
+    everything = range(len(rows))
+
+    page.add([next((row for row in everything[:-200:-1] if rows[row].strip()), everything[-1])])
+    seeds = find_seeds(survey, request.focus)
+    _Growth(page, survey).run(seeds, steps=budget * 2 + survey.length // 10)
     # Room to spare goes to examples of what else the log holds, then to more context.
-    page.take(([row] for row in scattered(survey.examples(budget // 200))), 0.15)
+    page.take_rows(scattered(spread(survey.examples, budget // 200)), 0.15)
     centres = [seed.row for seed in heapq.nlargest(6, seeds, key=lambda seed: seed.value)]
-    nearby = (centre + way * distance for distance in rows for centre in centres for way in (1, -1))
-    page.take([row] for row in nearby if row in rows)
+    nearby = (centre + way * distance for distance in everything for centre in centres for way in (1, -1))
+    page.take_rows(row for row in nearby if row in everything)
     return page.render()
 
 
-def _clean(text: str, keep_stamps: bool) -> tuple[str, str]:
-    """The text without decoration, and the words that tell the reader so."""
-    dropped: list[str] = []
-    plain = without_colours(text)
-    if len(plain) < len(text):
-        dropped.append("colour codes")
-    if not keep_stamps:
-        bare, stamps = _STAMP.subn("\n", "\n" + plain)
-        if stamps * 2 > plain.count("\n") + 1:
-            plain = bare[1:]
-            dropped.append("timestamps")
-    if plain.endswith("\n") and not text.endswith("\n"):
-        plain += "\n"  # A last line that held only decoration still counts as a line.
-    return plain, ", ".join(dropped)
+def _is_stamped(text: str) -> bool:
+    plain = "\n" + without_colours(sample(text))
+    return len(_STAMP.findall(plain)) * 2 > plain.count("\n")
 
 
 class _Growth:
     """Greedy selection. Each kept line offers its neighbours, and makes lines like it worth less."""
 
-    def __init__(self, pieces: Pieces, page: Page, survey: Survey) -> None:
-        self._pieces = pieces
+    def __init__(self, page: Page, survey: Survey) -> None:
+        self._rows = page.rows
         self._page = page
         self._survey = survey
         self._queue: list[tuple[float, int, Seed, int]] = []
@@ -75,7 +82,7 @@ class _Growth:
             _, row, seed, direction = heapq.heappop(self._queue)
             if (row, direction) in self._visited:
                 continue
-            text = self._pieces.texts[row].strip()
+            text = self._rows[row].strip()
             kept = row in self._page
             if direction and (kept or not text or text in self._shown):
                 # Nothing new here, but what lies beyond may be.
@@ -111,7 +118,7 @@ class _Growth:
         return wording * variety * min(1.0, (120 / (len(text) + 1)) ** 0.2)
 
     def _keep(self, row: int, text: str) -> bool:
-        if not self._page.add(row):
+        if not self._page.add([row]):
             return False
         self._shown.add(text)
         self._words.update(_WORD.findall(text))
@@ -122,10 +129,10 @@ class _Growth:
     def _offer_next(self, seed: Seed, direction: int, factor: float) -> None:
         self._visited.add((seed.row, direction))
         row = seed.row + direction
-        if not 0 <= row < len(self._pieces.texts):
+        if not 0 <= row < len(self._rows):
             return
-        text = self._pieces.texts[row]
-        if self._pieces.continues(max(row, seed.row)):
+        text = self._rows[row]
+        if self._rows.continues(max(row, seed.row)):
             factor *= 0.92 if self._survey.frequency(row) < 20 else 0.5
         elif text.strip():
             factor *= seed.after if direction > 0 else seed.before

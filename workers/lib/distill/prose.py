@@ -1,114 +1,167 @@
-"""Distil prose: its outline, its conclusions, its opening, then the start of every section."""
+"""Distil prose: what the focus asks about, the conclusions, then what says most in each section."""
 
+import math
 import re
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections import Counter
+from collections.abc import Iterable
+from itertools import chain
 
-from .focus import Focus
-from .page import Page
-from .pieces import Pieces, split_lines
-from .scan import fold, rows_matching, rows_with, scattered, spread
+from ..ranking import STOP_WORDS, words
+from .markdown import Document, Unit
+from .page import Page, Request, last_before
+from .rows import LABEL, Rows
+from .scan import spread
 
-_HASHES = re.compile(r"\n#{1,6} ")
-_UNDERLINE = re.compile(r"\n(?:={3,}+|-{3,}+|~{3,}+)(?=\n)")
-_TITLE = re.compile(r"\n\n(?=[A-Z\d][^\n]{2,70}+(?<![.,;:!?\"])\n\n)")
-_FENCE = re.compile(r"\n```")
-_PARAGRAPH = re.compile(r"\n\n(?=[^\n])")
 _CONCLUDING = re.compile(
-    r"conclu|summary|recommend|decision|verdict|finding|result|abstract|takeaway|next steps|tl;dr",
+    r"conclu|summary|recommend|decision|verdict|finding|abstract|takeaway|next steps|tl;dr|结论|总结|摘要",
     re.IGNORECASE,
 )
 _CUES = (
     *("in conclusion", "conclusion:", "in summary", "to sum up", "in short", "we conclude", "we recommend"),
     *("i recommend", "recommendation:", "root cause", "bottom line", "tl;dr", "decision:"),
 )
-_SENTENCE_ENDS = (".", "!", "?", ":", "\u3002")
+_LINK_TARGET = re.compile(r"\]\([^)\s]*+\)|https?://\S++|<[^<>\n]*+>")
+# Parsing and ranking are slow, so a longer text is read in windows that add up to about this size.
+_READ_CHARACTERS = 160_000
+_READ_ROWS = 4000
+_WINDOWS = 80
+# How far a match lends weight, in characters, and how much. People who talk stay longer on a subject.
+_WRITTEN_REACH = {150: 0.7, 1000: 0.5}
+_SPOKEN_REACH = {600: 12.0}
+_FAINT_MATCH = 0.1
+_UNIT_COST = 20  # Characters that a unit costs beyond its own, in markers.
 
 
-def fit_prose(text: str, ref: str, budget: int, focus: Focus) -> str:
-    pieces = Pieces(split_lines(text), budget)
-    page = Page(pieces, ref, budget)
-    select_prose(pieces, page, _headings(pieces.texts), budget, focus)
+class ProsePage(Page):
+    def __init__(self, document: Document, request: Request, dropped: Iterable[str] = ()) -> None:
+        super().__init__(document.rows, request, list(dropped))
+        self.document = document
+
+    def needs(self, row: int) -> Iterable[int]:
+        return self.document.needs(row)
+
+    def part_marker(self, line: int) -> str:
+        return "[…] "  # Sentences are omitted often, and the markers nearby give the line.
+
+
+def fit_prose(text: str, request: Request) -> str:
+    document = Document(Rows(text, request.budget, sentences=True), request.budget)
+    document.find_landmarks()
+    for window in windows(document, request):
+        document.read(window)
+    return fill(ProsePage(document, request), request)
+
+
+def windows(document: Document, request: Request) -> list[range]:
+    """The stretches of rows that are worth reading closely: all, unless the text is very long."""
+    rows = document.rows
+    scale = max(1, request.budget // 20_000)
+    affordable = scale * min(_READ_ROWS, len(rows) * _READ_CHARACTERS // rows.size)
+    if len(rows) <= affordable:
+        return [range(len(rows))]
+    size = max(4, affordable // _WINDOWS)
+    concluding = [row for row in spread(document.headings, 20_000) if _CONCLUDING.search(rows[row])]
+    cued = [row for cue in _CUES for row in rows.holding(cue, any_case=True)[-1:]]
+    asked = list(request.focus.rows(rows))[: _WINDOWS // 2]
+    starts = [0, size, len(rows) - size, *concluding[-4:], *(row - size // 2 for row in (*asked, *cued))]
+    starts += spread(
+        document.headings if len(document.headings) > _WINDOWS else range(len(rows)), _WINDOWS - len(starts)
+    )
+    found: list[range] = []
+    for start in sorted(max(0, start) for start in starts):
+        end = min(len(rows), start + size)
+        start = max(start - size, rows.line_start(start))
+        if found and start <= found[-1].stop:
+            start = found.pop().start
+        found.append(range(start, rows.whole_line(end - 1).stop))
+    return found
+
+
+def fill(page: ProsePage, request: Request) -> str:
+    document, rows = page.document, page.rows
+    units = document.units
+    texts = [rows.text(unit.rows) for unit in units]
+    speakers = Counter(found[0] for found in map(LABEL.match, texts) if found)
+    is_talk = sum(count for count in speakers.values() if count > 3) > len(units) / 8
+    headings = [last_before(document.headings, unit.rows.start) for unit in units]
+    substance = _substance(texts, is_talk)
+
+    def best_first(scores: list[float], least: float = 0.0) -> Iterable[range]:
+        order = sorted(range(len(units)), key=lambda index: -scores[index])
+        return (units[index].rows for index in order if scores[index] > least)
+
+    if request.focus:
+        scores = request.focus.passages(texts, _SPOKEN_REACH if is_talk else _WRITTEN_REACH)
+        titles = sorted({*headings} - {-1})
+        named = request.focus.scores([rows.text(rows.whole_line(row)) for row in titles])
+        bonus = dict(zip(titles, named, strict=True))
+        scores = [
+            score + 0.3 * bonus.get(heading, 0) ** 2 for score, heading in zip(scores, headings, strict=True)
+        ]
+        if is_talk:
+            scores = [score * worth**0.25 for score, worth in zip(scores, substance, strict=True)]
+        page.take(best_first(scores, _FAINT_MATCH * max(scores, default=0)))
+
+    cued = [
+        unit.rows
+        for unit, text in zip(units, texts, strict=True)
+        if any(cue in text.lower() for cue in _CUES)
+    ]
+    page.take(reversed(cued), 0.1)
+    if not is_talk:
+        page.take((unit.rows for unit in units[:2]), 0.05)
+        concluding = {row for row in set(headings) if row >= 0 and _CONCLUDING.search(rows[row])}
+        page.take(_section_by_section(units, headings, concluding), 0.25)
+        page.take((unit.rows for unit in units[-1:] if unit.is_sentence), 0.05)
+        substance = _by_position(units, headings, substance)
+    page.take(best_first(substance, -1))
+    if not units or page.room > page.budget // 2:
+        page.take_rows(document.headings if not units else ())
+        page.take_rows(range(len(rows)) if not any(unit.rows.start in page for unit in units) else ())
     return page.render()
 
 
-def select_prose(pieces: Pieces, page: Page, headings: dict[int, int], budget: int, focus: Focus) -> None:
-    """Fill the page. `headings` maps rows, in order, to their levels."""
-    texts = pieces.texts
-    joined = "\n".join(texts)
-    limit = budget // 10
-    starts = list(headings)
-    outline = sorted(scattered(starts), key=headings.__getitem__)[:limit]
-
-    def section(row: int) -> Iterator[list[int]]:
-        place = bisect_right(starts, row)
-        return _sentences(pieces, range(row, starts[place] if place < len(starts) else len(texts)))
-
-    def headed(row: int) -> list[int]:
-        place = bisect_right(starts, row)
-        return [*starts[max(0, place - 1) : place], *_sentence_around(pieces, row)]
-
-    ending = (row for row in reversed(range(len(texts))) if texts[row].strip())
-    concluding = [row for row in reversed(starts[:limit] + starts[-limit:]) if _CONCLUDING.search(texts[row])]
-    folded = fold(joined)
-    cues = sorted({row for cue in _CUES for row in rows_with(folded, cue)[-20:]}, reverse=True)
-
-    page.take(map(headed, focus.rows(texts)), 0.45)
-    page.take(([row] for row in outline), 0.35)
-    page.take(_in_turns(map(section, list(dict.fromkeys(concluding))[:4])), 0.2)
-    page.take(map(headed, cues), 0.1)
-    page.take((_sentence_around(pieces, row) for row in ending), 0.08)
-    page.take(_sentences(pieces, range(len(texts))), 0.08)
-    page.take(([row] for row in outline), 0.15)
-    page.take(group for row in outline for group in islice(section(row), 2))
-    paragraphs = spread(rows_matching(joined, _PARAGRAPH) or range(len(texts)), limit)
-    page.take(headed(row) for row in scattered(paragraphs) if texts[row].strip())
-    page.take(_sentences(pieces, range(len(texts))))
+def _substance(texts: list[str], is_talk: bool) -> list[float]:
+    """How much each unit says for its length, in words that the text returns to but does not use everywhere."""
+    bags = [
+        set(words(_LINK_TARGET.sub(" ", LABEL.sub("", text, 1) if is_talk else text))) - STOP_WORDS
+        for text in texts
+    ]
+    holders = Counter(chain.from_iterable(bags))
+    # Short words are mostly common ones. Length is in bytes, so that two Chinese characters make a long word.
+    lengths = {word: min(1, len(word.encode(errors="replace")) / 6) for word in holders}
+    weights = {
+        word: math.log(1 + count) * math.log(1 + len(texts) / count) ** 1.5 * lengths[word] ** 2
+        for word, count in holders.items()
+    }
+    seen: Counter[frozenset[str]] = Counter()
+    scores: list[float] = []
+    for text, bag in zip(texts, bags, strict=True):
+        wording = frozenset(filter(str.isalpha, bag))
+        seen[wording] += 1
+        said = math.fsum(map(weights.__getitem__, bag))
+        scores.append(said / (len(text) + _UNIT_COST) / math.sqrt(seen[wording]))
+    best = max(scores, default=0) or 1
+    return [score / best for score in scores]
 
 
-def _headings(texts: list[str]) -> dict[int, int]:
-    joined = "\n" + "\n".join(texts) + "\n"
-    levels = {row - 1: texts[row - 1].index(" ") for row in rows_matching(joined, _HASHES)}
-    for row in rows_matching(joined, _UNDERLINE):
-        if row > 1 and texts[row - 2].strip():
-            levels.setdefault(row - 2, 1 if texts[row - 1][0] == "=" else 2)
-    if not levels:
-        levels = {row - 1: 1 for row in rows_matching(joined, _TITLE)}
-    # A "#" between two fences is a comment in code.
-    fences = [row - 1 for row in rows_matching(joined, _FENCE)]
-    return {row: levels[row] for row in sorted(levels) if bisect_left(fences, row) % 2 == 0}
+def _by_position(units: list[Unit], headings: list[int], substance: list[float]) -> list[float]:
+    """Writers lead with their point, in a section and in a paragraph. So every section gets a turn."""
+    taken: Counter[int] = Counter()
+    scores: list[float] = []
+    for unit, heading, worth in zip(units, headings, substance, strict=True):
+        lead = 1 + 2 / (1 + taken[heading]) + 0.6 / (1 + unit.place)
+        taken[heading] += 1
+        scores.append(lead * (0.3 + worth))
+    return scores
 
 
-def _ends_sentence(pieces: Pieces, row: int) -> bool:
-    text = pieces.texts[row].rstrip()
-    if pieces.source is not None and not pieces.continues(row + 1):
-        return True
-    return not text or text.endswith(_SENTENCE_ENDS) or text.startswith("#")
-
-
-def _sentence_around(pieces: Pieces, row: int) -> list[int]:
-    """A row and those that finish its sentence, since wrapped text breaks anywhere."""
-    first = last = row
-    while first > max(0, row - 2) and not _ends_sentence(pieces, first - 1):
-        first -= 1
-    while last < min(len(pieces.texts) - 1, row + 2) and not _ends_sentence(pieces, last):
-        last += 1
-    return list(range(first, last + 1))
-
-
-def _sentences(pieces: Pieces, rows: range) -> Iterator[list[int]]:
-    group: list[int] = []
-    for row in filter(pieces.texts.__getitem__, rows):
-        group.append(row)
-        if len(group) == 3 or _ends_sentence(pieces, row):
-            yield group
-            group = []
-    if group:
-        yield group
-
-
-def _in_turns(sections: Iterable[Iterator[list[int]]]) -> Iterator[list[int]]:
-    waiting = list(sections)
-    while turn := [group for section in waiting for group in islice(section, 1)]:
-        yield from turn
+def _section_by_section(units: list[Unit], headings: list[int], chosen: set[int]) -> Iterable[range]:
+    """The units under some headings: the first of each, then the second of each, later sections first."""
+    taken: Counter[int] = Counter()
+    order: list[tuple[int, int, range]] = []
+    for unit, heading in zip(units, headings, strict=True):
+        if heading in chosen:
+            taken[heading] += 1
+            order.append((taken[heading], -heading, unit.rows))
+    return (rows for _, _, rows in sorted(order, key=lambda entry: entry[:2]))

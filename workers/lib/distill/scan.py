@@ -1,13 +1,14 @@
-"""Bulk searches. They leave the per-character work to C, which is what keeps distilling fast."""
+"""Ways through large inputs that cost little time and memory."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import TypeVar
 
 T = TypeVar("T")
 
-_BLOCK = 4096
+_BLOCK = 1 << 15
+_STRETCH = 4000
+_LINE_INDEX_STEP = 4096
 
 
 def fold(text: str) -> str:
@@ -15,31 +16,33 @@ def fold(text: str) -> str:
     return text.replace("\u0130", "i").lower()
 
 
-def rows_at(text: str, offsets: Iterable[int]) -> Iterator[int]:
-    """The 0-based row of each of the ascending offsets."""
-    row = previous = 0
-    for offset in offsets:
-        row += text.count("\n", previous, offset)
-        previous = offset
-        yield row
+def blocks(text: str) -> Iterator[tuple[int, str]]:
+    """The text in blocks, each with its offset. They end with a line if they can, or else with a word.
+
+    Working a block at a time bounds every temporary copy, and one emoji widens only its own block.
+    """
+    start = 0
+    while start < len(text):
+        least, most = start + _BLOCK, start + 2 * _BLOCK
+        ends = (text.find(separator, least, most) + 1 for separator in "\n, ")
+        end = next(filter(None, ends), most) if most < len(text) else len(text)
+        yield start, text[start:end]
+        start = end
 
 
-def rows_with(text: str, word: str) -> list[int]:
-    """The rows that hold `word`. A leading LF ties it to the start of a row other than the first."""
-    rows: list[int] = []
-    row = start = 0
-    while (found := text.find(word, start)) >= 0:
-        row += text.count("\n", start, found + 1)
-        rows.append(row)
-        start = text.find("\n", found + 1)
-        if start < 0:
-            break
-    return rows
+def sample(text: str) -> str:
+    """Stretches from all over the text, to judge its kind by. Lines at their edges are left out if cut."""
+    if len(text) <= 8 * _STRETCH:
+        return text
+    stretches = (text[start : start + _STRETCH] for start in spread(range(len(text) - _STRETCH), 8))
+    return "\n".join(part.partition("\n")[2].rpartition("\n")[0] or part for part in stretches)
 
 
-def rows_matching(text: str, pattern: re.Pattern[str]) -> list[int]:
-    """The row in which each match ends, so that a pattern may start with the preceding LF."""
-    return list(rows_at(text, map(re.Match[str].end, pattern.finditer(text))))
+def occurrences(text: str, word: str) -> Iterator[int]:
+    offset = text.find(word)
+    while offset >= 0:
+        yield offset
+        offset = text.find(word, offset + len(word))
 
 
 def spread(items: Sequence[T], limit: int) -> list[T]:
@@ -58,14 +61,23 @@ def scattered(items: Sequence[T]) -> Iterator[T]:
         step //= 2
 
 
+def in_turns(sources: Iterable[Iterable[T]]) -> Iterator[T]:
+    """The first item of each source, then the second of each, so that no source crowds out another."""
+    waiting = list(map(iter, sources))
+    while turn := [(source, item) for source in waiting for item in islice(source, 1)]:
+        yield from (item for _, item in turn)
+        waiting = [source for source, _ in turn]
+
+
 class LineNumbers:
     """The 1-based line of any offset, in constant time."""
 
     def __init__(self, text: str) -> None:
         self._text = text
-        counts = (text.count("\n", start, start + _BLOCK) for start in range(0, len(text), _BLOCK))
+        starts = range(0, len(text), _LINE_INDEX_STEP)
+        counts = (text.count("\n", start, start + _LINE_INDEX_STEP) for start in starts)
         self._before = list(accumulate(counts, initial=1))
 
     def at(self, offset: int) -> int:
-        block = offset // _BLOCK
-        return self._before[block] + self._text.count("\n", block * _BLOCK, offset)
+        step = offset // _LINE_INDEX_STEP
+        return self._before[step] + self._text.count("\n", step * _LINE_INDEX_STEP, offset)

@@ -19,8 +19,8 @@ def file_diff(name, count):
 def test_a_diff_keeps_headers_and_both_sides_of_each_change():
     text = file_diff("Cargo.lock", 900) + file_diff("big.rs", 800) + file_diff("small.rs", 2)
     result = distill(text, ref=REF, budget=1500)
-    assert file_diff("small.rs", 2) in result
-    assert "diff --git a/Cargo.lock b/Cargo.lock\n" in result
+    assert file_diff("small.rs", 2).partition("+++ b/small.rs")[2] in result
+    assert "diff --git a/Cargo.lock b/Cargo.lock [+900 -900]\n" in result
     assert "@@ -1,800 +1,800 @@\n-old big.rs 0\n" in result
     assert "+new big.rs 0\n" in result
     assert "+new Cargo.lock" not in result
@@ -49,7 +49,6 @@ def test_prose_keeps_its_outline_and_conclusion():
         "## Appendix",
     ]
     assert "Move the index to the new disks." in result
-    assert "Zebras" not in result
 
 
 def test_comments_in_code_are_not_headings():
@@ -59,7 +58,8 @@ def test_comments_in_code_are_not_headings():
 
 
 def test_focus_in_prose():
-    assert "Zebras were seen." in distill(report(), ref=REF, budget=1500, focus="where is the zebra?")
+    assert "Zebras" not in distill(report(), ref=REF, budget=600)
+    assert "Zebras were seen." in distill(report(), ref=REF, budget=600, focus="where is the zebra?")
 
 
 def test_plain_prose_keeps_a_stated_conclusion():
@@ -88,4 +88,5 @@ def test_html_omissions_give_source_lines():
     paragraphs = [f"<p>{FILLER}</p>\n"] * 400
     paragraphs[200] = "<p>Zebras were seen.</p>\n"
     result = distill("<html>\n" + "".join(paragraphs), ref=REF, budget=600, focus="zebras")
-    assert "-201]\nZebras were seen.\n[… lines 203-" in result
+    line, between = re.search(r"-(\d+)\]\n(.*)Zebras were seen", result, re.DOTALL).groups()
+    assert int(line) + between.count("\n") == 201

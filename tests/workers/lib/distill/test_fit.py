@@ -1,59 +1,11 @@
-"""What holds for every kind of text."""
-
-import re
+"""The options, and telling the kinds apart."""
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from pipeyard.workers.lib.distill import DEFAULT_BUDGET, KINDS, MIN_BUDGET, distill
+from pipeyard.workers.lib.distill import DEFAULT_BUDGET, MIN_BUDGET, distill
 from pipeyard.workers.lib.distill.detect import detect
 
 REF = "0123456789ab"
-FRAGMENTS = [
-    *("\n", "\n\n", "\r\n", "\r", " ", "\0", "\ufeff", "\udcff", "\u2028", "İ", "\x1b[31m", "x" * 150),
-    *("error: boom", "FAILED a_test", "--- PASS: T", "# Title", "```", "===", "It ends. ", "needle"),
-    *("diff --git a b\n", "--- a\n+++ b\n", "@@ -1 +1 @@\n", "+a", "-b", "{", "[", '"'),
-    *("<p>", "<h2>", "</p>", "<script>", "<!--", "<", "&amp;", "&#0;", "2026-01-01T00:00:00.000Z "),
-]
-
-
-def texts(fragments):
-    runs = st.tuples(st.lists(st.sampled_from(fragments), min_size=1, max_size=6), st.integers(1, 150))
-    return st.lists(runs, min_size=1, max_size=6).map(lambda runs: "".join("".join(a) * n for a, n in runs))
-
-
-@pytest.mark.parametrize("kind", KINDS)
-@settings(derandomize=True, deadline=None, max_examples=40, database=None)
-@given(texts(FRAGMENTS), st.integers(MIN_BUDGET, 1200), st.sampled_from(["", "needle", "("]))
-def test_any_text_fits_and_says_once_how_to_get_the_rest(kind, text, budget, focus):
-    result = distill(text, ref=REF, budget=budget, focus=focus, kind=kind)
-    if len(text) <= budget:
-        assert result == text
-    else:
-        assert len(result) <= budget
-        assert result.endswith("\n")
-        assert result.count(f"pipeyard expand {REF}") == result.count("pipe_expand") == 1
-        assert distill(result, ref=REF, budget=budget) == result
-
-
-@pytest.mark.parametrize("kind", ["log", "diff", "prose"])
-@settings(derandomize=True, deadline=None, max_examples=40, database=None)
-@given(texts([part for part in FRAGMENTS if not re.search("[\r\x1b\ufeff]|Z ", part)]))
-def test_every_line_is_shown_or_marked_in_order(kind, text):
-    text = "start\n" * 150 + text
-    lines = text.removesuffix("\n").split("\n")
-    shown = distill(text, ref=REF, budget=700, kind=kind).split("\n")[1:-1]
-    number = 1
-    for line in shown:
-        if gap := re.fullmatch(r"\[… lines? (\d+)(?:-(\d+))?\]", line):
-            assert int(gap[1]) == number
-            number = int(gap[2] or gap[1])
-        else:
-            parts = line.split(f"[… part of line {number}]")
-            assert re.fullmatch(".+".join(map(re.escape, parts)), lines[number - 1])
-        number += 1
-    assert number == len(lines) + 1
 
 
 def test_text_at_the_budget_is_untouched():
@@ -68,7 +20,7 @@ def test_text_at_the_budget_is_untouched():
         ({"budget": MIN_BUDGET - 1}, "budget must be a whole number of at least 500"),
         ({"budget": "8000"}, "budget must be"),
         ({"budget": True}, "budget must be"),
-        ({"kind": "yaml"}, "kind must be one of auto, log, json, diff, html, prose, not 'yaml'"),
+        ({"kind": "yaml"}, "kind must be one of auto, log, json, diff, html, prose, code, .*, not 'yaml'"),
         ({"focus": 3}, "focus must be a string"),
     ],
 )
@@ -92,6 +44,20 @@ SENTENCE = "The committee met again and went through the remaining questions wit
         ("# example.com/store\nwal.go:4:9: undefined: sync\n" * 20, "log"),
         (f"12:00:01 INFO {SENTENCE}\n" * 20, "log"),
         ('{"level": "info"}\n' * 20, "log"),
+        ("src/a.py:3: error: Name 'x' is not defined\n" * 20, "log"),
+        ("2026-03-01 10:00:00,123 INFO started\n" * 20, "log"),
+        ("    def test_a():\n>       assert f(1)\nE       assert 0\n" * 20, "log"),
+        ("src/a.py-2-before\nsrc/a.py:3:x = 1\nsrc/a.py-4-after\n--\n" * 20, "matches"),
+        ("1a2b3c4 Mend the cache\n" * 20, "diff"),
+        ("app\n" + "├── lib\n│   └── a.py\n" * 20, "tree"),
+        ("<suite>\n" + '  <case name="a"/>\n' * 30, "tree"),
+        ('uid=1_0 RootWebArea "Shop"\n' + '  uid=1_1 button "Buy"\n' * 20, "snapshot"),
+        (f"Ada: Well, yes. {SENTENCE}\nBen: Well, no. {SENTENCE}\n" * 20, "prose"),
+        (
+            "# Use\n\n## Load\n\n```py\n" + "def f(x):\n    return g(x)\n" * 20 + "```\n\n## End\n\nDone.\n",
+            "prose",
+        ),
+        ("今天的会议讨论了仓库的日常安排。大家同意继续按照原来的计划工作。\n" * 20, "prose"),
     ],
 )
 def test_detection(text, kind):

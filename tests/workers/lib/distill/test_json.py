@@ -1,5 +1,4 @@
 import json
-import re
 
 import pytest
 from hypothesis import given, settings
@@ -45,8 +44,10 @@ def test_markers_give_the_pointer_and_lines_of_what_is_missing():
 
 def test_omitted_members_are_marked():
     text = json.dumps({f"k{n}": n for n in range(900)}, indent=1)
-    found = re.search(r'"… members (\d+)-899":"\[… in the root, lines (\d+)-900\]"', distill(text, ref=REF))
-    assert int(found[2]) == int(found[1]) + 1
+    result = json.loads(distill(text, ref=REF))
+    assert result["…"].endswith(f" {900 - (len(result) - 1)} more members here.")
+    nested = json.loads(distill(f'{{"config": {text}}}', ref=REF))["config"]
+    assert nested["…"] == f"{900 - (len(nested) - 1)} more members of /config"
 
 
 def test_numbers_and_escapes_keep_their_spelling():
