@@ -68,7 +68,7 @@ def _chatter(notes, size):
 
 
 def abandoned_http_sessions(yard):
-    url = yard.http() + "/mcp"
+    url = yard.http("--no-auth") + "/mcp"
     return _again_and_again(lambda: _post(url, "tools/list", {}, _http_session(url)).read())
 
 
@@ -112,7 +112,7 @@ def fifo_messages_of_28_mb(yard):
 
 
 def notes_to_an_http_client_that_pauses(yard):
-    url = yard.http("--server", "loud") + "/mcp"
+    url = yard.http("--no-auth", "--server", "loud") + "/mcp"
     session = _http_session(url)
 
     def call():

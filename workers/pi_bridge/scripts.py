@@ -15,6 +15,7 @@ from ...bus import codec, errors
 from ...bus.codec import Json, as_list, as_object
 from ...bus.errors import Fault
 from ...bus.system import processes
+from ...bus.system.alarms import time_limit
 from ...bus.system.files import read_text
 from ...bus.system.lines import PipeReader, PipeWriter, Tail
 from ..lib.child import Child, find_program
@@ -167,7 +168,7 @@ class Scripts:
         out, err, writer = Tail(_MAX_OUTPUT_BYTES), Tail(10_000), PipeWriter(child.stdin)
         readers = [PipeReader(child.stdout, out.feed), PipeReader(child.stderr, err.feed)]
         try:
-            async with asyncio.timeout(hook.timeout):
+            async with time_limit(hook.timeout):
                 writer.write(codec.dumps(payload | fields), b"\n")
                 await writer.drained.wait()
                 child.close_stdin()

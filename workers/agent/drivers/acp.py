@@ -9,6 +9,7 @@ from ....bus.codec import Json, as_list, as_object
 from ....bus.contracts.mcp import METHOD_NOT_FOUND, RpcError, member
 from ....bus.contracts.transcript import Notice, TurnResult
 from ....bus.errors import Fault
+from ....bus.system.alarms import time_limit
 from ...lib.agent_kinds import AcpLaunch
 from ...lib.driver import Driver, Observer
 from ...lib.jsonrpc import Message, ServerLost, result_of
@@ -53,7 +54,7 @@ class AcpDriver(Driver):
         self._started, self.pid = True, process.pid
         process.on_message, process.on_lost = self._on_message, lambda _: self._report_loss()
         try:
-            async with asyncio.timeout(START_SECONDS):
+            async with time_limit(START_SECONDS):
                 await session.begin()
         except (ServerLost, RpcError, TimeoutError) as error:
             raise Fault(errors.START_FAILED, self._why_not_started(error), untouched=True) from None
@@ -137,7 +138,7 @@ class AcpDriver(Driver):
     async def _await_response(self, response: asyncio.Future[Message]) -> Message:
         await asyncio.wait([response, self._stop_asked], return_when=asyncio.FIRST_COMPLETED)
         try:
-            async with asyncio.timeout(STOP_SECONDS):
+            async with time_limit(STOP_SECONDS):
                 # A cancel is lost on an agent that has not yet begun the turn, and nothing tells when it has.
                 while not response.done():
                     self._process.tell(method="session/cancel", params={"sessionId": self._session.id})
@@ -155,7 +156,7 @@ class AcpDriver(Driver):
             return
         if self._session.can_reopen:
             with suppress(RpcError, Fault, TimeoutError):
-                async with asyncio.timeout(START_SECONDS):
+                async with time_limit(START_SECONDS):
                     await self._session.reopen()
                 return
         await self._process.end("was ended, as that was the only way to stop its command")
