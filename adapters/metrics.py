@@ -47,6 +47,14 @@ class _Snapshot(Collector):
             "Whether the store failed in the last minute.",
             bool(supervisor.last_error),
         )
+        yield CounterMetricFamily(
+            "pipeyard_denials",
+            "Requests denied by a rule, by the owner or for want of an answer.",
+            supervisor.denials,
+        )
+        yield GaugeMetricFamily(
+            "pipeyard_approvals_waiting", "Requests that wait for the owner.", supervisor.waiting_approvals
+        )
         states = GaugeMetricFamily(
             "pipeyard_worker_state", "1 for the state that it is in.", labels=(*_LABELS, "state")
         )

@@ -36,6 +36,8 @@ class Watcher:
 
     def waiting(self, request: Request, seconds: float) -> None: ...
 
+    def needs_approval(self, waiting: wire.Waiting) -> None: ...
+
     def rest(self) -> None:
         """The wait is over."""
 
@@ -181,6 +183,8 @@ class Client:
                         sockets.send(line.socket, [wire.pack(wire.Note(id)), *response])
                 case wire.Held() as held if held.id == id:
                     pending.request.ticket = held.ticket
+                case wire.Waiting() as waiting if waiting.id == id:
+                    self.watcher.needs_approval(waiting)
                 case wire.Dismiss():
                     return None
                 case wire.Offer() as offer:

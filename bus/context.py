@@ -24,6 +24,7 @@ class Context(Struct, omit_defaults=True):
     session: str = ""  # one of that client's sessions
     roots: tuple[str, ...] = ()  # folders that an MCP client has opened
     owner: str | None = None  # a Pi owner file that the user named
+    profile: str | None = None  # as given with --as. What limits a request is its caller, not this.
 
     @classmethod
     def current(cls, client: str, config: str | None = None, *, served: bool = False) -> "Context":

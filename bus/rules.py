@@ -4,7 +4,9 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from .wire import Caller, Profile
+from . import origin
+from .codec import Json
+from .wire import Profile
 
 KINDS = ("pipe:", "fifo:", "agent:")  # how targets begin that are no server's tool
 _LONGEST = 1000  # a header's field holds 1024
@@ -39,8 +41,20 @@ def ruling(profiles: tuple[Profile, ...], target: str) -> Ruling:
     return next((r for verdict in ("deny", "ask") for r in rulings if r.verdict == verdict), ALLOWED)
 
 
-def is_denied(caller: Caller, target: str) -> bool:
-    return bool(caller.profiles) and ruling(caller.profiles, target).verdict == "deny"
+def current_profiles() -> tuple[Profile, ...]:
+    """Those of the caller for whom this code is running."""
+    job = origin.CURRENT.get()
+    return job.caller.profiles if job else ()
+
+
+def is_denied(target: str) -> bool:
+    """To the caller for whom this code is running."""
+    profiles = current_profiles()
+    return bool(profiles) and ruling(profiles, target).verdict == "deny"
+
+
+def permitted_tools(server: str, tools: list[Json]) -> list[Json]:
+    return [tool for tool in tools if not is_denied(tool_target(server, str(tool.get("name"))))]
 
 
 def _ruling_of(profile: Profile, target: str) -> Ruling:

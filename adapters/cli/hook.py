@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ...bus import codec, errors
+from ...bus.context import Context
 from ...bus.contracts import hooks
 from ...bus.contracts.hooks import Hook, HookExit
 from ...bus.errors import Fault
@@ -50,7 +51,11 @@ def _answer(
     with cli.open_input() as file:
         payload = file.read()
     cwd = cli.cwd or "/"
-    bus, context = actor.connect(os.path.join(cwd, config) if config else None, cwd=cwd)
+    config = os.path.join(cwd, config) if config else None
+    try:
+        bus, context = actor.connect(config, cwd=cwd)
+    except Fault as fault:  # its profile was not found, and the result may be one that must not pass as it is
+        return _without_worker(cli, Hook(Context(cwd, cli.env, config, served=True), host), payload, fault)
     context.served = True
     hook = Hook(context, host)
     try:

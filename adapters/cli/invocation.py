@@ -13,7 +13,7 @@ from typing import BinaryIO, Literal
 
 from ...bus.client import Client, Watcher
 from ...bus.system.text import one_line, printable
-from ...bus.wire import OWNER, Caller, Request
+from ...bus.wire import OWNER, Caller, Request, Waiting
 
 Stream = Literal[1, 2]
 _CLEAR_LINE = b"\r\x1b[K"
@@ -89,6 +89,10 @@ class Invocation(Watcher, ABC):
             # With wrapping off, a line that is too long for the terminal is still one line to clear.
             self.send(2, _CLEAR_LINE + encoded(f"\x1b[?7l{one_line(what, 200)}\x1b[?7h"))
             self._line_is_drawn = True
+
+    def needs_approval(self, waiting: Waiting) -> None:
+        how = f"The owner can give it with `pipeyard approve {waiting.approval}`."
+        self.tell(f"pipeyard: {one_line(waiting.target, 200)} is waiting for approval. {how}")
 
     def rest(self) -> None:
         if self._line_is_drawn:

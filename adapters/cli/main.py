@@ -35,6 +35,12 @@ COMMANDS = {
         "sh": ("scripts", "Run a sandboxed script over pipes, tools and sessions"),
         "fifo": ("fifo", "Put and get messages in named mailboxes"),
     },
+    "Permissions": {
+        "approvals": ("approvals", "List what waits for your approval"),
+        "approve": ("approvals", "Let a waiting request go ahead"),
+        "deny": ("approvals", "Refuse a waiting request"),
+        "tokens": ("approvals", "Make, list and revoke HTTP tokens that stand for a profile"),
+    },
     "Hosts": {
         "onboard": ("hosts", "Install Pipeyard in a host, for this project"),
         "hook": ("hook", "Answer one of a host's tool hooks"),

@@ -87,7 +87,7 @@ def down_command(
 ) -> None:
     bus = actor.client()
     for instance in _instances(bus, worker) if worker else ():
-        bus.ask(supervisor.RELEASE(supervisor.WorkerKey(instance.key, timeout), timeout=timeout + 15))
+        bus.ask(supervisor.STOP_WORKER(supervisor.WorkerKey(instance.key, timeout), timeout=timeout + 15))
     cli.tell("Stopped." if worker or _stop(bus, timeout) else "The supervisor was not running.")
 
 

@@ -12,6 +12,7 @@ from typer import Option
 from ...bus import errors
 from ...bus.client import Client
 from ...bus.context import Context
+from ...bus.contracts import profiles
 from ...bus.errors import Fault
 from ...bus.system.spool import Spool, copy_lines
 from ...bus.wire import OWNER, Caller
@@ -59,13 +60,21 @@ RequestId = Annotated[
 class Actor(Options):
     """In whose name a command acts. Every command that acts takes one, so a flag added here reaches all."""
 
+    as_profile: Annotated[
+        str | None, Option("--as", metavar="PROFILE", help="act within this profile's limits")
+    ] = None
+
     def identify(self, caller: Caller, config: str | None, cwd: str | None = None) -> tuple[Caller, Context]:
         """The one place where a command's caller and context are made. `caller` is what it would be by itself."""
         if not (cwd := cwd or self.cli.cwd):
             raise Fault(
                 errors.INVALID_ARGUMENT, "The working directory no longer exists. Change to one that does."
             )
-        return caller, Context(cwd, dict(self.cli.env), config)
+        context = Context(cwd, dict(self.cli.env), config, profile=self.as_profile)
+        if not profiles.names_a_profile(context):
+            return profiles.in_session(caller, context), context
+        with self.cli.new_client(caller) as bus:
+            return bus.run(profiles.identify, caller, context), context
 
     def connect(
         self, config: str | None = None, *, caller: Caller = OWNER, cwd: str | None = None

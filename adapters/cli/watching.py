@@ -10,10 +10,11 @@ from ...bus.contracts import flows, supervisor
 from ...bus.errors import Fault
 from ...bus.operation import Note
 from ...bus.system.text import one_line
+from ...bus.wire import OWNER
 from .. import monitoring
 from .command import command
 from .invocation import Invocation
-from .options import Output, Timeout, seconds
+from .options import Actor, Output, Timeout, seconds
 
 
 @command("pipeyard health --timeout 2 || echo 'needs a look'", resident=True)
@@ -53,6 +54,7 @@ def events_command(
 @command("pipeyard top --interval 5")
 def top_command(
     cli: Invocation,
+    actor: Actor,
     interval: Annotated[
         float, Option("--interval", parser=seconds, metavar="SECONDS", help="between updates")
     ] = 1,
@@ -61,4 +63,4 @@ def top_command(
         raise Fault(errors.INVALID_ARGUMENT, "top needs a terminal. `pipeyard status --json` suits a script.")
     from ..top.app import Top
 
-    Top(interval).run()
+    Top(interval, actor.identify(OWNER, None, cli.cwd or "/")[0]).run()

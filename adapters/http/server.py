@@ -1,6 +1,7 @@
 """The HTTP front: who may come in, and which path leads where."""
 
 import asyncio
+import hashlib
 import hmac
 import os
 import re
@@ -14,6 +15,7 @@ from ...bus import codec, errors
 from ...bus.aclient import AsyncClient
 from ...bus.contracts import flows, mcp
 from ...bus.contracts.mcp import RpcError
+from ...bus.contracts.profiles import TOKEN_PREFIX
 from ...bus.errors import Fault
 from ...bus.system import paths
 from ...bus.system.files import read_text
@@ -58,6 +60,7 @@ class HttpServer:
     def __init__(self, bus: AsyncClient, make_view: MakeView, token: str | None) -> None:
         self._bus, self._token = bus, token
         self._mcp = McpFront(make_view)
+        self._doorman = make_view(None, "")  # it only tells whose a token is
         self._state_id = paths.state_id()
 
     async def __call__(
@@ -66,6 +69,7 @@ class HttpServer:
         request = WebRequest(scope, receive, send)
         try:
             self.admit(request)
+            await self.authenticate(request)
             await self.route(request)
         except HttpError as error:
             request.extra_headers = error.headers
@@ -78,12 +82,25 @@ class HttpServer:
             raise HttpError(421, "The Host must be localhost, 127.0.0.1 or [::1].")
         if ("origin" in given and not _ORIGIN.fullmatch(given["origin"])) or "origin" in request.repeated:
             raise HttpError(403, "Pages of this Origin may not call Pipeyard.")
-        if self._token and not hmac.compare_digest(self.token_of(request).encode(), self._token.encode()):
-            raise HttpError(
-                401, "Send the token as `Authorization: Bearer TOKEN`.", {"www-authenticate": "Bearer"}
-            )
         if given.get(mcp.VIA_HEADER) == self._state_id:
             raise HttpError(508, "This address is the same Pipeyard, which would be a loop.")
+
+    async def authenticate(self, request: WebRequest) -> None:
+        """The server's own token, or one from `pipeyard tokens`, which binds its bearer to a profile."""
+        given, challenge = self.token_of(request), {"www-authenticate": "Bearer"}
+        if self._token and hmac.compare_digest(given.encode(), self._token.encode()):
+            return
+        if given.startswith(TOKEN_PREFIX):
+            request.token = hashlib.sha256(given.encode()).hexdigest()
+            self._doorman.take_token(request.token)
+            try:
+                await self._doorman.caller()
+            except Fault as fault:
+                if fault.code == errors.UNKNOWN_TOKEN:
+                    raise HttpError(401, fault.message, challenge) from None
+                raise HttpError(403 if fault.code == errors.NOT_FOUND else 503, str(fault)) from None
+        elif self._token:
+            raise HttpError(401, "Send the token as `Authorization: Bearer TOKEN`.", challenge)
 
     def token_of(self, request: WebRequest) -> str:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")

@@ -84,6 +84,7 @@ class WebRequest:
         self.headers: dict[str, str] = {}
         self.repeated: set[str] = set()
         self.extra_headers: dict[str, str] = {}
+        self.token: str | None = None  # the hash of a bearer token that stands for a profile
         self.max_body = limit("MAX_MESSAGE_BYTES")
         self._gone = False
         for raw_name, value in scope["headers"]:

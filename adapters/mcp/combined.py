@@ -1,13 +1,14 @@
 """Everything on one endpoint: Pipeyard's own tools, and every server's tools, prompts and resources."""
 
 import asyncio
+import copy
 import re
 from contextlib import suppress
 from urllib.parse import unquote, urlsplit
 
 from msgspec import Raw
 
-from ...bus import codec, errors
+from ...bus import codec, errors, rules
 from ...bus.aclient import AsyncClient
 from ...bus.codec import Json, as_list, as_object
 from ...bus.context import Context
@@ -15,8 +16,9 @@ from ...bus.contracts import mcp, pipe
 from ...bus.contracts.directory import INVENTORY, MENU, OFFERS, Lookup, Offers
 from ...bus.contracts.mcp import Asker, Catalog, RpcError
 from ...bus.contracts.servers import Server
+from ...bus.contracts.toolspec import Tool
 from ...bus.errors import Fault
-from ...bus.operation import Note
+from ...bus.operation import OWNERS, Note
 from .commons import changed_note, method_of
 from .exchange import Exchange, OnNote, Outcome
 from .view import Say, View, request_id_of, say
@@ -39,6 +41,26 @@ _FILE_TOOLS = ("pipe_read_file", "pipe_analyze_file")
 
 def _under_alias(prompt: Json) -> Json:
     return {key: value for key, value in prompt.items() if key != "alias"} | {"name": prompt["alias"]}
+
+
+def _permitted(tools: list[Tool]) -> list[Json]:
+    """The definitions, without what the current caller's profiles deny. The tools are shared, and stay whole."""
+    if not rules.current_profiles():
+        return [tool.definition for tool in tools]
+    shown: list[Json] = []
+    for tool in tools:
+        target = rules.tool_target(tool.server, tool.name) if tool.server else tool.target({})
+        if tool.permission == OWNERS or (target and rules.is_denied(target)):
+            continue
+        shown.append(copy.deepcopy(tool.definition))
+        if tool.kind and (choice := shown[-1]["inputSchema"]["properties"].get("pipe_name")):
+            denied = {
+                name for name in choice["enum"] if name and rules.is_denied(rules.named_target("pipe", name))
+            }
+            choice["enum"] = [name for name in choice["enum"] if name not in denied]
+            if not choice["enum"]:  # providers refuse an empty one
+                del choice["enum"]
+    return shown
 
 
 class CombinedView(View):
@@ -95,7 +117,7 @@ class CombinedView(View):
             if tool := next((tool for tool in tools if tool.definition["name"] == name), None):
                 break
         else:
-            known = (tool.definition["name"] for tool in tools)
+            known = (definition["name"] for definition in _permitted(tools))
             raise RpcError(mcp.INVALID_PARAMS, f"Unknown tool: {name}.{errors.suggestion(name, known)}")
         if tool.kind:
             if name in _FILE_TOOLS:
@@ -166,7 +188,7 @@ class CombinedView(View):
             menu = await self._menu.get(thorough=True)
             for notice in menu.notices:
                 self.say(notice)
-            return [tool.definition for tool in menu.tools]
+            return _permitted(menu.tools)
         items = [item for lists in (await self._offers()).values() for item in lists.get(method, [])]
         if method == "prompts/list":
             return [_DASHBOARD, *map(_under_alias, items)]

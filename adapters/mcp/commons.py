@@ -15,12 +15,13 @@ from ...bus.context import Context, stamp
 from ...bus.contracts import mcp, servers
 from ...bus.contracts.directory import Directory, Lookup, Menu
 from ...bus.contracts.mcp import Asker, Watch
+from ...bus.contracts.profiles import IDENTIFY, Identify, Identity
 from ...bus.contracts.servers import Server
 from ...bus.errors import Fault
 from ...bus.operation import Note, Operation
 from .exchange import OnNote, Outcome
 
-T = TypeVar("T", Directory, Menu)
+T = TypeVar("T", Directory, Menu, Identity)
 Source = Callable[[OnNote], Coroutine[Any, Any, Outcome]]
 
 POLL_SECONDS = 2
@@ -30,9 +31,9 @@ _KEPT_LOOKUPS = 32
 class Resolved(Generic[T]):
     """An answer of a worker about the config, kept until one of its files changes."""
 
-    def __init__(self, bus: AsyncClient, op: Operation[Lookup, T, None], lookup: Lookup) -> None:
+    def __init__(self, bus: AsyncClient, op: Operation[Any, T, None], lookup: Lookup | Identify) -> None:
         self._bus, self._lookup = bus, lookup
-        self._op: Operation[Lookup, T, None] = op
+        self._op: Operation[Any, T, None] = op
         self._value: T | None = None
         self._lock = asyncio.Lock()
         self._fetched = self._checked = 0.0
@@ -101,7 +102,14 @@ class Commons:
 
     def resolved(self, op: Operation[Lookup, T, None], context: Context, server: str = "") -> Resolved[T]:
         """One for all whose context is equal. Routes of `"share": "client"` servers in it are nobody's."""
-        lookup = Lookup(structs.replace(context, session="", roots=()), server)
+        return self._shared(op, Lookup(structs.replace(context, session="", roots=()), server))
+
+    def identity(self, context: Context, token: str | None = None) -> Resolved[Identity]:
+        """Get it as a caller that has no profile yet, so that a profile which was loosened takes effect."""
+        wish = Identify(structs.replace(context, session="", roots=()), token, or_default=True)
+        return self._shared(IDENTIFY, wish)
+
+    def _shared(self, op: Operation[Any, T, None], lookup: Lookup | Identify) -> Resolved[T]:
         key = (op.name, codec.dumps(lookup))
         self._lookups[key] = found = self._lookups.pop(key, None) or Resolved(self._bus, op, lookup)
         if len(self._lookups) > _KEPT_LOOKUPS:

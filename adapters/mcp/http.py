@@ -38,8 +38,8 @@ _STATUS = dict.fromkeys(
 ) | {mcp.METHOD_NOT_FOUND: 404}
 
 
-# A client's server, whether it is anonymous, and its session id or, if anonymous, what it calls itself.
-_Key = tuple[str | None, bool, str]
+# A client's server, its token, whether it is anonymous, and its session id or else what it calls itself.
+_Key = tuple[str | None, str | None, bool, str]
 
 
 class _Client:
@@ -93,13 +93,13 @@ class McpFront:
     def _session_of(self, request: WebRequest, server: str | None) -> tuple[_Key, _Client]:
         if "mcp-session-id" not in request.headers:
             raise HttpError(400, "The header Mcp-Session-Id is missing. Send initialize first.")
-        key = (server, False, request.headers["mcp-session-id"])
+        key = (server, request.token, False, request.headers["mcp-session-id"])
         if key not in self._clients:
             raise HttpError(404, "This session is over. Send initialize again.")
         return key, self._clients[key]
 
-    async def _open(self, server: str | None, name: str, *, anonymous: bool) -> _Client:
-        key = (server, anonymous, name)
+    async def _open(self, token: str | None, server: str | None, name: str, *, anonymous: bool) -> _Client:
+        key = (server, token, anonymous, name)
         if client := self._clients.get(key):
             return client
         self._opened_since += 1
@@ -108,6 +108,7 @@ class McpFront:
             raise HttpError(503, f"{errors.BUSY}: {_MAX_SESSIONS} sessions are in use.", _NOTHING_RAN)
         try:
             client = _Client(self._make_view, server, os.urandom(6).hex(), anonymous=anonymous)
+            client.session.view.take_token(token)
             if isinstance(client.session.view, ServerView):
                 await client.session.view.server()
         except Fault as fault:
@@ -173,10 +174,10 @@ class McpFront:
         if method == "initialize" and mcp.VERSION_KEY not in meta and version != mcp.MODERN:
             modern = False
             request.extra_headers["mcp-session-id"] = name = os.urandom(16).hex()
-            client = await self._open(server, name, anonymous=False)
+            client = await self._open(request.token, server, name, anonymous=False)
         elif modern:
             name = request.query("client") or str(as_object(meta.get(mcp.CLIENT_INFO_KEY)).get("name"))
-            client = await self._open(server, name, anonymous=True)
+            client = await self._open(request.token, server, name, anonymous=True)
         else:
             client = self._session_of(request, server)[1]
         outbox = Outbox()

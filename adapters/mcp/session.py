@@ -16,6 +16,7 @@ from ...bus.contracts.held_notes import HeldNotes
 from ...bus.contracts.mcp import Asker, RpcError
 from ...bus.errors import Fault
 from ...bus.operation import Note
+from ...bus.origin import acting_for
 from ...bus.system.tasks import Tasks
 from . import eras, pauses
 from .exchange import LOG_LEVELS, Backlog, Channel, Exchange, OnNote, Outcome, Questions, Send
@@ -186,7 +187,8 @@ class Session:
                 return Outcome.of({"supportedVersions": [mcp.MODERN]} | await self._description(modern=True))
             if method == "subscriptions/listen":
                 return await self._listen(exchange)
-            return await self.view.handle(exchange)
+            with acting_for(await self.view.caller(thorough=method in mcp.LISTS)):
+                return await self.view.handle(exchange)
         except RpcError:
             raise
         except Exception as error:

@@ -3,14 +3,14 @@
 import asyncio
 from contextlib import suppress
 
-from ...bus import codec, errors
+from ...bus import codec, errors, rules
 from ...bus.aclient import AsyncClient
 from ...bus.codec import Json, as_list, as_object
 from ...bus.context import Context
 from ...bus.contracts import mcp
 from ...bus.contracts.directory import CATALOG, Lookup
 from ...bus.contracts.mcp import Asker, Catalog
-from ...bus.contracts.servers import Server
+from ...bus.contracts.servers import Server, permitted_items
 from ...bus.errors import Fault
 from .commons import changed_note
 from .exchange import Exchange, OnNote, Outcome
@@ -77,6 +77,12 @@ class ServerView(View):
             cached = (await self._catalog()).lists.get(exchange.method)
             key = mcp.LISTS[exchange.method][0]
             outcome = await self.forward(exchange, server) if cached is None else Outcome.of({key: cached})
+        if rules.current_profiles() and not outcome.error:
+            result, key = as_object(codec.loads(outcome.data)), mcp.LISTS[exchange.method][0]
+            result[key] = permitted_items(
+                server.name, exchange.method, list(map(as_object, as_list(result.get(key))))
+            )
+            outcome.data = codec.dumps(result)
         if exchange.method != "tools/list" or outcome.error:
             return outcome
         self._schemas = None

@@ -11,7 +11,7 @@ from ...bus import VERSION, codec, errors
 from ...bus.aclient import AsyncClient
 from ...bus.codec import Json
 from ...bus.context import Context
-from ...bus.contracts import directory, mcp, pipe, servers, supervisor, toolspec
+from ...bus.contracts import directory, mcp, pipe, profiles, servers, supervisor, toolspec
 from ...bus.contracts.directory import Directory, Lookup
 from ...bus.contracts.mcp import Asker, Catalog, RpcError
 from ...bus.contracts.pipe import PREVIEW_OVER, Shape
@@ -20,9 +20,11 @@ from ...bus.contracts.servers import Server
 from ...bus.contracts.toolspec import Tool
 from ...bus.errors import Fault
 from ...bus.operation import Note, Order
+from ...bus.origin import acting_for
 from ...bus.system.tasks import Tasks
 from ...bus.system.text import printable
-from .commons import Commons, Resolved
+from ...bus.wire import MODEL, Caller
+from .commons import Commons, Resolved, changed_note
 from .exchange import Exchange, OnNote, Outcome
 
 Say = Callable[[str], None]
@@ -45,6 +47,8 @@ class View(ABC):
         self.bus, self.context, self.say = bus, context, say
         self.commons = Commons.of(bus)
         self.directory = self.commons.resolved(directory.DIRECTORY, context, server)
+        self.identity = self.commons.identity(context)
+        self._unlimited = profiles.in_session(MODEL, context)
         self.info = OUR_INFO
         self.private_names: set[str] = set()  # of the servers that may be running for this client alone
         self._private: dict[str, Resolved[Directory]] = {}  # by name
@@ -60,6 +64,24 @@ class View(ABC):
     @abstractmethod
     async def handle(self, exchange: Exchange) -> Outcome:
         """Raises RpcError or Fault."""
+
+    def take_token(self, digest: str | None) -> None:
+        self.identity = self.commons.identity(self.context, digest)
+
+    async def caller(self, *, thorough: bool = False) -> Caller:
+        """Who the client is, with its profiles as the config has them now. Raises Fault."""
+        with acting_for(self._unlimited):
+            return (await self.identity.get(thorough=thorough)).caller
+
+    async def _limit_changes(self, on_note: OnNote) -> Outcome:
+        last: Caller | None = None
+        while True:
+            with suppress(Fault):
+                caller = await self.caller(thorough=True)
+                if last and caller != last:
+                    on_note(changed_note("tools"))
+                last = caller
+            await self.identity.changed()
 
     async def schema_of(self, tool: str) -> object:
         """A tool's input schema, if it may ask for HTTP headers."""
@@ -96,6 +118,7 @@ class View(ABC):
         watched: set[str] = set()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.commons.listen((type(self), self.directory), self.shared_changes, on_note))
+            tasks.create_task(self.commons.listen(self.identity, self._limit_changes, on_note))
             while True:
                 for key in self._used.keys() - watched:
                     watched.add(key)

@@ -7,11 +7,12 @@ from collections.abc import Callable, Mapping
 from ...bus import codec, errors
 from ...bus.client import Client
 from ...bus.context import Context
-from ...bus.contracts import flows
+from ...bus.contracts import flows, profiles
 from ...bus.contracts.pipe import Run
 from ...bus.contracts.pipe_files import forbids_fallback
 from ...bus.errors import Fault
 from ...bus.operation import Bus
+from ...bus.origin import acting_for
 from ...bus.system.spool import Spool
 from ...bus.wire import OWNER
 
@@ -54,7 +55,13 @@ class _Call:
     async def _perform(self, bus: Bus) -> str:
         self._request.context.client = bus.name
         try:
-            with Spool() as data:
+            caller = await profiles.identify(bus, OWNER, self._request.context)
+        except Fault as fault:
+            if fault.code == errors.NOT_FOUND:  # a mistyped profile is no reason to pass the text on
+                raise
+            return self._fall_back(fault)
+        try:
+            with acting_for(caller), Spool() as data:
                 data.write(codec.to_bytes(self._text))
                 ran, output = await flows.run_pipe(
                     bus,

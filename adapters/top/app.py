@@ -16,8 +16,9 @@ from ...bus.contracts.supervisor import WorkerStatus
 from ...bus.errors import Fault
 from ...bus.system import logs
 from ...bus.system.text import one_line, printable
-from ...bus.wire import OWNER
+from ...bus.wire import Caller
 from .. import monitoring
+from .approvals import ApprovalsScreen
 
 _COLUMNS = {"STATE": 12, "GEN": 3, "MEM": 7, "CPU": 4, "CALLS/S": 7, "P50": 6, "P95": 6, "ERR": 4}
 _STATE_COLOURS = {"ready": "green", "stopped": "dim", "starting": "yellow", "stopping": "yellow"}
@@ -62,6 +63,7 @@ class Top(App[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
         ("r", "restart", "Restart"),
         ("l", "log", "Log"),
+        ("a", "approvals", "Approvals"),
         ("q", "quit", "Quit"),
     ]
     CSS = """
@@ -70,10 +72,10 @@ class Top(App[None]):
     #errors { height: auto; max-height: 6; text-wrap: nowrap; text-overflow: ellipsis; }
     """
 
-    def __init__(self, interval: float) -> None:
+    def __init__(self, interval: float, caller: Caller) -> None:
         super().__init__()
         self._interval = interval
-        self._bus = AsyncClient(OWNER)
+        self._bus = AsyncClient(caller)
         self._head, self._errors = Static(id="head"), Static(id="errors")
         self._table = DataTable[Text](cursor_type="row", cell_padding=0)
         self._shown: list[WorkerStatus] = []
@@ -92,8 +94,14 @@ class Top(App[None]):
     async def _update(self) -> None:
         status = await flows.status_or_down(self._bus, usage=True, timeout=2)
         code, verdict = monitoring.health(status)
+        waiting = status.supervisor and status.supervisor.waiting_approvals
         self._head.update(
-            Text.assemble((verdict, f"bold {_HEALTH_COLOURS[code]}"), "\n", monitoring.headline(status))
+            Text.assemble(
+                (f"{waiting} waiting for approval (a). " if waiting else "", "bold yellow"),
+                (verdict, f"bold {_HEALTH_COLOURS[code]}"),
+                "\n",
+                monitoring.headline(status),
+            )
         )
         self._samples.append((time.monotonic(), {worker.key: worker for worker in status.workers}))
         self._fill(sorted(status.workers, key=lambda worker: (worker.name, worker.key)))
@@ -145,6 +153,9 @@ class Top(App[None]):
 
     def _chosen(self) -> WorkerStatus | None:
         return self._shown[self._table.cursor_row] if self._table.cursor_row < len(self._shown) else None
+
+    def action_approvals(self) -> None:
+        self.push_screen(ApprovalsScreen(self._bus))
 
     def action_log(self) -> None:
         if worker := self._chosen():

@@ -1,5 +1,7 @@
 """The supervisor's one list of what waits for the owner's word, and the way a worker asks for admission."""
 
+import json
+import time
 from types import NoneType
 from typing import Any, Literal
 
@@ -7,6 +9,7 @@ from msgspec import Struct, field
 
 from .. import origin
 from ..operation import OWNERS, SUPERVISOR, Bus, Operation
+from ..system.text import one_line, printable
 from .directory import SERVICE as DIRECTORY
 
 # A profile's `ask` rule; an agent's request to use a tool of its own; a dialog of a Pi extension; a hook's
@@ -47,6 +50,21 @@ class Approval(Struct, kw_only=True):
     choices: list[str] = field(default_factory=list[str])
     needs_answer: bool = False
     shortened: bool = False  # long arguments are whole only when it is asked for by its ID
+
+    def time_left(self) -> str:
+        seconds = max(0, self.expires_at - time.time())
+        return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
+
+    def arguments_text(self, indent: int | None = None) -> str:
+        """Characters that cannot be seen are spelt out, since the reader vouches for all of it."""
+        text = json.dumps(self.arguments, ensure_ascii=False, indent=indent)
+        return "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text)
+
+    def text(self) -> str:
+        facts = {"id": self.id, "caller": self.caller, "target": self.target, "why": self.reason}
+        facts |= {"project": self.folder, "left": self.time_left(), "choices": " | ".join(self.choices)}
+        lines = [f"{key:<8} {one_line(value)}" for key, value in facts.items() if value]
+        return printable("\n".join([*lines, "", self.arguments_text(indent=2)]))
 
 
 class Standing(Struct, frozen=True):

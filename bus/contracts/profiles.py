@@ -2,33 +2,32 @@
 
 from msgspec import Struct, field, structs
 
-from ..context import LIMITS_VARIABLE, Context, Stamp, stamp
+from ..context import LIMITS_VARIABLE, Context, Stamp
 from ..operation import OWNERS, Bus, Operation
 from ..origin import acting_for
+from ..system.text import one_line
 from ..wire import Caller
 from .directory import SERVICE
 
 AS_VARIABLE = "PIPEYARD_AS"
 SESSION_VARIABLE = "PIPEYARD_SESSION"
 DEFAULT_PROFILE = "default"
+TOKEN_PREFIX = "pipeyard_"
 
 
 class Identify(Struct, omit_defaults=True):
-    """Add profiles to the request's own caller. Those that the context's environment names always apply."""
+    """Add profiles to the request's own caller. The context names them, in `profile` and in its environment."""
 
     context: Context
-    profile: str | None = None  # as given with --as
     token: str | None = None  # the SHA-256 of an HTTP token, in hex
     or_default: bool = False  # an MCP client, which gets the profile `default` if it has no other
 
 
 class Identity(Struct):
+    """It holds until one of the stamps changes."""
+
     caller: Caller
     stamps: dict[str, Stamp] = field(default_factory=dict[str, Stamp])
-
-    @property
-    def is_current(self) -> bool:
-        return all(stamp(path) == known for path, known in self.stamps.items())
 
 
 class Token(Struct):
@@ -56,12 +55,22 @@ TOKENS = Operation(SERVICE, "tokens", TokenName, list[Token], repeat=1, permissi
 REVOKE_TOKEN = Operation(SERVICE, "revoke_token", TokenName, Token, permission=OWNERS)
 
 
-async def identify(bus: Bus, caller: Caller, wish: Identify, timeout: float | None = None) -> Identity:
+def in_session(caller: Caller, context: Context) -> Caller:
+    """A process that an agent session started says so, and then cannot answer approvals."""
+    session = context.env.get(SESSION_VARIABLE)
+    return structs.replace(caller, session=one_line(session, 256)) if session else caller
+
+
+def names_a_profile(context: Context) -> bool:
+    return context.profile is not None or bool(
+        context.env.get(AS_VARIABLE) or context.env.get(LIMITS_VARIABLE)
+    )
+
+
+async def identify(bus: Bus, caller: Caller, context: Context) -> Caller:
     """`caller`, with every limit that applies to it. Nothing is sent for one that names no profile."""
-    env = wish.context.env
-    caller = structs.replace(caller, session=env.get(SESSION_VARIABLE, "")[:256] or caller.session)
-    is_named = wish.profile is not None or wish.token or env.get(AS_VARIABLE) or env.get(LIMITS_VARIABLE)
-    if not (is_named or wish.or_default):
-        return Identity(caller)
+    caller = in_session(caller, context)
+    if not names_a_profile(context):
+        return caller
     with acting_for(caller):
-        return (await bus.ask(IDENTIFY(wish, timeout=timeout))).value
+        return (await bus.ask(IDENTIFY(Identify(context)))).value.caller

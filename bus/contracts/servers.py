@@ -15,7 +15,7 @@ from .. import codec
 from ..codec import Json
 from ..errors import DENIED, INVALID_CONFIG, TOOL_FAILED, Fault
 from ..operation import PER_INSTANCE, Operation, Options, Order, Response, digest_of, payload, ticket_for
-from ..rules import tool_target
+from ..rules import is_denied, permitted_tools, tool_target
 from ..system import logs
 from ..wire import MODEL, Route
 from .mcp import METHOD_NOT_FOUND, Asker, Catalog, RpcError, Verdict, Watch
@@ -97,6 +97,14 @@ def tool_op(tool: str) -> str:
 CATALOG = Operation(PER_INSTANCE, "catalog", NoneType, Catalog, repeat=1)
 WATCH = Operation(PER_INSTANCE, "watch", Watch, Verdict, bytes, standing=True)
 NOTIFY = Operation(PER_INSTANCE, "notify", Json, NoneType, starts=False)
+
+
+def permitted_items(server: str, list_method: str, items: list[Json]) -> list[Json]:
+    """What the current caller's profiles leave of one of a server's lists."""
+    if list_method == "tools/list":
+        return permitted_tools(server, items)
+    use = "prompts/get" if list_method == "prompts/list" else "resources/read"
+    return [] if is_denied(tool_target(server, use)) else items
 
 
 def relay(

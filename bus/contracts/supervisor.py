@@ -132,6 +132,8 @@ EVENTS = Operation(SUPERVISOR, "events", EventsQuery, NoneType, Event, standing=
 RECEIPT = Operation(SUPERVISOR, "receipt", ReceiptQuery, ReceiptReport, repeat=1)
 RESTART = Operation(SUPERVISOR, "restart", WorkerKey, Empty, timeout=120, starts=False, permission=OWNERS)
 RELEASE = Operation(SUPERVISOR, "release", WorkerKey, Empty, starts=False)
+# The same, when it is no part of other work.
+STOP_WORKER = Operation(SUPERVISOR, "release", WorkerKey, Empty, starts=False, permission=OWNERS)
 CLAIM = Operation(SUPERVISOR, "claim", Claim, Granted, timeout=1e8, starts=False)
 DOWN = Operation(SUPERVISOR, "down", Shutdown, Exited, starts=False, permission=OWNERS)
 UPGRADE = Operation(SUPERVISOR, "upgrade", Shutdown, Exited, starts=False)

@@ -45,7 +45,7 @@ async def _identify(wish: Identify, job: Job) -> Identity:
         if not token:
             raise Fault(errors.UNKNOWN_TOKEN, "This token is unknown, or has been revoked.", untouched=True)
         caller = caller.narrowed(token.name, find(config, token.profile))
-    return Identity(caller_for(config, caller, wish), config.stamps)
+    return Identity(caller_for(config, caller, or_default=wish.or_default), config.stamps)
 
 
 def _tokens_path() -> str:

@@ -4,6 +4,7 @@ from ...bus.codec import Json
 from ...bus.contracts.directory import Inventory, MappingSummary, PipeSummary, ServerRow, ServerSummary
 from ...bus.contracts.mcp import Catalog
 from ...bus.contracts.servers import Server
+from ...bus.rules import is_denied, named_target, permitted_tools
 from ..lib import catalog_cache, child, clipboard
 from ..lib.config.loader import Config
 
@@ -29,6 +30,7 @@ def listing(config: Config) -> Inventory:
             problem=next((str(problem) for problem in entry.problems if problem.fatal), None),
         )
         for name, entry in config.pipes.items()
+        if not is_denied(named_target("pipe", name))
     ]
     return Inventory(
         pipes,
@@ -50,14 +52,18 @@ def server_row(config: Config, server: Server) -> ServerRow:
     if server.route:
         row.key = server.route.key
         if catalog := catalog_cache.load(server.catalog_key):
-            names = (str(tool.get("name")) for tool in catalog.tools)
+            names = (str(tool.get("name")) for tool in permitted_tools(server.name, catalog.tools))
             row.tools = {name: server.exposure_of(name) for name in names}
             row.tool_reasons = {name: ban.where for name in row.tools if (ban := server.ban_of(name))}
     return row
 
 
 def tool_entries(server: Server, catalog: Catalog) -> list[Json]:
-    visible = (tool for tool in catalog.tools if server.exposure_of(str(tool.get("name"))) != "hidden")
+    visible = (
+        tool
+        for tool in permitted_tools(server.name, catalog.tools)
+        if server.exposure_of(str(tool.get("name"))) != "hidden"
+    )
     return [
         {"server": server.name, "name": ""} | {k: tool[k] for k in _SHOWN if k in tool} for tool in visible
     ]

@@ -5,13 +5,13 @@ from contextlib import suppress
 
 import msgspec
 
-from ...bus import errors
+from ...bus import errors, rules
 from ...bus.codec import Json
 from ...bus.context import stamp
 from ...bus.contracts import directory, mcp, supervisor
 from ...bus.contracts.directory import Directory, Lookup, Menu, Plan, Planned, Toggle, Trust
 from ...bus.contracts.mcp import Catalog
-from ...bus.contracts.servers import Server
+from ...bus.contracts.servers import Server, permitted_items
 from ...bus.contracts.toolspec import ToolCall
 from ...bus.errors import Fault
 from ...bus.wire import Route
@@ -80,19 +80,20 @@ class DirectoryWorker(Worker):
             catalog.lists.pop("tools/list", None)
             for prompt in catalog.lists.get("prompts/list", []):
                 prompt["alias"] = menu.alias(name, str(prompt.get("name")))
-        return {name: catalog.lists for name, catalog in catalogs.items()}
+        return {name: _permitted(name, catalog).lists for name, catalog in catalogs.items()}
 
     async def _catalog(self, lookup: Lookup, job: Job) -> Catalog:
         server = servers.find(Config(lookup.context), lookup.server)
-        return await calling.catalog_of(
-            self.bus, server, job.remaining, fresh=lookup.fresh and not server.offline
-        )
+        fresh = lookup.fresh and not server.offline
+        return _permitted(server.name, await calling.catalog_of(self.bus, server, job.remaining, fresh=fresh))
 
     async def _plan(self, plan: Plan, job: Job) -> Planned:
         server = servers.find(Config(plan.context), plan.server)
         server.reach()
         server.tool_op(plan.tool)
-        tool = await calling.find_tool(self.bus, server, plan.tool, job.remaining)
+        tool = await calling.find_tool(
+            self.bus, server, plan.tool, job.remaining, plan.arguments | dict(plan.pairs)
+        )
         arguments = plan.arguments | typed_arguments(tool, plan.pairs)
         return Planned(
             server, arguments, input_key_of(tool, arguments) if takes_input(tool, arguments) else None
@@ -193,6 +194,13 @@ class DirectoryWorker(Worker):
         else:
             answer = inventory.overview(entries)
         return as_json(answer | ({"notices": notices} if notices else {}))
+
+
+def _permitted(server: str, catalog: Catalog) -> Catalog:
+    if not rules.current_profiles():
+        return catalog
+    lists = {method: permitted_items(server, method, items) for method, items in catalog.lists.items()}
+    return msgspec.structs.replace(catalog, lists=lists)
 
 
 def _chosen(config: Config, name: str) -> dict[str, Server]:

@@ -6,10 +6,11 @@ from collections.abc import Callable
 from ...bus.aclient import AsyncClient
 from ...bus.codec import Json
 from ...bus.context import Context
-from ...bus.contracts import servers
+from ...bus.contracts import approvals, servers
 from ...bus.contracts.mcp import Asker, Catalog
 from ...bus.contracts.servers import Server
 from ...bus.errors import NOT_RUNNING, Fault, unknown
+from ...bus.rules import is_denied, permitted_tools, tool_target
 from . import catalog_cache
 
 
@@ -24,14 +25,21 @@ async def catalog_of(bus: AsyncClient, server: Server, timeout: float, *, fresh:
     return (await bus.ask(servers.CATALOG(None, to=route, timeout=timeout))).value
 
 
-async def find_tool(bus: AsyncClient, server: Server, name: str, timeout: float) -> Json:
+async def find_tool(
+    bus: AsyncClient, server: Server, name: str, timeout: float, given: object = None
+) -> Json:
+    """Its definition. A tool that is denied starts no server and shows no schema; `given` is for the record."""
+    if is_denied(target := tool_target(server.name, name)):
+        await approvals.admit(bus, target, given, timeout)
     cached = catalog_cache.load(server.catalog_key)
     if cached and (tool := cached.tool(name)):
         return tool
     catalog = await catalog_of(bus, server, timeout, fresh=True)
     if tool := catalog.tool(name):
         return tool
-    raise unknown("tool", name, (str(tool.get("name")) for tool in catalog.tools))
+    raise unknown(
+        "tool", name, (str(tool.get("name")) for tool in permitted_tools(server.name, catalog.tools))
+    )
 
 
 async def call_tool(

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...bus import codec, errors
+from ...bus import codec, errors, rules
 from ...bus.aclient import AsyncClient
 from ...bus.codec import Json, as_list, as_object, is_list, is_object
-from ...bus.contracts import script
+from ...bus.contracts import approvals, script
 from ...bus.contracts.pipe import Run
 from ...bus.errors import Fault
 from ...bus.system.alarms import time_limit
@@ -30,6 +30,8 @@ from .chain import Chain, Stage, StageFailed
 _MAX_STEPS = 100
 _MAX_DEPTH = 8
 _CONTAINS_WINDOW = 300
+_SHOWN_CHARACTERS = 1 << 20  # of the input of a pipe that waits for approval
+_REPLY_SECONDS = 0.5
 _JSON_SPEEDUP = 8  # JSON is parsed that much faster than text is distilled
 
 
@@ -82,11 +84,25 @@ class Walk:
 
     async def run(self, data: Spool) -> Spool:
         output = None
+        if rules.current_profiles():
+            await self._admit(data)
         try:
             output = await self._walk(data)
             return output
         finally:
             self._record.finish(self._config.context, self._variables, output)
+
+    async def _admit(self, data: Spool) -> None:
+        """The built-in pipes need no permission here, nor does a dynamic one unless it runs programs."""
+        setting, pipe = self._setting, self._pipe
+        entry = self._config.pipes.get(pipe.name)
+        is_configured = entry and entry.document and entry.pipe is pipe
+        if is_configured or any(map(programs.is_process, pipe.all_nodes)):
+            shown: Json = {"input": data.head(_SHOWN_CHARACTERS), "characters": data.characters()}
+            shown |= {"vars": setting.request.vars} if is_configured else {"nodes": setting.request.nodes}
+            await approvals.admit(
+                setting.bus, rules.named_target("pipe", pipe.name), shown, setting.remaining()
+            )
 
     async def _walk(self, data: Spool) -> Spool:
         places, source = targets(self._pipe), data
@@ -187,7 +203,7 @@ class Walk:
                 output = self._mandate(node, program, data)
             else:
                 # Named pipes and built-in nodes end by themselves, so only a timeout that was asked for applies.
-                async with time_limit(timeout if node.type == "mcp" else node.timeout):
+                async with time_limit(timeout if node.type == "mcp" and not _asks(node) else node.timeout):
                     output = await self._run_inside(node, data, timeout)
         except TimeoutError:
             raise self._failure(
@@ -196,9 +212,9 @@ class Walk:
         except _NodeFailure:
             raise  # it names its node already
         except Fault as fault:
-            code = (
-                fault.code if fault.code in (errors.OUTCOME_UNKNOWN, errors.DEADLINE) else errors.NODE_FAILED
-            )
+            is_denial = fault.code == errors.DENIED and rules.current_profiles()
+            kept = is_denial or fault.code in (errors.OUTCOME_UNKNOWN, errors.DEADLINE)
+            code = fault.code if kept else errors.NODE_FAILED
             raise self._failure(node, f"failed. {fault.message}", code) from None
         self._record.left(node, output)
         return output, node.next
@@ -271,6 +287,8 @@ class Walk:
         setting, context = self._setting, self._config.context
         server = servers.find(self._config, node.server, self._config.env | self._variables)
         timeout = min(timeout, setting.remaining()) + 1
+        if _asks(node):  # a person takes longer than a node may
+            timeout = max(0, setting.remaining() - _REPLY_SECONDS)
         # A variable is text, so only the schema can say that "${N}" stands for a number.
         filled = [
             (key, arguments[key]) for key, value in as_object(node.args).items() if value != arguments[key]
@@ -281,10 +299,18 @@ class Walk:
             )
         if node.input_key:
             arguments = {node.input_key: codec.input_text(data.read(node.label), node.label)} | arguments
-        setting.began = True
-        return await calling.call_tool(
-            setting.bus, context, server, node.tool, arguments, timeout, setting.say
-        )
+        began, setting.began = setting.began, True
+        try:
+            return await calling.call_tool(
+                setting.bus, context, server, node.tool, arguments, timeout, setting.say
+            )
+        except Fault as fault:
+            setting.began = began or not (fault.untouched and fault.code == errors.DENIED)
+            raise
+
+
+def _asks(node: Node) -> bool:
+    return rules.ruling(rules.current_profiles(), rules.tool_target(node.server, node.tool)).verdict == "ask"
 
 
 async def count_characters(data: Spool) -> None:

@@ -7,16 +7,17 @@ from contextlib import suppress
 from ...bus import codec, errors
 from ...bus.aclient import AsyncClient
 from ...bus.codec import Json, as_object
-from ...bus.contracts import flows, pipe, sessions
+from ...bus.contracts import approvals, flows, pipe, sessions
 from ...bus.contracts.pipe import Expand, Run
 from ...bus.contracts.sessions import Prompt
 from ...bus.errors import Fault
+from ...bus.rules import named_target
 from ...bus.wire import Error
 from ..lib import calling, catalog_cache
 from ..lib.config import servers
 from ..lib.config.loader import Config
 from ..lib.fifos import Fifos
-from ..lib.runtime import Job
+from ..lib.runtime import Job, for_model
 from ..lib.sandbox_names import OWN_COMMANDS, RESERVED, is_plain
 from ..lib.tool_arguments import input_key_of, typed_arguments
 from .options import Options
@@ -81,6 +82,8 @@ class Commands:
                 return await self._pipe(call, name, words, say)
             case [name, *words] if name in self._fifos.bound:
                 Options(name).parse_args(words)
+                shown = {"input": for_model(_input(call))}
+                await approvals.admit(self._bus, named_target("fifo", name), shown, self._job.remaining)
                 return await self._fifos.ask(name, _input(call), self._job.remaining)
             case _:
                 return await self._tool(call, *self._tools[call.argv[0]], _pairs(call.argv[1:]), say)
@@ -96,7 +99,7 @@ class Commands:
         server = servers.find(self._config, server_name)
         server.reach()
         server.tool_op(name)  # a disabled tool starts no server, and shows no schema
-        tool = await calling.find_tool(self._bus, server, name, job.remaining)
+        tool = await calling.find_tool(self._bus, server, name, job.remaining, dict(pairs))
         arguments = typed_arguments(tool, pairs)
         if data and (key := _input_key(call, tool, arguments)):
             arguments[key] = codec.input_text(data, f"{server_name}.{name}")

@@ -12,7 +12,7 @@ from ....bus import codec, errors
 from ....bus.codec import as_object, is_object
 from ....bus.context import LIMITS_VARIABLE
 from ....bus.contracts.pipe_files import project_pipe_files, user_pipe_files
-from ....bus.contracts.profiles import AS_VARIABLE, DEFAULT_PROFILE, Identify
+from ....bus.contracts.profiles import AS_VARIABLE, DEFAULT_PROFILE
 from ....bus.errors import Fault
 from ....bus.rules import KINDS
 from ....bus.system.files import read_text
@@ -25,9 +25,9 @@ from .model import ProfileEntry
 NAME = re.compile(r"\w[\w.-]{0,63}")
 
 
-def caller_for(config: Config, caller: Caller, wish: Identify) -> Caller:
+def caller_for(config: Config, caller: Caller, *, or_default: bool = False) -> Caller:
     """The caller with all that limits it. `config` may be tolerant. Raises Fault for a name that is no profile."""
-    env = config.context.env
+    env, chosen = config.context.env, config.context.profile
     inherited = _inherited(env.get(LIMITS_VARIABLE, ""))
     bound = [name.strip() for name in env.get(AS_VARIABLE, "").split(",")] if env.get(AS_VARIABLE) else []
     if inherited.profiles or bound:
@@ -35,10 +35,10 @@ def caller_for(config: Config, caller: Caller, wish: Identify) -> Caller:
     caller = caller.narrowed(inherited.name, inherited.profiles)
     for name in dict.fromkeys(profile.name for profile in inherited.profiles):
         caller = caller.narrowed("", _definitions(config, name))  # it may have been tightened since
-    for name in [*bound, *([] if wish.profile is None else [wish.profile])]:
+    for name in [*bound, *([] if chosen is None else [chosen])]:
         if all(profile.name != name for profile in caller.profiles):
             caller = caller.narrowed(name, find(config, name))
-    if wish.or_default and not caller.profiles:
+    if or_default and not caller.profiles:
         caller = caller.narrowed(DEFAULT_PROFILE, _definitions(config, DEFAULT_PROFILE))
     return caller
 
