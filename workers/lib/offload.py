@@ -30,6 +30,7 @@ HEAVY = sys.maxsize
 LARGE_JSON = 2 << 20  # a job with this much to parse is done whole in a child
 
 _MOST_BUSY = 8
+_NICENESS = 5
 _KEPT_IDLE = 2
 _IDLE_SECONDS = 120
 _REUSE_BELOW = 4 << 20  # Python keeps much of the memory that larger work took
@@ -147,6 +148,10 @@ class _Helper:
         spools = {place: value for place, value in enumerate(arguments) if isinstance(value, Spool)}
         others = [None if place in spools else value for place, value in enumerate(arguments)]
         call = pickle.dumps((function, others, {place: spool.size for place, spool in spools.items()}))
+        self.traffic = len(call) + sum(spool.size for spool in spools.values())
+        if self.traffic >= _REUSE_BELOW:
+            with suppress(OSError):  # others' small calls get the processor first
+                os.setpriority(os.PRIO_PROCESS, self._child.pid, _NICENESS)
         self._writer.write(len(call).to_bytes(LENGTH_BYTES), call)
         for spool in spools.values():
             for chunk in spool.chunks():
@@ -159,7 +164,7 @@ class _Helper:
             raise Fault(errors.INTERNAL, f"The process that did this work {ending}. {self._said}".strip())
         answer = self._answer.result()
         self._answer = asyncio.Future[bytearray]()  # or an idle helper would keep it alive
-        self.traffic = len(call) + sum(spool.size for spool in spools.values()) + len(answer)
+        self.traffic += len(answer)
         return pickle.loads(memoryview(answer)[LENGTH_BYTES:])
 
     def close(self) -> None:
