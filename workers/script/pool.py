@@ -5,6 +5,7 @@ has a process to itself, which can be measured and killed, and whose crash harms
 """
 
 import asyncio
+import contextvars
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -73,6 +74,7 @@ class _Sandbox:
         self._said = Tail()
         self._stderr = PipeReader(self._child.stderr, self._said.feed)
         self._serve: Serve | None = None
+        self._origin = contextvars.Context()
         self._began = False
         self._finish = asyncio.Future[Finish]()
         self._calls: set[asyncio.Task[None]] = set()
@@ -88,6 +90,7 @@ class _Sandbox:
 
     async def run(self, start: Start, serve: Serve | None) -> Finish:
         self._serve, self._finish, self._began = serve, asyncio.Future[Finish](), False
+        self._origin = contextvars.copy_context()
         self._channel.send(start)
         try:
             finish = await self._supervise()
@@ -132,7 +135,8 @@ class _Sandbox:
         elif isinstance(message, Began):
             self._began = True
         elif isinstance(message, Call) and self._serve:
-            task = asyncio.create_task(self._answer(self._serve, message))
+            # In the name of this script's caller. This callback's own context is that of the sandbox's first.
+            task = asyncio.create_task(self._answer(self._serve, message), context=self._origin.copy())
             self._calls.add(task)
             task.add_done_callback(self._calls.discard)
 
