@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import msgspec
 
-from ...bus import codec
-from ...bus.context import Context
+from ...bus import codec, errors
+from ...bus.context import LIMITS_VARIABLE, Context, limits_of
 from ...bus.errors import Fault
 from ...bus.origin import acting_for
 from ...bus.wire import OWNER, Caller
@@ -74,7 +74,8 @@ class Pumps:
         # The sender's rights, not those of whoever happened to come by.
         sender = codec.decode(message.origin, _Sender)
         context = sender.context or codec.decode(message.origin, Context)
-        context.env = self._sender_envs.get(message.id, self._latest_envs[box])
+        env = self._sender_envs.get(message.id, self._latest_envs[box])
+        context.env = {k: v for k, v in env.items() if k != LIMITS_VARIABLE} | limits_of(sender.caller)
         config = Config(context)
         fifos = Fifos(self._worker.bus, config)
         if not (binding := fifos.bound.get(name)):
@@ -86,7 +87,8 @@ class Pumps:
                     name, message.data, binding.timeout, f"fifo-{message.id}-{message.created:.6f}"
                 )
         except Fault as fault:
-            if fault.untouched:
+            # What its sender may not do would hold up everyone's messages behind it.
+            if fault.untouched and not (fault.code == errors.DENIED and sender.caller.profiles):
                 raise
             return self._store.set_aside(message, f"{name}.failed", str(fault))
         reply_to = binding.reply_to or f"{name}.out"

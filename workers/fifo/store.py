@@ -107,7 +107,8 @@ class FifoStore:
     def _earlier(self, db: sqlite3.Connection, token: str, digest: str) -> tuple[int, bytes | None] | None:
         row = db.execute("SELECT digest, message, data, file FROM done WHERE token = ?", (token,)).fetchone()
         if row and row[0] != digest:
-            message = f"The request ID {token[3:]!r} was already used with other arguments. Choose a new one."
+            given = token.removeprefix("id:").partition("\n")[0]
+            message = f"The request ID {given!r} was already used with other arguments. Choose a new one."
             raise Fault(errors.REQUEST_ID_CONFLICT, message, untouched=True)
         return row and (row[1], self._load(row[3]) if row[3] and row[2] is not None else row[2])
 

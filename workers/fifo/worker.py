@@ -9,10 +9,11 @@ from contextlib import suppress
 from ...bus import errors
 from ...bus.codec import Json
 from ...bus.context import Context
-from ...bus.contracts import fifo, mcp
+from ...bus.contracts import approvals, fifo, mcp
 from ...bus.contracts.fifo import FifoGet, FifoPut, fifo_token
 from ...bus.contracts.toolspec import ToolCall
 from ...bus.errors import Fault
+from ...bus.rules import is_denied, named_target
 from ...bus.system import processes
 from ...bus.wire import Route
 from ..lib import fifos
@@ -85,14 +86,18 @@ class FifoWorker(Worker):
         if not data:
             raise Fault(errors.INVALID_ARGUMENT, "The message is empty, so nothing was put.", untouched=True)
         content = await self._store.stage(box, data)
-        id = self._store.put(box, request.token, content, pump.origin_of(request.context, job))
+        id = self._store.put(box, _own(request.token, job), content, pump.origin_of(request.context, job))
         self._pumps.remember(id, request.name, config)
         self._announce()
         self._pumps.nudge(config)
         return fifo.Queued(request.name, id)
 
     async def _get(self, request: FifoGet, job: Job, offer: Callable[[Message], None]) -> bytes:
-        (config, box), token = self._open(request.context, request.name, request.token), request.token
+        config, box = self._open(request.context, request.name, request.token)
+        token = _own(request.token, job)
+        if job.caller.profiles:
+            target, repeated = named_target("fifo", request.name), self._store.taken(box, token) is not None
+            await approvals.admit(self.bus, target, {"get": request.name}, job.remaining, repeated=repeated)
         self._pumps.nudge(config)
         # A request that is sent again has less time left, and must still end before its deadline.
         until = time.monotonic() + min(request.wait, max(job.remaining - 30, job.remaining / 2))
@@ -138,7 +143,7 @@ class FifoWorker(Worker):
             state.bound_to = fifos.describe(bound[name]) if name in bound else None
             state.problem = self._pumps.problems.get((project, name))
         self._pumps.nudge(config)
-        return [states[name] for name in sorted(states)]
+        return [states[name] for name in sorted(states) if not is_denied(named_target("fifo", name))]
 
     async def _put_tool(self, given: fifo.FifoPutTool, call: ToolCall, job: Job) -> str:
         request = FifoPut(call.context, given.name, fifo_token(call.request_id, call.nonce))
@@ -154,3 +159,8 @@ class FifoWorker(Worker):
 
         request = FifoGet(call.context, given.name, fifo_token(call.request_id, call.nonce), given.wait)
         return mcp.bytes_result(await self._get(request, job, offer), _URI)
+
+
+def _own(token: str, job: Job) -> str:
+    """A caller with a profile has its own request IDs. No ID can hold a line break, so none can pass for one."""
+    return f"{token}\n{job.caller.name}" if job.caller.profiles else token

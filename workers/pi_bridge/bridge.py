@@ -12,18 +12,20 @@ from ...bus import errors
 from ...bus.aclient import AsyncClient
 from ...bus.codec import Json, as_object
 from ...bus.context import Context, stamp
-from ...bus.contracts import flows, sessions
+from ...bus.contracts import flows, profiles, sessions
 from ...bus.contracts.pipe import PREVIEW_OVER
 from ...bus.contracts.pipe_files import forbids_fallback
 from ...bus.errors import Fault
 from ...bus.origin import acting_for
 from ...bus.system.text import printable
-from ...bus.wire import MODEL, OWNER
+from ...bus.wire import MODEL, OWNER, Caller
 from ..lib.config.loader import Config
+from ..lib.config.profiles import caller_for
 from ..lib.pi_live import holders
 from ..lib.pi_live.rpc import Rpc
 from . import results, scripts
 from .attachment import Attachment
+from .consulting import Consulting
 from .link import Hello, Screen
 from .menus import Menus
 from .toolbox import Toolbox, for_pi
@@ -43,9 +45,12 @@ class Bridge:
         self._context = Context(hello.cwd, dict(os.environ), served=True, model=True, client=self._bus.name)
         self._eager = os.environ.get("PI_MCP_EAGER", "").lower() in ("1", "true", "yes")
         self._toolbox = Toolbox(self._bus, hello, self._screen, self._changed)
-        self._scripts = scripts.Scripts(hello, self._screen)
+        self._scripts = scripts.Scripts(
+            hello, self._screen, Consulting(self._bus, hello, self._screen, self._managed)
+        )
         self._menus = Menus(self._bus, self._context, self._screen, self._toolbox, self._changed)
         self._loaded: Config | None = None
+        self._unidentified: Fault | None = None  # why its profile cannot be used
         self._tasks: dict[object, asyncio.Task[Any]] = {}
         self._joined: str | None = None
         self._farewell: Json = {"reason": "quit"}
@@ -60,7 +65,7 @@ class Bridge:
         }
         if not self._managed:
             self._methods |= {
-                "servers": lambda _: self._menus.servers(),
+                "servers": self._servers,
                 "access": self._access,
                 "join": self._join,
             }
@@ -121,7 +126,8 @@ class Bridge:
         config = Config(self._context, tolerant=True)
         guarded = scripts.guards_tools(config)
         try:
-            tools = self._toolbox.load(config, eager=self._eager)
+            with acting_for(self._identify(config)):
+                tools = self._toolbox.load(config, eager=self._eager)
         except Fault as fault:
             tools = []
             self._screen.warn_once(fault.message)
@@ -142,6 +148,26 @@ class Bridge:
             self._screen.warn_once(notice)
         self._loaded = config
         return config
+
+    def _identify(self, config: Config) -> Caller:
+        """Raises Fault, and so does every call from then on, until the config is mended."""
+        try:
+            self._bus.caller = caller = caller_for(config, profiles.in_session(MODEL, self._context))
+        except Fault as fault:
+            self._unidentified = fault
+            raise
+        self._unidentified = None
+        return caller
+
+    def _identified_config(self) -> Config:
+        config = self._config()
+        if self._unidentified:
+            raise self._unidentified
+        return config
+
+    def _require_owner(self) -> None:
+        if profiles.names_a_profile(self._context):
+            raise Fault(errors.DENIED, "That is for the owner alone, and this Pi runs under a profile.")
 
     def _changed(self) -> None:
         try:
@@ -181,17 +207,23 @@ class Bridge:
         }
 
     async def _tool_result(self, result: Json) -> Json:
-        config = self._config()
+        config = self._identified_config()
         if config.failures:
             raise config.failures[0]
         return await results.shaped(self._bus, config, result)
 
     async def _call(self, call: Json) -> Json:
+        self._identified_config()
         if call["name"] == "pipe_expand":
             return for_pi(await results.expand(self._bus, self._context, call["input"]))
         return for_pi(await self._toolbox.call(call["name"], call["input"]))
 
+    async def _servers(self, _: Json) -> None:
+        self._identified_config()
+        await self._menus.servers()
+
     async def _access(self, _: Json) -> None:
+        self._require_owner()
         if not self._attachment:
             raise Fault(errors.NOT_FOUND, "This session is not saved, so no agent can reach it.")
         await self._menus.access(self._attachment.id, self._attachment.path)
@@ -202,6 +234,7 @@ class Bridge:
             raise Fault(errors.INVALID_ARGUMENT, "Give an ID from `pipeyard pi list`: /bridge-join ID")
         if self._attachment and id == self._attachment.id:
             return {"path": self._attachment.path}
+        self._require_owner()
         locate = sessions.Target(msgspec.structs.replace(self._context, served=False), id)
         with acting_for(OWNER):  # a person typed this command
             found = (await self._bus.ask(sessions.LOCATE(locate))).value

@@ -45,5 +45,9 @@ class Screen:
         choice = (await self._rpc.ask("select", title=printable(title), options=shown)).get("choice")
         return shown.index(choice) if choice in shown else None
 
+    def dismiss(self) -> None:
+        """Close the latest choice, which has been made elsewhere."""
+        self._rpc.tell("dismiss")
+
     def write(self, data: str) -> None:
         self._rpc.tell("terminal", data=data)

@@ -21,6 +21,7 @@ from ...bus.system.lines import PipeReader, PipeWriter, Tail
 from ..lib.child import Child, find_program
 from ..lib.config.document import is_comment
 from ..lib.config.loader import Config
+from .consulting import Consulting
 from .link import Hello, Screen
 
 _CLAUDE_NAMES = {"find": "Glob", "ls": "LS"} | {
@@ -87,8 +88,8 @@ def start_seconds(config: Config) -> float:
 
 
 class Scripts:
-    def __init__(self, hello: Hello, screen: Screen) -> None:
-        self._hello, self._screen = hello, screen
+    def __init__(self, hello: Hello, screen: Screen, consulting: Consulting) -> None:
+        self._hello, self._screen, self._consulting = hello, screen, consulting
 
     async def session_start(self, config: Config) -> str:
         source = _SOURCES.get(self._hello.reason, "startup")
@@ -121,7 +122,8 @@ class Scripts:
 
         async def verdict(hook: _Hook) -> str | None:
             try:
-                return await self._verdict(hook, name, await self._run(config, hook, "PreToolUse", fields))
+                ran = await self._run(config, hook, "PreToolUse", fields)
+                return await self._verdict(config, hook, name, given, ran)
             except Fault as fault:
                 return f"Blocked, since a PreToolUse hook did not work. {fault.message}"
 
@@ -133,7 +135,7 @@ class Scripts:
             return f"Blocked, since the PreToolUse hooks cannot be read. {fault.message}"
         return "\n".join(filter(None, await asyncio.gather(*map(verdict, hooks)))) or None
 
-    async def _verdict(self, hook: _Hook, tool: str, ran: _Ran) -> str | None:
+    async def _verdict(self, config: Config, hook: _Hook, tool: str, given: Json, ran: _Ran) -> str | None:
         plain = f"Blocked by the hook `{hook.command}`."
         if ran.status == 2:
             return ran.stderr or ran.stdout or plain
@@ -144,7 +146,7 @@ class Scripts:
         decision = specific.get("permissionDecision") or answer.get("decision")
         reason = specific.get("permissionDecisionReason") or answer.get("reason") or answer.get("stopReason")
         if decision == "ask":
-            if await self._screen.choose(f"Allow this {tool} call? {reason or ''}", ["No", "Yes"]) == 1:
+            if await self._consulting.allows(tool, given, str(reason or ""), config.project):
                 return None
         elif decision not in ("deny", "block") and answer.get("continue") is not False:
             return None

@@ -14,6 +14,7 @@ from ...bus.contracts import flows, mcp, supervisor
 from ...bus.contracts.mcp import Catalog
 from ...bus.contracts.servers import CATALOG, Server, call_tool, output_of
 from ...bus.errors import Fault
+from ...bus.rules import permitted_tools
 from ..lib import catalog_cache, clipboard
 from ..lib.config import document, menu, servers
 from ..lib.config.loader import Config
@@ -74,7 +75,7 @@ class Toolbox:
         offered = [
             (server, tool)
             for name, catalog in self.catalogs.items()
-            for tool in catalog.tools
+            for tool in permitted_tools(name, catalog.tools)
             if isinstance(tool.get("name"), str)
             and (server := self.servers[name]).exposure_of(tool["name"]) != "hidden"
         ]

@@ -203,7 +203,8 @@ class Walk:
                 output = self._mandate(node, program, data)
             else:
                 # Named pipes and built-in nodes end by themselves, so only a timeout that was asked for applies.
-                async with time_limit(timeout if node.type == "mcp" and not _asks(node) else node.timeout):
+                most = (None if _asks(node) else timeout) if node.type == "mcp" else node.timeout
+                async with time_limit(most):
                     output = await self._run_inside(node, data, timeout)
         except TimeoutError:
             raise self._failure(

@@ -189,6 +189,7 @@ export default function (pi: ExtensionAPI): void {
   let closed = false;
   let compacting = false;
   let joining: AbortController | undefined;
+  let choosing: AbortController | undefined;
   let wants: Json = {}; // what the host has asked to be consulted on
 
   const ask = (method: string, params?: Json, signal?: AbortSignal): Promise<Json> =>
@@ -264,7 +265,10 @@ export default function (pi: ExtensionAPI): void {
       case "notify":
         return notify(ctx, command.text, command.level);
       case "select":
-        return ctx.ui.select(command.title, command.options).then((choice) => ({ choice }));
+        choosing = new AbortController();
+        return ctx.ui.select(command.title, command.options, { signal: choosing.signal }).then((choice) => ({ choice }));
+      case "dismiss":
+        return choosing?.abort();
       case "terminal":
         return void process.stdout.write(command.data);
       default:
