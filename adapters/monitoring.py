@@ -1,7 +1,7 @@
 """The supervisor's status, as people and monitors want it."""
 
 from ..bus.codec import Json
-from ..bus.contracts.supervisor import Status
+from ..bus.contracts.supervisor import Status, WorkerStatus
 from ..bus.system.text import one_line, table
 
 _TROUBLED = ("backoff", "failed", "unresponsive", "unreachable")
@@ -28,21 +28,43 @@ def headline(status: Status) -> str:
     )
 
 
+def title(worker: WorkerStatus) -> str:
+    return (worker.session and worker.session.name) or worker.name
+
+
+def sessions_text(workers: list[WorkerStatus]) -> str:
+    """The agent sessions that are running. Empty if there is none."""
+    rows = [
+        (title(w), w.session.folder, one_line(w.session.doing, 70))
+        for w in workers
+        if w.session and w.session.doing
+    ]
+    return table(("SESSION", "FOLDER", "DOING"), rows) if rows else ""
+
+
 def status_text(status: Status) -> str:
     workers = sorted(status.workers, key=lambda worker: (worker.kind, worker.name))
     heads = ("WORKER", "KIND", "STATE", "GEN", "PID", "RESTARTS", "ACTIVE", "CALLS", "MEMORY")
     keys = ("kind", "state", "generation", "pid", "restarts", "inflight", "calls")
     rows = [
-        (one_line(w.name, 36), *(getattr(w, key) for key in keys), megabytes(w.rss_bytes)) for w in workers
+        (one_line(title(w), 36), *(getattr(w, key) for key in keys), megabytes(w.rss_bytes)) for w in workers
     ]
     names = [worker.name for worker in workers]
     if len(set(names)) < len(names):
         heads, rows = (*heads, "PROJECT"), [(*row, w.scope) for row, w in zip(rows, workers, strict=True)]
-    problems = [f"{w.name}: last error: {one_line(w.last_error, 300)}" for w in workers if w.last_error]
+    problems = [f"{title(w)}: last error: {one_line(w.last_error, 300)}" for w in workers if w.last_error]
     if status.supervisor and status.supervisor.last_error:
         problems.append(f"supervisor: {one_line(status.supervisor.last_error)}")
     return "\n\n".join(
-        filter(None, [headline(status), table(heads, rows) if rows else "", "\n".join(problems)])
+        filter(
+            None,
+            [
+                headline(status),
+                table(heads, rows) if rows else "",
+                sessions_text(workers),
+                "\n".join(problems),
+            ],
+        )
     )
 
 

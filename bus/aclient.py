@@ -193,7 +193,7 @@ class AsyncClient:
             if not self._connection:
                 connection.close()
         waiting = self._waiting()
-        self._outdated = launch.is_outdated()
+        self._outdated = not self._nested and launch.is_outdated()  # the drain would wait for this worker
         for call in waiting:
             self._send(call)
         return True

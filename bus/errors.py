@@ -60,6 +60,16 @@ STOP_IN_PROGRESS = "STOP_IN_PROGRESS"
 STOP_UNSUPPORTED = "STOP_UNSUPPORTED"
 WAIT_TIMEOUT = "WAIT_TIMEOUT"
 
+# Turns that did not end in an answer. One that was interrupted is OUTCOME_UNKNOWN.
+TURN_CUT = "TURN_CUT"
+TURN_FAILED = "TURN_FAILED"
+TURN_STOPPED = "TURN_STOPPED"
+
+# Named sessions, and handoffs between them
+HOP_LIMIT = "HOP_LIMIT"
+NAME_TAKEN = "NAME_TAKEN"
+WORKTREE_FAILED = "WORKTREE_FAILED"
+
 # Reading a session
 ENTRY_NOT_FOUND = "ENTRY_NOT_FOUND"
 INVALID_CURSOR = "INVALID_CURSOR"
@@ -126,3 +136,8 @@ def unknown(kind: str, name: str, known: Iterable[str], notices: Iterable[str] =
     listed = ", ".join(names[:30]) + (", …" if len(names) > 30 else "")
     hint = suggestion(name, names) or (f" There are: {listed}." if names else f" There are no {kind}s here.")
     return Fault(NOT_FOUND, " ".join([f"There is no {kind} named {name!r}.{hint}", *notices]), untouched=True)
+
+
+def conflict(request_id: str) -> Fault:
+    message = f"The request ID {request_id!r} was already used with other arguments. Choose a new one."
+    return Fault(REQUEST_ID_CONFLICT, message, untouched=True)

@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from types import NoneType
-from typing import Any, Final, Generic, Literal, Protocol, TypedDict, TypeVar, cast
+from typing import Any, Final, Generic, Literal, Protocol, Self, TypedDict, TypeVar, cast
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from . import codec
 from .errors import INVALID_ARGUMENT, Fault
@@ -24,6 +24,7 @@ ReplyT = TypeVar("ReplyT")
 NoteT = TypeVar("NoteT")
 
 LOCAL_IDS = "local"  # the owner's request IDs; other callers have their own
+_RESUMPTIONS = 8
 SUPERVISOR = None  # as an operation's service
 OWNERS: Final = "owners"  # as an operation's permission: no caller with a profile may use it
 PER_INSTANCE = Route("", "none", "")  # as an operation's service: each order names its worker with `to`
@@ -95,9 +96,13 @@ def ticket_for(request_id: str | None, *arguments: object, caller: str = LOCAL_I
     """The ticket for a caller's request ID. `arguments` are what must be equal for a replay."""
     if request_id is None:
         return None
-    if not 0 < len(request_id) <= 256 or not request_id.isprintable():
-        raise Fault(INVALID_ARGUMENT, "A request ID must be 1 to 256 printable characters.")
+    check_request_id(request_id)
     return Ticket(caller, request_id, digest_of(*arguments))
+
+
+def check_request_id(request_id: str | None) -> None:
+    if request_id is not None and not (0 < len(request_id) <= 256 and request_id.isprintable()):
+        raise Fault(INVALID_ARGUMENT, "A request ID must be 1 to 256 printable characters.", untouched=True)
 
 
 def digest_of(*arguments: object) -> str:
@@ -123,6 +128,18 @@ class Order(Generic[ReplyT, NoteT]):
     @property
     def ticket(self) -> Ticket | None:
         return self.options.get("ticket")
+
+    def resumable(self) -> Self:
+        """For work that, under a request ID, finds out for itself how far a lost run of it had come.
+
+        The first release left no such trace. So the digest changes, and its receipts replay but never resume.
+        """
+        if ticket := self.ticket:
+            self.options["ticket"] = structs.replace(
+                ticket, digest=digest_of(ticket.digest), released_digest=ticket.digest
+            )
+            self.options["repeat"] = _RESUMPTIONS
+        return self
 
 
 @dataclass(frozen=True)

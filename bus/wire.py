@@ -104,6 +104,14 @@ class Error(Struct, frozen=True, omit_defaults=True):
         return Fault(self.code, self.message + remark, untouched=self.untouched)
 
 
+class About(Struct, frozen=True, omit_defaults=True):
+    """What the worker of an agent session tells people of it."""
+
+    name: str = ""
+    folder: str = ""
+    doing: str = ""
+
+
 class _Message(Struct, tag_field="type", tag=str.lower, omit_defaults=True, kw_only=True):
     generation: _Count = 0  # set on everything that a worker sends
 
@@ -123,6 +131,7 @@ class Request(_Message):
         None  # None from a client of the first release, whose context alone says who it is
     )
     cause: _Name = ""  # the serial of the request for whose sake this one is sent
+    again: bool = False  # from the supervisor: it was dispatched before, and its outcome was lost
     serial: _Name = ""  # the supervisor's own name for the request, which it adds on arrival
     target: _Name = ""  # what it needs permission for: SERVER.TOOL, pipe:NAME, fifo:NAME or agent:NAME
     owners_only: bool = False  # no caller with a profile may send it
@@ -184,6 +193,7 @@ class Report(_Message):
     """A worker has, or no longer has, work that no request is waiting for."""
 
     busy: bool
+    about: About | None = None
 
 
 class Leave(_Message):

@@ -59,7 +59,7 @@ class Calls:
             self._add_waiter(now, twin, waiter, request)
         elif receipt and (receipt.frames is not None or receipt.error):
             self.reply(waiter, receipt.frames or (), receipt.error, replayed=True, after=ticket)
-        elif receipt and receipt.dispatches > request.repeat:
+        elif receipt and receipt.dispatches > (request.repeat if receipt.digest == ticket.digest else 0):
             message = f"The supervisor stopped before it had stored this request's outcome. {_CHECK_FIRST}"
             self.reply(waiter, error=Error(errors.OUTCOME_UNKNOWN, message), replayed=True)
         else:
@@ -104,6 +104,7 @@ class Calls:
         timeout = 0 if request.standing else max(0, call.deadline - now)
         onward = Request(call.id, request.op, timeout=timeout, standing=request.standing, trace=request.trace)
         onward.caller, onward.cause, onward.serial = request.caller, request.cause, request.serial
+        onward.again = call.dispatches > 1
         onward.target = request.target
         self._out.append(Dispatch(peer, onward, call.frames, call.ticket, call.dispatches, worker.route.name))
 

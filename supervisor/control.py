@@ -9,6 +9,8 @@ from collections.abc import Callable, Coroutine
 from dataclasses import asdict
 from typing import Any
 
+from msgspec import structs
+
 from ..bus import VERSION, codec, errors, wire
 from ..bus.contracts import approvals, supervisor
 from ..bus.contracts.supervisor import Event, Status, WorkerStatus
@@ -221,6 +223,8 @@ class Control:
             p95_ms=round(recent[len(recent) * 19 // 20] * 1000, 2) if recent else None,
             next_try_s=round(max(0, worker.next_try - now), 1) if worker.state in AT_REST[1:] else None,
             last_error=worker.last_error,
+            session=worker.about
+            and (worker.about if worker.peer else structs.replace(worker.about, doing="")),
         )
 
 

@@ -106,7 +106,7 @@ class Core:
         elif isinstance(message, wire.Offer):
             worker.repeatable, worker.told = message.repeatable, set()
         elif isinstance(message, wire.Report):
-            worker.busy, worker.last_used = message.busy, now
+            worker.busy, worker.about, worker.last_used = message.busy, message.about, now
         elif isinstance(message, wire.Leave):
             if worker.owner:
                 self.fleet.disown(now, worker, "its owner gave it up", message.started)

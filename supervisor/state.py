@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from ..bus.wire import ALWAYS, Error, Frames, Request, Route, Ticket
+from ..bus.wire import ALWAYS, About, Error, Frames, Request, Route, Ticket
 
 Waiter = tuple[bytes, int]  # a peer, and its own number for a request
 
@@ -105,6 +105,7 @@ class Worker:
     told: set[bytes] = field(default_factory=set[bytes])  # the peers that know `repeatable`
 
     busy: bool = False
+    about: About | None = None
     last_used: float = 0
     ready_at: float | None = None
     silence: int = 0  # beats since it last answered a ping

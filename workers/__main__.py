@@ -16,18 +16,19 @@ from ..bus.system import descendants, launch
 from ..bus.wire import Route
 from .lib.runtime import Worker
 
-# By the kind that routes name: its folder, and its class there. Routes keep their released names for good.
+# By the kind that routes name: its module, and its class there. Routes keep their released names for good.
 KINDS = {
-    "config": ("directory", "DirectoryWorker"),
-    "fifo": ("fifo", "FifoWorker"),
-    "history": ("sessions", "SessionsWorker"),
-    "hosts": ("hooks", "HooksWorker"),
-    "login": ("login", "LoginWorker"),
-    "mcp": ("mcp", "McpWorker"),
-    "onboard": ("onboard", "OnboardWorker"),
-    "pi": ("agent", "AgentWorker"),
-    "pipe": ("pipe", "PipeWorker"),
-    "script": ("script", "ScriptWorker"),
+    "acp": ("agent.worker", "AcpWorker"),
+    "config": ("directory.worker", "DirectoryWorker"),
+    "fifo": ("fifo.worker", "FifoWorker"),
+    "history": ("sessions.worker", "SessionsWorker"),
+    "hosts": ("hooks.worker", "HooksWorker"),
+    "login": ("login.worker", "LoginWorker"),
+    "mcp": ("mcp.worker", "McpWorker"),
+    "onboard": ("onboard.worker", "OnboardWorker"),
+    "pi": ("agent.drivers.pi", "PiWorker"),
+    "pipe": ("pipe.worker", "PipeWorker"),
+    "script": ("script.worker", "ScriptWorker"),
 }
 _STOP_SECONDS = 2.5
 
@@ -58,8 +59,8 @@ async def _main(kind: str) -> None:
     threading.Thread(target=_watch_lifeline, args=(loop, cut), daemon=True).start()
     loop.add_signal_handler(signal.SIGTERM, cut.set)
 
-    folder, name = KINDS[kind]
-    worker: Worker = getattr(importlib.import_module(f".{folder}.worker", __package__), name)(route)
+    module, name = KINDS[kind]
+    worker: Worker = getattr(importlib.import_module(f".{module}", __package__), name)(route)
     serving, ending = asyncio.create_task(worker.serve(generation)), asyncio.create_task(cut.wait())
     await asyncio.wait([serving, ending], return_when=asyncio.FIRST_COMPLETED)
     if serving.done():

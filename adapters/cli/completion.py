@@ -8,7 +8,7 @@ import typer
 
 from ...bus.client import Client
 from ...bus.context import Context
-from ...bus.contracts import directory, flows
+from ...bus.contracts import directory, flows, turns
 from ...bus.errors import Fault
 from ...bus.wire import OWNER
 from .command import command
@@ -52,6 +52,13 @@ def tools(bus: Client, lookup: directory.Lookup) -> list[str]:
 @_names
 def workers(bus: Client, _: directory.Lookup) -> list[str]:
     return sorted({worker.name for worker in bus.run(flows.status, timeout=_PATIENCE).workers})
+
+
+def agents(ctx: typer.Context) -> list[str]:
+    with suppress(Fault), Client(OWNER) as bus:
+        query = turns.AgentsQuery(Context.current(bus.name))
+        return [agent.name for agent in bus.ask(turns.LIST(query, timeout=_PATIENCE)).value if agent.name]
+    return []
 
 
 def answer_shell(app: typer.Typer) -> int:

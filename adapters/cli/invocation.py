@@ -94,6 +94,9 @@ class Invocation(Watcher, ABC):
         how = f"The owner can give it with `pipeyard approve {waiting.approval}`."
         self.tell(f"pipeyard: {one_line(waiting.target, 200)} is waiting for approval. {how}")
 
+    def show_progress(self, news: str) -> None:
+        self.progress = news
+
     def rest(self) -> None:
         if self._line_is_drawn:
             self._line_is_drawn = False

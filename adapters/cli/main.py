@@ -17,7 +17,7 @@ COMMANDS = {
     "Pipes": {
         "run": ("pipes", "Run a named pipe on standard input"),
         "run-dynamic": ("pipes", "Run a pipe that is given as JSON"),
-        "handoff": ("pipes", "Shorten one agent's output for the next"),
+        "handoff": ("handoff", "Shorten one agent's output for the next"),
         "expand": ("pipes", "Print the original of distilled text"),
         "list": ("pipes", "List the pipes, mappings and servers"),
         "stats": ("pipes", "Show what the pipes have saved"),
@@ -31,6 +31,7 @@ COMMANDS = {
         "serve": ("serve", "Serve MCP on stdio or HTTP"),
     },
     "Agents": {
+        "agent": ("agent", "Create coding agents, send them work, and wait for their answers"),
         "pi": ("pi", "Drive Pi sessions, serve them over MCP, or install the Pi bridge"),
         "sh": ("scripts", "Run a sandboxed script over pipes, tools and sessions"),
         "fifo": ("fifo", "Put and get messages in named mailboxes"),
@@ -68,7 +69,7 @@ def _usage() -> str:
     lines = [
         "Usage: pipeyard COMMAND [ARGUMENTS]",
         "",
-        "One supervisor for the MCP servers, pipes and Pi sessions of all your agents.",
+        "One supervisor for the MCP servers, pipes and sessions of all your agents.",
     ]
     for area, commands in COMMANDS.items():
         lines += ["", area, *(f"  {name:<13}{summary}" for name, (_, summary) in commands.items())]

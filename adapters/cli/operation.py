@@ -9,8 +9,8 @@ from typer import Argument, Option
 
 from ...bus import codec, errors
 from ...bus.client import Client
-from ...bus.codec import Json
-from ...bus.contracts import flows, mcp, pipe, supervisor
+from ...bus.context import Context
+from ...bus.contracts import flows, mcp, supervisor, turns
 from ...bus.errors import Fault
 from ...bus.system import launch, logs, paths
 from ...bus.system.text import printable
@@ -66,9 +66,21 @@ def _stop(bus: Client, grace: float) -> bool:
     return True
 
 
-def _instances(bus: Client, name: str) -> list[supervisor.WorkerStatus]:
+def _session_id(cli: Invocation, bus: Client, name: str) -> str | None:
+    """A session's worker and its log go by its ID. This starts no supervisor."""
+    with suppress(Fault):
+        named = turns.Named(Context(cli.cwd or "/", cli.env), name)
+        if bus.run(flows.status).supervisor:
+            return bus.ask(turns.RECEIVER(named, timeout=10)).value.session_id
+    return None
+
+
+def _instances(cli: Invocation, bus: Client, name: str) -> list[supervisor.WorkerStatus]:
     workers = bus.run(flows.status).workers
     if named := [worker for worker in workers if name in (worker.name, worker.key)]:
+        return named
+    session_id = _session_id(cli, bus, name)
+    if named := [worker for worker in workers if worker.name == session_id]:
         return named
     raise errors.unknown("worker", name, {worker.name for worker in workers})
 
@@ -86,7 +98,7 @@ def down_command(
     ] = 30,
 ) -> None:
     bus = actor.client()
-    for instance in _instances(bus, worker) if worker else ():
+    for instance in _instances(cli, bus, worker) if worker else ():
         bus.ask(supervisor.STOP_WORKER(supervisor.WorkerKey(instance.key, timeout), timeout=timeout + 15))
     cli.tell("Stopped." if worker or _stop(bus, timeout) else "The supervisor was not running.")
 
@@ -106,7 +118,7 @@ def restart_command(
 ) -> None:
     """Calls in flight get five seconds to finish. Every instance of that name is restarted."""
     bus = actor.client()
-    named = _instances(bus, worker)
+    named = _instances(cli, bus, worker)
     # An instance that is at rest may stem from a config that has since been changed.
     for instance in [instance for instance in named if instance.state != "stopped"] or named[-1:]:
         bus.ask(supervisor.RESTART(supervisor.WorkerKey(instance.key), timeout=timeout))
@@ -124,7 +136,12 @@ def logs_command(
     ] = 200,
     follow: Annotated[bool, Option("-f", "--follow", help="go on printing what is added")] = False,
 ) -> None:
-    if not any(os.path.exists(logs.log_path(worker) + end) for end in ("", ".1")):
+    def has_log(name: str) -> bool:
+        return any(os.path.exists(logs.log_path(name) + end) for end in ("", ".1"))
+
+    if not has_log(worker):
+        worker = _session_id(cli, cli.observer(), worker) or worker
+    if not has_log(worker):
         names = {name.partition(".log")[0] for name in os.listdir(paths.state_dir("logs"))}
         if not follow:
             raise errors.unknown("log", worker, names)
@@ -145,30 +162,35 @@ def receipt_command(
         str, Option("--caller", metavar="NAME", help="a Pi principal, if the ID is not your own")
     ] = "local",
 ) -> int:
-    """Exits with 1 if there is none or the request failed, and with 3 if its outcome is unknown."""
-    answer = actor.client().ask(supervisor.RECEIPT(supervisor.ReceiptQuery(id, caller)))
-    receipt = answer.json()
-    outcome = [frame for frame in answer.frames[1:] if frame]
-    receipt["outcome"] = None
-    if outcome:
-        receipt["outcome"] = outcome[-1].decode(errors="replace")
-        with suppress(ValueError):
-            if receipt["op"] != pipe.RUN.name:
-                receipt["outcome"] = codec.loads(outcome[-1])
+    """A prompt or a handoff is followed to its answer. Exits with 1 if there is no receipt or the request did not
+    succeed, and with 3 if its outcome is unknown."""
+    bus, context = actor.connect(cwd=actor.cli.cwd or "/")
+    receipt = bus.run(flows.receipt, context, id, caller)
     output.report(receipt, _receipt_text)
-    return {"failed": 1, "unknown": 3}.get(receipt["state"], 0)
+    return receipt.exit_code
 
 
-def _receipt_text(receipt: Json) -> str:
-    lines = [f"request  {receipt['id']}", f"state    {receipt['state']}"]
-    if "created" in receipt:
-        when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(receipt["created"]))
-        lines += [f"sent to  {receipt['target']} ({receipt['op']})", f"sent at  {when}"]
-    if error := receipt.get("error"):
-        lines.append(f"error    {error['code']}: {error['message']}")
-    elif (outcome := receipt["outcome"]) is not None:
-        text = mcp.text_of(codec.as_object(outcome)) or (
-            outcome if isinstance(outcome, str) else codec.dumps(outcome).decode()
-        )
-        lines.append(f"outcome  {text[:500].rstrip()}{'… (--json has all of it)' if len(text) > 500 else ''}")
-    return printable("\n".join(lines))
+def _receipt_text(receipt: flows.Receipt) -> str:
+    lines, turn, outcome = (
+        [f"request  {receipt.id}", f"state    {receipt.state}"],
+        receipt.turn,
+        receipt.outcome,
+    )
+    if receipt.created:
+        target = f"{turn.session} ({turn.id})" if turn else f"{receipt.target} ({receipt.op})"
+        lines += [
+            f"sent to  {target}",
+            f"sent at  {time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(receipt.created))}",
+        ]
+    if receipt.error:
+        lines.append(f"error    {receipt.error.code}: {receipt.error.message}")
+    elif turn:
+        lines.append(f"answer   {_beginning(turn.answer)}" if turn.state == "done" else turn.reason)
+    elif outcome is not None:
+        text = outcome if isinstance(outcome, str) else codec.dumps(outcome).decode()
+        lines.append(f"outcome  {_beginning(mcp.text_of(codec.as_object(outcome)) or text)}")
+    return printable("\n".join(filter(None, lines)))
+
+
+def _beginning(text: str) -> str:
+    return text[:500].rstrip() + ("… (--json has all of it)" if len(text) > 500 else "")

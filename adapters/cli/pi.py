@@ -135,6 +135,8 @@ def _send(
     bus, context = actor.connect()
     prompt = sessions.Prompt(context, id, text, _checked(request_id), wait, mode)
     receipt = bus.ask(sessions.PROMPT(prompt, timeout=reply.timeout)).value
+    for notice in receipt.notices or ():
+        cli.tell(f"pipeyard: warning: {notice}")
     said = {"started": "Started.", "queued": "Queued.", "handled": "An extension of Pi's handled it."}
     answer = receipt.answer
     reply.conclude(receipt, answer, lambda: "" if isinstance(answer, str) else said[str(receipt.disposition)])

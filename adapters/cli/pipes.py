@@ -1,6 +1,5 @@
 """Commands about pipes."""
 
-import os
 from typing import Annotated
 
 from typer import Argument, Option
@@ -16,7 +15,7 @@ from .invocation import Invocation
 from .options import Actor, Config, Input, Output, Pairs, RequestId, Timeout, counting_number, pair, seconds
 
 
-class _Piping(Input):
+class Piping(Input):
     config: Config = None
     raw: Annotated[bool, Option("--raw", help="add no final newline, as for binary output")] = False
     request_id: RequestId = None
@@ -32,7 +31,7 @@ class _Piping(Input):
             self.cli.write(output.chunks(), end_line=not self.raw)
 
 
-class _Running(_Piping):
+class _Running(Piping):
     start_line: Annotated[
         int | None,
         Option("--start-line", parser=counting_number, metavar="N", help="the first line to read, from 1"),
@@ -78,47 +77,6 @@ def run_dynamic_command(
 ) -> None:
     bus, context = actor.connect(running.config)
     running.run_on_input(bus, Run(context, nodes=nodes, tool="cli:run-dynamic"))
-
-
-@command(
-    "pipeyard handoff --from builder --to reviewer < build.log",
-    "pipeyard handoff --from SESSION_ID --to reviews --deliver --no-input",
-    resident=True,
-)
-def handoff_command(
-    actor: Actor,
-    piping: _Piping,
-    sender: Annotated[
-        str | None,
-        Option("--from", "--from-agent", metavar="AGENT", help="who wrote it; the mappings match this"),
-    ] = None,
-    receiver: Annotated[
-        str | None, Option("--to", "--to-agent", metavar="AGENT", help="whom it is for")
-    ] = None,
-    deliver: Annotated[
-        bool, Option("--deliver", help="send it to --to, a Pi session or else a FIFO, and print a receipt")
-    ] = False,
-    output: Annotated[
-        str | None,
-        Option("--output", metavar="TEXT", help="the text to hand over, instead of standard input"),
-    ] = None,
-    pipe_name: Annotated[
-        str | None,
-        Option(
-            "--pipe-name",
-            "--pipe",
-            metavar="PIPE",
-            help="use this pipe, whatever the mappings say",
-            autocompletion=completion.pipes,
-        ),
-    ] = None,
-) -> None:
-    """With no mapping configured, the text is distilled. With --from SESSION_ID and no input, the text
-    is that session's last answer."""
-    data = piping.read() if output is None else Spool(os.fsencode(output))
-    bus, context = actor.connect(piping.config)
-    deliver_to = (receiver or "") if deliver else None
-    piping.run(bus, Run.for_handoff(context, pipe_name, sender, lenient=False, deliver_to=deliver_to), data)
 
 
 @command(

@@ -212,7 +212,9 @@ class View(ABC):
         if tool.leased and request_id is None:
             return Outcome(await _under_lease(self.bus, order, self._leases))
         # Under a request ID the result can be asked for again, so a lease only has to find us alive.
-        return Outcome((await self.bus.ask(order, Note[bytes].answer if tool.leased else None)).value)
+        return Outcome(
+            (await self.bus.ask(order, Note[bytes].answer if tool.leased else exchange.on_note)).value
+        )
 
 
 async def _under_lease(bus: AsyncClient, order: Order[bytes, bytes], leases: Tasks) -> bytes:

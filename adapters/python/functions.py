@@ -3,12 +3,13 @@
 import logging
 import os
 from collections.abc import Callable, Mapping
+from typing import TypedDict, Unpack
 
 from ...bus import codec, errors
 from ...bus.client import Client
 from ...bus.context import Context
 from ...bus.contracts import flows, profiles
-from ...bus.contracts.pipe import Run
+from ...bus.contracts.pipe import Delivered, Run
 from ...bus.contracts.pipe_files import forbids_fallback
 from ...bus.errors import Fault
 from ...bus.operation import Bus
@@ -22,6 +23,14 @@ _LOOK_UP = "pipes.json"  # the default `config_path`, which means the usual look
 PathLike = str | os.PathLike[str]
 
 
+class HandoffWishes(TypedDict, total=False):
+    task: str | None  # the receiver's instruction, and the default focus
+    focus: str | None
+    budget: int | None  # in characters
+    verbatim: bool
+    wait: bool  # return the receiver's answer instead of the receipt
+
+
 class _Call:
     """What the blocking and the async form of a function share."""
 
@@ -32,6 +41,7 @@ class _Call:
         make: Callable[[Context], Run],
         request_id: str | None,
         timeout: float | None,
+        wait: bool = False,
     ) -> None:
         if not isinstance(text, str):  # pyright: ignore[reportUnnecessaryIsInstance]
             raise TypeError(f"The text must be a str, not {type(text).__name__}.")
@@ -40,7 +50,7 @@ class _Call:
         request_id = None if request_id is None else str(request_id)
         named = os.fspath(config_path) if config_path else _LOOK_UP
         self._request = make(Context.current("", None if named == _LOOK_UP else named))
-        self._text, self._request_id, self._timeout = text, request_id, timeout
+        self._text, self._request_id, self._timeout, self._wait = text, request_id, timeout, wait
 
     def run(self) -> str:
         with Client(OWNER) as bus:
@@ -74,13 +84,21 @@ class _Call:
                 if ran.value.fallback:
                     _log.warning("The pipe failed, so the original text is returned. %s", ran.value.fallback)
                 with output:
-                    return codec.to_text(b"".join(output.chunks())) if ran.value.changed else self._text
+                    text = codec.to_text(b"".join(output.chunks())) if ran.value.changed else self._text
         except Fault as fault:
             return self._fall_back(fault)
+        if not self._wait:
+            return text
+        delivered = codec.decode(text.encode(), Delivered)
+        turn = await flows.await_receiver(bus, self._request.context, delivered, timeout=self._timeout)
+        if failure := turn.failure():
+            raise failure
+        return turn.answer
 
     def _fall_back(self, fault: Fault) -> str:
         misuse = fault.code in (errors.REQUEST_ID_CONFLICT, errors.INVALID_ARGUMENT)
-        if misuse or not self._request.lenient or forbids_fallback(self._request.context):
+        no_text = self._request.handoff and self._request.agent and not self._text
+        if misuse or no_text or not self._request.lenient or forbids_fallback(self._request.context):
             raise fault
         _log.warning("The pipe did not run, so the original text is returned. %s", fault)
         return self._text
@@ -94,11 +112,22 @@ def _for_pipe(
 
 
 def _for_handoff(
-    name: str | None, sender: str | None, receiver: str | None, deliver: bool
+    name: str | None, sender: str | None, receiver: str | None, deliver: bool, wishes: HandoffWishes
 ) -> Callable[[Context], Run]:
-    return lambda context: Run.for_handoff(
-        context, name, sender, lenient=True, deliver_to=(receiver or "") if deliver else None
-    )
+    if unknown := wishes.keys() - HandoffWishes.__optional_keys__:
+        raise TypeError(f"There is no keyword argument {min(unknown)!r}.")
+    if wishes.get("wait") and not deliver:
+        raise ValueError("wait goes with deliver.")
+
+    def make(context: Context) -> Run:
+        run = Run.for_handoff(
+            context, name, sender, lenient=True, deliver_to=(receiver or "") if deliver else None
+        )
+        run.task, run.focus = wishes.get("task") or "", wishes.get("focus") or ""
+        run.budget, run.verbatim = wishes.get("budget"), wishes.get("verbatim", False)
+        return run
+
+    return make
 
 
 def pipe(
@@ -144,14 +173,20 @@ def pipe_agent_handoff(
     deliver: bool = False,
     request_id: str | None = None,
     timeout: float | None = None,
+    **wishes: Unpack[HandoffWishes],
 ) -> str:
     """Shorten one agent's output for the next. The mappings match `from_agent`; with none, it is distilled.
 
-    Errors are handled as by `pipe`. With `deliver`, the text goes to `to_agent`, a Pi session or else a
+    Errors are handled as by `pipe`. With `deliver`, the text goes to `to_agent`, a session or else a
     FIFO; then a receipt is returned, as JSON, and every error is raised.
     """
     return _Call(
-        output, config_path, _for_handoff(pipe_name, from_agent, to_agent, deliver), request_id, timeout
+        output,
+        config_path,
+        _for_handoff(pipe_name, from_agent, to_agent, deliver, wishes),
+        request_id,
+        timeout,
+        wishes.get("wait", False),
     ).run()
 
 
@@ -165,8 +200,14 @@ async def apipe_agent_handoff(
     deliver: bool = False,
     request_id: str | None = None,
     timeout: float | None = None,
+    **wishes: Unpack[HandoffWishes],
 ) -> str:
     """`pipe_agent_handoff`, for asyncio."""
     return await _Call(
-        output, config_path, _for_handoff(pipe_name, from_agent, to_agent, deliver), request_id, timeout
+        output,
+        config_path,
+        _for_handoff(pipe_name, from_agent, to_agent, deliver, wishes),
+        request_id,
+        timeout,
+        wishes.get("wait", False),
     ).run_async()

@@ -58,6 +58,21 @@ class LogScreen(Screen[None]):
             self.query_one(Log).write(printable(added[-200_000:]))
 
 
+class Confirm(Screen[bool]):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        ("y", "dismiss(True)", "Yes"),
+        ("n,escape", "dismiss(False)", "No"),
+    ]
+
+    def __init__(self, question: str) -> None:
+        super().__init__()
+        self._question = question
+
+    def compose(self) -> ComposeResult:
+        yield Static(Text(f"{one_line(self._question)} (y/n)", "bold"))
+        yield Footer()
+
+
 class Top(App[None]):
     ENABLE_COMMAND_PALETTE = False
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -69,6 +84,7 @@ class Top(App[None]):
     CSS = """
     #head { height: 2; text-wrap: nowrap; text-overflow: ellipsis; }
     DataTable { height: 1fr; margin-top: 1; }
+    #sessions { height: auto; max-height: 9; text-wrap: nowrap; text-overflow: ellipsis; }
     #errors { height: auto; max-height: 6; text-wrap: nowrap; text-overflow: ellipsis; }
     """
 
@@ -77,12 +93,13 @@ class Top(App[None]):
         self._interval = interval
         self._bus = AsyncClient(caller)
         self._head, self._errors = Static(id="head"), Static(id="errors")
+        self._sessions = Static(id="sessions")
         self._table = DataTable[Text](cursor_type="row", cell_padding=0)
         self._shown: list[WorkerStatus] = []
         self._samples: deque[tuple[float, dict[str, WorkerStatus]]] = deque(maxlen=_RATE_SAMPLES)
 
     def compose(self) -> ComposeResult:
-        yield from (self._head, self._table, self._errors, Footer())
+        yield from (self._head, self._table, self._sessions, self._errors, Footer())
 
     async def on_mount(self) -> None:
         await self._update()
@@ -105,6 +122,7 @@ class Top(App[None]):
         )
         self._samples.append((time.monotonic(), {worker.key: worker for worker in status.workers}))
         self._fill(sorted(status.workers, key=lambda worker: (worker.name, worker.key)))
+        self._sessions.update(Text(monitoring.sessions_text(status.workers)))
         lines = [
             f"{time.strftime('%H:%M:%S', time.localtime(event.time))} {event.name}: {event.reason}"
             for event in status.recent_errors[-5:]
@@ -135,7 +153,7 @@ class Top(App[None]):
                 Text(str(figure).rjust(size))
                 for figure, size in zip(figures, [*_COLUMNS.values()][1:], strict=True)
             )
-            table.add_row(Text(one_line(worker.name, width)), state, *cells)
+            table.add_row(Text(one_line(monitoring.title(worker), width)), state, *cells)
         self._shown = workers
         table.scroll_y = scrolled
         keys = [worker.key for worker in workers]
@@ -172,5 +190,15 @@ class Top(App[None]):
             except Fault as fault:
                 self.notify(one_line(fault, 300), severity="error", markup=False)
 
-        if len(self.screen_stack) == 1 and (worker := self._chosen()):
-            self.run_worker(restart(worker))
+        if len(self.screen_stack) > 1 or not (worker := self._chosen()):
+            return
+
+        def answered(yes: bool | None) -> None:
+            if yes:
+                self.run_worker(restart(worker))
+
+        if worker.session and worker.busy:
+            question = f"{monitoring.title(worker)} is at work ({worker.session.doing}). Restart it, and interrupt that?"
+            self.push_screen(Confirm(question), answered)
+        else:
+            answered(True)

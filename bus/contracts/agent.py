@@ -1,4 +1,4 @@
-"""The worker that holds one live session: ours, or the bridge beside a person's Pi."""
+"""The worker that holds one live session: for our Pi, for a person's, or for an agent that speaks ACP."""
 
 from types import NoneType
 
@@ -7,10 +7,12 @@ from msgspec import Struct
 from .. import codec
 from ..codec import Json
 from ..operation import PER_INSTANCE, Operation
+from ..system.text import one_line
 from ..wire import Route
 from .sessions import Mode, Sent, ShellRun, Stopped
 
 KEY_PREFIX = "pi:"
+PI_IDS, ACP_IDS = "ps_", "as_"  # how the IDs of sessions begin
 
 
 class Launch(Struct):
@@ -20,6 +22,7 @@ class Launch(Struct):
     path: str
     profile: str  # a digest of the owner's piRuntime and piArgs, or empty without either
     dialog_seconds: float
+    name: str = ""
 
 
 class Settle(Struct):
@@ -30,17 +33,21 @@ class Settle(Struct):
 
 
 class Mark(Struct):
-    """Finds a prompt in the session file again, from a receipt that does not hold its text."""
+    """Finds a prompt again in Pi's session file, or else in our transcript, from a receipt that does not hold its text."""
 
     offset: int  # the size of the file before it
     digest: str  # of its text
     twins: int = 0  # equal texts that were queued before it
+    joined: str = ""  # the turn that it steered, whose end is its own
     first: bool = False  # it began the run, so it is the next prompt in the file, however Pi reworded it
 
 
-def route_to(session_id: str, launch: Launch | None = None, idle: float = 300) -> Route:
-    config = codec.dumps(launch) if launch else b""
-    return Route(KEY_PREFIX + session_id, "pi", session_id, config, idle=idle)
+def route_to(session_id: str, launch: Struct | None = None, idle: float = 300, folder: str = "") -> Route:
+    """Without a launch, the route reaches a session that is running, and can start none."""
+    config, scope = codec.dumps(launch) if launch else b"", one_line(folder, 1000)
+    if session_id.startswith(ACP_IDS):
+        return Route(f"acp:{session_id}", "acp", session_id, config, idle=idle, boot=130, scope=scope)
+    return Route(KEY_PREFIX + session_id, "pi", session_id, config, idle=idle, scope=scope)
 
 
 class Prompt(Struct):
@@ -49,6 +56,9 @@ class Prompt(Struct):
     profile: str
     patience: float  # for an earlier prompt's acknowledgement
     session_id: str = ""
+    turn: str = ""  # these three are for the transcript and for `status`
+    sender: str = ""
+    name: str = ""
 
 
 class Shell(Struct):
@@ -63,6 +73,8 @@ class Stop(Struct):
 
 class Admitted(Sent, kw_only=True):
     mark: Mark | None = None
+    permission_mode: str | None = None
+    model: str | None = None
 
 
 class Halted(Stopped, kw_only=True):
@@ -98,7 +110,8 @@ SEND = Operation(PER_INSTANCE, "send", Prompt, Admitted, digest=_prompt_digest, 
 BASH = Operation(PER_INSTANCE, "bash", Shell, ShellResult, digest=_shell_digest, timeout=_DAY)
 STOP = Operation(PER_INSTANCE, "stop", Stop, Halted, digest=_stop_digest, timeout=120, starts=False)
 STATE = Operation(PER_INSTANCE, "state", NoneType, Live, repeat=1, timeout=3, starts=False)
-SETTLE = Operation(PER_INSTANCE, "settle", Settle, str, repeat=1, starts=False)  # or `generation_changed`
+# The reply is `settled` or `generation_changed`. A note says what a person is being asked, or is empty.
+SETTLE = Operation(PER_INSTANCE, "settle", Settle, str, str, repeat=1, starts=False)
 # While this stands, our own Pi takes no more prompts, as a person's is waiting for the session.
 HOLD_PROMPTS = Operation(PER_INSTANCE, "handoff", NoneType, NoneType, standing=True, starts=False)
 VACATE = Operation(PER_INSTANCE, "vacate", NoneType, NoneType, repeat=1, starts=False)

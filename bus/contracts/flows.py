@@ -2,16 +2,17 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
-from msgspec import UNSET
+from msgspec import UNSET, UnsetType
 
 from .. import codec, errors
 from ..codec import Json
 from ..context import Context
 from ..errors import Fault
-from ..operation import Bus, Note, Response
+from ..operation import LOCAL_IDS, Bus, Note, Response
 from ..system.spool import Spool
-from . import directory, fifo, login, pipe, servers, sessions, supervisor
+from . import agent, directory, fifo, login, pipe, servers, sessions, supervisor, turns
 from .mcp import Asker, Verdict
 
 Say = Callable[[str], None]  # hears what is no part of the output
@@ -53,7 +54,13 @@ async def run_pipe(
 ) -> tuple[Response[pipe.Ran], Spool]:
     """The reply, and the output, which the caller closes. A large input travels as its file."""
     run.spooled, run.keep = data.name, request_id is not None
+    if run.handoff and run.agent and not data.size:
+        timeout = timeout or turns.FOREVER  # the sender may be a session that is still at work
+    if run.deliver_to is not None:
+        run.request_id = request_id
     order = pipe.RUN(run, b"" if data.name else data.read("the pipe"), request_id=request_id, timeout=timeout)
+    if run.deliver_to is not None:
+        order = order.resumable()
     response = await bus.ask(order, say and (lambda note: say(note.value)))
     return response, response.value.output(response.blob, data)
 
@@ -157,3 +164,80 @@ async def read_session(
             break
         arguments = arguments | {"cursor": page["next_cursor"]}
     return items[:most][::-1] if backwards else items[:most]
+
+
+async def await_turn(
+    bus: Bus, context: Context, turn_id: str, *, timeout: float | None = None, progress: Say | None = None
+) -> turns.Turn:
+    """The turn once it has ended, or as it is when the time is up. The wait outlasts a crash of the supervisor."""
+    order = turns.TURN(turns.TurnQuery(context=context, id=turn_id, wait=True), timeout=timeout)
+    return (await bus.ask(order, progress and (lambda note: progress(note.value)))).value
+
+
+async def await_receiver(
+    bus: Bus,
+    context: Context,
+    delivered: pipe.Delivered,
+    *,
+    timeout: float | None = None,
+    progress: Say | None = None,
+) -> turns.Turn:
+    if not delivered.turn:
+        message = (
+            f"The handoff was delivered, but to the FIFO {delivered.to}, which gives no answer to wait for."
+        )
+        raise Fault(errors.INVALID_ARGUMENT, message)
+    return await await_turn(bus, context, delivered.turn, timeout=timeout, progress=progress)
+
+
+class Receipt(supervisor.ReceiptReport):
+    """What became of a request ID. If that made a turn, the state and the error are the turn's."""
+
+    outcome: object = None
+    turn: turns.Turn | UnsetType = UNSET
+
+    @property
+    def exit_code(self) -> int:
+        return (
+            3 if self.state in ("unknown", "interrupted") else int(self.state in ("failed", "cut", "stopped"))
+        )
+
+
+async def receipt(bus: Bus, context: Context, request_id: str, ids_of: str = LOCAL_IDS) -> Receipt:
+    """Raises RECEIPT_NOT_FOUND."""
+    query = turns.TurnQuery(context=context, request_id=request_id, ids_of=ids_of)
+    try:
+        stored = await bus.ask(supervisor.RECEIPT(supervisor.ReceiptQuery(request_id, ids_of)))
+    except Fault as missing:
+        if missing.code != errors.RECEIPT_NOT_FOUND or not (turn := await _turn_under(bus, query)):
+            raise
+        return _of_turn(
+            Receipt(request_id, turn.state, turn.session, turns.SUBMIT.name, turn.queued_at), turn
+        )
+    found = stored.body(Receipt)
+    if frames := [frame for frame in stored.frames[1:] if frame]:
+        found.outcome = frames[-1].decode(errors="replace")
+        with suppress(ValueError):
+            if found.op != pipe.RUN.name:  # whose outcome is text, whatever it looks like
+                found.outcome = codec.loads(frames[-1])
+    may_have_a_turn = found.op == agent.SEND.name or (
+        found.target == pipe.SERVICE.name and (found.state != "done" or b"turn" in b"".join(frames)[:4096])
+    )
+    turn = await _turn_under(bus, query) if may_have_a_turn else None
+    return _of_turn(found, turn) if turn else found
+
+
+async def _turn_under(bus: Bus, query: turns.TurnQuery) -> turns.Turn | None:
+    try:
+        return (await bus.ask(turns.TURN(query, timeout=60))).value
+    except Fault as fault:
+        if fault.code != errors.RECEIPT_NOT_FOUND:
+            raise
+        return None
+
+
+def _of_turn(found: Receipt, turn: turns.Turn) -> Receipt:
+    failure = None if turn.is_open else turn.failure()
+    found.state, found.turn = turn.state, turn
+    found.error = failure and supervisor.Failure(failure.code, failure.message)
+    return found

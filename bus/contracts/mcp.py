@@ -1,6 +1,8 @@
 """What adapters and workers both need to know of the Model Context Protocol."""
 
 import re
+from collections.abc import Callable
+from itertools import count
 from typing import Any
 
 from msgspec import Raw, Struct, field, structs
@@ -142,3 +144,11 @@ def id_at_an_end(message: bytes) -> bytes | None:
     match = re.match(rb"\s*\{\s*(?:%s,\s*)*%s," % (simple, id), message[:256])
     match = match or re.search(rb",\s*%s(?:,\s*%s)*\}\s*\Z" % (id, simple), message[-256:])
     return match and match[1]
+
+
+def progress_through(send: Callable[[Json], None]) -> Callable[[str], None]:
+    """Turns each sentence into the next progress notification of a call."""
+    steps = count(1)
+    return lambda news: send(
+        notification("notifications/progress", {"progress": next(steps), "message": news})
+    )

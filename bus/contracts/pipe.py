@@ -3,9 +3,9 @@
 import hashlib
 import os
 from types import NoneType
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
-from msgspec import Meta, Struct, field, structs
+from msgspec import UNSET, Meta, Struct, UnsetType, field, structs
 
 from .. import codec
 from ..context import Context, service
@@ -39,7 +39,13 @@ class Run(Struct, omit_defaults=True):
     preview_over: int | None = None  # distil output that is still larger than this, for a model
     lenient: bool = False  # on an error return the input, unless the pipe forbids it
     keep: bool = False  # a receipt will refer to the output
-    deliver_to: str | None = None  # a Pi session or a FIFO; the output is then the delivery's receipt
+    deliver_to: str | None = None  # a session or a FIFO; the output is then a `Delivered`
+    task: str = ""  # the receiver's instruction, and the default focus
+    focus: str = ""
+    budget: int | None = None
+    verbatim: bool = False  # only a pipe that may not be skipped applies
+    no_text: bool = False  # the sender must be a session, whose answer is the text
+    request_id: str | None = None  # under which the receiver's turn is made
 
     @classmethod
     def for_handoff(
@@ -84,6 +90,21 @@ class Ran(Struct, omit_defaults=True):
         if self.disposable:
             os.unlink(self.path)
         return output
+
+
+class Delivered(Struct, kw_only=True):
+    """A handoff is in its receiver's durable inbox, or in a FIFO."""
+
+    status: Literal["delivered"] = "delivered"
+    sender: str | None = field(name="from")
+    to: str
+    ref: str
+    characters: int
+    via: Literal["fifo", "pi", "agent"]
+    message: int | UnsetType = UNSET  # its number in the FIFO
+    disposition: str | UnsetType | None = UNSET
+    turn: str | UnsetType = UNSET  # which the receiver takes it in
+    notices: list[str] | UnsetType = UNSET
 
 
 class Shape(Struct):
@@ -149,7 +170,9 @@ def _run_digest(run: Run, blob: bytes) -> tuple[object, ...]:
     with Spool.of_file(spool_path(run.spooled)) if run.spooled else Spool(blob) as data:
         for chunk in data.chunks():
             content.update(chunk)
-    asked = structs.replace(run, context=None, verbose=False, spooled=None, keep=False)
+    asked = structs.replace(
+        run, context=None, verbose=False, spooled=None, keep=False, no_text=False, request_id=None
+    )
     return run.context.cwd, codec.loads(codec.dumps(asked)), content.digest()
 
 
@@ -217,16 +240,22 @@ class PipeAnalyzeFile(_Tool, kw_only=True):
 
 
 class PipeAgentHandoff(_Tool, kw_only=True):
-    """Shorten one agent's output for the next, by the named pipe or the mappings. With deliver, send it to
-    to_agent (a Pi session's ID, or else a FIFO's name), once per request_id, and return a receipt."""
+    """Shorten one agent's output for the next; without output, from_agent's last answer. With deliver, send it
+    once per request_id to to_agent (a session, or else a FIFO), with task as its instruction; wait gives its answer."""
 
     tool = "pipe_agent_handoff"
-    permission = "pipe:{pipe_name}"
-    output: str
+    resumable_if = "deliver"
+    timeout = 3700
+    output: str | None = None
     pipe_name: str = ""
     from_agent: str = ""
     to_agent: str = ""
     deliver: bool = False
+    task: str = ""
+    focus: str = ""
+    budget: int | None = None
+    verbatim: bool = False
+    wait: bool = False
     request_id: str | None = None
 
 

@@ -73,12 +73,15 @@ class Sent(PagedOutcome, kw_only=True):
     error: str | UnsetType = UNSET
     answer: str | UnsetType = UNSET
     answer_complete: bool | UnsetType = UNSET
+    turn: str | UnsetType = UNSET  # its ID
+    notices: list[str] | UnsetType = UNSET
 
     def failure(self) -> Fault | None:
         if self.error:
-            return Fault(errors.PROVIDER_ERROR, f"Pi's model provider failed: {self.error}")
+            return Fault(errors.PROVIDER_ERROR, f"The turn failed: {self.error}")
         if self.wait and self.wait.reason:
-            code = errors.DEADLINE if self.wait.status == "timeout" else self.wait.reason
+            codes = {"timeout": errors.DEADLINE, "generation_changed": errors.OUTCOME_UNKNOWN}
+            code = codes.get(self.wait.status, self.wait.reason)
             return Fault(code, self.wait.message or "")
         return super().failure()
 
@@ -135,6 +138,8 @@ class SessionRow(Struct):
     modified_at: str | UnsetType = UNSET
     permissions: dict[str, bool] | UnsetType = UNSET
     live: Liveness | UnsetType | None = UNSET
+    name: str | UnsetType = UNSET
+    last_turn: str | UnsetType = UNSET  # its state
 
 
 class Folder(Struct):

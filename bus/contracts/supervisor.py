@@ -1,13 +1,12 @@
 """Requests to the supervisor itself: status, events, receipts, restarts, claims and shutdown."""
 
 from types import NoneType
-from typing import Literal
 
 from msgspec import UNSET, Struct, UnsetType
 
 from ..errors import Fault
 from ..operation import LOCAL_IDS, OWNERS, SUPERVISOR, Empty, Operation
-from ..wire import Route
+from ..wire import About, Route
 
 
 class Event(Struct):
@@ -60,6 +59,7 @@ class WorkerStatus(Struct):
     last_error: str | None
     rss_bytes: int = 0
     cpu_s: float = 0
+    session: About | None = None
 
 
 class Status(Struct):
@@ -97,7 +97,7 @@ class ReceiptReport(Struct):
     """The stored reply's frames follow it. A request that is still queued has only the first two fields."""
 
     id: str
-    state: Literal["queued", "running", "done", "failed", "unknown"]
+    state: str  # queued, running, done, failed or unknown
     target: str | UnsetType = UNSET
     op: str | UnsetType = UNSET
     created: float | UnsetType = UNSET

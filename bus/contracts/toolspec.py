@@ -22,6 +22,7 @@ class Tool(Struct, omit_defaults=True):
     ticketed: bool = True  # False if its worker keeps the receipts
     leased: bool = False  # its result comes as a note, to be answered once the client has it
     repeat: int = 0
+    resumable_if: str = ""  # an argument that, if true, makes it `Order.resumable`
     timeout: float = 600
     permission: str = ""  # OWNERS, or a target, which may end in the {name} of an argument
 
@@ -67,7 +68,7 @@ def call_own_tool(
     )
     order.options["repeat"] = tool.repeat
     order.options["target"], order.options["owners_only"] = tool.target(arguments), tool.permission == OWNERS
-    return order
+    return order.resumable() if tool.resumable_if and arguments.get(tool.resumable_if) is True else order
 
 
 class Arguments(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -77,6 +78,8 @@ class Arguments(Struct, kw_only=True, forbid_unknown_fields=True):
     permission: ClassVar[str] = ""  # see `Tool`
     repeat: ClassVar[int] = 0  # see `wire.Request.repeat`; read-only tools get 1
     leased: ClassVar[bool] = False  # see `Tool`
+    timeout: ClassVar[float] = 600
+    resumable_if: ClassVar[str] = ""  # see `Tool`
     ticketed: ClassVar[bool] = True  # False if the worker makes its own tickets from the request ID
 
 
@@ -96,6 +99,8 @@ def describe(arguments: type[Arguments]) -> Tool:
         leased=arguments.leased,
         permission=arguments.permission,
         repeat=repeat,
+        resumable_if=arguments.resumable_if,
+        timeout=arguments.timeout,
     )
 
 

@@ -51,4 +51,24 @@ class Notice(Struct, tag="notice"):
     text: str
 
 
+class Prompted(Struct, tag="prompt"):
+    """The agent has taken a turn's prompt."""
+
+    sender: str
+    text: str  # its beginning
+
+
+class Ended(Struct, tag="end", omit_defaults=True):
+    result: TurnResult
+    unread: bool = False  # the agent died before it had read the prompt, which may therefore be sent again
+
+
 Activity = Text | ToolUse | Notice
+
+
+class Entry(Struct):
+    """A line of a session's transcript."""
+
+    time: float
+    turn: str
+    event: Prompted | Activity | Ended

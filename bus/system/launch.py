@@ -16,7 +16,8 @@ _KEPT = ("PATH", "HOME", "LANG", "TMPDIR", "TZ", "PI_MCP_LOG", "LD_LIBRARY_PATH"
 _KEPT_PREFIXES = ("PIPEYARD_", "XDG_", "LC_", "PYTHON", "COVERAGE_")
 TAG = "PIPEYARD_TAG"  # marks every process of a worker, wherever it wanders
 INDEPENDENT = {TAG: "independent"}  # for a program that must outlive the worker that starts it
-_DROPPED = (TAG, "PIPEYARD_INPUT_", "PIPEYARD_AS", "PIPEYARD_LIMITS", "PIPEYARD_SESSION")
+SESSION = "PIPEYARD_SESSION"  # the ID of the agent session in which a process runs
+_DROPPED = (TAG, SESSION, "PIPEYARD_INPUT_", "PIPEYARD_AS", "PIPEYARD_LIMITS")
 
 
 def take_lock() -> int | None:

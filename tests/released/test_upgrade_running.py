@@ -45,14 +45,6 @@ def result_of(old, client, call):
         return client.answer_to(call, timeout=0 if supervisor and supervisor["draining"] else 120)["result"]
 
 
-waits_for_itself = pytest.mark.xfail(
-    strict=True,
-    raises=queue.Empty,
-    reason="A new worker asks the old supervisor to upgrade, which waits for that worker's own request.",
-)
-
-
-@waits_for_itself
 def test_new_workers_call_each_other_through_the_old_supervisor(old):
     client = old.mcp()
     assert "run" in client.tools()
@@ -61,7 +53,6 @@ def test_new_workers_call_each_other_through_the_old_supervisor(old):
     assert result_of(old, client, script)["content"][0]["text"].strip() == "HI"
 
 
-@waits_for_itself
 def test_an_old_client_creates_and_prompts_a_session_through_the_old_supervisor(node, old):
     with pi_in(old) as pi:
         api = pi.api()
@@ -78,13 +69,6 @@ def unlisted(old):
     client = old.mcp()
     old.install.upgrade()
     return client
-
-
-@pytest.mark.xfail(
-    strict=True, raises=AssertionError, reason="The old worker imports new modules among its old ones."
-)
-def test_an_old_worker_lists_the_tools_for_the_first_time(unlisted):
-    assert "pipe_run" in unlisted.tools()
 
 
 def test_an_old_client_lists_the_tools_once_a_new_command_has_taken_over(old, unlisted):

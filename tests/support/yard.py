@@ -169,6 +169,14 @@ class Yard:
                     found.append(process)
         return [process for process in found if not gone(process.pid)]
 
+    def runs(self, name):
+        """Whether a program of this name is among them."""
+        for process in self.processes():
+            with suppress(psutil.Error):
+                if process.name() == name:
+                    return True
+        return False
+
     def close(self):
         """Stop everything, and fail if anything had to be forced."""
         for process in self._processes:

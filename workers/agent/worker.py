@@ -1,162 +1,116 @@
-"""Runs `pi --mode rpc` on one session."""
+"""Holds one session of an agent that speaks the Agent Client Protocol. For Pi, see `drivers/pi.py`."""
 
 import asyncio
-import os
 from contextlib import suppress
 
 from ...bus import codec, errors
-from ...bus.codec import Json
 from ...bus.contracts import agent
-from ...bus.contracts.agent import Launch
+from ...bus.contracts.transcript import Ended, Notice, TurnResult
 from ...bus.errors import Fault
-from ...bus.system import processes
-from ...bus.system.lines import PipeReader, Tail
+from ...bus.system import paths
 from ...bus.wire import Route
-from ..lib.child import Child
-from ..lib.pi_files.records import timestamp
-from ..lib.pi_live.file_check import FileCheck
-from ..lib.pi_live.rpc import Rpc
-from ..lib.pi_live.session import LiveSession
+from ..lib.agent_kinds import AcpLaunch, conversation_file
+from ..lib.driver import Observer, Permission, PermissionRequest
 from ..lib.runtime import Job
-
-_DIALOGS = ("select", "confirm", "input", "editor")
-_EARLY_DIALOG_SECONDS = 10
-_AUDIT_SECONDS = 0.5
+from ..lib.session_worker import SessionWorker
+from .drivers.acp import AcpDriver
 
 
-class AgentWorker(LiveSession):
-    source = "rpc"
-
+class AcpWorker(SessionWorker, Observer):
     def __init__(self, route: Route) -> None:
-        super().__init__(route)
-        self.bind(agent.HOLD_PROMPTS, self._hold_prompts)
-        self.bind(agent.VACATE, self._vacate)
-        self._launch = codec.decode(route.config, Launch)
-        self._child: Child | None = None
-        self._tail = Tail()
-        self._handoffs = 0
+        launch = codec.decode(route.config, AcpLaunch)
+        super().__init__(route, launch.cwd, launch.name)
+        self._conversation_file = conversation_file(route.name)
+        with suppress(FileNotFoundError), open(self._conversation_file, "rb") as file:
+            launch.conversation, launch.cost_so_far = codec.decode(
+                file.read(), tuple[str | None, float | None]
+            )
+        self._stored = (launch.conversation, launch.cost_so_far)
+        self._driver = AcpDriver(launch, self, self.log.write)
+        self._running: asyncio.Task[None] | None = None
+        self._questions: list[str] = []
 
     async def start(self) -> None:
-        launch = self._launch
-        try:
-            os.stat(launch.path)  # or Pi would begin a new session under that name
-            self.file_check = FileCheck(launch.path)
-            self._child = child = Child(launch.argv, launch.cwd, launch.env)
-        except (OSError, ValueError) as error:
-            raise Fault(errors.START_FAILED, f"Cannot start Pi on this session: {error}.") from None
-        self.child_pid = child.pid
-        self.rpc = Rpc(child.stdout, child.stdin, self.on_event)
-        self._stderr = PipeReader(child.stderr, self._record)
-        ended, probe = self.spawn(self._await_end(child)), self.spawn(self.pi_state())
-        loop = asyncio.get_running_loop()
-        deadline = loop.time() + self.route.boot - 3  # before the supervisor's, which has no stderr to show
-        while not (await asyncio.wait([ended, probe], timeout=0.5, return_when=asyncio.FIRST_COMPLETED))[0]:
-            if self.dialogs:
-                deadline = min(deadline, loop.time() + _EARLY_DIALOG_SECONDS)
-            if loop.time() > deadline:
-                raise Fault(errors.START_FAILED, self._explained("Pi did not get ready."))
-        if self.fault:
-            raise self.fault
-        await self.verify()
-        self.spawn(self._watch_file())
+        await self._driver.open()
+        self.child_pid = self._driver.pid
         await super().start()
 
     async def stop(self) -> None:
-        if child := self._child:
-            self.rpc.writer.close()
-            await child.stop(0.8)
-            self.rpc.close()
-            self._stderr.close()
-            child.close()
+        await self._driver.close()
 
-    def _record(self, chunk: bytes) -> None:
-        self._tail.feed(chunk)
-        self.log.write(chunk)
+    @property
+    def occupied(self) -> bool:
+        return self._running is not None
 
-    def _explained(self, what: str) -> str:
-        for dialog in list(self.dialogs.values())[:1]:
-            what += f" An extension had asked {dialog['title']!r}; at start-up nobody can answer that."
-        return f"{what} The end of its stderr:\n{self._tail}" if str(self._tail) else what
+    @property
+    def question(self) -> str:
+        return self._questions[0] if self._questions else ""
 
-    async def _await_end(self, child: Child) -> None:
-        status = await asyncio.shield(child.exit)
-        await asyncio.gather(self.rpc.reader.finish(0.1), self._stderr.finish(0.1))
-        self._give_up(
-            Fault(errors.RUNTIME_DISCONNECTED, self._explained(f"Pi {processes.describe_exit(status)}."))
-        )
-
-    def _give_up(self, fault: Fault) -> Fault:
-        if not self.fault:
-            self.fault = fault
-            self.changed()
-            self.leave_after_replies(fault)
-        return self.fault
-
-    def diverged(self, fault: Fault) -> Fault:
-        assert self._child
-        self._child.kill()  # given time to shut down, its extensions might write
-        advice = (
-            "Pipeyard released the session rather than fork its history. "
-            "Close any other Pi that has it open; the next send resumes from the file's last entry."
-        )
-        return self._give_up(Fault(fault.code, f"{fault.message} {advice}", untouched=True))
-
-    async def _watch_file(self) -> None:
-        """An idle Pi writes nothing, so there the next request can find out, and be told."""
-        while True:
-            await asyncio.sleep(_AUDIT_SECONDS)
-            if self.busy:
-                await self.audit()
-
-    def admit(self, job: Job, profile: str) -> None:
-        if self._handoffs:
-            message = "A person's Pi is taking this session over. Send again once it has."
-            raise Fault(errors.HANDOFF_PENDING, message, untouched=True)
-        # An owner that sets no limits may join a run that is under another's.
-        if profile != self._launch.profile and (profile or not self.busy):
-            message = (
-                "Pi is running this session with another owner's piRuntime or piArgs. Try when it is idle."
-            )
-            raise Fault(errors.RUNTIME_PROFILE_DIFFERS, message, untouched=True)
-
-    async def _hold_prompts(self, _request: None, _job: Job) -> None:
-        self._handoffs += 1
-        try:
+    async def take_prompt(self, prompt: agent.Prompt, job: Job) -> agent.Admitted:
+        if self.fault:  # the agent is gone, and the next generation gets this job
+            job.began = False
             await asyncio.Future[None]()
-        finally:
-            self._handoffs -= 1
-
-    async def _vacate(self, _: None, job: Job) -> None:
-        """End the run, so that the file records that, and then the worker."""
-        with suppress(Fault, TimeoutError):
-            await asyncio.wait_for(self._stop(agent.Stop(), job), 3)
-        self.leave_after_replies()
-
-    def on_event(self, event: Json) -> None:
-        if event.get("type") == "extension_error":
-            self.log.say(f"the extension {event.get('extensionPath')} failed: {event.get('error')}")
-        elif event.get("type") == "extension_ui_request" and event.get("method") in _DIALOGS:
-            id, seconds = str(event.get("id")), self._launch.dialog_seconds
-            self.dialogs[id] = {
-                "kind": event["method"],
-                "title": str(event.get("title"))[:500],
-                "since": timestamp(),
-            }
-            if isinstance(own := event.get("timeout"), int | float) and own > 0:
-                seconds = min(seconds, own / 1000)
-            asyncio.get_running_loop().call_later(0 if self.stopping else seconds, self._cancel_dialog, id)
-            self.changed()
+        mark, after = agent.Mark(self.transcript.size, ""), self.last_settlement
+        if self._running:
+            mark.joined = self.turn
+            if prompt.mode != "steer" or not await self._driver.steer(prompt.text):
+                return agent.Admitted(status="skipped", reason="busy", message="The session is busy.")
+            self.prompted(prompt, begins_turn=False)
         else:
-            if event.get("type") == "agent_settled" and event.get("aborted"):
-                self.cancel_dialogs()  # Pi does not say when an abort has closed one
-            super().on_event(event)
-
-    def _cancel_dialog(self, id: str) -> None:
-        if dialog := self.dialogs.pop(id, None):
-            self.rpc.tell("extension_ui_response", id=id, cancelled=True)
-            self.log.say(f"cancelled an extension's {dialog['kind']} dialog")
+            self.prompted(prompt, begins_turn=True)
+            self._running = self.spawn(self._run_turn(prompt))
+            await asyncio.sleep(0)  # in which the driver writes the prompt, and so has a conversation
+            self._store_conversation()
             self.changed()
+        return agent.Admitted(
+            status="accepted",
+            disposition="queued" if mark.joined else "started",
+            turn=prompt.turn,
+            after_settlement=after,
+            mark=mark,
+            permission_mode=self._driver.mode,
+            model=self._driver.model,
+        )
 
-    def cancel_dialogs(self) -> None:
-        for id in list(self.dialogs):
-            self._cancel_dialog(id)
+    async def _run_turn(self, prompt: agent.Prompt) -> None:
+        try:
+            ended = Ended(await self._driver.run_turn(prompt.text))
+        except Fault as fault:
+            ended = Ended(TurnResult("interrupted", reason=fault.message), unread=fault.untouched)
+        self._store_conversation()
+        self.write(prompt.turn, ended)
+        self._running = None
+        self.settled(aborted=ended.result.ending == "stopped")
+        self.changed()
+
+    def _store_conversation(self) -> None:
+        if (known := (self._driver.conversation, self._driver.cost_so_far)) == self._stored:
+            return
+        try:
+            # A new cost alone is not worth waiting for the disk.
+            paths.write_atomically(
+                self._conversation_file, codec.dumps(known), durable=known[0] != self._stored[0]
+            )
+            self._stored = known
+        except OSError as error:
+            self.record(
+                Notice(f"This conversation cannot be resumed, as its name could not be stored: {error}.")
+            )
+
+    async def stop_work(self, stop: agent.Stop, job: Job) -> agent.Halted:
+        if running := self._running:
+            await self._driver.stop_turn()
+            await asyncio.wait([running])
+        return agent.Halted(status="accepted", acknowledgement="idle", generation=self.generation, text="")
+
+    async def describe(self, _request: None, _job: Job) -> agent.Live:
+        return agent.Live(self.generation, None, {"idle": not self.occupied})
+
+    # What the driver tells us
+
+    async def permit(self, request: PermissionRequest) -> Permission:
+        self.record(Notice(f"The agent asked for permission, and was refused: {request.title}"))
+        return "refuse"
+
+    def lost(self, cause: str) -> None:
+        self.give_up(Fault(errors.RUNTIME_DISCONNECTED, cause))

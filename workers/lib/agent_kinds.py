@@ -9,6 +9,7 @@ from msgspec import Struct, field, structs
 
 from ...bus import errors
 from ...bus.errors import Fault
+from ...bus.system import paths
 from .child import find_program, search_path
 
 
@@ -118,6 +119,7 @@ class AcpLaunch(Struct, kw_only=True, omit_defaults=True):
     mode: str | None = None  # None keeps the permission mode that the agent's user configured
     conversation: str | None = None  # the one to resume
     cost_so_far: float | None = None  # without the driver's last figure, a resumed turn may report no cost
+    name: str = ""  # of the session, for `status`
     servers: list[StdioServer] = field(default_factory=list[StdioServer])
 
 
@@ -158,6 +160,11 @@ def acp_launch(
         cost_so_far=cost_so_far,
         servers=[structs.replace(server, env=folders | server.env) for server in servers],
     )
+
+
+def conversation_file(session_id: str) -> str:
+    """Holds the agent's own name for a session, once there is something to resume."""
+    return os.path.join(paths.state_dir("transcripts"), f"{session_id}.conversation")
 
 
 def program_of(kind: AgentKind, cwd: str, env: Mapping[str, str]) -> str:

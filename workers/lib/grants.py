@@ -7,6 +7,7 @@ from typing import Literal
 
 from ...bus import errors
 from ...bus.errors import Fault
+from .repositories import in_main_checkout
 
 Permission = Literal["read", "send", "command", "bash", "delete", "new_session"]
 SESSION_PERMISSIONS: tuple[Permission, ...] = ("read", "send", "command", "bash", "delete")
@@ -53,6 +54,13 @@ class Grants:
                     break
                 place = parent
         return frozenset(name for name in PERMISSIONS if values.get(name, self._default))
+
+    def in_repository(self, folder: str) -> frozenset[Permission]:
+        """As `in_folder`, but a worktree that no rule names has what its repository's first checkout has."""
+        named = any(
+            os.path.commonpath([scope, folder]) == scope for scope in self._scopes if os.path.isabs(scope)
+        )
+        return self.in_folder(folder if named else in_main_checkout(folder))
 
     def refine(self, session_id: str, inherited: frozenset[Permission]) -> frozenset[Permission]:
         """Lay a session's own rules over what its folder allows."""

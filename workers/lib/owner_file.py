@@ -46,7 +46,7 @@ class Http(_Strict, frozen=True):
 
 class _Grant(_Strict, frozen=True, rename=None):
     folder: str | None = None
-    session_id: Annotated[str, Meta(pattern=r"^ps_[0-9a-f]{32}\Z")] | None = None
+    session_id: Annotated[str, Meta(pattern=r"^[ap]s_[0-9a-f]{32}\Z")] | None = None
     read: _Flag = UNSET
     send: _Flag = UNSET
     command: _Flag = UNSET

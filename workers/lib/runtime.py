@@ -33,7 +33,7 @@ class Job(Response[object]):
         super().__init__(frames)
         self.id, self.op, self.trace = request.id, request.op, request.trace
         self.caller = request.caller or wire.OWNER  # a released client's context alone limits it
-        self.serial, self.target = request.serial, request.target
+        self.serial, self.target, self.again = request.serial, request.target, request.again
         self._deadline = worker.clock.now() + request.timeout
         self.on_note: Callable[[Frames], None] | None = None
         self.began = False  # if False when the worker leaves, the next generation gets this job
@@ -124,8 +124,8 @@ class Worker:
     def is_over(self) -> bool:
         return self._over.is_set()
 
-    def report(self, *, busy: bool) -> None:
-        self.send(wire.Report(busy))
+    def report(self, *, busy: bool, about: wire.About | None = None) -> None:
+        self.send(wire.Report(busy, about))
 
     def offer(self, repeatable: frozenset[str]) -> None:
         if repeatable != self.repeatable:

@@ -11,7 +11,7 @@ from ...bus.errors import Fault
 from ..lib.pi_files import unsaved
 from ..lib.pi_files.catalog import session_id
 from ..lib.pi_files.records import timestamp
-from ..lib.pi_live import holders
+from ..lib.pi_live import holders, version
 from ..lib.pi_live.file_check import FileCheck
 from ..lib.pi_live.rpc import Rpc
 from ..lib.pi_live.session import LiveSession
@@ -28,7 +28,7 @@ class Attachment(LiveSession):
 
     def __init__(self, hello: Hello, path: str, rpc: Rpc, screen: Screen) -> None:
         self.id = session_id(path, hello.id)
-        super().__init__(agent.route_to(self.id))
+        super().__init__(agent.route_to(self.id), hello.cwd)
         self.path, self.rpc, self._hello, self._screen = path, rpc, hello, screen
         self.bind(agent.BASH, self._no_bash)
         self._status = "attaching"
@@ -105,6 +105,9 @@ class Attachment(LiveSession):
                 if self.id in await asyncio.wait_for(holders.by_session(self.bus), 1):
                     return f"Pipeyard's Pi is still at work in this session. Wait, or run `pipeyard pi stop {self.id}`."
         return None
+
+    def admit(self, job: Job, profile: str) -> None:
+        version.check(self._hello.version)
 
     def diverged(self, fault: Fault) -> Fault:
         if self.busy:

@@ -21,7 +21,7 @@ from ...bus.system.text import printable
 from ...bus.wire import MODEL, OWNER, Caller
 from ..lib.config.loader import Config
 from ..lib.config.profiles import caller_for
-from ..lib.pi_live import holders
+from ..lib.pi_live import holders, version
 from ..lib.pi_live.rpc import Rpc
 from . import results, scripts
 from .attachment import Attachment
@@ -191,6 +191,10 @@ class Bridge:
     # Requests
 
     async def _greet(self, _: Json) -> None:
+        try:
+            version.check(self._hello.version)
+        except Fault as fault:
+            self._screen.warn_once(fault.message)
         self._changed()
 
     async def _input(self, _: Json) -> Json:

@@ -11,6 +11,7 @@ class Hello(Struct, rename="camel"):
     pid: int
     cwd: str
     id: str
+    version: str | None = None  # Pi's
     file: str | None = None  # None if the session is not saved
     mode: str = "rpc"
     reason: str = "startup"

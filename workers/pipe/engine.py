@@ -51,6 +51,7 @@ class Setting:
     say: Callable[[str], None]
     spools: list[Spool] = field(default_factory=list[Spool])
     refs: list[str] = field(default_factory=list[str])
+    distilled: bool = False  # a `distill` node has run, with the request's own budget and focus
     began: bool = False  # a node has started, so the request may have had an effect
 
     def spool(self, data: bytes = b"") -> Spool:
@@ -278,6 +279,11 @@ class Walk:
                 wanted = script.Filter([node.cmd, *map(str, self._fill(node.args))], node.ok_exit_codes)
                 order = script.FILTER(wanted, data.read(node.cmd), timeout=setting.remaining())
                 return setting.spool((await setting.bus.ask(order)).blob)
+            request, setting.distilled = setting.request, True
+            arguments = (
+                {"focus": request.task} | arguments | ({"focus": request.focus} if request.focus else {})
+            )
+            arguments |= {} if request.budget is None else {"budget": request.budget}
             if not (shortened := await distilling.shorten(setting.offload, data, options_from(arguments))):
                 return setting.spool(data.read("distill"))
             setting.refs.append(shortened[1])

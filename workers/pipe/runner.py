@@ -17,9 +17,15 @@ from ..lib.config.loader import DEFAULT_PIPE, Config, distilling_pipe
 from ..lib.config.model import Pipe
 from ..lib.offload import Offload
 from ..lib.runtime import Job
-from . import dynamic, handoff
+from . import dynamic
 from .engine import Setting, Walk, count_characters
+from .handoff import Handoff
 from .ledger import Entry, Ledger
+
+_LOST_RUN = (
+    "Pipeyard stopped during an earlier run of this handoff. Its pipe {} may have run, so it was not run again. "
+    "No session got the text; a FIFO may have."
+)
 
 
 @dataclass
@@ -38,14 +44,25 @@ class Runner:
         started = time.monotonic()
         try:
             config = Config(request.context)
-            data = output = await handoff.text_of(self._bus, request, data, job.remaining)
+            handoff = Handoff(self._bus, request, job, say)
+            if earlier := await handoff.delivered_before():
+                return Outcome(Spool(codec.dumps(earlier)))
+            data = output = await handoff.text_of(data)
             await count_characters(data)
             setting = Setting(self._bus, self._offload, config, request, lambda: job.remaining, say)
             pipe = await patterns.with_patience(self._offload, partial(_choose, config, request, data, say))
+            if (
+                job.again
+                and pipe
+                and any(n.type != "builtin" for p in config.reach_of(pipe) for n in p.all_nodes)
+            ):
+                setting.began = True
+                raise Fault(errors.OUTCOME_UNKNOWN, _LOST_RUN.format(pipe.name))
             if pipe and (data.size or request.no_input):
                 literal = request.context.model and request.nodes is not None
                 output = await Walk(setting, pipe, literal=literal).run(data)
-            if request.preview_over is not None and output.size > request.preview_over:
+            too_long = request.preview_over is not None and output.size > request.preview_over
+            if too_long or ((request.budget is not None or request.focus) and not setting.distilled):
                 pipe = pipe or distilling_pipe(DEFAULT_PIPE)
                 output = await Walk(setting, distilling_pipe(DEFAULT_PIPE), depth=1).run(output)
             if request.deliver_to is None:
@@ -55,7 +72,7 @@ class Runner:
             original = (setting.refs[-1] if setting.refs else output) if redacted else data
             began, setting.began = setting.began, True
             try:
-                receipt = await handoff.deliver(self._bus, config, request, output, original, job.remaining)
+                receipt = await handoff.deliver(config, output, original)
             except Fault as fault:
                 setting.began = began or not fault.untouched
                 raise Fault(
@@ -65,7 +82,8 @@ class Runner:
         except Fault as fault:
             error, output = fault.code, data
             strict = setting.config.is_strict(pipe) if setting and pipe else forbids_fallback(request.context)
-            if request.lenient and not strict:
+            # Without its input there is nothing to fall back on: the session's answer is what failed.
+            if request.lenient and not strict and (setting or data.size or not request.handoff):
                 return Outcome(data, pipe and pipe.name, str(fault))
             raise Fault(fault.code, fault.message, untouched=not (setting and setting.began)) from None
         except BaseException:
@@ -105,6 +123,8 @@ def _choose(config: Config, request: Run, data: Spool, say: Callable[[str], None
     if not name:
         return None
     pipe = config.pipe(name)
+    if request.verbatim and not config.is_strict(pipe):
+        return None
     for problem in config.pipes[name].problems:  # such as a mistyped key, which changes what the pipe does
         say(f"warning: {problem}")
     return pipe

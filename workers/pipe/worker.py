@@ -7,7 +7,7 @@ from functools import partial
 
 from ...bus import codec, errors
 from ...bus.codec import Json
-from ...bus.contracts import mcp, pipe
+from ...bus.contracts import flows, mcp, pipe
 from ...bus.contracts.pipe import Expand, Ran, Run, Shape, Stats
 from ...bus.contracts.toolspec import ToolCall
 from ...bus.errors import Fault
@@ -146,7 +146,32 @@ class PipeWorker(Worker):
             lenient=True,
             deliver_to=given.to_agent if given.deliver else None,
         )
-        return await self._result(request, Spool(codec.to_bytes(given.output)), job)
+        request.task, request.focus, request.budget = given.task, given.focus, given.budget
+        request.verbatim, request.no_text = given.verbatim, given.output is None
+        request.request_id = call.request_id if given.deliver else None
+        if given.wait and not given.deliver:
+            raise Fault(errors.INVALID_ARGUMENT, "wait goes with deliver.", untouched=True)
+        if given.output is None and not given.from_agent:
+            raise Fault(errors.INVALID_ARGUMENT, "Give output, or a session as from_agent.", untouched=True)
+        result = await self._result(request, Spool(codec.to_bytes(given.output or "")), job)
+        return await self._with_answer(result, call, job) if given.wait else result
+
+    async def _with_answer(self, result: Json, call: ToolCall, job: Job) -> Json:
+        """Adds the receiver's answer to the receipt of a handoff."""
+        delivered = codec.decode(result["content"][0]["text"].encode(), pipe.Delivered)
+        turn = await flows.await_receiver(
+            self.bus,
+            call.context,
+            delivered,
+            timeout=job.remaining * 0.98,
+            progress=mcp.progress_through(job.note),
+        )
+        failure = turn.failure()
+        if failure and turn.is_open:  # no outcome is stored, so the same request ID waits again
+            raise Fault(failure.code, f"The handoff was delivered. {failure.message}", untouched=True)
+        texts = filter(None, [failure and str(failure), turn.answer])
+        blocks = [{"type": "text", "text": text} for text in texts]
+        return {"content": result["content"] + blocks, "isError": failure is not None}
 
     async def _pipe_expand(self, given: pipe.PipeExpand, _call: ToolCall, _job: Job) -> Json:
         found = await self._original(Expand(given.ref, str(given.lines), given.search, given.pointer))
@@ -166,8 +191,9 @@ def _input_of(request: Run, job: Job) -> Spool:
         data = Spool.of_file(spool_path(request.spooled))
     except OSError as error:
         raise Fault(errors.STORE_FAILED, f"The input is gone: {error.strerror}.", untouched=True) from None
-    with suppress(OSError):
-        os.unlink(spool_path(request.spooled))  # now no crash can leave it behind
+    if request.request_id is None:  # or it may be needed again, after a crash
+        with suppress(OSError):
+            os.unlink(spool_path(request.spooled))  # now no crash can leave it behind
     return data
 
 

@@ -14,8 +14,9 @@ from ...bus import errors
 from ...bus.context import Context
 from ...bus.contracts import sessions
 from ...bus.errors import Fault
+from ...bus.operation import LOCAL_IDS
 from ..lib.grants import Permission
-from ..lib.owner_file import OwnerFile, Principal, machine_owner
+from ..lib.owner_file import OwnerFile, Principal, Settings, machine_owner
 from ..lib.pi_files.catalog import Session
 from .library import Library
 
@@ -34,6 +35,15 @@ class Archive:
         self.thread = ThreadPoolExecutor(1)
         self._files: dict[tuple[str, str], OwnerFile] = {}
 
+    async def run(self, work: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self.thread, work)
+
+    async def settings_for(self, context: Context) -> Settings:
+        """What limits an agent that is started for this caller. It needs no environment."""
+        if not context.served:
+            return Settings(LOCAL_IDS, ())
+        return await self.run(lambda: self.owner(context).settings)
+
     def owner(self, context: Context) -> Principal:
         if not context.served:
             return _with_served_roots(machine_owner(context.env, context.cwd), context)
@@ -41,9 +51,11 @@ class Archive:
         key = (context.client, path)
         if key not in self._files:
             if not os.path.exists(path):
-                message = f"Agents reach Pi sessions only through an owner file, and there is none at {path}."
+                message = f"Agents reach sessions only through an owner file, and there is none at {path}."
                 raise Fault(
-                    errors.INVALID_OWNER_CONFIG, f"{message} Write it, or name another.", untouched=True
+                    errors.INVALID_OWNER_CONFIG,
+                    f"{message} `pipeyard agent grant` writes one.",
+                    untouched=True,
                 )
             self._files[key] = OwnerFile(path)
             if len(self._files) > _MAX_FRONT_ENDS:
@@ -74,9 +86,7 @@ class Access:
     async def use(self, work: Callable[[Library, Principal], T]) -> T:
         """Do blocking work under the grants as they are now."""
         archive = self._archive
-        return await asyncio.get_running_loop().run_in_executor(
-            archive.thread, lambda: work(archive.library, archive.owner(self.context))
-        )
+        return await archive.run(lambda: work(archive.library, archive.owner(self.context)))
 
     async def find(self, session_id: str, permission: Permission) -> tuple[Principal, Session]:
         return await self.use(lambda library, owner: (owner, library.find(owner, session_id, permission)))

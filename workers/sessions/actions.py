@@ -2,17 +2,17 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
 from ...bus import errors
-from ...bus.contracts import agent, sessions, supervisor
+from ...bus.contracts import agent, sessions, supervisor, turns
 from ...bus.contracts.session_tools import BashArgs, CreateArgs, DeleteArgs, SendArgs, StopArgs
-from ...bus.contracts.sessions import Change, Filed, Outcome, Resumable, Sent, ShellRun, Stopped
+from ...bus.contracts.sessions import Change, Filed, Outcome, Resumable, ShellRun, Stopped
 from ...bus.errors import Fault
 from ...bus.operation import Operation, Order, RequestT
 from ..lib.grants import Permission
@@ -22,65 +22,57 @@ from ..lib.pi_live import holders
 from ..lib.runtime import Worker
 from . import launching
 from .access import Access
-from .reading import Reader
-from .receipts import OutcomeT, Receipts, conflict
+from .delivery import make_way
+from .finding import Finder
+from .inbox import Inboxes
+from .receipts import OutcomeT, Receipts
+from .store import SessionStore, key_of
 from .text import page_text
+from .turn_operations import Turns
 
 _PERMISSIONS: dict[str, Permission] = {"send": "send", "stop": "command", "bash": "bash", "delete": "delete"}
 _VACATE_SECONDS = 60
 _HANDOVER_TRIES = 3
-_ADMISSION_SHARE = 0.8  # of a send's timeout may go on waiting for an earlier prompt's acknowledgement
 
 PublicT = TypeVar("PublicT", bound=Outcome)
 
 
 class Actions:
-    def __init__(self, worker: Worker, reader: Reader) -> None:
-        self._bus, self._reader, self._receipts = worker.bus, reader, Receipts(worker)
+    def __init__(
+        self, worker: Worker, store: SessionStore, finder: Finder, inboxes: Inboxes, turns: Turns
+    ) -> None:
+        self._bus, self._receipts = worker.bus, Receipts(worker)
+        self._store, self._finder, self._inboxes, self._turns = store, finder, inboxes, turns
         self._deleting = asyncio.Lock()  # all our claims are in one process's name
-
-    async def send(self, access: Access, args: SendArgs) -> Sent:
-        def order(owner: Principal, session: Session) -> Order[agent.Admitted, None]:
-            profile, patience = (
-                launching.profile_of(owner.settings),
-                args.timeout_ms / 1000 * _ADMISSION_SHARE,
-            )
-            prompt = agent.Prompt(args.text or "", args.mode, profile, patience, session.id)
-            return _under_id(agent.SEND, prompt, owner, args.request_id, session)
-
-        try:
-            session, admitted = await self._once(
-                access, "send", args, order, self._to_pi, args.timeout_ms / 1000, only_fetch=args.text is None
-            )
-        except Fault as fault:
-            return _public(Sent, "send", args.request_id, _denial(fault))
-        sent = _public(Sent, "send", args.request_id, admitted)
-        if admitted.mark and args.wait_ms:
-            await self._reader.add_answer(access, session, args, sent, admitted.mark)
-        return sent
 
     async def bash(self, access: Access, args: BashArgs) -> ShellRun:
         def order(owner: Principal, session: Session) -> Order[agent.ShellResult, None]:
             shell = agent.Shell(args.command or "", launching.profile_of(owner.settings), session.id)
-            return _under_id(agent.BASH, shell, owner, args.request_id, session)
+            return under_id(agent.BASH, shell, owner, args.request_id, session)
 
-        session, result = await self._once(
-            access, "bash", args, order, self._to_pi, args.timeout_ms / 1000, only_fetch=args.command is None
+        session, result = await self.once(
+            access, "bash", args, order, self.to_pi, args.timeout_ms / 1000, only_fetch=args.command is None
         )
         await access.require(session, "bash")
-        run = _public(ShellRun, "bash", args.request_id, result)
+        run = public(ShellRun, "bash", args.request_id, result)
         if result.text is not None:
             run.output_available = True
             run.output, run.output_complete = page_text(result.text, args.request_id, args, run)
         return run
 
     async def stop(self, access: Access, args: StopArgs) -> Stopped:
+        stop_key, nonce = "", turns.nonce()
+
         def order(owner: Principal, session: Session) -> Order[agent.Halted, None]:
-            return _under_id(agent.STOP, agent.Stop(session.id), owner, args.request_id, session)
+            nonlocal stop_key
+            stop_key = key_of(owner.settings.principal, args.request_id or None, nonce)
+            return under_id(agent.STOP, agent.Stop(session.id), owner, args.request_id, session)
 
         async def perform(
             access: Access, owner: Principal, session: Session, order: Order[agent.Halted, None]
         ) -> agent.Halted:
+            if not await self._turns.has_receipt(owner.settings.principal, args.request_id or None):
+                await self._inboxes.withdraw(session.id, stop_key)
             try:
                 return (await self._bus.ask(order)).value
             except Fault as fault:
@@ -88,12 +80,16 @@ class Actions:
                     raise
             # Stored as well, or a repeat would stop a later run.
             change = Change(access.context, session.id)
-            skip = _under_id(sessions.COMMIT_SKIPPED_STOP, change, owner, args.request_id)
+            skip = under_id(sessions.COMMIT_SKIPPED_STOP, change, owner, args.request_id)
             return (await self._bus.ask(skip)).body(agent.Halted)
 
-        session, halted = await self._once(access, "stop", args, order, perform, args.timeout_ms / 1000)
+        session, halted = await self.once(access, "stop", args, order, perform, args.timeout_ms / 1000)
         await access.require(session, "command")
-        stopped = _public(Stopped, "stop", args.request_id, halted)
+        if queued := [r.turn.text for r in self._store.stopped_by(stop_key) if not r.turn.started_at]:
+            halted.text = "\n\n".join(filter(None, [halted.text, *queued]))
+            if halted.status == "skipped":
+                halted = agent.Halted(status="accepted", acknowledgement="idle", text=halted.text)
+        stopped = public(Stopped, "stop", args.request_id, halted)
         if halted.text is not None:
             stopped.withdrawn_available = True
             stopped.withdrawn_text, stopped.withdrawn_complete = page_text(
@@ -107,22 +103,22 @@ class Actions:
                 lambda library, owner: (owner, library.folder(owner, args.folder_id))
             )
         except Fault as fault:
-            return _public(Filed, "create", args.request_id, _denial(fault))
+            return public(Filed, "create", args.request_id, denial(fault))
         change = Change(access.context, args.folder_id, folder, owner.settings.session_roots[0])
-        order = _under_id(sessions.COMMIT_CREATE, change, owner, args.request_id)
+        order = under_id(sessions.COMMIT_CREATE, change, owner, args.request_id)
         created = await self._receipts.outcome(
             access, Filed, self._perform(order), order.ticket, access.remaining, partial(asyncio.sleep, 0)
         )
-        return _public(Filed, "create", args.request_id, created)
+        return public(Filed, "create", args.request_id, created)
 
     async def delete(self, access: Access, args: DeleteArgs) -> Filed:
         def order(owner: Principal, session: Session) -> Order[Filed, None]:
-            return _under_id(
+            return under_id(
                 sessions.COMMIT_DELETE, Change(access.context, session.id), owner, args.request_id
             )
 
         try:
-            _, outcome = await self._once(
+            _, outcome = await self.once(
                 access,
                 "delete",
                 args,
@@ -131,18 +127,18 @@ class Actions:
                 access.remaining,
             )
         except Fault as fault:
-            outcome = _denial(fault)
-        return _public(Filed, "delete", args.request_id, outcome)
+            outcome = denial(fault)
+        return public(Filed, "delete", args.request_id, outcome)
 
     async def restore(self, access: Access, target: str, request_id: str) -> Filed:
         owner = await access.use(lambda _, owner: owner)
-        order = _under_id(sessions.COMMIT_RESTORE, Change(access.context, target), owner, request_id)
-        return _public(Filed, "restore", request_id, await self._perform(order))
+        order = under_id(sessions.COMMIT_RESTORE, Change(access.context, target), owner, request_id)
+        return public(Filed, "restore", request_id, await self._perform(order))
 
     async def _perform(self, order: Order[OutcomeT, None]) -> OutcomeT:
         return (await self._bus.ask(order)).value
 
-    async def _once(
+    async def once(
         self,
         access: Access,
         operation: str,
@@ -178,16 +174,16 @@ class Actions:
             else report.digest == ticket.digest
         )
         if report.state != "queued" and not same:
-            raise conflict(ticket.id)
+            raise errors.conflict(ticket.id)
         return session, outcome
 
-    async def _to_pi(
+    async def to_pi(
         self, access: Access, owner: Principal, session: Session, order: Order[OutcomeT, None]
     ) -> OutcomeT:
         """Send an order to the session's Pi, which is started if need be."""
         obstacle = None
         try:
-            order.route = launching.route_for(access.context, owner.settings, session)
+            order.route = launching.route_for(access.context, owner.settings, self._finder.record_of(session))
         except Fault as fault:  # it is none for a replay, or for a Pi that is running
             obstacle, order.options["start"] = Fault(fault.code, fault.message, untouched=True), False
         for _ in range(_HANDOVER_TRIES):
@@ -196,21 +192,9 @@ class Actions:
             except Fault as fault:
                 if obstacle and fault.code == errors.NOT_RUNNING:
                     raise obstacle from None
-                if obstacle or not await self._make_way(session, fault):
+                if obstacle or not await make_way(self._bus, session.id, fault):
                     raise
         return await self._perform(order)
-
-    async def _make_way(self, session: Session, refusal: Fault) -> bool:
-        """Whether to try again: an idle Pi of ours that would not serve gives way to one that will."""
-        if refusal.code not in (errors.RUNTIME_PROFILE_DIFFERS, errors.HANDOFF_PENDING):
-            return False
-        holder = (await holders.by_session(self._bus)).get(session.id)
-        if holder and holder.kind == "pi":
-            if holder.busy:
-                return False
-            if refusal.code == errors.RUNTIME_PROFILE_DIFFERS and not holder.claimed_by:
-                await self._bus.ask(supervisor.RELEASE(supervisor.WorkerKey(holder.key, agent.SEND.timeout)))
-        return True
 
     # The far end of the COMMIT operations
 
@@ -226,20 +210,27 @@ class Actions:
         return Filed(status="restored", session_id=session.id)
 
     async def do_delete(self, access: Access, session_id: str) -> Filed:
+        await self._inboxes.withdraw(session_id, turns.nonce())
+        token = await self.while_held(
+            session_id, access.use(lambda library, owner: library.delete(owner, session_id))
+        )
+        self._store.forget_session(session_id)
+        return Filed(status="deleted", recoverable=True, restore_token=token)
+
+    async def while_held(self, session_id: str, work: Coroutine[Any, Any, str]) -> str:
         """We hold the session's place while its file moves, so that no Pi has it or can open it."""
         async with self._deleting:
-            claim = asyncio.create_task(holders.claim(self._bus, session_id, os.getpid()))
             vacate = asyncio.create_task(self._vacate(session_id))
             try:
-                await asyncio.wait_for(claim, _VACATE_SECONDS)
+                await asyncio.wait_for(holders.claim(self._bus, session_id, os.getpid()), _VACATE_SECONDS)
                 vacate.cancel()
-                token = await access.use(lambda library, owner: library.delete(owner, session_id))
+                return await work
             except TimeoutError:
                 raise Fault(errors.OWNER_STILL_ALIVE, "The session's Pi did not exit. Try again.") from None
             finally:
+                work.close()
                 vacate.cancel()
                 await asyncio.shield(holders.give_back(self._bus, session_id, os.getpid()))
-        return Filed(status="deleted", recoverable=True, restore_token=token)
 
     async def _vacate(self, session_id: str) -> None:
         with suppress(Fault):  # a person's Pi has no such op
@@ -260,7 +251,7 @@ class Actions:
         return Resumable(session.id, cold_resume=True)
 
 
-def _under_id(
+def under_id(
     op: Operation[RequestT, OutcomeT, None],
     request: RequestT,
     owner: Principal,
@@ -271,14 +262,14 @@ def _under_id(
     return op(request, to=route, request_id=request_id or None, ids_of=owner.settings.principal)
 
 
-def _public(kind: type[PublicT], operation: str, request_id: str, outcome: Outcome) -> PublicT:
+def public(kind: type[PublicT], operation: str, request_id: str, outcome: Outcome) -> PublicT:
     """An outcome as its caller sees it: named, and without the fields that are between our workers."""
     public = msgspec.convert(msgspec.to_builtins(outcome), kind)
     public.request_id, public.operation = request_id or None, operation
     return public
 
 
-def _denial(fault: Fault) -> Outcome:
+def denial(fault: Fault) -> Outcome:
     if fault.code != errors.NOT_FOUND_OR_DENIED:
         raise fault
     return Outcome(status="rejected", reason=fault.code, message=fault.message)

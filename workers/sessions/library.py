@@ -9,11 +9,12 @@ from ...bus import errors
 from ...bus.codec import Json
 from ...bus.contracts.agent import Mark
 from ...bus.contracts.session_tools import ListArgs, ReadArgs
+from ...bus.contracts.transcript import Usage
 from ...bus.errors import Fault
 from ..lib.grants import Permission, not_found
 from ..lib.owner_file import Principal
 from ..lib.pi_files import files, unsaved
-from ..lib.pi_files.catalog import Catalog, Session
+from ..lib.pi_files.catalog import Catalog, Session, identify
 from ..lib.pi_files.index import Indexes, LiveLeaf
 from ..lib.pi_files.records import timestamp
 from . import views
@@ -87,15 +88,26 @@ class Library:
         with self._indexes.open(session) as snapshot:
             return reply | views.read(snapshot, args, live_leaf)
 
-    def last_answer(
-        self, owner: Principal, session_id: str, *, live_leaf: LiveLeaf = UNSET
-    ) -> views.Answer | None:
-        with self._indexes.open(self.find(owner, session_id, "read")) as snapshot:
+    def last_answer(self, path: str, live_leaf: LiveLeaf = UNSET) -> views.Answer | None:
+        """The caller has checked the grant."""
+        if not (session := identify(path)):
+            return None
+        with self._indexes.open(session) as snapshot:
             return views.last_answer(snapshot, live_leaf)
 
-    def answer_to(self, owner: Principal, session_id: str, mark: Mark) -> views.Answer | None:
-        with self._indexes.open(self.find(owner, session_id, "read")) as snapshot:
-            return views.answer_to(snapshot, mark)
+    def exchange(self, path: str, mark: Mark) -> tuple[views.Answer | None, Usage | None]:
+        """What came of a prompt that was sent under a grant, and so needs none now."""
+        if not (session := identify(path)):
+            return None, None
+        with self._indexes.open(session) as snapshot:
+            return views.answer_to(snapshot, mark), views.usage_of(snapshot, mark)
+
+    def ids_beginning(self, owner: Principal, prefix: str) -> list[str]:
+        roots, grants = owner.settings.session_roots, owner.grants
+        known = (*self._catalog.scan(roots), *unsaved.sessions(roots))
+        return [
+            s.id for s in known if s.id.startswith(prefix) and grants.refine(s.id, grants.in_folder(s.cwd))
+        ]
 
     def folder(self, owner: Principal, folder_id: str) -> str:
         """The resolved path of a folder in which the owner may create sessions."""

@@ -35,11 +35,6 @@ def _pending(kind: type[OutcomeT], ticket: Ticket | None) -> OutcomeT:
     return kind(status="unknown", reason=errors.ACK_TIMEOUT, message=f"Pi has not answered in time.{later}")
 
 
-def conflict(request_id: str) -> Fault:
-    message = f"The request ID {request_id!r} was already used with other arguments. Choose a new one."
-    return Fault(errors.REQUEST_ID_CONFLICT, message, untouched=True)
-
-
 class Receipts:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
@@ -54,7 +49,7 @@ class Receipts:
             try:
                 return report, codec.decode(found.blob, kind)
             except ValueError:  # it is the receipt of something else altogether
-                return report, failed(kind, conflict(ticket.id))
+                return report, failed(kind, errors.conflict(ticket.id))
         if report.state in ("queued", "running"):
             return report, _pending(kind, ticket)
         lost = (

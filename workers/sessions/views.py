@@ -1,13 +1,15 @@
 """The `read` tool, for every view that a file can answer."""
 
 from bisect import bisect_left
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import NamedTuple
 
 from ...bus import errors
 from ...bus.codec import Json, as_list, as_object
 from ...bus.contracts.agent import Mark
 from ...bus.contracts.session_tools import ReadArgs
+from ...bus.contracts.transcript import Usage
 from ...bus.errors import Fault
 from ..lib.pi_files.index import LiveLeaf, Snapshot
 from ..lib.pi_files.messages import block_text, blocks_of, text_of
@@ -36,6 +38,7 @@ class Answer:
     text: str
     stop_reason: str | None
     error: str | None  # The provider's message, when the turn failed.
+    time: float = field(default=0, compare=False)
 
 
 def read(snapshot: Snapshot, args: ReadArgs, live_leaf: LiveLeaf) -> Json:
@@ -68,32 +71,67 @@ def read(snapshot: Snapshot, args: ReadArgs, live_leaf: LiveLeaf) -> Json:
 
 
 def last_answer(snapshot: Snapshot, live_leaf: LiveLeaf) -> Answer | None:
+    """The last word on the last prompt. If the model has said nothing to that, it has no `stop_reason`."""
     # The path, not the context: a compaction straight after the answer may leave it out.
     path = snapshot.tree.ancestry(snapshot.leaf(live_leaf))
-    answers = (_answer(snapshot, node) for node in path if node.role == "assistant")
-    return next((answer for answer in answers if answer.stop_reason != "toolUse"), None)
+    last = next((node for node in path if node.role in ("user", "assistant")), None)
+    return last and (
+        _answer(snapshot, last)
+        if last.role == "assistant"
+        else Answer(last.id, "", None, None, _time_of(snapshot.load(last)["message"]))
+    )
 
 
 def answer_to(snapshot: Snapshot, mark: Mark) -> Answer | None:
     """The model's last word on one prompt, however many were queued before and after it."""
-    nodes, twins, found = snapshot.tree.nodes, mark.twins, False
     answer = None
-    for node in nodes[bisect_left(nodes, mark.offset, key=lambda node: node.offset) :]:
-        if node.role == "assistant" and found:
+    for node in _after_prompt(snapshot, mark):
+        if node.role == "assistant":
             answer = _answer(snapshot, node)
-        elif node.role == "user" and not found:
-            if mark.first or digest(text_of(snapshot.load(node)["message"])) == mark.digest:
-                found, twins = not twins, twins - 1
         elif node.role == "user" and answer and answer.stop_reason != "toolUse":
             break  # between tool calls, it would be steering that belongs to this work
     return answer
 
 
+def usage_of(snapshot: Snapshot, mark: Mark) -> Usage | None:
+    """Up to the next prompt of any kind, so that nothing counts for two turns."""
+    own = takewhile(lambda node: node.role != "user", _after_prompt(snapshot, mark))
+    messages = [snapshot.load(node)["message"] for node in own if node.role == "assistant"]
+    if not (reports := [usage for message in messages if (usage := as_object(message.get("usage")))]):
+        return None
+
+    def total(reports: list[Json], *keys: str) -> float:
+        values = (report.get(key) for report in reports for key in keys)
+        return sum(value for value in values if isinstance(value, int | float))
+
+    # Pi writes a cost of 0 for a model whose prices it does not know.
+    cost = total([as_object(report.get("cost")) for report in reports], "total") or None
+    return Usage(
+        input_tokens=int(total(reports, "input", "cacheRead", "cacheWrite")),
+        output_tokens=int(total(reports, "output")),
+        cost=cost,
+        currency="USD" if cost else None,
+        model=as_string(messages[-1].get("model")),
+    )
+
+
+def _after_prompt(snapshot: Snapshot, mark: Mark) -> list[Node]:
+    nodes, twins = snapshot.tree.nodes, mark.twins
+    for node in nodes[bisect_left(nodes, mark.offset, key=lambda node: node.offset) :]:
+        if node.role == "user" and (
+            mark.first or digest(text_of(snapshot.load(node)["message"])) == mark.digest
+        ):
+            if not twins:
+                return nodes[node.position + 1 :]
+            twins -= 1
+    return []
+
+
 def _answer(snapshot: Snapshot, node: Node) -> Answer:
     message = snapshot.load(node)["message"]
-    reason = as_string(message.get("stopReason"))
+    reason = as_string(message.get("stopReason")) or "stop"
     error = as_string(message.get("errorMessage")) or "The provider failed and gave no reason."
-    return Answer(node.id, text_of(message), reason, error if reason == "error" else None)
+    return Answer(node.id, text_of(message), reason, error if reason == "error" else None, _time_of(message))
 
 
 def _revision(nodes: list[Node], count: int) -> str:
@@ -209,3 +247,8 @@ def _exact_text(
     whole = Utf16(text)
     fields |= {"text_offset": start, "total_text_units": whole.length}
     return whole.fit(start, args.max_chars, lambda piece: fields | {"text": piece})
+
+
+def _time_of(message: Json) -> float:
+    milliseconds = message.get("timestamp")
+    return milliseconds / 1000 if isinstance(milliseconds, int | float) else 0

@@ -54,8 +54,8 @@ def test_a_kill_around_a_send_never_sends_twice_and_leaves_nothing(pi):
         running = f"call bash {json.dumps({'command': f'sleep 600 # {victim}'})}"
         accepted = api("send", session, request_id=f"a-{victim}", text=running)
         assert accepted["status"] == "accepted"
-        wait_for(lambda: any(process.name() == "sleep" for process in pi.yard.processes()))
-        held = {"request_id": f"h-{victim}", "text": f"held {victim}", "mode": "queue"}
+        wait_for(lambda: pi.yard.runs("sleep"))
+        held = {"request_id": f"h-{victim}", "text": f"held {victim}", "mode": "steer"}
         begun = api.begin("send", session, **held)
         wait_for(lambda: api.activity(session)["dialogs"])
 
@@ -155,7 +155,7 @@ def test_an_owners_runtime_holds_even_on_a_warm_session(pi):
     free("send", session, request_id="same", text="sleep 600")
     pi.await_model("sleep 600")
     assert pi.model.requests[-1]["tools"]
-    assert bound("send", session, text="hi", mode="queue")["reason"] == "RUNTIME_PROFILE_DIFFERS"
+    assert bound("send", session, text="hi", mode="steer")["reason"] == "RUNTIME_PROFILE_DIFFERS"
     free("stop", session)
     assert bound.ask(session, "hi", request_id="same") == "echo: hi"
     assert not pi.model.requests[-1].get("tools")

@@ -64,7 +64,7 @@ def test_mangled_sessions(shelf, name):
         for view in ("context", "raw", "summary", "overview", "tail"):
             try:
                 assert codec.dumps(shelf.pages(session, view=view, max_chars=3000))
-                shelf.library.last_answer(shelf.owner, session.id)
+                shelf.library.last_answer(str(session.path))
                 read += 1
             except Fault as fault:
                 assert fault.code in ("INVALID_SESSION", "INVALID_SESSION_TREE"), (seed, view)

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from pipeyard.bus.contracts.agent import Mark
-from pipeyard.bus.contracts.session_tools import ReadArgs
+from pipeyard.bus.contracts.session_tools import ReadArgs, StopArgs
+from pipeyard.bus.contracts.sessions import Stopped
 from pipeyard.workers.lib.pi_live.holders import digest
 from pipeyard.workers.sessions.library import Library
 from pipeyard.workers.sessions.text import page_text, to_json, units
@@ -174,15 +175,15 @@ def test_status_of_a_session_at_rest(shelf, five):
 
 def test_the_last_answer(shelf):
     session = shelf.session()
-    assert shelf.library.last_answer(shelf.owner, session.id) is None
+    assert shelf.library.last_answer(str(session.path)) is None
     session.say([{"type": "thinking"}, {"type": "text", "text": "42"}], role="assistant", stopReason="stop")
     session.add("compaction", summary="all")
-    assert shelf.library.last_answer(shelf.owner, session.id) == Answer("e1", "42", "stop", None)
+    assert shelf.library.last_answer(str(session.path)) == Answer("e1", "42", "stop", None)
     session.say("again")
     session.say("let me look", role="assistant", stopReason="toolUse")
-    assert shelf.library.last_answer(shelf.owner, session.id).text == "42"
+    assert shelf.library.last_answer(str(session.path)).stop_reason == "toolUse"
     session.say([], role="assistant", stopReason="error", errorMessage="429")
-    assert shelf.library.last_answer(shelf.owner, session.id) == Answer("e5", "", "error", "429")
+    assert shelf.library.last_answer(str(session.path)) == Answer("e5", "", "error", "429")
 
 
 def test_each_prompt_has_its_own_answer(shelf):
@@ -190,7 +191,7 @@ def test_each_prompt_has_its_own_answer(shelf):
     session.say("old")
     session.say("old answer", role="assistant", stopReason="stop")
     offset = session.path.stat().st_size
-    assert shelf.library.answer_to(shelf.owner, session.id, Mark(offset, "", first=True)) is None
+    assert shelf.library.exchange(str(session.path), Mark(offset, "", first=True))[0] is None
     for prompt, reply, reason in [
         ("first", "calling a tool", "toolUse"),
         ("steering", "one", "stop"),
@@ -204,15 +205,23 @@ def test_each_prompt_has_its_own_answer(shelf):
         Mark(offset, digest("steering")),
         *(Mark(offset, digest("go on"), n) for n in range(3)),
     ]
-    answers = [shelf.library.answer_to(shelf.owner, session.id, mark) for mark in marks]
+    answers = [shelf.library.exchange(str(session.path), mark)[0] for mark in marks]
     assert [answer and answer.text for answer in answers] == ["one", "one", "two", "three", None]
 
 
+def page(text, scope, cursor=None):
+    args, outcome = (
+        StopArgs(session_id="s", request_id=scope, cursor=cursor, max_chars=3),
+        Stopped(status="accepted"),
+    )
+    return page_text(text, scope, args, outcome)[0], outcome
+
+
 def test_the_text_pager_keeps_pairs_whole(fails):
-    first = page_text("ab😀c", "r1", max_chars=3)
-    assert (first.text, first.text_offset, first.total_text_units) == ("ab", 0, 5)
-    rest = page_text("ab😀c", "r1", first.next_cursor, 3)
-    assert (rest.text, rest.text_offset, rest.next_cursor) == ("😀c", 2, None)
-    assert page_text("", "r1").next_cursor is None
+    text, first = page("ab😀c", "r1")
+    assert (text, first.text_offset, first.total_text_units) == ("ab", 0, 5)
+    text, rest = page("ab😀c", "r1", first.next_cursor)
+    assert (text, rest.text_offset, rest.next_cursor) == ("😀c", 2, None)
+    assert page("", "r1")[1].next_cursor is None
     with fails("INVALID_CURSOR"):
-        page_text("ab😀c", "r2", first.next_cursor)
+        page("ab😀c", "r2", first.next_cursor)

@@ -8,6 +8,7 @@ from msgspec import Struct, field
 
 from ....bus.errors import INVALID_CONFIG, STORE_FAILED, Fault
 from ....bus.system import paths
+from ..repositories import in_main_checkout
 from . import document
 
 
@@ -24,8 +25,11 @@ class Choices(Struct):
     servers: dict[str, dict[str, ServerChoice]] = field(default_factory=dict[str, dict[str, ServerChoice]])
 
     def trusts(self, folder: str) -> bool:
-        """Exactly that folder: trusting a home or a projects folder must not trust every clone in it."""
-        return os.path.realpath(folder) in self.trusted
+        """Exactly that folder: trusting a home or a projects folder must not trust every clone in it.
+
+        A worktree of a trusted repository is the same project, so it shares the trust.
+        """
+        return os.path.realpath(folder) in self.trusted or in_main_checkout(folder) in self.trusted
 
     def of(self, origin: str, server: str) -> ServerChoice:
         return self.servers.get(origin, {}).get(server) or ServerChoice()

@@ -146,6 +146,13 @@ class ProfileEntry(_Entry, kw_only=True):
     deny: list[str] = field(default_factory=list[str])
 
 
+class AgentEntry(_Entry, kw_only=True):
+    """A kind of agent: a program that speaks the Agent Client Protocol on its standard streams."""
+
+    command: Annotated[list[str], Meta(min_length=1)]
+    env: dict[str, Scalar] = field(default_factory=dict[str, Scalar])
+
+
 class File(_Entry, kw_only=True):
     """Pipeyard's pipes.json."""
 
@@ -157,6 +164,7 @@ class File(_Entry, kw_only=True):
     fifos: dict[str, Binding] = field(default_factory=dict[str, Binding])
     profiles: dict[str, ProfileEntry] = field(default_factory=dict[str, ProfileEntry])
     notify: str | list[str] | None = None
+    agents: dict[str, AgentEntry] = field(default_factory=dict[str, AgentEntry])
     authorized_roots: list[str] = field(default_factory=list[str])
     allow_commands: list[str] = field(default_factory=list[str])
     hooks: dict[str, Any] = field(default_factory=dict[str, Any])

@@ -5,7 +5,7 @@ import { AsyncLocalStorage } from "node:async_hooks";
 import { type ChildProcess, spawn } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
+import { type ExtensionAPI, type ExtensionContext, VERSION } from "@earendil-works/pi-coding-agent";
 
 type Json = Record<string, any>;
 type Delivery = "steer" | "followUp";
@@ -285,6 +285,7 @@ export default function (pi: ExtensionAPI): void {
         host.send({
           type: "hello",
           protocol: 1,
+          version: VERSION,
           pid: process.pid,
           mode: ctx.mode,
           cwd: ctx.cwd,
@@ -316,6 +317,11 @@ export default function (pi: ExtensionAPI): void {
 
   pi.on("agent_start", () => host?.send({ type: "agent_start" }));
   pi.on("agent_settled", ({ aborted }) => host?.send({ type: "agent_settled", aborted }));
+  pi.on("message_update", ({ type, assistantMessageEvent: update }) => {
+    if ("delta" in update) host?.send({ type, assistantMessageEvent: { type: update.type, delta: update.delta } });
+  });
+  pi.on("tool_execution_start", (event) => host?.send(event));
+  pi.on("tool_execution_end", (event) => host?.send(event));
   pi.on("ui_prompt_start", (event) => void (inbox.obstacles++, host?.send(event)));
   pi.on("ui_prompt_end", (event) => void (inbox.obstacles--, host?.send(event)));
   function setCompacting(value: boolean): void {

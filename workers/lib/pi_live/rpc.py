@@ -10,7 +10,12 @@ from ....bus.errors import Fault
 from ....bus.system.limits import exceeded
 from ....bus.system.lines import LineSplitter, PipeReader, PipeWriter
 
-_CHATTER = (b'{"type":"message_', b'{"type":"tool_execution_', b'{"type":"bash_execution_update"')
+_CHATTER = (
+    b'{"type":"message_start"',
+    b'{"type":"message_end"',
+    b'{"type":"tool_execution_update"',
+    b'{"type":"bash_execution_update"',
+)
 
 
 class Refused(Fault):

@@ -7,13 +7,14 @@ from contextlib import suppress
 from ....bus import errors
 from ....bus.codec import Json, as_list, as_object
 from ....bus.contracts import agent
-from ....bus.contracts.agent import Admitted, Halted, Live, Mark, Prompt, Settle, Shell, ShellResult
-from ....bus.contracts.session_tools import Settlement
+from ....bus.contracts.agent import Admitted, Halted, Live, Mark, Prompt, Shell, ShellResult
 from ....bus.contracts.sessions import Coverage
 from ....bus.errors import Fault
 from ....bus.wire import Route
 from ..pi_files.records import timestamp
-from ..runtime import Job, Worker
+from ..runtime import Job
+from ..session_worker import SessionWorker
+from .events import activity_of
 from .file_check import FileCheck
 from .holders import digest
 from .rpc import Refused, Rpc
@@ -21,30 +22,24 @@ from .rpc import Refused, Rpc
 _BEHAVIOURS = {"steer": "steer", "queue": "followUp"}
 _ADMISSION_SECONDS = 3  # for which `stop` waits on an unacknowledged prompt
 _ABORT_SECONDS = 10
+_SKIPPED = Admitted(status="skipped", reason="busy", message="The session is busy, so nothing was sent.")
 
 
-class LiveSession(Worker):
+class LiveSession(SessionWorker):
     source: str
     rpc: Rpc
     file_check: FileCheck
 
-    def __init__(self, route: Route) -> None:
-        super().__init__(route)
-        self.bind(agent.SEND, self._send)
-        self.bind(agent.STOP, self._stop)
+    def __init__(self, route: Route, folder: str, name: str = "") -> None:
+        super().__init__(route, folder, name)
         self.bind(agent.BASH, self._bash)
-        self.bind(agent.STATE, self._state)
-        self.bind(agent.SETTLE, self._settle)
-        self.generation = 0
-        self.fault: Fault | None = None  # why this generation is ending
         self.dialogs: dict[str, Json] = {}
         self.stopping = False
         self._admission = asyncio.Lock()  # held until Pi acknowledges, even if the caller has gone
         self._abort_on_admission = False
-        self._running = self._compacting = self._shell = self._reported = False
+        self._running = self._compacting = self._shell = False
         self._queues: Json = {}
-        self._settlement: Json = {"sequence": 0, "observed_at": None, "aborted": None}
-        self._news = asyncio.Event()
+        self._tool_titles: dict[str, str] = {}
 
     # For subclasses to override
 
@@ -60,24 +55,17 @@ class LiveSession(Worker):
 
     # What Pi is doing
 
-    async def serve(self, generation: int) -> None:
-        self.generation = generation
-        await super().serve(generation)
-
-    async def start(self) -> None:
-        """A subclass calls this last. Reports from before the hello were not heard."""
-        self._reported = False
-        asyncio.get_running_loop().call_soon(self.changed)
-
     @property
     def busy(self) -> bool:
         return self._running or self._compacting or self._shell or bool(self.dialogs)
 
-    def changed(self) -> None:
-        if (busy := self.busy or self._admission.locked()) != self._reported:
-            self._reported = busy
-            self.report(busy=busy)
-        self._news.set()
+    @property
+    def occupied(self) -> bool:
+        return self.busy or self._admission.locked()
+
+    @property
+    def question(self) -> str:
+        return next((str(dialog["title"]) for dialog in self.dialogs.values()), "")
 
     def on_event(self, event: Json) -> None:
         match event.get("type"):
@@ -85,8 +73,7 @@ class LiveSession(Worker):
                 self._running = True
             case "agent_settled":
                 self._running = False
-                sequence, aborted = self._settlement["sequence"] + 1, bool(event.get("aborted"))
-                self._settlement = {"sequence": sequence, "observed_at": timestamp(), "aborted": aborted}
+                self.settled(aborted=bool(event.get("aborted")))
                 self.spawn(self.audit())
             case "turn_end":
                 self.spawn(self.audit())
@@ -95,6 +82,8 @@ class LiveSession(Worker):
             case "queue_update":
                 self._queues = event
             case _:
+                if activity := activity_of(event, self._tool_titles):
+                    self.record(activity)
                 return
         self.changed()
 
@@ -132,35 +121,22 @@ class LiveSession(Worker):
         with suppress(Fault):
             await self.verify()
 
-    async def _state(self, _request: None, _job: Job) -> Live:
+    async def describe(self, _request: None, _job: Job) -> Live:
         state, leaf = await self.verify(leaf=True)
         count = state.get("pendingMessageCount")
         activity = {
             "source": self.source,
             "observed_at": timestamp(),
-            "idle": not (self.busy or self._admission.locked()),
+            "idle": not self.occupied,
             "streaming": self._running,
             "compacting": self._compacting,
             "pending_messages": state.get("hasPendingMessages") if count is None else count > 0,
             "pending_message_count": count,
-            "settlement": {"generation": self.generation, **self._settlement},
+            "settlement": {"generation": self.generation, **self.settlement},
             "bash_running": self._shell,
             "dialogs": list(self.dialogs.values()),
         }
         return Live(self.generation, leaf, activity)
-
-    async def _settle(self, wanted: Settle, _: Job) -> str:
-        while not self.fault:
-            if wanted.generation is None:
-                if not (self.busy or self._admission.locked()):
-                    return "settled"
-            elif str(wanted.generation) != str(self.generation):
-                return "generation_changed"
-            elif self._settlement["sequence"] > wanted.sequence:
-                return "settled"
-            self._news.clear()
-            await self._news.wait()
-        raise self.fault
 
     # Acting
 
@@ -176,7 +152,7 @@ class LiveSession(Worker):
         self._admission.release()
         self.changed()
 
-    async def _send(self, prompt: Prompt, job: Job) -> Admitted:
+    async def take_prompt(self, prompt: Prompt, job: Job) -> Admitted:
         job.began = False
         if not await self._take_admission(prompt.patience):
             message = (
@@ -195,8 +171,7 @@ class LiveSession(Worker):
             await self.verify()
             self.admit(job, prompt.profile)
             if prompt.mode == "idle_only" and self.busy:
-                message = "The session is busy, so nothing was sent."
-                return Admitted(status="skipped", reason="busy", message=message)
+                return _SKIPPED
             offset, job.began = self.file_check.size, True
             behaviour = _BEHAVIOURS.get(prompt.mode)
             self.rpc.begin("prompt", acknowledged, message=prompt.text, streamingBehavior=behaviour)
@@ -209,6 +184,8 @@ class LiveSession(Worker):
     def _admitted(self, prompt: Prompt, response: Json, offset: int) -> Admitted:
         if not response.get("success"):
             message = Refused(response).message
+            if self._running and prompt.mode == "idle_only":  # a person's prompt came just before
+                return _SKIPPED
             if self._running and prompt.mode == "native":
                 message = "Pi is busy. Send with the mode steer or queue, or wait until it has settled."
             return Admitted(status="rejected", reason=errors.PI_REJECTED, message=message)
@@ -228,15 +205,17 @@ class LiveSession(Worker):
         else:
             message = "Pi gave no sign of taking or refusing the text. Read the session before you repeat it."
             return Admitted(status="unknown", reason=errors.PI_ACCEPTANCE_UNOBSERVABLE, message=message)
+        self.prompted(prompt, begins_turn=disposition == "started")
         return Admitted(
             status="accepted",
+            turn=prompt.turn,
             disposition=disposition,
             completion="not_tracked",
-            after_settlement=Settlement(self.generation, self._settlement["sequence"]),
+            after_settlement=self.last_settlement,
             mark=mark,
         )
 
-    async def _stop(self, _: agent.Stop, job: Job) -> Halted:
+    async def stop_work(self, stop: agent.Stop, job: Job) -> Halted:
         if self.fault:  # Pi is gone, and the worker about to leave
             job.began = False
             await asyncio.Future[None]()

@@ -15,6 +15,7 @@ from .....bus.errors import Fault
 from .....bus.system.files import read_text
 from ..document import Keys
 from . import stores
+from ...repositories import main_folder
 
 # "local" is the user's own entry for one project; "home" is a project's kind of file in the home folder.
 Scope = Literal["managed", "local", "project", "home", "user"]
@@ -160,17 +161,6 @@ class Locator:
         """The folders under which a host may have filed this project, each with where its servers run."""
         if not self._root:
             return [(folder, folder) for folder in dict.fromkeys([self._context.cwd, *self._upward])]
-        return [(key, self._root) for key in dict.fromkeys([_main_checkout(self._root), self._root])]
+        return [(key, self._root) for key in dict.fromkeys([main_folder(self._root), self._root])]
 
 
-def _main_checkout(root: str) -> str:
-    """Hosts file a git worktree under the repository that it belongs to."""
-    with suppress(Fault):
-        own = os.path.join(root, read_text(os.path.join(root, ".git")).removeprefix("gitdir:").strip())
-        common = os.path.realpath(os.path.join(own, read_text(os.path.join(own, "commondir")).strip()))
-        listed = os.path.join(own, read_text(os.path.join(own, "gitdir")).strip())
-        # Anyone can write a .git file. Only the repository can list the worktree.
-        is_listed = os.path.dirname(os.path.dirname(os.path.realpath(own))) == common
-        if is_listed and os.path.realpath(os.path.dirname(listed)) == os.path.realpath(root):
-            return os.path.dirname(common)
-    return root

@@ -1,0 +1,91 @@
+"""`pipeyard handoff`."""
+
+import os
+from typing import Annotated
+
+from typer import Option
+
+from ...bus import codec
+from ...bus.contracts import flows
+from ...bus.contracts.pipe import Delivered, Run
+from ...bus.system.spool import Spool
+from . import completion, turn_text
+from .command import command
+from .invocation import Invocation
+from .options import Actor, counting_number
+from .pipes import Piping
+
+
+@command(
+    "pipeyard handoff --focus 'why it fails' < build.log",
+    "pipeyard handoff --from writer --to reviewer --deliver --task 'Find the risks' --wait --no-input",
+    resident=True,
+)
+def handoff_command(
+    cli: Invocation,
+    actor: Actor,
+    piping: Piping,
+    sender: Annotated[
+        str | None,
+        Option(
+            "--from",
+            "--from-agent",
+            metavar="AGENT",
+            help="who wrote it; the mappings match this",
+            autocompletion=completion.agents,
+        ),
+    ] = None,
+    receiver: Annotated[
+        str | None,
+        Option(
+            "--to", "--to-agent", metavar="AGENT", help="whom it is for", autocompletion=completion.agents
+        ),
+    ] = None,
+    deliver: Annotated[
+        bool, Option("--deliver", help="send it to --to, a session or else a FIFO, and print a receipt")
+    ] = False,
+    wait: Annotated[bool, Option("--wait", help="deliver it, and print the receiver's answer")] = False,
+    task: Annotated[
+        str, Option("--task", metavar="TEXT", help="the receiver's instruction, and the default focus")
+    ] = "",
+    focus: Annotated[str, Option("--focus", metavar="TEXT", help="keep above all what bears on this")] = "",
+    budget: Annotated[
+        int | None,
+        Option("--budget", parser=counting_number, metavar="N", help="distil to this many characters"),
+    ] = None,
+    verbatim: Annotated[bool, Option("--verbatim", help="do not shorten it")] = False,
+    output: Annotated[
+        str | None,
+        Option("--output", metavar="TEXT", help="the text to hand over, instead of standard input"),
+    ] = None,
+    pipe_name: Annotated[
+        str | None,
+        Option(
+            "--pipe-name",
+            "--pipe",
+            metavar="PIPE",
+            help="use this pipe, whatever the mappings say",
+            autocompletion=completion.pipes,
+        ),
+    ] = None,
+) -> int:
+    """With no mapping configured, the text is distilled. With --from SESSION and no input, the text is that
+    session's answer, for which it waits."""
+    data = piping.read() if output is None else Spool(os.fsencode(output))
+    bus, context = actor.connect(piping.config)
+    deliver_to = (receiver or "") if deliver or wait else None
+    run = Run.for_handoff(context, pipe_name, sender, lenient=False, deliver_to=deliver_to)
+    run.task, run.focus, run.budget, run.verbatim = task, focus, budget, verbatim
+    run.no_text = output is None and piping.is_absent
+    if not wait:
+        piping.run(bus, run, data)
+        return 0
+    _, receipt = bus.run(
+        flows.run_pipe, run, data, request_id=piping.request_id, timeout=piping.timeout, say=cli.tell
+    )
+    with receipt:
+        delivered = codec.decode(receipt.read("the command"), Delivered)
+    turn = bus.run(
+        flows.await_receiver, context, delivered, timeout=piping.timeout, progress=cli.show_progress
+    )
+    return turn_text.conclude(cli, turn, told=delivered.notices or [])

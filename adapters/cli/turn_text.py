@@ -1,0 +1,69 @@
+"""Turns and sessions, as the `agent` commands print them."""
+
+import time
+from collections.abc import Sequence
+
+from ...bus import codec
+from ...bus.contracts import turns
+from ...bus.contracts.transcript import Ended, Entry, Prompted, Text
+from ...bus.system.text import one_line, printable, table
+from .invocation import Invocation
+
+
+def write_text(cli: Invocation, text: str) -> None:
+    """An agent's text, as it is; but a terminal must not obey it."""
+    cli.write([(printable(text) if 1 in cli.terminals else codec.well_formed(text)[0]).encode()])
+
+
+def conclude(cli: Invocation, turn: turns.Turn, *, with_answer: bool = True, told: Sequence[str] = ()) -> int:
+    """Print the answer, or as much as there is, and say why if that is not all. Returns the exit code."""
+    if with_answer:
+        write_text(cli, turn.answer)
+    for notice in turn.notices:
+        if notice not in told:
+            cli.tell(f"pipeyard: warning: {notice}")
+    if failure := turn.failure():
+        cli.tell(f"pipeyard: {failure}")
+    return failure.exit_code if failure else 0
+
+
+def agent_table(agents: list[turns.Agent]) -> str:
+    def cells(agent: turns.Agent) -> tuple[object, ...]:
+        state = agent.state + (f", {agent.queued} queued" if agent.queued and agent.state != "queued" else "")
+        mode = agent.mode or (None if agent.kind == "pi" else "as configured")
+        doing = one_line(agent.doing, 60) if agent.doing else None
+        return agent.name, agent.kind, state, agent.last_turn, agent.model, mode, agent.folder, doing
+
+    return table(
+        ("NAME", "KIND", "STATE", "LAST TURN", "MODEL", "MODE", "FOLDER", "DOING"), map(cells, agents)
+    )
+
+
+class Stream:
+    """Entries as they come. With several sessions, text goes out in whole lines, each under its session's name."""
+
+    def __init__(self, *, labelled: bool) -> None:
+        self._labelled = labelled
+        self._unfinished: dict[str, str] = {}  # each session's line so far
+        self._spoken: set[str] = set()  # the turns whose text has been shown
+
+    def text_of(self, name: str, entry: Entry) -> str:
+        event = entry.event
+        if isinstance(event, Text):
+            self._spoken.add(entry.turn)
+            return "" if event.thought else self._lines(name, event.text)
+        clock = time.strftime("%H:%M:%S", time.localtime(entry.time))
+        if isinstance(event, Prompted):
+            line = f"[{clock} from {event.sender}] {one_line(event.text, 200)}"
+        elif isinstance(event, Ended):
+            result = event.result
+            unseen = "" if entry.turn in self._spoken or not result.answer else f"{result.answer}\n"
+            self._spoken.discard(entry.turn)
+            line = f"{unseen}[{clock} {result.ending}] {result.reason}".rstrip()
+        else:
+            line = turns.describe(event)
+        return self._lines(name, ("\n" if self._unfinished.get(name) else "") + f"{line}\n")
+
+    def _lines(self, name: str, text: str) -> str:
+        *whole, self._unfinished[name] = (self._unfinished.get(name, "") + text).split("\n")
+        return printable("".join(f"{name}: {line}\n" for line in whole) if self._labelled else text)

@@ -1,0 +1,127 @@
+"""The one interface behind which every driver stands: the operations of `contracts/agent.py`."""
+
+import asyncio
+from abc import ABC, abstractmethod
+
+from ...bus.codec import Json
+from ...bus.contracts import agent
+from ...bus.contracts.session_tools import Settlement
+from ...bus.contracts.transcript import Activity, Ended, Prompted, ToolUse
+from ...bus.errors import Fault
+from ...bus.system.text import one_line
+from ...bus.wire import About, Route
+from .pi_files.records import timestamp
+from .runtime import Job, Worker
+from .transcripts import Transcript
+
+_PROMPT_PREVIEW = 2000
+
+
+class SessionWorker(Worker, ABC):
+    """Holds one live session. The inbox gives it a prompt, waits for it to settle, and reads the result."""
+
+    def __init__(self, route: Route, folder: str, name: str = "") -> None:
+        super().__init__(route)
+        self.bind(agent.SEND, self.take_prompt)
+        self.bind(agent.STOP, self.stop_work)
+        self.bind(agent.STATE, self.describe)
+        self.bind(agent.SETTLE, self._settle)
+        self.generation = 0
+        self.fault: Fault | None = None  # why this generation is ending
+        self.transcript = Transcript(route.name)
+        self.turn = ""  # the one that is running, if it came through Pipeyard
+        self.settlement: Json = {"sequence": 0, "observed_at": None, "aborted": None}
+        self._name, self._folder = name, folder
+        self._task = self._tool = ""
+        self._reported: tuple[bool, About] | None = None
+        self._news = asyncio.Event()
+
+    @abstractmethod
+    async def take_prompt(self, prompt: agent.Prompt, job: Job) -> agent.Admitted:
+        """Return once the agent has it. Leave `job.began` false for as long as it certainly has not."""
+
+    @abstractmethod
+    async def stop_work(self, stop: agent.Stop, job: Job) -> agent.Halted: ...
+
+    @abstractmethod
+    async def describe(self, _request: None, _job: Job) -> agent.Live: ...
+
+    @property
+    @abstractmethod
+    def occupied(self) -> bool:
+        """Whether a prompt would have to wait."""
+
+    @property
+    @abstractmethod
+    def question(self) -> str:
+        """What a person is being asked, if anything."""
+
+    async def serve(self, generation: int) -> None:
+        self.generation = generation
+        await super().serve(generation)
+
+    async def start(self) -> None:
+        """A subclass calls this last. Reports from before the hello were not heard."""
+        self._reported = None
+        asyncio.get_running_loop().call_soon(self.changed)
+
+    @property
+    def last_settlement(self) -> Settlement:
+        return Settlement(self.generation, self.settlement["sequence"])
+
+    def changed(self) -> None:
+        doing = self.question and f"asking: {self.question}"
+        doing = doing or (self._tool or self._task or "working" if self.occupied else "idle")
+        report = (self.occupied, About(self._name, one_line(self._folder), one_line(doing, 120)))
+        if report != self._reported:
+            self._reported = report
+            self.report(busy=report[0], about=report[1])
+        self._news.set()
+
+    def prompted(self, prompt: agent.Prompt, *, begins_turn: bool) -> None:
+        self._name = prompt.name or self._name
+        if begins_turn:
+            self.turn, self._task = prompt.turn, prompt.text[:200]
+        self.write(prompt.turn, Prompted(prompt.sender, prompt.text[:_PROMPT_PREVIEW]))
+
+    def record(self, activity: Activity) -> None:
+        self.write(self.turn, activity)
+        if isinstance(activity, ToolUse):
+            self._tool = activity.title if activity.status == "running" else ""
+            self.changed()
+
+    def write(self, turn: str, event: Prompted | Activity | Ended) -> None:
+        try:
+            if turn:  # what a person types into their own Pi is not ours to record
+                self.transcript.append(turn, event)
+        except OSError as error:
+            self.log.say(f"the transcript could not be written: {error}")
+
+    def settled(self, *, aborted: bool) -> None:
+        sequence = self.settlement["sequence"] + 1
+        self.settlement = {"sequence": sequence, "observed_at": timestamp(), "aborted": aborted}
+        self.turn = self._task = self._tool = ""
+
+    def give_up(self, fault: Fault) -> Fault:
+        if not self.fault:
+            self.fault = fault
+            self.changed()
+            self.leave_after_replies(fault)
+        return self.fault
+
+    async def _settle(self, wanted: agent.Settle, job: Job) -> str:
+        told = ""
+        while True:
+            if wanted.generation is not None:
+                if str(wanted.generation) != str(self.generation):
+                    return "generation_changed"
+                if self.settlement["sequence"] > wanted.sequence:
+                    return "settled"
+            if self.fault:
+                raise self.fault
+            if wanted.generation is None and not self.occupied:
+                return "settled"
+            if self.question != told:
+                job.note(told := self.question)
+            self._news.clear()
+            await self._news.wait()

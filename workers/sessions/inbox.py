@@ -1,0 +1,222 @@
+"""Each session's open turns. They are on disk before they are acknowledged, and go to the agent in order."""
+
+import asyncio
+import os
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+
+from ...bus import errors
+from ...bus.context import Context
+from ...bus.contracts.transcript import Ended, Notice, TurnResult
+from ...bus.contracts.turns import TurnState
+from ...bus.errors import Fault
+from ...bus.origin import acting_for
+from ...bus.system import launch
+from ...bus.system.limits import exceeded, limit
+from ...bus.system.logs import Log
+from ..lib.runtime import Worker
+from ..lib.transcripts import Transcript
+from . import delivery, endings
+from .access import Archive
+from .store import SessionRecord, SessionStore, TurnRecord
+
+_UNREAD_TRIES = 3
+_NEEDS_ENV = "The agent must be started again, in the environment of the next command that names the session."
+
+
+def new_turn_id() -> str:
+    return f"turn_{os.urandom(8).hex()}"
+
+
+class Inboxes:
+    def __init__(self, worker: Worker, store: SessionStore, archive: Archive) -> None:
+        self._worker, self._store, self._archive = worker, store, archive
+        self._open: defaultdict[str, dict[str, TurnRecord]] = defaultdict(dict)  # by session, in order
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._turn_envs: dict[str, dict[str, str]] = {}  # of their senders
+        self._session_envs: dict[str, dict[str, str]] = {}  # of the latest commands that named them
+        self._withdrawing: set[str] = set()
+        self._news = asyncio.Event()
+
+    def resume(self) -> None:
+        """Take up what the last generation left."""
+        for record in self._store.open_turns():
+            self._open[record.turn.session_id][record.turn.id] = record
+        for session_id in list(self._open):
+            self._advance(session_id)
+        self._worker.report(busy=bool(self._tasks))
+
+    def turns_of(self, session_id: str) -> list[TurnRecord]:
+        return list(self._open.get(session_id, {}).values())
+
+    def current(self, record: TurnRecord) -> TurnRecord:
+        """The object that is kept up to date for as long as the turn is open."""
+        return self._open.get(record.turn.session_id, {}).get(record.turn.id, record)
+
+    async def changed(self) -> None:
+        await self._news.wait()
+
+    def _announce(self) -> None:
+        self._news.set()
+        self._news = asyncio.Event()
+        # A turn that waits for an environment keeps nothing from stopping.
+        heads = (next(iter(turns.values())) for turns in self._open.values() if turns)
+        self._worker.report(busy=any(head.admitted or head.turn.state != "waiting" for head in heads))
+
+    def named_by(self, session_id: str, context: Context) -> None:
+        """A command has named the session, so its environment may start the agent. Another agent's is the last choice."""
+        if launch.SESSION not in context.env or session_id not in self._session_envs:
+            was_missing, self._session_envs[session_id] = session_id not in self._session_envs, context.env
+            if was_missing and self._open.get(session_id):
+                self._announce()
+
+    def add(self, session: SessionRecord, record: TurnRecord, env: dict[str, str]) -> None:
+        """Raises Fault, and then nothing was added."""
+        if not record.admitted and len(self._open[session.id]) >= limit("MAX_QUEUED_TURNS"):
+            full = exceeded("MAX_QUEUED_TURNS", f"The number of turns that wait for {session.title}")
+            raise Fault(errors.BUSY, full.message, untouched=True)
+        if session.id not in self._store.sessions:
+            self._store.save_session(session)
+        self._store.add_turn(record)
+        self._open[session.id][record.turn.id] = record
+        if launch.SESSION not in env:
+            self._turn_envs[record.turn.id] = env
+        self._advance(session.id)
+        self._announce()
+
+    def _advance(self, session_id: str) -> None:
+        under_way = False
+        for position, record in enumerate(self._open[session_id].values()):
+            may_begin = (
+                position == 0 or (record.steer and under_way)
+            ) and session_id not in self._withdrawing
+            under_way |= record.admitted is not None
+            if (may_begin or record.admitted) and record.turn.id not in self._tasks:
+                self._tasks[record.turn.id] = self._worker.spawn(self._see_through(record))
+
+    async def _see_through(self, record: TurnRecord) -> None:
+        turn = record.turn
+        try:
+            if not (session := self._store.sessions.get(turn.session_id)):
+                raise Fault(errors.NOT_FOUND, "The session was deleted.", untouched=not record.offered_at)
+            with acting_for(record.caller, record.cause):
+                result = await self._run(session, record)
+        except Fault as fault:
+            record.code = fault.code
+            if fault.untouched and not record.admitted:
+                result = TurnResult("failed", reason=f"It never reached the agent. {fault.message}")
+            else:
+                result = TurnResult("interrupted", reason=fault.message)
+        except Exception as bug:  # or the turns behind it would wait for ever
+            record.code, result = (
+                errors.INTERNAL,
+                TurnResult("interrupted", reason=f"{errors.INTERNAL}: {bug!r}"),
+            )
+        self._end(record, result, await asyncio.to_thread(_recorded, record))
+
+    async def _run(self, session: SessionRecord, record: TurnRecord) -> TurnResult:
+        turn = record.turn
+        for _ in range(_UNREAD_TRIES):
+            if not record.admitted:
+                await self._deliver(session, record)
+            ended = await endings.await_ending(
+                self._worker.bus,
+                self._archive,
+                session,
+                record,
+                lambda question: self._set(
+                    record, "waiting" if question else "running", question and f"It asks: {question}"
+                ),
+            )
+            if not ended.unread or record.stop_key:
+                return ended.result
+            record.attempt, record.admitted, record.offered_at, turn.started_at = (
+                record.attempt + 1,
+                None,
+                None,
+                None,
+            )
+        raise Fault(
+            errors.RUNTIME_DISCONNECTED,
+            "Each time, the agent ended before it had read the prompt.",
+            untouched=True,
+        )
+
+    async def _deliver(self, session: SessionRecord, record: TurnRecord) -> None:
+        def env() -> dict[str, str] | None:
+            return self._turn_envs.get(record.turn.id, self._session_envs.get(session.id))
+
+        async def next_env() -> None:
+            self._set(record, "waiting", _NEEDS_ENV)
+            while env() is None:
+                await self.changed()
+
+        settings = await self._archive.settings_for(record.context)
+        sending = delivery.Delivery(self._worker.bus, session, record, settings, partial(self._set, record))
+        record.admitted = admitted = await sending.perform(env, next_env)
+        record.turn.started_at = time.time()
+        self._set(record, "running", "")
+        self._advance(session.id)
+        reported = (admitted.permission_mode, admitted.model)
+        if any(reported) and reported != (session.reported_mode, session.reported_model):
+            session.reported_mode, session.reported_model = reported
+            with suppress(Fault):  # it is only for showing
+                self._store.save_session(session)
+
+    def _set(self, record: TurnRecord, state: TurnState, reason: str, *, durable: bool = False) -> None:
+        record.turn.state, record.turn.reason = state, reason
+        try:
+            self._store.save_turn(record, durable=durable)
+        except Fault as fault:
+            self._worker.log.say(str(fault))
+        self._announce()
+
+    def _end(self, record: TurnRecord, result: TurnResult, events: Sequence[Notice | Ended] = ()) -> None:
+        turn, transcript = record.turn, Transcript(record.turn.session_id)
+        turn.answer, turn.usage, turn.ended_at = result.answer, result.usage, time.time()
+        turn.notices += (event.text for event in events if isinstance(event, Notice))
+        if not any(isinstance(event, Ended) and not event.unread for event in events):
+            with suppress(OSError):  # the store has it in any case
+                transcript.append(turn.id, Ended(result))
+        if result.ending != "done":
+            Log(turn.session_id).say(
+                f"{turn.id} from {turn.sender} ended as {result.ending}: {result.reason}"
+            )
+        del self._open[turn.session_id][turn.id]
+        self._tasks.pop(turn.id, None)
+        self._turn_envs.pop(turn.id, None)
+        # One that was taken back must stay so, for no receipt would tell after a power cut.
+        self._set(record, result.ending, result.reason, durable=not record.admitted)
+        self._advance(turn.session_id)
+
+    async def withdraw(self, session_id: str, stop_key: str) -> None:
+        """Take back the turns that have not begun, and mark the others as told to stop."""
+        self._withdrawing.add(session_id)
+        try:
+            records = self.turns_of(session_id)
+            for record in records:
+                record.stop_key = stop_key
+                if record.admitted:
+                    self._set(record, record.turn.state, record.turn.reason)
+            waiting = [record for record in records if not record.admitted]
+            if tasks := [task for r in waiting if (task := self._tasks.get(r.turn.id)) and task.cancel()]:
+                await asyncio.wait(tasks)
+            for record in waiting:
+                arrived = record.offered_at and await delivery.may_have_arrived(self._worker.bus, record)
+                if record.turn.is_open:
+                    record.turn.started_at = record.offered_at if arrived else None
+                    reason = (
+                        "It was told to stop." if arrived else "It was taken back before the agent got it."
+                    )
+                    self._end(record, TurnResult("stopped", reason=reason))
+        finally:
+            self._withdrawing.discard(session_id)
+            self._advance(session_id)
+
+
+def _recorded(record: TurnRecord) -> list[Notice | Ended]:
+    entries = Transcript(record.turn.session_id).read(record.position)
+    return [e.event for e, _ in entries if e.turn == record.turn.id and isinstance(e.event, Notice | Ended)]

@@ -1,0 +1,185 @@
+"""Named sessions: creating, listing and deleting them."""
+
+import asyncio
+import os
+import re
+import time
+from contextlib import suppress
+from typing import cast
+
+from ...bus import errors
+from ...bus.aclient import AsyncClient
+from ...bus.contracts import agent, fifo, flows, supervisor, turns
+from ...bus.errors import Fault
+from ...bus.operation import LOCAL_IDS
+from ..lib import agent_kinds
+from ..lib.grants import not_found
+from ..lib.owner_file import Principal
+from ..lib.pi_files import files
+from ..lib.pi_files.catalog import identify
+from ..lib.transcripts import Transcript
+from . import launching, worktrees
+from .access import Access
+from .actions import Actions
+from .finding import Finder, require_no_pi_limits
+from .inbox import Inboxes
+from .store import SessionRecord, SessionStore, key_of, storable
+from .turn_operations import Turns
+
+_NAME = re.compile(r"[^\W_][\w.-]{0,63}")
+
+
+class Roster:
+    def __init__(
+        self,
+        bus: AsyncClient,
+        store: SessionStore,
+        finder: Finder,
+        inboxes: Inboxes,
+        turns: Turns,
+        actions: Actions,
+    ) -> None:
+        self._bus, self._store, self._finder = bus, store, finder
+        self._inboxes, self._turns, self._actions = inboxes, turns, actions
+        self._creating = asyncio.Lock()  # git does not like two new worktrees at once, nor we two of one name
+
+    async def create(self, access: Access, wish: turns.Create) -> turns.Agent:
+        context = access.context
+        if not _NAME.fullmatch(wish.name) or wish.name.startswith((agent.PI_IDS, agent.ACP_IDS)):
+            rule = "1 to 64 letters, digits, dots, dashes and underscores, and may not begin like an ID"
+            raise Fault(errors.INVALID_ARGUMENT, f"A session's name must be {rule}.", untouched=True)
+        owner = await access.use(lambda _, owner: owner)
+        key = key_of(owner.settings.principal if context.served else LOCAL_IDS, wish.request_id, wish.nonce)
+        async with self._creating:
+            if earlier := next((s for s in self._store.sessions.values() if s.key == key), None):
+                asked = (wish.name, wish.kind, wish.model, wish.worktree, self._finder.scope(context))
+                if asked != (earlier.name, earlier.kind, earlier.model, earlier.branch, earlier.scope):
+                    raise errors.conflict(wish.request_id or "")
+                return self._describe(earlier, await flows.status(self._bus))
+            session = await self._prepare(access, owner, wish)
+            session.key = key
+            self._store.save_session(session)
+        self._inboxes.named_by(session.id, context)
+        return self._describe(session, None)
+
+    async def _prepare(self, access: Access, owner: Principal, wish: turns.Create) -> SessionRecord:
+        context = access.context
+        by_id = {folder.id: folder.path for folder in owner.settings.folders}
+        folder = os.path.realpath(by_id.get(wish.folder or "") or context.path(wish.folder or "."))
+        if "new_session" not in owner.grants.in_repository(folder):
+            raise not_found("folder")
+        if not os.path.isdir(folder):
+            raise Fault(errors.NOT_FOUND, f"There is no folder {folder}.", untouched=True)
+        if wish.mode and context.model:
+            raise Fault(errors.DENIED, "Only the owner chooses a permission mode.", untouched=True)
+        if (wish.model or "").startswith("-"):
+            raise Fault(
+                errors.INVALID_ARGUMENT, f"{wish.model!r} cannot be the name of a model.", untouched=True
+            )
+        await self._require_free(access, wish.name)
+        kind = launching.kind_named(wish.kind, context)
+        if kind.driver == "acp":
+            require_no_pi_limits(owner)
+            agent_kinds.program_of(kind, folder, context.env | kind.env)
+        elif wish.mode:
+            raise Fault(
+                errors.INVALID_ARGUMENT, "Pi has no permission modes. Leave out --mode.", untouched=True
+            )
+        else:
+            launching.pi_program(context)
+        session = SessionRecord(
+            id=agent.ACP_IDS + os.urandom(16).hex(),
+            folder=folder,
+            kind=wish.kind,
+            name=wish.name,
+            scope=self._finder.scope(context),
+            model=wish.model,
+            mode=wish.mode,
+            branch=wish.worktree,
+            creator=owner.settings.principal if context.served else None,
+            origin=storable(context),
+            created_at=time.time(),
+        )
+        if wish.worktree is not None:
+            session.folder, session.made_worktree = await worktrees.provide(
+                folder, wish.worktree, context.env
+            )
+        if kind.driver == "pi":
+            root, flat = owner.settings.session_roots[0], owner.settings.flat_root
+            file = await access.use(lambda _library, _owner: files.create(root, session.folder, flat=flat))
+            session.id, session.path = file.id, file.path
+        return session
+
+    async def _require_free(self, access: Access, name: str) -> None:
+        """A handoff's receiver is a session or else a FIFO, so one name cannot be both."""
+        if name in self._finder.nearby(access.context):
+            fix = f"Choose another name, or run `pipeyard agent delete {name}`."
+            raise Fault(errors.NAME_TAKEN, f"There is a session named {name} already. {fix}", untouched=True)
+        if any(
+            box.name == name for box in (await self._bus.ask(fifo.LIST(fifo.FifoQuery(access.context)))).value
+        ):
+            raise Fault(errors.NAME_TAKEN, f"{name} is the name of a FIFO. Choose another.", untouched=True)
+
+    async def list(self, access: Access, query: turns.AgentsQuery) -> list[turns.Agent]:
+        """This starts no agent."""
+        sessions = self._store.sessions if query.everywhere else self._finder.nearby(access.context)
+        readable = await self._finder.readable(
+            access, [session for session in sessions.values() if session.name]
+        )
+        status = await flows.status(self._bus)
+        return [self._describe(session, status) for session in readable]
+
+    def _describe(self, session: SessionRecord, status: supervisor.Status | None) -> turns.Agent:
+        described = turns.Agent(
+            name=session.name,
+            id=session.id,
+            kind=session.kind,
+            folder=session.folder,
+            branch=session.branch,
+            model=session.reported_model or session.model,
+            mode=session.reported_mode or session.mode,
+            last_turn=cast(turns.TurnState | None, self._store.last_state(session.id)),
+            created_at=session.created_at,
+        )
+        if (worker := status and status.worker(agent.route_to(session.id).key)) and worker.pid:
+            described.live = True
+            if worker.busy:
+                described.state, described.doing = "running", worker.session.doing if worker.session else ""
+        if waiting := [record.turn for record in self._inboxes.turns_of(session.id)]:
+            head = next((turn for turn in waiting if turn.started_at), waiting[0])
+            described.queued = sum(not turn.started_at for turn in waiting)
+            described.doing = head.reason or described.doing
+            if head.state in ("running", "waiting") or (head.state == "queued" and described.state == "idle"):
+                described.state = head.state
+        return described
+
+    async def delete(self, access: Access, name: str) -> turns.Deleted:
+        session = (await self._finder.reach(access, name, "delete")).session
+        described, notices = self._describe(session, None), list[str]()
+        withdrawal = await self._turns.stop_session(session)
+        if session.path:
+            if file := identify(session.path):
+                await self._actions.while_held(
+                    session.id, access.use(lambda _library, _owner: files.trash(file))
+                )
+                notices.append(
+                    f"Pi's file is in the trash: `pipeyard pi restore {session.id}` brings it back."
+                )
+        else:
+            await self._bus.ask(
+                supervisor.RELEASE(supervisor.WorkerKey(agent.route_to(session.id).key, grace=0))
+            )
+        self._store.forget_session(session.id)
+        await self._inboxes.withdraw(session.id, turns.nonce())  # what came meanwhile
+        Transcript(session.id).delete()
+        with suppress(FileNotFoundError):
+            os.unlink(agent_kinds.conversation_file(session.id))
+        if path := session.made_worktree:
+            sharing = [
+                s.title
+                for s in self._store.sessions.values()
+                if s.name and (s.folder + os.sep).startswith(path + os.sep)
+            ]
+            kept = f"The worktree {path} is kept, as {sharing[0]} works there." if sharing else ""
+            notices.append(kept or await worktrees.remove_if_clean(path, access.context.env))
+        return turns.Deleted(described, withdrawal.withdrawn, notices)

@@ -1,0 +1,55 @@
+"""Writes the owner file with which agents may create and drive sessions in a project."""
+
+import json
+import os
+
+from ...bus import errors
+from ...bus.contracts import sessions, turns
+from ...bus.errors import Fault
+from ...bus.system import paths
+from ..lib import jsonc
+from ..lib.hosts import jsonedit
+from ..lib.hosts.files import File
+from ..lib.owner_file import OwnerFile, machine_owner
+from .finding import scope_of
+
+_GRANTED = {"new_session": True, "read": True, "send": True, "command": True}
+
+
+def grant(wish: turns.Grant) -> turns.Granted:
+    """A file that exists gains one rule, and otherwise stays as it was written."""
+    context, folder = wish.context, scope_of(wish.context.cwd)
+    if context.served:
+        raise Fault(errors.DENIED, "Only the owner, at a terminal, writes the owner file.", untouched=True)
+    path = (
+        context.path(wish.path)
+        if wish.path
+        else sessions.named_owner_file(context) or sessions.default_owner_file()
+    )
+    rule = {"folder": folder, **_GRANTED}
+    if os.path.exists(path):
+        if set(_GRANTED) <= OwnerFile(path).current().grants.in_folder(folder):
+            return turns.Granted(path, folder, changed=False)
+        file = File.read(path)
+        text = file.text or ""
+        has_grants = "grants" in jsonc.parse(text, path)
+        file.text = (
+            jsonedit.add(text, ("grants",), None, rule)
+            if has_grants
+            else jsonedit.add(text, (), "grants", [rule])
+        )
+        file.save(os.path.dirname(file.path))
+        return turns.Granted(path, folder, changed=True)
+    document = {
+        "principal": "orchestrator",
+        "stateDir": paths.state_dir("owner"),
+        "sessionRoots": machine_owner(context.env, context.cwd).settings.session_roots,
+        "folders": [{"id": "project", "path": folder}],
+        "grants": [rule],
+    }
+    try:
+        os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+        paths.write_atomically(path, json.dumps(document, indent=2).encode() + b"\n")
+    except OSError as error:
+        raise Fault(errors.STORE_FAILED, f"Cannot write {path}: {error.strerror}.") from None
+    return turns.Granted(path, folder, changed=True)

@@ -1,0 +1,168 @@
+"""Sessions and their turns, on disk. No environment is ever stored, since environments hold secrets."""
+
+import time
+
+from msgspec import Struct, structs
+
+from ...bus import codec
+from ...bus.context import Context
+from ...bus.contracts import sessions
+from ...bus.contracts.agent import Admitted
+from ...bus.contracts.turns import Turn
+from ...bus.errors import Fault
+from ...bus.system.database import Database
+from ...bus.system.limits import limit
+from ...bus.wire import OWNER, Caller
+
+_MIGRATIONS = [
+    """
+    CREATE TABLE sessions (id TEXT PRIMARY KEY, record BLOB NOT NULL);
+    CREATE TABLE turns (
+        number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, key TEXT NOT NULL UNIQUE, session TEXT NOT NULL,
+        state TEXT NOT NULL, ended REAL, stop_key TEXT, record BLOB NOT NULL
+    );
+    CREATE INDEX turns_by_session ON turns (session, number, state);
+    CREATE INDEX turns_by_end ON turns (ended);
+    CREATE INDEX turns_by_stop ON turns (stop_key) WHERE stop_key IS NOT NULL
+    """
+]
+
+
+class SessionRecord(Struct, kw_only=True, omit_defaults=True):
+    """A session that was created under a name, or a Pi session that has been sent a turn."""
+
+    id: str
+    folder: str
+    path: str = ""  # Pi's session file
+    kind: str = "pi"
+    name: str | None = None
+    scope: str = ""  # the repository, or else the folder, within which the name holds
+    model: str | None = None
+    mode: str | None = None
+    reported_model: str | None = None
+    reported_mode: str | None = None
+    branch: str | None = None
+    made_worktree: str | None = None  # its path, if Pipeyard made it
+    creator: str | None = None  # the principal of an owner file; None for the machine's owner
+    origin: Context | None = None  # where it was created, and so whose config describes its kind
+    key: str = ""  # what it was created under
+    created_at: float = 0
+
+    @property
+    def title(self) -> str:
+        return self.name or self.id
+
+
+class TurnRecord(Struct, kw_only=True, omit_defaults=True):
+    turn: Turn
+    key: str  # what it was submitted under
+    context: Context  # its owner file, if it has one, says how Pi is started
+    caller: Caller = OWNER
+    cause: str = ""
+    sender_session: str | None = None
+    steer: bool = False
+    direct: bool = False  # it went straight to Pi, and the supervisor has its receipt
+    position: int = 0  # in the transcript, before any of its entries
+    attempt: int = 0  # how often the agent has certainly not taken it
+    offered_at: float | None = None
+    admitted: Admitted | None = None
+    acknowledged: sessions.Sent | None = None  # what `pi send` first replied
+    stop_key: str | None = None  # of the stop that ended it, or took it back
+    code: str | None = None  # of the fault that ended it
+    entry_id: str | None = None  # these two are Pi's, of the answer
+    stop_reason: str | None = None
+
+
+def key_of(ids_of: str, request_id: str | None, nonce: str) -> str:
+    return ascii((ids_of, request_id) if request_id is not None else nonce)
+
+
+def storable(context: Context) -> Context:
+    """The context without its environment, but with the files that the environment named."""
+    owner = sessions.named_owner_file(context)
+    return structs.replace(context, env={}, config=context.named_config, owner=owner)
+
+
+class SessionStore:
+    """Raises Fault if the file cannot be used. The sessions are few and small, so they are kept in memory too."""
+
+    def __init__(self) -> None:
+        self._db = Database("sessions.db", _MIGRATIONS)
+        self._unsaved: dict[str, TurnRecord] = {}  # newer than their rows, which could not be written
+        with self._db.reading() as db:
+            rows = db.execute("SELECT id, record FROM sessions ORDER BY rowid")
+            self.sessions = {id: codec.decode(record, SessionRecord) for id, record in rows}
+
+    def save_session(self, session: SessionRecord) -> None:
+        with self._db.writing() as db:
+            change = "INSERT INTO sessions VALUES (?, ?) ON CONFLICT DO UPDATE SET record = excluded.record"
+            db.execute(change, (session.id, codec.dumps(session)))
+        self.sessions[session.id] = session
+
+    def forget_session(self, session_id: str) -> None:
+        """Its turns stay for as long as receipts do."""
+        with self._db.writing() as db:
+            db.execute("DELETE FROM sessions WHERE id = ?", (session_id,))
+        self.sessions.pop(session_id, None)
+
+    def add_turn(self, record: TurnRecord) -> None:
+        turn = record.turn
+        with self._db.writing() as db:
+            row = (turn.id, record.key, turn.session_id, turn.state, codec.dumps(record))
+            db.execute("INSERT INTO turns VALUES (NULL, ?, ?, ?, ?, NULL, NULL, ?)", row)
+
+    def save_turn(self, record: TurnRecord, *, durable: bool = False) -> None:
+        """What a power cut loses of a turn's progress is found again, from its receipt and its transcript."""
+        turn = record.turn
+        try:
+            with self._db.writing(durable=durable) as db:
+                row = (turn.state, turn.ended_at, record.stop_key, codec.dumps(record), turn.id)
+                db.execute(
+                    "UPDATE turns SET state = ?, ended = ?, stop_key = ?, record = ? WHERE id = ?", row
+                )
+        except Fault:
+            self._unsaved[turn.id] = record
+            raise
+        self._unsaved.pop(turn.id, None)
+
+    def forget_turn(self, turn_id: str) -> None:
+        with self._db.writing() as db:
+            db.execute("DELETE FROM turns WHERE id = ?", (turn_id,))
+
+    def _turns(self, where: str, *values: object) -> list[TurnRecord]:
+        with self._db.reading() as db:
+            rows = db.execute(f"SELECT id, record FROM turns WHERE {where}", values).fetchall()
+        return [self._unsaved.get(id) or codec.decode(record, TurnRecord) for id, record in rows]
+
+    def turn(self, turn_id: str) -> TurnRecord | None:
+        return next(iter(self._turns("id = ?", turn_id.encode(errors="replace").decode())), None)
+
+    def turn_under(self, key: str) -> TurnRecord | None:
+        return next(iter(self._turns("key = ?", key)), None)
+
+    def open_turns(self) -> list[TurnRecord]:
+        return self._turns("ended IS NULL ORDER BY number")
+
+    def stopped_by(self, stop_key: str) -> list[TurnRecord]:
+        return self._turns("stop_key = ? ORDER BY number", stop_key)
+
+    def latest_turns(self, session_id: str, count: int) -> list[TurnRecord]:
+        """Oldest first."""
+        return self._turns("session = ? ORDER BY number DESC LIMIT ?", session_id, min(count, 1 << 31))[::-1]
+
+    def last_state(self, session_id: str) -> str | None:
+        with self._db.reading() as db:
+            query = "SELECT state FROM turns WHERE session = ? ORDER BY number DESC LIMIT 1"
+            row = db.execute(query, (session_id,)).fetchone()
+        return row and row[0]
+
+    def prune(self) -> list[str]:
+        """A named session keeps its turns. Returns the IDs of the others that have none left, and are forgotten."""
+        named = codec.dumps([session.id for session in self.sessions.values() if session.name]).decode()
+        with self._db.writing(durable=False) as db:
+            old = "ended < ? AND session NOT IN (SELECT value FROM json_each(?))"
+            db.execute(f"DELETE FROM turns WHERE {old}", (time.time() - limit("KEEP_SECONDS"), named))
+        idle = [s.id for s in self.sessions.values() if not s.name and self.last_state(s.id) is None]
+        for session_id in idle:
+            self.forget_session(session_id)
+        return idle

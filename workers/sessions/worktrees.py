@@ -1,0 +1,86 @@
+"""A git worktree for a session to work in alone."""
+
+import asyncio
+import os
+import re
+import subprocess
+
+from ...bus import errors
+from ...bus.errors import Fault
+from ..lib import repositories
+from ..lib.child import find_program
+
+
+async def _git(folder: str, env: dict[str, str], *arguments: str) -> subprocess.CompletedProcess[str]:
+    if not (git := find_program("git", folder, env)):
+        raise Fault(errors.WORKTREE_FAILED, "A worktree needs git, which is not on PATH.", untouched=True)
+    # These would point git at the repository of a hook that called us.
+    env = {
+        name: value
+        for name, value in env.items()
+        if name not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+    }
+    return await asyncio.to_thread(
+        subprocess.run,
+        [git, "-C", folder, *arguments],
+        env=env,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="surrogateescape",
+    )
+
+
+async def provide(folder: str, branch: str, env: dict[str, str]) -> tuple[str, str | None]:
+    """The folder's place in the branch's worktree; and the worktree, if it is one of ours. Raises Fault.
+
+    A new branch starts at the folder's HEAD. The worktree goes beside the repository, in NAME.worktrees.
+    """
+    if not (checkout := repositories.checkout_around(folder)):
+        raise Fault(errors.WORKTREE_FAILED, f"{folder} is not in a git repository.", untouched=True)
+    if (
+        branch.startswith("-")
+        or "\0" in branch
+        or (await _git(folder, env, "check-ref-format", f"refs/heads/{branch}")).returncode
+    ):
+        raise Fault(errors.INVALID_ARGUMENT, f"{branch!r} cannot be the name of a branch.", untouched=True)
+    main = repositories.main_folder(checkout)
+    ours = os.path.join(f"{main}.worktrees", re.sub(r"[^\w.-]", "-", branch))
+    listing = (await _git(folder, env, "worktree", "list", "--porcelain")).stdout
+    existing = re.search(
+        rf"^worktree (.+)\nHEAD .+\nbranch refs/heads/{re.escape(branch)}$", listing, re.MULTILINE
+    )
+    root = os.path.realpath(existing[1]) if existing and os.path.isdir(existing[1]) else None
+    if root == main:
+        message = (
+            f"The branch {branch} is checked out in {main} itself. Choose another, or leave out the worktree."
+        )
+        raise Fault(errors.WORKTREE_FAILED, message, untouched=True)
+    if not root:
+        known = not (await _git(folder, env, "show-ref", "--verify", f"refs/heads/{branch}")).returncode
+        added = await _git(
+            folder, env, "worktree", "add", *([ours, branch] if known else ["-b", branch, ours])
+        )
+        if added.returncode:
+            message = f"git could not make a worktree for {branch}: {added.stderr.strip()}"
+            raise Fault(errors.WORKTREE_FAILED, message, untouched=True)
+        root = ours
+    inside = os.path.normpath(os.path.join(root, os.path.relpath(folder, checkout)))
+    return inside if os.path.isdir(inside) else root, root if root == ours else None
+
+
+async def remove_if_clean(path: str, env: dict[str, str]) -> str:
+    """Says what became of the worktree. Its branch always stays."""
+    if not os.path.isdir(path):
+        return f"The worktree {path} was gone already."
+    status = await _git(
+        path, env, "status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=none"
+    )
+    if status.returncode or status.stdout:
+        return f"The worktree {path} is kept, as it holds uncommitted work. {status.stderr}".strip()
+    if (await _git(path, env, "symbolic-ref", "-q", "HEAD")).returncode:
+        return f"The worktree {path} is kept, as its commits may be on no branch."
+    removed = await _git(repositories.main_folder(path), env, "worktree", "remove", path)
+    if removed.returncode:
+        return f"The worktree {path} is kept: {removed.stderr.strip()}"
+    return f"The worktree {path} was removed. Its branch stays."
