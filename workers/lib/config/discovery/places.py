@@ -4,18 +4,15 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 from .....bus.context import Context
-from .....bus.errors import Fault
-from .....bus.system.files import read_text
+from ...repositories import main_folder
 from ..document import Keys
 from . import stores
-from ...repositories import main_folder
 
 # "local" is the user's own entry for one project; "home" is a project's kind of file in the home folder.
 Scope = Literal["managed", "local", "project", "home", "user"]
@@ -162,5 +159,3 @@ class Locator:
         if not self._root:
             return [(folder, folder) for folder in dict.fromkeys([self._context.cwd, *self._upward])]
         return [(key, self._root) for key in dict.fromkeys([main_folder(self._root), self._root])]
-
-
