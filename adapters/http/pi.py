@@ -7,6 +7,7 @@ _MAX_BODY_BYTES = 8 << 20
 
 
 class PiHttpFront(HttpServer):
+    has_api = False
     _port = 0
 
     async def run(self, port: int) -> None:

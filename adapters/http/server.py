@@ -7,18 +7,23 @@ import os
 import re
 import secrets
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import uvicorn
+from msgspec import structs
 
 from ...bus import codec, errors
 from ...bus.aclient import AsyncClient
+from ...bus.context import Context
 from ...bus.contracts import flows, mcp
 from ...bus.contracts.mcp import RpcError
 from ...bus.contracts.profiles import TOKEN_PREFIX
 from ...bus.errors import Fault
 from ...bus.system import paths
 from ...bus.system.files import read_text
+from ...bus.wire import Caller
 from .. import monitoring
 from ..mcp.endpoints import MakeView
 from ..mcp.http import McpFront
@@ -26,6 +31,10 @@ from ..mcp.session import error_response
 from ..mcp.view import say
 from .connections import counting_protocol
 from .web import Event, HttpError, WebRequest
+
+if TYPE_CHECKING:
+    from starlette.requests import Request
+    from starlette.types import ASGIApp
 
 _LOOPBACK = r"(?:localhost|127\.0\.0\.1|\[::1\])(?::\d+)?"
 _HOST = re.compile(_LOOPBACK, re.IGNORECASE)
@@ -56,9 +65,18 @@ def load_token(path: str) -> str:
     return token
 
 
+async def _no_reply(_: Event) -> None:
+    raise AssertionError("The JSON API sends its own replies.")
+
+
 class HttpServer:
-    def __init__(self, bus: AsyncClient, make_view: MakeView, token: str | None) -> None:
-        self._bus, self._token = bus, token
+    has_api = True
+
+    def __init__(
+        self, bus: AsyncClient, make_view: MakeView, token: str | None, origins: Collection[str] = ()
+    ) -> None:
+        """Web pages of `origins` may call the JSON API."""
+        self._bus, self._token, self._origins = bus, token, origins
         self._mcp = McpFront(make_view)
         self._doorman = make_view(None, "")  # it only tells whose a token is
         self._state_id = paths.state_id()
@@ -67,6 +85,8 @@ class HttpServer:
         self, scope: Event, receive: Callable[[], Awaitable[Event]], send: Callable[[Event], Awaitable[None]]
     ) -> None:
         request = WebRequest(scope, receive, send)
+        if self.has_api and request.path.startswith("/api/v1/"):
+            return await self._api(scope, receive, send)
         try:
             self.admit(request)
             await self.authenticate(request)
@@ -75,11 +95,42 @@ class HttpServer:
             request.extra_headers = error.headers
             await request.reply(error.status, error_response(RpcError(mcp.INVALID_REQUEST, str(error))))
 
-    def admit(self, request: WebRequest) -> None:
-        """A web page can reach a loopback port, but cannot forge these two headers."""
-        given = request.headers
-        if not _HOST.fullmatch(given.get("host", "")) or "host" in request.repeated:
+    @cached_property
+    def _api(self) -> "ASGIApp":
+        """Loaded by its first request, so that a front for MCP alone pays nothing for it."""
+        from starlette.routing import Router
+
+        from .api import routes
+
+        return Router([routes.mount(self._bus, self._identify, self._origins)])
+
+    async def _identify(self, given: "Request") -> tuple[Caller, Context]:
+        """A request to the JSON API is whoever it would be on /mcp."""
+        from ..mcp.combined import CombinedView
+
+        request = WebRequest(given.scope, given.receive, _no_reply)
+        try:
+            self._check_host(request)
+            await self.authenticate(request)
+        except HttpError as error:
+            code = {401: errors.UNKNOWN_TOKEN, 503: errors.UNAVAILABLE}.get(error.status, errors.DENIED)
+            raise Fault(code, str(error)) from None
+        if not isinstance(self._doorman, CombinedView):
+            raise Fault(
+                errors.NOT_FOUND, "With --server, this front presents that one server, and has no API."
+            )
+        self._doorman.take_token(request.token)
+        session = f"api-{(request.token or '')[:12]}"  # each token has its own instances of private servers
+        return await self._doorman.caller(), structs.replace(self._doorman.context, session=session)
+
+    def _check_host(self, request: WebRequest) -> None:
+        if not _HOST.fullmatch(request.headers.get("host", "")) or "host" in request.repeated:
             raise HttpError(421, "The Host must be localhost, 127.0.0.1 or [::1].")
+
+    def admit(self, request: WebRequest) -> None:
+        """A web page can reach a loopback port, but cannot forge its Host and Origin."""
+        given = request.headers
+        self._check_host(request)
         if ("origin" in given and not _ORIGIN.fullmatch(given["origin"])) or "origin" in request.repeated:
             raise HttpError(403, "Pages of this Origin may not call Pipeyard.")
         if given.get(mcp.VIA_HEADER) == self._state_id:
@@ -110,7 +161,9 @@ class HttpServer:
         if match := _MCP_PATH.fullmatch(request.path):
             return await self._mcp.serve(request, match[1])
         if request.path not in ("/health", "/metrics"):
-            raise HttpError(404, "The endpoints are /mcp, /servers/NAME/mcp, /health and /metrics.")
+            raise HttpError(
+                404, "The endpoints are /mcp, /servers/NAME/mcp, /api/v1/NAME, /health and /metrics."
+            )
         if request.method not in ("GET", "HEAD"):
             raise HttpError(405, "Use GET.", {"allow": "GET, HEAD"})
         status = await flows.status_or_down(self._bus, usage=request.path == "/metrics")

@@ -1,0 +1,108 @@
+"""The supervisor, its workers, their logs, and receipts."""
+
+import os
+from contextlib import suppress
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from ...bus import errors
+from ...bus.context import Context
+from ...bus.contracts import flows, supervisor, turns
+from ...bus.contracts.supervisor import Status, WorkerKey, WorkerStatus
+from ...bus.errors import Fault
+from ...bus.operation import Bus
+from ...bus.system import logs, paths
+from .. import monitoring
+from .requester import Count, Requester, Timeout, Wait
+
+
+class Health(Struct):
+    status: Literal["ok", "degraded", "down"]
+    summary: str
+
+
+async def status(asker: Requester, *, usage: bool = True) -> Status:
+    """The supervisor and its workers. `usage` adds memory and processor time. This starts nothing."""
+    found = await flows.status_or_down(asker.bus, usage=usage)
+    for worker in found.workers if asker.context.served else ():
+        worker.session = None  # what a session does is for those with a grant to read it
+    return found
+
+
+async def health(asker: Requester, *, timeout: Timeout = None) -> Health:
+    """Whether all is well, and if not, why. This starts nothing."""
+    found = await flows.status_or_down(asker.bus, timeout=timeout or 5)
+    return msgspec.convert(monitoring.health_report(*monitoring.health(found)), Health)
+
+
+async def up(asker: Requester, *, timeout: Timeout = None) -> Status:
+    """Start the supervisor, if it is not running."""
+    return await flows.start_supervisor(asker.bus, timeout)
+
+
+async def down(asker: Requester, *, grace: Wait = 30) -> bool:
+    """Stop the supervisor and all workers, giving their work `grace` seconds. False if it was not running."""
+    try:
+        await asker.bus.ask(supervisor.DOWN(supervisor.Shutdown(grace), timeout=grace + 15))
+    except Fault as fault:
+        if fault.code not in (errors.NOT_RUNNING, errors.OUTCOME_UNKNOWN):
+            raise
+        return fault.code != errors.NOT_RUNNING
+    return True
+
+
+async def session_id(bus: Bus, context: Context, name: str) -> str | None:
+    """A session's worker and its log go by its ID. This starts no supervisor."""
+    with suppress(Fault):
+        if (await flows.status(bus)).supervisor:
+            return (await bus.ask(turns.RECEIVER(turns.Named(context, name), timeout=10))).value.session_id
+    return None
+
+
+async def _instances(asker: Requester, name: str) -> list[WorkerStatus]:
+    workers = (await flows.status(asker.bus)).workers
+    if named := [worker for worker in workers if name in (worker.name, worker.key)]:
+        return named
+    session = await session_id(asker.bus, asker.context, name)
+    if named := [worker for worker in workers if worker.name == session]:
+        return named
+    raise errors.unknown("worker", name, {worker.name for worker in workers})
+
+
+async def restart(asker: Requester, worker: str, *, timeout: Timeout = None) -> list[str]:
+    """Restart every instance of a worker, given by its name, key or session. Returns their names."""
+    named = await _instances(asker, worker)
+    # An instance that is at rest may stem from a config that has since been changed.
+    chosen = [instance for instance in named if instance.state != "stopped"] or named[-1:]
+    for instance in chosen:
+        await asker.bus.ask(supervisor.RESTART(WorkerKey(instance.key), timeout=timeout))
+    return [instance.name for instance in chosen]
+
+
+async def stop(asker: Requester, worker: str, *, grace: Wait = 30) -> None:
+    """Stop every instance of a worker, and clear its failures. It starts again when it is needed."""
+    for instance in await _instances(asker, worker):
+        await asker.bus.ask(supervisor.STOP_WORKER(WorkerKey(instance.key, grace), timeout=grace + 15))
+
+
+def has_log(name: str) -> bool:
+    return any(os.path.exists(logs.log_path(name) + end) for end in ("", ".1"))
+
+
+def log_names() -> set[str]:
+    return {name.partition(".log")[0] for name in os.listdir(paths.state_dir("logs"))}
+
+
+async def log(asker: Requester, worker: str = "supervisor", *, lines: Count = 200) -> str:
+    """The last lines of a worker's log, as it wrote them."""
+    name = worker if has_log(worker) else await session_id(asker.bus, asker.context, worker)
+    if not (name and has_log(name)):
+        raise errors.unknown("log", worker, log_names())
+    return "".join(logs.LogReader(name).read().splitlines(keepends=True)[-lines:])
+
+
+async def receipt(asker: Requester, request_id: str) -> flows.Receipt:
+    """What became of a request ID. A prompt or a handoff is followed to its turn."""
+    return await flows.receipt(asker.bus, asker.context, request_id)

@@ -1,0 +1,1 @@
+"""The JSON API. `routes.mount` gives it to any Starlette app."""
