@@ -24,6 +24,7 @@ def document() -> bytes:
     kinds = [kind for endpoint in ENDPOINTS for kind in (endpoint.request, endpoint.reply)]
     (failure, event, record, *schemas), components = msgspec.json.schema_components(
         [supervisor.Failure, supervisor.Event, journal.Record, *kinds],
+        schema_hook=lambda _: {"description": "Any JSON value."},  # for a field that is declared as `object`
         ref_template="#/components/schemas/{name}",
     )
     error = {"default": _body(failure, "An error: a stable code, and a sentence that names the cause.")}
