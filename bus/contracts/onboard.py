@@ -61,7 +61,7 @@ class _Tool(Arguments, kw_only=True):
 
 
 class PipeOnboard(_Tool, kw_only=True):
-    """Install Pipeyard's hook, commands and instructions in a trusted project, for a host such as cursor."""
+    """Set up a trusted project for a host, such as cursor."""
 
     tool = "pipe_onboard"
     environment: str | None = None

@@ -208,7 +208,7 @@ class PipeRun(_Tool, kw_only=True):
 class PipeRunDynamic(_Tool, kw_only=True):
     """Run text through a JSON list of nodes: {"cmd":"distill","args":{"budget":N,"focus":"words"}},
     {"cmd":PIPE}, {"type":"mcp","server":S,"tool":T,"input_key":K,"args":{}}, or {"cmd":PROGRAM,"args":[]}
-    for grep, jq, sed, awk, sort and the like, or a program in the config's allow_commands."""
+    for grep, jq, sed and the like, or one in the config's allow_commands."""
 
     tool = "pipe_run_dynamic"
     nodes_json: str
@@ -240,8 +240,8 @@ class PipeAnalyzeFile(_Tool, kw_only=True):
 
 
 class PipeAgentHandoff(_Tool, kw_only=True):
-    """Shorten one agent's output for the next; without output, from_agent's last answer. With deliver, send it
-    once per request_id to to_agent (a session, or else a FIFO), with task as its instruction; wait gives its answer."""
+    """Shorten an agent's output (default: from_agent's last answer) for the next. deliver sends it, once per
+    request_id, to to_agent (a session or FIFO) with task as its instruction; wait gives its answer."""
 
     tool = "pipe_agent_handoff"
     resumable_if = "deliver"

@@ -47,9 +47,8 @@ class Settlement(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class ReadArgs(SessionTool, kw_only=True):
-    """Read a session without starting it. Views: context (oldest first), tail (the latest), overview, summary,
-    raw, and status, which takes only after_settlement and wait_ms. For one exact text, give entry_id,
-    message_index and block_index."""
+    """Read a session without starting it. context is oldest first; status takes only after_settlement and
+    wait_ms. entry_id, message_index and block_index give one exact text."""
 
     tool = "pi_read"
     read_only = True
@@ -79,8 +78,8 @@ class PagedArgs(SessionTool, kw_only=True):
 
 
 class SendArgs(PagedArgs, kw_only=True):
-    """Send a prompt. A busy session refuses it unless mode is steer or queue. With wait_ms, get the answer too.
-    Use a new request_id for each prompt: repeating one never sends twice, and without text fetches its receipt."""
+    """Send a prompt; wait_ms gets the answer. A busy session refuses it unless mode is steer or queue.
+    A request_id sends once, and without text fetches its receipt."""
 
     tool = "pi_send"
     text: _Text | None = None
@@ -97,8 +96,8 @@ class StopArgs(PagedArgs, kw_only=True):
 
 
 class BashArgs(PagedArgs, kw_only=True):
-    """Run a shell command in a session's folder; Pi records it. If it outlasts timeout_ms it goes on, and the
-    same request_id without command fetches the result."""
+    """Run a shell command in a session's folder; Pi records it. After timeout_ms it goes on, and its
+    request_id without command fetches the result."""
 
     tool = "pi_bash"
     command: _Text | None = None

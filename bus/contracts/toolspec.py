@@ -119,5 +119,19 @@ def _inline(schema: Json, components: dict[str, Any]) -> Json:
         }
     if as_object(schema.get("items")):
         schema["items"] = _inline(schema["items"], components)
-    noise = ("title", "default", "required", "additionalProperties")
-    return {key: value for key, value in schema.items() if key not in noise or (value and key != "title")}
+    return {key: value for key, value in schema.items() if _tells_something(key, value)}
+
+
+def _tells_something(keyword: str, value: Any) -> bool:
+    """Every client's context pays for these. What is left out is still checked, with an error that explains."""
+    match keyword:
+        case "title" | "pattern" | "additionalProperties":
+            return False
+        case "minimum" | "exclusiveMinimum" | "minLength" | "minItems":
+            return False
+        case "default" | "required":
+            return bool(value)
+        case "maximum":
+            return value < 2**53
+        case _:
+            return True

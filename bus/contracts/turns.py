@@ -273,8 +273,7 @@ class AgentTool(Arguments, kw_only=True):
 
 
 class AgentCreate(AgentTool, kw_only=True):
-    """Create a named coding agent. kind: pi, claude, codex, gemini, opencode, qwen. worktree: a git branch for
-    it to work on alone."""
+    """Create a named coding agent. kind: pi, claude, codex, gemini, opencode, qwen. worktree: a git branch."""
 
     tool = "agent_create"
     repeat = ALWAYS
@@ -287,7 +286,7 @@ class AgentCreate(AgentTool, kw_only=True):
 
 
 class AgentSend(AgentTool, kw_only=True):
-    """Queue a prompt for an agent; wait gives its answer. A request_id sends once, and without text reattaches."""
+    """Queue a prompt; wait gives the answer. A request_id sends once, and without text reattaches."""
 
     tool = "agent_send"
     repeat = ALWAYS
@@ -299,7 +298,7 @@ class AgentSend(AgentTool, kw_only=True):
 
 
 class AgentWait(AgentTool, kw_only=True):
-    """Wait until the agents, or any one, have finished, and get their last answers. timeout is in seconds."""
+    """Wait up to timeout seconds for the agents, or any one, and get their last answers."""
 
     tool = "agent_wait"
     read_only = True

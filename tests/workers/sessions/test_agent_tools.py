@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from support import flaky
 from support.crew import Crew, make_repository
 
 pytestmark = pytest.mark.xdist_group("agent tools")
@@ -30,8 +31,10 @@ def hired(client, name, **more):
     return client.call("agent_create", {"name": name, "kind": "plain", **more})["structuredContent"]
 
 
-def test_the_default_tool_list_stays_small(client):
-    tools = client.result("tools/list")["tools"]
+def test_the_default_tool_list_stays_small_with_many_servers(client, yard):
+    servers = {f"server-number-{n}": flaky() for n in range(20)}
+    crowded = yard.write(yard.folder / "crowded.json", {"servers": servers})
+    tools = yard.mcp("--config", crowded).result("tools/list")["tools"]
     assert sum(tool["name"].startswith("agent_") for tool in tools) == 6
     assert len(json.dumps(tools, separators=(",", ":"))) < 12_000
 
