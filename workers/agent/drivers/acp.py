@@ -11,7 +11,7 @@ from ....bus.contracts.transcript import Notice, TurnResult
 from ....bus.errors import Fault
 from ....bus.system.alarms import time_limit
 from ...lib.agent_kinds import AcpLaunch
-from ...lib.driver import Driver, Observer
+from ...lib.driver import Observer
 from ...lib.jsonrpc import Message, ServerLost, result_of
 from .acp_permissions import Permissions
 from .acp_process import AgentProcess
@@ -24,12 +24,19 @@ STOP_SECONDS = 15.0  # after this, an agent that has not ended its turn is ended
 _CANCEL_AGAIN_SECONDS = 1.0
 
 
-class AcpDriver(Driver):
-    """If the agent is lost during a turn, `observer.lost` is the last thing that `run_turn` does."""
+class AcpDriver:
+    """One live session of one agent, which is given one turn at a time.
+
+    If the agent is lost during a turn, `observer.lost` is the last thing that `run_turn` does.
+    """
+
+    pid = 0
+    mode: str | None = None  # the permission mode that is in force, if the agent tells
+    model: str | None = None
 
     def __init__(self, launch: AcpLaunch, observer: Observer, log: Callable[[bytes], None]) -> None:
         self._launch, self._observer, self._log = launch, observer, log
-        self.conversation = launch.conversation
+        self.conversation = launch.conversation  # the agent's own name for the session, to resume it by
         self._process: AgentProcess
         self._session: Session
         self._started = self._opened = self._prompted = self._loss_is_known = False
@@ -49,6 +56,7 @@ class AcpDriver(Driver):
         return self._meter.cost_so_far
 
     async def open(self) -> None:
+        """Start the agent, and begin or resume its conversation. Raises Fault."""
         self._process = process = AgentProcess(self._launch, self._log)
         self._session = session = Session(process, self._launch, self._notice)
         self._started, self.pid = True, process.pid
@@ -79,6 +87,7 @@ class AcpDriver(Driver):
         )
 
     async def run_turn(self, text: str) -> TurnResult:
+        """Raises Fault, marked untouched, only if the prompt never reached the agent."""
         if not self._idle.is_set():
             raise Fault(errors.BUSY, "The agent is in the middle of a turn.", untouched=True)
         if not self._opened:
@@ -172,6 +181,7 @@ class AcpDriver(Driver):
             )
 
     async def steer(self, text: str) -> bool:
+        """Add to the running turn. False, with nothing sent, if this agent cannot be steered or is idle."""
         if not (self._is_prompting() and self._session.can_steer) or self._turn.stopping:
             return False
         # Without this, an agent whose turn has just ended begins another, which nobody would follow.
@@ -188,6 +198,7 @@ class AcpDriver(Driver):
         return self._response is not None and not self._response.done()
 
     async def stop_turn(self) -> None:
+        """End the running turn and any command of it, so that `run_turn` returns it as stopped."""
         if self._is_prompting() and not self._turn.stopping:
             self._turn.stopping = True
             self._stop_asked.set_result(None)
@@ -196,6 +207,7 @@ class AcpDriver(Driver):
             await self._idle.wait()
 
     async def close(self) -> None:
+        """End the agent and all that it started, even if `open` did not finish."""
         self._loss_is_known = True
         self._permissions.withdraw_all()
         if self._started:
