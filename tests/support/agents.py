@@ -30,7 +30,7 @@ def stand_in(*flags, **env):
 
 
 def _claude(yard, url, asks):
-    permissions = {"defaultMode": "default", "allow": [] if asks else ["Bash", "mcp__pipeyard"]}
+    permissions = {"defaultMode": "default", "allow": [] if asks else ["Bash"]}
     yard.write(yard.home / ".claude/settings.json", {"permissions": permissions})
     return {
         "ANTHROPIC_BASE_URL": url,

@@ -48,8 +48,11 @@ class Crew:
     def states(self, name):
         return [story["turn"]["state"] for story in self.yard.json("agent", "read", name)]
 
+    def received(self):
+        return prompts_in(self._folder)
+
     def prompts(self):
-        return [prompt["text"] for prompt in prompts_in(self._folder)]
+        return [prompt["text"] for prompt in self.received()]
 
     def count(self, text):
         """How many prompts that an agent got hold this."""

@@ -1,6 +1,7 @@
 """The kinds of agent that Pipeyard can drive, as rows of data, and how one of them is launched."""
 
 import os
+import sys
 import tomllib
 from collections.abc import Mapping, Sequence
 from typing import Literal
@@ -83,6 +84,8 @@ KINDS: dict[str, AgentKind] = {
             login="Run `qwen`, and use /auth.",
             model_flag="--model",
         ),
+        # It needs no model and no key, so that a script can be tried for free.
+        AgentKind(name="stand-in", command=(sys.executable, "-P", "-m", "pipeyard.workers.servers.stand_in")),
     )
 }
 
