@@ -11,7 +11,7 @@ import zmq
 from . import wire
 from .errors import BUSY, CLOSING, UNAVAILABLE, Fault
 from .operation import Note, NoteT, Options, Order, ReplyT, Response, payload
-from .pending import UPGRADE, Pending, not_running, reconnecting
+from .pending import JOURNAL, UPGRADE, Pending, not_running, reconnecting
 from .sockets import Line, Reader
 from .system import launch
 from .system.alarms import Alarm
@@ -121,6 +121,8 @@ class AsyncClient:
         call = _Call(id, route, op, payload(body, *blobs), options, self.caller)
         call.request.nested, call.on_note, call.answer = self._nested, on_note, loop.create_future()
         self._calls[id] = call
+        if (journal := JOURNAL.get()) is not None:
+            journal.append(call)
         self._send(call)
         timer = None if call.request.standing else Alarm(call.patience, call.expire)
         try:
@@ -133,6 +135,10 @@ class AsyncClient:
             del self._calls[id]
             if timer:
                 timer.cancel()
+
+    def could_repeat(self, requests: list[Pending]) -> bool:
+        """Whether the work that made these requests could begin again elsewhere, and have no second effect."""
+        return all(request.accept(self._offers) or request.could_be_made_anew() for request in requests)
 
     def _send(self, call: _Call) -> None:
         if self._connection:

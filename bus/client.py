@@ -32,6 +32,12 @@ class Watcher:
     def sending(self, pending: Pending) -> None:
         """The request is about to leave."""
 
+    def learned(self, pending: Pending) -> None:
+        """The request has become safer to send again: it has a ticket, is repeatable, or was turned away."""
+
+    def finds_no_supervisor(self) -> None:
+        """The client is about to start one, or to wait for one."""
+
     def wake(self) -> None: ...
 
     def waiting(self, request: Request, seconds: float) -> None: ...
@@ -47,6 +53,7 @@ class Client:
         self.caller, self.watcher = caller, watcher or Watcher()
         self.name = os.urandom(8).hex()
         self._line: Line | None = None
+        self._prepared: Line | None = None
         self._offers: dict[str, frozenset[str]] = {}
         self._last_id = 0
         self._next_word = 0.0  # when the watcher next hears that we are waiting
@@ -58,9 +65,13 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        if self._line:
-            self._line.close()
-            self._line = None
+        for line in filter(None, (self._line, self._prepared)):
+            line.close()
+        self._line = self._prepared = None
+
+    def prepare(self) -> None:
+        """Begin to connect, so that the first request need not wait for that."""
+        self._prepared = self._prepared or Line(self.name)
 
     def ask(
         self, order: Order[ReplyT, NoteT], on_note: Callable[[Note[NoteT]], None] | None = None
@@ -130,15 +141,19 @@ class Client:
     def _open(self, pending: Pending) -> bool:
         """Connect, to a supervisor that is started for it if need be. False if that is worth another try."""
         while True:
-            line = Line(self.name)
-            if self._poll(pending, line.monitor) and Line.is_up(sockets.receive(line.monitor)):
-                self._line = line
+            line = self._prepared = self._prepared or Line(self.name)
+            is_up = self._poll(pending, line.monitor) and Line.is_up(sockets.receive(line.monitor))
+            if is_up and not sockets.readable(
+                line.monitor
+            ):  # one that was made long ago may have ended since
+                self._line, self._prepared = line, None
                 return True
-            line.close()
+            self.close()
             if pending.request.standing:
                 return False
             if pending.patience() <= 0:
                 raise pending.overdue()
+            self.watcher.finds_no_supervisor()
             if not pending.starts_supervisor and not launch.is_running():
                 raise not_running()
             if not (pending.starts_supervisor and launch.start_supervisor()):
@@ -178,17 +193,21 @@ class Client:
                     if reply.error.code != CLOSING:
                         raise reply.fault()
                     pending.sent = False  # wait for it to go, then ask the next one
+                    self.watcher.learned(pending)
                 case wire.Note() as note if note.id == id and on_note:
                     if response := on_note(frames):
                         sockets.send(line.socket, [wire.pack(wire.Note(id)), *response])
                 case wire.Held() as held if held.id == id:
                     pending.request.ticket = held.ticket
+                    self.watcher.learned(pending)
                 case wire.Waiting() as waiting if waiting.id == id:
                     self.watcher.needs_approval(waiting)
                 case wire.Dismiss():
                     return None
                 case wire.Offer() as offer:
                     self._offers[offer.key] = offer.repeatable
+                    if pending.accept(self._offers):
+                        self.watcher.learned(pending)
                 case _:
                     pass
         raise pending.overdue()

@@ -1,5 +1,6 @@
 """What both clients know about a request in flight, and when it may be sent again."""
 
+from contextvars import ContextVar
 from typing import Any
 
 from . import origin, wire
@@ -12,6 +13,9 @@ from .wire import Caller, Frames, Request, Route
 _GRACE = 0.75  # the supervisor enforces deadlines; a client steps in only when it does not
 # Asks an older supervisor to finish and go. Send no request behind it: it might be lost unread.
 UPGRADE = Request(0, "upgrade")
+
+# If a task sets this, the asyncio client adds to it each request of that task and its children.
+JOURNAL: ContextVar["list[Pending] | None"] = ContextVar("journal", default=None)
 
 
 class Pending:
@@ -60,6 +64,19 @@ class Pending:
                 f"{step} ms={self.age() * 1000:.2f}",
             )
 
+    def accept(self, offers: dict[str, frozenset[str]]) -> bool:
+        """Whether its worker has said that this op does no harm when run twice. It may then be repeated."""
+        request = self.request
+        if offered := bool(request.route and request.op in offers.get(request.route.key, ())):
+            request.repeat = max(request.repeat, 1)
+        return offered
+
+    def could_be_made_anew(self) -> bool:
+        """Whether another client could make the same request without the risk of a second effect."""
+        ticket = self.request.ticket
+        never_left = not (self.sent or self._losses)
+        return never_left or 0 < self.request.repeat < wire.ALWAYS or bool(ticket and ticket.keep)
+
     def lose(self, offers: dict[str, frozenset[str]]) -> None:
         """The supervisor is gone. Raises unless the request may go to the next one."""
         request = self.request
@@ -67,8 +84,7 @@ class Pending:
             return
         self.sent = False
         self._losses += 1
-        if request.route and request.op in offers.get(request.route.key, ()):
-            request.repeat = max(request.repeat, 1)
+        self.accept(offers)
         # With a ticket the next supervisor decides, from the receipts on disk.
         if request.ticket or request.standing or self._losses <= request.repeat:
             return

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import msgspec
 import psutil
 
+from ..bus.contracts import front
 from ..bus.system import descendants, launch, paths, processes
 from ..bus.system.lines import PipeReader, PipeWriter, Tail
 from ..bus.system.logs import Log
@@ -65,7 +66,9 @@ class WorkerProcess:
         self._name, self._tail, self._log = route.name, Tail(), Log(route.name)
         self._tag = f"{tag_prefix()}{epoch}:{os.urandom(4).hex()}:"
         self._popen = subprocess.Popen(
-            launch.module_command("workers", route.kind),
+            launch.module_command(
+                front.MODULE if route.kind == front.SERVICE.kind else "workers", route.kind
+            ),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

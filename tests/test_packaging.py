@@ -44,6 +44,16 @@ def repository(tmp_path_factory):
     return copy
 
 
+@pytest.mark.parametrize("compiler", ["cc", "/no/compiler"])
+def test_the_launcher_is_compiled_if_it_can_be(repository, tmp_path, monkeypatch, compiler):
+    monkeypatch.setenv("CC", compiler)
+    pip("wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", tmp_path, repository)
+    (wheel,) = tmp_path.glob("*.whl")
+    (launcher,) = (name for name in zipfile.ZipFile(wheel).namelist() if name.endswith("scripts/pipeyard"))
+    is_script = zipfile.ZipFile(wheel).read(launcher).startswith(b"#!python")
+    assert is_script == wheel.name.endswith("-any.whl") == (compiler != "cc")
+
+
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_demo_runs_when_installed_outside_the_checkout(repository, tmp_path, yard, source):
     wanted = f"git+file://{repository}"

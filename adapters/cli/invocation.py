@@ -7,16 +7,43 @@ A command knows its caller through this value alone. So the same code runs in th
 import os
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from typing import BinaryIO, Literal
+from typing import TYPE_CHECKING, BinaryIO, Literal
+
+import msgspec
 
 from ...bus.client import Client, Watcher
 from ...bus.system.text import one_line, printable
-from ...bus.wire import OWNER, Caller, Request, Waiting
+from ...bus.wire import OWNER, Caller, Request, Ticket, Waiting
+
+if TYPE_CHECKING:
+    from ...bus.aclient import AsyncClient
+    from ..mcp.view import View
 
 Stream = Literal[1, 2]
+MakeView = Callable[["AsyncClient", Callable[[str], None]], "View"]  # from a client, and a taker of notices
 _CLEAR_LINE = b"\r\x1b[K"
+
+
+class Trail(msgspec.Struct):
+    """What a command has done in the front. Its launcher keeps this, in case the command must begin again."""
+
+    nonce: str
+    # The ticket and deadline of each request that may have had an effect, by `name_of`.
+    sent: dict[str, tuple[Ticket | None, float]] = {}
+    wrote: bool = False
+
+    def packed(self) -> bytes:
+        return msgspec.json.encode(self)
+
+    @classmethod
+    def unpacked(cls, memo: bytes) -> "Trail | None":
+        return msgspec.json.decode(memo, type=cls) if memo.startswith(b"{") else None
+
+
+def name_of(request: Request) -> str:
+    return f"{request.route and request.route.name} {request.op}"
 
 
 class Invocation(Watcher, ABC):
@@ -53,6 +80,13 @@ class Invocation(Watcher, ABC):
     @abstractmethod
     def need_own_process(self) -> None:
         """Returns only in the caller's own process. The front starts the command again there."""
+
+    @abstractmethod
+    def serve_stdio(self, caller: Caller, make_view: MakeView) -> None:
+        """Speak MCP on the standard streams until the client leaves."""
+
+    def begin(self) -> None:
+        """Raises Fault if the command must not run."""
 
     def new_client(self, caller: Caller) -> Client:
         return Client(caller, self)

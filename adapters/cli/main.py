@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ...bus import VERSION, errors
+from ..launcher.protocol import Handover
 
 if TYPE_CHECKING:
     from .command import Command, Group
@@ -115,6 +116,7 @@ def run(cli: "Invocation") -> int:
     """Run an invocation's command to its exit code."""
     try:
         with cli.closing:
+            cli.begin()
             return _dispatch(cli)
     except KeyboardInterrupt:
         return 130
@@ -126,7 +128,8 @@ def run(cli: "Invocation") -> int:
         return error.exit_code if isinstance(error, errors.Fault) else 1
 
 
-def main() -> int:
+def main(handover: Handover | None = None) -> int:
+    """Run the command in this process. `handover` is what a launcher has already done about it."""
     try:
         gc.disable()  # importing makes many objects and no garbage
         from . import command  # noqa: F401  # pyright: ignore[reportUnusedImport]
@@ -134,6 +137,9 @@ def main() -> int:
 
         gc.freeze()
         gc.enable()
-        return run(Direct(sys.argv[1:]))
+        cli = Direct(sys.argv[1:], handover or Handover.take())
+        status = run(cli)
+        cli.ask_for_front()
+        return status
     except KeyboardInterrupt:
         return 130

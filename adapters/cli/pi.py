@@ -237,11 +237,11 @@ def _serve(
     ] = None,
 ) -> None:
     """Serves on stdio, and on HTTP as well if the owner file has `http`."""
-    import uvloop
+    import asyncio
 
     from .pi_serve import serve
 
-    uvloop.run(serve(cli, *actor.identify(MODEL, None), owner_file))
+    asyncio.run(serve(cli, *actor.identify(MODEL, None), owner_file))
 
 
 @command("pipeyard pi install --dry-run", resident=True)

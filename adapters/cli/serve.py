@@ -1,27 +1,29 @@
 """`pipeyard serve`."""
 
 import os
-from typing import Annotated
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
 
-import uvloop
 from typer import Option
 
 from ...bus import errors
-from ...bus.aclient import AsyncClient
 from ...bus.context import Context
 from ...bus.contracts import mcp
 from ...bus.errors import Fault
 from ...bus.system import paths
 from ...bus.wire import MODEL, Caller
-from ..mcp import endpoints
-from ..mcp.stdio import StdioFront
 from . import completion
 from .command import command
 from .invocation import Invocation
 from .options import Actor, Config
 
+if TYPE_CHECKING:
+    from ...bus.aclient import AsyncClient
+    from ..mcp.view import View
 
-@command("pipeyard serve", "pipeyard serve --server github", "pipeyard serve --http 8765")
+
+@command("pipeyard serve", "pipeyard serve --server github", "pipeyard serve --http 8765", resident=True)
 def serve_command(
     cli: Invocation,
     actor: Actor,
@@ -61,8 +63,11 @@ def serve_command(
     caller, context = actor.identify(MODEL, config)
     _make_served(context, owner)
     if http is None:
-        uvloop.run(_serve_stdio(caller, context, server))
+        cli.serve_stdio(caller, partial(_make_view, context, server))
     else:
+        import uvloop
+
+        cli.need_own_process()
         token_file = None if no_auth else token_file or paths.state_file("http-token")
         uvloop.run(_serve_http(cli, caller, context, server, http, token_file))
 
@@ -80,16 +85,19 @@ def _make_served(context: Context, owner: str | None) -> None:
         raise Fault(errors.INVALID_CONFIG, f"There is no owner file {context.owner}.")
 
 
-async def _serve_stdio(caller: Caller, context: Context, only: str | None) -> None:
-    async with AsyncClient(caller) as bus:
-        context.client = bus.name
-        await StdioFront(endpoints.views(bus, context, only)(None, os.urandom(6).hex())).run()
+def _make_view(context: Context, only: str | None, bus: "AsyncClient", say: Callable[[str], None]) -> "View":
+    from ..mcp import endpoints  # late, since a process that only starts the front has no use for it
+
+    context.client = bus.name
+    return endpoints.views(bus, context, only, say)(None, os.urandom(6).hex())
 
 
 async def _serve_http(
     cli: Invocation, caller: Caller, context: Context, only: str | None, port: int, token_file: str | None
 ) -> None:
+    from ...bus.aclient import AsyncClient
     from ..http import server
+    from ..mcp import endpoints
 
     async with AsyncClient(caller) as bus:
         context.client = bus.name

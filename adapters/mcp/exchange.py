@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -50,7 +51,8 @@ class Questions:
     """The requests that we have sent to a client of the older protocol."""
 
     def __init__(self) -> None:
-        self._last_id = 0
+        # Not from 0: a late answer to a question of the session's earlier process must fit none of ours.
+        self._last_id = int.from_bytes(os.urandom(3)) << 6
         self._open: dict[int, asyncio.Future[Json]] = {}
 
     async def ask(self, send: Send, method: str, params: object) -> Json:

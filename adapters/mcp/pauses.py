@@ -53,6 +53,9 @@ class Pauses:
         self._prefix = f"pipeyard.{os.urandom(4).hex()}."  # any other state is a server's own
         self._paused: dict[str, _Pause] = {}
 
+    def __len__(self) -> int:
+        return len(self._paused)
+
     def owns(self, exchange: Exchange) -> bool:
         return "requestState" in exchange.params and str(exchange.param("requestState")).startswith(
             self._prefix

@@ -103,6 +103,11 @@ class Session:
         """How many servers and subscriptions are kept up for this client while it is silent."""
         return len(self._subscriptions) + len(self.view.private_names)
 
+    @property
+    def is_paused(self) -> bool:
+        """Whether a call is waiting for the client to come back with answers."""
+        return len(self._pauses) > 0
+
     def accept(self, message: Message, send: Send, backlog: Backlog | None = None) -> Exchange | None:
         """A request becomes an exchange, to be given to `respond`. Anything else is dealt with. Raises RpcError."""
         method = method_of(message)

@@ -6,6 +6,7 @@ import select
 import stat
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 
 from .limits import limit
 
@@ -98,15 +99,17 @@ class PipeReader:
 class PipeWriter:
     """Writes to a descriptor without blocking the loop. It does not own the descriptor."""
 
-    def __init__(self, fd: int) -> None:
-        self._fd = fd
+    def __init__(self, fd: int, *, shared: bool = False) -> None:
+        """The mode of a descriptor that is `shared` with other processes is left as it is."""
+        self._fd, self._write = fd, _write_what_fits if shared else os.write
         self._loop = asyncio.get_running_loop()
         self._backlog: deque[memoryview] = deque()
         self.waiting = 0  # bytes
         self.broken = False
         self.drained = asyncio.Event()
         self.drained.set()
-        os.set_blocking(fd, False)
+        if not shared:
+            os.set_blocking(fd, False)
 
     def write(self, *parts: bytes) -> None:
         if self.broken:
@@ -123,7 +126,7 @@ class PipeWriter:
     def _flush(self) -> None:
         try:
             while self._backlog:
-                written = os.write(self._fd, self._backlog[0])
+                written = self._write(self._fd, self._backlog[0])
                 self.waiting -= written
                 if written < len(self._backlog[0]):
                     self._backlog[0] = self._backlog[0][written:]
@@ -145,6 +148,15 @@ class PipeWriter:
     def close(self) -> None:
         self.broken = True
         self._rest()
+
+
+def _write_what_fits(fd: int, data: memoryview) -> int:
+    """A pipe that has room takes PIPE_BUF bytes without blocking."""
+    written = 0
+    with suppress(BlockingIOError):
+        while written < len(data) and select.select([], [fd], [], 0)[1]:
+            written += os.write(fd, data[written : written + select.PIPE_BUF])
+    return written
 
 
 def has_reader(fd: int) -> bool:

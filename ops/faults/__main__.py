@@ -24,7 +24,7 @@ _PIPE = [
     {"type": "mcp", "server": "flaky0", "tool": "append", "input_key": "path"},
     {"cmd": "tr", "args": ["a-z", "A-Z"]},
 ]
-_VICTIMS = {"server": 4, "worker": 4, "adapter": 2, "supervisor": 2}
+_VICTIMS = {"server": 4, "worker": 4, "adapter": 2, "front": 2, "supervisor": 2}
 
 
 class Run:
@@ -53,7 +53,8 @@ class Run:
         stop, pause, client = rng.random() < 0.3, rng.uniform(0.2, 2), rng.choice(self.clients)
         candidates = {
             "server": [worker["child_pid"] for worker in status["workers"]],
-            "worker": [worker["pid"] for worker in status["workers"]],
+            "worker": [worker["pid"] for worker in status["workers"] if worker["kind"] != "front"],
+            "front": [worker["pid"] for worker in status["workers"] if worker["kind"] == "front"],
             "adapter": [
                 client.adapter and client.adapter.process.poll() is None and client.adapter.process.pid
             ],
@@ -66,7 +67,7 @@ class Run:
         with suppress(psutil.NoSuchProcess):
             victim.send_signal(signal.SIGSTOP if stop else signal.SIGKILL)
             self.history.faults.append(f"{'stop' if stop else 'kill'} {kind}")
-        # Half of the stopped servers and workers stay so, for the supervisor to replace.
+        # Half of the stopped servers, workers and fronts stay so, for the supervisor to replace.
         if stop and (kind in ("adapter", "supervisor") or rng.random() < 0.5):
             client.stopped_for += pause * (kind == "adapter")
             self._wakers.append(threading.Timer(pause, _resume, [victim]))

@@ -1,0 +1,63 @@
+"""Whether a command would do in the front exactly what it would do in its caller's own Python.
+
+A command takes its caller's environment from its invocation. But Python, and the code under bus/, read a few
+settings from the process's own. For those, the two must agree.
+"""
+
+import os
+import re
+import sys
+from collections.abc import Mapping
+from functools import lru_cache
+
+from ...bus.system import launch
+
+_OF_THE_PROCESS = re.compile(
+    r"PIPEYARD_MAX_(?!INFLIGHT|QUEUED|WORKERS)|PYTHON(?!UNBUFFERED|DONTWRITEBYTECODE)|COVERAGE_|(PI_MCP_LOG|TZ)\Z"
+)
+_FIRST_LETTERS = ("PI", "PY", "CO", "TZ")  # spares most names the pattern
+_PLAIN_LOCALES = ("", "C", "POSIX")
+
+
+def could_stand_in(script: str, env: dict[str, str]) -> bool:
+    return _settings(env) == _OURS and _is_utf8(env) and _is_our_install(script) and not launch.is_outdated()
+
+
+def _settings(env: Mapping[str, str]) -> dict[str, str]:
+    found = {k: v for k, v in env.items() if v and k.startswith(_FIRST_LETTERS) and _OF_THE_PROCESS.match(k)}
+    # The launcher found us through the state folder, so that is the same. The config folder must be too.
+    if not env.get("PIPEYARD_HOME"):
+        found |= {name: env.get(name, "") for name in ("HOME", "XDG_CONFIG_HOME")}
+    return found
+
+
+_OURS = _settings(os.environ)
+
+
+def _locale(env: Mapping[str, str]) -> str:
+    return env.get("LC_ALL") or env.get("LC_CTYPE") or env.get("LANG") or ""
+
+
+def _is_utf8(env: Mapping[str, str]) -> bool:
+    locale = _locale(env)
+    theirs = locale in _PLAIN_LOCALES or locale.lower().replace("-", "").endswith("utf8")
+    return theirs and sys.getfilesystemencoding() == "utf-8"
+
+
+def as_python_has_it(env: dict[str, str]) -> dict[str, str]:
+    """In the C locale Python sets LC_CTYPE for itself, and so for the programs of a pipe (PEP 538)."""
+    if _locale(env) in _PLAIN_LOCALES and not env.get("LC_ALL"):
+        env["LC_CTYPE"] = "UTF-8" if sys.platform == "darwin" else "C.UTF-8"
+    return env
+
+
+@lru_cache(maxsize=16)
+def _is_our_install(script: str) -> bool:
+    """Whether the launcher's Python script runs our interpreter. A change of its files makes us outdated."""
+    if os.path.dirname(script) == os.path.realpath(os.path.dirname(sys.executable)):
+        return True
+    try:
+        with open(script, "rb") as file:  # as after `pip install --user`
+            return file.readline(4096).split()[:1] == [b"#!" + os.fsencode(sys.executable)]
+    except OSError:
+        return False

@@ -1,0 +1,139 @@
+"""Carrying a client's session on in another process, after the one that had it has ended or was killed.
+
+A session is written down as a memo: the client's own lines, each behind a mark that says what to do with it.
+After the mark of a request with a time limit comes its deadline, by the machine's monotonic clock.
+A memo outlives upgrades, so marks are only ever added.
+"""
+
+import math
+import time
+from collections.abc import Iterator
+from enum import Enum
+
+from ...bus import codec, errors
+from ...bus.codec import Json, as_object
+from ...bus.contracts import mcp
+from ...bus.contracts.mcp import RpcError
+from ...bus.errors import Fault
+from ...bus.pending import Pending
+from . import eras
+from . import session as protocol
+from .exchange import Exchange, Outcome
+from .view import View
+
+_TITLE = b"#session"
+_LONGEST_ENTRY = 4096  # the memo travels with every answer
+_HARMLESS_ENDINGS = ("/list", "/get", "/read", "/complete", "subscribe", "/setLevel", "/listen", "/discover")
+_UNKNOWN = Fault(
+    errors.OUTCOME_UNKNOWN,
+    "Pipeyard's front ended while the request was in flight, so it may or may not have run. "
+    "It was not sent again: check its effect before you repeat it.",
+)
+
+
+class Mark(Enum):
+    SETTING = b"="  # it was answered, and its effect on the session lasts
+    UNTOUCHED = b"+"  # it has not run, or may run again
+    DOUBTED = b"?"  # it may have run
+    LOST = b"!"  # it may have run, and only its id and method are left
+
+
+class Open:
+    """A request, or a batch, that has no answer yet."""
+
+    __slots__ = ("deadline", "entry", "exchange", "is_endless", "line", "requests")
+
+    def __init__(self, line: bytes, exchange: Exchange | None) -> None:
+        self.line, self.exchange = line, exchange
+        self.is_endless = exchange is not None and exchange.method == "subscriptions/listen"
+        # What a tool call has put on the bus so far. One that continues an earlier call has a past as well.
+        is_new_call = exchange and exchange.method == "tools/call" and "requestState" not in exchange.params
+        self.requests: list[Pending] | None = [] if is_new_call else None
+        self.deadline = time.monotonic() + exchange.timeout if exchange else math.inf
+        self.entry = self.marked(Mark.DOUBTED)
+        if exchange and len(line) > _LONGEST_ENTRY and not is_harmless(exchange):
+            stub: Json = {"jsonrpc": "2.0", "id": codec.loads(exchange.id), "method": exchange.method}
+            if exchange.modern:
+                stub["params"] = {"_meta": {mcp.VERSION_KEY: exchange.version}}
+            self.entry = b"%s %s" % (Mark.LOST.value, codec.dumps(stub))
+
+    def marked(self, mark: Mark) -> bytes:
+        return b"%s%s %s" % (
+            mark.value,
+            b"" if self.deadline == math.inf else b"%.3f" % self.deadline,
+            self.line,
+        )
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.open: dict[Open, None] = {}  # in the order of their coming
+        self.has_new_deadline = False  # one that no memo holds yet
+        self._settings: dict[str, bytes] = {}
+
+    @property
+    def is_idle(self) -> bool:
+        return all(request.is_endless for request in self.open)
+
+    def begin(self, line: bytes, exchange: Exchange | None) -> Open:
+        self.open[request := Open(line, exchange)] = None
+        self.has_new_deadline |= request.deadline != math.inf
+        return request
+
+    def note_setting(self, line: bytes, exchange: Exchange) -> None:
+        if exchange.method in ("initialize", "logging/setLevel"):
+            self._settings[exchange.method] = b"%s %s" % (Mark.SETTING.value, line)
+        elif exchange.method == "resources/subscribe":
+            self._settings[f"uri {exchange.param('uri')}"] = b"%s %s" % (Mark.SETTING.value, line)
+        elif exchange.method == "resources/unsubscribe":
+            self._settings.pop(f"uri {exchange.param('uri')}", None)
+
+    def memo(self) -> bytes:
+        self.has_new_deadline = False
+        return b"\n".join([_TITLE, *self._settings.values(), *[request.entry for request in self.open]])
+
+
+def entries(memo: bytes) -> Iterator[tuple[bytes, Mark, float]]:
+    """Each line, with its mark and the seconds that are left for it."""
+    for entry in memo.split(b"\n")[1:]:
+        deadline, _, line = entry[1:].partition(b" ")
+        yield line, Mark(entry[:1]), max(0, float(deadline or "inf") - time.monotonic())
+
+
+def is_harmless(exchange: Exchange) -> bool:
+    """Whether to run it twice is the same as to run it once."""
+    if exchange.method == "tools/call":
+        return exchange.request_id is not None
+    return exchange.method in ("initialize", "ping") or exchange.method.endswith(_HARMLESS_ENDINGS)
+
+
+def _unknown_error(id: bytes) -> bytes:
+    return protocol.error_response(RpcError(mcp.INTERNAL_ERROR, str(_UNKNOWN), {"code": _UNKNOWN.code}), id)
+
+
+def unknown_outcome(exchange: Exchange, view: View) -> bytes:
+    if exchange.method != "tools/call":
+        return _unknown_error(exchange.id)
+    outcome = Outcome.of(
+        mcp.text_result(str(_UNKNOWN), error=True) | {"_meta": {"pipeyard/error": _UNKNOWN.code}}
+    )
+    result = eras.restate(outcome, exchange.method, modern=exchange.modern, server_info=view.info)
+    return b'{"jsonrpc":"2.0","id":%s,"result":%s}' % (exchange.id, result)
+
+
+def unknown_batch(members: list[bytes]) -> bytes | None:
+    requests = [
+        fields for fields in map(as_object, map(codec.loads, members)) if {"id", "method"} <= set(fields)
+    ]
+    answers = [_unknown_error(codec.dumps(request["id"])) for request in requests]
+    return b"[%s]" % b",".join(answers) if answers else None
+
+
+def missed(setting: Exchange, answer: bytes) -> Iterator[Json]:
+    """The notifications that may have been due while no process had the session."""
+    if setting.method == "resources/subscribe":
+        yield mcp.notification("notifications/resources/updated", {"uri": setting.param("uri")})
+    capabilities = as_object(as_object(as_object(codec.loads(answer)).get("result")).get("capabilities"))
+    for kind in ("tools", "prompts", "resources"):
+        if as_object(capabilities.get(kind)).get("listChanged"):
+            yield mcp.notification(f"notifications/{kind}/list_changed")
