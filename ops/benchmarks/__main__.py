@@ -7,7 +7,7 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-from support import Yard
+from support.released import YardOf
 
 
 def main() -> int:
@@ -23,7 +23,7 @@ def main() -> int:
     print("| Measure | Figures | Target | Met |\n|---|---|---|---|", flush=True)
     for name in sys.argv[1:] or known:
         with tempfile.TemporaryDirectory(prefix="bench-") as folder:
-            yard = Yard(folder)
+            yard = YardOf(folder)
             try:
                 for row in import_module(f".{name}", __package__).run(yard):
                     print(

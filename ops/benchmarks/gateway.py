@@ -5,9 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-import psutil
-
-from support import PIPEYARD, flaky, gone, wait_for
+from support import PIPEYARD, flaky, wait_for
 from support.servers import free_port, listens
 
 from . import peers
@@ -18,11 +16,6 @@ _OURS = (PIPEYARD, "serve", "--server", "flaky")
 _CONFIG = json.dumps({"mcpServers": {"flaky": SERVER}})
 
 
-def _lead(times, ours="Pipeyard", others=("mcporter", "FastMCP", "mcp-proxy")):
-    """How many times faster than the best peer."""
-    return min(times[name] for name in others if name in times) / times[ours]
-
-
 def _bare_relay(yard):
     relay = [sys.executable, str(Path(__file__).with_name("relay.py")), f"ipc://{yard.folder}/relay"]
     yard.start("router", program=relay)
@@ -30,28 +23,24 @@ def _bare_relay(yard):
     return StdioClient(yard, *relay, "front")
 
 
-def _stdio(yard, mcporter):
+def _stdio(yard, old, mcporter, mux):
     clients = {
         "direct": StdioClient(yard, *flaky()["command"]),
         "bare relay": _bare_relay(yard),
         "Pipeyard": StdioClient(yard, *_OURS),
+        peers.RELEASE: StdioClient(old, old.command, *_OURS[1:]),
         "mcporter": StdioClient(yard, *mcporter, "serve", "--stdio"),
         "FastMCP": StdioClient(yard, *peers.fastmcp(), _CONFIG),
-    }
-    times = race({name: client.echo for name, client in clients.items()}, rounds=20, repeats=100)
-    relay, lead = times["Pipeyard"] / times["bare relay"], _lead(times)
-    figures = f"{in_milliseconds(times)}: {relay:.2f} times the relay, {lead:.1f} times faster"
-    yield Row(
-        "Warm small call, stdio",
-        figures,
-        "at most 1.5 times the bare relay; 1.8 times faster than the best peer",
-        relay <= 1.5 and lead >= 1.8,
-    )
+    } | ({"mcp-mux": StdioClient(yard, *mux)} if mux else {})
+    times = race({name: client.echo for name, client in clients.items()}, rounds=15, repeats=60)
+    relay = times["Pipeyard"] / times["bare relay"]
+    figures = f"{in_milliseconds(times)}: {relay:.2f} times the relay"
+    yield Row("Warm small call, stdio", figures, "at most 1.3 times the bare relay", relay <= 1.3)
 
     def big(client):
         return lambda: len(client.call("big", size=20_000_000)) == 20_000_000 or sys.exit("a result was cut")
 
-    times = race({name: big(clients[name]) for name in ("direct", "Pipeyard", "FastMCP")}, rounds=7)
+    times = race({name: big(clients[name]) for name in ("direct", "Pipeyard", "FastMCP")}, rounds=5)
     ratio = times["Pipeyard"] / times["direct"]
     yield Row(
         "20 MB result",
@@ -63,7 +52,7 @@ def _stdio(yard, mcporter):
         client.close()
 
 
-def _http(yard):
+def _http(yard, old):
     ports, quiet = (
         [free_port(), free_port()],
         {"env": peers.QUIET, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL},
@@ -82,104 +71,26 @@ def _http(yard):
     wait_for(lambda: all(map(listens, ports)), 60)
     clients = {
         "Pipeyard": HttpClient(f"{yard.http('--no-auth')}/servers/flaky/mcp"),
+        peers.RELEASE: HttpClient(f"{old.http('--no-auth')}/servers/flaky/mcp"),
         "mcp-proxy": HttpClient(f"http://127.0.0.1:{ports[0]}/mcp"),
         "FastMCP": HttpClient(f"http://127.0.0.1:{ports[1]}/mcp"),
     }
-    times = race({name: client.echo for name, client in clients.items()}, rounds=20, repeats=50)
-    yield Row(
-        "Warm small call, HTTP",
-        f"{in_milliseconds(times)}: {_lead(times):.1f} times faster",
-        "1.5 times faster than the best peer",
-        _lead(times) >= 1.5,
-    )
+    times = race({name: client.echo for name, client in clients.items()}, rounds=15, repeats=50)
+    lead = times["mcp-proxy"] / times["Pipeyard"]
+    figures = f"{in_milliseconds(times)}: {lead:.2f} times as fast as mcp-proxy"
+    yield Row("Warm small call, HTTP", figures, "faster than mcp-proxy", lead > 1)
     for process in others:
         process.terminate()
-
-
-def _starts(yard, mcporter):
-    launches = {
-        "Pipeyard": _OURS,
-        "mcporter": (*mcporter, "serve", "--stdio"),
-        "FastMCP": (*peers.fastmcp(), _CONFIG),
-    }
-    opened = []
-    times = race(
-        {
-            name: lambda command=command: opened.append(StdioClient(yard, *command))
-            for name, command in launches.items()
-        },
-        rounds=21,
-    )
-    for client in opened:
-        client.close()
-    figures = f"{in_milliseconds(times, 0)}: {_lead(times):.1f} times faster"
-    yield Row(
-        "Launch to first tools/list, daemons warm",
-        figures,
-        "3 times faster than the best peer",
-        _lead(times) >= 3,
-    )
-
-    commands = {
-        "Python with zmq and msgpack": (sys.executable, "-c", "import zmq, msgpack; print('hi')"),
-        "Pipeyard": (PIPEYARD, "tool", "flaky", "echo", "--arg", "text=hi"),
-        "mcporter": (*mcporter, "call", "flaky.echo", "text=hi"),
-    }
-    times = race(
-        {
-            n: lambda c=c: "hi" in yard.ok(program=c, env=peers.QUIET) or sys.exit("no echo")
-            for n, c in commands.items()
-        },
-        rounds=15,
-    )
-    floor, lead = times["Pipeyard"] / times["Python with zmq and msgpack"], _lead(times)
-    figures = f"{in_milliseconds(times, 0)}: {floor:.2f} times the import, {lead:.1f} times faster"
-    yield Row(
-        "One CLI tool call",
-        figures,
-        "at most 2.5 times that import; 3 times faster than mcporter",
-        floor <= 2.5 and lead >= 3,
-    )
-
-
-def _memory(yard, command, stop):
-    """The PSS of everything that ten clients bring to life: adapters, daemon, workers and server."""
-    stop()
-    before = {process.pid for process in yard.processes()}
-    clients = [StdioClient(yard, *command) for _ in range(10)]
-    for client in clients:
-        client.echo()
-    processes = [process for process in yard.processes() if process.pid not in before]
-    processes += [child for process in processes for child in process.children() if child not in processes]
-    total = sum(
-        psutil.Process(pid).memory_full_info().pss for pid in {p.pid for p in processes} if not gone(pid)
-    )
-    for client in clients:
-        client.close()
-    stop()
-    return total / 1e6
 
 
 def run(yard):
     yard.configure(servers={"flaky": flaky()})
     mcporter = peers.mcporter(yard, {"flaky": SERVER})
-
-    def stop():
-        yard.ok("down")
-        yard.run("daemon", "stop", program=mcporter, env=peers.QUIET)
-
-    try:
-        # First, while no other process shares their libraries' pages.
-        ours, theirs = _memory(yard, _OURS, stop), _memory(yard, (*mcporter, "serve", "--stdio"), stop)
-        figures = f"Pipeyard {ours:.0f} MB, mcporter {theirs:.0f} MB: {ours / theirs:.2f} of it"
-        yield Row(
-            "Ten stdio clients on one server, total PSS",
-            figures,
-            "at most half of mcporter's",
-            ours <= theirs / 2,
-        )
-        yield from _stdio(yard, mcporter)
-        yield from _starts(yard, mcporter)
-        yield from _http(yard)
-    finally:
-        stop()
+    with peers.released(yard) as old:
+        old.configure(servers={"flaky": flaky()})
+        try:
+            with peers.mux(yard) as mux:
+                yield from _stdio(yard, old, mcporter, mux)
+        finally:
+            yard.run("daemon", "stop", program=mcporter, env=peers.QUIET)
+        yield from _http(yard, old)

@@ -1,53 +1,49 @@
-"""The floor for Pipeyard's shape: three asyncio processes that pass lines over ZeroMQ, and do nothing else.
+"""The floor for Pipeyard's shape: three processes that pass bytes over ZeroMQ, and do nothing else.
 
 relay.py ADDRESS front | router | back COMMAND...
 """
 
-import asyncio
 import os
+import subprocess
 import sys
 
 import zmq
-import zmq.asyncio
 
 
-async def router(socket):
+def route(socket):
     while True:
-        sender, line = await socket.recv_multipart()
-        await socket.send_multipart([b"back" if sender == b"front" else b"front", line])
+        sender, data = socket.recv(), socket.recv()
+        socket.send(b"back" if sender == b"front" else b"front", zmq.SNDMORE)
+        socket.send(data)
 
 
-async def end(socket, lines, write):
-    async def onward():
-        while line := await lines.readline():
-            await socket.send(line)
-
-    async def backward():
-        while True:
-            write(await socket.recv())
-
-    await asyncio.wait(
-        [asyncio.create_task(onward()), asyncio.create_task(backward())], return_when="FIRST_COMPLETED"
-    )
+def pump(socket, source, sink):
+    watched = [(socket, int(zmq.POLLIN)), (source, int(zmq.POLLIN))]
+    while True:
+        for ready, _ in zmq.zmq_poll(watched):
+            if ready is socket:
+                os.write(sink, socket.recv())
+            elif data := os.read(source, 1 << 16):
+                socket.send(data)
+            else:
+                return
 
 
-async def main(address, role, *command):
-    socket = zmq.asyncio.Context().socket(zmq.ROUTER if role == "router" else zmq.DEALER)
+def main(address, role, *command):
+    socket = zmq.Context().socket(zmq.ROUTER if role == "router" else zmq.DEALER)
     if role == "router":
         socket.bind(address)
-        return await router(socket)
+        return route(socket)
     socket.routing_id, socket.linger = role.encode(), 0
     monitor = socket.get_monitor_socket(zmq.EVENT_HANDSHAKE_SUCCEEDED)
     socket.connect(address)
-    await monitor.recv_multipart()
-    if role == "back":
-        server = await asyncio.create_subprocess_exec(*command, stdin=-1, stdout=-1)
-        print("ready", flush=True)
-        return await end(socket, server.stdout, server.stdin.write)
-    lines = asyncio.StreamReader()
-    await asyncio.get_running_loop().connect_read_pipe(lambda: asyncio.StreamReaderProtocol(lines), sys.stdin)
-    return await end(socket, lines, lambda line: os.write(1, line))
+    monitor.recv_multipart()
+    if role == "front":
+        return pump(socket, 0, 1)
+    server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    print("ready", flush=True)
+    return pump(socket, server.stdout.fileno(), server.stdin.fileno())
 
 
 if __name__ == "__main__":
-    asyncio.run(main(*sys.argv[1:]))
+    main(*sys.argv[1:])

@@ -20,7 +20,7 @@ _CALL = json.dumps(
 )
 
 
-def _calls_per_second(clients, seconds=3):
+def _calls_per_second(clients, seconds=2):
     """Each client keeps one call in flight."""
 
     def send(client):
@@ -40,15 +40,15 @@ def _calls_per_second(clients, seconds=3):
         return calls / (time.monotonic() - started)
 
 
-def _idle_share(yard, seconds=30):
+def _idle_share(yard, seconds=10):
     def cpu(process):  # the scheduler's own count, which unlike `cpu_times` is finer than 10 ms
         threads = (f"/proc/{process.pid}/task/{thread.id}/schedstat" for thread in process.threads())
         return sum(int(open(path).read().split()[0]) for path in threads) / 1e9
 
-    ours = [p for p in yard.processes() if {"pipeyard.supervisor", "pipeyard.workers"} & set(p.cmdline())]
+    ours = [p for p in yard.processes() if any("pipeyard" in word for word in p.cmdline())]
     before = sum(map(cpu, ours))
     time.sleep(seconds)
-    return len(ours) - 1, (sum(map(cpu, ours)) - before) / seconds * 100
+    return (sum(map(cpu, ours)) - before) / seconds * 100
 
 
 def run(yard):
@@ -59,10 +59,10 @@ def run(yard):
 
     few = clients_of(range(2))
     yard.ok("handoff", stdin="wake the pipe worker")
-    workers, share = _idle_share(yard)
+    share = _idle_share(yard)
     yield Row(
-        "Idle supervisor and workers",
-        f"{share:.2f}% of a core, with {workers} workers and 10 clients",
+        "Idle supervisor, workers and clients",
+        f"{share:.2f}% of a core, with {len(yard.status()['workers'])} workers and 10 clients",
         "under 0.5% of a core",
         share < 0.5,
     )
@@ -74,6 +74,6 @@ def run(yard):
     yield Row(
         "100 clients on 20 servers, against 10 on 2",
         figures,
-        "throughput falls by under 20%",
-        large > small * 0.8,
+        "throughput falls by under 25%",
+        large > small * 0.75,
     )

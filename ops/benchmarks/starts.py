@@ -1,0 +1,80 @@
+"""Whole commands, from exec to exit, in turn with the first release."""
+
+import json
+import subprocess
+import sys
+
+from support import flaky
+
+from . import peers
+from .clients import StdioClient
+from .harness import Row, in_milliseconds, race
+
+_ROUNDS = 25
+_CONFIG = {
+    "servers": {"flaky": flaky()},
+    "pipes": {"upper": [{"cmd": "tr", "args": ["a-z", "A-Z"]}]},
+    "mappings": [{"trigger": "tool:Bash", "pipe": "standard-distill"}],
+}
+
+
+def _log(size, salt):
+    lines = (
+        f"12:00:{n % 60:02} INFO worker-{n % 7} compiled src/module_{n}.c in {n % 97} ms\n"
+        for n in range(size)
+    )
+    return f"run {salt}\n{''.join(next(lines) for _ in range(size // 40))}"[:size]
+
+
+def _command(yard, words, inputs, wanted, **env):
+    argv, env = [yard.command, *words], yard.env | env
+
+    def once():
+        done = subprocess.run(argv, input=next(inputs), capture_output=True, cwd=yard.project, env=env)
+        if wanted not in done.stdout:
+            sys.exit(f"{argv} gave {done}")
+
+    return once
+
+
+def _hook_payloads(size):
+    """A new text each time, so that each original is really stored."""
+    call = {"hook_event_name": "PostToolUse", "tool_name": "Bash", "tool_input": {"command": "make"}}
+    results = ({"stdout": _log(size, salt), "stderr": ""} for salt in range(_ROUNDS + 1))
+    return iter([json.dumps(call | {"tool_response": result}).encode() for result in results])
+
+
+def _row(measure, times, most):
+    ratio = times["Pipeyard"] / times[peers.RELEASE]
+    figures = f"{in_milliseconds(times, 1)}: {ratio:.3f} of the release"
+    return Row(measure, figures, f"at most {most} of it", ratio <= most)
+
+
+def run(yard):
+    with peers.released(yard) as old, peers.mux(yard) as mux:
+        yards = {"Pipeyard": yard, peers.RELEASE: old}
+        for each in yards.values():
+            each.configure(**_CONFIG)
+        peers.start_front(yard)
+
+        def both(words, inputs, wanted, **env):
+            return race({n: _command(y, words, inputs(), wanted, **env) for n, y in yards.items()}, _ROUNDS)
+
+        def always(data):
+            return lambda: iter(lambda: data, None)
+
+        hook, tool = ["hook", "claude-code"], ["tool", "flaky", "echo", "--arg", "text=hi"]
+        yield _row("Hook on a 500-byte result", both(hook, lambda: _hook_payloads(500), b"{}"), 0.08)
+        distilled = both(hook, lambda: _hook_payloads(100_000), b"pipeyard expand")
+        yield _row("Hook on a 100 KB log, distilled", distilled, 0.5)
+        yield _row("`pipeyard tool`", both(tool, always(b""), b"hi"), 0.07)
+        yield _row("`run` of one `tr`", both(["run", "upper"], always(b"hi"), b"HI"), 0.09)
+        yield _row("`pipeyard tool` with no front", both(tool, always(b""), b"hi", PIPEYARD_DIRECT="1"), 1.5)
+
+        launches = {name: (each, each.command, "serve", "--server", "flaky") for name, each in yards.items()}
+        launches |= {"mcp-mux": (yard, *mux)} if mux else {}
+        opened = []
+        times = race({n: lambda a=a: opened.append(StdioClient(*a)) for n, a in launches.items()}, _ROUNDS)
+        for client in opened:
+            client.close()
+        yield _row("Launch to tools/list", times, 0.08)
