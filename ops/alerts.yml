@@ -30,3 +30,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Requests keep waiting for {{ $labels.worker }}. Consider its max_concurrency."
+      - alert: PipeyardApprovalWaiting
+        expr: pipeyard_approvals_waiting > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Work is waiting for the owner. Run `pipeyard approvals`.

@@ -1,6 +1,6 @@
 """`pipeyard agent`: named sessions of any kind of coding agent."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 from typer import Argument, Option
@@ -11,7 +11,7 @@ from ...bus.errors import Fault
 from . import completion, turn_text
 from .command import Group, command
 from .invocation import Invocation
-from .options import Actor, Config, Output, RequestId, Timeout, counting_number
+from .options import Actor, Config, Output, RequestId, SessionProfile, Timeout, counting_number
 
 _SESSION = "a session's name, its ID, or the beginning of that"
 Name = Annotated[str, Argument(help=_SESSION, autocompletion=completion.agents)]
@@ -21,11 +21,11 @@ Names = Annotated[list[str], Argument(metavar="NAME...", help=_SESSION, autocomp
 @command(
     "pipeyard agent create writer",
     "pipeyard agent create fixer --kind claude --worktree fix-login",
+    "pipeyard agent create checker --as reviewer --token-budget 500000",
     resident=True,
 )
 def _create(
     cli: Invocation,
-    actor: Actor,
     output: Output,
     name: Annotated[str, Argument(help="it holds in all worktrees of this repository")],
     kind: Annotated[
@@ -45,12 +45,26 @@ def _create(
         str | None,
         Option("--mode", metavar="MODE", help="one of the agent's permission modes; default: as configured"),
     ] = None,
+    profile: SessionProfile = None,
+    permissions: Annotated[
+        Literal["ask", "allow", "refuse"],
+        Option(
+            "--permissions", help="what becomes of its own tools' requests; ask: see `pipeyard approvals`"
+        ),
+    ] = "ask",
+    token_budget: Annotated[
+        int | None,
+        Option(
+            "--token-budget", parser=counting_number, metavar="N", help="past this, turns wait for approval"
+        ),
+    ] = None,
     config: Config = None,
     request_id: RequestId = None,
     timeout: Timeout = None,
 ) -> None:
     """Prints its ID. The agent starts with its first prompt."""
-    bus, context = actor.connect(config)
+    bus, context = Actor(cli).connect(config)
+    context.profile = profile
     wish = turns.Create(
         context=context,
         name=name,
@@ -59,6 +73,8 @@ def _create(
         mode=mode,
         folder=folder,
         worktree=worktree,
+        permissions=permissions,
+        token_budget=token_budget,
         request_id=request_id,
         nonce=cli.nonce,
     )

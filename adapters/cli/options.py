@@ -48,6 +48,9 @@ Pairs = list[Any] | None  # what `pair` makes of a repeated flag; Typer cannot n
 Config = Annotated[
     str | None, Option("--config", metavar="FILE", help="use this file instead of the nearest pipes.json")
 ]
+SessionProfile = Annotated[
+    str | None, Option("--as", metavar="PROFILE", help="the profile that binds the session and its shell")
+]
 Timeout = Annotated[
     float | None,
     Option("--timeout", parser=seconds, metavar="SECONDS", help="give up after this long, start-up included"),

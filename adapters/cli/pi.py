@@ -12,7 +12,7 @@ from ...bus.system.text import printable, table
 from ...bus.wire import MODEL
 from .command import Group, command
 from .invocation import Invocation
-from .options import Actor, Output, RequestId, Timeout
+from .options import Actor, Output, RequestId, SessionProfile, Timeout
 from .pi_text import item_text, session_table, status_text
 
 Id = Annotated[str, Argument(metavar="ID", help="a session ID from `pipeyard pi list`")]
@@ -175,12 +175,14 @@ def _bash(
 
 @command("id=$(pipeyard pi create ~/src/billing)", resident=True)
 def _create(
-    actor: Actor,
+    cli: Invocation,
     reply: _Reply,
     folder: Annotated[str, Argument(help="where Pi will work")] = ".",
+    profile: SessionProfile = None,
     request_id: RequestId = None,
 ) -> None:
-    bus, context = actor.connect()
+    bus, context = Actor(cli).connect()
+    context.profile = profile
     target = sessions.Target(context, context.path(folder), _checked(request_id))
     receipt = bus.ask(sessions.CREATE(target, timeout=reply.timeout)).value
     reply.conclude(receipt, receipt.session_id)

@@ -1,18 +1,23 @@
 """The worker that holds one live session: for our Pi, for a person's, or for an agent that speaks ACP."""
 
 from types import NoneType
+from typing import Literal
 
 from msgspec import Struct
 
 from .. import codec
 from ..codec import Json
-from ..operation import PER_INSTANCE, Operation
+from ..operation import OWNERS, PER_INSTANCE, Operation
 from ..system.text import one_line
 from ..wire import Route
 from .sessions import Mode, Sent, ShellRun, Stopped
 
 KEY_PREFIX = "pi:"
 PI_IDS, ACP_IDS = "ps_", "as_"  # how the IDs of sessions begin
+
+
+# What becomes of the requests of an agent's own tools.
+Permissions = Literal["ask", "allow", "refuse"]
 
 
 class Launch(Struct):
@@ -23,6 +28,7 @@ class Launch(Struct):
     profile: str  # a digest of the owner's piRuntime and piArgs, or empty without either
     dialog_seconds: float
     name: str = ""
+    permissions: Permissions = "ask"
 
 
 class Settle(Struct):
@@ -107,7 +113,10 @@ def _stop_digest(stop: Stop, _: bytes) -> tuple[object, ...]:
 
 
 SEND = Operation(PER_INSTANCE, "send", Prompt, Admitted, digest=_prompt_digest, timeout=_DAY)
-BASH = Operation(PER_INSTANCE, "bash", Shell, ShellResult, digest=_shell_digest, timeout=_DAY)
+# A shell in another session would have that session's rights.
+BASH = Operation(
+    PER_INSTANCE, "bash", Shell, ShellResult, digest=_shell_digest, timeout=_DAY, permission=OWNERS
+)
 STOP = Operation(PER_INSTANCE, "stop", Stop, Halted, digest=_stop_digest, timeout=120, starts=False)
 STATE = Operation(PER_INSTANCE, "state", NoneType, Live, repeat=1, timeout=3, starts=False)
 # The reply is `settled` or `generation_changed`. A note says what a person is being asked, or is empty.

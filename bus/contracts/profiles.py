@@ -5,12 +5,12 @@ from msgspec import Struct, field, structs
 from ..context import LIMITS_VARIABLE, Context, Stamp
 from ..operation import OWNERS, Bus, Operation
 from ..origin import acting_for
+from ..system import launch
 from ..system.text import one_line
 from ..wire import Caller
 from .directory import SERVICE
 
 AS_VARIABLE = "PIPEYARD_AS"
-SESSION_VARIABLE = "PIPEYARD_SESSION"
 DEFAULT_PROFILE = "default"
 TOKEN_PREFIX = "pipeyard_"
 
@@ -57,7 +57,7 @@ REVOKE_TOKEN = Operation(SERVICE, "revoke_token", TokenName, Token, permission=O
 
 def in_session(caller: Caller, context: Context) -> Caller:
     """A process that an agent session started says so, and then cannot answer approvals."""
-    session = context.env.get(SESSION_VARIABLE)
+    session = context.env.get(launch.SESSION)
     return structs.replace(caller, session=one_line(session, 256)) if session else caller
 
 

@@ -11,7 +11,7 @@ from .. import errors
 from ..codec import Json
 from ..context import Context, service
 from ..errors import Fault
-from ..operation import Operation
+from ..operation import OWNERS, Operation
 from ..system import paths
 from .session_tools import Settlement
 from .toolspec import Tool
@@ -240,14 +240,18 @@ LIST = Operation(SERVICE, "list", SessionsQuery, SessionPage, repeat=1, timeout=
 READ = Operation(SERVICE, "read", Read, Json, repeat=1, timeout=_HOUR)
 PROMPT = Operation(SERVICE, "prompt", Prompt, Sent, repeat=_once_under_an_id, timeout=_HOUR)
 STOP = Operation(SERVICE, "stop", Target, Stopped, repeat=_once_under_an_id, timeout=_HOUR)
-BASH = Operation(SERVICE, "bash", ShellCommand, ShellRun, repeat=_once_under_an_id, timeout=_HOUR)
+BASH = Operation(
+    SERVICE, "bash", ShellCommand, ShellRun, repeat=_once_under_an_id, timeout=_HOUR, permission=OWNERS
+)
 CREATE = Operation(SERVICE, "create_session", Target, Filed, repeat=_once_under_an_id, timeout=_HOUR)
 DELETE = Operation(SERVICE, "delete_session", Target, Filed, repeat=_once_under_an_id, timeout=_HOUR)
-RESTORE = Operation(SERVICE, "restore_session", Target, Filed, repeat=_once_under_an_id, timeout=_HOUR)
-TRASH = Operation(SERVICE, "trash", SessionsQuery, Trash, repeat=1)
+RESTORE = Operation(
+    SERVICE, "restore_session", Target, Filed, repeat=_once_under_an_id, timeout=_HOUR, permission=OWNERS
+)
+TRASH = Operation(SERVICE, "trash", SessionsQuery, Trash, repeat=1, permission=OWNERS)
 LOCATE = Operation(SERVICE, "locate", Target, Location, repeat=1)
-RELEASE = Operation(SERVICE, "release", Target, Resumable, repeat=1)
-RESET = Operation(SERVICE, "reset", Target, Resumable, repeat=1)
+RELEASE = Operation(SERVICE, "release", Target, Resumable, repeat=1, permission=OWNERS)
+RESET = Operation(SERVICE, "reset", Target, Resumable, repeat=1, permission=OWNERS)
 FRONT = Operation(SERVICE, "front", SessionsQuery, PiFront, repeat=1)
 LAST_ANSWER = Operation(SERVICE, "last_answer", Target, NoneType, repeat=1)  # the answer is the blob
 # As PROMPT, but anything short of success is an error, and the answer is the blob.

@@ -13,6 +13,7 @@ from ..errors import Fault
 from ..operation import LOCAL_IDS, OWNERS, Operation
 from ..system.text import one_line, printable
 from ..wire import ALWAYS
+from .agent import Permissions
 from .sessions import SERVICE
 from .toolspec import Arguments
 from .transcript import Ending, Entry, Notice, Text, ToolUse, Usage
@@ -99,9 +100,15 @@ class Agent(Struct, kw_only=True):
     queued: int = 0
     last_turn: TurnState | None = None
     created_at: float = 0
+    profile: str | None = None
+    permissions: Permissions = "ask"
+    token_budget: int | None = None
+    tokens_used: int | None = None  # only with a budget
 
 
 class Create(Struct, kw_only=True, omit_defaults=True):
+    """The session gets its creator's profiles, and the one that the context names."""
+
     context: Context
     name: str
     kind: str = "pi"
@@ -109,6 +116,8 @@ class Create(Struct, kw_only=True, omit_defaults=True):
     mode: str | None = None
     folder: str | None = None
     worktree: str | None = None  # a branch
+    permissions: Permissions = "ask"
+    token_budget: int | None = None
     request_id: str | None = None
     nonce: str
 

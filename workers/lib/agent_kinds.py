@@ -9,6 +9,7 @@ from typing import Literal
 from msgspec import Struct, field, structs
 
 from ...bus import errors
+from ...bus.contracts.agent import Permissions
 from ...bus.errors import Fault
 from ...bus.system import paths
 from .child import find_program, search_path
@@ -123,6 +124,8 @@ class AcpLaunch(Struct, kw_only=True, omit_defaults=True):
     conversation: str | None = None  # the one to resume
     cost_so_far: float | None = None  # without the driver's last figure, a resumed turn may report no cost
     name: str = ""  # of the session, for `status`
+    permissions: Permissions = "ask"
+    approval_seconds: float = 3600
     servers: list[StdioServer] = field(default_factory=list[StdioServer])
 
 

@@ -3,13 +3,15 @@
 import asyncio
 from abc import ABC, abstractmethod
 
+from ...bus import origin
 from ...bus.codec import Json
-from ...bus.contracts import agent
+from ...bus.contracts import agent, approvals
 from ...bus.contracts.session_tools import Settlement
 from ...bus.contracts.transcript import Activity, Ended, Prompted, ToolUse
 from ...bus.errors import Fault
+from ...bus.rules import named_target
 from ...bus.system.text import one_line
-from ...bus.wire import About, Route
+from ...bus.wire import About, Caller, Route
 from .pi_files.records import timestamp
 from .runtime import Job, Worker
 from .transcripts import Transcript
@@ -33,6 +35,7 @@ class SessionWorker(Worker, ABC):
         self.settlement: Json = {"sequence": 0, "observed_at": None, "aborted": None}
         self._name, self._folder = name, folder
         self._task = self._tool = ""
+        self._cause = ""  # the request that brought the running turn
         self._reported: tuple[bool, About] | None = None
         self._news = asyncio.Event()
 
@@ -82,7 +85,15 @@ class SessionWorker(Worker, ABC):
         self._name = prompt.name or self._name
         if begins_turn:
             self.turn, self._task = prompt.turn, prompt.text[:200]
+            self._cause = job.cause if (job := origin.CURRENT.get()) else ""
         self.write(prompt.turn, Prompted(prompt.sender, prompt.text[:_PROMPT_PREVIEW]))
+
+    async def ask_owner(self, question: approvals.Question, seconds: float) -> approvals.Consent:
+        """In the session's own name, whoever sent the turn. Raises Fault unless it is approved."""
+        title = self._name or self.route.name
+        question.target, question.folder = named_target("agent", title), self._folder
+        with origin.acting_for(Caller("model", title, session=self.route.name), self._cause):
+            return await approvals.ask_owner(self.bus, question, seconds)
 
     def record(self, activity: Activity) -> None:
         self.write(self.turn, activity)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from ...bus import errors
+from ...bus import errors, rules
 from ...bus.contracts import agent, sessions, supervisor, turns
 from ...bus.contracts.session_tools import BashArgs, CreateArgs, DeleteArgs, SendArgs, StopArgs
 from ...bus.contracts.sessions import Change, Filed, Outcome, Resumable, ShellRun, Stopped
@@ -20,7 +20,7 @@ from ..lib.owner_file import Principal
 from ..lib.pi_files.catalog import Session
 from ..lib.pi_live import holders
 from ..lib.runtime import Worker
-from . import launching
+from . import launching, limits
 from .access import Access
 from .delivery import make_way
 from .finding import Finder
@@ -104,6 +104,7 @@ class Actions:
             )
         except Fault as fault:
             return public(Filed, "create", args.request_id, denial(fault))
+        await self._admit_once(access, owner, args.request_id, "new", "create", folder=folder)
         change = Change(access.context, args.folder_id, folder, owner.settings.session_roots[0])
         order = under_id(sessions.COMMIT_CREATE, change, owner, args.request_id)
         created = await self._receipts.outcome(
@@ -135,6 +136,16 @@ class Actions:
         order = under_id(sessions.COMMIT_RESTORE, Change(access.context, target), owner, request_id)
         return public(Filed, "restore", request_id, await self._perform(order))
 
+    async def _admit_once(
+        self, access: Access, owner: Principal, request_id: str, session: str, action: str, **details: object
+    ) -> None:
+        """What has a receipt was admitted when it got that."""
+        if not rules.current_profiles():
+            return
+        await self._finder.gate.require_visible(access, session)
+        if not await self._turns.has_receipt(owner.settings.principal, request_id or None):
+            await self._finder.gate.admit(access, session, action, **details)
+
     async def _perform(self, order: Order[OutcomeT, None]) -> OutcomeT:
         return (await self._bus.ask(order)).value
 
@@ -156,6 +167,8 @@ class Actions:
         )
         order = make_order(owner, session)
         if not (only_fetch or deleted):
+            text = args.text if isinstance(args, SendArgs) else None
+            await self._admit_once(access, owner, args.request_id, session.id, operation, text=text)
             check = partial(access.require, session, permission)
             work = perform(access, owner, session, order)
             return session, await self._receipts.outcome(
@@ -202,7 +215,10 @@ class Actions:
         return Filed(status="skipped", reason="not_running", message="No Pi is running this session.")
 
     async def do_create(self, access: Access, folder_id: str) -> Filed:
+        bound = limits.for_new_session(access.context)
         session = await access.use(lambda library, owner: library.create(owner, folder_id))
+        if bound:  # before anyone learns its ID
+            self._store.save_session(msgspec.structs.replace(self._finder.record_of(session), limits=bound))
         return Filed(status="created", session_id=session.id)
 
     async def do_restore(self, access: Access, target: str) -> Filed:

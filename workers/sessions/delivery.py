@@ -13,6 +13,7 @@ from ...bus import codec, errors
 from ...bus.aclient import AsyncClient
 from ...bus.contracts import agent, supervisor, turns
 from ...bus.errors import Fault
+from ...bus.origin import acting_for
 from ...bus.system.limits import limit
 from ..lib.owner_file import Settings
 from ..lib.pi_live import holders
@@ -150,7 +151,8 @@ def _ticket_id(record: TurnRecord) -> str:
 async def may_have_arrived(bus: AsyncClient, record: TurnRecord) -> bool:
     """For a turn whose offer was given up."""
     try:
-        found = await bus.ask(supervisor.RECEIPT(supervisor.ReceiptQuery(_ticket_id(record), _TICKETS)))
+        with acting_for(record.caller):  # under whose request IDs the ticket is
+            found = await bus.ask(supervisor.RECEIPT(supervisor.ReceiptQuery(_ticket_id(record), _TICKETS)))
     except Fault as fault:
         return fault.code != errors.RECEIPT_NOT_FOUND
     if found.value.state == "done":

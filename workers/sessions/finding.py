@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass
 
-from ...bus import errors
+from ...bus import errors, origin
 from ...bus.context import Context
 from ...bus.contracts import agent
 from ...bus.errors import Fault
@@ -15,6 +15,7 @@ from ..lib.grants import Permission, not_found
 from ..lib.owner_file import Principal
 from ..lib.pi_files.catalog import Session
 from .access import Access
+from .limits import Gate
 from .store import SessionRecord, SessionStore
 
 _ID = re.compile(f"(?:{agent.PI_IDS}|{agent.ACP_IDS})[0-9a-f]*")
@@ -42,8 +43,8 @@ def _within(folder: str, outer: str) -> bool:
 
 
 class Finder:
-    def __init__(self, store: SessionStore) -> None:
-        self._store = store
+    def __init__(self, store: SessionStore, gate: Gate) -> None:
+        self._store, self.gate = store, gate
 
     def calling_session(self, context: Context) -> SessionRecord | None:
         """The session of ours in which the caller runs."""
@@ -69,6 +70,9 @@ class Finder:
                 found.setdefault(session.name, session)
         return found
 
+    def visible_names(self, context: Context) -> list[str]:
+        return [name for name, session in self.nearby(context).items() if not self.gate.hides(session.id)]
+
     async def id_of(self, access: Access, word: str) -> str | None:
         """The ID that a name, an ID or the beginning of one stands for. None for a name that no session has."""
         if not _ID.fullmatch(word):
@@ -90,13 +94,14 @@ class Finder:
     def missing(self, context: Context, word: str) -> Fault:
         if context.served:
             return Fault(errors.NOT_FOUND_OR_DENIED, not_found().message, untouched=True)
-        return errors.unknown("session", word, self.nearby(context))
+        return errors.unknown("session", word, self.visible_names(context))
 
     async def reach(self, access: Access, word: str, permission: Permission) -> Reach:
         """Raises Fault, marked untouched."""
         try:
             if not (session_id := await self.id_of(access, word)):
                 raise self.missing(access.context, word)
+            await self.gate.require_visible(access, session_id)
             session = self._store.sessions.get(session_id)
             if session and session.name:
                 return await self._reach_named(access, session, permission)
@@ -129,6 +134,8 @@ class Finder:
     def sender_name(self, context: Context, owner: Principal | None) -> str:
         if own := self.calling_session(context):
             return own.title
+        if (job := origin.CURRENT.get()) and job.caller.profiles:
+            return job.caller.name
         return owner.settings.principal if owner and context.served else "owner"
 
     def record_of(self, session: Session) -> SessionRecord:
@@ -138,6 +145,7 @@ class Finder:
         )
 
     async def readable(self, access: Access, sessions: list[SessionRecord]) -> list[SessionRecord]:
+        sessions = [session for session in sessions if not self.gate.hides(session.id)]
         if not access.context.served:
             return sessions
         return await access.use(lambda _, owner: [s for s in sessions if "read" in _allowed(owner, s)])

@@ -19,7 +19,7 @@ from ...bus.system.limits import exceeded, limit
 from ...bus.system.logs import Log
 from ..lib.runtime import Worker
 from ..lib.transcripts import Transcript
-from . import delivery, endings
+from . import delivery, endings, limits
 from .access import Archive
 from .store import SessionRecord, SessionStore, TurnRecord
 
@@ -154,6 +154,7 @@ class Inboxes:
             while env() is None:
                 await self.changed()
 
+        await self._keep_to_budget(session, record)
         settings = await self._archive.settings_for(record.context)
         sending = delivery.Delivery(self._worker.bus, session, record, settings, partial(self._set, record))
         record.admitted = admitted = await sending.perform(env, next_env)
@@ -164,6 +165,27 @@ class Inboxes:
         if any(reported) and reported != (session.reported_mode, session.reported_model):
             session.reported_mode, session.reported_model = reported
             with suppress(Fault):  # it is only for showing
+                self._store.save_session(session)
+
+    async def _keep_to_budget(self, session: SessionRecord, record: TurnRecord) -> None:
+        """Raises Fault unless the session has tokens left, or the owner lets this turn go ahead."""
+        if (
+            record.offered_at
+            or record.over_budget
+            or not (reason := limits.overspending(self._store, session))
+        ):
+            return
+        self._set(record, "waiting", f"{reason} See `pipeyard approvals`.")
+        try:
+            always = await limits.ask_to_overspend(
+                self._worker.bus, session, record.turn, reason, self._announce
+            )
+        except Fault as fault:
+            raise Fault(fault.code, f"{reason} {fault.message}", untouched=True) from None
+        record.over_budget = True
+        if always:
+            session.token_budget = None
+            with suppress(Fault):  # then the owner is asked again after a restart
                 self._store.save_session(session)
 
     def _set(self, record: TurnRecord, state: TurnState, reason: str, *, durable: bool = False) -> None:
@@ -181,6 +203,11 @@ class Inboxes:
         if not any(isinstance(event, Ended) and not event.unread for event in events):
             with suppress(OSError):  # the store has it in any case
                 transcript.append(turn.id, Ended(result))
+        session = self._store.sessions.get(turn.session_id)
+        if session and session.token_budget and result.ending == "done" and not limits.tokens_in(turn):
+            turn.notices.append(
+                "The agent reported no tokens for this turn, so its budget does not count it."
+            )
         if result.ending != "done":
             Log(turn.session_id).say(
                 f"{turn.id} from {turn.sender} ended as {result.ending}: {result.reason}"

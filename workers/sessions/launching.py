@@ -19,6 +19,7 @@ from ..lib.config.loader import Config
 from ..lib.config.servers import BASE_ENV, milliseconds
 from ..lib.owner_file import PiRuntime, Settings
 from ..lib.pi_live import holders, version
+from . import limits
 from .store import SessionRecord
 
 # Not `pipeyard`, since Codex passes over a server whose name is in its own config.
@@ -84,8 +85,11 @@ def _pi_launch(context: Context, settings: Settings, session: SessionRecord) -> 
         _inside(session, _environment(context, runtime)) | {holders.WORKER_VARIABLE: session.path},
         session.path,
         profile_of(settings),
-        milliseconds(context.env, "PIPEYARD_PI_DIALOG_MS", 60),
+        milliseconds(
+            context.env, "PIPEYARD_PI_DIALOG_MS", _approval_seconds(context) if session.name else 60
+        ),
         session.name or "",
+        session.permissions,
     )
 
 
@@ -99,8 +103,13 @@ def _acp_launch(context: Context, session: SessionRecord) -> agent_kinds.AcpLaun
     launched = agent_kinds.acp_launch(
         kind, session.folder, env, model=session.model, mode=session.mode, servers=[server]
     )
-    launched.name = session.name or ""
+    launched.name, launched.permissions = session.name or "", session.permissions
+    launched.approval_seconds = _approval_seconds(context)
     return launched
+
+
+def _approval_seconds(context: Context) -> float:
+    return milliseconds(context.env, "PIPEYARD_APPROVAL_MS", 3600)
 
 
 def _inside(session: SessionRecord, env: dict[str, str]) -> dict[str, str]:
@@ -108,7 +117,7 @@ def _inside(session: SessionRecord, env: dict[str, str]) -> dict[str, str]:
     path = env.get("PATH", os.defpath)
     if not shutil.which("pipeyard", path=path):
         path += os.pathsep + os.path.dirname(sys.executable)
-    return env | {launch.SESSION: session.id, "PATH": path}
+    return limits.environment(session, env) | {launch.SESSION: session.id, "PATH": path}
 
 
 def _environment(context: Context, runtime: PiRuntime) -> dict[str, str]:

@@ -85,11 +85,12 @@ class PiApi:
     async def _id_of(self, access: Access, word: str) -> str:
         """A name, or the beginning of an ID, works wherever an ID does. What is neither is refused later."""
         try:
-            return await self._finder.id_of(access, word) or word
+            word = await self._finder.id_of(access, word) or word
         except Fault as fault:
             if fault.code not in (errors.NOT_FOUND, errors.NOT_FOUND_OR_DENIED):
                 raise
-            return word
+        await self._finder.gate.require_visible(access, word)
+        return word
 
     async def _opened(self, request: Target | Prompt | sessions.ShellCommand, job: Job) -> Access:
         access = self._access(request.context, job)

@@ -15,7 +15,7 @@ from ...bus.errors import Fault
 from ...bus.operation import Order
 from ..lib.owner_file import Principal
 from ..lib.pi_files.catalog import Session
-from . import launching
+from . import launching, limits
 from .access import Access
 from .actions import Actions, denial, public, under_id
 from .finding import Finder, Reach
@@ -96,7 +96,7 @@ class PiSender:
                 ("skipped", "busy") if args.mode == "idle_only" else ("rejected", errors.PI_REJECTED)
             )
             return Sent(status=status, reason=reason, message=message), None
-        if session.path and args.mode != "queue":
+        if session.path and args.mode != "queue" and not limits.overspending(self._store, session):
             return await self._straight(access, args, wish)
         try:
             record = await self._turns.enqueue(access, reach, wish, key)

@@ -21,18 +21,20 @@ from ..lib.pi_files.catalog import Session
 from ..lib.pi_live import holders
 from .access import Access
 from .inbox import Inboxes
+from .limits import Gate
 from .store import SessionStore
 
 
 class Reader:
-    def __init__(self, bus: AsyncClient, store: SessionStore, inboxes: Inboxes) -> None:
-        self._bus, self._store, self._inboxes = bus, store, inboxes
+    def __init__(self, bus: AsyncClient, store: SessionStore, inboxes: Inboxes, gate: Gate) -> None:
+        self._bus, self._store, self._inboxes, self._gate = bus, store, inboxes, gate
 
     async def list(self, access: Access, args: ListArgs) -> SessionPage:
         held = await holders.by_session(self._bus)
         live = {id: {"live": _liveness(holder)} for id, holder in held.items()}
         page = await access.use(lambda library, owner: library.list_sessions(owner, args, live))
         listed = msgspec.convert(page, SessionPage)
+        listed.sessions = [row for row in listed.sessions if not self._gate.hides(row.session_id)]
         for row in listed.sessions:
             if row.permissions and (known := self._store.sessions.get(row.session_id)):
                 row.name, row.last_turn = known.name or UNSET, self._store.last_state(known.id) or UNSET

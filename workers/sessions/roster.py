@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from typing import cast
 
-from ...bus import errors
+from ...bus import errors, origin
 from ...bus.aclient import AsyncClient
 from ...bus.contracts import agent, fifo, flows, supervisor, turns
 from ...bus.errors import Fault
@@ -18,7 +18,7 @@ from ..lib.owner_file import Principal
 from ..lib.pi_files import files
 from ..lib.pi_files.catalog import identify
 from ..lib.transcripts import Transcript
-from . import launching, worktrees
+from . import launching, limits, worktrees
 from .access import Access
 from .actions import Actions
 from .finding import Finder, require_no_pi_limits
@@ -50,10 +50,18 @@ class Roster:
             raise Fault(errors.INVALID_ARGUMENT, f"A session's name must be {rule}.", untouched=True)
         owner = await access.use(lambda _, owner: owner)
         key = key_of(owner.settings.principal if context.served else LOCAL_IDS, wish.request_id, wish.nonce)
+        await self._finder.gate.require_visible(access, wish.name)
+        if all(session.key != key for session in self._store.sessions.values()):
+            shown = {"kind": wish.kind, "model": wish.model, "folder": wish.folder, "worktree": wish.worktree}
+            await self._finder.gate.admit(access, wish.name, "create", **shown)
         async with self._creating:
             if earlier := next((s for s in self._store.sessions.values() if s.key == key), None):
                 asked = (wish.name, wish.kind, wish.model, wish.worktree, self._finder.scope(context))
-                if asked != (earlier.name, earlier.kind, earlier.model, earlier.branch, earlier.scope):
+                bound = limits.for_new_session(context)
+                asked += (wish.permissions, wish.token_budget, bound and bound.name)
+                made = (earlier.name, earlier.kind, earlier.model, earlier.branch, earlier.scope)
+                made += (earlier.permissions, earlier.token_budget, earlier.limits and earlier.limits.name)
+                if asked != made:
                     raise errors.conflict(wish.request_id or "")
                 return self._describe(earlier, await flows.status(self._bus))
             session = await self._prepare(access, owner, wish)
@@ -72,6 +80,9 @@ class Roster:
             raise Fault(errors.NOT_FOUND, f"There is no folder {folder}.", untouched=True)
         if wish.mode and context.model:
             raise Fault(errors.DENIED, "Only the owner chooses a permission mode.", untouched=True)
+        job = origin.CURRENT.get()
+        if wish.permissions == "allow" and (context.model or (job and job.caller.session)):
+            raise Fault(errors.DENIED, "Only the owner lets a session's tools run unasked.", untouched=True)
         if (wish.model or "").startswith("-"):
             raise Fault(
                 errors.INVALID_ARGUMENT, f"{wish.model!r} cannot be the name of a model.", untouched=True
@@ -99,6 +110,9 @@ class Roster:
             creator=owner.settings.principal if context.served else None,
             origin=storable(context),
             created_at=time.time(),
+            limits=limits.for_new_session(context),
+            permissions=wish.permissions,
+            token_budget=wish.token_budget,
         )
         if wish.worktree is not None:
             session.folder, session.made_worktree = await worktrees.provide(
@@ -140,6 +154,10 @@ class Roster:
             mode=session.reported_mode or session.mode,
             last_turn=cast(turns.TurnState | None, self._store.last_state(session.id)),
             created_at=session.created_at,
+            profile=session.limits and session.limits.name,
+            permissions=session.permissions,
+            token_budget=session.token_budget,
+            tokens_used=limits.tokens_used(self._store, session),
         )
         if (worker := status and status.worker(agent.route_to(session.id).key)) and worker.pid:
             described.live = True
@@ -155,6 +173,7 @@ class Roster:
 
     async def delete(self, access: Access, name: str) -> turns.Deleted:
         session = (await self._finder.reach(access, name, "delete")).session
+        await self._finder.gate.admit(access, session.id, "delete")
         described, notices = self._describe(session, None), list[str]()
         withdrawal = await self._turns.stop_session(session)
         if session.path:

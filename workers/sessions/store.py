@@ -4,10 +4,10 @@ import time
 
 from msgspec import Struct, structs
 
-from ...bus import codec
+from ...bus import codec, origin
 from ...bus.context import Context
 from ...bus.contracts import sessions
-from ...bus.contracts.agent import Admitted
+from ...bus.contracts.agent import Admitted, Permissions
 from ...bus.contracts.turns import Turn
 from ...bus.errors import Fault
 from ...bus.system.database import Database
@@ -47,6 +47,9 @@ class SessionRecord(Struct, kw_only=True, omit_defaults=True):
     origin: Context | None = None  # where it was created, and so whose config describes its kind
     key: str = ""  # what it was created under
     created_at: float = 0
+    limits: Caller | None = None  # the profiles that bind its processes
+    permissions: Permissions = "ask"
+    token_budget: int | None = None
 
     @property
     def title(self) -> str:
@@ -61,6 +64,7 @@ class TurnRecord(Struct, kw_only=True, omit_defaults=True):
     cause: str = ""
     sender_session: str | None = None
     steer: bool = False
+    over_budget: bool = False  # the owner has let it go past its session's budget
     direct: bool = False  # it went straight to Pi, and the supervisor has its receipt
     position: int = 0  # in the transcript, before any of its entries
     attempt: int = 0  # how often the agent has certainly not taken it
@@ -74,6 +78,9 @@ class TurnRecord(Struct, kw_only=True, omit_defaults=True):
 
 
 def key_of(ids_of: str, request_id: str | None, nonce: str) -> str:
+    """A caller with a profile has its own request IDs."""
+    job = origin.CURRENT.get()
+    ids_of = job.caller.own(ids_of) if job else ids_of
     return ascii((ids_of, request_id) if request_id is not None else nonce)
 
 
@@ -162,7 +169,8 @@ class SessionStore:
         with self._db.writing(durable=False) as db:
             old = "ended < ? AND session NOT IN (SELECT value FROM json_each(?))"
             db.execute(f"DELETE FROM turns WHERE {old}", (time.time() - limit("KEEP_SECONDS"), named))
-        idle = [s.id for s in self.sessions.values() if not s.name and self.last_state(s.id) is None]
+        plain = [session.id for session in self.sessions.values() if not (session.name or session.limits)]
+        idle = [session_id for session_id in plain if self.last_state(session_id) is None]
         for session_id in idle:
             self.forget_session(session_id)
         return idle

@@ -93,6 +93,7 @@ class Turns:
                 exceeded("MAX_PROMPT_BYTES", "The size of the prompt").message,
                 untouched=True,
             )
+        await self._finder.gate.admit(access, reach.session.id, "send", text=wish.text, steer=wish.steer)
         await self._require_startable(access, reach)
         if earlier := self.under(key):  # a twin of this request came first
             return earlier
@@ -214,6 +215,7 @@ class Turns:
         )
         if not found:
             raise Fault(errors.RECEIPT_NOT_FOUND, "There is no such turn.", untouched=True)
+        await self._finder.gate.require_visible(access, found.turn.session_id)
         record = self._inboxes.current(found)
         if query.of_handoff:
             return structs.replace(record.turn, text="", answer="", reason="")
@@ -289,7 +291,9 @@ class Turns:
         return turn
 
     async def stop(self, access: Access, name: str) -> turns.Withdrawal:
-        return await self.stop_session((await self._finder.reach(access, name, "command")).session)
+        session = (await self._finder.reach(access, name, "command")).session
+        await self._finder.gate.admit(access, session.id, "stop")
+        return await self.stop_session(session)
 
     async def stop_session(self, session: SessionRecord) -> turns.Withdrawal:
         stop_key = turns.nonce()

@@ -17,6 +17,7 @@ from .actions import Actions
 from .agent_tools import AgentTools
 from .finding import Finder
 from .inbox import Inboxes
+from .limits import Gate
 from .pi_api import PiApi
 from .pi_sending import PiSender
 from .reading import Reader
@@ -31,7 +32,7 @@ _PRUNE_SECONDS = 3600
 class SessionsWorker(Worker):
     async def start(self) -> None:
         bus, archive, store = self.bus, Archive(), SessionStore()
-        finder, inboxes = Finder(store), Inboxes(self, store, archive)
+        finder, inboxes = Finder(store, Gate(bus, store)), Inboxes(self, store, archive)
         self._archive, self._store, self._finder = archive, store, finder
         self._turns = operations = Turns(bus, store, finder, inboxes, archive)
         actions = Actions(self, store, finder, inboxes, operations)
@@ -40,7 +41,7 @@ class SessionsWorker(Worker):
             Stories(store, finder, inboxes),
         )
         sender = PiSender(bus, store, finder, inboxes, operations, actions)
-        self._pi = PiApi(archive, finder, Reader(bus, store, inboxes), actions, sender)
+        self._pi = PiApi(archive, finder, Reader(bus, store, inboxes, finder.gate), actions, sender)
         self._pi.bind_to(self)
         self.tools = AgentTools(archive, roster, operations, stories).handlers()
         access = self._access
@@ -88,7 +89,7 @@ class SessionsWorker(Worker):
         access = self._access(named.context, job)
         own = self._finder.calling_session(named.context)
         may_know = own or not named.context.served
-        names = list(self._finder.nearby(named.context)) if may_know else []
+        names = self._finder.visible_names(named.context) if may_know else []
         return turns.Receiver(await self._finder.id_of(access, named.session), names, own and own.title)
 
     async def _last_answer(self, target: sessions.Target, job: Job) -> tuple[None, bytes]:

@@ -8,9 +8,11 @@ from ....bus import codec, errors
 from ....bus.codec import Json
 from ....bus.contracts import agent
 from ....bus.contracts.agent import Launch
+from ....bus.contracts.transcript import Notice
 from ....bus.errors import Fault
 from ....bus.system import processes
 from ....bus.system.lines import PipeReader, Tail
+from ....bus.system.text import one_line
 from ....bus.wire import Route
 from ...lib.child import Child
 from ...lib.pi_files.records import timestamp
@@ -18,9 +20,9 @@ from ...lib.pi_live.file_check import FileCheck
 from ...lib.pi_live.rpc import Rpc
 from ...lib.pi_live.session import LiveSession
 from ...lib.runtime import Job
+from . import pi_dialogs
 from .pi_tools import OwnTools
 
-_DIALOGS = ("select", "confirm", "input", "editor")
 _EARLY_DIALOG_SECONDS = 10
 _AUDIT_SECONDS = 0.5
 
@@ -37,6 +39,8 @@ class PiWorker(LiveSession):
         self._child: Child | None = None
         self._tail = Tail()
         self._handoffs = 0
+        self._answering: dict[str, asyncio.Task[None]] = {}  # by dialog
+        self._is_ready = False
 
     async def start(self) -> None:
         launch = self._launch
@@ -60,6 +64,7 @@ class PiWorker(LiveSession):
         if self.fault:
             raise self.fault
         await self.verify()
+        self._is_ready = True
         self.spawn(self._watch_file())
         await super().start()
 
@@ -130,7 +135,7 @@ class PiWorker(LiveSession):
     def on_event(self, event: Json) -> None:
         if event.get("type") == "extension_error":
             self.log.say(f"the extension {event.get('extensionPath')} failed: {event.get('error')}")
-        elif event.get("type") == "extension_ui_request" and event.get("method") in _DIALOGS:
+        elif event.get("type") == "extension_ui_request" and event.get("method") in pi_dialogs.METHODS:
             id, seconds = str(event.get("id")), self._launch.dialog_seconds
             self.dialogs[id] = {
                 "kind": event["method"],
@@ -139,7 +144,7 @@ class PiWorker(LiveSession):
             }
             if isinstance(own := event.get("timeout"), int | float) and own > 0:
                 seconds = min(seconds, own / 1000)
-            asyncio.get_running_loop().call_later(0 if self.stopping else seconds, self._cancel_dialog, id)
+            self._answering[id] = self.spawn(self._answer_dialog(id, event, seconds))
             self.changed()
         else:
             if event.get("type") == "agent_settled":
@@ -148,12 +153,33 @@ class PiWorker(LiveSession):
                     self.cancel_dialogs()  # Pi does not say when an abort has closed one
             super().on_event(event)
 
-    def _cancel_dialog(self, id: str) -> None:
+    async def _answer_dialog(self, id: str, dialog: Json, seconds: float) -> None:
+        yes, permissions = pi_dialogs.plain_yes(dialog), self._launch.permissions
+        response = yes if permissions == "allow" and not self.stopping else None
+        if not self._is_ready:  # Pi reads no answer before it has started
+            await asyncio.sleep(seconds)
+        elif not (response or self.stopping or permissions == "refuse"):
+            try:
+                answer = (await self.ask_owner(pi_dialogs.question_of(dialog), seconds)).answer
+                response = yes if answer is None else {"value": answer}
+            except Fault as fault:
+                self.record(
+                    Notice(
+                        f"The dialog {one_line(dialog.get('title'), 200)!r} was cancelled. {fault.message}"
+                    )
+                )
+        del self._answering[id]
+        self._close_dialog(id, response)
+
+    def _close_dialog(self, id: str, response: Json | None) -> None:
+        """Without a response, it is cancelled."""
+        if answering := self._answering.pop(id, None):
+            answering.cancel()
         if dialog := self.dialogs.pop(id, None):
-            self.rpc.tell("extension_ui_response", id=id, cancelled=True)
-            self.log.say(f"cancelled an extension's {dialog['kind']} dialog")
+            self.rpc.tell("extension_ui_response", id=id, **(response or {"cancelled": True}))
+            self.log.say(f"{'answered' if response else 'cancelled'} an extension's {dialog['kind']} dialog")
             self.changed()
 
     def cancel_dialogs(self) -> None:
         for id in list(self.dialogs):
-            self._cancel_dialog(id)
+            self._close_dialog(id, None)
