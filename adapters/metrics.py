@@ -7,6 +7,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from ..bus.contracts.supervisor import Status
+from ..bus.system.text import one_line
 from . import monitoring
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -67,7 +68,7 @@ class _Snapshot(Collector):
             for key, (n, text) in _COUNTERS.items()
         }
         for worker in workers:
-            labels = [worker.name, worker.kind, worker.key]
+            labels = [one_line(worker.name), worker.kind, worker.key]
             states.add_metric([*labels, worker.state], 1)
             for key, family in families.items():
                 if getattr(worker, key) is not None:

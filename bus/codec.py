@@ -6,6 +6,7 @@ The standard library carries them, so it is the fallback.
 
 import codecs
 import json
+import math
 from itertools import accumulate
 from typing import Any, TypeGuard, TypeVar, cast
 
@@ -28,12 +29,14 @@ def dumps(value: object) -> bytes:
     try:
         return _encode(value)
     except UnicodeEncodeError:
-        return json.dumps(value, default=_plain, separators=(",", ":")).encode()
+        return json.dumps(value, default=plain, separators=(",", ":")).encode()
 
 
-def _plain(value: object) -> object:
+def plain(value: object) -> object:
+    """For the standard library's encoder."""
     if isinstance(value, Raw):
-        return loads(bytes(value))
+        parsed = loads(bytes(value))
+        return bytes(parsed).decode() if isinstance(parsed, Raw) else parsed
     if isinstance(value, msgspec.Struct):
         return {f.encode_name: getattr(value, f.name) for f in msgspec.structs.fields(value)}
     return msgspec.to_builtins(value)
@@ -45,9 +48,21 @@ def loads(data: bytes | Raw) -> Any:
         try:
             return _decode(data)
         except ValueError:
-            return json.loads(bytes(data).decode(errors="replace"))
+            return json.loads(bytes(data).decode(errors="replace"), parse_int=_integer, parse_float=_fraction)
     except RecursionError:
         raise ValueError(exceeded("MAX_JSON_DEPTH", "The nesting").message) from None
+
+
+def _integer(text: str) -> int | Raw:
+    """A number that Python will not read stays text, which `dumps` writes as it came."""
+    try:
+        return int(text)
+    except ValueError:
+        return Raw(text.encode())
+
+
+def _fraction(text: str) -> float | Raw:
+    return number if math.isfinite(number := float(text)) else Raw(text.encode())
 
 
 def decode(data: bytes | Raw, kind: type[T]) -> T:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from typing import Any
 
 from msgspec import Struct
 
@@ -23,6 +24,7 @@ class Context(Struct, omit_defaults=True):
     client: str = ""  # the bus client, to which `"share": "client"` servers are tied
     session: str = ""  # one of that client's sessions
     roots: tuple[str, ...] = ()  # folders that an MCP client has opened
+    extensions: dict[str, Any] | None = None  # what an MCP client can do beyond the core protocol
     owner: str | None = None  # a Pi owner file that the user named
     profile: str | None = None  # as given with --as. What limits a request is its caller, not this.
 

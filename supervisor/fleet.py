@@ -230,6 +230,11 @@ class Fleet:
         elif worker.state in AT_REST and not worker.queue and now - worker.since > policy.forget_after:
             del self.workers[route.key]
 
+    def _is_client_here(self, route: Route) -> bool:
+        """A server of one client's own holds that client's state, such as a browser's page."""
+        client = route.client.encode()
+        return bool(client) and any(peer.partition(b"/")[0] == client for peer in self._calls.by_peer)
+
     def _check(self, now: float, worker: Worker) -> None:
         assert worker.peer and worker.ready_at is not None
         policy, route = self._policy, worker.route
@@ -239,7 +244,7 @@ class Fleet:
             worker.last_used = now
         worker.silence += 1
         if not worker.owner:
-            if route.idle and now - worker.last_used >= route.idle:
+            if route.idle and now - worker.last_used >= route.idle and not self._is_client_here(route):
                 return self.stop(now, worker, "idle")
             if worker.silence >= policy.replace_at and not worker.running:
                 return self.fail(now, worker, f"{route.name} stopped answering.")

@@ -11,11 +11,13 @@ from ...bus import codec, errors
 from ...bus.codec import Json, as_list, as_object
 from ...bus.contracts import directory, flows
 from ...bus.contracts.directory import Lookup, Plan, Planned, Toggle, Trust
-from ...bus.contracts.servers import output_of
+from ...bus.contracts.mcp import Verdict
+from ...bus.contracts.servers import CLIENT_VARIABLE
+from ...bus.contracts.tool_output import output_of, text_in
 from ...bus.errors import Fault
-from ...bus.operation import Note
+from ...bus.operation import Note, Response
 from ...bus.system.text import one_line, table
-from . import completion
+from . import completion, saving
 from .command import command
 from .invocation import Invocation
 from .options import Actor, Config, Input, Output, Pairs, RequestId, Timeout, pair
@@ -26,6 +28,7 @@ _SERVER = Argument(help="a name from `pipeyard servers`", autocompletion=complet
 @command(
     "pipeyard tool files",
     "pipeyard tool files read_text_file -a path=README.md",
+    "pipeyard tool browser browser_take_screenshot --client me --save shots",
     "git diff | pipeyard tool reviewer review --input-key diff",
     resident=True,
 )
@@ -51,6 +54,16 @@ def tool_command(
             help="the argument that gets the input (default: content, or the only open text one)",
         ),
     ] = None,
+    save: Annotated[
+        str | None,
+        Option("--save", metavar="FOLDER", help="write images and files there, and print their paths"),
+    ] = None,
+    client: Annotated[
+        str | None,
+        Option(
+            "--client", metavar="NAME", help='keep a "share": "client" server for later commands of this name'
+        ),
+    ] = None,
     list_tools: Annotated[bool, Option("--list-tools", help="list the server's tools")] = False,
     verbose: Annotated[bool, Option("-v", "--verbose", help="print the time taken on stderr")] = False,
     config: Config = None,
@@ -58,28 +71,54 @@ def tool_command(
     timeout: Timeout = None,
 ) -> int:
     """Input that is not empty becomes one of the arguments. --json prints the whole result."""
+    if save is not None:
+        cli.need_own_process()  # files are made with the caller's umask, and may be large
+        saving.prepare(save := os.path.abspath(save))
     bus, context = actor.connect(config)
+    if client:
+        context.env[CLIENT_VARIABLE] = client
     if list_tools or not tool:
         catalog = bus.ask(directory.CATALOG(Lookup(context, server, fresh=True), timeout=timeout)).value
         output.report(catalog.tools, _tool_table)
+        if catalog.instructions and not output.json:
+            cli.tell(f"\n{catalog.instructions}")
         return 0
+
+    def more_arguments(planned: Planned) -> Json:
+        if planned.server.is_private:
+            cli.tell(f"pipeyard: this {server} ends with the command. `--client NAME` keeps it for the next.")
+        return _piped(input, tool, input_key or planned.input_key, planned)
+
     started = time.monotonic()
     answer = bus.run(
         flows.call_tool,
         Plan(context, server, tool, arg or [], _object_from(args)),
         request_id=request_id,
         timeout=timeout,
-        more_arguments=lambda planned: _piped(input, tool, input_key or planned.input_key, planned),
+        more_arguments=more_arguments,
         on_note=(lambda note: _note_progress(cli, note)) if cli.every else None,
     )
     if answer.replayed:
         cli.tell(f"pipeyard: replayed the outcome of request {request_id}")
     if verbose:
         cli.tell(f"pipeyard: {server}.{tool} took {(time.monotonic() - started) * 1000:.0f} ms")
-    if output.json and not answer.value.error:
-        cli.write([answer.blob])
-        return int(bool(as_object(codec.loads(answer.blob)).get("isError")))
-    cli.write([codec.to_bytes(output_of(answer, f"{server}.{tool}", cli.tell))])
+    return _print_answer(cli, answer, f"{server}.{tool}", save, as_json=output.json)
+
+
+def _print_answer(
+    cli: Invocation, answer: Response[Verdict], what: str, folder: str | None, *, as_json: bool
+) -> int:
+    result, verdict = codec.loads(answer.blob), answer.value
+    if verdict.error:
+        output_of(answer, what)  # which raises
+    if folder and codec.is_object(result):
+        result = saving.save_blocks(result, folder, what.rpartition(".")[2])
+    if as_json:
+        for remark in verdict.remarks():
+            cli.tell(f"warning: {what}: {remark}")
+        cli.write([codec.dumps(result) if folder else answer.blob])
+        return int(bool(as_object(result).get("isError")))
+    cli.write([codec.to_bytes(text_in(result, verdict, what, cli.tell))])
     return 0
 
 

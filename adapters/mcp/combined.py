@@ -2,11 +2,10 @@
 
 import asyncio
 import copy
-import re
 from contextlib import suppress
 from urllib.parse import unquote, urlsplit
 
-from msgspec import Raw
+from msgspec import Raw, structs
 
 from ...bus import codec, errors, rules
 from ...bus.aclient import AsyncClient
@@ -19,6 +18,7 @@ from ...bus.contracts.servers import Server
 from ...bus.contracts.toolspec import Tool
 from ...bus.errors import Fault
 from ...bus.operation import OWNERS, Note
+from . import eras, handles
 from .commons import changed_note, method_of
 from .exchange import Exchange, OnNote, Outcome
 from .view import Say, View, request_id_of, say
@@ -29,6 +29,8 @@ _CAPABILITIES: Json = {
     "resources": {"listChanged": True, "subscribe": True},
     "completions": {},
     "logging": {},
+    "tasks": {"cancel": {}, "requests": {"tools": {"call": {}}}},
+    "extensions": {mcp.TASKS: {}},
 }
 _INSTRUCTIONS = (
     "Pipeyard shares the user's MCP servers and shortens large text. Find a tool with "
@@ -36,6 +38,7 @@ _INSTRUCTIONS = (
     "and pipe_expand fetches the rest."
 )
 _DASHBOARD = {"name": "pipe_dashboard", "description": "The configured pipes, and what they have saved."}
+_KEPT_LINKS = 1000
 _FILE_TOOLS = ("pipe_read_file", "pipe_analyze_file")
 
 
@@ -67,16 +70,17 @@ class CombinedView(View):
     def __init__(self, bus: AsyncClient, context: Context, say: Say = say) -> None:
         super().__init__(bus, context, say=say)
         self._menu = self.commons.resolved(MENU, context)
+        self._links: dict[str, str] = {}  # the server that gave each link to a resource that nobody lists
 
     async def describe(self) -> Catalog:
         try:
             notices = (await self.config(thorough=True)).notices
         except Fault as fault:
             notices = [str(fault)]
-        return Catalog(mcp.MODERN, self.info, _CAPABILITIES, "\n\n".join([_INSTRUCTIONS, *notices]), {})
+        return Catalog(eras.EITHER, self.info, _CAPABILITIES, "\n\n".join([_INSTRUCTIONS, *notices]), {})
 
-    async def schema_of(self, tool: str) -> object:
-        tools = (await self._menu.get()).tools
+    async def schema_of(self, tool: str, *, fresh: bool = False) -> object:
+        tools = (await self._menu.get(thorough=fresh)).tools
         return next((t.definition["inputSchema"] for t in tools if t.definition["name"] == tool), None)
 
     async def handle(self, exchange: Exchange) -> Outcome:
@@ -92,9 +96,15 @@ class CombinedView(View):
             case "prompts/get":
                 server, name = await self._prompt(exchange.text("name"))
                 exchange.params["name"] = Raw(codec.dumps(name))
-                return await self.forward(exchange, server)
+                return await self._relay(exchange, server)
             case "resources/read":
-                return await self.forward(exchange, await self.server_of(exchange.text("uri")))
+                return await self._read(exchange)
+            case "tasks/get" | "tasks/result" | "tasks/update" | "tasks/cancel":
+                name, own_id = handles.split(exchange.text("taskId"))
+                if name is None:
+                    raise RpcError(mcp.INVALID_PARAMS, "Unknown task: this endpoint gave out no such ID.")
+                exchange.params["taskId"] = Raw(codec.dumps(own_id))
+                return await self._relay(exchange, await self._server(name))
             case "completion/complete":
                 return await self._complete(exchange)
             case _:
@@ -107,6 +117,36 @@ class CombinedView(View):
         if name not in directory.servers:
             raise errors.unknown("server", name, directory.servers, directory.notices)
         return await self.own(directory.servers[name])
+
+    async def _relay(self, exchange: Exchange, server: Server) -> Outcome:
+        """Forward a request, and make the handles in its answer lead back to this server."""
+
+        def qualify(name: str) -> str:
+            return handles.qualified(server.name, name)
+
+        def on_note(note: Note[bytes]) -> None:
+            if b'"taskId"' in note.value:
+                message = as_object(codec.loads(note.value))
+                handles.rename_tasks(as_object(message.get("params")), qualify)
+                note.value = codec.dumps(message)
+            exchange.on_note(note)
+
+        outcome = await self.forward(exchange, server, on_note=on_note)
+        if outcome.error or not (b'"taskId"' in outcome.data or b'"resource_link"' in outcome.data):
+            return outcome
+        result = as_object(codec.loads(outcome.data))
+        handles.rename_tasks(result, qualify)
+        if links := handles.links_in(result):
+            offers = (await self.bus.ask(OFFERS(Lookup(self.context, start=False)))).value
+            for link in links:
+                uri = str(link.get("uri"))
+                if (
+                    handles.lister_of(offers, uri) or self._links.setdefault(uri, server.name)
+                ) != server.name:
+                    link["uri"] = qualify(uri)
+            self._links = dict(list(self._links.items())[-_KEPT_LINKS:])
+        outcome.data = codec.dumps(result) if result else outcome.data
+        return outcome
 
     # Tools
 
@@ -141,23 +181,19 @@ class CombinedView(View):
             exchange.request_id, exchange.asker = request_id, exchange.asker.under(request_id)
         exchange.params["arguments"] = Raw(codec.dumps(arguments))
         outcome = await self._call_server(exchange, server, target)
-        if (
-            outcome.error
-            and (error := as_object(codec.loads(outcome.data))).get("code") != mcp.MISSING_CAPABILITY
-        ):
+        if outcome.error and (error := codec.loads(outcome.data))["code"] != mcp.MISSING_CAPABILITY:
             # To the model this is a failed call of our tool, which it can read and correct.
-            raise Fault(
-                errors.TOOL_FAILED,
-                f"{server}.{target} answered error {error.get('code')}: {error.get('message')}",
-            )
+            raise Fault(errors.TOOL_FAILED, f"{server}.{target} answered {mcp.error_text(error)}")
         return outcome
 
     async def _call_server(self, exchange: Exchange, server: str, tool: str) -> Outcome:
         exchange.params["name"] = Raw(codec.dumps(tool))
+        if mcp.shows_apps(exchange.asker.capabilities):
+            exchange.asker = structs.replace(exchange.asker, by_model=True)
         found = await self._server(server)
         has_mappings = (await self.directory.get()).has_mappings
         return await self.shaped(
-            await self.forward(exchange, found), f"{server}__{tool}", has_mappings=has_mappings
+            await self._relay(exchange, found), f"{server}__{tool}", has_mappings=has_mappings
         )
 
     async def _expect_private_servers(self) -> None:
@@ -181,7 +217,7 @@ class CombinedView(View):
 
     async def _offers(self) -> Offers:
         await self._expect_private_servers()
-        return (await self.bus.ask(OFFERS(Lookup(self.context)))).value
+        return (await self.bus.ask(OFFERS(Lookup(self.context)), lambda notice: self.say(notice.value))).value
 
     async def _list(self, method: str) -> list[Json]:
         if method == "tools/list":
@@ -189,13 +225,10 @@ class CombinedView(View):
             for notice in menu.notices:
                 self.say(notice)
             return _permitted(menu.tools)
-        items = [item for lists in (await self._offers()).values() for item in lists.get(method, [])]
-        if method == "prompts/list":
-            return [_DASHBOARD, *map(_under_alias, items)]
-        first: dict[str, Json] = {}
-        for item in items:
-            first.setdefault(str(item.get("uri") or item.get("uriTemplate")), item)
-        return list(first.values())
+        offers = await self._offers()
+        if method in handles.RESOURCE_LISTS:
+            return handles.listed_resources(offers, method)
+        return [_DASHBOARD, *(_under_alias(p) for lists in offers.values() for p in lists.get(method, []))]
 
     async def _prompt(self, alias: str) -> tuple[Server, str]:
         for server, lists in (await self._offers()).items():
@@ -204,29 +237,35 @@ class CombinedView(View):
                     return await self._server(server), prompt["name"]
         raise RpcError(mcp.INVALID_PARAMS, f"Unknown prompt: {alias}")
 
-    async def server_of(self, uri: str) -> Server:
-        """The server that lists the URI; or else has a template for it; or else is alone in using its scheme."""
-        best: dict[str, int] = {}
-        for server, lists in (await self._offers()).items():
-            for item in (*lists.get("resources/list", []), *lists.get("resources/templates/list", [])):
-                known = str(item.get("uri") or item.get("uriTemplate"))
-                stem = known.partition("{")[0]
-                if known == uri:
-                    return await self._server(server)
-                if "uriTemplate" in item and uri.startswith(stem):
-                    best[server] = max(best.get(server, 0), len(stem))
-                elif re.split("[:/]", known)[0] == re.split("[:/]", uri)[0]:
-                    best.setdefault(server, 0)
-        if len(best) == 1 or any(best.values()):
-            return await self._server(max(best, key=best.__getitem__))
-        return await super().server_of(uri)
+    async def locate(self, uri: str) -> tuple[Server, str]:
+        name, own_uri = handles.split(uri)
+        if name is None:
+            offers = await self._offers()
+            name = (
+                handles.lister_of(offers, uri)
+                or self._links.get(uri)
+                or handles.sole_user_of_scheme(offers, uri)
+            )
+        return await super().locate(uri) if name is None else (await self._server(name), own_uri)
+
+    async def _read(self, exchange: Exchange) -> Outcome:
+        server, own_uri = await self.locate(uri := exchange.text("uri"))
+        exchange.params["uri"] = Raw(codec.dumps(own_uri))
+        outcome = await self.forward(exchange, server)
+        if own_uri != uri and not outcome.error:
+            result = as_object(codec.loads(outcome.data))
+            for part in map(as_object, as_list(result.get("contents"))):
+                part["uri"] = handles.qualified(server.name, str(part.get("uri")))
+            outcome.data = codec.dumps(result)
+        return outcome
 
     async def _complete(self, exchange: Exchange) -> Outcome:
         ref = as_object(exchange.param("ref"))
-        if ref.get("type") != "ref/prompt":
-            return await self.forward(exchange, await self.server_of(str(ref.get("uri"))))
-        server, name = await self._prompt(str(ref.get("name")))
-        exchange.params["ref"] = Raw(codec.dumps(ref | {"name": name}))
+        if ref.get("type") == "ref/prompt":
+            server, ref["name"] = await self._prompt(str(ref.get("name")))
+        else:
+            server, ref["uri"] = await self.locate(str(ref.get("uri")))
+        exchange.params["ref"] = Raw(codec.dumps(ref))
         return await self.forward(exchange, server)
 
     async def _dashboard(self) -> Outcome:

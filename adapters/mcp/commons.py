@@ -1,6 +1,7 @@
 """What the clients of one process share, so that a further client costs the bus and the workers nothing."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Coroutine, Hashable
 from contextlib import suppress
@@ -46,6 +47,8 @@ class Resolved(Generic[T]):
         # A server may be unusable for a reason that no config file shows, such as a missing program.
         troubled = isinstance(self._value, Directory) and any(s.problem for s in self._value.servers.values())
         if troubled and now - self._fetched > POLL_SECONDS:
+            return False
+        if thorough and isinstance(self._value, Menu) and time.time() >= (self._value.expires or math.inf):
             return False
         if thorough or now - self._checked > 1:
             self._checked = now
@@ -102,11 +105,11 @@ class Commons:
 
     def resolved(self, op: Operation[Lookup, T, None], context: Context, server: str = "") -> Resolved[T]:
         """One for all whose context is equal. Routes of `"share": "client"` servers in it are nobody's."""
-        return self._shared(op, Lookup(structs.replace(context, session="", roots=()), server))
+        return self._shared(op, Lookup(_for_anyone(context), server))
 
     def identity(self, context: Context, token: str | None = None) -> Resolved[Identity]:
         """Get it as a caller that has no profile yet, so that a profile which was loosened takes effect."""
-        wish = Identify(structs.replace(context, session="", roots=()), token, or_default=True)
+        wish = Identify(_for_anyone(context), token, or_default=True)
         return self._shared(IDENTIFY, wish)
 
     def _shared(self, op: Operation[Any, T, None], lookup: Lookup | Identify) -> Resolved[T]:
@@ -154,6 +157,10 @@ class Commons:
             with suppress(Fault):
                 await self.watch(server, asker, (), on_note)
             await asyncio.sleep(POLL_SECONDS)
+
+
+def _for_anyone(context: Context) -> Context:
+    return structs.replace(context, session="", roots=(), extensions=None)
 
 
 def method_of(note: Note[bytes]) -> object:

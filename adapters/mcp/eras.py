@@ -6,8 +6,10 @@ from typing import Any
 from ...bus import codec
 from ...bus.codec import Json, as_list, as_object
 from ...bus.contracts import mcp
+from ...bus.contracts.mcp import Catalog
 from .exchange import Outcome
 
+EITHER = ""  # the version of an endpoint with servers of both eras behind it
 _CACHEABLE = {*mcp.LISTS, "server/discover", "resources/read"}
 _NO_SUCH_RESOURCE = -32002
 _URL_ELICITATION_REQUIRED = -32042
@@ -63,6 +65,13 @@ def _with_object_output(tool: object) -> object:
     return as_object(tool) | {"outputSchema": wrapper}
 
 
-def capabilities(offered: Json, *, same_era: bool) -> Json:
+def capabilities(catalog: Catalog, *, modern: bool) -> Json:
     """The two eras' tasks do not fit each other, so across eras there are none."""
-    return offered if same_era else {k: v for k, v in offered.items() if k not in ("tasks", "extensions")}
+    offered = dict(catalog.capabilities)
+    if catalog.version != EITHER and (catalog.version == mcp.MODERN) == modern:
+        return offered
+    if modern or catalog.version != EITHER:
+        offered.pop("tasks", None)
+    if "extensions" in offered and not (modern and catalog.version == EITHER):
+        offered["extensions"] = {k: v for k, v in as_object(offered["extensions"]).items() if k != mcp.TASKS}
+    return offered

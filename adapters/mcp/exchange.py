@@ -36,6 +36,7 @@ class Outcome:
     data: bytes
     error: bool = False
     modern: bool = False
+    remarks: tuple[str, ...] = ()  # ours, to be added to a tool's result
 
     @classmethod
     def of(cls, result: Json) -> "Outcome":
@@ -44,7 +45,15 @@ class Outcome:
     @classmethod
     def relayed(cls, response: Response[Verdict]) -> "Outcome":
         verdict = response.value
-        return cls(response.blob, verdict.error, verdict.modern)
+        return cls(response.blob, verdict.error, verdict.modern, verdict.remarks())
+
+    def with_remarks(self) -> "Outcome":
+        try:
+            result: Json = codec.fields(self.data)
+        except ValueError:
+            return self
+        result["content"] = [*codec.as_list(mcp.member(result, "content")), *mcp.remark_blocks(self.remarks)]
+        return Outcome(codec.dumps(result), modern=self.modern)
 
 
 class Questions:

@@ -10,6 +10,7 @@ from ...bus.codec import as_object
 from ...bus.contracts import mcp, mcp_headers
 from ...bus.contracts.mcp import RpcError
 from ...bus.errors import Fault
+from ...bus.operation import digest_of
 from ...bus.system.limits import limit
 from ...bus.system.tasks import Tasks
 from ..http.web import HttpError, Outbox, WebRequest
@@ -107,7 +108,8 @@ class McpFront:
         if len(self._clients) >= _MAX_SESSIONS:
             raise HttpError(503, f"{errors.BUSY}: {_MAX_SESSIONS} sessions are in use.", _NOTHING_RAN)
         try:
-            client = _Client(self._make_view, server, os.urandom(6).hex(), anonymous=anonymous)
+            # A client that is known by its name is the same one after it has been forgotten.
+            client = _Client(self._make_view, server, digest_of(key)[:12], anonymous=anonymous)
             client.session.view.take_token(token)
             if isinstance(client.session.view, ServerView):
                 await client.session.view.server()
@@ -235,8 +237,16 @@ async def _check_headers(request: WebRequest, exchange: Exchange, session: Sessi
         expect("mcp-name", exchange.param(key))
     exchange.check_version()
     if exchange.method == "tools/call":
-        with suppress(Fault):  # the call itself will report it
-            schema = await session.view.schema_of(exchange.text("name"))
-            if b"x-mcp-header" in codec.dumps(schema):
-                for header, text in mcp_headers.mirrored(schema, exchange.param("arguments")):
-                    expect(header, text)
+        for fresh in (False, True):  # the client may have a newer list than we do
+            try:
+                schema = await session.view.schema_of(exchange.text("name"), fresh=fresh)
+                if b"x-mcp-header" in codec.dumps(schema):
+                    for header, text in mcp_headers.mirrored(schema, exchange.param("arguments")):
+                        expect(header, text)
+            except Fault:  # the call itself will report it
+                pass
+            except RpcError:
+                if not fresh:
+                    continue
+                raise
+            return

@@ -81,6 +81,15 @@ def meta_of(message: Message) -> Json:
         return {}
 
 
+def _with_prefix(note: Note[bytes], prefix: str) -> Note[bytes]:
+    """An update of a resource, under the URI by which the client knows it."""
+    message = as_object(codec.loads(note.value))
+    if message.get("method") != "notifications/resources/updated":
+        return note
+    message["params"]["uri"] = prefix + str(message["params"].get("uri"))
+    return Note([codec.dumps(message)], bytes, lambda _: None)
+
+
 class Session:
     def __init__(
         self, view: View, send: Send, backlog: Backlog | None = None, *, anonymous: bool = False
@@ -89,6 +98,7 @@ class Session:
         self.view, self.send, self._backlog, self._anonymous = view, send, backlog, anonymous
         self.version: str | None = None  # agreed by `initialize`
         self._asker = Asker(f"{view.context.client}/{view.context.session}", log_level="info", paced=True)
+        self._asker.client = servers.client_of(view.context)
         self._questions = Questions()
         self._pauses = pauses.Pauses()
         self._channel = Channel(self._asker, send, self._questions, backlog)
@@ -193,7 +203,9 @@ class Session:
             if method == "subscriptions/listen":
                 return await self._listen(exchange)
             with acting_for(await self.view.caller(thorough=method in mcp.LISTS)):
-                return await self.view.handle(exchange)
+                outcome = await self.view.handle(exchange)
+            has_remarks = outcome.remarks and method == "tools/call" and not outcome.error
+            return outcome.with_remarks() if has_remarks else outcome
         except RpcError:
             raise
         except Exception as error:
@@ -207,7 +219,7 @@ class Session:
 
     async def _description(self, *, modern: bool) -> Json:
         catalog = await self.view.describe()
-        offered = eras.capabilities(catalog.capabilities, same_era=(catalog.version == mcp.MODERN) == modern)
+        offered = eras.capabilities(catalog, modern=modern)
         return {"capabilities": offered} | (
             {"instructions": catalog.instructions} if catalog.instructions else {}
         )
@@ -218,6 +230,9 @@ class Session:
             self.version = wanted if wanted in mcp.LEGACY else mcp.LEGACY[0]
             self._asker.capabilities = as_object(exchange.param("capabilities"))
             self._asker.info = as_object(exchange.param("clientInfo")) or None
+            declared = self._asker.capabilities
+            extensions = {key: declared[key] for key in ("extensions", "experimental") if declared.get(key)}
+            self.view.declare(extensions or None)
             description = await self._description(modern=False)
             if not self._following:
                 following = self.view.follow_lists(self._asker, self._channel.on_note)
@@ -243,16 +258,16 @@ class Session:
 
     async def _subscribe(self, uri: str, asker: Asker, on_note: OnNote) -> asyncio.Task[Outcome] | Outcome:
         """The subscription once it is in place, or the server's refusal."""
-        server, begun = await self.view.server_of(uri), asyncio.Future[None]()
+        (server, own_uri), begun = await self.view.locate(uri), asyncio.Future[None]()
         # A standing request would wait for a server that cannot start; this one fails with the reason.
         await self.view.bus.ask(servers.CATALOG(None, to=server.reach(), timeout=_SUBSCRIBE_SECONDS))
 
         def on_any_note(note: Note[bytes]) -> None:
             if not begun.done():
                 begun.set_result(None)
-            on_note(note)
+            on_note(note if own_uri == uri else _with_prefix(note, uri.removesuffix(own_uri)))
 
-        watch = self._background.start(self.view.subscribe(server, asker, uri, on_any_note))
+        watch = self._background.start(self.view.subscribe(server, asker, own_uri, on_any_note))
         try:
             await asyncio.wait(
                 [watch, begun], timeout=_SUBSCRIBE_SECONDS, return_when=asyncio.FIRST_COMPLETED

@@ -26,11 +26,11 @@ class ServerView(View):
     async def server(self, *, thorough: bool = False) -> Server:
         return await self.own((await self.config(thorough=thorough)).servers[self._name])
 
-    async def _catalog(self) -> Catalog:
+    async def _catalog(self, *, fresh: bool = False) -> Catalog:
         server = await self.server()
         if server.is_private:  # if it has never been listed, this starts it
             self.private_names.add(server.name)
-        lookup = Lookup(self.context, self._name)
+        lookup = Lookup(self.context, self._name, fresh)
         return (await self.bus.ask(CATALOG(lookup, timeout=server.reach().boot + 5))).value
 
     async def describe(self) -> Catalog:
@@ -40,21 +40,28 @@ class ServerView(View):
             # The host stays connected, so the server can be mended without a restart. Each call says why not.
             self.say(str(fault))
             return Catalog(mcp.MODERN, self.info, {"tools": {"listChanged": True}}, str(fault), {})
+        declared = (self.context.extensions or {}).values()
+        untold = [name for group in declared for name in as_object(group) if name != mcp.APPS]
+        if untold and catalog.version != mcp.MODERN and not self.private_names:
+            fix = 'It would be with "share": "client".'
+            self.say(
+                f"{self._name} is shared, so it is not told that this client has {', '.join(untold)}. {fix}"
+            )
         self.info = {"name": self._name, "version": ""} | catalog.info
         if "tools" in catalog.capabilities:  # a toggle or a restart can change the list
             catalog.capabilities["tools"] = as_object(catalog.capabilities["tools"]) | {"listChanged": True}
         return catalog
 
-    async def schema_of(self, tool: str) -> object:
-        if self._schemas is None or tool not in self._schemas:
+    async def schema_of(self, tool: str, *, fresh: bool = False) -> object:
+        if fresh or self._schemas is None or tool not in self._schemas:
             with suppress(Fault):
                 self._schemas = {
-                    str(t.get("name")): t.get("inputSchema") for t in (await self._catalog()).tools
+                    str(t.get("name")): t.get("inputSchema") for t in (await self._catalog(fresh=fresh)).tools
                 }
         return (self._schemas or {}).get(tool)
 
-    async def server_of(self, uri: str) -> Server:
-        return await self.server()
+    async def locate(self, uri: str) -> tuple[Server, str]:
+        return await self.server(), uri
 
     async def handle(self, exchange: Exchange) -> Outcome:
         if exchange.method in mcp.LISTS:
@@ -86,13 +93,13 @@ class ServerView(View):
         if exchange.method != "tools/list" or outcome.error:
             return outcome
         self._schemas = None
-        if (
-            server.distill
-            or server.only_tools is not None
-            or "hidden" in (server.exposure, *server.tool_exposure.values())
-        ):
-            result = as_object(codec.loads(outcome.data))
-            result["tools"] = _visible(server, [as_object(tool) for tool in as_list(result.get("tools"))])
+        # A host that shows apps keeps their tools from its model by itself, and needs to know them.
+        hides_apps = not mcp.shows_apps(exchange.asker.capabilities)
+        result = as_object(codec.loads(outcome.data))
+        tools = [as_object(tool) for tool in as_list(result.get("tools"))]
+        shown = _visible(server, list(filter(mcp.is_for_models, tools)) if hides_apps else tools)
+        if server.distill or len(shown) < len(tools):
+            result["tools"] = shown
             outcome.data = codec.dumps(result)
         return outcome
 

@@ -83,7 +83,7 @@ class View(ABC):
                 last = caller
             await self.identity.changed()
 
-    async def schema_of(self, tool: str) -> object:
+    async def schema_of(self, tool: str, *, fresh: bool = False) -> object:
         """A tool's input schema, if it may ask for HTTP headers."""
         return None
 
@@ -104,6 +104,11 @@ class View(ABC):
             lookup = Lookup(self.context, server.name)
             self._private[server.name] = Resolved(self.bus, directory.DIRECTORY, lookup)
         return (await self._private[server.name].get(thorough=True)).servers[server.name]
+
+    def declare(self, extensions: Json | None) -> None:
+        """What the client can do beyond the core protocol, for the servers that are its own."""
+        self.context.extensions = extensions
+        self._private.clear()
 
     async def shared_changes(self, on_note: OnNote) -> Outcome:
         """The list changes that concern everyone with this config. It runs once for all of them."""
@@ -126,7 +131,8 @@ class View(ABC):
                     tasks.create_task(self.commons.watch_lists(self._used[key], asker, news))
                 await self._used_more.wait()
 
-    async def server_of(self, uri: str) -> Server:
+    async def locate(self, uri: str) -> tuple[Server, str]:
+        """The server that has a resource, and its own URI for it."""
         raise RpcError(mcp.INVALID_PARAMS, f"There is no resource {uri}.", {"uri": uri})
 
     async def tell_own_servers(self, notification: Json) -> None:
@@ -175,7 +181,9 @@ class View(ABC):
                 if other.catalog_key != server.catalog_key or not other.enabled:
                     return other
 
-    async def forward(self, exchange: Exchange, server: Server, *, start: bool = True) -> Outcome:
+    async def forward(
+        self, exchange: Exchange, server: Server, *, start: bool = True, on_note: OnNote | None = None
+    ) -> Outcome:
         """Send the exchange's params to a server, under that server's own names."""
         params, asker, within = codec.dumps(exchange.params), exchange.asker, exchange.timeout
         if exchange.method == "tools/call":
@@ -186,11 +194,13 @@ class View(ABC):
             order = servers.relay(server, exchange.method, params, asker, timeout, start=start)
         if start:
             self._use(server)
-        return Outcome.relayed(await self.bus.ask(order, exchange.on_note))
+        return Outcome.relayed(await self.bus.ask(order, on_note or exchange.on_note))
 
     async def shaped(self, outcome: Outcome, tool: str, *, has_mappings: bool) -> Outcome:
         if outcome.error or not (has_mappings or len(outcome.data) > PREVIEW_OVER):
             return outcome
+        if b'"content"' not in outcome.data and b'"structuredContent"' not in outcome.data:
+            return outcome  # a task's handle, or a request for input
         try:
             shaped = await self.bus.ask(pipe.SHAPE(Shape(self.context, tool), outcome.data))
         except Fault as fault:
@@ -200,7 +210,7 @@ class View(ABC):
                 ) from None
             self.say(f"a result of {tool} was passed on as it was. {fault}")
             return outcome
-        return Outcome(shaped.value, modern=outcome.modern)
+        return Outcome(shaped.value, modern=outcome.modern, remarks=outcome.remarks)
 
     async def call_own_tool(self, exchange: Exchange, tool: Tool) -> Outcome:
         arguments: object = exchange.param("arguments") or codec.as_object(None)

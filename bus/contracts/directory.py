@@ -22,6 +22,7 @@ class Lookup(Struct):
     context: Context
     server: str = ""
     fresh: bool = False  # ask the server, not the cache
+    start: bool = True  # if False, offers come from the cache alone
 
 
 class Plan(Struct):
@@ -62,11 +63,12 @@ class Directory(Struct):
 
 
 class Menu(Struct):
-    """The tools of an endpoint. It holds until one of the stamps changes."""
+    """The tools of an endpoint. It holds until it expires, or one of the stamps changes."""
 
     tools: list[Tool]
     stamps: dict[str, Stamp]
     notices: list[str]
+    expires: float | None = None  # on the wall clock
 
 
 class PipeSummary(Struct):
@@ -188,7 +190,7 @@ Offers = dict[str, dict[str, list[Json]]]  # by server and list method: its prom
 
 DIRECTORY = Operation(SERVICE, "directory", Lookup, Directory, repeat=1)
 MENU = Operation(SERVICE, "menu", Lookup, Menu, repeat=1)
-OFFERS = Operation(SERVICE, "offers", Lookup, Offers, repeat=1)
+OFFERS = Operation(SERVICE, "offers", Lookup, Offers, str, repeat=1)
 CATALOG = Operation(SERVICE, "catalog", Lookup, Catalog, repeat=1, timeout=120)
 PLAN = Operation(SERVICE, "plan", Plan, Planned, repeat=1, timeout=120)
 INVENTORY = Operation(SERVICE, "inventory", Lookup, Inventory, repeat=1)

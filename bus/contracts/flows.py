@@ -89,7 +89,8 @@ async def call_tool(
     if not timeout and planned.server.progress_resets:
         left = None
     arguments = planned.arguments | (more_arguments(planned) if more_arguments else {})
-    asker = Asker(bus.name, progress=on_note is not None)
+    client = plan.context.env.get(servers.CLIENT_VARIABLE, "")
+    asker = Asker(bus.name, progress=on_note is not None, client=client)
     order = servers.call_tool(
         planned.server, plan.tool, arguments, asker, request_id=request_id, timeout=left
     )

@@ -9,6 +9,7 @@ from msgspec import Raw, Struct, field, structs
 
 from .. import codec
 from ..codec import Json
+from ..context import Stamp
 
 MODERN = "2026-07-28"
 LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
@@ -20,6 +21,8 @@ CLIENT_INFO_KEY = f"{_PREFIX}clientInfo"
 SERVER_INFO_KEY = f"{_PREFIX}serverInfo"
 LOG_LEVEL_KEY = f"{_PREFIX}logLevel"
 SUBSCRIPTION_KEY = f"{_PREFIX}subscriptionId"
+APPS = f"{_PREFIX}ui"  # the names of two extensions
+TASKS = f"{_PREFIX}tasks"
 REQUEST_ID_KEY = "pipeyard/request_id"
 TIMEOUT_KEY = "pipeyard/timeout_ms"
 
@@ -44,6 +47,11 @@ WATCHING = "pipeyard/watching"  # the first note of a watch: its subscriptions a
 CHECKPOINT = "pipeyard/checkpoint"  # a note that a paced caller sends back, to show how far it has read
 UPSTREAM_VARIABLE = "PIPEYARD_UPSTREAM"  # with VIA_HEADER, this stops Pipeyard from serving itself
 VIA_HEADER = "pipeyard-via"
+_MENDED = "The server sent bytes that are not UTF-8. They show as U+FFFD."
+_RESTARTED = (
+    "The server has restarted since your last call, so any state that it held in memory, such as an open page "
+    "or a transaction, was lost before this call ran."
+)
 
 
 class RpcError(Exception):
@@ -64,6 +72,8 @@ class Asker(Struct, omit_defaults=True):
     log_level: str | None = None
     retries: bool = False  # it handles `input_required` results itself
     patience: float | None = None  # seconds that the call may take without reporting progress
+    client: str = ""  # the same for all calls that count on each other's state; empty for a lone call
+    by_model: bool = False  # known not to come from an app's own interface
     paced: bool = False  # it returns checkpoints, so notes can be held back while it is behind
 
     def under(self, request_id: str) -> "Asker":
@@ -74,6 +84,12 @@ class Asker(Struct, omit_defaults=True):
 class Verdict(Struct, omit_defaults=True):
     error: bool = False
     modern: bool = False
+    restarted: bool = False  # since this client's last call
+    mended: bool = False  # bytes that were not UTF-8 have been replaced
+
+    def remarks(self) -> tuple[str, ...]:
+        """What the caller must hear along with the result."""
+        return ((_RESTARTED,) if self.restarted else ()) + ((_MENDED,) if self.mended else ())
 
 
 class Watch(Struct):
@@ -92,6 +108,10 @@ class Catalog(Struct):
     capabilities: Json
     instructions: str | None
     lists: dict[str, list[Json]]  # by list method; one that could not be fetched is absent
+    failed: dict[str, str] = field(default_factory=dict[str, str])  # why, by list method
+    fetched: float = 0  # on the wall clock
+    lifetime: float = 24 * 3600
+    program: dict[str, Stamp] = field(default_factory=dict[str, Stamp])  # its files, when it started
 
     @property
     def tools(self) -> list[Json]:
@@ -99,6 +119,41 @@ class Catalog(Struct):
 
     def tool(self, name: str) -> Json | None:
         return next((tool for tool in self.tools if tool.get("name") == name), None)
+
+
+def is_for_models(tool: Json) -> bool:
+    """False for a tool that only an app's own interface may call."""
+    visibility = codec.as_list(
+        codec.as_object(codec.as_object(tool.get("_meta")).get("ui")).get("visibility")
+    )
+    return not visibility or "model" in visibility
+
+
+def shows_apps(capabilities: Json) -> bool:
+    return APPS in codec.as_object(capabilities.get("extensions"))
+
+
+def proper_error(error: object) -> Json:
+    """A JSON-RPC error, from whatever a server put in the place of one. A proper one is returned itself."""
+    members = codec.as_object(error)
+    code, message = members.get("code"), members.get("message")
+    if type(code) is int and isinstance(message, str):
+        return members
+    if not isinstance(message, str):
+        message = error if isinstance(error, str) else codec.dumps(error).decode()
+    elif code is not None:
+        message = f"{code}: {message}"
+    return members | {"code": code if type(code) is int else INTERNAL_ERROR, "message": message}
+
+
+def error_text(error: object) -> str:
+    proper = proper_error(error)
+    data = "" if proper.get("data") in (None, "", {}) else f" {codec.dumps(proper['data']).decode()[:2000]}"
+    return f"error {proper['code']}: {proper['message']}{data}"
+
+
+def remark_blocks(remarks: tuple[str, ...]) -> list[Json]:
+    return [{"type": "text", "text": f"[pipeyard] {remark}"} for remark in remarks]
 
 
 def text_result(text: str, *, error: bool = False) -> Json:

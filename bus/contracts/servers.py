@@ -5,7 +5,6 @@ the result or error exactly as the server wrote it. Notes are JSON-RPC messages.
 """
 
 import math
-from collections.abc import Callable
 from fnmatch import fnmatchcase
 from types import NoneType
 
@@ -13,8 +12,9 @@ from msgspec import Struct, field, structs
 
 from .. import codec
 from ..codec import Json
-from ..errors import DENIED, INVALID_CONFIG, TOOL_FAILED, Fault
-from ..operation import PER_INSTANCE, Operation, Options, Order, Response, digest_of, payload, ticket_for
+from ..context import Context
+from ..errors import DENIED, INVALID_CONFIG, Fault
+from ..operation import PER_INSTANCE, Operation, Options, Order, digest_of, payload, ticket_for
 from ..rules import is_denied, permitted_tools, tool_target
 from ..system import logs
 from ..wire import MODEL, Route
@@ -22,6 +22,7 @@ from .mcp import METHOD_NOT_FOUND, Asker, Catalog, RpcError, Verdict, Watch
 from .tool_bans import ToolBan
 
 _LONGEST_CALL = 12 * 3600  # of one that keeps reporting progress, for a caller with no deadline
+CLIENT_VARIABLE = "PIPEYARD_CLIENT"  # names a client that lasts over several commands
 _LOCKED = "Only an administrator can change that."
 
 
@@ -88,6 +89,11 @@ class Server(Struct, omit_defaults=True):
             )
             raise Fault(DENIED, f"The tool {tool} of {self.name} is disabled{cause}. {fix}", untouched=True)
         return tool_op(tool)
+
+
+def client_of(context: Context) -> str:
+    """What all the calls of one client have in common."""
+    return context.env.get(CLIENT_VARIABLE) or f"{context.client}/{context.session}"
 
 
 def tool_op(tool: str) -> str:
@@ -168,25 +174,3 @@ def relay_call(
         ticket = ticket_for(request_id, route.scope, *call)
         options["ticket"] = ticket and structs.replace(ticket, released_digest=digest_of(*call))
     return Order(route, op, payload(asker, params), options, Verdict, bytes)
-
-
-def output_of(response: Response[Verdict], what: str, say: Callable[[str], None] | None = None) -> str:
-    """A tool's answer as text for a program. Raises Fault if the tool failed; `say` hears what is left out."""
-    result = codec.as_object(codec.loads(response.blob))
-    if response.value.error:
-        raise Fault(TOOL_FAILED, f"{what} answered error {result.get('code')}: {result.get('message')}")
-    blocks = [codec.as_object(block) for block in codec.as_list(result.get("content"))]
-    texts = [b.get("text", codec.as_object(b.get("resource")).get("text", b.get("uri"))) for b in blocks]
-    if kept := [str(text) for text in texts if text is not None]:
-        text = "\n".join(kept)
-        if say and len(kept) < len(blocks):
-            say(f"warning: {what} also gave blocks that are not text. `pipeyard tool --json` shows them.")
-    else:
-        rest = result.get("structuredContent", blocks or None)
-        text = "" if rest is None else codec.dumps(rest).decode()
-    text, exact = codec.well_formed(text)
-    if say and not exact:
-        say(f"warning: {what} gave text that is not valid Unicode. Those parts show as U+FFFD.")
-    if result.get("isError"):
-        raise Fault(TOOL_FAILED, f"{what} failed: {text}")
-    return text

@@ -40,3 +40,19 @@ def remote_sdk_server(yard, transport, port=None):
         process = yard.start(transport, port, program=SDK_SERVER, stdout=log, stderr=log)
     wait_for(lambda: listens(port), 60)
     return process, f"http://127.0.0.1:{port}/{'sse' if transport == 'sse' else 'mcp'}"
+
+
+class Plastic:
+    """A server whose plan a test can change at any time."""
+
+    def __init__(self, yard, name, program=FIXTURES / "plastic_server.py", **plan):
+        self._yard, self._path, self._plan = yard, yard.folder / f"plan-{name}.json", {"who": name}
+        self.command = [sys.executable, "-S", str(program), str(self._path)]
+        self.become(**plan)
+
+    def become(self, **changes):
+        self._plan |= changes
+        self._yard.write(self._path.with_suffix(".new"), self._plan).rename(self._path)
+
+    def entry(self, **keys):
+        return {"command": self.command, **keys}

@@ -2,7 +2,7 @@
 
 from ...bus.codec import Json
 from ...bus.contracts.directory import Inventory, MappingSummary, PipeSummary, ServerRow, ServerSummary
-from ...bus.contracts.mcp import Catalog
+from ...bus.contracts.mcp import Catalog, is_for_models
 from ...bus.contracts.servers import Server
 from ...bus.rules import is_denied, named_target, permitted_tools
 from ..lib import catalog_cache, child, clipboard
@@ -61,7 +61,7 @@ def server_row(config: Config, server: Server) -> ServerRow:
 def tool_entries(server: Server, catalog: Catalog) -> list[Json]:
     visible = (
         tool
-        for tool in permitted_tools(server.name, catalog.tools)
+        for tool in filter(is_for_models, permitted_tools(server.name, catalog.tools))
         if server.exposure_of(str(tool.get("name"))) != "hidden"
     )
     return [

@@ -39,11 +39,13 @@ async def verify(bus: AsyncClient, context: Context, timeout: float) -> Verifica
             return Trial(server.name, False, f"disabled. {server.reason}")
         try:
             async with gate:
-                catalogs[server.name] = catalog = await calling.catalog_of(bus, server, timeout, fresh=True)
+                catalog = await calling.catalog_of(bus, server, timeout, fresh=True)
+            catalogs[server.name] = calling.require_tools(server, catalog)
         except Fault as fault:
             declared = config.servers[server.name]
             return Trial(server.name, True, str(declared.document.problem(declared.keys, fault.message)))
-        return Trial(server.name, False, f"{len(catalog.tools)} tools, MCP {catalog.version}")
+        detail = ". ".join([f"{len(catalog.tools)} tools, MCP {catalog.version}", *catalog.failed.values()])
+        return Trial(server.name, bool(catalog.failed), detail)
 
     tried = await asyncio.gather(
         *(attempt(server) for server in resolved if server.route or not server.enabled)

@@ -1,6 +1,7 @@
 """Answers questions about a caller's config: its servers, pipes and tools."""
 
 import os
+import time
 from contextlib import suppress
 
 import msgspec
@@ -60,14 +61,18 @@ class DirectoryWorker(Worker):
         direct = [
             s for s in known.values() if s.enabled and "direct" in (s.exposure, *s.tool_exposure.values())
         ]
-        catalogs = await self._catalogs.of(direct, notices)
+        troubles: list[str] = []
+        catalogs = await self._catalogs.of(direct, troubles)
         listed = menu.own_tools(config, known)
-        for name, catalog in catalogs.items():
-            listed += menu.direct_tools(known[name], catalog, notices)
         stamps = {
             path: stamp(path) for path in (catalog_cache.path(s.catalog_key) for s in direct if s.route)
         }
-        return Menu(listed, config.stamps | stamps, notices)
+        for name, catalog in catalogs.items():
+            listed += menu.direct_tools(known[name], catalog, notices)
+            stamps |= {file: stamp(file) for file in catalog.program}
+        ends = (catalog.fetched + catalog.lifetime for catalog in catalogs.values())
+        expires = time.time() if troubles else min(ends, default=None)
+        return Menu(listed, config.stamps | stamps, notices + troubles, expires)
 
     async def _offers(self, lookup: Lookup, job: Job) -> directory.Offers:
         """Every server's prompts and resources. Each prompt gains the name that it has on the combined endpoint."""
@@ -75,17 +80,25 @@ class DirectoryWorker(Worker):
         enabled = [server for server in servers.resolve_all(config).values() if server.enabled]
         # Hosts ask for these on opening a folder, and even the user's own server may load code from there.
         foreign = not config.trusted and os.path.exists(os.path.join(config.project, ".git"))
-        catalogs = await self._catalogs.of(enabled, [], start=not foreign)
+        methods, notices = [method for method in mcp.LISTS if method != "tools/list"], list[str]()
+        catalogs = await self._catalogs.of(enabled, notices, methods, start=lookup.start and not foreign)
+        for notice in notices:
+            job.note(notice)
         for name, catalog in catalogs.items():
-            catalog.lists.pop("tools/list", None)
             for prompt in catalog.lists.get("prompts/list", []):
                 prompt["alias"] = menu.alias(name, str(prompt.get("name")))
-        return {name: _permitted(name, catalog).lists for name, catalog in catalogs.items()}
+        return {
+            name: {m: items for m, items in _permitted(name, catalog).lists.items() if m in methods}
+            for name, catalog in catalogs.items()
+        }
 
     async def _catalog(self, lookup: Lookup, job: Job) -> Catalog:
         server = servers.find(Config(lookup.context), lookup.server)
         fresh = lookup.fresh and not server.offline
-        return _permitted(server.name, await calling.catalog_of(self.bus, server, job.remaining, fresh=fresh))
+        catalog = _permitted(
+            server.name, await calling.catalog_of(self.bus, server, job.remaining, fresh=fresh)
+        )
+        return calling.require_tools(server, catalog) if lookup.fresh else catalog
 
     async def _plan(self, plan: Plan, job: Job) -> Planned:
         server = servers.find(Config(plan.context), plan.server)
@@ -117,7 +130,7 @@ class DirectoryWorker(Worker):
         if toggle.action == "allow-commands":
             choice.commands = list(map(servers.digest, commands))
         elif toggle.tool:
-            catalog = catalog_cache.load(server.catalog_key) if server.route else None
+            catalog = catalog_cache.current(server.catalog_key) if server.route else None
             if catalog and not catalog.tool(toggle.tool) and toggle.tool not in choice.tools:
                 raise errors.unknown("tool", toggle.tool, (str(tool.get("name")) for tool in catalog.tools))
             if toggle.action == "enable" and (ban := server.ban_of(toggle.tool)) and ban.locked:
@@ -191,8 +204,11 @@ class DirectoryWorker(Worker):
         if given.query.strip():
             matches = search.rank(given.query, entries)
             answer: Json = {"matches": matches[: given.limit], "total": len(matches)}
+            shown = {match.get("server") for match in answer["matches"]}
         else:
-            answer = inventory.overview(entries)
+            answer, shown = inventory.overview(entries), {entry.get("server") for entry in entries}
+        if instructions := {n: c.instructions for n, c in catalogs.items() if n in shown and c.instructions}:
+            answer["instructions"] = instructions
         return as_json(answer | ({"notices": notices} if notices else {}))
 
 

@@ -8,7 +8,8 @@ from ...bus.contracts import fifo, flows, pipe, sessions
 from ...bus.contracts.fifo import FifoGet, FifoPut, fifo_token
 from ...bus.contracts.mcp import Asker
 from ...bus.contracts.pipe import Run
-from ...bus.contracts.servers import call_tool, output_of
+from ...bus.contracts.servers import call_tool
+from ...bus.contracts.tool_output import output_of
 from ...bus.errors import Fault
 from ...bus.system.spool import Spool
 from . import calling

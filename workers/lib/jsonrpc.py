@@ -14,7 +14,7 @@ from msgspec import Raw
 
 from ...bus import codec, errors
 from ...bus.codec import Json, as_object
-from ...bus.contracts.mcp import RpcError, id_at_an_end, member
+from ...bus.contracts.mcp import RpcError, id_at_an_end, member, proper_error
 from ...bus.errors import Fault
 from ...bus.system.limits import exceeded
 
@@ -146,7 +146,6 @@ def request_bytes(id: int, method: str, params: bytes) -> bytes:
 def result_of(answer: Message) -> Json:
     """Raises RpcError if the answer is an error."""
     if (error := member(answer, "error")) is not None:
-        error = as_object(error)
-        code = error.get("code")
-        raise RpcError(code if isinstance(code, int) else 0, str(error.get("message")), error.get("data"))
+        error = proper_error(error)
+        raise RpcError(error["code"], error["message"], error.get("data"))
     return as_object(member(answer, "result"))

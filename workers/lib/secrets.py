@@ -66,6 +66,7 @@ class Redactor:
         for method in ("resources/list", "resources/templates/list"):
             if self.clean(listed := codec.dumps(masked["lists"].get(method))) != listed:
                 del masked["lists"][method]
+                masked["failed"][method] = ""  # so that the server is asked
         return codec.dumps(masked)
 
     def _mask_prose(self, value: object, *, prose: bool) -> object:

@@ -86,7 +86,8 @@ class Party:
         """The client's answer, holding `result` or `error`."""
         needed = mcp.QUESTIONS.get(method)
         if needed and not _supports(self.asker.capabilities, needed, as_object(params)):
-            message = f"The client does not support {needed}."
+            partly = self.asker.capabilities.get(needed) is not None
+            message = f"The client does not support {'this kind of ' if partly else ''}{needed}."
             self.shortcoming = RpcError(
                 mcp.MISSING_CAPABILITY, message, {"requiredCapabilities": {needed: {}}}
             )
@@ -122,8 +123,11 @@ class Party:
 
 
 def _supports(capabilities: Json, needed: str, params: Json) -> bool:
-    if needed == "elicitation" and params.get("mode") == "url":
-        return "url" in as_object(capabilities.get(needed))
+    features = as_object(capabilities.get(needed))
+    if needed == "elicitation" and (params.get("mode") == "url" or "url" in features):
+        return params.get("mode", "form") in features
+    if needed == "sampling" and (params.get("tools") or "toolChoice" in params):
+        return "tools" in features
     return capabilities.get(needed) is not None
 
 
@@ -134,6 +138,10 @@ class Audience:
         self.watchers: list[Party] = []
         self.watched = asyncio.Event()
         self._ghosts: dict[int, tuple[str, float]] = {}
+
+    async def until_no_calls(self) -> None:
+        while self.calls:
+            await asyncio.sleep(0.02)
 
     def abandon(self, id: int, party: Party) -> None:
         """The caller has stopped waiting, but the server may still be working for it."""

@@ -18,9 +18,11 @@ from .transport import Refused, Transport, Unsent
 # Declared once for all callers. Each question is then checked against the client that would get it.
 _CAPABILITIES: dict[str, Any] = {
     "elicitation": {"form": {}, "url": {}},
-    "sampling": {},
+    "sampling": {"tools": {}, "context": {}},
     "roots": {"listChanged": True},
 }
+# A server that offers an app must give text too, so a client without apps loses nothing.
+_SHARED_EXTENSIONS = {"extensions": {mcp.APPS: {"mimeTypes": ["text/html;profile=mcp-app"]}}}
 _SAME_IN_BOTH_ERAS = (401, 403, 429, 502, 503, 504, 508)  # HTTP statuses
 _CLOCK_TICK_SECONDS = 0.05
 
@@ -147,7 +149,9 @@ async def _discover(peer: Peer) -> Catalog:
 async def initialize(peer: Peer, wanted: str = "") -> Catalog:
     peer.transport.version = ""
     version = wanted if wanted in mcp.LEGACY else mcp.LEGACY[0]
-    params = {"protocolVersion": version, "capabilities": _CAPABILITIES, "clientInfo": CLIENT_INFO}
+    extensions = peer.transport.launch.extensions
+    capabilities = _CAPABILITIES | (_SHARED_EXTENSIONS if extensions is None else extensions)
+    params = {"protocolVersion": version, "capabilities": capabilities, "clientInfo": CLIENT_INFO}
     result = await peer.ask("initialize", params)
     agreed = result.get("protocolVersion")
     peer.transport.version = agreed if agreed in mcp.LEGACY else version

@@ -1,8 +1,9 @@
 """What a server says unasked: progress, logs, changes and questions. Each goes to whom it concerns."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from typing import Any
 
 from ...bus import codec
 from ...bus.codec import Json, as_object
@@ -12,10 +13,12 @@ from .audience import Audience
 from .lists import Changes
 from .peer import Message, Peer
 
+Spawn = Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
+
 
 class Inbox:
-    def __init__(self, audience: Audience, say: Callable[[str], None]) -> None:
-        self._audience, self._say = audience, say
+    def __init__(self, audience: Audience, say: Callable[[str], None], spawn: Spawn) -> None:
+        self._audience, self._say, self._spawn = audience, say, spawn
         self._questions: dict[str, asyncio.Task[None]] = {}
         self.changes = Changes()
         self.on_acknowledged: Callable[[object], None] = lambda _: None
@@ -25,7 +28,7 @@ class Inbox:
         fields = as_object(params)
         if "id" in message:
             id = mcp.member(message, "id")
-            self._questions[repr(id)] = asyncio.create_task(self._answer(peer, id, method, params, related))
+            self._questions[repr(id)] = self._spawn(self._answer(peer, id, method, params, related))
         elif method == "notifications/progress":
             token = str(fields.get("progressToken"))
             if token.isdecimal() and (party := self._audience.calls.get(int(token[:20]))):

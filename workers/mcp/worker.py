@@ -1,10 +1,14 @@
 """The owner of one MCP server. One generation is one process of it, or one connection to it."""
 
 import asyncio
+import os
 import time
 from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
+from typing import NoReturn
+
+from msgspec import structs
 
 from ...bus import codec, errors
 from ...bus.codec import Json, as_object
@@ -17,17 +21,18 @@ from ..lib import catalog_cache
 from ..lib.config.launch import Launch
 from ..lib.runtime import Job, Worker
 from ..lib.secrets import Redactor
-from . import handshake
+from . import answers, handshake
 from .audience import Audience, Party
 from .commands import run_commands
 from .inbox import Inbox
-from .lists import KINDS, Lists
+from .lists import KINDS, Lists, program_stamps
 from .peer import Message, Peer, ServerLost
 from .subscriptions import Subscriptions
 from .transport import SessionExpired, Unsent
+from .visitors import Visitors
 
-_VERDICTS = {(e, m): codec.dumps(Verdict(e, m)) for e in (False, True) for m in (False, True)}
 _MAX_INPUT_ROUNDS = 32
+_LAST_CALLS_SECONDS = 5  # for calls in a folder that has been replaced
 _PING_SECONDS = 10
 
 
@@ -41,12 +46,14 @@ class McpWorker(Worker):
         self._launch = codec.decode(route.config, Launch)
         self._redactor = Redactor(self._launch.secrets)
         self._audience = Audience(self._launch.private)
-        self._inbox = Inbox(self._audience, self._say)
+        self._inbox = Inbox(self._audience, self._say, self.spawn)
         self._handshake = handshake.Handshake(route.name, self._launch, self._new_peer, self.log.write)
         self._renewal: asyncio.Task[None] | None = None
         self._changed_while_down: set[str] = set()
         self._ready_at = 0.0
         self._cached = b""
+        self._visitors = Visitors(route)
+        self._folder = _identity_of(self._launch.cwd)
         self._answers_pings = False
         self._logging = False
         self.ops.clear()  # every other name is an MCP method
@@ -79,6 +86,8 @@ class McpWorker(Worker):
         self.child_pid, self._ready_at = self._peer.transport.pid, time.monotonic()
         self._changed_while_down = self._lists.differences(known) if known else set()
         self._publish(frozenset())
+        if failed := {mcp.LISTS[method][1] for method in self._lists.catalog.failed} - {"tools"}:
+            self._inbox.changes.add(*failed, quietly=True)  # they may only have been slow
         self.spawn(self._lists.follow(self._inbox.changes, self._publish))
         self._answers_pings = self._peer.transport.answers_everything
         if not self._answers_pings:
@@ -87,7 +96,9 @@ class McpWorker(Worker):
     async def _connect(self, remembered: str | None) -> None:
         await run_commands(self._launch)
         self._redactor = Redactor(self._launch.secrets)
+        program = program_stamps(self._launch.argv, self._launch.cwd)
         self._peer, catalog = await self._handshake.run(remembered)
+        catalog.program = program
         self._lists, self._subscriptions = Lists(self._peer, catalog), Subscriptions(self._peer, self.spawn)
         self._peer.transport.schema_of = self._lists.schema_of
         self._inbox.on_acknowledged = self._subscriptions.acknowledged
@@ -100,9 +111,16 @@ class McpWorker(Worker):
 
     def _publish(self, changed: frozenset[str]) -> None:
         self.offer(self._lists.repeatable)
-        if (data := self._redactor.catalog(self._lists.catalog)) != self._cached:
-            catalog_cache.save(self._launch.catalog_key, data)
-            self._cached = data
+        catalog = self._lists.catalog
+        if "tools/list" in catalog.failed:
+            catalog_cache.discard(self._launch.catalog_key)
+            self._cached = b""
+        else:
+            # Of another list that failed, the cache knows only that the server must be asked.
+            data = self._redactor.catalog(structs.replace(catalog, failed=dict.fromkeys(catalog.failed, "")))
+            if data != self._cached:
+                catalog_cache.save(self._launch.catalog_key, data)
+                self._cached = data
         for watcher in self._audience.watchers:
             watcher.tell_changes(changed)
 
@@ -149,60 +167,89 @@ class McpWorker(Worker):
     # Requests from clients
 
     def handle(self, job: Job) -> Awaitable[object]:
+        if job.op != servers.WATCH.name and _identity_of(self._launch.cwd) != self._folder:
+            return self._move(job)
         return self.ops.get(job.op, self._relay)(job)
 
-    async def _current_catalog(self, _request: None, _job: Job) -> Catalog:
-        return self._lists.catalog
+    async def _move(self, job: Job) -> None:
+        """Another folder has taken the path of the server's own. The next generation runs there, and gets the job."""
+        job.began = False
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._audience.until_no_calls(), _LAST_CALLS_SECONDS)
+        self._say(f"{self._launch.cwd} was moved or replaced, so the server starts again")
+        self.leave_after_replies()
+        await asyncio.Event().wait()
+
+    async def _current_catalog(self, _request: None, job: Job) -> Catalog:
+        before = self._lists.snapshot()
+        try:
+            await self._lists.refresh()
+        except SessionExpired:
+            await asyncio.shield(self._renew_once(self._renewal))
+            await self._lists.refresh()
+        except (Unsent, ServerLost) as fault:
+            await self._pass_on(job, fault)
+        self._publish(frozenset(self._lists.differences(before)))
+        failed = {method: self._redactor.text(why) for method, why in self._lists.catalog.failed.items()}
+        return structs.replace(self._lists.catalog, failed=failed)
+
+    async def _pass_on(self, job: Job, fault: Fault) -> NoReturn:
+        """The supervisor decides what becomes of the calls of a lost server."""
+        job.began = not fault.untouched
+        self._give_up(self._peer.cause or fault.message)
+        await asyncio.Event().wait()
+        raise fault
 
     async def _notify(self, notification: Json, _: Job) -> None:
         """A client's notification concerns only a server that is its own."""
         if self._launch.private and not self._peer.modern:
             await self._peer.deliver(notification)
 
-    async def _relay(self, job: Job) -> tuple[bytes, bytes]:
+    async def _relay(self, job: Job) -> tuple[Verdict, bytes]:
         party, params = Party(job, job.body(Asker)), job.blob or b"{}"
+        asker, is_call = party.asker, job.op.startswith("tools/call:")
+        from_model = job.caller.role == "model" and (asker.by_model or not mcp.shows_apps(asker.capabilities))
+        if from_model and job.op in self._lists.app_ops:
+            cause = f"The server offers {job.op.partition(':')[2]} only to its own app, not to models."
+            raise Fault(errors.DENIED, cause, untouched=True)
+        has_state = not (self._peer.modern and self._peer.transport.remote)  # that protocol has no sessions
+        if is_call and has_state:
+            self._visitors.arrive(asker.client)
         try:
             if party.asker.log_level and not self._logging:
                 self._logging = True
                 await self._enable_logging()
             answer = await party.await_patiently(self._exchange(party, params))
+            if is_call and answers.is_header_mismatch(answer):  # nothing ran: our schema of the tool is old
+                await self._lists.fetch(frozenset({"tools"}))
+                self._publish(frozenset({"tools"}))
+                answer = await party.await_patiently(self._exchange(party, params))
             for _ in range(_MAX_INPUT_ROUNDS):
                 if (
                     party.asker.retries
                     or not self._peer.modern
-                    or not (retry := await _with_input(party, params, answer))
+                    or not (retry := await answers.with_input(party, params, answer))
                 ):
                     break
                 answer = await party.await_patiently(self._exchange(party, retry))
             else:
                 raise Fault(errors.TOOL_FAILED, f"The server asked for input {_MAX_INPUT_ROUNDS} times over.")
         except RpcError as error:
-            return _VERDICTS[True, True], codec.dumps((party.shortcoming or error).error)
+            return Verdict(error=True, modern=True), codec.dumps((party.shortcoming or error).error)
         except (Unsent, ServerLost) as fault:
-            # The supervisor decides what becomes of the calls of a lost server.
-            job.began = not fault.untouched
-            self._give_up(self._peer.cause or fault.message)
-            await asyncio.Event().wait()
-            raise
+            await self._pass_on(job, fault)
         except Fault as fault:
             raise Fault(fault.code, self._redactor.text(fault.message), untouched=fault.untouched) from None
         finally:
             party.leave()
-        return self._verdict(party, answer)
-
-    def _verdict(self, party: Party, answer: Message) -> tuple[bytes, bytes]:
-        """The server's own answer, but for two failures to which the specification gives codes."""
-        op, failed = party.job.op, bytes(answer.get("error", b"null")) != b"null"
-        data = bytes(answer["error"] if failed else answer.get("result", b"{}"))
-        error = party.shortcoming if party.asker.retries else None
-        unlisted = op.startswith("tools/call:") and op not in self._lists.tool_ops
-        if (error or unlisted) and not failed:
-            result = as_object(codec.loads(data))
-            message = f"Unknown tool {op.partition(':')[2]}: {mcp.text_of(result)}"
-            error = (error or RpcError(mcp.INVALID_PARAMS, message)) if result.get("isError") else None
-        if error:
-            return _VERDICTS[True, True], codec.dumps(error.error)
-        return _VERDICTS[failed, self._peer.modern], data
+        unlisted = is_call and job.op not in self._lists.tool_ops
+        if unlisted or (job.op in mcp.LISTS and self._lists.is_expired):
+            self._inbox.changes.add(*KINDS, quietly=True)
+        unknown = unlisted and "tools/list" not in self._lists.catalog.failed
+        verdict, data = answers.judge(party, answer, modern=self._peer.modern, unlisted=unknown)
+        if is_call and not verdict.error and not (verdict.modern and answers.is_unfinished(data)):
+            verdict.restarted = self._visitors.take_news(asker.client)
+        return verdict, data
 
     async def _enable_logging(self) -> None:
         """The server sends everything, and each adapter keeps what its client asked for."""
@@ -228,8 +275,7 @@ class McpWorker(Worker):
         except SessionExpired:
             if again:
                 raise
-            if renewal is self._renewal:
-                self._renewal = self.spawn(self._renew())
+            self._renew_once(renewal)
         except Fault as fault:
             broken_stream = fault.code == errors.OUTCOME_UNKNOWN and not peer.cause
             if again or not broken_stream or job.op not in self.repeatable:
@@ -237,6 +283,11 @@ class McpWorker(Worker):
         finally:
             del self._audience.calls[id]
         return await self._exchange(party, params, again=True)
+
+    def _renew_once(self, last_seen: asyncio.Task[None] | None) -> asyncio.Task[None]:
+        if not self._renewal or self._renewal is last_seen:
+            self._renewal = self.spawn(self._renew())
+        return self._renewal
 
     async def _renew(self) -> None:
         """One task does it for all, so that no caller's cancellation leaves it half done."""
@@ -248,6 +299,7 @@ class McpWorker(Worker):
                 errors.UNAVAILABLE, f"The session could not be renewed. {error}", untouched=True
             ) from None
         self._logging = False
+        self._visitors.start_afresh()
         await self._subscriptions.renew()
         self._inbox.changes.add(*KINDS & set(self._lists.catalog.capabilities))
 
@@ -273,26 +325,9 @@ class McpWorker(Worker):
                 self._subscriptions.remove(uri)
 
 
-async def _with_input(party: Party, params: bytes, answer: Message) -> bytes | None:
-    """For a client that does not retry by itself: the params that carry its input, if the server wants any."""
-    raw = bytes(answer.get("result", b""))
-    if (
-        b"input_required" not in raw
-        or (result := as_object(codec.loads(raw))).get("resultType") != "input_required"
-    ):
+def _identity_of(folder: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(folder)
+    except OSError:
         return None
-    responses: Json = {}
-    for key, request in as_object(result.get("inputRequests")).items():
-        reply = await party.ask(str(as_object(request).get("method")), as_object(request).get("params", {}))
-        if "result" not in reply:
-            cause = as_object(reply.get("error")).get("message")
-            raise RpcError(mcp.INTERNAL_ERROR, f"The client did not answer the server's question: {cause}")
-        responses[key] = reply["result"]
-    retry: Json = dict(codec.fields(params))
-    if responses:
-        retry["inputResponses"] = responses
-    else:
-        await asyncio.sleep(0.1)  # the server only wants to be asked again
-    if result.get("requestState") is not None:
-        retry["requestState"] = result["requestState"]
-    return codec.dumps(retry)
+    return status.st_dev, status.st_ino

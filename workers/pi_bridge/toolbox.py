@@ -12,10 +12,11 @@ from ...bus.aclient import AsyncClient
 from ...bus.codec import Json, as_list, as_object
 from ...bus.contracts import flows, mcp, supervisor
 from ...bus.contracts.mcp import Catalog
-from ...bus.contracts.servers import CATALOG, Server, call_tool, output_of
+from ...bus.contracts.servers import CATALOG, Server, call_tool
+from ...bus.contracts.tool_output import adds_to, output_of
 from ...bus.errors import Fault
 from ...bus.rules import permitted_tools
-from ..lib import catalog_cache, clipboard
+from ..lib import calling, catalog_cache, clipboard
 from ..lib.config import document, menu, servers
 from ..lib.config.loader import Config
 from ..lib.pi_extension.install import agent_dir
@@ -52,9 +53,12 @@ class Toolbox:
             config.watch(catalog_cache.path(server.catalog_key))
             if catalog := catalog_cache.load(server.catalog_key):
                 self.catalogs[name] = catalog
+                for file in catalog.program:
+                    config.watch(file)
+            current = catalog and (server.offline or catalog_cache.is_current(catalog))
             asked_for = eager or server.origin == clipboard.ORIGIN
             allowed = not server.offline or (asked_for and server.transport == "stdio")
-            if allowed and (eager or not catalog) and server.catalog_key not in self._tried:
+            if allowed and (eager or not current) and server.catalog_key not in self._tried:
                 self.connect(server)
         return self._definitions()
 
@@ -75,7 +79,7 @@ class Toolbox:
         offered = [
             (server, tool)
             for name, catalog in self.catalogs.items()
-            for tool in permitted_tools(name, catalog.tools)
+            for tool in filter(mcp.is_for_models, permitted_tools(name, catalog.tools))
             if isinstance(tool.get("name"), str)
             and (server := self.servers[name]).exposure_of(tool["name"]) != "hidden"
         ]
@@ -90,7 +94,9 @@ class Toolbox:
             if counts[name] > 1 or len(name) > _NAME_LENGTH:
                 name = f"{name[: _NAME_LENGTH - 9]}_{digest(server.name + '/' + tool['name'])[:8]}"
             self._targets[name] = (server, tool["name"])
-            about = server.description or (self.catalogs[server.name].instructions or "").partition("\n")[0]
+            instructions = self.catalogs[server.name].instructions or ""
+            about = server.description or instructions.partition("\n")[0]
+            namespace = {"name": f"mcp__{_word(server.name)}", "description": about}
             definitions.append(
                 {
                     "name": name,
@@ -98,10 +104,13 @@ class Toolbox:
                     "description": str(tool.get("description") or tool.get("title") or tool["name"]),
                     "parameters": schema,
                     "exposure": server.exposure_of(tool["name"]),
-                    "namespace": {"name": f"mcp__{_word(server.name)}", "description": about},
+                    "namespace": namespace | ({"instructions": instructions} if instructions else {}),
                     "annotations": as_object(tool.get("annotations")),
                 }
             )
+        for name, catalog in self.catalogs.items():  # Pi shows a namespace's instructions only on request
+            own = [tool for tool in definitions if self._targets[tool["name"]][0].name == name]
+            menu.add_instructions(own, catalog.instructions)
         return definitions
 
     # Connections
@@ -112,7 +121,8 @@ class Toolbox:
                 route = server.reach()
                 if restart and self._state_of_worker(server) not in (None, "stopped"):
                     await self._bus.ask(supervisor.RELEASE(supervisor.WorkerKey(route.key, grace=5)))
-                await self._bus.ask(CATALOG(None, to=route, timeout=route.boot))
+                catalog = await self._bus.ask(CATALOG(None, to=route, timeout=route.boot))
+                calling.require_tools(server, catalog.value)
             except Fault as fault:
                 self._errors[server.name] = fault.message
             await self.observe()
@@ -142,7 +152,9 @@ class Toolbox:
             return "disabled"
         if server.name in self.connecting or state == "starting":
             return "connecting"
-        if state in ("ready", "unresponsive"):
+        if state in ("ready", "unresponsive") and (
+            server.name in self.catalogs or server.name not in self._errors
+        ):
             self._errors.pop(server.name, None)
             return "connected"
         if server.problem or server.name in self._errors or state in ("failed", "backoff"):
@@ -166,7 +178,7 @@ class Toolbox:
         if name not in self._targets:
             raise errors.unknown("tool", name, self._targets)
         server, tool = self._targets[name]
-        asker = mcp.Asker(self._bus.name)
+        asker = mcp.Asker(self._bus.name, client=self._bus.name, by_model=True)
         to_terminal = server.origin == clipboard.ORIGIN and self._hello.mode == "tui"
         if to_terminal:
             asker.meta = {clipboard.TERMINAL_KEY: True}
@@ -176,14 +188,22 @@ class Toolbox:
         result = as_object(codec.loads(response.blob))
         if to_terminal and (encoded := as_object(result.get("_meta")).get(clipboard.TERMINAL_KEY)):
             self._screen.write(clipboard.osc52(str(encoded), in_tmux="TMUX" in os.environ))
+        if remarks := response.value.remarks():
+            result["content"] = [*as_list(result.get("content")), *mcp.remark_blocks(remarks)]
         return result
 
 
 def for_pi(result: Json) -> Json:
     """An MCP result with only the blocks that Pi knows: text and images."""
     content = list(map(_block, map(as_object, as_list(result.get("content")))))
-    if not content and (structured := result.get("structuredContent")) is not None:
-        content = [{"type": "text", "text": codec.dumps(structured).decode()}]
+    structured, text = result.get("structuredContent"), mcp.text_of({"content": content})
+    if structured is not None and (text is None or adds_to(text, structured)):
+        content.append({"type": "text", "text": codec.dumps(structured).decode()})
+    for block in content:
+        if (
+            "text" in block
+        ):  # providers refuse a request with half a surrogate pair, in this turn and all later ones
+            block["text"] = codec.well_formed(block["text"])[0]
     return {"content": content, "details": {}, "isError": result.get("isError") is True}
 
 

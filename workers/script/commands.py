@@ -50,7 +50,7 @@ class Commands:
         """Those that the script spells out, and those that it could compute, as in `SERVER.$tool`."""
         prefix = rf"(?<![\w.-]){re.escape(name)}\."
         server = servers.find(self._config, name)
-        catalog = catalog_cache.load(server.catalog_key)
+        catalog = catalog_cache.current(server.catalog_key)
         if not catalog and re.search(prefix + r"""[\w-]*["']?[$`{]""", script):
             with suppress(Fault):
                 catalog = await calling.catalog_of(self._bus, server, self._job.remaining)

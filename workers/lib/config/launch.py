@@ -21,4 +21,5 @@ class Launch(Struct, kw_only=True):
     connect_timeout: float = 60
     probe_timeout: float = 3
     private: bool = False  # one client has it to itself
+    extensions: dict[str, Any] | None = None  # that client's, if it has declared any
     verbose: bool = False

@@ -8,7 +8,7 @@ from functools import cache
 from ....bus import codec
 from ....bus.codec import Json, as_list, as_object, is_list, is_object
 from ....bus.contracts import sessions
-from ....bus.contracts.mcp import Catalog
+from ....bus.contracts.mcp import Catalog, is_for_models
 from ....bus.contracts.own_tools import OWN_TOOLS
 from ....bus.contracts.servers import Server
 from ....bus.contracts.toolspec import Tool, describe
@@ -17,6 +17,7 @@ from .loader import Config
 
 _NAME_LENGTH = 48  # providers stop at 64, and hosts add a prefix such as mcp__pipeyard__
 _PROPERTY = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+_SHORT_INSTRUCTIONS = 300  # characters
 _COMBINERS = ("anyOf", "oneOf", "allOf")
 
 
@@ -51,7 +52,7 @@ def alias(server: str, name: str) -> str:
 
 def direct_tools(server: Server, catalog: Catalog, notices: list[str]) -> list[Tool]:
     listed: dict[str, Tool] = {}
-    for definition in catalog.tools:
+    for definition in filter(is_for_models, catalog.tools):
         name = definition.get("name")
         if not isinstance(name, str) or server.exposure_of(name) != "direct":
             continue
@@ -64,7 +65,20 @@ def direct_tools(server: Server, catalog: Catalog, notices: list[str]) -> list[T
         kept = {key: value for key, value in definition.items() if key != "outputSchema"}
         entry = kept | {"name": alias(server.name, name), "inputSchema": schema}
         listed.setdefault(name, Tool(entry, name, server=server.name))
+    add_instructions([tool.definition for tool in listed.values()], catalog.instructions)
     return list(listed.values())
+
+
+def add_instructions(definitions: list[Json], instructions: str | None) -> None:
+    """Put a server's instructions with its tools. Long ones stand once, and the other tools point there."""
+    if not (text := (instructions or "").strip()):
+        return
+    for position, definition in enumerate(definitions):
+        if position == 0 or len(text) <= _SHORT_INSTRUCTIONS:
+            addition = f"Its server's instructions: {text}"
+        else:
+            addition = f"Its server's instructions are in the description of {definitions[0]['name']}."
+        definition["description"] = f"{definition.get('description') or ''}\n\n{addition}".lstrip()
 
 
 def portable_schema(given: object) -> Json:

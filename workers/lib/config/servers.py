@@ -12,10 +12,10 @@ from msgspec import structs
 from ....bus import codec
 from ....bus.codec import as_object, is_list, is_object
 from ....bus.contracts.mcp import UPSTREAM_VARIABLE
-from ....bus.contracts.servers import Server
+from ....bus.contracts.servers import CLIENT_VARIABLE, Server
 from ....bus.errors import INVALID_CONFIG, Fault
 from ....bus.system import paths
-from ....bus.system.text import one_line
+from ....bus.system.text import one_line, printable
 from ....bus.wire import Route
 from .. import child
 from ..logins import Login
@@ -208,15 +208,19 @@ class _Resolver:
             what = (*what, self._identify(launch, family))
         if withheld := sorted(name for name in entry.env if name in env and name not in launch.env):
             what = (*what, withheld)
+        if launch.private and context.extensions:  # the server may list other tools for them
+            launch.extensions = context.extensions
+            what = (*what, context.extensions)
         launch.catalog_key = digest(
             *what, launch.transport, launch.oauth, entry.protocol, self._declared.twin
         )
 
+        named = context.env.get(CLIENT_VARIABLE)  # it outlives this command, so only idleness ends its server
         # A remote server has no directory to tell projects apart, but its session may hold state.
         scope = {
             "global": None,
             "project": remote and self._project,
-            "client": (context.client, context.session),
+            "client": named or (context.client, context.session),
         }
         raw = as_object(self._declared.raw)
         server.timeout = entry.timeout or milliseconds(env, "PI_MCP_TOOL_TIMEOUT_MS", 300)
@@ -224,16 +228,16 @@ class _Resolver:
         server.transport, server.catalog_key = launch.transport, launch.catalog_key
         server.offline = env.get("PI_OFFLINE", "").lower() in ("1", "true", "yes")
         server.route = Route(
-            key=f"mcp:{digest(launch.catalog_key, scope[entry.share])}",
+            key=f"mcp:{digest(launch.catalog_key, scope[entry.share], context.home)}",
             kind="mcp",
-            name=server.name[:200].encode(errors="replace").decode(),
+            name=printable(server.name).replace("\n", " ")[:200],
             config=codec.dumps(launch),
             idle=entry.idle_timeout,
             boot=launch.connect_timeout + 10,  # the worker's own timeout explains more, so it goes first
             concurrency=entry.max_concurrency,
             max_rss=entry.max_rss_mb << 20,
             revive=True,
-            client=context.client if launch.private else "",
+            client=context.client if launch.private and not named else "",
             family=family,
             revision=digest([raw.get(key) for key in _LAUNCH_KEYS]),
             scope="" if entry.share == "global" else one_line(self._project, 1000),
