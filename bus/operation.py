@@ -108,7 +108,9 @@ def check_request_id(request_id: str | None) -> None:
 def digest_of(*arguments: object) -> str:
     digest = hashlib.sha256()
     for argument in arguments:
-        data = argument if isinstance(argument, bytes) else json.dumps(argument, sort_keys=True).encode()
+        data = argument
+        if not isinstance(data, bytes):
+            data = json.dumps(argument, sort_keys=True, default=codec.plain).encode()
         digest.update(b"%d:" % len(data))
         digest.update(data)
     return digest.hexdigest()

@@ -23,7 +23,7 @@ from ..lib.config.pipefile import CONDITION
 from ..lib.config.programs import Mandate
 from ..lib.distill.options import options_from
 from ..lib.offload import Offload
-from ..lib.tool_arguments import typed_arguments
+from ..lib.tool_arguments import typed_variables
 from . import distilling, record
 from .chain import Chain, Stage, StageFailed
 
@@ -297,13 +297,9 @@ class Walk:
         if _asks(node):  # a person takes longer than a node may
             timeout = max(0, setting.remaining() - _REPLY_SECONDS)
         # A variable is text, so only the schema can say that "${N}" stands for a number.
-        filled = [
-            (key, arguments[key]) for key, value in as_object(node.args).items() if value != arguments[key]
-        ]
-        if pairs := [(key, value) for key, value in filled if isinstance(value, str)]:
-            arguments |= typed_arguments(
-                await calling.find_tool(setting.bus, server, node.tool, timeout), pairs
-            )
+        if arguments != (written := as_object(node.args)):
+            tool = await calling.find_tool(setting.bus, server, node.tool, timeout, arguments)
+            arguments = typed_variables(tool, written, arguments)
         if node.input_key:
             arguments = {node.input_key: codec.input_text(data.read(node.label), node.label)} | arguments
         began, setting.began = setting.began, True
