@@ -1,5 +1,6 @@
 """MCP over Streamable HTTP, in both eras."""
 
+import hashlib
 import os
 import time
 from collections.abc import Generator
@@ -10,7 +11,6 @@ from ...bus.codec import as_object
 from ...bus.contracts import mcp, mcp_headers
 from ...bus.contracts.mcp import RpcError
 from ...bus.errors import Fault
-from ...bus.operation import digest_of
 from ...bus.system.limits import limit
 from ...bus.system.tasks import Tasks
 from ..http.web import HttpError, Outbox, WebRequest
@@ -109,7 +109,8 @@ class McpFront:
             raise HttpError(503, f"{errors.BUSY}: {_MAX_SESSIONS} sessions are in use.", _NOTHING_RAN)
         try:
             # A client that is known by its name is the same one after it has been forgotten.
-            client = _Client(self._make_view, server, digest_of(key)[:12], anonymous=anonymous)
+            session = hashlib.sha256(codec.dumps(key)).hexdigest()[:12]
+            client = _Client(self._make_view, server, session, anonymous=anonymous)
             client.session.view.take_token(token)
             if isinstance(client.session.view, ServerView):
                 await client.session.view.server()

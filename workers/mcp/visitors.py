@@ -1,9 +1,10 @@
 """Who has used a server. When it starts afresh, each of them is told once that its state is gone."""
 
+import hashlib
 import os
 from contextlib import suppress
 
-from ...bus.operation import digest_of
+from ...bus import codec
 from ...bus.system import paths
 from ...bus.wire import Route
 
@@ -58,4 +59,4 @@ class Visitors:
 
 
 def _short(*parts: str) -> str:
-    return digest_of(*parts)[:16]
+    return hashlib.sha256(codec.dumps(parts)).hexdigest()[:16]

@@ -185,9 +185,7 @@ def test_an_image_is_saved_under_a_new_name_each_time(shop):
         assert path.read_bytes() == PICTURE
 
 
-@pytest.mark.parametrize(
-    "argv", [("tool", "older", "picture"), ("run", "picture"), ("sh", "-c", "older.picture")]
-)
+@pytest.mark.parametrize("argv", [("tool", "older", "picture"), ("run", "picture"), ("sh", "older.picture")])
 def test_an_image_that_text_cannot_carry_is_reported(shop, argv):
     done = shop.run(*argv, stdin="x")
     assert done.out.strip() == "A picture." and "1 image" in done.err, done
