@@ -61,7 +61,8 @@ def test_two_pis_share_one_server(bridged, rpc_pi):
 
     yard.ok("down")
     assert not psutil.pid_exists(servers[0].pid)
-    assert first.ask(call("mcp__every_thing__get_sum", a=3, b=3)) == "result: The sum of 3 and 3 is 6."
+    answer, remark = first.ask(call("mcp__every_thing__get_sum", a=3, b=3)).splitlines()
+    assert answer == "result: The sum of 3 and 3 is 6." and "has restarted" in remark
 
 
 def test_hook_scripts(bridged, rpc_pi):
