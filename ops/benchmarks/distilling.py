@@ -61,11 +61,16 @@ def _peak():
     return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
 
 
+def made(name, size):
+    """An input of about this many characters."""
+    make = INPUTS[name]
+    return make(size * 500 // len(make(500)))
+
+
 def figures(name, size):
     """MB for each second of CPU, and the peak of memory as a multiple of the input."""
-    make = INPUTS[name]
     with tempfile.NamedTemporaryFile("w") as file:
-        file.write(make(size * 500 // len(make(500))))
+        file.write(made(name, size))
         file.flush()
         command = [sys.executable, "-m", __name__, file.name]
         return json.loads(

@@ -16,8 +16,8 @@ from pathlib import Path
 
 from support import flaky, wait_for
 
+from .distilling import made
 from .harness import Row, seconds
-from .pipes import build_log
 
 TARGET = 5
 SECONDS = 3
@@ -83,7 +83,7 @@ def an_endless_pattern(yard):
 
 
 def six_28_mb_handoffs_that_time_out(yard):
-    file = yard.write("large.log", build_log(28e6))
+    file = yard.write("large.log", made("log", 28_000_000))
     return _again_and_again(lambda: yard.run("handoff", "--file", file, "--timeout", 2), threads=6)
 
 

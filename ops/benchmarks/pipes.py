@@ -1,44 +1,14 @@
 """Streaming in bounded memory, and a warm pipe beside Context-Pipe's."""
 
 import json
-import random
 import sys
 from contextlib import suppress
 from pathlib import Path
 
-from pipeyard.workers.lib.distill import distill
 from support import BIN, PIPEYARD
 
 from . import peers
-from .harness import Row, in_milliseconds, median_seconds, race
-
-
-def build_log(size):
-    """A build log, with the variety of a real one: many line shapes, names and numbers."""
-    rng = random.Random(size)
-    words = ["".join(rng.choices("abcdefghilmnoprstu", k=rng.randint(3, 9))) for _ in range(3000)]
-    verbs = ["Compiling", "Downloading", "PASS", "ok", "warning: unused", "INFO", "Linking", "test"] * 30 + [
-        "error:"
-    ]
-    shapes = [f"{rng.choice(verbs)} {' '.join(rng.choices(words, k=rng.randint(1, 6)))}" for _ in range(2000)]
-    lines, total = [], 0
-    while total < size:
-        where = f"src/{rng.choice(words)}/{rng.choice(words)}.rs:{rng.randrange(900)}"
-        lines.append(
-            f"2026-01-01T10:{rng.randrange(60):02}:00.{rng.randrange(10**7):07}Z {rng.choice(shapes)} {where}\n"
-        )
-        total += len(lines[-1])
-    return "".join(lines)
-
-
-def _distilling():
-    texts = {"3 MB log": build_log(3e6), "30 MB log": build_log(30e6)}
-    texts["one 30 MB line"] = texts["30 MB log"].replace("\n", " ")
-    rates = {
-        n: len(t) / 1e6 / median_seconds(lambda t=t: distill(t, ref="0" * 12), 3) for n, t in texts.items()
-    }
-    figures = ", ".join(f"{name} {rate:.1f} MB/s" for name, rate in rates.items())
-    return Row("Distilling", figures, "linear, and at least 3 MB/s", min(rates.values()) >= 3)
+from .harness import Row, in_milliseconds, race
 
 
 def _peak(pid):
