@@ -20,6 +20,7 @@ from .lib.runtime import Worker
 KINDS = {
     "acp": ("agent.worker", "AcpWorker"),
     "config": ("directory.worker", "DirectoryWorker"),
+    "embedder": ("embedder.worker", "EmbedderWorker"),
     "fifo": ("fifo.worker", "FifoWorker"),
     "history": ("sessions.worker", "SessionsWorker"),
     "hosts": ("hooks.worker", "HooksWorker"),

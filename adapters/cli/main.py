@@ -29,6 +29,7 @@ COMMANDS = {
         "servers": ("servers", "Show the servers; enable or disable one, or one of its tools"),
         "login": ("servers", "Log in to a remote server with OAuth"),
         "trust": ("servers", "Let agents use this project's config"),
+        "model": ("model", "Fetch the optional model that lets tool search go by meaning"),
         "serve": ("serve", "Serve MCP on stdio or HTTP"),
     },
     "Agents": {

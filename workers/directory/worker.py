@@ -22,7 +22,7 @@ from ..lib.config.choices import ServerChoice
 from ..lib.config.loader import Config
 from ..lib.runtime import Job, Worker, as_json
 from ..lib.tool_arguments import input_key_of, takes_input, typed_arguments
-from . import inventory
+from . import inventory, meaning
 from .callers import serve_callers
 from .catalogs import Catalogs
 
@@ -192,7 +192,7 @@ class DirectoryWorker(Worker):
         )
         return mcp.text_result(report.text())
 
-    async def _search(self, given: directory.PipeListShadowTools, call: ToolCall, _: Job) -> str:
+    async def _search(self, given: directory.PipeListShadowTools, call: ToolCall, job: Job) -> str:
         config = Config(guard.with_config(call.context, given.config_path))
         known = _chosen(config, given.server)
         notices = config.notices
@@ -202,7 +202,10 @@ class DirectoryWorker(Worker):
         ]
         entries += [] if given.server else inventory.other_entries(config)
         if given.query.strip():
-            matches = search.rank(given.query, entries)
+            near = await meaning.similarities(
+                self.bus, call.context, given.query, entries, job.remaining, notices
+            )
+            matches = search.rank(given.query, entries, near)
             answer: Json = {"matches": matches[: given.limit], "total": len(matches)}
             shown = {match.get("server") for match in answer["matches"]}
         else:
