@@ -45,6 +45,7 @@ IMPORT = re.compile(
     rf"{NUMBER}\s*+(?:import\b|from \S+ import|#include|us(?:e|ing) \S+;|.{{1,60}}= require\()"
 )
 _LINE = re.compile(rf"{NUMBER}([ \t]*+)(?:([)\]}}{{]|end\b|where\b)|(#\s*(?:if|el|endif)|\w+:\s*$|\s*$))?")
+_SIGNATURE = re.compile(rf"(?!{_CONTROL}|using|lock)[^=(]*\w ?\(.*\)[\w ]*$")
 _NAME = re.compile(r"[^(={]*(?:\(\w+ \*?[\w\[\]]+\) \w+)?")
 _PRIVATE = re.compile(r"\b(?:private|def _(?!_init_)|class _)")
 _LEGAL = re.compile(r"copyright|licen[sc]e|author|warrant", re.IGNORECASE)
@@ -88,7 +89,13 @@ class _Source(NestedPage):
 
     def definitions(self, among: range) -> list[int]:
         depths = self.nesting.depths
-        return [row for row in among if depths[row] != LOOSE and DEFINITION.match(self.rows[row])]
+        return [row for row in among if depths[row] != LOOSE and self._defines(row)]
+
+    def _defines(self, row: int) -> bool:
+        if DEFINITION.match(self.rows[row]):
+            return True
+        has_brace_below = row + 1 < len(self.rows) and _code(self.rows[row + 1]).startswith("{")
+        return has_brace_below and _SIGNATURE.match(_code(self.rows[row])) is not None
 
     def enclosing(self, row: int) -> int | None:
         """The innermost definition that holds a row."""

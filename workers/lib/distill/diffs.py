@@ -19,7 +19,7 @@ COMMIT = re.compile(
     r"\n(?:[*|\\/ ]*\*[| ]*)?(?:commit [0-9a-f]{7,}+|changeset: +\d+:|From [0-9a-f]{40} |r\d+ \| )"
 )
 ONE_LINE_COMMIT = re.compile(r"\n[0-9a-f]{7,40} \S")
-_GIT_FILE = re.compile(r"\ndiff ")
+_GIT_FILE = re.compile(r"\n(?:diff |Only in )")
 _GENERATED = re.compile(r"[.-]lock\b|\.(?:sum|snap|map|svg|min\.\w+)\b|\b(?:vendor|dist|node_modules)/")
 _SECONDARY = re.compile(r"\b(?:tests?|specs?|docs?|fixtures)\b|\btest_|_test\.|\.(?:md|rst|txt)\b")
 _DETAILS = ("new file", "deleted file", "Binary ", "old mode", "new mode")
@@ -113,6 +113,10 @@ class _Diff(Page):
         if self._is_one_line:
             return []
         named = [row for row in rows if self.rows[row].startswith(("Subject: ", "summary: "))]
+        if (
+            named and named[0] + 1 in rows and self.rows[named[0] + 1].startswith(" ")
+        ):  # A mail folds its subject.
+            return [named[0], named[0] + 1]
         blank = next((row for row in rows if not self.rows[row].strip(_GRAPH)), rows.stop)
         return named[:1] or [row for row in range(blank, rows.stop) if self.rows[row].strip(_GRAPH)][:1]
 
@@ -200,7 +204,7 @@ def fit_diff(text: str, request: Request) -> str:
     diff.take(in_turns(map(diff.message, commits)), 0.15 if files else 1)
     diff.take_rows(files, 0.2)
     diff.take(diff.changes([file for file in files if file in diff]))
-    diff.take_rows(range(min(len(rows), request.budget)))
+    diff.take_rows(row for row in range(min(len(rows), request.budget)) if rows[row].strip(_GRAPH))
     return diff.render()
 
 

@@ -13,16 +13,11 @@ from ..ranking import words
 from .focus import Focus
 from .jsonindex import JsonIndex
 from .jsonparts import SEGMENT, Part, Parts, Pick
+from .jsonsearch import asked_offsets, trouble_offsets
 from .page import Request, longest_fit, notice
 from .rarity import Column, rare_fields, rare_places
-from .scan import blocks, fold, in_turns, occurrences, spread
+from .scan import blocks, in_turns, spread
 
-_EMPTY_FIELD = r'\w{0,12}+"\s{0,4}+:\s{0,4}+(?:null|false|0|\[\]|\{\}|"")'
-# Not when it is part of a path, or names a field that reports nothing, such as `"errors": []`.
-_TROUBLE = [
-    re.compile(rf"{stem}(?<![-/]{stem})(?!{_EMPTY_FIELD})")
-    for stem in ("error", "fail", "fatal", "exception", "panic")
-]
 # Words that field names commonly end in, by what the field does for a reader.
 _ROLES = {
     "name": "name login label",
@@ -36,13 +31,12 @@ _ROLE_OF = {word: role for role, names in _ROLES.items() for word in names.split
 _OPAQUE = re.compile(r'"(?:\w+://|git@|(?=[\w+/=-]*\d)(?![\w-]*[a-z]{6})[\w+/=-]{18,}")')
 _FAILURE = re.compile("error|fail|fatal|exception|panic", re.IGNORECASE)
 _EMPTY = frozenset(("null", '""', "[]", "{}", "false", "0"))
-_HITS = 300
 
 
 def fit_json(index: JsonIndex, request: Request) -> str:
     budget = request.budget
-    asked = _asked(index.text, request.focus)
-    troubles, rare = _troubles(index.text), rare_fields(blocks(index.text))[:60]
+    asked = asked_offsets(index.text, request.focus)
+    troubles, rare = trouble_offsets(index.text), rare_fields(blocks(index.text))[:60]
     parts = Parts(index, [*asked, *troubles, *rare], budget)
     ranking = _Ranking(parts, budget)
     unusual = ranking.rare(rare)
@@ -62,30 +56,6 @@ def fit_json(index: JsonIndex, request: Request) -> str:
         request.ref, remark="+N counts a record's omitted parts." * (budget >= 1000 and ranking.has_records)
     )
     return longest_fit(picks, lambda some: parts.render(some, note), budget)
-
-
-def _asked(text: str, focus: Focus) -> list[int]:
-    """Offsets of the words of the focus, which the text may spell with escapes."""
-    found: dict[str, list[int]] = {
-        form: [] for probe in focus.probes for form in (probe, json.dumps(probe)[1:-1])
-    }
-    for base, block in blocks(text) if found else ():
-        folded = fold(block)
-        for probe, offsets in found.items():
-            offsets += (base + at for at in islice(occurrences(folded, probe), max(1, _HITS - len(offsets))))
-    return [at for offsets in found.values() for at in spread(offsets, _HITS // (1 + len(found) // 8))]
-
-
-def _troubles(text: str) -> list[int]:
-    """Offsets of failure words, those in the rarest setting first."""
-    settings: defaultdict[str, list[int]] = defaultdict(list)
-    for base, block in blocks(text):
-        folded = fold(block)
-        for found in chain.from_iterable(islice(pattern.finditer(folded), 40) for pattern in _TROUBLE):
-            setting = "".join(filter(str.isalpha, folded[max(0, found.start() - 8) : found.end() + 12]))
-            if setting in settings or len(settings) < 5000:
-                settings[setting].append(base + found.start())
-    return [offset for offsets in sorted(settings.values(), key=len)[:100] for offset in offsets[:3]]
 
 
 class _Ranking:
@@ -142,9 +112,12 @@ class _Ranking:
             if leaf.node.depth == level or _role(leaf) == "line":
                 roles.setdefault(_role(leaf), leaf)
         if lean:
-            spare = {"file", "line", "title" if "name" in roles else ""}
+            is_named = "name" in roles or "identity" in roles
+            spare = {"title" if "name" in roles else "", *(("file", "line") if is_named else ())}
             roles = {role: leaf for role, leaf in roles.items() if role not in spare}
         own = list(roles.values())
+        if not lean and not roles.keys() & {"name", "title"}:  # Then any words will do.
+            own += [leaf for leaf in fields if leaf not in own and self._parts.text(leaf).count(" ") > 2][:1]
         own += [
             leaf for leaf in fields[:2] if leaf not in own and (not own or self._worth[leaf.column] > 0.08)
         ][: max(0, 2 - len(own))]

@@ -15,6 +15,7 @@ from .seeds import Seed, Survey, find_seeds
 # What CI runners and container engines put before every line. A program's own format is kept.
 _STAMP = re.compile(r"\n\ufeff?\[?\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3,9}Z\]?(?: |(?=\r?\n))")
 _AT_MARGIN = re.compile(r"\n(?!\d+[:-]\D|--\n)\S")
+_SECTION = re.compile(r"\n(?:==> .* <==|[./~]\S*:)(?=\n)")  # As `tail` and `ls -R` print them.
 _CLOCK = re.compile(r"\d\d:\d\d")
 _WORD = re.compile(r"[^\W\d]\w+")
 _NEGLIGIBLE = 0.01
@@ -27,12 +28,18 @@ class _LogPage(Page):
     def needs(self, row: int) -> Iterable[int]:
         if self.rows.continues(row):
             return [self.rows.line_start(row)] if self.rows[0].startswith("{") else []
-        heading = last_before(self._margin, row) if _INDENTED.match(self.rows[row]) else -1
-        return [heading] if heading >= 0 else []
+        above = last_before(self._margin, row) if _INDENTED.match(self.rows[row]) else -1
+        above = max(above, last_before(self._sections, row + 1))
+        return [above] if above >= 0 else []
 
     @cached_property
     def _margin(self) -> Sequence[int]:
         return self.rows.matching(_AT_MARGIN)
+
+    @cached_property
+    def _sections(self) -> Sequence[int]:
+        found = self.rows.matching(_SECTION)
+        return found if found and found[0] == 0 else ()
 
 
 def fit_log(text: str, request: Request) -> str:

@@ -8,14 +8,16 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 
 from .code import COMMENT, DEFINITION, IMPORT
+from .nesting import NestedPage, Nesting
 from .page import Request, counted, longest_fit, notice
-from .rows import Rows
-from .scan import in_turns
+from .rows import Rows, without_colours
+from .scan import in_turns, sample
 
 _PATH = r"(?:[A-Za-z]:\\)?(?=[^\s:]*[A-Za-z_])[^\s:\"'(\[{<]++(?: [^\s:]++){0,3}?"
 MATCH = re.compile(rf"(?![^\s:]+?\.\w+-\d+-)((?=[^:]*[/.\\]|\w++:\d+:){_PATH}):(?:\d++:)*+")
 CONTEXT = re.compile(r"[^\s:]+?-\d+-|--$")
 PATH_ALONE = re.compile(r"([^\s:\"<|]*[/\\]|)[^\s:\"<|/\\]+(?: [^\s:/]+){0,3}/?$")
+NUMBERED = re.compile(r" *(?:Line )?\d+(?::(?!\d\d:|\d+ )|-(?!\d))")  # A match below the name of its file.
 _CANDIDATES = 20  # Lines of each group, at least, that are considered.
 _MAX_GROUPS = 20_000
 _ROW_BUDGET = 1300  # Rows are cut as for this budget: what matters in a match is short.
@@ -183,7 +185,30 @@ def _folder(path: str) -> str:
     return path[: path.rfind("/") + 1]
 
 
-def fit_matches(text: str, request: Request, of_paths: bool = False) -> str:
+class _Grouped(NestedPage):
+    def marker(self, first: int, last: int) -> str:
+        return f"[… {last - first + 1} more]\n"
+
+    def part_marker(self, line: int) -> str:
+        return "[…]"
+
+
+def fit_matches(text: str, request: Request) -> str:
+    lines = without_colours(sample(text)).split("\n")
+    if sum(bool(NUMBERED.match(line)) for line in lines) <= len(lines) / 3:
+        return _fit_listing(text, request, of_paths=False)
+    rows = Rows(text, _ROW_BUDGET)
+    page = _Grouped(rows, request)
+    page.nesting = Nesting(rows, lambda line: bool(NUMBERED.match(line)) if line.strip("-\n") else None)
+    files = [found.start() for found in islice(re.finditer(b"\0", page.nesting.depths), request.budget // 10)]
+    page.take_rows((row for row, score in request.focus.rows(rows).items() if score > 0.5), 0.5)
+    page.take_rows(files)
+    page.take_rows(in_turns(map(page.nesting.subtree, files)))
+    page.take_rows(range(len(rows)))
+    return page.render()
+
+
+def _fit_listing(text: str, request: Request, of_paths: bool) -> str:
     budget = request.budget
     rows = Rows(text, _ROW_BUDGET)
     listing = _Listing(rows, request, of_paths)
@@ -199,4 +224,4 @@ def fit_matches(text: str, request: Request, of_paths: bool = False) -> str:
 
 
 def fit_paths(text: str, request: Request) -> str:
-    return fit_matches(text, request, of_paths=True)
+    return _fit_listing(text, request, of_paths=True)

@@ -2,25 +2,33 @@
 
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from itertools import chain
 
 from ..ranking import STOP_WORDS, words
 from .markdown import Document, Unit
 from .page import Page, Request, last_before
+from .rarity import Column, rare_places
 from .rows import LABEL, Rows
 from .scan import spread
 
 _CONCLUDING = re.compile(
-    r"conclu|summary|recommend|decision|verdict|finding|abstract|takeaway|next steps|tl;dr|结论|总结|摘要",
+    r"^[\W\d]*+(?:\w++ ){0,3}(?:conclu|summary|recommend|decision|verdict|finding|abstract|takeaway|next steps|tl;dr)"
+    r"|结论|总结|摘要",
     re.IGNORECASE,
 )
 _CUES = (
     *("in conclusion", "conclusion:", "in summary", "to sum up", "in short", "we conclude", "we recommend"),
     *("i recommend", "recommendation:", "root cause", "bottom line", "tl;dr", "decision:"),
 )
-_LINK_TARGET = re.compile(r"\]\([^)\s]*+\)|https?://\S++|<[^<>\n]*+>")
+# Images, the targets of links, and tags.
+_MARKUP = re.compile(
+    r"!\[[^\]\n]*+\]|\]\([^)\s]*+\)|^\[[^\]\n]*+\]: \S++|https?://\S++|<[^<>\n]*+>", re.MULTILINE
+)
+# What a list item or a heading starts with, after any number, and a short value after a label.
+_TAG = re.compile(r"\s*+(?:[-*+]|\d+[.)]|(#+)) [\W\d]*+(\w+)")
+_LABELLED = re.compile(r"(\w+)\**:[* `]++(\w+)\W*(?:$|[|,;)])", re.MULTILINE)
 # Parsing and ranking are slow, so a longer text is read in windows that add up to about this size.
 _READ_CHARACTERS = 160_000
 _READ_ROWS = 4000
@@ -82,7 +90,8 @@ def fill(page: ProsePage, request: Request) -> str:
     units = document.units
     texts = [rows.text(unit.rows) for unit in units]
     speakers = Counter(found[0] for found in map(LABEL.match, texts) if found)
-    is_talk = sum(count for count in speakers.values() if count > 3) > len(units) / 8
+    turns = [count for count in speakers.values() if count > 3]
+    is_talk = len(turns) > 1 and sum(turns) > max(len(units) / 8, 10 * len(document.headings))
     headings = [last_before(document.headings, unit.rows.start) for unit in units]
     substance = _substance(texts, is_talk)
 
@@ -109,22 +118,45 @@ def fill(page: ProsePage, request: Request) -> str:
     ]
     page.take(reversed(cued), 0.1)
     if not is_talk:
-        page.take((unit.rows for unit in units[:2]), 0.05)
+        worded = [unit for unit, text in zip(units, texts, strict=True) if _is_worded(text)]
+        page.take((unit.rows for unit in worded[:2]), 0.05)
+        page.take((units[index].rows for index in _unusual(rows, texts, headings)), 0.2)
         concluding = {row for row in set(headings) if row >= 0 and _CONCLUDING.search(rows[row])}
         page.take(_section_by_section(units, headings, concluding), 0.25)
-        page.take((unit.rows for unit in units[-1:] if unit.is_sentence), 0.05)
-        substance = _by_position(units, headings, substance)
+        page.take((unit.rows for unit in worded[-1:] if unit.is_sentence), 0.05)
+        placed = _by_position(units, headings, substance)
+        substance = [score * _is_worded(text) for score, text in zip(placed, texts, strict=True)]
     page.take(best_first(substance, -1))
-    if not units or page.room > page.budget // 2:
-        page.take_rows(document.headings if not units else ())
-        page.take_rows(range(len(rows)) if not any(unit.rows.start in page for unit in units) else ())
+    if not any(unit.rows.start in page for unit in units):  # There are only headings, or no unit fits.
+        page.take_rows(range(len(rows)))
     return page.render()
+
+
+def _is_worded(text: str) -> bool:
+    """As opposed to a badge or a bare link."""
+    return len(_MARKUP.sub("", text).strip()) > len(text.strip()) / 4
+
+
+def _unusual(rows: Rows, texts: list[str], headings: list[int]) -> list[int]:
+    """The units with a rare value, where a table, a list or a run of sections holds records."""
+    columns: defaultdict[tuple[str, object], Column] = defaultdict(Column)
+    for index, (text, heading) in enumerate(zip(texts, headings, strict=True)):
+        opens_section = heading >= 0 and headings[index - 1] != heading
+        tags = filter(None, map(_TAG.match, [text, rows[heading] if opens_section else ""]))
+        cells = enumerate(text.split("|")) if text.startswith("|") else ()
+        for column, value in (
+            *((("tag", tag[1] or heading), tag[2]) for tag in tags),
+            *((("label", label), value) for label, value in _LABELLED.findall(text)),
+            *((("cell", (heading, place)), cell.strip()) for place, cell in cells),
+        ):
+            columns[column].add(value, 1, [index])
+    return rare_places(columns.values())
 
 
 def _substance(texts: list[str], is_talk: bool) -> list[float]:
     """How much each unit says for its length, in words that the text returns to but does not use everywhere."""
     bags = [
-        set(words(_LINK_TARGET.sub(" ", LABEL.sub("", text, 1) if is_talk else text))) - STOP_WORDS
+        set(words(_MARKUP.sub(" ", LABEL.sub("", text, 1) if is_talk else text))) - STOP_WORDS
         for text in texts
     ]
     holders = Counter(chain.from_iterable(bags))

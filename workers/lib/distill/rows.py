@@ -30,7 +30,8 @@ def _cutter(budget: int, sentences: bool) -> re.Pattern[str]:
     width = min(240, budget // 8)
     longest = width * 5 // 4
     if sentences:
-        whole = rf"(?<=\n)(?=.{{0,50}}: ){LABEL.pattern}|[^\r\n]{{0,{longest}}}?(?:[\r\n]|{_SENTENCE_END})"
+        openings = rf"(?<=\n)(?:#{{1,6}} [^\r\n]{{0,{longest}}}+\n|(?=.{{0,50}}: ){LABEL.pattern})"
+        whole = rf"{openings}|[^\r\n]{{0,{longest}}}?(?:[\r\n]|{_SENTENCE_END})"
     else:
         whole = rf"[^\r\n]{{0,{longest}}}+[\r\n]|.{{{width // 4},{width}}}(?:[.!?] |\u3002)"
     return re.compile(rf"{whole}|.{{{width // 2},{width}}} |.{{1,{width}}}")

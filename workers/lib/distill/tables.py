@@ -19,7 +19,7 @@ ALIGNED = " "
 _RULE = re.compile(r"[-=+|: ]*-{3}[-=+|: ]*$")
 _GUTTER = re.compile(r"\s{2,}")
 _CAPITALS = re.compile(r"\s*(?:[A-Z%][A-Z\d%()/_.:-]*\s+){2,}[A-Z%][A-Z\d%()/_.:-]*\s*$")
-_NAME = re.compile(r"\s*[^\d\s\[{<][^\n]{0,60}$|\s*\d{0,4}\s*$")
+_NAME = re.compile(r"\s*[^\d\s\[{<][^\n;=]{0,60}$|\s*\d{0,4}\s*$")
 _BATCH_CELLS = 16_000
 _MAX_COLUMNS = 100
 
@@ -36,6 +36,8 @@ def delimiter_of(head: str) -> str | None:
             named = len(header) > 1 and all(map(_NAME.match, header)) and not header[0].strip().isdigit()
             if named and alike >= max(3, 0.9 * len(records) - 1) and records[0] != header:
                 return delimiter
+    if sum(not line.strip() for line in lines) > len(lines) / 20:  # Paragraphs, under a title in capitals.
+        return None
     is_ruled = _RULE.match(lines[1].rstrip()) and len(lines[1].split()) > 1
     return ALIGNED if is_ruled or _CAPITALS.match(lines[0]) else None
 

@@ -48,6 +48,7 @@ SENTENCE = "The committee met again and went through the remaining questions wit
         ("2026-03-01 10:00:00,123 INFO started\n" * 20, "log"),
         ("    def test_a():\n>       assert f(1)\nE       assert 0\n" * 20, "log"),
         ("src/a.py-2-before\nsrc/a.py:3:x = 1\nsrc/a.py-4-after\n--\n" * 20, "matches"),
+        ("GENERAL PUBLIC TERMS\n\n" + f"{SENTENCE}\n\n" * 20, "prose"),
         ("1a2b3c4 Mend the cache\n" * 20, "diff"),
         ("app\n" + "├── lib\n│   └── a.py\n" * 20, "tree"),
         ("<suite>\n" + '  <case name="a"/>\n' * 30, "tree"),

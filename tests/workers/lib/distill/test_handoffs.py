@@ -46,6 +46,20 @@ def test_the_one_severe_finding_is_kept_in_json_lines():
     assert '"severity": "high", "comment": "Finding 37:' in short("\n".join(lines), budget=2000)
 
 
+@pytest.mark.parametrize(
+    ("opening", "form"),
+    [
+        ("", "- **{severity}** `{file}`: {comment}.\n"),
+        ("| File | Severity | Text |\n|---|---|---|\n", "| {file} | {severity} | {comment} |\n"),
+        ("", "### {line}. [{severity}] In {file}\n\n{comment}.\n\n"),
+        ("", "### In {file}\n\nSeverity: {severity}\n\n{comment}.\n\n"),
+    ],
+)
+def test_the_one_severe_finding_is_kept_in_markdown(opening, form):
+    found = "".join(form.format(**finding) for finding in outputs.findings(60))
+    assert "high" in short(f"# Review\n\nI read it all.\n\n## Findings\n\n{opening}{found}", budget=2000)
+
+
 def test_a_rare_cell_is_kept_in_rows_without_names():
     rows = [[n, f"job {outputs.phrase(n)}", "stuck" if n == 150 else "done"] for n in range(300)]
     assert rows[150] in json.loads(short(json.dumps({"rows": rows}), budget=1500))["rows"]
@@ -94,6 +108,23 @@ def test_the_counts_of_a_search_add_up(budget):
     assert len(lines) - len(markers) + sum(int(n) for some in counts for n in some) == text.count("\n")
 
 
+@pytest.mark.parametrize(("heading", "match"), [("src/f{}.py", "{}:"), ("/app/f{}.py:", "  Line {}: ")])
+def test_matches_under_the_names_of_their_files(heading, match):
+    def file(n):
+        return "\n".join(
+            [heading.format(n), *(f"{match.format(k * 9)}wait({n}, {k})" for k in range(1, 20)), "\n"]
+        )
+
+    result = short("".join(map(file, range(60))), budget=4000)
+    _, *files = re.split(r"f(\d+)\.py", result)
+    assert files[::2] == list(map(str, range(60)))
+    assert all(
+        set(re.findall(r"wait\((\d+)", shown)) == {n}
+        for n, shown in zip(files[::2], files[1::2], strict=True)
+    )
+    assert "[… line" not in result
+
+
 def test_a_path_from_a_marker_brings_its_matches_back():
     text = outputs.grep(80)
     path, count = re.search(r"(src/\S+) \((\d+)\)", short(text, budget=4000)).groups()
@@ -133,6 +164,7 @@ def test_a_definition_in_focus_comes_whole_under_its_class():
         ("pub(crate) fn load{n}(path: &str) -> Result<()> {{", "}"),
         ("    public static List<String> load{n}(String path) throws IOException {{", "    }"),
         ("static int load{n}(const char *path)\n{{", "}"),
+        ("    public Task Load{n}(string path)\n    {{", "    }"),
     ],
 )
 def test_outlines_in_other_languages(opening, closing):
@@ -226,6 +258,32 @@ def test_a_linters_message_stands_under_its_own_file():
     text = "".join(f"/app/src/f{n}.js\n{warnings}{error * (n == 13)}\n" for n in range(30))
     result = short(text, budget=900)
     assert re.findall(r"f\d+\.js", result[: result.index(error)])[-1] == "f13.js"
+
+
+def test_a_line_of_several_files_stands_under_its_own():
+    text = "".join(
+        f"==> {n}.log <==\n" + "fine\n" * 99 + "error: no disk\n" * (n == 13) + "fine\n" * 99
+        for n in range(30)
+    )
+    result = short(text, budget=600)
+    assert re.findall(r"\d+\.log", result[: result.index("error")])[-1] == "13.log"
+
+
+def test_badges_are_not_the_opening_of_a_readme():
+    badges = "".join(
+        f"[![Check {n}](https://ci.example/{n}.svg)](https://ci.example/{n})\n\n" for n in range(5)
+    )
+    result = short(f"# Yard\n\n{badges}Yard keeps servers warm.\n\n{outputs.report(20)}", budget=1000)
+    assert "Yard keeps servers warm." in result
+    assert "https" not in result
+
+
+def test_a_control_without_a_name_comes_with_its_words():
+    nameless = "  - button [ref=x1]:\n    - img [ref=x2]\n    - text: Pay now\n"
+    result = short(
+        outputs.snapshot(200).replace("main [ref=e1]:\n", f"main [ref=e1]:\n{nameless}"), budget=1500
+    )
+    assert " - button [ref=x1]:\n  - text: Pay now\n" in result
 
 
 def test_a_question_in_chinese_finds_its_sentence():
