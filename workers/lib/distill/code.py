@@ -59,7 +59,7 @@ _LEXERS = {
     "ruby": re.compile(r"^\s*end$", re.MULTILINE),
     "c": re.compile(r";$", re.MULTILINE),
 }
-_LEXED = 80_000  # Characters. Lexing is slow, and the outline of this much fills a budget.
+_LEXED = 60_000  # Characters. Lexing is slow, and the outline of this much fills a budget.
 
 
 def _depth(line: str) -> int | None:

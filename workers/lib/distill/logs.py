@@ -18,6 +18,7 @@ _AT_MARGIN = re.compile(r"\n(?!\d+[:-]\D|--\n)\S")
 _SECTION = re.compile(r"\n(?:==> .* <==|[./~]\S*:)(?=\n)")  # As `tail` and `ls -R` print them.
 _CLOCK = re.compile(r"\d\d:\d\d")
 _WORD = re.compile(r"[^\W\d]\w+")
+_PATIENCE = 300  # Rows that do not fit, before the page counts as full.
 _NEGLIGIBLE = 0.01
 _INDENTED = re.compile(r"[ \t]+\S|\d+[:-]\D")  # Or numbered, as a search prints matches under a file's name.
 
@@ -74,6 +75,7 @@ class _Growth:
         self._page = page
         self._survey = survey
         self._queue: list[tuple[float, int, Seed, int]] = []
+        self._misses = 0
         self._visited: set[tuple[int, int]] = set()
         self._shown: set[str] = set()
         self._words: set[str] = set()
@@ -84,7 +86,7 @@ class _Growth:
         self._queue = [(-seed.value, seed.row, seed, 0) for seed in seeds]
         heapq.heapify(self._queue)
         for _ in range(steps):
-            if not self._queue or self._page.room < 10:
+            if not self._queue or self._page.room < 10 or self._misses > _PATIENCE:
                 return
             _, row, seed, direction = heapq.heappop(self._queue)
             if (row, direction) in self._visited:
@@ -126,6 +128,7 @@ class _Growth:
 
     def _keep(self, row: int, text: str) -> bool:
         if not self._page.add([row]):
+            self._misses += 1
             return False
         self._shown.add(text)
         self._words.update(_WORD.findall(text))

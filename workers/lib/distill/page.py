@@ -11,6 +11,7 @@ from .rows import Rows
 T = TypeVar("T")
 
 _SHORT_GAP = 12  # Rows. A longer gap is never worth showing in place of its marker.
+_FULL = 5  # Characters of room in which nothing more is worth trying.
 _PATIENCE = 50  # Groups in a row that do not fit before we stop looking for one that does.
 
 
@@ -131,8 +132,12 @@ class Page:
         floor = self.room - share * self.budget
         misses = 0
         for group in groups:
-            misses = 0 if self.add(group) else misses + 1
-            if self.room <= floor or misses > _PATIENCE:
+            room = self.room
+            if not self.add(group):
+                misses += 1
+            elif self.room < room:  # Rows that were there already say nothing about the room.
+                misses = 0
+            if self.room <= max(floor, _FULL) or misses > _PATIENCE:
                 return
 
     def take_rows(self, rows: Iterable[int], share: float = 1.0) -> None:
