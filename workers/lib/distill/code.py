@@ -72,7 +72,8 @@ def _depth(line: str) -> int | None:
 
 def _quoted_rows(rows: Rows) -> Iterator[int]:
     """The rows that start inside a string or a comment, where indentation and keywords mean nothing."""
-    source = re.sub(rf"(?m)^{NUMBER}", "", rows.text(range(rows.row_at(_LEXED) + 1)))
+    lexed = rows.row_at(_LEXED) + 1
+    source = re.sub(rf"(?m)^{NUMBER}", "", rows.text(range(lexed)))
     language = max(_LEXERS, key=lambda name: len(_LEXERS[name].findall(source)) * (0.1 if name == "c" else 1))
     line = 0
     for _, token, text in find_lexer_class_by_name(language)().get_tokens_unprocessed(source):
@@ -80,6 +81,10 @@ def _quoted_rows(rows: Rows) -> Iterator[int]:
         if breaks and (token in String or token in Comment.Multiline):
             yield from map(rows.first_row, range(line + 1, line + 1 + breaks))
         line += breaks
+    # Further on, triple quotes have to do. They hold most of the text that ignores indentation.
+    edges = [row for row in rows.holding('"""') if rows[row].count('"""') % 2] if lexed < len(rows) else []
+    for opening, closing in zip(edges[::2], edges[1::2], strict=False) if len(edges) % 2 == 0 else ():
+        yield from range(max(lexed, opening + 1), closing + 1)
 
 
 class _Source(NestedPage):
