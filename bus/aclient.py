@@ -104,7 +104,7 @@ class AsyncClient:
         if on_note:
             deliver = lambda frames, send_back: on_note(Note(frames, order.note, send_back))  # noqa: E731
         got = await self.call(order.route, order.op, *order.frames, on_note=deliver, **order.options)
-        return Response(got.frames, got.replayed, order.reply)
+        return Response(got.frames, got.replayed, order.reply, got.waited)
 
     async def call(
         self,
@@ -241,7 +241,7 @@ class AsyncClient:
         if isinstance(message, wire.Reply):
             call.answered(message)
             if not message.error:
-                call.answer.set_result(Response(frames[1:], message.replayed))
+                call.answer.set_result(Response(frames[1:], message.replayed, waited=call.waited()))
             elif message.error.code == CLOSING and not self._nested:
                 call.sent = False  # the next supervisor gets it
             else:

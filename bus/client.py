@@ -85,7 +85,7 @@ class Client:
             return answer
 
         got = self.call(order.route, order.op, *order.frames, on_note=deliver, **order.options)
-        return Response(got.frames, got.replayed, order.reply)
+        return Response(got.frames, got.replayed, order.reply, got.waited)
 
     def run(
         self, flow: Callable[Concatenate[Bus, P], Coroutine[Any, Any, T]], *args: P.args, **kwargs: P.kwargs
@@ -189,7 +189,7 @@ class Client:
                 case wire.Reply() as reply if reply.id == id:
                     pending.answered(reply)
                     if not reply.error:
-                        return Response(frames, reply.replayed)
+                        return Response(frames, reply.replayed, waited=pending.waited())
                     if reply.error.code != CLOSING:
                         raise reply.fault()
                     pending.sent = False  # wait for it to go, then ask the next one

@@ -63,8 +63,11 @@ def decode(frames: Frames, kind: type[T]) -> T:
 class Response(Generic[ReplyT]):
     """A reply's payload: a JSON body, then any blobs."""
 
-    def __init__(self, frames: Frames, replayed: bool = False, kind: type[ReplyT] = object) -> None:
-        self.frames, self.replayed, self._kind = frames, replayed, kind
+    def __init__(
+        self, frames: Frames, replayed: bool = False, kind: type[ReplyT] = object, waited: float = 0
+    ) -> None:
+        """`waited` is in seconds, less any time that this process was stopped."""
+        self.frames, self.replayed, self._kind, self.waited = frames, replayed, kind, waited
 
     @cached_property
     def value(self) -> ReplyT:

@@ -42,6 +42,9 @@ class Pending:
         request = self.request
         return request.start and not (request.standing or request.nested)
 
+    def waited(self) -> float:
+        return self._now() - self.deadline + self.timeout
+
     def patience(self) -> float:
         """Seconds until the client gives up by itself."""
         return self.deadline + _GRACE - self._now()

@@ -1,6 +1,5 @@
 """What takes several operations. Each flow is written once: await it, or give it to `Client.run`."""
 
-import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -83,9 +82,9 @@ async def call_tool(
 
     `more_arguments` may read the caller's input, and the time that it takes is not the call's.
     """
-    started = time.monotonic()
-    planned = (await bus.ask(directory.PLAN(plan, timeout=timeout))).value
-    left = max(0, (timeout or planned.server.timeout) - (time.monotonic() - started))
+    planning = await bus.ask(directory.PLAN(plan, timeout=timeout))
+    planned = planning.value
+    left = max(0, (timeout or planned.server.timeout) - planning.waited)
     if not timeout and planned.server.progress_resets:
         left = None
     arguments = planned.arguments | (more_arguments(planned) if more_arguments else {})

@@ -192,7 +192,7 @@ def test_time_that_everything_was_stopped_counts_against_no_limit(yard):
     callers = [
         yard.start("sh", "sleep 3; odd.reflect", "--no-input", "--timeout", 18),
         yard.start("run-dynamic", json.dumps([node]), "--no-input", "--timeout", 18),
-        yard.start("tool", "slow", "reflect", "--no-input"),
+        yard.start("tool", "slow", "reflect", "--no-input", "--timeout", 18),
     ]
     yard.worker("script", inflight=1)
     wait_for(lambda: (yard.project / "began").exists() and (yard.project / "starting").exists())

@@ -11,6 +11,7 @@ from ....bus.contracts.agent import Launch
 from ....bus.contracts.transcript import Notice
 from ....bus.errors import Fault
 from ....bus.system import processes
+from ....bus.system.clock import Clock
 from ....bus.system.lines import PipeReader, Tail
 from ....bus.system.text import one_line
 from ....bus.wire import Route
@@ -54,12 +55,12 @@ class PiWorker(LiveSession):
         self.rpc = Rpc(child.stdout, child.stdin, self.on_event)
         self._stderr = PipeReader(child.stderr, self._record)
         ended, probe = self.spawn(self._await_end(child)), self.spawn(self.pi_state())
-        loop = asyncio.get_running_loop()
-        deadline = loop.time() + self.route.boot - 3  # before the supervisor's, which has no stderr to show
+        clock = Clock()
+        deadline = clock.now() + self.route.boot - 3  # before the supervisor's, which has no stderr to show
         while not (await asyncio.wait([ended, probe], timeout=0.5, return_when=asyncio.FIRST_COMPLETED))[0]:
             if self.dialogs:
-                deadline = min(deadline, loop.time() + _EARLY_DIALOG_SECONDS)
-            if loop.time() > deadline:
+                deadline = min(deadline, clock.now() + _EARLY_DIALOG_SECONDS)
+            if clock.now() > deadline:
                 raise Fault(errors.START_FAILED, self._explained("Pi did not get ready."))
         if self.fault:
             raise self.fault
