@@ -24,10 +24,16 @@ OnNote = Callable[[Frames, Callable[[Frames], None]], None]
 class Connection:
     """A `Line` on the event loop."""
 
-    def __init__(self, client: str, deliver: Callable[[list[bytes]], None], lost: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        client: str,
+        deliver: Callable[[list[bytes]], None],
+        lost: Callable[[], None],
+        line: Line | None = None,
+    ) -> None:
         loop = asyncio.get_running_loop()
         self.opened: asyncio.Future[bool] = loop.create_future()
-        self._line, self._lost, self.closed = Line(client), lost, False
+        self._line, self._lost, self.closed = line or Line(client), lost, False
         self._reader = Reader(loop, self._line.socket, deliver)
         self._monitor = Reader(loop, self._line.monitor, self._on_event)
 
@@ -74,6 +80,8 @@ class AsyncClient:
         self._nested = nested
         self._connection: Connection | None = None
         self._connecting: asyncio.Task[None] | None = None
+        self._prepared: Line | None = None
+        self._replaces_outdated = not nested  # the drain would wait for this worker
         self._outdated = False
         self._hurry = asyncio.Event()
         self._calls: dict[int, _Call] = {}
@@ -92,7 +100,9 @@ class AsyncClient:
             self._connecting.cancel()
         if self._connection:
             self._connection.close()
-        self._connection = self._connecting = None
+        if self._prepared:
+            self._prepared.close()
+        self._connection = self._connecting = self._prepared = None
         for call in self._calls.values():
             call.answer.cancel()
 
@@ -189,8 +199,8 @@ class AsyncClient:
                 await self._hurry.wait()
 
     async def _open(self) -> bool:
-        connection = Connection(self.name, self._receive, self._lose)
-        self._connection = None
+        connection = Connection(self.name, self._receive, self._lose, self._prepared)
+        self._connection = self._prepared = None
         try:
             if not await connection.opened or connection.closed:
                 return False
@@ -199,7 +209,7 @@ class AsyncClient:
             if not self._connection:
                 connection.close()
         waiting = self._waiting()
-        self._outdated = not self._nested and launch.is_outdated()  # the drain would wait for this worker
+        self._outdated = self._replaces_outdated and launch.is_outdated()
         for call in waiting:
             self._send(call)
         return True

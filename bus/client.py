@@ -27,6 +27,7 @@ class Watcher:
     """Keeps a client company while it waits. What one of its methods raises ends the request."""
 
     fd: int | None = None  # `wake` is called when this is readable
+    replaces_outdated = True  # False if it has made sure that the supervisor is of this build
     every: float | None = None  # seconds between calls of `waiting`
 
     def sending(self, pending: Pending) -> None:
@@ -73,6 +74,11 @@ class Client:
         """Begin to connect, so that the first request need not wait for that."""
         self._prepared = self._prepared or Line(self.name)
 
+    def give_prepared(self) -> Line | None:
+        """The unused connection, for another client of the same name."""
+        line, self._prepared = self._prepared, None
+        return line
+
     def ask(
         self, order: Order[ReplyT, NoteT], on_note: Callable[[Note[NoteT]], None] | None = None
     ) -> Response[ReplyT]:
@@ -112,7 +118,7 @@ class Client:
         pending = Pending(self._last_id, route, op, payload(body, *blobs), options, self.caller)
         while True:
             line = self._connect(pending)
-            outdated = route and launch.is_outdated()
+            outdated = route and self.watcher.replaces_outdated and launch.is_outdated()
             self.watcher.sending(pending)
             sockets.send(line.socket, [wire.pack(UPGRADE)] if outdated else pending.outgoing())
             try:

@@ -3,7 +3,6 @@
 import os
 import resource
 import sys
-import time
 from contextlib import suppress
 
 import uvloop
@@ -44,11 +43,18 @@ def _leave_caller() -> None:
 
 
 def _wait_for_lock() -> int:
-    for _ in range(20):  # a client that only looks holds it for a moment
-        if (lock := launch.take_lock()) is not None:
-            return lock
-        time.sleep(0.05)
-    raise Fault(UNAVAILABLE, "A supervisor is already running. `pipeyard down` stops it.")
+    """A client that only looks holds it for a moment."""
+    from tenacity import RetryError, Retrying, retry_if_result, stop_after_attempt, wait_fixed
+
+    tries = Retrying(
+        retry=retry_if_result(lambda lock: lock is None), wait=wait_fixed(0.05), stop=stop_after_attempt(20)
+    )
+    try:
+        lock = tries(launch.take_lock)
+    except RetryError:
+        raise Fault(UNAVAILABLE, "A supervisor is already running. `pipeyard down` stops it.") from None
+    assert lock is not None
+    return lock
 
 
 def main() -> int:

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Mapping
 from functools import lru_cache
 
+from ...bus.context import stamp
 from ...bus.system import launch
 
 _OF_THE_PROCESS = re.compile(
@@ -20,7 +21,28 @@ _PLAIN_LOCALES = ("", "C", "POSIX")
 
 
 def could_stand_in(script: str, env: dict[str, str]) -> bool:
-    return _settings(env) == _OURS and _is_utf8(env) and _is_our_install(script) and not launch.is_outdated()
+    return _settings(env) == _OURS and _is_utf8(env) and _is_our_install(script) and install.is_current()
+
+
+class _Install:
+    """Whether our files are still those of the install. A look at all of them takes as long as a command."""
+
+    def __init__(self) -> None:
+        self._stamp = stamp(__file__)
+        self._is_edited_in_place = "site-packages" not in __file__  # as a checkout is
+        self._was_current = not launch.is_outdated()
+
+    def is_current(self) -> bool:
+        if self._is_edited_in_place:
+            self.look_at_all()
+        return self._was_current and stamp(__file__) == self._stamp  # an installer replaces every file
+
+    def look_at_all(self) -> None:
+        """For when no caller is waiting."""
+        self._was_current = not launch.is_outdated()
+
+
+install = _Install()
 
 
 def _settings(env: Mapping[str, str]) -> dict[str, str]:

@@ -88,6 +88,7 @@ class Listener:
                     connection.close()
                     with self._lock:
                         self._busy -= 1
+            exactness.install.look_at_all()
 
     def _accept(self) -> socket.socket:
         while True:

@@ -70,6 +70,8 @@ class Launcher:
 
 
 class Remote(Invocation):
+    replaces_outdated = False
+
     def __init__(self, launcher: Launcher, memo: bytes, fields: bytes, spare: Client, sessions: "Sessions"):
         self.script, self._cwd, numbers, *rest = os.fsdecode(fields[:-1]).split("\0")
         pid, terminals, doubted, self._streams, count = map(int, numbers.split())
@@ -132,9 +134,7 @@ class Remote(Invocation):
     def serve_stdio(self, caller: Caller, make_view: MakeView) -> None:
         if not self._streams or 0 in self.terminals:
             raise Leave
-        if self._spare:
-            self._spare.close()
-        self._sessions.serve(self._launcher.socket, self._handover, caller, make_view)
+        self._sessions.serve(self._launcher.socket, self._handover, self.new_client(caller), make_view)
 
     # The launcher learns of each request before it leaves, so that Python never sends one twice.
 

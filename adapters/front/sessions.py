@@ -7,9 +7,9 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from ...bus.aclient import AsyncClient
+from ...bus.client import Client
 from ...bus.system.lines import PipeReader, PipeWriter
 from ...bus.system.text import printable
-from ...bus.wire import Caller
 from ..cli.invocation import MakeView, encoded
 from ..launcher import protocol
 from ..launcher.protocol import HEADER, Handover
@@ -24,6 +24,10 @@ _LAST_WORDS_SECONDS = 1
 
 
 class _Client(AsyncClient):
+    def __init__(self, unused: Client) -> None:
+        super().__init__(unused.caller)
+        self.name, self._prepared, self._replaces_outdated = unused.name, unused.give_prepared(), False
+
     async def _summon(self) -> bool:
         return False  # the front ends with its supervisor, and the session's next home starts another
 
@@ -118,7 +122,7 @@ class Sessions:
         self._closed = False
 
     def serve(
-        self, connection: socket.socket, handover: Handover, caller: Caller, make_view: MakeView
+        self, connection: socket.socket, handover: Handover, client: Client, make_view: MakeView
     ) -> None:
         """Called in the command's thread, which waits here for as long as the session lasts."""
         # Here, so that importing does not hold up the loop.
@@ -129,7 +133,7 @@ class Sessions:
             return StdioFront(make_view(bus, link.log), link, handover)
 
         ending = asyncio.run_coroutine_threadsafe(
-            self._serve(connection, caller, make_front), self._loop
+            self._serve(connection, client, make_front), self._loop
         ).result()
         connection.setblocking(True)
         if ending:
@@ -138,7 +142,7 @@ class Sessions:
     async def _serve(
         self,
         connection: socket.socket,
-        caller: Caller,
+        client: Client,
         make_front: Callable[[AsyncClient, _Relayed], "StdioFront"],
     ) -> type[BaseException] | None:
         if self._closed:
@@ -147,7 +151,7 @@ class Sessions:
         assert task
         self._open[link] = task
         try:
-            async with _Client(caller) as bus:
+            async with _Client(client) as bus:
                 await make_front(bus, link).run()
             ending = link.ending
             await link.close()

@@ -217,7 +217,8 @@ def test_input_past_each_limit_is_refused_under_a_memory_cap(yard):
 
 def test_a_client_that_stops_reading_is_told_and_subscribes_again(yard):
     yard.configure(servers={"odd": odd("--journal", log := yard.folder / "journal")})
-    sleeper, talker = yard.mcp("--server", "odd"), yard.mcp("--server", "odd")
+    sleeper = yard.mcp("--server", "odd", env={"PIPEYARD_DIRECT": "1"})  # so that it is the bus client itself
+    talker = yard.mcp("--server", "odd")
     note = {"uri": "odd://note"}
     sleeper.result("resources/subscribe", note)
     sleeper.process.send_signal(signal.SIGSTOP)
