@@ -131,8 +131,8 @@ class AsyncClient:
         call = _Call(id, route, op, payload(body, *blobs), options, self.caller)
         call.request.nested, call.on_note, call.answer = self._nested, on_note, loop.create_future()
         self._calls[id] = call
-        if (journal := JOURNAL.get()) is not None:
-            journal.append(call)
+        if journal := JOURNAL.get():
+            journal.enter(call)
         self._send(call)
         timer = None if call.request.standing else Alarm(call.patience, call.expire)
         try:

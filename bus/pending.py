@@ -8,14 +8,11 @@ from .errors import DEADLINE, NOT_RUNNING, OUTCOME_UNKNOWN, Fault
 from .operation import Options
 from .system import logs
 from .system.clock import Clock
-from .wire import Caller, Frames, Request, Route
+from .wire import Caller, Frames, Request, Route, Ticket
 
 _GRACE = 0.75  # the supervisor enforces deadlines; a client steps in only when it does not
 # Asks an older supervisor to finish and go. Send no request behind it: it might be lost unread.
 UPGRADE = Request(0, "upgrade")
-
-# If a task sets this, the asyncio client adds to it each request of that task and its children.
-JOURNAL: ContextVar["list[Pending] | None"] = ContextVar("journal", default=None)
 
 
 class Pending:
@@ -75,10 +72,9 @@ class Pending:
         return offered
 
     def could_be_made_anew(self) -> bool:
-        """Whether another client could make the same request without the risk of a second effect."""
-        ticket = self.request.ticket
+        """Whether another client could make the same request, under the same ticket, without the risk of a second effect."""
         never_left = not (self.sent or self._losses)
-        return never_left or 0 < self.request.repeat < wire.ALWAYS or bool(ticket and ticket.keep)
+        return never_left or 0 < self.request.repeat < wire.ALWAYS or self.request.ticket is not None
 
     def lose(self, offers: dict[str, frozenset[str]]) -> None:
         """The supervisor is gone. Raises unless the request may go to the next one."""
@@ -103,6 +99,33 @@ class Pending:
             return Fault(DEADLINE, f"{cause} See `pipeyard health`.")
         cause = f"For {self.timeout:g} s the supervisor was starting, stopping or stuck. Nothing ran."
         return Fault(DEADLINE, f"{cause} See `pipeyard health`.", untouched=True)
+
+
+def name_of(request: Request) -> str:
+    """The same for the same step of some work, if that is begun again by another client."""
+    return f"{request.route and request.route.name} {request.op}"
+
+
+class Journal:
+    """The requests of one piece of work, kept so that another process could begin it again."""
+
+    def __init__(self, tickets: dict[str, Ticket] | None = None) -> None:
+        self.requests: list[Pending] = []
+        self._earlier = tickets or {}
+
+    def enter(self, pending: Pending) -> None:
+        self.requests.append(pending)
+        if self._earlier and not pending.request.ticket:
+            pending.request.ticket = self._earlier.get(name_of(pending.request))
+
+    def tickets(self) -> dict[str, Ticket]:
+        """Those under which the supervisor held requests in a queue, by `name_of`."""
+        requests = (pending.request for pending in self.requests)
+        return self._earlier | {name_of(r): r.ticket for r in requests if r.ticket and not r.ticket.keep}
+
+
+# If a task sets this, the asyncio client enters each request of that task and its children.
+JOURNAL: ContextVar[Journal | None] = ContextVar("journal", default=None)
 
 
 def reconnecting() -> dict[str, Any]:

@@ -12,12 +12,12 @@ from ...bus.client import Client, Watcher
 from ...bus.contracts import front
 from ...bus.errors import Fault
 from ...bus.operation import Empty
-from ...bus.pending import Pending, not_running
+from ...bus.pending import Pending, name_of, not_running
 from ...bus.system.limits import limit
 from ...bus.system.spool import unread
 from ...bus.wire import ALWAYS, OWNER, Caller
 from ..launcher.protocol import ABSENT, Handover
-from .invocation import Invocation, MakeView, Stream, Trail, name_of
+from .invocation import Invocation, MakeView, Stream, Trail
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer

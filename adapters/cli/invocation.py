@@ -30,7 +30,7 @@ class Trail(msgspec.Struct):
     """What a command has done in the front. Its launcher keeps this, in case the command must begin again."""
 
     nonce: str
-    # The ticket and deadline of each request that may have had an effect, by `name_of`.
+    # The ticket and deadline of each request that may have had an effect, by `pending.name_of`.
     sent: dict[str, tuple[Ticket | None, float]] = {}
     wrote: bool = False
 
@@ -40,10 +40,6 @@ class Trail(msgspec.Struct):
     @classmethod
     def unpacked(cls, memo: bytes) -> "Trail | None":
         return msgspec.json.decode(memo, type=cls) if memo.startswith(b"{") else None
-
-
-def name_of(request: Request) -> str:
-    return f"{request.route and request.route.name} {request.op}"
 
 
 class Invocation(Watcher, ABC):

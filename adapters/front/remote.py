@@ -6,9 +6,9 @@ import socket
 from typing import TYPE_CHECKING, BinaryIO
 
 from ...bus.client import Client
-from ...bus.pending import Pending
+from ...bus.pending import Pending, name_of
 from ...bus.wire import ALWAYS, Caller
-from ..cli.invocation import Invocation, MakeView, Stream, Trail, name_of
+from ..cli.invocation import Invocation, MakeView, Stream, Trail
 from ..launcher import protocol
 from ..launcher.protocol import HEADER, Handover
 from .exactness import as_python_has_it

@@ -1,7 +1,7 @@
 """Carrying a client's session on in another process, after the one that had it has ended or was killed.
 
 A session is written down as a memo: the client's own lines, each behind a mark that says what to do with it.
-After the mark of a request with a time limit comes its deadline, by the machine's monotonic clock.
+Between the two stand a request's deadline, by the machine's monotonic clock, and its tickets, if it has them.
 A memo outlives upgrades, so marks are only ever added.
 """
 
@@ -9,13 +9,15 @@ import math
 import time
 from collections.abc import Iterator
 from enum import Enum
+from typing import NamedTuple
 
 from ...bus import codec, errors
 from ...bus.codec import Json, as_object
 from ...bus.contracts import mcp
 from ...bus.contracts.mcp import RpcError
 from ...bus.errors import Fault
-from ...bus.pending import Pending
+from ...bus.pending import Journal
+from ...bus.wire import Ticket
 from . import eras
 from . import session as protocol
 from .exchange import Exchange, Outcome
@@ -38,31 +40,36 @@ class Mark(Enum):
     LOST = b"!"  # it may have run, and only its id and method are left
 
 
+class Entry(NamedTuple):
+    line: bytes
+    mark: Mark
+    time_left: float = math.inf
+    tickets: dict[str, Ticket] | None = None
+
+
 class Open:
     """A request, or a batch, that has no answer yet."""
 
-    __slots__ = ("deadline", "entry", "exchange", "is_endless", "line", "requests")
+    __slots__ = ("deadline", "entry", "exchange", "is_endless", "journal", "line")
 
-    def __init__(self, line: bytes, exchange: Exchange | None) -> None:
-        self.line, self.exchange = line, exchange
+    def __init__(self, entry: Entry, exchange: Exchange | None) -> None:
+        self.line, self.exchange = entry.line, exchange
         self.is_endless = exchange is not None and exchange.method == "subscriptions/listen"
         # What a tool call has put on the bus so far. One that continues an earlier call has a past as well.
         is_new_call = exchange and exchange.method == "tools/call" and "requestState" not in exchange.params
-        self.requests: list[Pending] | None = [] if is_new_call else None
+        self.journal = Journal(entry.tickets) if is_new_call else None
         self.deadline = time.monotonic() + exchange.timeout if exchange else math.inf
         self.entry = self.marked(Mark.DOUBTED)
-        if exchange and len(line) > _LONGEST_ENTRY and not is_harmless(exchange):
+        if exchange and len(self.line) > _LONGEST_ENTRY and not is_harmless(exchange):
             stub: Json = {"jsonrpc": "2.0", "id": codec.loads(exchange.id), "method": exchange.method}
             if exchange.modern:
                 stub["params"] = {"_meta": {mcp.VERSION_KEY: exchange.version}}
             self.entry = b"%s %s" % (Mark.LOST.value, codec.dumps(stub))
 
-    def marked(self, mark: Mark) -> bytes:
-        return b"%s%s %s" % (
-            mark.value,
-            b"" if self.deadline == math.inf else b"%.3f" % self.deadline,
-            self.line,
-        )
+    def marked(self, mark: Mark, tickets: dict[str, Ticket] | None = None) -> bytes:
+        deadline = b"" if self.deadline == math.inf else b"%.3f" % self.deadline
+        held = b"/" + codec.dumps(tickets).hex().encode() if tickets else b""
+        return b"%s%s%s %s" % (mark.value, deadline, held, self.line)
 
 
 class Ledger:
@@ -75,8 +82,8 @@ class Ledger:
     def is_idle(self) -> bool:
         return all(request.is_endless for request in self.open)
 
-    def begin(self, line: bytes, exchange: Exchange | None) -> Open:
-        self.open[request := Open(line, exchange)] = None
+    def begin(self, entry: Entry, exchange: Exchange | None) -> Open:
+        self.open[request := Open(entry, exchange)] = None
         self.has_new_deadline |= request.deadline != math.inf
         return request
 
@@ -93,11 +100,12 @@ class Ledger:
         return b"\n".join([_TITLE, *self._settings.values(), *[request.entry for request in self.open]])
 
 
-def entries(memo: bytes) -> Iterator[tuple[bytes, Mark, float]]:
-    """Each line, with its mark and the seconds that are left for it."""
-    for entry in memo.split(b"\n")[1:]:
-        deadline, _, line = entry[1:].partition(b" ")
-        yield line, Mark(entry[:1]), max(0, float(deadline or "inf") - time.monotonic())
+def entries(memo: bytes) -> Iterator[Entry]:
+    for text in memo.split(b"\n")[1:]:
+        notes, _, line = text[1:].partition(b" ")
+        deadline, _, held = notes.partition(b"/")
+        tickets = codec.decode(bytes.fromhex(held.decode()), dict[str, Ticket]) if held else None
+        yield Entry(line, Mark(text[:1]), max(0, float(deadline or "inf") - time.monotonic()), tickets)
 
 
 def is_harmless(exchange: Exchange) -> bool:

@@ -1,7 +1,6 @@
 """MCP on a pair of streams: this process's own, or those of a launcher."""
 
 import asyncio
-import math
 import signal
 import time
 from typing import Protocol
@@ -16,7 +15,7 @@ from ..launcher.protocol import Handover
 from . import resuming
 from . import session as protocol
 from .exchange import Exchange
-from .resuming import Ledger, Mark, Open
+from .resuming import Entry, Ledger, Mark, Open
 from .session import Session
 from .view import View
 
@@ -69,7 +68,7 @@ class StdioFront:
         try:
             self._streams.attach(self)
             for entry in resuming.entries(self._earlier.memo):
-                self._take(*entry)
+                self._take(entry)
             if self._earlier.kept:
                 self.feed(self._earlier.kept)
             await self._input_ended.wait()
@@ -131,8 +130,8 @@ class StdioFront:
     def settle_for_move(self) -> None:
         """Leave to the next process what it can safely begin again, and answer the rest as unknown."""
         for request in list(self._ledger.open):
-            if request.requests is not None and self._view.bus.could_repeat(request.requests):
-                request.entry = request.marked(Mark.UNTOUCHED)
+            if request.journal and self._view.bus.could_repeat(request.journal.requests):
+                request.entry = request.marked(Mark.UNTOUCHED, request.journal.tickets())
             elif request.exchange and not resuming.is_harmless(request.exchange):
                 del self._ledger.open[request]
                 self._send(resuming.unknown_outcome(request.exchange, self._view))
@@ -157,39 +156,43 @@ class StdioFront:
 
     def _on_line(self, line: bytes) -> None:
         doubted = self.taken <= self._earlier.doubted
-        self._take(line.removeprefix(b"\xef\xbb\xbf"), Mark.DOUBTED if doubted else Mark.UNTOUCHED)
+        self._take(Entry(line.removeprefix(b"\xef\xbb\xbf"), Mark.DOUBTED if doubted else Mark.UNTOUCHED))
 
-    def _take(self, line: bytes, mark: Mark, time_left: float = math.inf) -> None:
+    def _take(self, entry: Entry) -> None:
         if self._stopped:
             return
         message: protocol.Message | list[bytes] = {}
         try:
-            message = protocol.parse(line)
+            message = protocol.parse(entry.line)
             if isinstance(message, list):
-                self._take_batch(line, message, mark)
+                self._take_batch(entry, message)
             elif exchange := self._session.accept(message, self._send):
-                exchange.timeout = min(exchange.timeout, time_left)
-                self._take_request(line, exchange, mark)
+                exchange.timeout = min(exchange.timeout, entry.time_left)
+                self._take_request(entry, exchange)
         except RpcError as error:
-            id = protocol.id_of(message) if message and isinstance(message, dict) else mcp.id_at_an_end(line)
+            id = (
+                protocol.id_of(message)
+                if message and isinstance(message, dict)
+                else mcp.id_at_an_end(entry.line)
+            )
             self._send(protocol.error_response(error, id or b"null"))
 
-    def _take_request(self, line: bytes, exchange: Exchange, mark: Mark) -> None:
+    def _take_request(self, entry: Entry, exchange: Exchange) -> None:
+        mark = entry.mark
         if mark is Mark.SETTING:
-            self._ledger.note_setting(line, exchange)
+            self._ledger.note_setting(entry.line, exchange)
             self._tasks.start(self._restore(exchange))
         elif mark is not Mark.UNTOUCHED and (mark is Mark.LOST or not resuming.is_harmless(exchange)):
             self._send(resuming.unknown_outcome(exchange, self._view))
         else:
-            request = self._ledger.begin(line, exchange)
+            request = self._ledger.begin(entry, exchange)
             tasks = self._listens if request.is_endless else self._tasks
             task = tasks.start(self._answer(exchange, request))
             task.add_done_callback(lambda _: self._ledger.open.pop(request, None))  # if it is cancelled
             self._session.running[exchange.id] = task  # a cancellation may be on the very next line
 
     async def _answer(self, exchange: Exchange, request: Open) -> None:
-        if exchange.method == "tools/call":
-            pending.JOURNAL.set(request.requests)
+        pending.JOURNAL.set(request.journal)
         parts, error = await self._session.respond(exchange)
         self._ledger.open.pop(request, None)
         if error is None:
@@ -202,9 +205,9 @@ class StdioFront:
         for notification in resuming.missed(exchange, b"".join(parts)):
             self._send(codec.dumps(notification))
 
-    def _take_batch(self, line: bytes, members: list[bytes], mark: Mark) -> None:
-        if mark is Mark.UNTOUCHED:
-            self._tasks.start(self._batch(members, self._ledger.begin(line, None)))
+    def _take_batch(self, entry: Entry, members: list[bytes]) -> None:
+        if entry.mark is Mark.UNTOUCHED:
+            self._tasks.start(self._batch(members, self._ledger.begin(entry, None)))
         elif answer := resuming.unknown_batch(members):
             self._send(answer)
 
