@@ -56,6 +56,10 @@ class _Snapshot(Collector):
         yield GaugeMetricFamily(
             "pipeyard_approvals_waiting", "Requests that wait for the owner.", supervisor.waiting_approvals
         )
+        turns = CounterMetricFamily("pipeyard_turns", "Agents' turns that have ended.", labels=("outcome",))
+        for outcome in ("ok", "cut", "failed", "stopped", "interrupted"):
+            turns.add_metric([outcome], supervisor.turns.get(outcome, 0))
+        yield turns
         states = GaugeMetricFamily(
             "pipeyard_worker_state", "1 for the state that it is in.", labels=(*_LABELS, "state")
         )

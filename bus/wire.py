@@ -104,6 +104,16 @@ class Error(Struct, frozen=True, omit_defaults=True):
         return Fault(self.code, self.message + remark, untouched=self.untouched)
 
 
+class Memo(Struct, omit_defaults=True):
+    """What a worker tells the history of a request that it has answered."""
+
+    code: str | None = None  # the reply is no error, but tells of one: a tool's own, or a pipe's fallback
+    reason: str = ""
+    target: str = ""  # if only the worker could name it
+    refs: tuple[str, ...] = ()
+    sizes: tuple[int, int] | None = None  # of the input and the output, where the payloads do not show them
+
+
 class About(Struct, frozen=True, omit_defaults=True):
     """What the worker of an agent session tells people of it."""
 
@@ -141,6 +151,7 @@ class Reply(_Message):
     id: _Count
     error: Error | None = None
     replayed: bool = False
+    memo: Memo | None = None  # from a worker
 
     def fault(self) -> Fault:
         assert self.error

@@ -57,7 +57,7 @@ class Approvals:
 
     def deny(self, waiter: Waiter, request: Request, frames: Frames, ruling: Ruling) -> None:
         self.denials += 1
-        self._out.append(Ruled("denied", request, frames, ruling.reason))
+        self._out.append(Ruled("denied", request, frames, ruling.reason, waiter[0]))
         self._calls.refuse(waiter, errors.DENIED, ruling.reason)
 
     def joins(self, now: float, waiter: Waiter, request: Request) -> bool:
@@ -93,7 +93,7 @@ class Approvals:
             self._out.append(Send(waiter[0], wire.Held(waiter[1], request.ticket)))
         self.waiting[asked.id] = asked
         self._add_waiter(now, asked, waiter, request)
-        self._out.append(Ruled("asked", request, frames, question.reason))
+        self._out.append(Ruled("asked", request, frames, question.reason, waiter[0]))
         return True
 
     def _add_waiter(self, now: float, asked: Asked, waiter: Waiter, request: Request) -> None:
@@ -138,7 +138,9 @@ class Approvals:
                 errors.INVALID_ARGUMENT, f"A {question.kind} is answered each time. Leave out --always."
             )
         del self.waiting[asked.id]
-        self._out.append(Ruled("approved", asked.request, asked.frames, "for always" if wish.always else ""))
+        self._out.append(
+            Ruled("approved", asked.request, asked.frames, "for always" if wish.always else "", b"")
+        )
         if wish.always and question.kind == "rule":
             others = [s for s in self.standing if (s.caller, s.target, s.folder) != asked.subject]
             self._keep_standing([*others, Standing(asked.id, *asked.subject)])
@@ -170,7 +172,7 @@ class Approvals:
         if not asked.waiters:
             del self.waiting[asked.id]
             self.denials += code == errors.DENIED
-            self._out.append(Ruled(kind, asked.request, asked.frames, cause))
+            self._out.append(Ruled(kind, asked.request, asked.frames, cause, waiter[0]))
         if code:
             alone = not asked.waiters or kind == "refused" or code in (errors.CLOSING, errors.UNAVAILABLE)
             effect = "Nothing ran." if alone else "It goes on waiting for another caller."

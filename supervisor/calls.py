@@ -4,8 +4,8 @@ import math
 from collections.abc import Container
 
 from ..bus import errors, wire
-from ..bus.wire import Error, Frames, Request, Ticket
-from .instructions import Dispatch, Instruction, Send, Settle, Withdraw
+from ..bus.wire import Error, Frames, Memo, Request, Ticket
+from .instructions import Dispatch, Ended, Instruction, Send, Settle, Withdraw
 from .state import Call, Receipt, Waiter, Worker
 
 _CHECK_FIRST = "It may or may not have run, and was not sent again: check its effect before you repeat it."
@@ -34,8 +34,11 @@ class Calls:
         self.reply(waiter, error=Error(code, message, untouched=True))
 
     def refuse_conflict(self, waiter: Waiter, ticket: Ticket) -> None:
-        message = f"The request ID {ticket.id!r} was already used with other arguments. Choose a new one."
-        self.refuse(waiter, errors.REQUEST_ID_CONFLICT, message)
+        self.reply(waiter, error=_conflict(ticket))
+
+    def turn_away(self, waiter: Waiter, request: Request, frames: Frames, error: Error) -> None:
+        self._out.append(Ended(request, frames, waiter[0], error=error))
+        self.reply(waiter, error=error)
 
     def name(self, request: Request) -> None:
         self._last_serial += 1
@@ -44,7 +47,9 @@ class Calls:
     def in_flight(self, caller: str, request_id: str) -> bool:
         return (caller, request_id) in self._by_ticket
 
-    def recognise(self, now: float, waiter: Waiter, request: Request, receipt: Receipt | None) -> bool:
+    def recognise(
+        self, now: float, waiter: Waiter, request: Request, frames: Frames, receipt: Receipt | None
+    ) -> bool:
         """Deal with a request whose ID has been seen before. False if it has to run."""
         ticket = request.ticket
         if not ticket:
@@ -54,21 +59,30 @@ class Calls:
         if not known:
             return False
         if known.digest not in (ticket.digest, ticket.released_digest or ticket.digest):
-            self.refuse_conflict(waiter, ticket)
+            self.turn_away(waiter, request, frames, _conflict(ticket))
         elif twin:
             self._add_waiter(now, twin, waiter, request)
+            if request.serial != twin.request.serial:
+                memo = Memo(
+                    reason=f"It joined {twin.request.serial}, which had its request ID and was under way."
+                )
+                self._out.append(Ended(request, frames, waiter[0], memo=memo, replayed=True))
         elif receipt and (receipt.frames is not None or receipt.error):
             self.reply(waiter, receipt.frames or (), receipt.error, replayed=True, after=ticket)
+            self._out.append(
+                Ended(request, frames, waiter[0], receipt.frames or (), receipt.error, replayed=True)
+            )
         elif receipt and receipt.dispatches > (request.repeat if receipt.digest == ticket.digest else 0):
             message = f"The supervisor stopped before it had stored this request's outcome. {_CHECK_FIRST}"
-            self.reply(waiter, error=Error(errors.OUTCOME_UNKNOWN, message), replayed=True)
+            self.reply(waiter, error=(error := Error(errors.OUTCOME_UNKNOWN, message)), replayed=True)
+            self._out.append(Ended(request, frames, waiter[0], error=error, replayed=True))
         else:
             return False
         return True
 
     def enqueue(self, now: float, waiter: Waiter, request: Request, frames: Frames, worker: Worker) -> Call:
         self._last_id += 1
-        call = Call(self._last_id, worker, request, frames, request.ticket, now, 0, {})
+        call = Call(self._last_id, worker, request, frames, request.ticket, now, 0, {}, peer=waiter[0])
         self.by_id[call.id] = worker.queue[call.id] = call
         if call.ticket:
             self._by_ticket[call.ticket.caller, call.ticket.id] = call
@@ -108,7 +122,14 @@ class Calls:
         onward.target = request.target
         self._out.append(Dispatch(peer, onward, call.frames, call.ticket, call.dispatches, worker.route.name))
 
-    def finish(self, now: float, call: Call, frames: Frames = (), error: Error | None = None) -> None:
+    def finish(
+        self,
+        now: float,
+        call: Call,
+        frames: Frames = (),
+        error: Error | None = None,
+        memo: Memo | None = None,
+    ) -> None:
         worker, ticket = call.worker, call.ticket
         del self.by_id[call.id]
         out_there = worker.queue.pop(call.id, None) is None
@@ -133,6 +154,9 @@ class Calls:
             tally.errors += error is not None
             tally.seconds += now - call.arrived
             tally.recent.append(now - call.arrived)
+            self._out.append(
+                Ended(call.request, call.frames, call.peer, frames, error, now - call.arrived, memo)
+            )
 
     def fail_unrecorded(self, now: float, call: Call, error: Error) -> None:
         """The store refused the receipt, so there is none to settle or take back."""
@@ -205,6 +229,11 @@ class Calls:
                 self.withdraw(now, call, waiter, errors.DEADLINE, cause)
         deadlines = (min(call.waiters.values(), default=call.deadline) for call in self.by_id.values())
         self.next_deadline = min(deadlines, default=math.inf)
+
+
+def _conflict(ticket: Ticket) -> Error:
+    message = f"The request ID {ticket.id!r} was already used with other arguments. Choose a new one."
+    return Error(errors.REQUEST_ID_CONFLICT, message, untouched=True)
 
 
 def _left_open(call: Call, error: Error | None) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 from msgspec import structs
 
 from ..bus import VERSION, codec, errors, wire
-from ..bus.contracts import approvals, supervisor
+from ..bus.contracts import approvals, journal, supervisor
 from ..bus.contracts.supervisor import Event, Status, WorkerStatus
 from ..bus.errors import Fault
 from ..bus.operation import Empty, Operation, RequestT
@@ -21,6 +21,7 @@ from ..bus.system.logs import Log
 from ..bus.wire import Frames, Message, Request
 from . import approvals_desk
 from .core import Core
+from .feed import Feed
 from .instructions import Announce
 from .recorder import Recorder
 from .spawner import Usage, WorkerProcess, usage_of
@@ -37,13 +38,14 @@ class Control:
         self,
         core: Core,
         store: Recorder,
+        feed: Feed,
         children: dict[str, WorkerProcess],
         send: Callable[[bytes, Message, Frames], bool],
         now: Callable[[], float],
         obstacle: Callable[[], str | None],
     ) -> None:
         """`now` is the core's clock. `obstacle` says why a new call could not be served, if that is so."""
-        self._now, self._obstacle = now, obstacle
+        self._now, self._obstacle, self._feed = now, obstacle, feed
         self._core, self._store, self._children, self._send = core, store, children, send
         self._started = self._now()
         self._events: deque[Event] = deque(maxlen=200)
@@ -80,6 +82,9 @@ class Control:
             query = _body(supervisor.RECEIPT, frames)
             query.caller = (request.caller or wire.OWNER).own(query.caller)
             return self._receipt(waiter, query)
+        if request.op == journal.ADD.name and request.nested:  # only workers add records
+            self._feed.added(_body(journal.ADD, frames, any_text=True), frames)
+            return self._reply(waiter, Empty())
         if request.op not in self._ops:
             raise Fault(errors.BAD_MESSAGE, f"The supervisor has no op {request.op!r}.")
         return self._ops[request.op](waiter, frames)
@@ -192,6 +197,7 @@ class Control:
             last_error=self.trouble[1] if now - self.trouble[0] < _TROUBLE_SECONDS else self._obstacle(),
             denials=self._core.approvals.denials,
             waiting_approvals=len(self._core.approvals.waiting),
+            turns=dict(self._feed.turns),
         )
         failures = [event for event in self._events if event.failure][-20:]
         self._reply(waiter, Status(own, workers, failures))

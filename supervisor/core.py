@@ -29,6 +29,7 @@ class Core:
         self._next_beat = 0.0
         self._beats = 0
         self._drain_by: float | None = None
+        self.holds_records = False  # the feed has some for the journal, and a shutdown waits for that
         self.calls = Calls(self._out, f"{rng.getrandbits(24):06x}")
         self.approvals = Approvals(self._out, self.calls, policy)
         self.fleet = Fleet(self._out, self.calls, policy, rng)
@@ -47,6 +48,10 @@ class Core:
     @property
     def draining(self) -> bool:
         return self._drain_by is not None
+
+    def drain_seconds(self, now: float) -> float:
+        """How long a shutdown that has begun may still take."""
+        return math.inf if self._drain_by is None else self._drain_by - now
 
     def _worker(self, now: float, route: Route) -> Worker:
         worker = self.fleet.workers.get(route.key)
@@ -95,7 +100,7 @@ class Core:
             call = worker.running.get(message.id) or worker.standing.get(message.id)
             if call and isinstance(message, wire.Reply):
                 self.fleet.heard(now, worker)
-                self.calls.finish(now, call, frames, message.error)
+                self.calls.finish(now, call, frames, message.error, message.memo)
             elif call:
                 self._out.extend(Send(client, wire.Note(id), frames) for client, id in call.waiters)
         elif isinstance(message, wire.Pong):
@@ -131,8 +136,10 @@ class Core:
         if ruling.verdict == "deny":
             return self.approvals.deny(waiter, request, frames, ruling)
         if refusal := self._refusal(len(mine), request, route, frames):
-            return calls.refuse(waiter, *refusal)
-        if self.approvals.joins(now, waiter, request) or calls.recognise(now, waiter, request, receipt):
+            return calls.turn_away(waiter, request, frames, Error(*refusal, untouched=True))
+        if self.approvals.joins(now, waiter, request) or calls.recognise(
+            now, waiter, request, frames, receipt
+        ):
             return None
         if ruling.verdict == "ask" and not receipt:  # what has a receipt was approved when it got it
             question = Question(target=request.target, reason=ruling.reason, folder=ruling.folder)
@@ -153,7 +160,7 @@ class Core:
         call = calls.enqueue(now, waiter, request, frames, worker)
         call.dispatches = receipt.dispatches if receipt else 0
         for other in others:
-            calls.recognise(now, *other, None)
+            calls.recognise(now, *other, frames, None)
         self._advance(now, worker)
         if call.id in worker.queue:
             calls.hold(call)
@@ -334,7 +341,7 @@ class Core:
         ours = [worker for worker in self.fleet.workers.values() if not worker.owner]
         if not self.fleet.closed:
             working = any(call.holds_up_shutdown(now) for call in self.calls.by_id.values())
-            if now < until and (working or any(worker.busy for worker in ours)):
+            if now < until and (working or self.holds_records or any(worker.busy for worker in ours)):
                 return
             self.fleet.closed = True
             # CLOSING sends callers on to a new supervisor, which only an upgrade wants.

@@ -17,7 +17,7 @@ from ..bus.system.clock import Clock
 from ..bus.system.limits import limit
 from ..bus.system.tasks import Tasks
 from ..bus.wire import Error, Frames, Message
-from . import admission, approvals_desk, spawner
+from . import admission, approvals_desk, feed, spawner
 from . import instructions as do
 from .control import Control
 from .core import Core
@@ -52,8 +52,9 @@ class Daemon:
         self._core = Core(policy, store.last_generation, random.Random())
         self._core.approvals.standing = approvals_desk.load_standing(self._log.say)
         self._processes: dict[str, WorkerProcess] = {}
+        self._feed = feed.Feed(self._core, self._event, self._log.say)
         self._control = Control(
-            self._core, self._recorder, self._processes, self._send, self._now, self._obstacle
+            self._core, self._recorder, self._feed, self._processes, self._send, self._now, self._obstacle
         )
         self._tasks = Tasks()
         self._inspecting: set[str] = set()
@@ -92,6 +93,7 @@ class Daemon:
         await self._done.wait()
         housekeeping.cancel()
         await self._recorder.close()
+        await self._feed.close()
         self._control.farewell()
         self._log.say("supervisor stopped")
         self._reader.close()
@@ -168,6 +170,7 @@ class Daemon:
                     found := self._recorder.find(message.ticket.caller, message.ticket.id)
                 ):
                     receipt = found[0]
+                self._feed.arriving(peer, message, payload)
             elif isinstance(message, wire.Cancel):
                 self._control.unsubscribe((peer, message.id))
                 if self._paused.pop((peer, message.id), None):
@@ -178,6 +181,8 @@ class Daemon:
             self._send(peer, wire.Reply(id, Error(fault.code, fault.message, untouched=True)))
             return self._perform_all()
         self._core.received(self._now(), peer, message, payload, receipt)
+        if isinstance(message, wire.Request):
+            self._feed.arrived(message)
         return self._perform_all()
 
     # Instructions out
@@ -210,6 +215,7 @@ class Daemon:
         self._paused = {waiter: call for waiter, call in self._paused.items() if waiter[0] != peer}
         self._dispatcher.recall(self._now(), peer)
         self._core.peer_gone(self._now(), peer)
+        self._loop.call_soon(self._feed.forget, peer)  # once the calls that this ends are recorded
 
     def _pause(self, waiter: Waiter) -> None:
         """A subscription with a gap is worthless. It begins anew, as after a restart, when its client reads."""
@@ -233,6 +239,8 @@ class Daemon:
                 if not spawner.tracker.at_work.is_set():
                     spawner.tracker.at_work.set()
                 self._dispatcher.dispatch(self._now(), instruction)
+            case do.Ended():
+                self._feed.ended(instruction)
             case do.Settle(ticket, frames, error):
                 self._recorder.settle(ticket, frames, error)
             case do.Withdraw(ticket):
@@ -252,7 +260,9 @@ class Daemon:
                 pass
             case do.Announce():
                 self._control.announce(instruction)
+                self._feed.announced(instruction)
             case do.Ruled(kind, request):
+                self._feed.ruled(instruction)
                 if kind == "asked" and (asked := self._core.approvals.waiting.get(request.serial)):
                     self._tasks.start(approvals_desk.notify(self._now(), asked, self._log.say))
             case do.KeepStanding(standing):
@@ -270,6 +280,9 @@ class Daemon:
             self._send(peer, message, send.frames)
 
     def _send(self, peer: bytes, message: Message, frames: Frames = ()) -> bool:
+        if peer == feed.PEER:
+            self._feed.receive(message, frames)
+            return True
         sent = self._outbox.send(peer, message, frames)
         if not sent:
             self._gone.add(peer)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..bus.contracts.approvals import Standing
-from ..bus.wire import Error, Frames, Message, Request, Route, Ticket
+from ..bus.wire import Error, Frames, Memo, Message, Request, Route, Ticket
 from .state import Holder
 
 
@@ -106,6 +106,21 @@ class Ruled:
     request: Request
     frames: Frames
     reason: str
+    peer: bytes
+
+
+@dataclass(slots=True)
+class Ended:
+    """A request to a worker that was admitted has its answer."""
+
+    request: Request
+    frames: Frames
+    peer: bytes
+    result: Frames = ()
+    error: Error | None = None
+    seconds: float = 0
+    memo: Memo | None = None
+    replayed: bool = False
 
 
 @dataclass(slots=True)
@@ -131,6 +146,7 @@ Instruction = (
     | Inspect
     | Announce
     | Ruled
+    | Ended
     | KeepStanding
     | Exit
 )

@@ -72,6 +72,7 @@ class Call:
     deadline: float
     waiters: dict[Waiter, float]  # each with its own deadline; a repeated request ID adds one
     dispatches: int = 0
+    peer: bytes = b""  # of whoever asked first
 
     def holds_up_shutdown(self, now: float) -> bool:
         """Not if it only waits: a subscription, or a long poll that can be asked again."""

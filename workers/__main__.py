@@ -24,6 +24,7 @@ KINDS = {
     "fifo": ("fifo.worker", "FifoWorker"),
     "history": ("sessions.worker", "SessionsWorker"),
     "hosts": ("hooks.worker", "HooksWorker"),
+    "journal": ("journal.worker", "JournalWorker"),
     "login": ("login.worker", "LoginWorker"),
     "mcp": ("mcp.worker", "McpWorker"),
     "onboard": ("onboard.worker", "OnboardWorker"),

@@ -44,6 +44,10 @@ COMMANDS = {
         "deny": ("approvals", "Refuse a waiting request"),
         "tokens": ("approvals", "Make, list and revoke HTTP tokens that stand for a profile"),
     },
+    "History": {
+        "history": ("history", "Show who asked for what, and what came of it"),
+        "usage": ("history", "Total the tokens and cost that agents report"),
+    },
     "Hosts": {
         "onboard": ("hosts", "Install Pipeyard in a host, for this project"),
         "hook": ("hook", "Answer one of a host's tool hooks"),

@@ -14,6 +14,7 @@ from ...bus.codec import Json, as_list, as_object
 from ...bus.contracts import mcp, servers
 from ...bus.contracts.held_notes import HeldNotes
 from ...bus.contracts.mcp import Asker, RpcError
+from ...bus.contracts.profiles import known_as
 from ...bus.errors import Fault
 from ...bus.operation import Note
 from ...bus.origin import acting_for
@@ -202,7 +203,8 @@ class Session:
                 return Outcome.of({"supportedVersions": [mcp.MODERN]} | await self._description(modern=True))
             if method == "subscriptions/listen":
                 return await self._listen(exchange)
-            with acting_for(await self.view.caller(thorough=method in mcp.LISTS)):
+            caller = await self.view.caller(thorough=method in mcp.LISTS)
+            with acting_for(known_as(caller, (exchange.asker.info or {}).get("name"))):
                 outcome = await self.view.handle(exchange)
             has_remarks = outcome.remarks and method == "tools/call" and not outcome.error
             return outcome.with_remarks() if has_remarks else outcome

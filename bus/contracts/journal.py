@@ -172,6 +172,7 @@ class Addition(Struct, omit_defaults=True):
 
     record: Record
     session_id: str = ""  # of a turn's session
+    model: str = ""  # that session's, for a turn whose usage names none
     again: bool = False  # it may have been added before
 
 

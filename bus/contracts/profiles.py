@@ -61,6 +61,13 @@ def in_session(caller: Caller, context: Context) -> Caller:
     return structs.replace(caller, session=one_line(session, 256)) if session else caller
 
 
+def known_as(caller: Caller, name: object) -> Caller:
+    """An MCP client with no profile and no session goes by the name that it gives. That earns it no right."""
+    if caller.profiles or caller.session or not (name and isinstance(name, str)):
+        return caller
+    return structs.replace(caller, name=one_line(name, 100))
+
+
 def names_a_profile(context: Context) -> bool:
     return context.profile is not None or bool(
         context.env.get(AS_VARIABLE) or context.env.get(LIMITS_VARIABLE)

@@ -2,7 +2,7 @@
 
 from types import NoneType
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Struct, UnsetType, field
 
 from ..errors import Fault
 from ..operation import LOCAL_IDS, OWNERS, SUPERVISOR, Empty, Operation
@@ -32,6 +32,7 @@ class SupervisorStatus(Struct):
     last_error: str | None
     denials: int = 0
     waiting_approvals: int = 0
+    turns: dict[str, int] = field(default_factory=dict[str, int])  # that have ended, by outcome
 
 
 class WorkerStatus(Struct):

@@ -13,7 +13,7 @@ from . import build, paths
 
 # The daemon outlives its first caller, so it keeps none of that caller's secrets.
 _KEPT = ("PATH", "HOME", "LANG", "TMPDIR", "TZ", "PI_MCP_LOG", "LD_LIBRARY_PATH")
-_KEPT_PREFIXES = ("PIPEYARD_", "XDG_", "LC_", "PYTHON", "COVERAGE_")
+_KEPT_PREFIXES = ("PIPEYARD_", "XDG_", "LC_", "PYTHON", "COVERAGE_", "OTEL_")
 TAG = "PIPEYARD_TAG"  # marks every process of a worker, wherever it wanders
 INDEPENDENT = {TAG: "independent"}  # for a program that must outlive the worker that starts it
 SESSION = "PIPEYARD_SESSION"  # the ID of the agent session in which a process runs

@@ -50,6 +50,7 @@ class Yard:
             "HOME": str(self.home),
             "PIPEYARD_HOME": str(self.folder / "yard"),
             "LANG": "C.UTF-8",
+            "PIPEYARD_HISTORY_WAIT_SECONDS": "3600",  # or a slow test would gain a worker midway
         }
         self._processes = []
         if os.environ.get("SIMULATE_MACOS"):

@@ -7,6 +7,7 @@ from ...bus.aclient import AsyncClient
 from ...bus.context import Context
 from ...bus.contracts.directory import Finding, Trial, Verification
 from ...bus.contracts.mcp import Catalog
+from ...bus.contracts.pipe_files import user_pipe_files
 from ...bus.contracts.servers import Server
 from ...bus.errors import Fault, suggestion
 from ..lib import calling, clipboard
@@ -53,6 +54,9 @@ async def verify(bus: AsyncClient, context: Context, timeout: float) -> Verifica
     fifos = Fifos(bus, config)
     for file in config.files:
         problems += profiles.problems_in(file.document)
+        if file.settings.history is not None and file.document.path not in user_pipe_files(config.context):
+            message = f"Ignored: only your own config, {user_pipe_files(config.context)[0]}, can set this."
+            problems.append(file.document.problem(("history",), message, fatal=False))
         for index, mapping in enumerate(file.settings.mappings):
             if mapping.pipe not in config.pipes:
                 message = f"There is no pipe {mapping.pipe!r}.{suggestion(mapping.pipe, config.pipes)}"

@@ -1,6 +1,7 @@
 """What every worker shares: its place on the bus, its jobs, and its end."""
 
 import asyncio
+import re
 import time
 import traceback
 from collections.abc import Awaitable, Callable, Coroutine
@@ -24,6 +25,7 @@ from ...bus.system.tasks import Tasks
 from ...bus.wire import Frames, Route
 
 T = TypeVar("T")
+_IS_ERROR = re.compile(rb'"isError"\s*:\s*true')
 
 
 class Job(Response[object]):
@@ -37,6 +39,7 @@ class Job(Response[object]):
         self._deadline = worker.clock.now() + request.timeout
         self.on_note: Callable[[Frames], None] | None = None
         self.began = False  # if False when the worker leaves, the next generation gets this job
+        self.memo: wire.Memo | None = None  # for the history
         self._worker = worker
 
     @property
@@ -56,6 +59,11 @@ class Job(Response[object]):
         if isinstance(context := getattr(request, "context", None), Context):
             context.narrow_to(self.caller)
         return request
+
+    def tell_of_failure(self, code: str, reason: str = "") -> None:
+        """For the history: the reply will be no error, but the work did not succeed."""
+        self.memo = self.memo or wire.Memo()
+        self.memo.code, self.memo.reason = code, codec.well_formed(reason[:10_000])[0]
 
     def note(self, body: object, *blobs: bytes) -> None:
         self._worker.send(wire.Note(self.id), payload(body, *blobs))
@@ -96,6 +104,11 @@ class Worker:
 
     async def check(self) -> None:
         """Return once the thing that this worker wraps has shown that it is responsive."""
+
+    def review(self, job: Job, reply: Frames) -> None:
+        """Tell the history if a reply that is no error holds a failure."""
+        if job.op == toolspec.CALL.name and is_error_result(reply[0]):
+            job.tell_of_failure(errors.TOOL_FAILED)
 
     def handle(self, job: Job) -> Awaitable[object]:
         if job.op not in self.ops:
@@ -222,6 +235,7 @@ class Worker:
             result = await self.handle(job)
             frames = payload(*result) if isinstance(result, tuple) else payload(result)  # pyright: ignore[reportUnknownArgumentType]
             wire.check_size(frames, "the result")
+            self.review(job, frames)
         except Fault as fault:
             frames, error = (), wire.Error.of(fault)
         except Exception as bug:
@@ -234,7 +248,7 @@ class Worker:
         if job.trace:
             logs.trace(job.trace, f"worker finished error={error and error.code}")
         if self._jobs.pop(job.id, None):
-            self.send(wire.Reply(job.id, error), frames)
+            self.send(wire.Reply(job.id, error, memo=job.memo), frames)
 
     async def _call_tool(self, call: ToolCall, job: Job) -> bytes:
         kind = next((kind for kind in self.tools if kind.tool == call.name), None)
@@ -247,6 +261,14 @@ class Worker:
             raise Fault(errors.INVALID_ARGUMENT, f"{call.name}: {error}.", untouched=True) from None
         result = await self.tools[kind](arguments, call, job)
         return codec.dumps(text_result(result) if isinstance(result, str) else result)
+
+
+def is_error_result(result: bytes) -> bool:
+    """Whether an MCP tool result says `isError`. One that cannot is not parsed."""
+    try:
+        return bool(_IS_ERROR.search(result)) and bytes(codec.fields(result).get("isError", b"")) == b"true"
+    except ValueError:
+        return False
 
 
 def for_model(data: bytes) -> str:

@@ -16,10 +16,10 @@ from ...bus.contracts import mcp, servers
 from ...bus.contracts.mcp import Asker, Catalog, RpcError, Verdict, Watch
 from ...bus.errors import Fault
 from ...bus.system.alarms import time_limit
-from ...bus.wire import Route
+from ...bus.wire import Frames, Route
 from ..lib import catalog_cache
 from ..lib.config.launch import Launch
-from ..lib.runtime import Job, Worker
+from ..lib.runtime import Job, Worker, is_error_result
 from ..lib.secrets import Redactor
 from . import answers, handshake
 from .audience import Audience, Party
@@ -130,6 +130,10 @@ class McpWorker(Worker):
 
     def _give_up(self, cause: str) -> None:
         self.leave(Fault(errors.UNAVAILABLE, self._redactor.text(cause)))
+
+    def review(self, job: Job, reply: Frames) -> None:
+        if len(reply) > 1 and (codec.decode(reply[0], Verdict).error or is_error_result(reply[1])):
+            job.tell_of_failure(errors.TOOL_FAILED)
 
     async def check(self) -> None:
         if self._peer.transport.remote:

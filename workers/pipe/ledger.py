@@ -10,6 +10,7 @@ from contextlib import closing, suppress
 from dataclasses import astuple, dataclass
 
 from ...bus.codec import Json
+from ...bus.contracts.journal import Savings, SavingsQuery
 from ...bus.contracts.pipe import BalanceSheet, Stats, Totals
 from ...bus.errors import Fault
 from ...bus.system import paths
@@ -100,6 +101,10 @@ class Ledger:
         await self.written()
         return await self._offload.run(_size() // _BYTES_PER_WEIGHT, _sheet, wanted)
 
+    async def savings(self, wanted: SavingsQuery) -> list[Savings]:
+        await self.written()
+        return await self._offload.run(_size() // _BYTES_PER_WEIGHT, _savings, wanted)
+
     async def last(self, count: int) -> list[Json]:
         await self.written()
         return await self._offload.run(min(_size(), count * _ROW_BYTES), _last, count)
@@ -130,6 +135,15 @@ def _sheet(wanted: Stats) -> BalanceSheet:
         total = _totals(*db.execute(f"SELECT {_SUMS} FROM runs {where}", values).fetchone())
         note = f"Tokens are estimates: characters divided by {_CHARACTERS_PER_TOKEN}."
         return BalanceSheet(total, by("pipe"), by("tool"), by("agent"), note)
+
+
+def _savings(wanted: SavingsQuery) -> list[Savings]:
+    query = (
+        f"SELECT CAST(time / ?1 AS INTEGER) * ?1, {_SUMS} FROM runs WHERE time >= ?2 GROUP BY 1 ORDER BY 1"
+    )
+    with closing(_open()) as store, store.reading() as db:
+        rows = db.execute(query, (min(wanted.bucket, 1 << 62), wanted.since or 0))
+        return [Savings(start, _totals(*sums)) for start, *sums in rows]
 
 
 def _last(count: int) -> list[Json]:

@@ -10,7 +10,9 @@ from ...bus.aclient import AsyncClient
 from ...bus.contracts.pipe import Run
 from ...bus.contracts.pipe_files import forbids_fallback
 from ...bus.errors import Fault
+from ...bus.rules import named_target
 from ...bus.system.spool import Spool
+from ...bus.wire import Memo
 from ..lib import patterns
 from ..lib.config import guard
 from ..lib.config.loader import DEFAULT_PIPE, Config, distilling_pipe
@@ -40,7 +42,7 @@ class Runner:
         self._bus, self._offload, self._ledger = bus, offload, ledger
 
     async def run(self, request: Run, data: Spool, job: Job, say: Callable[[str], None]) -> Outcome:
-        setting, pipe, output, error = None, None, data, None
+        setting, pipe, output, error, receipt = None, None, data, None, None
         started = time.monotonic()
         try:
             config = Config(request.context)
@@ -84,12 +86,22 @@ class Runner:
             strict = setting.config.is_strict(pipe) if setting and pipe else forbids_fallback(request.context)
             # Without its input there is nothing to fall back on: the session's answer is what failed.
             if request.lenient and not strict and (setting or data.size or not request.handoff):
+                job.tell_of_failure(fault.code, f"The input was returned as it was. {fault.message}")
                 return Outcome(data, pipe and pipe.name, str(fault))
             raise Fault(fault.code, fault.message, untouched=not (setting and setting.began)) from None
         except BaseException:
             error, output = errors.CANCELLED, data
             raise
         finally:
+            job.memo = job.memo or Memo()
+            job.memo.sizes = (data.size, output.size)
+            job.memo.refs = (
+                (receipt.ref,) if receipt else tuple(dict.fromkeys(setting.refs if setting else ()))[:32]
+            )
+            if receipt:
+                job.memo.target = named_target("fifo" if receipt.via == "fifo" else "agent", receipt.to)
+            elif pipe and request.nodes is None and request.deliver_to is None:
+                job.memo.target = named_target("pipe", pipe.name)
             if setting and pipe and data.size + output.size:
                 session = request.context.env.get("PIPE_SESSION_ID") or request.context.session or "cli"
                 sizes = (data.characters(), output.characters(), (time.monotonic() - started) * 1000)

@@ -7,7 +7,7 @@ from functools import partial
 
 from ...bus import codec, errors
 from ...bus.codec import Json
-from ...bus.contracts import flows, mcp, pipe
+from ...bus.contracts import flows, journal, mcp, pipe
 from ...bus.contracts.pipe import Expand, Ran, Run, Shape, Stats
 from ...bus.contracts.toolspec import ToolCall
 from ...bus.errors import Fault
@@ -35,6 +35,7 @@ class PipeWorker(Worker):
         self.bind(pipe.SHAPE, self._shape)
         self.bind(pipe.EXPAND, self._expand)
         self.bind(pipe.STATS, self._stats)
+        self.bind(journal.SAVINGS, lambda wanted, _: self._ledger.savings(wanted))
         self.tools = {
             pipe.PipeRun: self._pipe_run,
             pipe.PipeRunDynamic: self._pipe_run_dynamic,

@@ -19,7 +19,7 @@ from ...bus.system.limits import exceeded, limit
 from ...bus.system.logs import Log
 from ..lib.runtime import Worker
 from ..lib.transcripts import Transcript
-from . import delivery, endings, limits
+from . import chronicle, delivery, endings, limits
 from .access import Archive
 from .store import SessionRecord, SessionStore, TurnRecord
 
@@ -43,6 +43,7 @@ class Inboxes:
 
     def resume(self) -> None:
         """Take up what the last generation left."""
+        chronicle.tell_again(self._worker, self._store)
         for record in self._store.open_turns():
             self._open[record.turn.session_id][record.turn.id] = record
         for session_id in list(self._open):
@@ -81,6 +82,7 @@ class Inboxes:
         if session.id not in self._store.sessions:
             self._store.save_session(session)
         self._store.add_turn(record)
+        chronicle.tell(self._worker, self._store, record)
         self._open[session.id][record.turn.id] = record
         if launch.SESSION not in env:
             self._turn_envs[record.turn.id] = env
@@ -189,7 +191,10 @@ class Inboxes:
                 self._store.save_session(session)
 
     def _set(self, record: TurnRecord, state: TurnState, reason: str, *, durable: bool = False) -> None:
+        has_changed = (record.turn.state, record.turn.reason) != (state, reason)
         record.turn.state, record.turn.reason = state, reason
+        if has_changed:
+            chronicle.tell(self._worker, self._store, record)
         try:
             self._store.save_turn(record, durable=durable)
         except Fault as fault:

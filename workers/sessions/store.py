@@ -150,6 +150,12 @@ class SessionStore:
     def open_turns(self) -> list[TurnRecord]:
         return self._turns("ended IS NULL ORDER BY number")
 
+    def last_ended(self, seconds: float) -> list[TurnRecord]:
+        """The turn that ended last, and those that ended within this time before it."""
+        return self._turns(
+            "ended >= (SELECT MAX(ended) FROM turns) - ? ORDER BY ended DESC LIMIT 500", seconds
+        )[::-1]
+
     def stopped_by(self, stop_key: str) -> list[TurnRecord]:
         return self._turns("stop_key = ? ORDER BY number", stop_key)
 

@@ -9,6 +9,8 @@ from ...bus import codec
 from ...bus.context import Context
 from ...bus.contracts import sessions, toolspec, turns
 from ...bus.errors import Fault
+from ...bus.rules import named_target
+from ...bus.wire import Frames, Memo
 from ..lib.runtime import Job, Worker
 from ..lib.transcripts import Transcript
 from . import starter
@@ -27,6 +29,17 @@ from .stories import Stories
 from .turn_operations import Turns
 
 _PRUNE_SECONDS = 3600
+_WITH_OUTCOMES = {
+    op.name
+    for op in (
+        sessions.PROMPT,
+        sessions.STOP,
+        sessions.BASH,
+        sessions.CREATE,
+        sessions.DELETE,
+        sessions.RESTORE,
+    )
+}
 
 
 class SessionsWorker(Worker):
@@ -65,6 +78,11 @@ class SessionsWorker(Worker):
         self.spawn(self._prune())
         asyncio.get_running_loop().call_soon(inboxes.resume)  # after the hello, so that its reports are heard
 
+    def review(self, job: Job, reply: Frames) -> None:
+        super().review(job, reply)
+        if job.op in _WITH_OUTCOMES and (failure := codec.decode(reply[0], sessions.Outcome).failure()):
+            job.tell_of_failure(failure.code, failure.message)
+
     def _access(self, context: Context, job: Job) -> Access:
         return Access(self._archive, context, job.deadline)
 
@@ -81,6 +99,7 @@ class SessionsWorker(Worker):
 
     async def _submit(self, wish: turns.Submit, job: Job) -> turns.Turn:
         turn = (await self._turns.submit(self._access(wish.context, job), wish)).turn
+        job.memo = Memo(target=named_target("agent", turn.session))  # the wish may have only its ID
         return (
             structs.replace(turn, answer="") if wish.context.served else turn
         )  # that needs the grant `read`

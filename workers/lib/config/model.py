@@ -146,6 +146,15 @@ class ProfileEntry(_Entry, kw_only=True):
     deny: list[str] = field(default_factory=list[str])
 
 
+class HistoryEntry(_Entry, kw_only=True):
+    """What is recorded, and for how long. Only the user's own config can say."""
+
+    enabled: bool = True
+    arguments: bool = True
+    keep_days: Annotated[float, Meta(gt=0, le=1e5)] = 30
+    max_mb: Annotated[float, Meta(ge=1, le=1e7)] = 512
+
+
 class AgentEntry(_Entry, kw_only=True):
     """A kind of agent: a program that speaks the Agent Client Protocol on its standard streams."""
 
@@ -165,6 +174,7 @@ class File(_Entry, kw_only=True):
     profiles: dict[str, ProfileEntry] = field(default_factory=dict[str, ProfileEntry])
     notify: str | list[str] | None = None
     agents: dict[str, AgentEntry] = field(default_factory=dict[str, AgentEntry])
+    history: HistoryEntry | bool | None = None
     authorized_roots: list[str] = field(default_factory=list[str])
     allow_commands: list[str] = field(default_factory=list[str])
     hooks: dict[str, Any] = field(default_factory=dict[str, Any])
