@@ -94,7 +94,10 @@ class Feed:
 
     def ended(self, end: Ended) -> None:
         # One that is turned away by a supervisor on its way out is sent to the next.
-        if (kind := records.kind_of(end.request)) and not (end.error and end.error.code == errors.CLOSING):
+        moves_on = (
+            end.error and end.error.code == errors.CLOSING and end.request.serial not in self._told_open
+        )
+        if not moves_on and (kind := records.kind_of(end.request)):
             self._add(*records.of_end(end, kind), end.peer)
 
     def ruled(self, ruled: Ruled) -> None:
@@ -212,9 +215,18 @@ class Feed:
             self._note_the_open(now)
         if self._items and not (self._batches or self._off or self._has_given_up) and self._is_due():
             self._hand_over(now)
-        core.holds_records = not (self._has_given_up or self._off) and bool(self._items or self._told_open)
+        core.holds_records = not (self._has_given_up or self._off) and self._expects_records(now)
         if core.draining:
             core.drain(now, core.drain_seconds(now))
+
+    def _expects_records(self, now: float) -> bool:
+        """Work in hand counts, or a shutdown would go ahead in the very moment that it ends. A long poll does not."""
+        calls, workers = self._core.calls.by_id.values(), self._core.fleet.workers.values()
+        return (
+            bool(self._items)
+            or any(call.request.serial in self._told_open and call.holds_up_shutdown(now) for call in calls)
+            or any(worker.busy and not worker.owner for worker in workers)
+        )
 
     def _is_due(self) -> bool:
         worker, now = self._core.fleet.workers.get(journal.SERVICE.key), time.monotonic()

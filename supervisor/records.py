@@ -26,6 +26,7 @@ _KINDS: dict[tuple[str, str], Kind] = {
 }
 _OUTCOMES: dict[str, Outcome] = {
     errors.CANCELLED: "cancelled",
+    errors.CLOSING: "cancelled",
     errors.DEADLINE: "deadline",
     errors.DENIED: "denied",
     errors.EMPTY: "empty",

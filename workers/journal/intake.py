@@ -8,7 +8,7 @@ from contextlib import suppress
 import msgspec
 
 from ...bus import codec, errors
-from ...bus.contracts.journal import OPEN, Record
+from ...bus.contracts.journal import Record
 from ...bus.contracts.journal_feed import CLOSED, Details, Entry, Fed, Feed, trail_folder
 from ...bus.errors import Fault
 from ...bus.system.database import Database
@@ -52,10 +52,7 @@ class Intake:
             for entry, details in pairs if wanted.enabled else ():
                 record = entry.record
                 if entry.sequence > stored and (last[record.id] == entry.sequence or record.kind == "turn"):
-                    describe(record, details, self._secrets, keep_arguments=wanted.arguments)
-                    if not details and record.outcome not in OPEN:
-                        _keep_details(writer, record)
-                    writer.put(record, entry.at, entry.session_id, entry.model)
+                    self._store(writer, entry, details, keep_arguments=wanted.arguments)
             if not pairs or pairs[-1][0].sequence > stored:
                 writer.give_up_on(set(feed.open), time.time(), "Its end was not recorded.")
             if pairs:
@@ -63,6 +60,17 @@ class Intake:
         if not self._recovered:
             self._clear(trails, ours)
         return Fed(None if wanted.enabled else stamps), writer.ended
+
+    def _store(self, writer: Writer, entry: Entry, details: Details | None, *, keep_arguments: bool) -> None:
+        record = entry.record
+        try:
+            describe(record, details, self._secrets, keep_arguments=keep_arguments)
+            if not details:
+                _keep_details(writer, record)
+            writer.put(record, entry.at, entry.session_id, entry.model)
+        except (ValueError, OverflowError, RecursionError) as error:  # or it would hold up all that follow
+            reason = f"A record of the kind {record.kind} could not be stored ({type(error).__name__})."
+            writer.put(_gap(f"gap-{os.urandom(5).hex()}", record.time, entry.at, reason), entry.at)
 
     def _learn_secrets(self, batch: list[Details]) -> None:
         """All of them first, since a pipe's nodes end before the pipe whose request has the environment."""
@@ -84,9 +92,7 @@ class Intake:
                 entry = codec.decode(line, Entry)
                 if entry.sequence > stored:
                     stored = entry.sequence
-                    describe(entry.record, None, self._secrets, keep_arguments=False)
-                    _keep_details(writer, entry.record)
-                    writer.put(entry.record, entry.at, entry.session_id, entry.model)
+                    self._store(writer, entry, None, keep_arguments=False)
         store.set_mark(writer.db, f"run {run}", stored)
         writer.give_up_on(set(), next_start, "The supervisor ended before it did.")
         if lines[-1:] != [CLOSED]:

@@ -46,7 +46,7 @@ class Secrets:
         self._redactor: Redactor | None = None
 
     def _learn(self, secrets: Iterable[str]) -> None:
-        for secret in secrets:
+        for secret, _ in map(codec.well_formed, secrets):
             if secret not in self._known:
                 self._redactor = None
             self._known.pop(secret, None)
@@ -69,7 +69,7 @@ class Secrets:
         if not request.startswith(b'{"context":'):
             return
         try:
-            context = msgspec.convert(self.parse(request).get("context"), Context)
+            context = msgspec.convert(_object_in(request).get("context"), Context)
         except ValueError:
             return
         key = codec.dumps((context.cwd, context.env, context.config, context.served))
@@ -92,14 +92,28 @@ class Secrets:
         return self._redactor
 
     def parse(self, frame: bytes) -> Json:
-        """As much of an object as there is in a frame that may have been clipped."""
-        with suppress(ValueError):
-            if len(frame) < CLIPPED_AT:
-                return as_object(codec.loads(frame))
-            # Where it was cut, the start of a secret could be left.
-            text = codec.to_unicode(Redactor(list(self._known)).feed(frame))[0]
-            return as_object(from_json(text, allow_partial="trailing-strings"))
-        return {}
+        if len(frame) < CLIPPED_AT:
+            return _object_in(frame)
+        # Where it was clipped, the start of a secret could be left, which no longer looks like one.
+        doubtful = 2 * max(map(len, self._known), default=0)
+        cleaned = self.redactor.clean(frame)
+        return _object_in(cleaned[: max(len(cleaned) - doubtful, len(cleaned) // 2)])
+
+
+def _object_in(frame: bytes) -> Json:
+    """As much of it as there is."""
+    with suppress(ValueError):
+        return as_object(codec.loads(frame))
+    with suppress(ValueError):
+        return as_object(from_json(codec.to_unicode(frame)[0], allow_partial="trailing-strings"))
+    return {}
+
+
+def _assigned(text: str) -> Iterator[tuple[str, str]]:
+    """Names with their values, but not an error's words, as in `Unauthorized: expired`."""
+    for name, sign, value in _ASSIGNED.findall(text):
+        if sign[0] != ":" or len(value) >= 20 or any(map(str.isdigit, value)):
+            yield name, value
 
 
 def _in_variables(value: object) -> Iterator[str]:
@@ -119,19 +133,17 @@ class Masker:
         self._room = _ARGUMENT_CHARACTERS
 
     def name(self, text: str) -> str:
-        return codec.well_formed(self._redactor.text(text))[0][:LONGEST_TEXT]
+        return self._redactor.text(codec.well_formed(text)[0])[:LONGEST_TEXT]
 
     def text(self, text: str, most: int = LONGEST_TEXT) -> str:
-        text = self._redactor.text(text)
+        text = self._redactor.text(codec.well_formed(text)[0])
         near = text[: 2 * most]
-        self._own += _among(
-            (match[1], match[3]) for match in _ASSIGNED.finditer(near) if match[3] != "Bearer"
-        )
+        self._own += _among(_assigned(near))
         self._own += [*secrets_among([("", near)]), *_BEARER.findall(near)]
         if self._own:
             text = Redactor(self._own).text(text)
         cut = f"{text[:most]}… ({len(text) - most:,} or more characters left out)"
-        return codec.well_formed(cut if len(text) > most else text)[0]
+        return cut if len(text) > most else text
 
     def arguments(self, value: object, depth: int = 0, *, secret: bool = False) -> Any:
         self._room -= 4

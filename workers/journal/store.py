@@ -91,6 +91,9 @@ class Writer:
             self._place_in_session(record, record.session)
         if record.kind == "turn" and not self._count_turn(record, session_id, model):
             return
+        if record.kind == "approval" and record.parent:  # what an agent asks is asked in the name of the send
+            of_send = "SELECT id FROM records JOIN turns USING (id) WHERE parent = ?"
+            (record.parent,) = db.execute(of_send, (record.parent,)).fetchone() or (record.parent,)
         if record.kind == "gap":
             end = record.time + (record.duration_ms or 0) / 1000
             db.execute("REPLACE INTO gaps VALUES (?, ?, ?, ?)", (record.id, record.time, end, record.reason))

@@ -1,0 +1,88 @@
+"""What a profile and the history add to a warm call, and how queries scale with the records."""
+
+import os
+import time
+from contextlib import closing
+from functools import partial
+from unittest import mock
+
+from pipeyard.bus.client import Client
+from pipeyard.bus.contracts import journal
+from pipeyard.bus.wire import OWNER
+from pipeyard.workers.journal import store
+from support import Yard
+from support.history import ask, record, writing
+from support.yard import PIPEYARD
+
+from .clients import SERVER, StdioClient
+from .harness import Row, in_milliseconds, race
+
+_PROFILE = {"allow": ["s.*", "git.*"], "ask": ["files.write_*"], "deny": ["s.crash", "agent:*"]}
+_SIZES = (10_000, 1_000_000)
+_WEEK = 7 * 24 * 3600
+_RARE = 60  # records in a file of any size, so that a page is as full in one as in the other
+
+
+def run(yard):
+    yield _warm_call(yard)
+    yield from _queries(yard)
+
+
+def _warm_call(yard):
+    with closing(Yard(yard.folder / "bare")) as bare, closing(Yard(yard.folder / "full")) as full:
+        bare.write(bare.folder / "yard/pipes.json", {"servers": {"s": SERVER}, "history": False})
+        full.write(full.folder / "yard/pipes.json", {"servers": {"s": SERVER}, "profiles": {"p": _PROFILE}})
+        clients = {
+            "neither": StdioClient(bare, PIPEYARD, "serve", "--server", "s"),
+            "both": StdioClient(full, PIPEYARD, "serve", "--server", "s", "--as", "p"),
+        }
+        for each in (bare, full):
+            each.ok("history")  # so that one knows that it is off, and the other's journal is at work
+        times = race({name: client.echo for name, client in clients.items()}, 20, 300)
+        recorded = ask(full, journal.QUERY(journal.Query(caller="p", limit=1000))).records
+        assert len(recorded) == 1000 and not ask(bare, journal.QUERY(journal.Query())).records
+    added = times["both"] / times["neither"] - 1
+    figures = f"{in_milliseconds(times, 3)}: {added:+.1%}"
+    return Row("A warm call, with a profile and history", figures, "under +10%", added < 0.1)
+
+
+def _fill(count, now):
+    """A week of 20 callers and 100 tools. The rare ones are spread over it, so no scan finds them early."""
+    with closing(store.open_database()) as database, writing(database) as writer:
+        for n in range(count):
+            at, is_rare = now - _WEEK * (1 - n / count), n % (count // _RARE) == 0
+            caller, target = (
+                ("rare", "seldom.used") if is_rare else (f"c{n % 20}", f"s{n // 20 % 10}.t{n // 200 % 10}")
+            )
+            values = {"caller": caller, "target": target, "outcome": "failed" if is_rare else "ok"}
+            writer.put(record(f"abcdef-{n}", time=at, arguments={"path": f"src/{n}.py"}, **values), at)
+
+
+def _queries(yard):
+    now = time.time()
+    filters = {
+        "--caller": {"caller": "rare"},
+        "--target '*.used'": {"target": "*.used"},
+        "--failed": {"failed": True},
+        "--since 3d --target 's*'": {"since": now - 3 * 24 * 3600, "target": "s*"},
+        "--caller --failed, with no match": {"caller": "c3", "failed": True},
+    }
+    times = {name: {} for name in filters}
+    for count in _SIZES:
+        with (
+            closing(Yard(yard.folder / str(count))) as filled,
+            mock.patch.dict(os.environ, filled.env, clear=True),
+        ):
+            _fill(count, now)
+            with Client(OWNER) as bus:
+                orders = {
+                    name: journal.QUERY(journal.Query(**wanted, limit=50)) for name, wanted in filters.items()
+                }
+                for name, order in orders.items():
+                    assert len(bus.ask(order).value.records) == (0 if "no match" in name else 50), name
+                for name, taken in race({n: partial(bus.ask, o) for n, o in orders.items()}, 30).items():
+                    times[name][f"{count:,}"] = taken
+    for name, pair in times.items():
+        few, many = pair.values()
+        figures = f"{in_milliseconds(pair)}: {many / few:.2f} times"
+        yield Row(f"`history {name}`", figures, "at most 3 times", many <= 3 * few)
