@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, cast
 
 import zmq
+import zmq.backend
 
 from .system.limits import limit
 from .system.paths import socket_path
@@ -21,7 +22,8 @@ Socket = zmq.Socket[bytes]
 # Plain integers: pyzmq's enums are slow to combine, and this is the hot path.
 _LAST = int(zmq.DONTWAIT)
 _MORE = int(zmq.DONTWAIT | zmq.SNDMORE)
-_EVENTS, _RCVMORE, _POLLIN = int(zmq.EVENTS), int(zmq.RCVMORE), int(zmq.POLLIN)
+_EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)
+_send = cast(Callable[..., None], zmq.backend.Socket.send)  # without a wrapper that doubles its cost
 _MOST_MESSAGES = 16_384
 _MESSAGE_OVERHEAD = 512  # bytes, for its header and ZeroMQ's own records
 _BATCH = 64
@@ -63,7 +65,7 @@ class Backlog:
     def send_last(self, socket: Socket, frames: "Frames") -> None:
         size = weight(frames)
         if self._since_mark + size < self.STEP:
-            socket.send(frames[-1], _LAST)
+            _send(socket, frames[-1], _LAST)
             self._since_mark += size
         else:
             lent = zmq.Frame(frames[-1], track=True, copy=False)
@@ -76,11 +78,11 @@ class Backlog:
 def send(socket: Socket, frames: "Frames", backlog: Backlog | None = None) -> None:
     """Raises ZMQError if the peer is gone or its queue is full."""
     for frame in frames[:-1]:
-        socket.send(frame, _MORE, len(frame) < _COPY_BYTES)
+        _send(socket, frame, _MORE, len(frame) < _COPY_BYTES)
     if backlog:
         backlog.send_last(socket, frames)
     else:
-        socket.send(frames[-1], _LAST, len(frames[-1]) < _COPY_BYTES)
+        _send(socket, frames[-1], _LAST, len(frames[-1]) < _COPY_BYTES)
 
 
 def readable(socket: Socket) -> bool:
@@ -88,9 +90,11 @@ def readable(socket: Socket) -> bool:
 
 
 def receive(socket: Socket) -> list[bytes]:
-    frames = [socket.recv()]
-    while socket.get(_RCVMORE):
-        frames.append(socket.recv())
+    frame = socket.recv(copy=False)  # to ask a frame whether more follow is quicker than to ask the socket
+    frames = [frame.bytes]
+    while frame.more:
+        frame = socket.recv(copy=False)
+        frames.append(frame.bytes)
     return frames
 
 
