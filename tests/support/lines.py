@@ -38,10 +38,12 @@ class LineClient:
         return id
 
     def expect(self, matches, timeout=60):
-        while not (found := next(filter(matches, self.seen), None)):
+        found = next(filter(matches, self.seen), None)
+        while not found:
             message = self._inbox.get(timeout=timeout)
             assert message is not None, "the server closed its output"
             self.seen.append(message)
+            found = matches(message) and message
         self.seen.remove(found)
         return found
 
