@@ -25,7 +25,7 @@ Tell = Callable[[str], None]  # hears, now and then, what a wait is waiting for
 
 _PROGRESS_SECONDS = 5
 _GRANT_SECONDS = 0.25  # how soon a wait ends when its grant is taken back
-_STOP_SECONDS = 20
+_STOP_SECONDS = 60  # a driver gives its agent 15 s, and may then have to reopen the conversation
 _STATES: dict[str | None, turns.TurnState] = {  # by Pi's stop reason
     None: "interrupted",
     "toolUse": "interrupted",

@@ -1,5 +1,6 @@
 """`pipeyard agent` with the five real agents, on a scripted model. `ops/agents/test` runs these."""
 
+import json
 import os
 import signal
 
@@ -51,7 +52,8 @@ def test_a_stop_ends_the_command_and_returns_what_was_queued(model, yard, kind):
     yard.ok("agent", "send", "real", "[[say: never]]")
     assert yard.ok("agent", "stop", "real") == "[[say: never]]\n"
     wait_for(lambda: gone(command))
-    assert ask(yard, "[[say: on we go]]") == "on we go"
+    after = yard.run("agent", "send", "real", "[[say: on we go]]", "--wait")
+    assert after.out == "on we go\n" and "MCP server" not in after.err
     assert states(yard) == ["stopped", "stopped", "done"]
 
 
@@ -69,6 +71,6 @@ def test_the_conversation_resumes_after_a_kill_that_leaves_no_process(model, yar
 
 
 def test_a_reference_is_expanded_with_no_set_up(model, yard, kind):
-    ref = yard.json("handoff", "--to", "box", "--deliver", stdin="the whole original")["ref"]
+    ref = json.loads(yard.ok("handoff", "--to", "box", "--deliver", stdin="the whole original"))["ref"]
     assert ask(yard, f'[[call: pipe_expand {{"ref": "{ref}"}}]] [[say: read]]') == "read"
     assert "the whole original" in model.results[0]

@@ -167,6 +167,7 @@ class AcpDriver:
             with suppress(RpcError, Fault, TimeoutError):
                 async with time_limit(START_SECONDS):
                     await self._session.reopen()
+                self._unchecked_servers = []  # now it starts one only when it needs it
                 return
         await self._process.end("was ended, as that was the only way to stop its command")
 
