@@ -18,6 +18,7 @@ from support.pi import pi_in
 
 from .history import History, Usage, violations
 from .load import KINDS, UNCERTAIN, Client
+from .sessions import Sessions
 
 _PIPE = [
     {"cmd": "cat"},
@@ -29,12 +30,12 @@ _VICTIMS = {"server": 4, "worker": 4, "adapter": 2, "front": 2, "supervisor": 2}
 
 class Run:
     def __init__(self, options, yard, pi):
-        self.options, self.yard, self.pi = options, yard, pi
+        self.options, self.yard = options, yard
         self.rng, self.history = random.Random(options.seed), History()
         (yard.folder / "effects").mkdir()
         yard.env["PIPEYARD_COOL_DOWN_SECONDS"] = "2"
         yard.configure(servers={"flaky0": flaky(), "flaky1": flaky("--stubborn")}, pipes={"mark": _PIPE})
-        self.sessions, owner = [pi.create() for _ in range(2)], pi.owner()
+        self.sessions, owner = Sessions(yard, pi), pi.owner()
         self.clients = [
             Client(f"c{n}", options.seed, yard, owner, self.sessions, self.history)
             for n in range(options.clients)
@@ -136,6 +137,7 @@ class Run:
             for thread in (*threads, *self._wakers):
                 thread.join()
         history.unhealed += self._heal()
+        self.sessions.drain()
         history.after = self._usage()
         with suppress(AssertionError):
             wait_for(lambda: not self._orphans(), 5)
@@ -144,11 +146,15 @@ class Run:
     def aftermath(self):
         """Ask again what was in doubt, and some of the rest, of a new supervisor. Then count the effects."""
         history, client = self.history, self.clients[0]
-        self.yard.ok("down")
-        if self.options.sabotage:
-            with closing(sqlite3.connect(self.yard.state / "supervisor.db")) as db, db:
-                db.execute("DELETE FROM receipts")
         last = {attempt.name: attempt for attempt in history.attempts if attempt.has_id}
+        # This handoff has to wait in its inbox while the supervisor is down.
+        for stand_in in self.sessions.stand_ins:
+            self.sessions.crew.occupy(stand_in)
+        client.attempt("handoff", self.sessions.name_for_a_stand_in())
+        self.yard.ok("down", "--timeout", 1)
+        if self.options.sabotage:
+            self._erase("supervisor.db", "DELETE FROM receipts")
+            self._erase("sessions.db", "DELETE FROM turns WHERE state = 'queued'")
         for attempt in last.values():
             if (
                 attempt.outcome in UNCERTAIN
@@ -159,10 +165,16 @@ class Run:
         while self.yard.json("fifo", "ls"):
             while client.request("get").outcome == "ok":
                 pass
+        self.sessions.drain()
+        history.fates = self.sessions.fates()
         self.yard.ok("down")
         for file in (self.yard.folder / "effects").iterdir():
             history.effects[file.name] = len(file.read_text().split())
-        history.effects.update(prompt for session in self.sessions for prompt in self.pi.prompts(session))
+        history.effects.update(self.sessions.arrivals())
+
+    def _erase(self, store, statement):
+        with closing(sqlite3.connect(self.yard.state / store)) as db, db:
+            db.execute(statement)
 
 
 def _resume(process):
@@ -176,7 +188,7 @@ def main() -> int:
     parser.add_argument("--requests", type=int, default=2000)
     parser.add_argument("--faults", type=int, default=30)
     parser.add_argument("--clients", type=int, default=20)
-    parser.add_argument("--sabotage", action="store_true", help="erase the receipts, to see the check fail")
+    parser.add_argument("--sabotage", action="store_true", help="erase receipts and inboxes, to see it fail")
     options, started = parser.parse_args(), time.monotonic()
     with tempfile.TemporaryDirectory(prefix="chaos-") as folder:
         yard = Yard(folder)
@@ -197,8 +209,11 @@ def main() -> int:
         "  done:",
         dict(Counter(attempt.kind for attempt in history.attempts if attempt.outcome == "ok").most_common()),
     )
+    print("  prompts:", dict(Counter(fate.state for fate in history.fates.values()).most_common()))
+    busy = Counter(name.partition("-")[0] for name, fate in history.fates.items() if fate.met_busy)
+    print("  prompts that met a busy receiver:", dict(busy))
     print(f"  supervisor: {history.before['supervisor']} before, {history.after['supervisor']} after")
-    print(f"  {len(found)} violations", *found[:30], sep="\n    ")
+    print(f"  {len(found)} violations", *found[:100], sep="\n    ")
     return int(bool(found))
 
 

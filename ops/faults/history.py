@@ -3,18 +3,30 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+PROMPTS = ("send", "turn", "handoff")
 GRACE = 5  # seconds past a deadline, for a machine that is both overloaded and under attack
 
 
 @dataclass
 class Attempt:
-    kind: str  # tool, pipe, put, get or send
+    kind: str  # tool, pipe, put, get, or one of PROMPTS
     name: str  # of its effect, and its request ID if it has one
     has_id: bool
     timeout: float
     seconds: float = 0  # until the answer, less any time for which its own adapter was stopped
     outcome: str = ""  # ok, an error code, `cut` if its adapter was killed, or `silence`
     text: str = ""
+
+
+@dataclass
+class Fate:
+    """What Pipeyard says became of a prompt."""
+
+    state: str
+    began: bool = True
+    in_transcript: int = 1  # how often the agent is recorded to have taken it
+    answer: str = ""
+    met_busy: bool = False  # its receiver was at work when it was accepted
 
 
 @dataclass
@@ -28,10 +40,28 @@ class History:
     attempts: list[Attempt] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
     effects: Counter[str] = field(default_factory=Counter)  # how often each was found, afterwards
+    fates: dict[str, Fate] = field(default_factory=dict)
     orphans: list[str] = field(default_factory=list)
     unhealed: list[str] = field(default_factory=list)
     before: dict[str, Usage] = field(default_factory=dict)
     after: dict[str, Usage] = field(default_factory=dict)
+
+
+def _untruth(name: str, fate: Fate, arrivals: int) -> str | None:
+    """A prompt reaches its agent once, or its receipt says that it did not, or may not have."""
+    if fate.state in ("queued", "running", "waiting"):
+        return "every inbox should be empty by now"
+    if fate.state == "interrupted":
+        return None
+    if not fate.began:
+        return "it did reach its agent" if arrivals else None
+    if not arrivals:
+        return "it never reached its agent"
+    if not fate.in_transcript:
+        return "it is not in the transcript"
+    if fate.state == "done" and not fate.answer.endswith(name):  # the agents echo
+        return f"its answer is another's: {fate.answer[-60:]!r}"
+    return None
 
 
 def violations(history: History) -> list[str]:
@@ -43,9 +73,13 @@ def violations(history: History) -> list[str]:
     found += [
         f"{name} got different messages" for name, n in Counter(name for name, _ in readings).items() if n > 1
     ]
-    found += sorted(
-        {f"{a.name} was acknowledged, and lost" for a in done if a.kind != "get" and not effects[a.name]}
-    )
+    acknowledged = sorted({(a.name, a.kind) for a in done if a.kind != "get"})
+    for name, kind in acknowledged:
+        if name not in history.fates if kind in PROMPTS else not effects[name]:
+            found.append(f"{name} was acknowledged, and lost")
+    for name, fate in history.fates.items():
+        if untruth := _untruth(name, fate, effects[name]):
+            found.append(f"{name} is reported as {fate.state}, but {untruth}")
     for attempt in history.attempts:
         if attempt.outcome == "silence" or (
             attempt.outcome != "cut" and attempt.seconds > attempt.timeout + GRACE

@@ -11,7 +11,7 @@ import time
 from .history import GRACE, Attempt, History
 
 TIMEOUT = 10
-KINDS = {"tool": 40, "pipe": 20, "put": 20, "get": 16, "send": 4}
+KINDS = {"tool": 40, "pipe": 20, "put": 20, "get": 16, "send": 4, "turn": 5, "handoff": 5}
 UNCERTAIN = ("cut", "OUTCOME_UNKNOWN", "DEADLINE")
 
 
@@ -36,10 +36,15 @@ class Client:
             }
         if kind == "pipe":
             return "pipe_run", {"pipe_name": "mark", "input_text": effect}
+        # A stand-in takes its time over this, so that later prompts find it busy.
+        prompt, receiver = f"[[sleep: 0.15]] {name}", self._sessions.receiver_of(name)
+        if kind == "turn":
+            return "agent_send", {"name": receiver, "text": prompt}
+        if kind == "handoff":
+            return "pipe_agent_handoff", {"output": prompt, "to_agent": receiver, "deliver": True}
         if kind == "send":
-            session = self._sessions[sum(name.encode()) % len(self._sessions)]
             return "pi_send", {
-                "session_id": session,
+                "session_id": receiver,
                 "request_id": name,
                 "text": name,
                 "mode": "queue",
@@ -61,11 +66,12 @@ class Client:
         except queue.Empty:
             return "silence", ""
         text = result["content"][0]["text"]
+        if attempt.kind == "turn" and "turn" in result.get("structuredContent", {}):
+            return "ok", text  # it is in the inbox, even if a replay tells that it has since been interrupted
         if result.get("isError"):
             return re.match(r"[A-Z_]*", text)[0] or "wrong", text
-        if attempt.kind == "send" and not (receipt := json.loads(text)).get("answer"):
-            # Until Pi has answered, a prompt may be only in its memory.
-            return "OUTCOME_UNKNOWN" if receipt["status"] == "unknown" else "unanswered", text
+        if attempt.kind == "send" and (status := json.loads(text)["status"]) != "accepted":
+            return "OUTCOME_UNKNOWN" if status == "unknown" else status, text
         return "ok" if attempt.kind not in (
             "tool",
             "pipe",

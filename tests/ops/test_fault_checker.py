@@ -3,7 +3,7 @@
 from collections import Counter
 
 import pytest
-from faults.history import Attempt, History, Usage, violations
+from faults.history import Attempt, Fate, History, Usage, violations
 
 
 def ok(kind, name, text=""):
@@ -19,6 +19,16 @@ def test_a_sound_history_passes():
     assert violations(History(attempts, effects=Counter("ab"))) == []
 
 
+def test_a_prompt_need_not_arrive_if_its_receipt_says_so():
+    fates = {"a": Fate("done", answer="got a"), "b": Fate("failed", began=False), "c": Fate("interrupted")}
+    attempts = [ok("handoff", name) for name in fates]
+    assert violations(History(attempts, effects=Counter("a"), fates=fates)) == []
+
+
+def arrived(fate):
+    return History(effects=Counter("a"), fates={"a": fate})
+
+
 @pytest.mark.parametrize(
     ("history", "complaint"),
     [
@@ -26,6 +36,12 @@ def test_a_sound_history_passes():
         (History([ok("put", "m"), ok("get", "g", "m"), ok("get", "h", "m")]), "2 times"),
         (History([ok("get", "g", "m"), ok("get", "g", "n")]), "different messages"),
         (History([ok("put", "m")]), "lost"),
+        (History([ok("handoff", "a")]), "lost"),
+        (History(fates={"a": Fate("done", answer="a")}), "never reached"),
+        (History(fates={"a": Fate("queued", began=False)}), "should be empty"),
+        (arrived(Fate("failed", began=False)), "did reach"),
+        (arrived(Fate("done", in_transcript=0, answer="a")), "not in the transcript"),
+        (arrived(Fate("done", answer="b")), "another's"),
         (History([Attempt("tool", "a", True, 10, 16, "DEADLINE")]), "deadline"),
         (History([Attempt("tool", "a", True, 10, 1, "INTERNAL")]), "wrong answer"),
         (History(orphans=["1 sleep"]), "orphan"),
