@@ -59,7 +59,7 @@ class Outcomes(Blobs):
     def names(self, ticket: Ticket, frames: Frames) -> dict[int, str]:
         """By the frame's position, with which each name ends."""
         large = (position for position, frame in enumerate(frames) if len(frame) >= LARGE)
-        return {position: f"{digest_of(ticket.caller, ticket.id)}-{position}" for position in large}
+        return {position: f"{stored_digest(ticket.caller, ticket.id)}-{position}" for position in large}
 
     def save_frames(self, ticket: Ticket, frames: Frames) -> None:
         for position, name in self.names(ticket, frames).items():
