@@ -1,5 +1,6 @@
 """What outlives the supervisor: receipts, generations and claims."""
 
+import hashlib
 import sqlite3
 import time
 from typing import Any
@@ -7,7 +8,6 @@ from typing import Any
 import msgspec
 
 from ..bus.errors import RECEIPT_EXPIRED
-from ..bus.operation import digest_of
 from ..bus.system import processes
 from ..bus.system.blobs import LARGE, Blobs
 from ..bus.system.database import Database, evict
@@ -59,7 +59,8 @@ class Outcomes(Blobs):
     def names(self, ticket: Ticket, frames: Frames) -> dict[int, str]:
         """By the frame's position, with which each name ends."""
         large = (position for position, frame in enumerate(frames) if len(frame) >= LARGE)
-        return {position: f"{stored_digest(ticket.caller, ticket.id)}-{position}" for position in large}
+        name = hashlib.sha256(repr((ticket.caller, ticket.id)).encode()).hexdigest()
+        return {position: f"{name}-{position}" for position in large}
 
     def save_frames(self, ticket: Ticket, frames: Frames) -> None:
         for position, name in self.names(ticket, frames).items():
