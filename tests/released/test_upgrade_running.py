@@ -71,9 +71,7 @@ def unlisted(old):
     return client
 
 
-def test_an_old_client_lists_the_tools_once_a_new_command_has_taken_over(old, unlisted):
-    unlisted.request("tools/list")
-    old.ok("up")
+def test_an_old_client_that_first_lists_the_tools_after_the_upgrade_gets_them(old, unlisted):
     assert "pipe_run" in unlisted.tools()
 
 
