@@ -1,5 +1,6 @@
 """Commands about MCP servers."""
 
+import json
 import os
 import sys
 import time
@@ -79,7 +80,8 @@ def tool_command(
         context.env[CLIENT_VARIABLE] = client
     if list_tools or not tool:
         catalog = bus.ask(directory.CATALOG(Lookup(context, server, fresh=True), timeout=timeout)).value
-        output.report(catalog.tools, _tool_table)
+        # A number too large for Python is kept as text, which only our own encoder writes.
+        output.report(json.loads(json.dumps(catalog.tools, default=codec.plain)), _tool_table)
         if catalog.instructions and not output.json:
             cli.tell(f"\n{catalog.instructions}")
         return 0

@@ -39,14 +39,13 @@ class Resolved(Generic[T]):
         self._lock = asyncio.Lock()
         self._fetched = self._checked = 0.0
         self._likely: list[str] = []
+        self._troubled = False
 
     def _is_current(self, thorough: bool) -> bool:
         if not self._value:
             return False
         now, stamps = time.monotonic(), self._value.stamps
-        # A server may be unusable for a reason that no config file shows, such as a missing program.
-        troubled = isinstance(self._value, Directory) and any(s.problem for s in self._value.servers.values())
-        if troubled and now - self._fetched > POLL_SECONDS:
+        if self._troubled and now - self._fetched > POLL_SECONDS:
             return False
         if thorough and isinstance(self._value, Menu) and time.time() >= (self._value.expires or math.inf):
             return False
@@ -64,6 +63,9 @@ class Resolved(Generic[T]):
                     self._checked = 0  # so that the thorough look is repeated, should the fetch fail
                     self._value = value = (await self._bus.ask(self._op(self._lookup))).value
                     self._fetched = time.monotonic()
+                    # A server may be unusable for a reason that no config file shows, such as a missing program.
+                    found = value.servers.values() if isinstance(value, Directory) else ()
+                    self._troubled = any(server.problem for server in found)
                     existing = [path for path, known in value.stamps.items() if known]
                     self._likely = list({*existing, *list(value.stamps)[:1]})  # the first holds the toggles
         assert self._value

@@ -15,7 +15,7 @@ import pytest
 
 from pipeyard.bus.contracts.held_notes import HeldNotes
 from support import FIXTURES, Yard, wait_for
-from support.servers import journal, odd
+from support.servers import journal, lines_of, odd
 from support.waiting import gone
 from support.yard import PIPEYARD
 
@@ -110,6 +110,20 @@ def test_servers_left_behind_by_departed_clients_make_room(busy):
             pids.append(json.loads(visitor.text("where"))["pid"])
     assert len(set(pids)) == 16
     wait_for(lambda: gone(pids[0]))
+
+
+def test_one_http_client_cannot_fill_the_fronts_place_on_the_bus(busy):
+    gate, mark = busy.folder / "greedy-gate", busy.folder / "greedy-mark"
+    call = {"name": "wait", "arguments": {"gate": str(gate), "mark": str(mark)}}
+    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call})
+    with closing(Visitor(busy.url, "/servers/s0/mcp")) as greedy, ExitStack() as stack:
+        stack.callback(gate.touch)
+        for _ in range(32):
+            line = stack.enter_context(closing(http.client.HTTPConnection(urlsplit(busy.url).netloc)))
+            line.request("POST", greedy.path, body, greedy.headers)
+        wait_for(lambda: len(lines_of(mark)) == 32)
+        assert greedy.post("tools/call", call).status == 429
+        assert stack.enter_context(closing(Visitor(busy.url, greedy.path))).text("reflect") == "{}"
 
 
 def test_progress_gives_way_to_the_answer_of_an_http_client_that_pauses(busy):

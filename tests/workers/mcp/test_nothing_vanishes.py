@@ -166,6 +166,12 @@ def test_an_integer_of_5000_digits_is_a_result(shop, flags):
     assert f'{{"n":{"7" * 5000}}}' in shop.ok("tool", "older", "huge", *flags)
 
 
+def test_an_integer_of_5000_digits_in_a_schema_is_listed(shop):
+    tools = f'"result":{{"tools":[{{"name":"big","inputSchema":{{"maximum":{"7" * 5000}}}}}]}}'
+    config = {"servers": {"big": Plastic(shop, "big", answers={"tools/list": tools}).entry()}}
+    assert "7" * 5000 in shop.ok("tool", "big", "--json", "--config", shop.write("big.json", config))
+
+
 def test_bytes_that_are_not_utf8_are_replaced_and_reported(shop, client):
     done = shop.run("tool", "older", "latin", "--json")
     assert json.loads(done.out)["content"][0]["text"] == "caf\ufffd" and "U+FFFD" in done.err
