@@ -27,6 +27,7 @@ class Context(Struct, omit_defaults=True):
     extensions: dict[str, Any] | None = None  # what an MCP client can do beyond the core protocol
     owner: str | None = None  # a Pi owner file that the user named
     profile: str | None = None  # as given with --as. What limits a request is its caller, not this.
+    no_programs: bool = False  # nodes that come with the request may name none, even of `allow_commands`
 
     @classmethod
     def current(cls, client: str, config: str | None = None, *, served: bool = False) -> "Context":

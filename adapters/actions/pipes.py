@@ -25,7 +25,9 @@ class Output(Struct, kw_only=True):
 
 
 class Handed(Output, kw_only=True):
-    """A handoff's text."""
+    """A handoff's text, and the reference by which its original can be expanded."""
+
+    ref: str
 
 
 async def _through(
@@ -95,9 +97,9 @@ async def handoff(
     With no text, `sender` is a session, and the text is its answer."""
     request = Run.for_handoff(asker.context, pipe, sender, lenient=False)
     request.task, request.focus, request.budget, request.verbatim = task, focus, budget, verbatim
-    request.no_text = text is None
+    request.no_text, request.with_ref = text is None, True
     ran, output = await _through(asker, request, text or "", request_id, timeout)
-    return Handed(text=output, replayed=ran.replayed)
+    return Handed(text=output, replayed=ran.replayed, ref=ran.value.ref)
 
 
 async def deliver(

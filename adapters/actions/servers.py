@@ -7,9 +7,10 @@ from msgspec import Struct
 
 from ...bus import codec
 from ...bus.codec import Json
-from ...bus.contracts import directory, flows, pipe, servers
+from ...bus.contracts import directory, flows, pipe
 from ...bus.contracts.directory import Lookup, Toggle, Toggled
 from ...bus.contracts.mcp import Catalog, Verdict
+from ...bus.contracts.tool_output import output_of
 from ...bus.operation import Response
 from .requester import Requester, RequestId, Timeout
 
@@ -41,7 +42,7 @@ async def call(
         answer = Response([answer.frames[0], shaped.value], answer.replayed, Verdict)
     result = codec.as_object(codec.loads(answer.blob))
     return ToolResult(
-        text=servers.output_of(answer, f"{server}.{tool}"),
+        text=output_of(answer, f"{server}.{tool}"),
         content=[codec.as_object(block) for block in codec.as_list(result.get("content"))],
         structured=result.get("structuredContent"),
         replayed=answer.replayed,

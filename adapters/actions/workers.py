@@ -1,6 +1,7 @@
 """The supervisor, its workers, their logs, and receipts."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Literal
 
@@ -12,7 +13,7 @@ from ...bus.context import Context
 from ...bus.contracts import flows, supervisor, turns
 from ...bus.contracts.supervisor import Status, WorkerKey, WorkerStatus
 from ...bus.errors import Fault
-from ...bus.operation import Bus
+from ...bus.operation import Bus, Note
 from ...bus.system import logs, paths
 from .. import monitoring
 from .requester import Count, Requester, Timeout, Wait
@@ -106,3 +107,14 @@ async def log(asker: Requester, worker: str = "supervisor", *, lines: Count = 20
 async def receipt(asker: Requester, request_id: str) -> flows.Receipt:
     """What became of a request ID. A prompt or a handoff is followed to its turn."""
     return await flows.receipt(asker.bus, asker.context, request_id)
+
+
+async def events(
+    asker: Requester, on_event: Callable[[supervisor.Event], object], *, backlog: bool = False
+) -> None:
+    """Hear each worker's change of state, through restarts of the supervisor, until this is interrupted."""
+
+    def hear(note: Note[supervisor.Event]) -> None:
+        on_event(note.value)
+
+    await asker.bus.ask(supervisor.EVENTS(supervisor.EventsQuery(backlog)), hear)

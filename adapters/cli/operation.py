@@ -2,7 +2,6 @@
 
 import os
 import time
-from contextlib import suppress
 from typing import Annotated
 
 from typer import Argument, Option
@@ -10,11 +9,14 @@ from typer import Argument, Option
 from ...bus import codec, errors
 from ...bus.client import Client
 from ...bus.context import Context
-from ...bus.contracts import flows, mcp, supervisor, turns
+from ...bus.contracts import flows, mcp, supervisor
 from ...bus.errors import Fault
-from ...bus.system import launch, logs, paths
+from ...bus.system import launch, logs
 from ...bus.system.text import printable
+from ...bus.wire import OWNER
 from .. import monitoring
+from ..actions import workers
+from ..actions.requester import Action, P, Requester, T
 from . import completion
 from .command import command
 from .invocation import Invocation
@@ -66,23 +68,10 @@ def _stop(bus: Client, grace: float) -> bool:
     return True
 
 
-def _session_id(cli: Invocation, bus: Client, name: str) -> str | None:
-    """A session's worker and its log go by its ID. This starts no supervisor."""
-    with suppress(Fault):
-        named = turns.Named(Context(cli.cwd or "/", cli.env), name)
-        if bus.run(flows.status).supervisor:
-            return bus.ask(turns.RECEIVER(named, timeout=10)).value.session_id
-    return None
-
-
-def _instances(cli: Invocation, bus: Client, name: str) -> list[supervisor.WorkerStatus]:
-    workers = bus.run(flows.status).workers
-    if named := [worker for worker in workers if name in (worker.name, worker.key)]:
-        return named
-    session_id = _session_id(cli, bus, name)
-    if named := [worker for worker in workers if worker.name == session_id]:
-        return named
-    raise errors.unknown("worker", name, {worker.name for worker in workers})
+def _act(actor: Actor, action: Action[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    client, context = actor.connect(cwd=actor.cli.cwd or "/")
+    caller = client.caller or OWNER
+    return client.run(lambda bus: action(Requester(bus, caller, context, actor.cli.tell), *args, **kwargs))
 
 
 @command("pipeyard down", "pipeyard down github --timeout 5")
@@ -97,10 +86,9 @@ def down_command(
         float, Option("--timeout", parser=seconds, metavar="SECONDS", help="for the work")
     ] = 30,
 ) -> None:
-    bus = actor.client()
-    for instance in _instances(cli, bus, worker) if worker else ():
-        bus.ask(supervisor.STOP_WORKER(supervisor.WorkerKey(instance.key, timeout), timeout=timeout + 15))
-    cli.tell("Stopped." if worker or _stop(bus, timeout) else "The supervisor was not running.")
+    if worker:
+        _act(actor, workers.stop, worker, grace=timeout)
+    cli.tell("Stopped." if worker or _stop(actor.client(), timeout) else "The supervisor was not running.")
 
 
 @command("pipeyard status --json", resident=True)
@@ -117,12 +105,8 @@ def restart_command(
     timeout: Timeout = None,
 ) -> None:
     """Calls in flight get five seconds to finish. Every instance of that name is restarted."""
-    bus = actor.client()
-    named = _instances(cli, bus, worker)
-    # An instance that is at rest may stem from a config that has since been changed.
-    for instance in [instance for instance in named if instance.state != "stopped"] or named[-1:]:
-        bus.ask(supervisor.RESTART(supervisor.WorkerKey(instance.key), timeout=timeout))
-        cli.tell(f"Restarted {instance.name}.")
+    for name in _act(actor, workers.restart, worker, timeout=timeout):
+        cli.tell(f"Restarted {name}.")
 
 
 @command("pipeyard logs github -n 20 --follow")
@@ -136,13 +120,10 @@ def logs_command(
     ] = 200,
     follow: Annotated[bool, Option("-f", "--follow", help="go on printing what is added")] = False,
 ) -> None:
-    def has_log(name: str) -> bool:
-        return any(os.path.exists(logs.log_path(name) + end) for end in ("", ".1"))
-
-    if not has_log(worker):
-        worker = _session_id(cli, cli.observer(), worker) or worker
-    if not has_log(worker):
-        names = {name.partition(".log")[0] for name in os.listdir(paths.state_dir("logs"))}
+    if not workers.has_log(worker):
+        worker = cli.observer().run(workers.session_id, Context(cli.cwd or "/", cli.env), worker) or worker
+    if not workers.has_log(worker):
+        names = workers.log_names()
         if not follow:
             raise errors.unknown("log", worker, names)
         cli.tell(f"pipeyard: waiting for a log named {worker!r}.{errors.suggestion(worker, names)}")

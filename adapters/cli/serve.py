@@ -1,6 +1,7 @@
 """`pipeyard serve`."""
 
 import os
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
@@ -21,6 +22,14 @@ from .options import Actor, Config
 if TYPE_CHECKING:
     from ...bus.aclient import AsyncClient
     from ..mcp.view import View
+
+
+def _origin(text: str) -> str:
+    """As a browser sends it: in lower case, and without a slash or its scheme's own port."""
+    origin = text.lower().removesuffix("/")
+    if not re.fullmatch(r"[a-z][a-z0-9+.-]*://([a-z0-9._-]+|\[[0-9a-f:]+\])(:[0-9]+)?", origin):
+        raise ValueError(f"expected one origin, such as http://localhost:5173, not {text!r}")
+    return origin.removesuffix({"http": ":80", "https": ":443"}.get(origin.partition(":")[0], ""))
 
 
 @command("pipeyard serve", "pipeyard serve --server github", "pipeyard serve --http 8765", resident=True)
@@ -54,10 +63,20 @@ def serve_command(
     no_auth: Annotated[
         bool, Option("--no-auth", help="let any local process use --http without a token")
     ] = False,
+    origins: Annotated[
+        list[str] | None,
+        Option(
+            "--allow-origin", parser=_origin, metavar="ORIGIN", help="let its web pages call the JSON API"
+        ),
+    ] = None,
 ) -> None:
     """A project's own config is used after `pipeyard trust`, or when --config names it."""
     if http is None and (token_file or no_auth):
         raise Fault(errors.INVALID_ARGUMENT, "--token-file and --no-auth go with --http PORT.")
+    if origins and (http is None or no_auth or server):
+        raise Fault(
+            errors.INVALID_ARGUMENT, "--allow-origin goes with --http PORT, without --no-auth or --server."
+        )
     if token_file and no_auth:
         raise Fault(errors.INVALID_ARGUMENT, "Give either --token-file or --no-auth.")
     caller, context = actor.identify(MODEL, config)
@@ -69,7 +88,7 @@ def serve_command(
 
         cli.need_own_process()
         token_file = None if no_auth else token_file or paths.state_file("http-token")
-        uvloop.run(_serve_http(cli, caller, context, server, http, token_file))
+        uvloop.run(_serve_http(cli, caller, context, server, http, token_file, origins or []))
 
 
 def _make_served(context: Context, owner: str | None) -> None:
@@ -93,7 +112,13 @@ def _make_view(context: Context, only: str | None, bus: "AsyncClient", say: Call
 
 
 async def _serve_http(
-    cli: Invocation, caller: Caller, context: Context, only: str | None, port: int, token_file: str | None
+    cli: Invocation,
+    caller: Caller,
+    context: Context,
+    only: str | None,
+    port: int,
+    token_file: str | None,
+    origins: list[str],
 ) -> None:
     from ...bus.aclient import AsyncClient
     from ..http import server
@@ -108,4 +133,4 @@ async def _serve_http(
         if token_file:
             token = server.load_token(token_file)
             cli.tell(f"pipeyard: the bearer token is in {token_file}")
-        await server.HttpServer(bus, make_view, token).run(port)
+        await server.HttpServer(bus, make_view, token, origins).run(port)

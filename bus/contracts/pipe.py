@@ -46,6 +46,7 @@ class Run(Struct, omit_defaults=True):
     verbatim: bool = False  # only a pipe that may not be skipped applies
     no_text: bool = False  # the sender must be a session, whose answer is the text
     request_id: str | None = None  # under which the receiver's turn is made
+    with_ref: bool = False  # keep the original even if nothing is left out, and give its reference
 
     @classmethod
     def for_handoff(
@@ -77,6 +78,7 @@ class Ran(Struct, omit_defaults=True):
     disposable: bool = False  # the caller deletes the file
     changed: bool = True  # if False, the output is the input, and is not sent back
     fallback: str | None = None  # the error on which the input was returned
+    ref: str = ""  # of the original, if that was asked for
 
     def output(self, blob: bytes, data: Spool) -> Spool:
         if not self.path:

@@ -43,7 +43,7 @@ def _with_type(config: Config, node: object) -> object:
         return fields | {"type": "mcp"} if "server" in fields and "type" not in fields else node
     if command == "distill":
         return fields | {"type": "builtin"}
-    if command in config.pipes and not fields.get("args") and command not in config.allow_commands:
+    if command in config.pipes and not fields.get("args") and command not in guard.programs(config):
         return fields | {"type": "pipe"}
     return node
 
@@ -53,6 +53,6 @@ def _sandboxed(config: Config, node: object) -> object:
     fields = as_object(node)
     command = str(fields.get("cmd"))
     is_program = fields.get("type", "binary") == "binary"
-    if config.context.model and is_program and command in FILTERS and command not in config.allow_commands:
+    if config.context.model and is_program and command in FILTERS and command not in guard.programs(config):
         return fields | {"type": "builtin"}
     return node

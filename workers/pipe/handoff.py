@@ -19,6 +19,13 @@ from ..lib.runtime import Job
 from . import originals
 
 
+async def reference_to(original: Spool | str) -> str:
+    """`original` may be a reference already."""
+    if isinstance(original, str):
+        return original
+    return await asyncio.to_thread(originals.save, original.read("a handoff"))
+
+
 class Handoff:
     def __init__(self, bus: AsyncClient, request: Run, job: Job, say: Callable[[str], None]) -> None:
         self._bus, self._request, self._job, self._say = bus, request, job, say
@@ -67,14 +74,9 @@ class Handoff:
         return data
 
     async def deliver(self, config: Config, text: Spool, original: Spool | str) -> Delivered:
-        """`original` may be a reference already."""
         request, receiver = self._request, self._receiver
         assert request.deliver_to and receiver
-        ref = (
-            original
-            if isinstance(original, str)
-            else await asyncio.to_thread(originals.save, original.read("a handoff"))
-        )
+        ref = await reference_to(original)
         sender = one_line(request.agent or receiver.caller or "another agent", 128)
         heading = f"[Handoff from {sender}. The original is ref {ref}: pipe_expand, or `pipeyard expand {ref}`.]\n\n"
         heading += f"Your task: {request.task}\n\n" if request.task else ""

@@ -21,7 +21,7 @@ from ..lib.offload import Offload
 from ..lib.runtime import Job
 from . import dynamic
 from .engine import Setting, Walk, count_characters
-from .handoff import Handoff
+from .handoff import Handoff, reference_to
 from .ledger import Entry, Ledger
 
 _LOST_RUN = (
@@ -35,6 +35,7 @@ class Outcome:
     output: Spool  # the input itself if nothing ran; otherwise the caller closes it
     pipe: str | None = None
     fallback: str | None = None
+    ref: str = ""
 
 
 class Runner:
@@ -67,11 +68,13 @@ class Runner:
             if too_long or ((request.budget is not None or request.focus) and not setting.distilled):
                 pipe = pipe or distilling_pipe(DEFAULT_PIPE)
                 output = await Walk(setting, distilling_pipe(DEFAULT_PIPE), depth=1).run(output)
-            if request.deliver_to is None:
+            if request.deliver_to is None and not request.with_ref:
                 return Outcome(output, pipe and pipe.name)
             # What a redacting pipe took out must not be one `expand` away for the receiver.
             redacted = pipe and config.is_strict(pipe)
             original = (setting.refs[-1] if setting.refs else output) if redacted else data
+            if request.deliver_to is None:
+                return Outcome(output, pipe and pipe.name, ref=await reference_to(original))
             began, setting.began = setting.began, True
             try:
                 receipt = await handoff.deliver(config, output, original)

@@ -65,7 +65,9 @@ class PipeWorker(Worker):
         with _input_of(request, job) as data:
             outcome = await self._runner.run(request, data, job, job.note)
             with outcome.output as output:
-                ran = Ran(outcome.pipe, changed=output is not data, fallback=outcome.fallback)
+                ran = Ran(
+                    outcome.pipe, changed=output is not data, fallback=outcome.fallback, ref=outcome.ref
+                )
                 if not ran.changed:
                     return ran, b""
                 if not output.name:

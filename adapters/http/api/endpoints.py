@@ -60,6 +60,7 @@ ENDPOINTS = [
     Endpoint("expand", pipes.expand),
     Endpoint("pipes.list", pipes.listing),
     Endpoint("pipes.run", pipes.run, without=("manifest",)),
+    Endpoint("pipes.run_nodes", pipes.run_nodes),
     Endpoint("pipes.stats", pipes.stats),
     Endpoint("fifos.list", pipes.fifos),
     Endpoint("fifos.put", pipes.put),

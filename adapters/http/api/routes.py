@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import re
 from collections.abc import Awaitable, Callable, Collection
 from functools import partial
@@ -85,13 +86,16 @@ async def _serve(bus: Bus, identify: Identify, origins: Collection[str], request
         _check_origin(request, origins)
         caller, context = await identify(request)
         # Even the owner's arguments are held to a model's limits here, so no request chooses what runs.
-        context = structs.replace(context, model=True, client=bus.name)
+        context = structs.replace(context, model=True, no_programs=True, client=bus.name)
         asker = Requester(bus, caller, context, notices.append)
         response = await _route(request, asker, partial(identify, request))
     except Fault as fault:
         response = error_response(fault)
     except ClientDisconnect:
         response = error_response(Fault(errors.CANCELLED, "The request was not sent whole."))
+    except Exception as error:
+        logging.getLogger("pipeyard").exception("A request to %s failed.", request.url.path)
+        response = error_response(Fault(errors.INTERNAL, f"This is a fault in Pipeyard: {error!r}."))
     if notices:
         response.headers[NOTICES_HEADER] = json.dumps([n[:_NOTICE_LENGTH] for n in notices[:_MOST_NOTICES]])
     return response

@@ -1,6 +1,8 @@
 """The JSON API on a real front, for a token's bearer and for the owner."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
 
 import httpx2
 import pytest
@@ -17,7 +19,9 @@ REPORT = "\n".join(f"step {n} went well" for n in range(4000)) + "\nERROR: the d
 @pytest.fixture(scope="module")
 def crew(module_yard):
     module_yard.configure(
-        servers={"fx": flaky()},
+        servers={"fx": flaky(), "mapped": flaky()},
+        mappings=[{"trigger": "tool:^mapped", "pipe": "upper"}],
+        allow_commands=["sh"],
         pipes={
             "upper": [{"cmd": "tr", "args": ["a-z", "A-Z"]}],
             "slow": [
@@ -138,7 +142,7 @@ def test_only_the_owner_answers_an_approval(api, reader, owner):
 
 def test_the_owner_switches_restarts_and_reads_logs(owner):
     owner("servers.toggle", server="fx", enabled=False)
-    assert owner("servers.list")["servers"][0]["state"] == "disabled"
+    assert {row["name"]: row["state"] for row in owner("servers.list")["servers"]}["fx"] == "disabled"
     owner("servers.toggle", server="fx", enabled=True)
     owner("call", server="fx", tool="echo", arguments={"text": "x"})
     with owner.events() as events:
@@ -184,3 +188,48 @@ def test_another_host_is_refused(api):
 
 def test_a_front_for_one_server_has_no_api(yard):
     assert Api.of_front(yard, "--server", "fx").refusal("pipes.list") == (404, "NOT_FOUND")
+
+
+def test_the_owner_reads_and_streams_the_history_and_a_token_does_not(api, owner):
+    with owner.events() as events, api.events() as plain:
+        api("call", server="fx", tool="echo", arguments={"text": "recorded"}, request_id="recorded")
+        id, record = next((id, data) for _, id, data in events if data.get("request_id") == "recorded")
+        owner("workers.restart", worker="fx")
+        assert "record" not in [
+            name for name, _, _ in takewhile(lambda e: e[2].get("state") != "stopping", plain)
+        ]
+    with owner.events(after=int(id) - 1) as events:
+        assert next(data for name, _, data in events if name == "record") == record
+    assert owner("history.tree", id=record["id"])["record"]["target"] == "fx.echo"
+    assert record in owner("history.query", target="fx.*")["records"]
+
+
+def test_nodes_may_name_no_program_even_an_allowed_one(owner):
+    assert (
+        owner("pipes.run_nodes", nodes=[{"cmd": "upper"}, {"cmd": "sort"}], text="b\na\n")["text"] == "A\nB\n"
+    )
+    assert owner.refusal("pipes.run_nodes", nodes=[{"cmd": "sh", "args": ["-c", "id"]}], text="x") == (
+        403,
+        "DENIED",
+    )
+
+
+def test_a_mapping_shapes_a_tools_result_for_a_token_alone(api, owner):
+    echo = {"server": "mapped", "tool": "echo", "arguments": {"text": "quiet"}}
+    assert (api("call", **echo)["text"], owner("call", **echo)["text"]) == ("QUIET", "quiet")
+
+
+@pytest.mark.parametrize(
+    "flags", [("*",), ("http://a/path",), ("localhost:3000",), ("http://a", "--no-auth")]
+)
+def test_allow_origin_takes_one_origin_and_needs_a_token(yard, flags):
+    assert "--allow-origin" in yard.fails(2, "serve", "--http", 0, "--allow-origin", *flags)
+
+
+def test_a_stream_outlasts_the_supervisor_and_does_not_start_one(yard, owner):
+    with owner.events() as events:
+        yard.ok("down")
+        time.sleep(2.5)  # two rounds of its looking for the journal
+        assert owner("health")["status"] == "down"
+        owner("fifos.put", name="later", text="x")
+        assert any(name == "record" and data["target"] == "fifo:later" for name, _, data in events)

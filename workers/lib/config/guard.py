@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection
 
 import msgspec
 
@@ -84,14 +85,19 @@ def variables(config: Config, pipe: Pipe, given: dict[str, str]) -> None:
             raise _denied(f"The pipe {pipe.name} has no variable {name}. It has: {known}.")
 
 
+def programs(config: Config) -> Collection[str]:
+    """Those that a model's dynamic pipe may name."""
+    return () if config.context.no_programs else config.allow_commands
+
+
 def dynamic_node(config: Config, node: Node) -> None:
     if node.tee:
         raise _denied("A dynamic pipe from a model may not use `tee`.")
     if (condition := CONDITION.fullmatch((node.condition or "").strip())) and condition["path"]:
         within_roots(config, condition["path"].strip().strip("'\""))
-    if node.type not in ("mcp", "builtin", "pipe") and node.cmd not in config.allow_commands:
+    if node.type not in ("mcp", "builtin", "pipe") and node.cmd not in programs(config):
         allowed = ", ".join(sorted(config.allow_commands)) or "none"
-        raise _denied(
-            f"{node.cmd!r} is not in `allow_commands` of pipes.json (allowed: {allowed}). "
-            f"These filters need no permission: {', '.join(sorted(FILTERS))}."
-        )
+        why = f"is not in `allow_commands` of pipes.json (allowed: {allowed})"
+        if config.context.no_programs:
+            why = "is no pipe, and the JSON API runs a program only as part of a named pipe"
+        raise _denied(f"{node.cmd!r} {why}. These filters need no permission: {', '.join(sorted(FILTERS))}.")
