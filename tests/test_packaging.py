@@ -15,7 +15,11 @@ LAYERS = ("adapters", "bus", "supervisor", "workers")
 
 
 def sources(folder):
-    return [path for path in (ROOT / folder).rglob("*") if path.is_file() and "__pycache__" not in path.parts]
+    """The JavaScript client is a package of its own."""
+    files = (
+        path for path in (ROOT / folder).rglob("*") if path.is_file() and "__pycache__" not in path.parts
+    )
+    return [path for path in files if not path.is_relative_to(ROOT / "adapters/js")]
 
 
 def test_short_commands_import_nothing_heavy(yard):

@@ -1,0 +1,2 @@
+export { Fault, Session, Yard } from "./client.js";
+export { PipelineEngine } from "./engine.js";
