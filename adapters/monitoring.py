@@ -55,6 +55,8 @@ def status_text(status: Status) -> str:
     problems = [f"{title(w)}: last error: {one_line(w.last_error, 300)}" for w in workers if w.last_error]
     if status.supervisor and status.supervisor.last_error:
         problems.append(f"supervisor: {one_line(status.supervisor.last_error)}")
+    if status.supervisor and (count := status.supervisor.waiting_approvals):
+        problems.append(f"{count} waiting for approval: see `pipeyard approvals`.")
     return "\n\n".join(
         filter(
             None,

@@ -1,11 +1,12 @@
 """The session API alone, with its tools under their own names."""
 
-from ...bus import errors
+from ...bus import errors, rules
 from ...bus.aclient import AsyncClient
 from ...bus.context import Context
 from ...bus.contracts import mcp
 from ...bus.contracts.mcp import Catalog, RpcError
 from ...bus.contracts.toolspec import Tool
+from ...bus.operation import OWNERS
 from .exchange import Exchange, Outcome
 from .view import View
 
@@ -28,7 +29,10 @@ class PiView(View):
     async def handle(self, exchange: Exchange) -> Outcome:
         self.has_client = True
         if exchange.method == "tools/list":
-            return Outcome.of({"tools": [tool.definition for tool in self._tools.values()]})
+            shown = (
+                t for t in self._tools.values() if t.permission != OWNERS or not rules.current_profiles()
+            )
+            return Outcome.of({"tools": [tool.definition for tool in shown]})
         if exchange.method != "tools/call":
             raise RpcError(mcp.METHOD_NOT_FOUND, "Method not found")
         if (name := exchange.text("name")) not in self._tools:

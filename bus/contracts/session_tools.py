@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from .. import errors
 from ..errors import INVALID_ARGUMENT, Fault
+from ..operation import OWNERS
 from .toolspec import Arguments
 
 _T = TypeVar("_T")
@@ -100,6 +101,7 @@ class BashArgs(PagedArgs, kw_only=True):
     request_id without command fetches the result."""
 
     tool = "pi_bash"
+    permission = OWNERS
     command: _Text | None = None
     timeout_ms: _Timeout = 5000
 

@@ -171,6 +171,7 @@ def test_metrics_count_what_waits_and_what_was_denied(yard):
     id = waiting_one(yard)["id"]
     before = yard.status()["supervisor"]["denials"]
     assert "pipeyard_approvals_waiting 1.0" in yard.ok("metrics")
+    assert "1 waiting for approval" in yard.ok("status")
     yard.ok("deny", id)
     assert f"pipeyard_denials_total {before + 1}.0" in yard.ok("metrics")
     yard.finish(call)

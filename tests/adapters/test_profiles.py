@@ -281,6 +281,21 @@ def test_a_profile_with_a_mistake_is_refused_and_spoils_no_other(yard, profile, 
     assert yard.ok("tool", "fx", "echo", "-a", "text=x", "--as", "reader") == "x\n"
 
 
+def test_a_list_that_stands_twice_is_refused(yard):
+    yard.write("pipes.json", '{"profiles": {"odd": {"deny": ["pipe:*"], "deny": []}}}')
+    assert "profiles.odd.deny: This key stands twice" in yard.fails(2, "list", "--as", "odd")
+    assert "stands twice" in yard.run("verify").out
+
+
+def test_a_mistyped_profile_stops_python_and_withholds_what_a_hook_must_filter(yard):
+    strict = {"name": "write", "nodes": [{"cmd": "cat"}], "on_error": "fail"}
+    yard.configure(**CONFIG | {"pipes": [strict], "mappings": [{"trigger": "default", "pipe": "write"}]})
+    payload = {"tool_name": "mcp__a__b", "tool_response": "a secret", "cwd": str(yard.project)}
+    assert "withheld" in yard.ok("hook", "claude-code", stdin=json.dumps(payload), env=as_("reviewr"))
+    yard.configure(**CONFIG)
+    assert "Fault: NOT_FOUND" in by_python(yard, "reviewr", "forbidden", None)
+
+
 def test_an_mcp_client_gets_the_default_profile_and_follows_its_changes(yard):
     client = yard.mcp()
     assert "fx__append" in client.tools()

@@ -1,12 +1,14 @@
 """A config file that can say where each of its values stands, and turns them into types."""
 
 import io
+import json
 import re
 import tomllib
-from collections import OrderedDict
+from collections import Counter, OrderedDict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, TypeVar, cast, get_args, get_origin
 
 import msgspec
 from msgspec import Struct
@@ -53,6 +55,22 @@ class Document:
             return jsonc.key_lines(self._text)
         tables = ((re.match(r"\s*\[([^\]]+)\]", line), n) for n, line in enumerate(self._text.split("\n"), 1))
         return {tuple(part.strip("\"' ") for part in m[1].split(".")): n for m, n in tables if m}
+
+    @cached_property
+    def repeated_keys(self) -> list[Keys]:
+        """Those that stand twice in one object, of which only the last counts. Lists are not looked into."""
+
+        def repeated(members: tuple[tuple[str, Any], ...], keys: Keys) -> Iterator[Keys]:
+            yield from (
+                (*keys, key) for key, count in Counter(key for key, _ in members).items() if count > 1
+            )
+            for key, value in members:
+                if isinstance(value, tuple):
+                    yield from repeated(cast(Any, value), (*keys, key))
+
+        if self.path.endswith(".toml") or not is_object(self.value):
+            return []
+        return list(repeated(json.loads(jsonc.strip(self._text), object_pairs_hook=tuple), ()))
 
     def problem(self, keys: Keys, message: str, *, fatal: bool = True) -> Problem:
         line = next((self._lines[keys[:n]] for n in range(len(keys), -1, -1) if keys[:n] in self._lines), 1)

@@ -56,7 +56,7 @@ def problems_in(source: Document) -> list[Problem]:
     problems: list[Problem] = []
     for name in _entries(source):
         _read(source, name, problems)
-    return problems
+    return problems + _repeats(source, None)
 
 
 def _inherited(text: str) -> Caller:
@@ -108,7 +108,7 @@ def _entries(source: Document) -> dict[str, object]:
 def _definitions(config: Config, name: str) -> list[Profile]:
     found: list[Profile] = []
     for source in _sources(config):
-        problems: list[Problem] = []
+        problems = _repeats(source, name)
         given = as_object(source.value).get("profiles")
         if given is not None and not is_object(given):
             problems.append(
@@ -119,6 +119,13 @@ def _definitions(config: Config, name: str) -> list[Profile]:
         if problems:
             raise refusal(problems)
     return found
+
+
+def _repeats(source: Document, name: str | None) -> list[Problem]:
+    """JSON lets the last of two equal keys win, which here would drop rules unseen."""
+    ours = (keys for keys in source.repeated_keys if keys[0] == "profiles" and not is_comment(str(keys[-1])))
+    message = "This key stands twice. Merge the two."
+    return [source.problem(keys, message) for keys in ours if name is None or keys[1:2] in ((), (name,))]
 
 
 def _read(source: Document, name: str, problems: list[Problem]) -> Profile | None:
