@@ -15,13 +15,14 @@ from ...bus.operation import Empty
 from ...bus.pending import Pending, name_of, not_running
 from ...bus.system.limits import limit
 from ...bus.system.spool import unread
-from ...bus.wire import ALWAYS, OWNER, Caller
+from ...bus.wire import ALWAYS, OWNER, Caller, Request
 from ..launcher.protocol import ABSENT, Handover
 from .invocation import Invocation, MakeView, Stream, Trail
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
+_ASKING_SECONDS = 0.25
 _LEAST_ROOM = 16  # where workers are rationed more tightly than this, the front takes nobody's place
 
 
@@ -111,8 +112,16 @@ class Direct(Invocation):
 
 
 class _NotWaiting(Watcher):
+    """Leaves as soon as the supervisor has queued the request, or shows that it is slow to."""
+
+    every = _ASKING_SECONDS
+
     def learned(self, pending: Pending) -> None:
-        raise Fault(errors.CANCELLED, "It is starting.")
+        raise Fault(errors.CANCELLED, "The front is starting.")
+
+    def waiting(self, request: Request, seconds: float) -> None:
+        if seconds > _ASKING_SECONDS:
+            raise Fault(errors.DEADLINE, "The next command can ask again.")
 
     def finds_no_supervisor(self) -> None:
         raise not_running()

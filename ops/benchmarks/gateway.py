@@ -16,7 +16,7 @@ _OURS = (PIPEYARD, "serve", "--server", "flaky")
 _CONFIG = json.dumps({"mcpServers": {"flaky": SERVER}})
 
 
-def _bare_relay(yard):
+def bare_relay(yard):
     relay = [sys.executable, str(Path(__file__).with_name("relay.py")), f"ipc://{yard.folder}/relay"]
     yard.start("router", program=relay)
     yard.start("back", *flaky()["command"], program=relay).stdout.readline()
@@ -26,7 +26,7 @@ def _bare_relay(yard):
 def _stdio(yard, old, mcporter, mux):
     clients = {
         "direct": StdioClient(yard, *flaky()["command"]),
-        "bare relay": _bare_relay(yard),
+        "bare relay": bare_relay(yard),
         "Pipeyard": StdioClient(yard, *_OURS),
         peers.RELEASE: StdioClient(old, old.command, *_OURS[1:]),
         "mcporter": StdioClient(yard, *mcporter, "serve", "--stdio"),

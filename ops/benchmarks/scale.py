@@ -8,6 +8,7 @@ import time
 from support import PIPEYARD, flaky
 
 from .clients import StdioClient
+from .costs import nanoseconds
 from .harness import Row
 
 _CALL = json.dumps(
@@ -41,14 +42,9 @@ def _calls_per_second(clients, seconds=2):
 
 
 def _idle_share(yard, seconds=10):
-    def cpu(process):  # the scheduler's own count, which unlike `cpu_times` is finer than 10 ms
-        threads = (f"/proc/{process.pid}/task/{thread.id}/schedstat" for thread in process.threads())
-        return sum(int(open(path).read().split()[0]) for path in threads) / 1e9
-
-    ours = [p for p in yard.processes() if any("pipeyard" in word for word in p.cmdline())]
-    before = sum(map(cpu, ours))
+    before = nanoseconds(yard)
     time.sleep(seconds)
-    return (sum(map(cpu, ours)) - before) / seconds * 100
+    return (nanoseconds(yard) - before).total() / 1e9 / seconds * 100
 
 
 def run(yard):
