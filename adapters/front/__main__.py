@@ -14,7 +14,7 @@ import msgspec
 import uvloop
 import zmq
 
-from ...bus import wire
+from ...bus import errors, wire
 from ...bus.aclient import Connection
 from ...bus.system import logs
 from ...bus.wire import Route
@@ -58,7 +58,7 @@ async def _main(route: Route, generation: int) -> None:
         elif isinstance(
             message, wire.Request
         ):  # its socket was deleted, and the next generation makes another
-            send(wire.Leave(route.key))
+            send(wire.Leave(route.key, error=wire.Error(errors.UNAVAILABLE, "Its socket was deleted.")))
 
     connection = Connection(f"worker-{os.urandom(8).hex()}", receive, over.set)
     if await connection.opened:

@@ -26,7 +26,8 @@ from .view import View
 _TITLE = b"#session"
 _LONGEST_ENTRY = 4096  # the memo travels with every answer
 _HARMLESS_ENDINGS = ("/list", "/get", "/read", "/complete", "subscribe", "/setLevel", "/listen", "/discover")
-_UNKNOWN = Fault(
+LATE = Fault(errors.DEADLINE, "The time was up before Pipeyard had recovered, and the request may have run.")
+UNKNOWN = Fault(
     errors.OUTCOME_UNKNOWN,
     "Pipeyard's front ended while the request was in flight, so it may or may not have run. "
     "It was not sent again: check its effect before you repeat it.",
@@ -115,16 +116,15 @@ def is_harmless(exchange: Exchange) -> bool:
     return exchange.method in ("initialize", "ping") or exchange.method.endswith(_HARMLESS_ENDINGS)
 
 
-def _unknown_error(id: bytes) -> bytes:
-    return protocol.error_response(RpcError(mcp.INTERNAL_ERROR, str(_UNKNOWN), {"code": _UNKNOWN.code}), id)
+def _error(fault: Fault, id: bytes) -> bytes:
+    return protocol.error_response(RpcError(mcp.INTERNAL_ERROR, str(fault), {"code": fault.code}), id)
 
 
-def unknown_outcome(exchange: Exchange, view: View) -> bytes:
+def failure(fault: Fault, exchange: Exchange, view: View) -> bytes:
+    """The answer to a request that the session does not serve."""
     if exchange.method != "tools/call":
-        return _unknown_error(exchange.id)
-    outcome = Outcome.of(
-        mcp.text_result(str(_UNKNOWN), error=True) | {"_meta": {"pipeyard/error": _UNKNOWN.code}}
-    )
+        return _error(fault, exchange.id)
+    outcome = Outcome.of(mcp.text_result(str(fault), error=True) | {"_meta": {"pipeyard/error": fault.code}})
     result = eras.restate(outcome, exchange.method, modern=exchange.modern, server_info=view.info)
     return b'{"jsonrpc":"2.0","id":%s,"result":%s}' % (exchange.id, result)
 
@@ -133,7 +133,7 @@ def unknown_batch(members: list[bytes]) -> bytes | None:
     requests = [
         fields for fields in map(as_object, map(codec.loads, members)) if {"id", "method"} <= set(fields)
     ]
-    answers = [_unknown_error(codec.dumps(request["id"])) for request in requests]
+    answers = [_error(UNKNOWN, codec.dumps(request["id"])) for request in requests]
     return b"[%s]" % b",".join(answers) if answers else None
 
 

@@ -1,6 +1,7 @@
 """MCP on a pair of streams: this process's own, or those of a launcher."""
 
 import asyncio
+import math
 import signal
 import time
 from typing import Protocol
@@ -20,6 +21,7 @@ from .session import Session
 from .view import View
 
 _LAST_ANSWERS_SECONDS = 60
+_GRACE_SECONDS = 1.5  # for a receipt to answer a request whose time is up
 
 
 class Streams(Protocol):
@@ -134,7 +136,7 @@ class StdioFront:
                 request.entry = request.marked(Mark.UNTOUCHED, request.journal.tickets())
             elif request.exchange and not resuming.is_harmless(request.exchange):
                 del self._ledger.open[request]
-                self._send(resuming.unknown_outcome(request.exchange, self._view))
+                self._send(resuming.failure(resuming.UNKNOWN, request.exchange, self._view))
 
     # Lines
 
@@ -183,11 +185,12 @@ class StdioFront:
             self._ledger.note_setting(entry.line, exchange)
             self._tasks.start(self._restore(exchange))
         elif mark is not Mark.UNTOUCHED and (mark is Mark.LOST or not resuming.is_harmless(exchange)):
-            self._send(resuming.unknown_outcome(exchange, self._view))
+            self._send(resuming.failure(resuming.UNKNOWN, exchange, self._view))
         else:
             request = self._ledger.begin(entry, exchange)
             tasks = self._listens if request.is_endless else self._tasks
-            task = tasks.start(self._answer(exchange, request))
+            answer = self._answer if entry.time_left == math.inf else self._answer_in_time
+            task = tasks.start(answer(exchange, request))
             task.add_done_callback(lambda _: self._ledger.open.pop(request, None))  # if it is cancelled
             self._session.running[exchange.id] = task  # a cancellation may be on the very next line
 
@@ -198,6 +201,15 @@ class StdioFront:
         if error is None:
             self._ledger.note_setting(request.line, exchange)
         self._send(*parts)
+
+    async def _answer_in_time(self, exchange: Exchange, request: Open) -> None:
+        """A resumed session must look its config up again, and that counts against the request's time."""
+        try:
+            async with asyncio.timeout(exchange.timeout + _GRACE_SECONDS):
+                await self._answer(exchange, request)
+        except TimeoutError:
+            self._ledger.open.pop(request, None)
+            self._send(resuming.failure(resuming.LATE, exchange, self._view))
 
     async def _restore(self, exchange: Exchange) -> None:
         """The client has had its answer. It only hears that it may have missed something."""
