@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from ...bus import errors
@@ -25,6 +26,8 @@ _CONFIG = {
 }
 _FAILURES = {700: "ERROR disk quota exceeded", 1900: "ERROR connection refused"}
 _LOG = "".join(f"{_FAILURES.get(n % 2000, f'INFO compiled module {n}')}\n" for n in range(5000))
+_LONG_JOB = "Take your time. [[hang]]"  # the stand-in works on this until it is stopped
+_PATIENCE_SECONDS = 60
 
 
 class _Demo:
@@ -34,9 +37,11 @@ class _Demo:
         self._env |= {
             "PIPEYARD_HOME": str(folder / "home"),
             "HOME": str(folder),
+            "STAND_IN_FOLDER": str(folder),
             "PYTHONPATH": os.pathsep.join(sys.path),
         }
         (folder / "pipes.json").write_text(json.dumps(_CONFIG))
+        (folder / "build.log").write_text(_LOG)
 
     def pipeyard(self, line: str, text: str = "", *, show: bool = True) -> str:
         argv = [sys.executable, "-m", "pipeyard", *shlex.split(line)]
@@ -59,18 +64,27 @@ class _Demo:
     def _runs(self) -> int:
         return len((self._folder / "runs").read_text().split())
 
+    def _prompts(self, containing: str) -> int:
+        """How many prompts with this text have reached an agent, by the agents' own record."""
+        return (self._folder / "prompts.jsonl").read_text().count(containing)
+
     def play(self) -> None:
-        handoff = "handoff --from builder --to reviewer"
+        self._kill_a_server()
+        self._kill_the_supervisor()
         self._say(
-            f"1. One agent hands a log of {len(_LOG):,} characters to another, through grep and an MCP server.\n"
+            f"The reviewer got its handoff once, and for three requests the tool ran {self._runs()} times."
         )
+
+    def _kill_a_server(self) -> None:
+        handoff = "handoff --from builder"
+        self._say(f"1. A log of {len(_LOG):,} characters is shortened through grep and an MCP server.\n")
         first = self.pipeyard(f"{handoff} --request-id build-1", _LOG)
 
         before, killed = self._server(), time.monotonic()
         os.kill(before["child_pid"], signal.SIGKILL)
         self._say(f"2. The server, process {before['child_pid']}, is killed with SIGKILL.")
         while (after := self._server())["state"] != "ready" or after["generation"] == before["generation"]:
-            _expect(time.monotonic() - killed < 60, "The server did not come back.")
+            _expect(time.monotonic() - killed < _PATIENCE_SECONDS, "The server did not come back.")
         self._say(
             f"   After {time.monotonic() - killed:.1f} s it is back, as process {after['child_pid']}.\n"
         )
@@ -82,7 +96,47 @@ class _Demo:
         _expect(self.pipeyard(f"{handoff} --request-id build-1", _LOG) == first, "The replay differs.")
         self.pipeyard("receipt build-1")
         _expect(self._runs() == runs, "The replayed request ran again.")
-        self._say(f"Three handoffs were asked for, and the tool ran {self._runs()} times.")
+
+    def _kill_the_supervisor(self) -> None:
+        self._say("4. Two agents start. They are stand-ins, which need no model and repeat what they get.")
+        self._say("   The tester's answer is that log. It is handed to the reviewer, who is busy.\n")
+        for name in ("tester", "reviewer"):
+            self.pipeyard(f"agent create {name} --kind stand-in", show=False)
+        self.pipeyard(f"agent send reviewer '{_LONG_JOB}'", show=False)
+        self.pipeyard("agent send tester '[[run: cat build.log]]' --wait", show=False)
+        _wait_until(lambda: self._prompts(_LONG_JOB) == 1, "The reviewer did not start its job.")
+        handoff = "handoff --from tester --to reviewer --deliver --budget 500 --request-id review-1"
+        ref = json.loads(self.pipeyard(handoff))["ref"]
+        heading = f"ref {ref}"
+        _expect(self._prompts(heading) == 0, "The handoff did not wait for its turn.")
+
+        supervisor = json.loads(self.pipeyard("status --json", show=False))["supervisor"]["pid"]
+        os.kill(supervisor, signal.SIGKILL)
+        self._say(
+            f"5. The supervisor, process {supervisor}, is killed with SIGKILL, and its agents end with it."
+        )
+        self._say("   The next command starts another, and the handoff arrives.\n")
+        answer = self.pipeyard("agent wait reviewer")
+        _expect(all(line in answer for line in _FAILURES.values()), "The reviewer did not get the errors.")
+        original = self.pipeyard(f"expand {ref}", show=False)
+        _expect(original.strip() == _LOG.strip(), "The reference does not lead to the whole log.")
+
+        self._say(
+            "6. The job that was cut off is reported, not repeated. Nor is the handoff, if it is sent again.\n"
+        )
+        self.pipeyard(handoff, show=False)
+        self.pipeyard("agent wait reviewer", show=False)
+        turns = self.pipeyard("history --kind turn --target agent:reviewer")
+        _expect("interrupted" in turns, "The history does not show the interrupted turn.")
+        _expect(self._prompts(_LONG_JOB) == 1, "The interrupted job was sent again.")
+        _expect(self._prompts(heading) == 1, "The handoff did not arrive exactly once.")
+
+
+def _wait_until(condition: Callable[[], bool], otherwise: str) -> None:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while not condition():
+        _expect(time.monotonic() < deadline, otherwise)
+        time.sleep(0.05)
 
 
 def _expect(holds: bool, otherwise: str) -> None:
