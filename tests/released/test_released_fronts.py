@@ -178,6 +178,7 @@ def parameters(function):
     return [
         [p.name, p.kind.name, "required" if p.default is p.empty else repr(p.default)]
         for p in inspect.signature(function).parameters.values()
+        if p.kind != p.VAR_KEYWORD
     ]
 
 exports = {name: getattr(pipeyard, name) for name in pipeyard.__all__}

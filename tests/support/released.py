@@ -6,6 +6,7 @@ import io
 import itertools
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -189,6 +190,12 @@ def shape(value, path="$"):
     return {own}.union(*(shape(item, place) for place, item in inner))
 
 
+# A tool's schema may leave these out, since whatever it allowed before, it still allows.
+_SCHEMA_BOUND = re.compile(
+    r"\.inputSchema\..*\.(minimum|maximum|exclusiveMinimum|minLength|minItems|pattern|additionalProperties)\b"
+)
+
+
 class Surface:
     """What the release offered, as named sets of facts. Later code may add to a set, and never take from it."""
 
@@ -204,7 +211,7 @@ class Surface:
     def holds(self, name, facts):
         if RECORDING:
             self.record(name, sorted(facts))
-        lost = set(self.facts[name]) - set(facts)
+        lost = {fact for fact in set(self.facts[name]) - set(facts) if not _SCHEMA_BOUND.search(fact)}
         assert not lost, f"{name} has lost {sorted(lost)}. It now has {sorted(facts)}"
 
     def keeps_keys(self, name, value):

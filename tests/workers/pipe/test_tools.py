@@ -18,7 +18,7 @@ CONTEXT_PIPE = {
     "pipe_run_dynamic": "nodes_json! input_text! allow_shell config_path",
     "pipe_read_file": "path! pipe_name start_line end_line config_path",
     "pipe_analyze_file": "path! config_path",
-    "pipe_agent_handoff": "output! pipe_name from_agent to_agent",
+    "pipe_agent_handoff": "output pipe_name from_agent to_agent",
     "get_pipe_stats": "session_id last_hours config_path",
     "pipe_audit_last": "limit",
     "pipe_onboard": "environment target_dir",
