@@ -2,7 +2,7 @@
 
 import os
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from unittest import mock
 
@@ -67,22 +67,28 @@ def _queries(yard):
         "--since 3d --target 's*'": {"since": now - 3 * 24 * 3600, "target": "s*"},
         "--caller --failed, with no match": {"caller": "c3", "failed": True},
     }
-    times = {name: {} for name in filters}
-    for count in _SIZES:
-        with (
-            closing(Yard(yard.folder / str(count))) as filled,
-            mock.patch.dict(os.environ, filled.env, clear=True),
-        ):
-            _fill(count, now)
-            with Client(OWNER) as bus:
-                orders = {
-                    name: journal.QUERY(journal.Query(**wanted, limit=50)) for name, wanted in filters.items()
-                }
-                for name, order in orders.items():
-                    assert len(bus.ask(order).value.records) == (0 if "no match" in name else 50), name
-                for name, taken in race({n: partial(bus.ask, o) for n, o in orders.items()}, 30).items():
-                    times[name][f"{count:,}"] = taken
-    for name, pair in times.items():
-        few, many = pair.values()
-        figures = f"{in_milliseconds(pair)}: {many / few:.2f} times"
-        yield Row(f"`history {name}`", figures, "at most 3 times", many <= 3 * few)
+    with ExitStack() as stack:
+        stack.enter_context(mock.patch.dict(os.environ, yard.env, clear=True))
+        askers = {f"{count:,}": _asker(stack, yard.folder / str(count), count, now) for count in _SIZES}
+        for name, wanted in filters.items():
+            order = journal.QUERY(journal.Query(**wanted, limit=50))
+            assert {len(asker(order).records) for asker in askers.values()} == {
+                0 if "no match" in name else 50
+            }
+            times = race({size: partial(asker, order) for size, asker in askers.items()}, 30)
+            few, many = times.values()
+            figures = f"{in_milliseconds(times)}: {many / few:.2f} times"
+            yield Row(f"`history {name}`", figures, "at most 3 times", many <= 3 * few)
+
+
+def _asker(stack, folder, count, now):
+    """Gives a function that asks a journal of that many records."""
+    home = os.environ["PIPEYARD_HOME"] = stack.enter_context(closing(Yard(folder))).env["PIPEYARD_HOME"]
+    _fill(count, now)
+    bus = stack.enter_context(Client(OWNER))
+
+    def asker(order):
+        os.environ["PIPEYARD_HOME"] = home
+        return bus.ask(order).value
+
+    return asker
