@@ -47,7 +47,8 @@ def test_the_examples_of_pipes_servers_handoffs_and_python(node, yard):
     assert (
         shown.count("Error: no disk") == 6 and "the first line" in shown and "[Handoff from builder" in shown
     )
-    assert yard.ok("-c", blocks("python.md", "python")[0], program=[sys.executable]).count("no disk") == 2
+    with_a_yard, _, with_functions = blocks("python.md", "python")
+    assert yard.ok("-c", with_a_yard + with_functions, program=[sys.executable]).count("no disk") == 4
 
 
 def test_the_researcher_hands_over_to_the_writer_once(pi):

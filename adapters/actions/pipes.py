@@ -4,10 +4,11 @@ import os
 
 from msgspec import Struct
 
-from ...bus import codec
+from ...bus import codec, errors
 from ...bus.codec import Json
 from ...bus.contracts import directory, fifo, flows, pipe, script
 from ...bus.contracts.pipe import Delivered, Ran, Run
+from ...bus.errors import Fault
 from ...bus.operation import Response, check_request_id
 from ...bus.system.spool import Spool
 from .requester import Count, Data, Requester, RequestId, Timeout, Wait, action_of, as_bytes
@@ -31,10 +32,14 @@ class Handed(Output, kw_only=True):
 
 
 async def _through(
-    asker: Requester, request: Run, text: Data, request_id: str | None, timeout: float | None
+    asker: Requester, request: Run, text: Data | None, request_id: str | None, timeout: float | None
 ) -> tuple[Response[Ran], str]:
+    if request.handoff and text is None and not request.agent:
+        raise Fault(
+            errors.INVALID_ARGUMENT, "A handoff needs text, or as `sender` a session whose answer it takes."
+        )
     with Spool() as given:
-        given.write(as_bytes(text))
+        given.write(b"" if text is None else as_bytes(text))
         ran, output = await flows.run_pipe(
             asker.bus, request, given, request_id=request_id, timeout=timeout, say=asker.say
         )
@@ -60,7 +65,7 @@ async def run(
     """Run text through a named pipe. Empty text runs nothing; with no text at all, the pipe runs without input."""
     request = Run(asker.context, pipe, tool="api:run", vars=vars or {}, manifest=manifest)
     request.no_input = text is None
-    ran, output = await _through(asker, request, text or "", request_id, timeout)
+    ran, output = await _through(asker, request, text, request_id, timeout)
     return Output(text=output, replayed=ran.replayed)
 
 
@@ -76,7 +81,7 @@ async def run_nodes(
     request = Run(
         asker.context, nodes=codec.dumps(nodes).decode(), tool="api:run-nodes", no_input=text is None
     )
-    ran, output = await _through(asker, request, text or "", request_id, timeout)
+    ran, output = await _through(asker, request, text, request_id, timeout)
     return Output(text=output, replayed=ran.replayed)
 
 
@@ -98,7 +103,7 @@ async def handoff(
     request = Run.for_handoff(asker.context, pipe, sender, lenient=False)
     request.task, request.focus, request.budget, request.verbatim = task, focus, budget, verbatim
     request.no_text, request.with_ref = text is None, True
-    ran, output = await _through(asker, request, text or "", request_id, timeout)
+    ran, output = await _through(asker, request, text, request_id, timeout)
     return Handed(text=output, replayed=ran.replayed, ref=ran.value.ref)
 
 
@@ -120,7 +125,7 @@ async def deliver(
     request = Run.for_handoff(asker.context, pipe, sender, lenient=False, deliver_to=to)
     request.task, request.focus, request.budget, request.verbatim = task, focus, budget, verbatim
     request.no_text = text is None
-    _, receipt = await _through(asker, request, text or "", request_id, timeout)
+    _, receipt = await _through(asker, request, text, request_id, timeout)
     return codec.decode(codec.to_bytes(receipt), Delivered)
 
 

@@ -38,6 +38,8 @@ Action = Callable[Concatenate[Requester, P], Coroutine[Any, Any, T]]
 
 
 def as_bytes(data: Data) -> bytes:
+    if not isinstance(data, Data):  # pyright: ignore[reportUnnecessaryIsInstance]
+        raise TypeError(f"The text must be a str or bytes, not {type(data).__name__}.")
     return data if isinstance(data, bytes) else codec.to_bytes(data)
 
 

@@ -45,8 +45,12 @@ async def up(asker: Requester, *, timeout: Timeout = None) -> Status:
 
 async def down(asker: Requester, *, grace: Wait = 30) -> bool:
     """Stop the supervisor and all workers, giving their work `grace` seconds. False if it was not running."""
+    return await stop_supervisor(asker.bus, grace)
+
+
+async def stop_supervisor(bus: Bus, grace: float) -> bool:
     try:
-        await asker.bus.ask(supervisor.DOWN(supervisor.Shutdown(grace), timeout=grace + 15))
+        await bus.ask(supervisor.DOWN(supervisor.Shutdown(grace), timeout=grace + 15))
     except Fault as fault:
         if fault.code not in (errors.NOT_RUNNING, errors.OUTCOME_UNKNOWN):
             raise
@@ -106,7 +110,10 @@ async def log(asker: Requester, worker: str = "supervisor", *, lines: Count = 20
 
 async def receipt(asker: Requester, request_id: str) -> flows.Receipt:
     """What became of a request ID. A prompt or a handoff is followed to its turn."""
-    return await flows.receipt(asker.bus, asker.context, request_id)
+    found = await flows.receipt(asker.bus, asker.context, request_id)
+    if asker.context.served:
+        found.outcome = None  # a model gets that only by repeating the request, whose arguments it must know
+    return found
 
 
 async def events(

@@ -9,8 +9,7 @@ from typer import Argument, Option
 from ...bus import codec, errors
 from ...bus.client import Client
 from ...bus.context import Context
-from ...bus.contracts import flows, mcp, supervisor
-from ...bus.errors import Fault
+from ...bus.contracts import flows, mcp
 from ...bus.system import launch, logs
 from ...bus.system.text import printable
 from ...bus.wire import OWNER
@@ -53,11 +52,7 @@ def _stop(bus: Client, grace: float) -> bool:
 
     if not (running := bus.run(flows.status).supervisor):
         return False
-    try:
-        bus.ask(supervisor.DOWN(supervisor.Shutdown(grace), timeout=grace + 15))
-    except Fault as fault:
-        if fault.code not in (errors.NOT_RUNNING, errors.OUTCOME_UNKNOWN):
-            raise
+    bus.run(workers.stop_supervisor, grace)
     bus.close()
     Retrying(
         retry=retry_if_result(lambda started: started is not None),

@@ -207,12 +207,17 @@ class Turns:
                 granted=granted,
             )
 
+    async def _submitted_under(self, access: Access, query: turns.TurnQuery) -> TurnRecord | None:
+        """A served caller's prompts are under the request IDs of its principal, and its handoffs are not."""
+        whose = [query.ids_of]
+        if access.context.served and query.request_id is not None and not query.of_handoff:
+            with suppress(Fault):  # without an owner file it has sent none
+                whose.insert(0, await access.use(lambda _, owner: owner.settings.principal))
+        keys = (key_of(ids_of, query.request_id, query.nonce) for ids_of in whose)
+        return next(filter(None, map(self._store.turn_under, keys)), None)
+
     async def find(self, access: Access, query: turns.TurnQuery, tell: Tell) -> Turn:
-        found = (
-            self._store.turn(query.id)
-            if query.id
-            else self._store.turn_under(key_of(query.ids_of, query.request_id, query.nonce))
-        )
+        found = self._store.turn(query.id) if query.id else await self._submitted_under(access, query)
         if not found:
             raise Fault(errors.RECEIPT_NOT_FOUND, "There is no such turn.", untouched=True)
         await self._finder.gate.require_visible(access, found.turn.session_id)

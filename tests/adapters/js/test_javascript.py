@@ -1,6 +1,7 @@
 """The JavaScript client, installed from its packed file, in Node and in a browser."""
 
 import json
+import re
 import shutil
 import threading
 from functools import partial
@@ -96,3 +97,14 @@ def test_the_installed_types_accept_right_use_and_reject_wrong(yard):
 def test_the_types_and_the_version_are_those_of_the_api():
     assert api_types.TARGET.read_text() == api_types.declarations(), "Run ops/api_types.py."
     assert json.loads((ROOT / "adapters/js/package.json").read_text())["version"] == __version__
+
+
+def test_the_examples_of_the_manual_run(yard, front):
+    client, engine = re.findall(r"```js\n(.*?)```", (ROOT / "doc/javascript.md").read_text(), re.DOTALL)
+    yard.write("token", front["token"] + "\n")
+    yard.write("build.log", "fine\nError: no disk\n")
+    client = client.replace("http://127.0.0.1:8765", front["url"]).replace(
+        '"writer"', '"writer", {kind: "plain"}'
+    )
+    assert run_module(yard, client).count("Error: no disk") == 2
+    assert run_module(yard, engine) == "ERROR: NO DISK\n"

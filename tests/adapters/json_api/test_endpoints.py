@@ -57,7 +57,8 @@ def test_a_tool_is_called_once_for_a_request_id(api):
     call = {"server": "fx", "tool": "echo", "arguments": {"text": "héllo"}, "request_id": "once"}
     first, second = api("call", **call), api("call", **call)
     assert (first["text"], first["replayed"], second["replayed"]) == ("héllo", False, True)
-    assert api("receipt", request_id="once")["state"] == "done"
+    receipt = api("receipt", request_id="once")
+    assert (receipt["state"], receipt["outcome"]) == ("done", None)
     assert api.refusal("call", **call | {"arguments": {"text": "other"}}) == (409, "REQUEST_ID_CONFLICT")
 
 
@@ -107,7 +108,8 @@ def test_a_token_reaches_sessions_only_after_a_grant(yard, api):
     yard.ok("agent", "grant")
     api("agents.create", name="writer", kind="plain")
     positions = api("agents.follow", positions={"writer": None})["positions"]
-    assert api("agents.ask", name="writer", text="[[say: hello]]")["text"] == "hello"
+    assert api("agents.ask", name="writer", text="[[say: hello]]", request_id="greet")["text"] == "hello"
+    assert api("receipt", request_id="greet")["turn"]["answer"] == "hello"
     entries = api("agents.follow", positions=positions)["entries"]["writer"]
     assert [entry["event"]["type"] for entry in entries] == ["prompt", "text", "end"]
     assert [story["turn"]["answer"] for story in api("agents.read", name="writer")] == ["hello"]

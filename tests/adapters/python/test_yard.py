@@ -104,6 +104,7 @@ def test_errors_are_faults(yard):
     assert code_of(yard.pipes.run, "nothing", "x") == "NOT_FOUND"
     assert code_of(yard.agents.create("short", kind="plain").ask, "[[cut]]") == "TURN_CUT"
     assert code_of(yard.agents["nobody"].send, "x").startswith("NOT_FOUND")
+    assert code_of(yard.handoff) == "INVALID_ARGUMENT"
     assert code_of(Yard, "no/such/folder") == "NOT_FOUND"
 
 
