@@ -17,7 +17,7 @@ from .remote import Gone, Launcher, Leave, Remote
 from .sessions import Sessions
 
 MOST_CALLERS = 1000  # any further ones run in their own Python
-_MOST_IDLE_THREADS = 3
+_MOST_IDLE_THREADS = 2
 _LAST_COMMANDS_SECONDS = 1.5
 
 

@@ -119,9 +119,17 @@ class Run:
         family = {*roots, *(child.pid for child in psutil.Process(roots[0]).children(recursive=True))}
         return [process for process in self.yard.processes() if process.pid not in family]
 
+    def _start_the_latecomers(self):
+        """What begins only with its first use would otherwise count as a leak."""
+        self.yard.ok("history")
+        self.yard.ok("tool", "flaky0", "big", "-a", "size=300000")  # pyzmq starts a thread for lent frames
+        for session in self.sessions.of_pi:
+            self.yard.ok("pi", "bash", session, "true")
+
     def storm(self):
         options, history, over = self.options, self.history, threading.Event()
         assert not self._heal(), "it does not work even without faults"
+        self._start_the_latecomers()
         history.before, warm_up = self._usage(), len(history.attempts)
         threads = [threading.Thread(target=client.work, args=(over,)) for client in self.clients]
         for thread in threads:
