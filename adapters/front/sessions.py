@@ -63,7 +63,7 @@ class _Relayed:
             data = bytes(received[HEADER.size : end])
             del received[:end]
             if kind == protocol.PING:
-                self._frame(protocol.PONG)
+                self.write()  # any frame is an answer, and this one may tell that nobody is waiting
             elif kind == protocol.INPUT:
                 self._is_heavy |= self._front.unfinished + size > MOST_INPUT
                 if not self._leave_if_heavy():

@@ -227,6 +227,7 @@ static Ending obey(void) {
         case STREAM:
             if (interrupted) _exit(INTERRUPTED);
             streaming = wants_input = 1;
+            idle = 0;
             catch_signal(SIGTERM);
             break;
         case PASS:
@@ -277,6 +278,7 @@ static Ending converse(const char *folder) {
             {interrupted && !untold ? -1 : signals[0], POLLIN, 0},
         };
         int wait = heard ? (pinged ? PATIENCE_MS : QUIET_MS) : (pinged ? FIRST_PATIENCE_MS : FIRST_QUIET_MS);
+        if (wants_input && idle && !kept.size && !input_ended && !pinged) wait = -1; /* nobody is waiting */
         int ready = poll(watched, 3, wait);
         if (ready == 0 && !blocked) {
             if (pinged || deaf || interrupted) return SILENT;
