@@ -26,7 +26,9 @@ from .view import View
 _TITLE = b"#session"
 _LONGEST_ENTRY = 4096  # the memo travels with every answer
 _HARMLESS_ENDINGS = ("/list", "/get", "/read", "/complete", "subscribe", "/setLevel", "/listen", "/discover")
-LATE = Fault(errors.DEADLINE, "The time was up before Pipeyard had recovered, and the request may have run.")
+LATE = Fault(
+    errors.DEADLINE, "The time was up while Pipeyard's workers were starting. The request may have run."
+)
 UNKNOWN = Fault(
     errors.OUTCOME_UNKNOWN,
     "Pipeyard's front ended while the request was in flight, so it may or may not have run. "

@@ -189,7 +189,9 @@ class StdioFront:
         else:
             request = self._ledger.begin(entry, exchange)
             tasks = self._listens if request.is_endless else self._tasks
-            answer = self._answer if entry.time_left == math.inf else self._answer_in_time
+            answer = (
+                self._answer if exchange.timeout == math.inf or request.is_endless else self._answer_in_time
+            )
             task = tasks.start(answer(exchange, request))
             task.add_done_callback(lambda _: self._ledger.open.pop(request, None))  # if it is cancelled
             self._session.running[exchange.id] = task  # a cancellation may be on the very next line
@@ -203,7 +205,7 @@ class StdioFront:
         self._send(*parts)
 
     async def _answer_in_time(self, exchange: Exchange, request: Open) -> None:
-        """A resumed session must look its config up again, and that counts against the request's time."""
+        """A new or resumed session must first look up its config, and that counts against the limit too."""
         try:
             async with asyncio.timeout(exchange.timeout + _GRACE_SECONDS):
                 await self._answer(exchange, request)
