@@ -224,8 +224,9 @@ def _stop(cli: Invocation, actor: Actor, output: Output, name: Name, request_id:
         output.report(taken, str)
     else:
         turn_text.write_text(cli, "\n\n".join(turn.text for turn in taken.withdrawn))
-    if any(turn.is_open for turn in taken.stopped):
-        cli.tell(f"pipeyard: {name} was told to stop, but is still at work. `pipeyard down {name}` ends it.")
+    if deaf := next((turn for turn in taken.stopped if turn.is_open), None):
+        fix = f"`pipeyard down {deaf.session_id}` ends it."  # a server may have the same name
+        cli.tell(f"pipeyard: {name} was told to stop, but is still at work. {fix}")
         return 1
     if not output.json:
         cli.tell(f"Stopped {len(taken.stopped)} running and {len(taken.withdrawn)} queued.")

@@ -76,7 +76,7 @@ def handoff_command(
     deliver_to = (receiver or "") if deliver or wait else None
     run = Run.for_handoff(context, pipe_name, sender, lenient=False, deliver_to=deliver_to)
     run.task, run.focus, run.budget, run.verbatim = task, focus, budget, verbatim
-    run.no_text = output is None and piping.is_absent
+    run.no_text, run.awaited = output is None and piping.is_absent, wait
     if not wait:
         piping.run(bus, run, data)
         return 0

@@ -50,6 +50,7 @@ class _Call:
         request_id = None if request_id is None else str(request_id)
         named = os.fspath(config_path) if config_path else _LOOK_UP
         self._request = make(Context.current("", None if named == _LOOK_UP else named))
+        self._request.awaited = wait
         self._text, self._request_id, self._timeout, self._wait = text, request_id, timeout, wait
 
     def run(self) -> str:

@@ -46,6 +46,7 @@ class Run(Struct, omit_defaults=True):
     verbatim: bool = False  # only a pipe that may not be skipped applies
     no_text: bool = False  # the sender must be a session, whose answer is the text
     request_id: str | None = None  # under which the receiver's turn is made
+    awaited: bool = False  # the receiver must be a session, as its answer will be waited for
     with_ref: bool = False  # keep the original even if nothing is left out, and give its reference
 
     @classmethod
@@ -173,7 +174,14 @@ def _run_digest(run: Run, blob: bytes) -> tuple[object, ...]:
         for chunk in data.chunks():
             content.update(chunk)
     asked = structs.replace(
-        run, context=None, verbose=False, spooled=None, keep=False, no_text=False, request_id=None
+        run,
+        context=None,
+        verbose=False,
+        spooled=None,
+        keep=False,
+        no_text=False,
+        request_id=None,
+        awaited=False,
     )
     return run.context.cwd, codec.loads(codec.dumps(asked)), content.digest()
 

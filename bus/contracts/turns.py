@@ -98,7 +98,7 @@ class Agent(Struct, kw_only=True):
     doing: str = ""
     live: bool = False  # its process is running
     queued: int = 0
-    last_turn: TurnState | None = None
+    last_turn: TurnState | None = None  # of those that have ended
     created_at: float = 0
     profile: str | None = None
     permissions: Permissions = "ask"
@@ -163,6 +163,7 @@ class Receiver(Struct):
     session_id: str | None  # None if no session has that name
     names: list[str]  # of the sessions that the caller may know of
     caller: str | None = None  # the session in which the caller runs, if any
+    absence: str = ""  # what became of a session of that name, if there is one that the caller may have meant
 
 
 class Wait(Struct, omit_defaults=True):

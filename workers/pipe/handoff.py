@@ -61,7 +61,13 @@ class Handoff:
                 errors.INVALID_ARGUMENT, "Nothing can be delivered without a receiver: a session, or a FIFO."
             )
         if request.deliver_to:
-            self._receiver = await self._session_named(request.deliver_to)
+            self._receiver = receiver = await self._session_named(request.deliver_to)
+            if request.awaited and not receiver.session_id:
+                cause = (
+                    receiver.absence or errors.unknown("session", request.deliver_to, receiver.names).message
+                )
+                fix = "Only a session has an answer to wait for, so nothing was delivered."
+                raise Fault(errors.NOT_FOUND, f"{cause} {fix}", untouched=True)
         has_no_input = request.handoff and request.agent and not data.size
         if has_no_input and (request.no_text or (await self._session_named(request.agent)).session_id):
             wanted = turns.ANSWER(
@@ -83,7 +89,7 @@ class Handoff:
         handoff = turns.Handoff(ref, text.characters(), (request.agent and sender) or None)
         if not receiver.session_id:
             return await self._put(
-                config, handoff, codec.to_bytes(heading) + text.read("a handoff"), receiver.names
+                config, handoff, codec.to_bytes(heading) + text.read("a handoff"), receiver
             )
         body, exact = codec.to_unicode(text.read("a handoff"))
         if not exact:
@@ -119,14 +125,16 @@ class Handoff:
         )
 
     async def _put(
-        self, config: Config, handoff: turns.Handoff, message: bytes, sessions: list[str]
+        self, config: Config, handoff: turns.Handoff, message: bytes, receiver: turns.Receiver
     ) -> Delivered:
         request, name = self._request, self._request.deliver_to or ""
         known = [box.name for box in (await self._bus.ask(fifo.LIST(fifo.FifoQuery(request.context)))).value]
-        near_miss = "" if name in known else errors.suggestion(name, [*sessions, *known])
+        near_miss = "" if name in known else errors.suggestion(name, [*receiver.names, *known])
         warning = (
             near_miss and f"There is no session or FIFO {name!r}, so this went to a new FIFO.{near_miss}"
         )
+        if receiver.absence:
+            warning = f"{receiver.absence} This went to the FIFO {name}, where no agent looks by itself."
         # The handoff may be run again after a crash, and must then put nothing twice.
         once = request.request_id and f"handoff-{hashlib.sha256(request.request_id.encode()).hexdigest()}"
         number = await Fifos(self._bus, config).put(name, message, once)

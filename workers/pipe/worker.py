@@ -151,7 +151,7 @@ class PipeWorker(Worker):
         )
         request.task, request.focus, request.budget = given.task, given.focus, given.budget
         request.verbatim, request.no_text = given.verbatim, given.output is None
-        request.request_id = call.request_id if given.deliver else None
+        request.request_id, request.awaited = call.request_id if given.deliver else None, given.wait
         if given.wait and not given.deliver:
             raise Fault(errors.INVALID_ARGUMENT, "wait goes with deliver.", untouched=True)
         if given.output is None and not given.from_agent:

@@ -226,11 +226,12 @@ class Actions:
         return Filed(status="restored", session_id=session.id)
 
     async def do_delete(self, access: Access, session_id: str) -> Filed:
-        await self._inboxes.withdraw(session_id, turns.nonce())
-        token = await self.while_held(
-            session_id, access.use(lambda library, owner: library.delete(owner, session_id))
-        )
-        self._store.forget_session(session_id)
+        with self._inboxes.closed(session_id):
+            await self._inboxes.withdraw(session_id, turns.nonce())
+            token = await self.while_held(
+                session_id, access.use(lambda library, owner: library.delete(owner, session_id))
+            )
+            self._store.forget_session(session_id)
         return Filed(status="deleted", recoverable=True, restore_token=token)
 
     async def while_held(self, session_id: str, work: Coroutine[Any, Any, str]) -> str:

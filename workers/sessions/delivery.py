@@ -5,13 +5,14 @@ Each offer goes under a ticket. So after any crash the supervisor's receipt says
 
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 from msgspec import structs
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, wait_exponential
 
 from ...bus import codec, errors
 from ...bus.aclient import AsyncClient
-from ...bus.contracts import agent, supervisor, turns
+from ...bus.contracts import agent, flows, supervisor, turns
 from ...bus.errors import Fault
 from ...bus.origin import acting_for
 from ...bus.system.limits import limit
@@ -158,6 +159,16 @@ async def may_have_arrived(bus: AsyncClient, record: TurnRecord) -> bool:
     if found.value.state == "done":
         return codec.decode(found.blob, agent.Admitted).status not in ("skipped", "rejected")
     return found.value.state != "queued"
+
+
+async def cause_of(bus: AsyncClient, session_id: str, fault: Fault) -> str:
+    """The message of a failed start promises another, which a turn that is given up will not get."""
+    if fault.code != errors.START_FAILED:
+        return fault.message
+    with suppress(Fault):
+        if (worker := (await flows.status(bus)).worker(agent.route_to(session_id).key)) and worker.last_error:
+            return worker.last_error
+    return fault.message
 
 
 async def make_way(bus: AsyncClient, session_id: str, refusal: Fault) -> bool:

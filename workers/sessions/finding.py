@@ -94,7 +94,20 @@ class Finder:
     def missing(self, context: Context, word: str) -> Fault:
         if context.served:
             return Fault(errors.NOT_FOUND_OR_DENIED, not_found().message, untouched=True)
+        if absence := self.absence(context, word):
+            return Fault(errors.NOT_FOUND, absence, untouched=True)
         return errors.unknown("session", word, self.visible_names(context))
+
+    def absence(self, context: Context, name: str) -> str:
+        """Why a name that the caller has reason to use is no session's here. A client with grants may not probe."""
+        if (context.served and not self.calling_session(context)) or self.gate.hides(name):
+            return ""
+        if name in self._store.former_names(self.scope(context)):
+            return f"The session {name} was deleted."
+        for session in () if context.served else self._store.sessions.values():
+            if session.name == name:
+                return f"The session {name} belongs to {session.scope}. From here, name it {session.id}."
+        return ""
 
     async def reach(self, access: Access, word: str, permission: Permission) -> Reach:
         """Raises Fault, marked untouched."""

@@ -3,9 +3,9 @@
 import asyncio
 import os
 import time
-from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import suppress
+from collections import Counter, defaultdict
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from ...bus import errors
@@ -38,7 +38,8 @@ class Inboxes:
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._turn_envs: dict[str, dict[str, str]] = {}  # of their senders
         self._session_envs: dict[str, dict[str, str]] = {}  # of the latest commands that named them
-        self._withdrawing: set[str] = set()
+        self._holds = Counter[str]()  # by session: the stops and deletes that are under way
+        self._closed = Counter[str]()  # the deletes alone
         self._news = asyncio.Event()
 
     def resume(self) -> None:
@@ -76,6 +77,10 @@ class Inboxes:
 
     def add(self, session: SessionRecord, record: TurnRecord, env: dict[str, str]) -> None:
         """Raises Fault, and then nothing was added."""
+        # The sender may have waited long, as for an approval, since it found the session.
+        is_gone = self._closed[session.id] or (session.name and session.id not in self._store.sessions)
+        if is_gone and not record.admitted:
+            raise Fault(errors.NOT_FOUND, f"The session {session.title} was deleted.", untouched=True)
         if not record.admitted and len(self._open[session.id]) >= limit("MAX_QUEUED_TURNS"):
             full = exceeded("MAX_QUEUED_TURNS", f"The number of turns that wait for {session.title}")
             raise Fault(errors.BUSY, full.message, untouched=True)
@@ -92,9 +97,7 @@ class Inboxes:
     def _advance(self, session_id: str) -> None:
         under_way = False
         for position, record in enumerate(self._open[session_id].values()):
-            may_begin = (
-                position == 0 or (record.steer and under_way)
-            ) and session_id not in self._withdrawing
+            may_begin = (position == 0 or (record.steer and under_way)) and not self._holds[session_id]
             under_way |= record.admitted is not None
             if (may_begin or record.admitted) and record.turn.id not in self._tasks:
                 self._tasks[record.turn.id] = self._worker.spawn(self._see_through(record))
@@ -109,7 +112,8 @@ class Inboxes:
         except Fault as fault:
             record.code = fault.code
             if fault.untouched and not record.admitted:
-                result = TurnResult("failed", reason=f"It never reached the agent. {fault.message}")
+                cause = await delivery.cause_of(self._worker.bus, turn.session_id, fault)
+                result = TurnResult("failed", reason=f"It never reached the agent. {cause}")
             else:
                 result = TurnResult("interrupted", reason=fault.message)
         except Exception as bug:  # or the turns behind it would wait for ever
@@ -167,7 +171,7 @@ class Inboxes:
         if any(reported) and reported != (session.reported_mode, session.reported_model):
             session.reported_mode, session.reported_model = reported
             with suppress(Fault):  # it is only for showing
-                self._store.save_session(session)
+                self._store.update_session(session)
 
     async def _keep_to_budget(self, session: SessionRecord, record: TurnRecord) -> None:
         """Raises Fault unless the session has tokens left, or the owner lets this turn go ahead."""
@@ -188,7 +192,7 @@ class Inboxes:
         if always:
             session.token_budget = None
             with suppress(Fault):  # then the owner is asked again after a restart
-                self._store.save_session(session)
+                self._store.update_session(session)
 
     def _set(self, record: TurnRecord, state: TurnState, reason: str, *, durable: bool = False) -> None:
         has_changed = (record.turn.state, record.turn.reason) != (state, reason)
@@ -224,10 +228,28 @@ class Inboxes:
         self._set(record, result.ending, result.reason, durable=not record.admitted)
         self._advance(turn.session_id)
 
+    @contextmanager
+    def held(self, session_id: str) -> Generator[None]:
+        """No turn begins meanwhile. Those that come are kept for afterwards."""
+        self._holds[session_id] += 1
+        try:
+            yield
+        finally:
+            self._holds -= Counter([session_id])
+            self._advance(session_id)
+
+    @contextmanager
+    def closed(self, session_id: str) -> Generator[None]:
+        """No turn is accepted meanwhile."""
+        self._closed[session_id] += 1
+        try:
+            yield
+        finally:
+            self._closed -= Counter([session_id])
+
     async def withdraw(self, session_id: str, stop_key: str) -> None:
         """Take back the turns that have not begun, and mark the others as told to stop."""
-        self._withdrawing.add(session_id)
-        try:
+        with self.held(session_id):
             records = self.turns_of(session_id)
             for record in records:
                 record.stop_key = stop_key
@@ -244,9 +266,6 @@ class Inboxes:
                         "It was told to stop." if arrived else "It was taken back before the agent got it."
                     )
                     self._end(record, TurnResult("stopped", reason=reason))
-        finally:
-            self._withdrawing.discard(session_id)
-            self._advance(session_id)
 
 
 def _recorded(record: TurnRecord) -> list[Notice | Ended]:

@@ -9,7 +9,7 @@ import msgspec
 from ...bus import codec, errors
 from ...bus.codec import Json
 from ...bus.context import Context
-from ...bus.contracts import mcp, session_tools, sessions, toolspec
+from ...bus.contracts import agent, mcp, session_tools, sessions, toolspec
 from ...bus.contracts.session_tools import (
     TOOLS,
     BashArgs,
@@ -82,7 +82,7 @@ class PiApi:
     def _access(self, context: Context, job: Job) -> Access:
         return Access(self._archive, context, job.deadline)
 
-    async def _id_of(self, access: Access, word: str) -> str:
+    async def _id_of(self, access: Access, word: str, *, any_kind: bool = False) -> str:
         """A name, or the beginning of an ID, works wherever an ID does. What is neither is refused later."""
         try:
             word = await self._finder.id_of(access, word) or word
@@ -90,11 +90,18 @@ class PiApi:
             if fault.code not in (errors.NOT_FOUND, errors.NOT_FOUND_OR_DENIED):
                 raise
         await self._finder.gate.require_visible(access, word)
+        if word.startswith(agent.ACP_IDS) and not any_kind:
+            session = (await self._finder.reach(access, word, "read")).session
+            message = f"{session.title} is a {session.kind} session, and this works only on Pi's."
+            fix = "`pipeyard agent read`, `stop` and `delete` work on every kind."
+            raise Fault(errors.INVALID_ARGUMENT, f"{message} {fix}", untouched=True)
         return word
 
     async def _opened(self, request: Target | Prompt | sessions.ShellCommand, job: Job) -> Access:
         access = self._access(request.context, job)
-        request.session_id = await self._id_of(access, request.session_id)
+        request.session_id = await self._id_of(
+            access, request.session_id, any_kind=isinstance(request, Prompt)
+        )
         return access
 
     async def _commit(
@@ -113,7 +120,9 @@ class PiApi:
 
         async def perform(args: SessionTool) -> object:
             if isinstance(args, ReadArgs | PagedArgs | DeleteArgs):
-                args.session_id = await self._id_of(access, args.session_id)
+                args.session_id = await self._id_of(
+                    access, args.session_id, any_kind=isinstance(args, SendArgs)
+                )
             return await self._tools[type(args)](access, args)
 
         try:

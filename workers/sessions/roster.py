@@ -41,7 +41,8 @@ class Roster:
     ) -> None:
         self._bus, self._store, self._finder = bus, store, finder
         self._inboxes, self._turns, self._actions = inboxes, turns, actions
-        self._creating = asyncio.Lock()  # git does not like two new worktrees at once, nor we two of one name
+        # Git does not like two new worktrees at once, nor we two of one name, or one in a worktree that is going.
+        self._changing = asyncio.Lock()
 
     async def create(self, access: Access, wish: turns.Create) -> turns.Agent:
         context = access.context
@@ -54,21 +55,23 @@ class Roster:
         if all(session.key != key for session in self._store.sessions.values()):
             shown = {"kind": wish.kind, "model": wish.model, "folder": wish.folder, "worktree": wish.worktree}
             await self._finder.gate.admit(access, wish.name, "create", **shown)
-        async with self._creating:
+        async with self._changing:
+            asked = self._choices(wish)
             if earlier := next((s for s in self._store.sessions.values() if s.key == key), None):
-                asked = (wish.name, wish.kind, wish.model, wish.worktree, self._finder.scope(context))
-                bound = limits.for_new_session(context)
-                asked += (wish.permissions, wish.token_budget, bound and bound.name)
-                made = (earlier.name, earlier.kind, earlier.model, earlier.branch, earlier.scope)
-                made += (earlier.permissions, earlier.token_budget, earlier.limits and earlier.limits.name)
-                if asked != made:
+                if asked != earlier.asked:
                     raise errors.conflict(wish.request_id or "")
                 return self._describe(earlier, await flows.status(self._bus))
             session = await self._prepare(access, owner, wish)
-            session.key = key
+            session.key, session.asked = key, asked
             self._store.save_session(session)
         self._inboxes.named_by(session.id, context)
         return self._describe(session, None)
+
+    def _choices(self, wish: turns.Create) -> str:
+        context, bound = wish.context, limits.for_new_session(wish.context)
+        place = (self._finder.scope(context), wish.folder and context.path(wish.folder), wish.worktree)
+        rights = (wish.mode, wish.permissions, wish.token_budget, bound and bound.name)
+        return ascii((wish.name, wish.kind, wish.model, place, rights))
 
     async def _prepare(self, access: Access, owner: Principal, wish: turns.Create) -> SessionRecord:
         context = access.context
@@ -152,7 +155,7 @@ class Roster:
             branch=session.branch,
             model=session.reported_model or session.model,
             mode=session.reported_mode or session.mode,
-            last_turn=cast(turns.TurnState | None, self._store.last_state(session.id)),
+            last_turn=cast(turns.TurnState | None, self._store.last_state(session.id, ended=True)),
             created_at=session.created_at,
             profile=session.limits and session.limits.name,
             permissions=session.permissions,
@@ -174,6 +177,10 @@ class Roster:
     async def delete(self, access: Access, name: str) -> turns.Deleted:
         session = (await self._finder.reach(access, name, "delete")).session
         await self._finder.gate.admit(access, session.id, "delete")
+        with self._inboxes.closed(session.id):
+            return await self._delete(access, session)
+
+    async def _delete(self, access: Access, session: SessionRecord) -> turns.Deleted:
         described, notices = self._describe(session, None), list[str]()
         withdrawal = await self._turns.stop_session(session)
         if session.path:
@@ -189,16 +196,16 @@ class Roster:
                 supervisor.RELEASE(supervisor.WorkerKey(agent.route_to(session.id).key, grace=0))
             )
         self._store.forget_session(session.id)
-        await self._inboxes.withdraw(session.id, turns.nonce())  # what came meanwhile
         Transcript(session.id).delete()
         with suppress(FileNotFoundError):
             os.unlink(agent_kinds.conversation_file(session.id))
         if path := session.made_worktree:
-            sharing = [
-                s.title
-                for s in self._store.sessions.values()
-                if s.name and (s.folder + os.sep).startswith(path + os.sep)
-            ]
-            kept = f"The worktree {path} is kept, as {sharing[0]} works there." if sharing else ""
-            notices.append(kept or await worktrees.remove_if_clean(path, access.context.env))
+            notices.append(await self._give_up_worktree(path, access.context.env))
         return turns.Deleted(described, withdrawal.withdrawn, notices)
+
+    async def _give_up_worktree(self, path: str, env: dict[str, str]) -> str:
+        async with self._changing:
+            for other in self._store.sessions.values():
+                if other.name and (other.folder + os.sep).startswith(path + os.sep):
+                    return f"The worktree {path} is kept, as {other.title} works there."
+            return await worktrees.remove_if_clean(path, env)

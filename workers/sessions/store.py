@@ -1,5 +1,6 @@
 """Sessions and their turns, on disk. No environment is ever stored, since environments hold secrets."""
 
+import os
 import time
 
 from msgspec import Struct, structs
@@ -24,7 +25,8 @@ _MIGRATIONS = [
     CREATE INDEX turns_by_session ON turns (session, number, state);
     CREATE INDEX turns_by_end ON turns (ended);
     CREATE INDEX turns_by_stop ON turns (stop_key) WHERE stop_key IS NOT NULL
-    """
+    """,
+    "CREATE TABLE former_names (scope BLOB, name TEXT, deleted REAL NOT NULL, PRIMARY KEY (scope, name))",
 ]
 
 
@@ -46,6 +48,7 @@ class SessionRecord(Struct, kw_only=True, omit_defaults=True):
     creator: str | None = None  # the principal of an owner file; None for the machine's owner
     origin: Context | None = None  # where it was created, and so whose config describes its kind
     key: str = ""  # what it was created under
+    asked: str = ""  # all that its creator chose, which a repeat of the request must match
     created_at: float = 0
     limits: Caller | None = None  # the profiles that bind its processes
     permissions: Permissions = "ask"
@@ -106,11 +109,24 @@ class SessionStore:
             db.execute(change, (session.id, codec.dumps(session)))
         self.sessions[session.id] = session
 
+    def update_session(self, session: SessionRecord) -> None:
+        """One that has been deleted meanwhile stays so."""
+        if session.id in self.sessions:
+            self.save_session(session)
+
     def forget_session(self, session_id: str) -> None:
-        """Its turns stay for as long as receipts do."""
+        """Its turns, and the memory of its name, stay for as long as receipts do."""
         with self._db.writing() as db:
             db.execute("DELETE FROM sessions WHERE id = ?", (session_id,))
+            if (session := self.sessions.get(session_id)) and session.name:
+                row = (os.fsencode(session.scope), session.name, time.time())
+                db.execute("INSERT OR REPLACE INTO former_names VALUES (?, ?, ?)", row)
         self.sessions.pop(session_id, None)
+
+    def former_names(self, scope: str) -> list[str]:
+        with self._db.reading() as db:
+            rows = db.execute("SELECT name FROM former_names WHERE scope = ?", (os.fsencode(scope),))
+            return [name for (name,) in rows]
 
     def add_turn(self, record: TurnRecord) -> None:
         turn = record.turn
@@ -163,9 +179,16 @@ class SessionStore:
         """Oldest first."""
         return self._turns("session = ? ORDER BY number DESC LIMIT ?", session_id, min(count, 1 << 31))[::-1]
 
-    def last_state(self, session_id: str) -> str | None:
+    def turn_before(self, turn: Turn) -> Turn | None:
+        earlier = (
+            "session = ? AND number < (SELECT number FROM turns WHERE id = ?) ORDER BY number DESC LIMIT 1"
+        )
+        return next((record.turn for record in self._turns(earlier, turn.session_id, turn.id)), None)
+
+    def last_state(self, session_id: str, *, ended: bool = False) -> str | None:
         with self._db.reading() as db:
-            query = "SELECT state FROM turns WHERE session = ? ORDER BY number DESC LIMIT 1"
+            only = "AND ended IS NOT NULL" if ended else ""
+            query = f"SELECT state FROM turns WHERE session = ? {only} ORDER BY number DESC LIMIT 1"
             row = db.execute(query, (session_id,)).fetchone()
         return row and row[0]
 
@@ -174,7 +197,9 @@ class SessionStore:
         named = codec.dumps([session.id for session in self.sessions.values() if session.name]).decode()
         with self._db.writing(durable=False) as db:
             old = "ended < ? AND session NOT IN (SELECT value FROM json_each(?))"
-            db.execute(f"DELETE FROM turns WHERE {old}", (time.time() - limit("KEEP_SECONDS"), named))
+            long_ago = time.time() - limit("KEEP_SECONDS")
+            db.execute(f"DELETE FROM turns WHERE {old}", (long_ago, named))
+            db.execute("DELETE FROM former_names WHERE deleted < ?", (long_ago,))
         plain = [session.id for session in self.sessions.values() if not (session.name or session.limits)]
         idle = [session_id for session_id in plain if self.last_state(session_id) is None]
         for session_id in idle:

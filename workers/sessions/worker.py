@@ -109,7 +109,9 @@ class SessionsWorker(Worker):
         own = self._finder.calling_session(named.context)
         may_know = own or not named.context.served
         names = self._finder.visible_names(named.context) if may_know else []
-        return turns.Receiver(await self._finder.id_of(access, named.session), names, own and own.title)
+        session_id = await self._finder.id_of(access, named.session)
+        absence = "" if session_id else self._finder.absence(named.context, named.session)
+        return turns.Receiver(session_id, names, own and own.title, absence)
 
     async def _last_answer(self, target: sessions.Target, job: Job) -> tuple[None, bytes]:
         turn = await self._turns.answer(self._access(target.context, job), target.session_id, lambda _: None)

@@ -46,6 +46,8 @@ async def provide(folder: str, branch: str, env: dict[str, str]) -> tuple[str, s
         raise Fault(errors.INVALID_ARGUMENT, f"{branch!r} cannot be the name of a branch.", untouched=True)
     main = repositories.main_folder(checkout)
     ours = os.path.join(f"{main}.worktrees", re.sub(r"[^\w.-]", "-", branch))
+    if await _is_husk(ours, env):
+        await _git(main, env, "worktree", "remove", "--force", "--force", ours)
     listing = (await _git(folder, env, "worktree", "list", "--porcelain")).stdout
     existing = re.search(
         rf"^worktree (.+)\nHEAD .+\nbranch refs/heads/{re.escape(branch)}$", listing, re.MULTILINE
@@ -57,6 +59,8 @@ async def provide(folder: str, branch: str, env: dict[str, str]) -> tuple[str, s
         )
         raise Fault(errors.WORKTREE_FAILED, message, untouched=True)
     if not root:
+        if existing and existing[1] == ours:  # its folder was removed behind git's back
+            await _git(main, env, "worktree", "remove", ours)
         known = not (await _git(folder, env, "show-ref", "--verify", f"refs/heads/{branch}")).returncode
         added = await _git(
             folder, env, "worktree", "add", *([ours, branch] if known else ["-b", branch, ours])
@@ -67,6 +71,17 @@ async def provide(folder: str, branch: str, env: dict[str, str]) -> tuple[str, s
         root = ours
     inside = os.path.normpath(os.path.join(root, os.path.relpath(folder, checkout)))
     return inside if os.path.isdir(inside) else root, root if root == ours else None
+
+
+async def _is_husk(path: str, env: dict[str, str]) -> bool:
+    """Whether git was killed while it made this worktree, so that files are missing and no session ever got it.
+
+    Git locks a new worktree until it has written the files, and then the index.
+    """
+    if not os.path.isfile(os.path.join(path, ".git")):
+        return False
+    records = (await _git(path, env, "rev-parse", "--absolute-git-dir")).stdout.removesuffix("\n")
+    return bool(records) and os.path.exists(f"{records}/locked") and not os.path.exists(f"{records}/index")
 
 
 async def remove_if_clean(path: str, env: dict[str, str]) -> str:

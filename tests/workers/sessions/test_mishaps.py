@@ -1,0 +1,108 @@
+"""Sessions whose names, folders or callers change under them."""
+
+import os
+import shutil
+import signal
+import subprocess
+
+import pytest
+
+import pipeyard
+from support import wait_for
+from support.approvals import waiting_one
+from support.crew import Crew, git, make_repository
+
+pytestmark = pytest.mark.xdist_group("mishaps")
+
+
+@pytest.fixture(scope="module")
+def crew(module_yard):
+    (module_yard.project / "code.txt").write_text("code\n")
+    make_repository(module_yard.project)
+    return Crew(module_yard, profiles={"careful": {"ask": ["agent:*"]}})
+
+
+@pytest.fixture
+def yard(crew):
+    return crew.yard
+
+
+@pytest.fixture(scope="module")
+def deleted(crew):
+    name = crew.hire()
+    crew.ask(name, "hello", "--request-id", "of-the-deleted")
+    crew.yard.ok("agent", "delete", name)
+    return name
+
+
+def test_a_send_that_is_approved_after_a_delete_does_not_bring_the_session_back(crew, yard):
+    name = crew.hire()
+    sending = yard.start("agent", "send", name, "too late", "--as", "careful")
+    approval = waiting_one(yard)
+    yard.ok("agent", "delete", name)
+    yard.ok("approve", approval["id"])
+    sent = yard.finish(sending)
+    assert (sent.code, "was deleted" in sent.err) == (1, True)
+    assert name not in [row["name"] for row in yard.json("agent", "list")] and not crew.count("too late")
+
+
+def test_a_handoff_to_a_deleted_session_warns_that_no_agent_gets_it(yard, deleted):
+    assert f"{deleted} was deleted" in yard.run("handoff", "--to", deleted, "--deliver", stdin="x").err
+    yard.ok("fifo", "get", deleted)
+
+
+def test_a_name_from_another_repository_says_where_it_belongs(crew, yard):
+    name, other = crew.hire(), yard.folder / "other"
+    (other / ".git").mkdir(parents=True)
+    warning = yard.run("handoff", "--to", name, "--deliver", stdin="x", cwd=other).err
+    assert f"belongs to {yard.project}" in warning and crew.row(name)["id"] in warning
+
+
+def test_a_handoff_that_cannot_be_waited_for_delivers_nothing(yard):
+    assert "nothing was delivered" in yard.fails(1, "handoff", "--to", "nobody", "--wait", stdin="x")
+    with yard.entered(), pytest.raises(pipeyard.Fault, match="nothing was delivered"):
+        pipeyard.pipe_agent_handoff("x", to_agent="nobody", deliver=True, wait=True)
+    assert "nobody" not in yard.ok("fifo", "ls")
+
+
+@pytest.mark.parametrize("other", [("--dir", ".."), ("--mode", "allow")])
+def test_a_create_is_replayed_only_with_the_same_choices(yard, other):
+    create = ("agent", "create", "once", "--kind", "plain", "--request-id", "once")
+    yard.ok(*create)
+    assert "REQUEST_ID_CONFLICT" in yard.fails(1, *create, *other)
+
+
+def test_a_worktree_that_was_removed_by_hand_is_made_again(crew):
+    folder = crew.row(crew.hire("--worktree", "removed"))["folder"]
+    shutil.rmtree(folder)
+    crew.hire("--worktree", "removed")
+    assert os.path.exists(f"{folder}/code.txt")
+
+
+def test_a_worktree_that_git_did_not_finish_is_made_again(crew, yard):
+    """The filter holds git in the middle of its checkout."""
+    mark = yard.folder / "checking-out"
+    attributes = yard.write(yard.folder / "attributes", "* filter=stall\n")
+    settings = {"core.attributesFile": attributes, "filter.stall.smudge": f"touch {mark}; sleep 600"}
+    options = [word for name, value in settings.items() for word in ("-c", f"{name}={value}")]
+    folder = f"{yard.project}.worktrees/husk"
+    adding = ["git", *options, "worktree", "add", "-b", "husk", folder]
+    with subprocess.Popen(adding, cwd=yard.project, start_new_session=True) as process:
+        try:
+            wait_for(mark.exists)
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)
+    assert crew.row(crew.hire("--worktree", "husk"))["folder"] == folder
+    assert os.path.exists(f"{folder}/code.txt") and not git(folder, "status", "--porcelain")
+
+
+def test_a_command_for_pi_says_so_of_another_kind(crew, yard):
+    assert "works only on Pi's" in yard.fails(2, "pi", "read", crew.hire())
+
+
+def test_list_shows_how_the_last_turn_ended_while_the_next_runs(crew, yard):
+    name = crew.hire()
+    crew.send(name, "[[fail: no credit]]")
+    gate = crew.occupy(name)
+    assert crew.row(name)["last_turn"] == "failed"
+    gate.touch()
