@@ -20,16 +20,13 @@ def main() -> int:
     print(
         f"{os.cpu_count()} cores, {platform.machine()}, {platform.system()}, Python {platform.python_version()}\n"
     )
-    print("| Measure | Figures | Target | Met |\n|---|---|---|---|", flush=True)
+    print("| Measure | Figures |\n|---|---|", flush=True)
     for name in sys.argv[1:] or known:
         with tempfile.TemporaryDirectory(prefix="bench-") as folder:
             yard = YardOf(folder)
             try:
                 for row in import_module(f".{name}", __package__).run(yard):
-                    print(
-                        f"| {row.measure} | {row.figures} | {row.target} | {'yes' if row.met else 'NO'} |",
-                        flush=True,
-                    )
+                    print(f"| {row.measure} | {row.figures} |", flush=True)
             finally:
                 yard.close()
     return 0

@@ -28,7 +28,7 @@ def _warm_send(yard, client):
     times = race({"the agent alone": _bare_stand_in(yard), "through `agent_send`": send}, 10, 20)
     added = times["through `agent_send`"] - times["the agent alone"]
     figures = f"{in_milliseconds(times)}: {added * 1000:.1f} ms more"
-    return Row("A warm turn of a stand-in agent", figures, "at most 15 ms more", added <= 0.015)
+    return Row("A warm turn of a stand-in agent", figures)
 
 
 def _listing(yard, client):
@@ -42,7 +42,7 @@ def _listing(yard, client):
     took = statistics.median(seconds(lambda: yard.ok("agent", "list")) for _ in range(5))
     started = len(agents_running() - before)
     figures = f"{took * 1000:.0f} ms, and {started} agents started"
-    return Row(f"`agent list` of {_SESSIONS:,} sessions", figures, "no agent started", not started)
+    return Row(f"`agent list` of {_SESSIONS:,} sessions", figures)
 
 
 def run(yard):

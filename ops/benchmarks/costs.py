@@ -1,4 +1,4 @@
-"""Where a warm call's processor time goes. This explains the other rows, and has no target of its own."""
+"""Where a warm call's processor time goes. This explains the other rows."""
 
 from collections import Counter
 from pathlib import Path
@@ -49,4 +49,4 @@ def run(yard):
             client.echo()
         each = {part: spent / _CALLS / 1000 for part, spent in (nanoseconds(yard) - before).most_common()}
         figures = ", ".join(f"{part} {time:.0f}" for part, time in each.items() if time >= 10)
-        yield Row(f"Processor µs per call, over {name}", f"{sum(each.values()):.0f}: {figures}", "none", True)
+        yield Row(f"Processor µs per call, over {name}", f"{sum(each.values()):.0f}: {figures}")

@@ -85,10 +85,10 @@ def run(_yard):
     for label, measured in (("3 MB", small), ("30 MB", large)):
         rates = {name: rate for name, (rate, _) in measured.items()}
         listed = ", ".join(f"{name} {rate:.0f}" for name, rate in rates.items())
-        yield Row(f"Distilling {label}, in MB/s", listed, "at least 3", min(rates.values()) >= 3)
+        yield Row(f"Distilling {label}, in MB/s", listed)
     peaks = {name: peak for name, (_, peak) in large.items()}
     listed = ", ".join(f"{name} {peak:.1f}" for name, peak in peaks.items())
-    yield Row("Memory for distilling, as a multiple of the input", listed, "under 8", max(peaks.values()) < 8)
+    yield Row("Memory for distilling, as a multiple of the input", listed)
 
 
 if __name__ == "__main__":

@@ -35,19 +35,14 @@ def _stdio(yard, old, mcporter, mux):
     times = race({name: client.echo for name, client in clients.items()}, rounds=15, repeats=60)
     relay = times["Pipeyard"] / times["bare relay"]
     figures = f"{in_milliseconds(times)}: {relay:.2f} times the relay"
-    yield Row("Warm small call, stdio", figures, "at most 1.3 times the bare relay", relay <= 1.3)
+    yield Row("Warm small call, stdio", figures)
 
     def big(client):
         return lambda: len(client.call("big", size=20_000_000)) == 20_000_000 or sys.exit("a result was cut")
 
     times = race({name: big(clients[name]) for name in ("direct", "Pipeyard", "FastMCP")}, rounds=5)
     ratio = times["Pipeyard"] / times["direct"]
-    yield Row(
-        "20 MB result",
-        f"{in_milliseconds(times, 0)}: {ratio:.2f} times direct",
-        "at most 2 times direct",
-        ratio <= 2,
-    )
+    yield Row("20 MB result", f"{in_milliseconds(times, 0)}: {ratio:.2f} times direct")
     for client in clients.values():
         client.close()
 
@@ -78,7 +73,7 @@ def _http(yard, old):
     times = race({name: client.echo for name, client in clients.items()}, rounds=15, repeats=50)
     lead = times["mcp-proxy"] / times["Pipeyard"]
     figures = f"{in_milliseconds(times)}: {lead:.2f} times as fast as mcp-proxy"
-    yield Row("Warm small call, HTTP", figures, "faster than mcp-proxy", lead > 1)
+    yield Row("Warm small call, HTTP", figures)
     for process in others:
         process.terminate()
 

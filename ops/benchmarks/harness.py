@@ -8,8 +8,6 @@ from dataclasses import dataclass
 class Row:
     measure: str
     figures: str
-    target: str
-    met: bool
 
 
 def seconds(work: Callable[[], object]) -> float:

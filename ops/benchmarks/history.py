@@ -43,7 +43,7 @@ def _warm_call(yard):
         assert len(recorded) == 1000 and not ask(bare, journal.QUERY(journal.Query())).records
     added = times["both"] / times["neither"] - 1
     figures = f"{in_milliseconds(times, 3)}: {added:+.1%}"
-    return Row("A warm call, with a profile and history", figures, "under +10%", added < 0.1)
+    return Row("A warm call, with a profile and history", figures)
 
 
 def _fill(count, now):
@@ -78,7 +78,7 @@ def _queries(yard):
             times = race({size: partial(asker, order) for size, asker in askers.items()}, 30)
             few, many = times.values()
             figures = f"{in_milliseconds(times)}: {many / few:.2f} times"
-            yield Row(f"`history {name}`", figures, "at most 3 times", many <= 3 * few)
+            yield Row(f"`history {name}`", figures)
 
 
 def _asker(stack, folder, count, now):

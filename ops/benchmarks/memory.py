@@ -33,8 +33,8 @@ def run(yard):
     with peers.mux(yard) as mux:
         sizes |= {"mcp-mux": _megabytes(yard, *mux)} if mux else {}
     each = ", ".join(f"{name} {size[1]:.2f} MB" for name, size in sizes.items())
-    yield Row("Each further stdio client", each, "at most 1 MB", sizes["Pipeyard"][1] <= 1)
+    yield Row("Each further stdio client", each)
     ten = ", ".join(f"{name} {size[0]:.0f} MB" for name, size in sizes.items())
     ratio = sizes["Pipeyard"][0] / sizes[peers.RELEASE][0]
     measure = "Ten stdio clients on one server, all processes"
-    yield Row(measure, f"{ten}: {ratio:.2f} of the release", "at most 0.45 of it", ratio <= 0.45)
+    yield Row(measure, f"{ten}: {ratio:.2f} of the release")

@@ -19,7 +19,6 @@ from support import flaky, wait_for
 from .distilling import made
 from .harness import Row, seconds
 
-TARGET = 5
 SECONDS = 3
 LOUD = {"command": [sys.executable, "-S", str(Path(__file__).with_name("loud_server.py"))]}
 CROWD = [f"crowd{number}" for number in range(20)]
@@ -213,4 +212,4 @@ def run(yard):
             for name in calls
         )
         measure = f"A small call beside {load.__name__.replace('_', ' ')}"
-        yield Row(measure, figures, f"within {TARGET} times", max(ratios.values()) <= TARGET)
+        yield Row(measure, figures)

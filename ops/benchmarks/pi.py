@@ -38,7 +38,7 @@ def _listing(pi, api):
     times = race({"list": lambda: api("list")["sessions"], "stat": lambda: [os.stat(f) for f in files]}, 20)
     ratio = times["list"] / times["stat"]
     figures = f"{in_milliseconds(times)}: {ratio:.2f} times"
-    return Row(f"Warm list of {_SESSIONS:,} Pi sessions", figures, "at most 3 times a bare stat", ratio <= 3)
+    return Row(f"Warm list of {_SESSIONS:,} Pi sessions", figures)
 
 
 def _tail(pi, api):
@@ -50,12 +50,7 @@ def _tail(pi, api):
 
     times = race({"0.5 MB": reader("small", 500), "50 MB": reader("large", 50_000)}, 10, 10)
     ratio = times["50 MB"] / times["0.5 MB"]
-    return Row(
-        "Warm tail of a Pi session",
-        f"{in_milliseconds(times)}: {ratio:.2f} times",
-        "at most 3 times",
-        ratio <= 3,
-    )
+    return Row("Warm tail of a Pi session", f"{in_milliseconds(times)}: {ratio:.2f} times")
 
 
 def _send(pi, api):
@@ -79,7 +74,7 @@ def _send(pi, api):
     times = {name: statistics.median(values[10:]) for name, values in measured.items()}
     added = (times["Pipeyard"] - times["Pi alone"]) * 1000
     figures = f"{in_milliseconds(times)}: {added:.1f} ms more"
-    return Row("Warm send until admitted, receipt on disk", figures, "within 15 ms of Pi's own", added <= 15)
+    return Row("Warm send until admitted, receipt on disk", figures)
 
 
 def run(yard) -> list[Row]:

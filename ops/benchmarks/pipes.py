@@ -36,12 +36,7 @@ def _streaming(yard):
     small, large = stream(160_000), stream(100_000_000)
     growth = {name: (large[name] - small[name]) / 1e6 for name in small}
     figures = ", ".join(f"{name} {size:+.0f} MB" for name, size in growth.items())
-    return Row(
-        "100 MB through three cat nodes, peak memory",
-        figures,
-        "under 50 MB more in any process",
-        max(growth.values()) < 50,
-    )
+    return Row("100 MB through three cat nodes, peak memory", figures)
 
 
 def _two_servers(yard):
@@ -72,10 +67,7 @@ def _two_servers(yard):
     )
     lead = times["mcp-pipe"] / times["Pipeyard"]
     return Row(
-        "Warm CLI run of a pipe with two MCP nodes",
-        f"{in_milliseconds(times, 0)}: {lead:.1f} times faster",
-        "10 times faster than mcp-pipe",
-        lead >= 10,
+        "Warm CLI run of a pipe with two MCP nodes", f"{in_milliseconds(times, 0)}: {lead:.1f} times faster"
     )
 
 

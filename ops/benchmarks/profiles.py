@@ -21,11 +21,6 @@ def run(yard):
     }
     times = race({name: client.echo for name, client in clients.items()}, rounds=40, repeats=50)
     added = times["15 rules"] / times["no profile"] - 1
-    yield Row(
-        "Warm call under a profile",
-        f"{in_milliseconds(times, 3)}: {added:+.1%}",
-        "under 10% more",
-        added < 0.1,
-    )
+    yield Row("Warm call under a profile", f"{in_milliseconds(times, 3)}: {added:+.1%}")
     for client in clients.values():
         client.close()

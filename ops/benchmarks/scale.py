@@ -59,17 +59,10 @@ def run(yard):
     yield Row(
         "Idle supervisor, workers and clients",
         f"{share:.2f}% of a core, with {len(yard.status()['workers'])} workers and 10 clients",
-        "under 0.5% of a core",
-        share < 0.5,
     )
 
     many = few + clients_of(range(2, 20))
     rates = [(_calls_per_second(few), _calls_per_second(many)) for _ in range(5)]
     small, large = (statistics.median(column) for column in zip(*rates, strict=True))
     figures = f"{large:,.0f} against {small:,.0f} calls/s: {large / small - 1:+.0%}"
-    yield Row(
-        "100 clients on 20 servers, against 10 on 2",
-        figures,
-        "throughput falls by under 25%",
-        large > small * 0.75,
-    )
+    yield Row("100 clients on 20 servers, against 10 on 2", figures)

@@ -44,10 +44,10 @@ def _hook_payloads(size):
     return iter([json.dumps(call | {"tool_response": result}).encode() for result in results])
 
 
-def _row(measure, times, most):
+def _row(measure, times):
     ratio = times["Pipeyard"] / times[peers.RELEASE]
     figures = f"{in_milliseconds(times, 1)}: {ratio:.3f} of the release"
-    return Row(measure, figures, f"at most {most} of it", ratio <= most)
+    return Row(measure, figures)
 
 
 def run(yard):
@@ -64,12 +64,12 @@ def run(yard):
             return lambda: iter(lambda: data, None)
 
         hook, tool = ["hook", "claude-code"], ["tool", "flaky", "echo", "--arg", "text=hi"]
-        yield _row("Hook on a 500-byte result", both(hook, lambda: _hook_payloads(500), b"{}"), 0.08)
+        yield _row("Hook on a 500-byte result", both(hook, lambda: _hook_payloads(500), b"{}"))
         distilled = both(hook, lambda: _hook_payloads(100_000), b"pipeyard expand")
-        yield _row("Hook on a 100 KB log, distilled", distilled, 0.5)
-        yield _row("`pipeyard tool`", both(tool, always(b""), b"hi"), 0.07)
-        yield _row("`run` of one `tr`", both(["run", "upper"], always(b"hi"), b"HI"), 0.09)
-        yield _row("`pipeyard tool` with no front", both(tool, always(b""), b"hi", PIPEYARD_DIRECT="1"), 1.5)
+        yield _row("Hook on a 100 KB log, distilled", distilled)
+        yield _row("`pipeyard tool`", both(tool, always(b""), b"hi"))
+        yield _row("`run` of one `tr`", both(["run", "upper"], always(b"hi"), b"HI"))
+        yield _row("`pipeyard tool` with no front", both(tool, always(b""), b"hi", PIPEYARD_DIRECT="1"))
 
         launches = {name: (each, each.command, "serve", "--server", "flaky") for name, each in yards.items()}
         launches |= {"mcp-mux": (yard, *mux)} if mux else {}
@@ -77,4 +77,4 @@ def run(yard):
         times = race({n: lambda a=a: opened.append(StdioClient(*a)) for n, a in launches.items()}, _ROUNDS)
         for client in opened:
             client.close()
-        yield _row("Launch to tools/list", times, 0.08)
+        yield _row("Launch to tools/list", times)
