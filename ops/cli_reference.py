@@ -1,0 +1,87 @@
+"""Writes doc/cli.md from the commands' declarations. Run it with .venv/bin/python."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Literal, get_args, get_origin
+
+from typer.core import TyperOption
+
+from pipeyard.adapters.cli.command import Group
+from pipeyard.adapters.cli.main import COMMANDS, load
+
+PAGE = Path(__file__).parents[1] / "doc/cli.md"
+INTRODUCTION = """\
+# Commands
+
+Every command of `pipeyard`, with its arguments and flags. `pipeyard COMMAND --help` adds examples, and
+[Operation](operation.md#errors) has the exit codes. `ops/cli_reference.py` writes this page from the code.
+
+## Common flags
+
+These mean the same in each command that shows them without an explanation.
+"""
+COMMON_FROM = 3  # a flag that this many commands declare alike is explained once
+
+
+def leaves(name, command, summary):
+    """The commands under this name, each as its full name and Typer's view of it."""
+    if isinstance(command, Group):
+        for word, (member, about) in command.commands.items():
+            yield from leaves(f"{name} {word}", member, about)
+    else:
+        yield name, command.typed(summary)
+
+
+def prose(text):
+    """Help is plain text, in which Markdown would take <NAME> for a tag."""
+    parts = " ".join((text or "").split()).split("`")
+    return "`".join(part if n % 2 else part.replace("<", r"\<") for n, part in enumerate(parts))
+
+
+def spelling(param):
+    kind = param.type_descriptor.annotation
+    choices = "|".join(get_args(kind)) if get_origin(kind) is Literal else ""
+    value = param.metavar or choices or param.name.upper()
+    if isinstance(param, TyperOption):
+        flags = ", ".join([*param.opts, *param.secondary_opts])
+        return flags if param.is_flag else f"{flags} {value}"
+    return value if param.required or value.startswith("[") else f"[{value}]"
+
+
+def explained(param):
+    has_default = param.default not in (None, False, "", (), []) and "default" not in (param.help or "")
+    notes = [prose(param.help), f"default: `{param.default}`" if has_default else ""]
+    meaning = "; ".join(filter(None, notes))
+    return f"- `{spelling(param)}`: {meaning}" if meaning else ""
+
+
+def entry(name, command, common):
+    params = [param for param in command.params if not param.hidden]
+    arguments = [spelling(param) for param in params if not isinstance(param, TyperOption)]
+    flags = [param for param in params if isinstance(param, TyperOption)]
+    bare = [
+        f"[{flag.opts[0] if explained(flag) else spelling(flag)}]"
+        for flag in flags
+        if explained(flag) in {*common, ""}
+    ]
+    own = [line for line in map(explained, params) if line and line not in common]
+    heading = f"**`{' '.join([name, *arguments])}`**" + (f" `{' '.join(bare)}`" if bare else "")
+    return "\n\n".join(filter(None, [f"{heading}\\\n{prose(command.help)}", "\n".join(own)]))
+
+
+def page():
+    areas = {
+        area: [leaf for name, (_, summary) in table.items() for leaf in leaves(name, load(name), summary)]
+        for area, table in COMMANDS.items()
+    }
+    params = [param for commands in areas.values() for _, command in commands for param in command.params]
+    uses = Counter(explained(param) for param in params if isinstance(param, TyperOption))
+    common = sorted(line for line, count in uses.items() if line and count >= COMMON_FROM)
+    parts = [INTRODUCTION.strip(), "\n".join(common)]
+    for area, commands in areas.items():
+        parts += [f"## {area}", *(entry(name, command, common) for name, command in commands)]
+    return "\n\n".join(parts) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
