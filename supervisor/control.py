@@ -138,7 +138,10 @@ class Control:
         found = self._store.find(body.caller, body.id)
         if not found:
             if not running:
-                message = f"There is no receipt for {body.id!r}: it never ran, it has expired, or it was a FIFO get."
+                message = (
+                    f"There is no receipt for {body.id!r}: it never ran, it has expired, it was a FIFO get, "
+                    "or the ID is another caller's. For that, give its profile with --as, or its principal with --caller."
+                )
                 raise Fault(errors.RECEIPT_NOT_FOUND, message)
             return self._reply(waiter, supervisor.ReceiptReport(body.id, "queued"))
         receipt, facts = found

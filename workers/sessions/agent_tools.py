@@ -79,9 +79,8 @@ class AgentTools:
 
     async def _stop(self, given: turns.AgentStop, call: ToolCall, job: Job) -> Json:
         taken = await self._turns.stop(self._access(call, job), given.name)
-        return _result(
-            {"stopped": list(map(_summary, taken.stopped)), "withdrawn": [t.text for t in taken.withdrawn]}
-        )
+        told = {"stopped": list(map(_summary, taken.stopped)), "withdrawn": [t.text for t in taken.withdrawn]}
+        return _result(told, failed=any(turn.is_open for turn in taken.stopped))
 
     async def _list(self, _: turns.AgentList, call: ToolCall, job: Job) -> Json:
         return _result(

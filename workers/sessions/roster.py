@@ -49,6 +49,9 @@ class Roster:
         if not _NAME.fullmatch(wish.name) or wish.name.startswith((agent.PI_IDS, agent.ACP_IDS)):
             rule = "1 to 64 letters, digits, dots, dashes and underscores, and may not begin like an ID"
             raise Fault(errors.INVALID_ARGUMENT, f"A session's name must be {rule}.", untouched=True)
+        for field, value in (("folder", wish.folder), ("model", wish.model), ("mode", wish.mode)):
+            if "\0" in (value or ""):
+                raise Fault(errors.INVALID_ARGUMENT, f"{value!r} cannot be a {field}.", untouched=True)
         owner = await access.use(lambda _, owner: owner)
         key = key_of(owner.settings.principal if context.served else LOCAL_IDS, wish.request_id, wish.nonce)
         await self._finder.gate.require_visible(access, wish.name)

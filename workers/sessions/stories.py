@@ -4,8 +4,10 @@ import asyncio
 import time
 from itertools import islice
 
+from ...bus import errors
 from ...bus.contracts import turns
 from ...bus.contracts.transcript import Activity, Entry, Notice, Text, ToolUse
+from ...bus.errors import Fault
 from ..lib.transcripts import Transcript
 from .access import Access
 from .finding import Finder
@@ -34,9 +36,12 @@ class Stories:
         """Returns as soon as there is anything new."""
         transcripts: dict[str, Transcript] = {}
         positions: dict[str, int] = {}
+        named: dict[str, str] = {}  # by ID
         for name, position in follow.positions.items():
             session = (await self._finder.reach(access, name, "read")).session
             self._inboxes.named_by(session.id, access.context)
+            if session.name:
+                named[session.id] = session.name
             transcripts[name] = transcript = Transcript(session.id)
             starts = (record.position for record in self._inboxes.turns_of(session.id))
             positions[name] = min(starts, default=transcript.size) if position is None else position
@@ -53,6 +58,9 @@ class Stories:
                         entries.setdefault(name, []).append(entry)
             if entries or time.monotonic() >= until:
                 return turns.News(entries, {**positions})
+            # Its name may pass to a new session, in whose transcript these positions mean nothing.
+            for session_id in named.keys() - self._store.sessions.keys():
+                raise Fault(errors.NOT_FOUND, f"The session {named[session_id]} was deleted.", untouched=True)
             await asyncio.sleep(_POLL_SECONDS)
 
 

@@ -20,6 +20,7 @@ from .access import Access, Archive
 from .finding import Finder, Reach
 from .inbox import Inboxes, new_turn_id
 from .store import SessionRecord, SessionStore, TurnRecord, key_of, storable
+from .waits import Waits, with_earlier_failures
 
 Tell = Callable[[str], None]  # hears, now and then, what a wait is waiting for
 
@@ -46,6 +47,7 @@ class Turns:
             inboxes,
             archive,
         )
+        self._waits = Waits()
 
     def under(self, key: str) -> TurnRecord | None:
         record = self._store.turn_under(key)
@@ -75,6 +77,9 @@ class Turns:
             if taken:
                 raise errors.conflict(wish.request_id or "")
             return await self.enqueue(access, reach, wish, key)
+        if earlier.turn.session_id not in self._store.sessions:
+            used = f"The request ID {wish.request_id!r} was used for a session {earlier.turn.session} that was deleted."
+            raise Fault(errors.REQUEST_ID_CONFLICT, f"{used} Choose a new one.", untouched=True)
         if earlier.turn.session_id != reach.session.id or wish.text not in (None, earlier.turn.text):
             raise errors.conflict(wish.request_id or "")
         return earlier
@@ -164,13 +169,7 @@ class Turns:
         granted: bool = False,
     ) -> None:
         """Return when it is over or the time is up. Raises Fault if the grant to read is taken back."""
-        sessions, own = list(sessions), self._finder.calling_session(access.context)
-        if own and not is_over() and own.id in (session.id for session in sessions):
-            raise Fault(
-                errors.INVALID_ARGUMENT,
-                "A session cannot wait for itself, as it would never end.",
-                untouched=True,
-            )
+        sessions = list(sessions)
         until, told, told_at = time.monotonic() + min(seconds, access.remaining), "", 0.0
         checks_grant = access.context.served and not granted
         while not is_over() and (left := until - time.monotonic()) > 0:
@@ -198,14 +197,10 @@ class Turns:
             await self._finder.reach(access, record.turn.session_id, "read")
         if session:
             self._inboxes.named_by(session.id, access.context)
-            await self._until(
-                access,
-                [session] if seconds else [],
-                lambda: not record.turn.is_open,
-                tell,
-                seconds,
-                granted=granted,
-            )
+            with self._waits.of(own, lambda: [session] if seconds and record.turn.is_open else []):
+                await self._until(
+                    access, [session], lambda: not record.turn.is_open, tell, seconds, granted=granted
+                )
 
     async def _submitted_under(self, access: Access, query: turns.TurnQuery) -> TurnRecord | None:
         """A served caller's prompts are under the request IDs of its principal, and its handoffs are not."""
@@ -229,7 +224,10 @@ class Turns:
 
     def _last_turn(self, session: SessionRecord) -> Turn | None:
         last = self._inboxes.turns_of(session.id)[:1] or self._store.latest_turns(session.id, 1)
-        return last[0].turn if last else None
+        return with_earlier_failures(self._store, last[0].turn) if last else None
+
+    def _busy(self, sessions: list[SessionRecord]) -> list[SessionRecord]:
+        return [session for session in sessions if self._inboxes.turns_of(session.id)]
 
     async def wait(
         self, access: Access, wish: turns.Wait, tell: Tell, seconds: float = turns.FOREVER
@@ -242,9 +240,12 @@ class Turns:
         def resting() -> list[SessionRecord]:
             return [session for session in sessions if not self._inboxes.turns_of(session.id)]
 
-        await self._until(
-            access, sessions, lambda: len(resting()) >= (1 if wish.any else len(sessions)), tell, seconds
-        )
+        needs_all = not wish.any or len(sessions) == 1
+        own = self._finder.calling_session(access.context)
+        with self._waits.of(own, lambda: self._busy(sessions) if needs_all and seconds else []):
+            await self._until(
+                access, sessions, lambda: len(resting()) >= (len(sessions) if needs_all else 1), tell, seconds
+            )
         shown = (resting() if wish.any else None) or sessions
         return [turns.Rested(session.title, self._last_turn(session)) for session in shown]
 
@@ -252,7 +253,8 @@ class Turns:
         """The answer to the session's latest prompt, and never to an earlier one."""
         session = (await self._finder.reach(access, name, "read")).session
         self._inboxes.named_by(session.id, access.context)
-        await self._until(access, [session], lambda: not self._inboxes.turns_of(session.id), tell)
+        with self._waits.of(self._finder.calling_session(access.context), lambda: self._busy([session])):
+            await self._until(access, [session], lambda: not self._inboxes.turns_of(session.id), tell)
         last = next(iter(self._inboxes.turns_of(session.id) or self._store.latest_turns(session.id, 1)), None)
         turn = last and last.turn
         if session.path and not (turn and turn.is_open):
@@ -302,8 +304,10 @@ class Turns:
 
     async def stop_session(self, session: SessionRecord) -> turns.Withdrawal:
         stop_key = turns.nonce()
-        await self._inboxes.withdraw(session.id, stop_key)
-        with suppress(Fault, TimeoutError):  # what was taken back must reach the caller in any case
+        # A turn that is sent meanwhile must not begin, and be stopped in another's place.
+        # What was taken back must reach the caller in any case.
+        with self._inboxes.held(session.id), suppress(Fault, TimeoutError):
+            await self._inboxes.withdraw(session.id, stop_key)
             async with asyncio.timeout(_STOP_SECONDS):
                 with suppress(Fault):
                     await self._bus.ask(agent.STOP(agent.Stop(session.id), to=agent.route_to(session.id)))

@@ -106,3 +106,38 @@ def test_list_shows_how_the_last_turn_ended_while_the_next_runs(crew, yard):
     gate = crew.occupy(name)
     assert crew.row(name)["last_turn"] == "failed"
     gate.touch()
+
+
+def test_a_watch_ends_when_its_session_is_deleted(crew, yard):
+    name = crew.hire()
+    crew.occupy(name)
+    watcher = yard.start("agent", "watch", name)
+    watcher.stdout.readline()
+    yard.ok("agent", "delete", name)
+    crew.hire(name=name)
+    assert f"{name} was deleted" in yard.finish(watcher).err
+
+
+def test_a_request_id_of_a_deleted_session_says_so(crew, yard, deleted):
+    error = yard.fails(1, "agent", "send", crew.hire(), "hello", "--request-id", "of-the-deleted")
+    assert f"{deleted} that was deleted" in error
+
+
+def test_wait_tells_of_turns_that_failed_since_the_inbox_was_last_empty(crew, yard):
+    name = crew.hire()
+    yard.run("agent", "send", name, "[[fail: long ago]]", "--wait")
+    gate = crew.occupy(name)
+    crew.send(name, "[[fail: no credit]]"), crew.send(name, "[[say: fine]]")
+    gate.touch()
+    done = yard.run("agent", "wait", name)
+    assert (done.code, done.out) == (0, "fine\n")
+    assert "failed. no credit" in done.err and "long ago" not in done.err
+
+
+def test_two_sessions_cannot_wait_for_each_other(crew, yard):
+    first, second = crew.hire(), crew.hire()
+    yard.write(yard.folder / "back.sh", f"pipeyard agent send {first} again --wait")
+    there = yard.write(yard.folder / "there.txt", f"[[run: sh {yard.folder}/back.sh]]")
+    crew.send(first, f"[[run: pipeyard agent send {second} --wait < {there}]]")
+    yard.ok("agent", "wait", first, second)
+    assert "it would never end" in yard.ok("agent", "read", first) + yard.ok("agent", "read", second)
