@@ -65,9 +65,16 @@ class HttpClient(_Client):
         self._headers = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
         super().__init__()
 
-    def send(self, message):
+    def _post(self, message):
         self._connection.request("POST", self._url.path, json.dumps(message).encode(), self._headers)
-        response = self._connection.getresponse()
+        return self._connection.getresponse()
+
+    def send(self, message):
+        try:
+            response = self._post(message)
+        except ConnectionError:  # a server closes a connection that idles while the others have their turn
+            self._connection.close()
+            response = self._post(message)
         body = response.read()
         if session := response.getheader("mcp-session-id"):
             self._headers |= {"mcp-session-id": session, "mcp-protocol-version": _HELLO["protocolVersion"]}
