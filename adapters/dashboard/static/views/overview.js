@@ -1,0 +1,112 @@
+// Whether all is well, and the workers.
+
+import { button, confirmed } from "../actions.js";
+import { ask, call } from "../api.js";
+import { sparkline } from "../charts.js";
+import { h } from "../dom.js";
+import { bytes, clock, count, milliseconds, now, plural, shortPath, span } from "../format.js";
+import { badge, card, code, empty, href, table, tile } from "../parts.js";
+import { pulse, series } from "../pulse.js";
+
+const DAY = 86400;
+const COLUMNS = ["Worker.grow", "State", "Calls.num", "Errors.num.wide", "Latency p50.num.wide", "Memory.num.wide", "Restarts.num.wide", ".num"];
+
+const titleOf = (worker) => worker.session?.name || worker.name;
+const isUsers = (worker) => worker.kind === "mcp" || Boolean(worker.session);
+
+export async function load({ log }) {
+  const text = log && ask("workers.log", { worker: log }).catch((fault) => (fault.code === "NOT_FOUND" ? "" : fault.message));
+  // The verdict must be shown even if the history is what is broken.
+  const failures = ask("history.query", { failed: true, since: now() - DAY, limit: 5 }).catch((fault) => ({ fault }));
+  return { log, text: await text, failures: await failures };
+}
+
+export function render({ log, text, failures }) {
+  const workers = pulse.status.workers.toSorted((a, b) => titleOf(a).localeCompare(titleOf(b)));
+  const users = workers.filter(isUsers);
+  const none = empty("No server or agent has run yet", "Each starts when it is first needed. Try a tool under ", h("a", { href: href("servers") }, "Servers"), ", or run ", code("pipeyard agent create NAME"), ".");
+  return [
+    verdict(),
+    tiles(),
+    log && logCard(log, text),
+    card("Servers and agents", null, users.length ? table(COLUMNS, users.map(row)) : none),
+    card("Latest failures", h("a", { href: href("history", { failed: "yes" }) }, "All failures"), failureList(failures)),
+    card("Pipeyard's own workers", h("a", { href: href("overview", { log: "supervisor" }) }, "Supervisor's log"),
+      table(COLUMNS, workers.filter((worker) => !isUsers(worker)).map(row)),
+    ),
+  ];
+}
+
+function verdict() {
+  const { supervisor } = pulse.status;
+  const state = pulse.link === "live" ? pulse.health.status : "unknown";
+  const headline = { ok: "All workers are well", degraded: "Something needs attention", unknown: "The present state is not known" }[state];
+  const why = state === "degraded" ? pulse.health.summary.replace(/^\w+: /, "") : `Supervisor ${supervisor.version}, up ${span(supervisor.uptime_s)}`;
+  const waiting = supervisor.waiting_approvals;
+  return h("section.verdict", { class: state, "aria-label": "Health" },
+    h("div", h("h2", headline), state !== "unknown" && h("p", why)),
+    waiting > 0 && h("a.call", { href: href("approvals") }, `${plural(waiting, "request")} waiting for you`),
+  );
+}
+
+function tiles() {
+  const { rate, latency } = series(isUsers);
+  const { memory } = series(() => true);
+  const latest = (values) => values.findLast((value) => value != null);
+  const period = `last ${span(now() - pulse.samples[0].time)}`;
+  const chart = (label, value, values, whose) => tile(label, value, sparkline(values, label), h("small", `${whose}, ${period}`));
+  return h("div.tiles",
+    chart("Calls a second", count(rate.at(-1) && Number(rate.at(-1).toFixed(1))), rate, "Servers and agents"),
+    chart("Latest mean latency", milliseconds(latest(latency)), latency, "Servers and agents"),
+    chart("Memory", bytes(memory.at(-1)), memory, "All workers"),
+  );
+}
+
+function row(worker) {
+  const title = titleOf(worker);
+  const { rate, latency, memory } = series(({ key }) => key === worker.key);
+  const charted = (values, label, figure) => h("span.charted", sparkline(values, `${label} of ${title}`), h("span", figure));
+  const kind = worker.session ? "agent" : worker.kind === "mcp" && "server";
+  const detail = worker.session?.doing || (worker.scope && shortPath(worker.scope));
+  const cells = [
+    [h("strong", title), " ", h("small", [kind, detail].filter(Boolean).join(" · ")), worker.state !== "ready" && worker.last_error && h("p.problem", worker.last_error)],
+    badge(worker.state === "ready" && worker.busy ? "running" : worker.state),
+    charted(rate, "Calls", count(worker.calls)),
+    count(worker.errors),
+    charted(latency, "Latency", milliseconds(worker.p50_ms)),
+    charted(memory, "Memory", bytes(worker.rss_bytes || null)),
+    count(worker.restarts),
+    h("span.row.end",
+      h("a", { href: href("overview", { log: worker.name }), "aria-label": `Log of ${title}` }, "Log"),
+      button("Restart", `Restart ${title}`, () => restart(worker.key, title)),
+    ),
+  ];
+  return { key: worker.key, cells };
+}
+
+async function restart(key, title) {
+  // Asked afresh, since a turn may have begun after the row was drawn.
+  const worker = (await ask("status", { usage: false })).workers.find((found) => found.key === key);
+  if (worker?.session && worker.busy) {
+    const consequence = `It is at work (${worker.session.doing}). A restart ends that turn before it is done.`;
+    if (!(await confirmed(`Restart ${title}?`, consequence, "Restart"))) return;
+  }
+  await call("workers.restart", { worker: key });
+  return `Restarted ${title}.`;
+}
+
+function logCard(name, text) {
+  const worker = pulse.status.workers.find((found) => found.name === name);
+  return card(`Log of ${worker ? titleOf(worker) : name}`, h("a", { href: href("overview") }, "Close"),
+    text ? h("div.tail.log", { tabindex: 0 }, h("pre", text)) : empty("Nothing has been logged", "What it writes to standard error appears here."),
+  );
+}
+
+function failureList({ fault, records, notices }) {
+  if (fault) return h("p.note", `The history cannot be read. ${fault.message}`);
+  if (!records.length) return h("p.pad.quiet", "No failure is on record for the last 24 hours. ", notices.join(" "));
+  return table(["Time.time", "What.grow", "Outcome"], records.toReversed().map((record) => ({
+    key: record.id,
+    cells: [clock(record.time), [h("a", { href: href("history", { failed: "yes", id: record.id }) }, record.target || record.kind), " ", h("small", record.reason)], badge(record.outcome)],
+  })));
+}

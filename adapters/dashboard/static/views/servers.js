@@ -1,0 +1,63 @@
+// The MCP servers of this folder's config: their origin, state, tools and switches.
+
+import { button } from "../actions.js";
+import { ask, call } from "../api.js";
+import { h } from "../dom.js";
+import { plural, shortPath, visible } from "../format.js";
+import { badge, card, choice, code, empty, facts, href, notes } from "../parts.js";
+import { trial } from "./trial.js";
+
+export async function load({ server: name, tool }) {
+  const listing = await ask("servers.list");
+  const server = name ? listing.servers.find((one) => one.name === name) : listing.servers[0];
+  // Asking for a catalog may start the server, so only choosing a tool does it.
+  const catalog = tool && server?.enabled && (await ask("servers.catalog", { server: server.name }).catch((fault) => ({ fault })));
+  return { listing, server, tool, catalog };
+}
+
+export function render({ listing, server, tool, catalog }) {
+  const remarks = notes([...listing.notices, ...listing.passed_over]);
+  if (!listing.servers.length) {
+    return [remarks, h("section.card", empty("No MCP servers are configured here", "Add one under ", code("servers"), " in ", code("pipes.json"), ". Those of Claude Code, Cursor and other hosts are found by themselves."))];
+  }
+  const entry = (one) =>
+    choice(one.name, href("servers", { server: one.name }), one === server, one.name, badge(one.state),
+      [one.tools && plural(Object.keys(one.tools).length, "tool"), shortPath(one.origin)].filter(Boolean).join(" · "),
+    );
+  return [remarks, h("div.split",
+    card("Servers", null, listing.servers.map(entry)),
+    server ? serverCard(server, tool, catalog) : h("section.card", empty("There is no such server", "Choose another.")),
+  )];
+}
+
+function toggle(server, tool, enabled) {
+  const name = tool ? `${server}.${tool}` : server;
+  const flip = () => call("servers.toggle", { server, tool, enabled: !enabled }).then(() => `Switched ${name} ${enabled ? "off" : "on"}.`);
+  return button("", `Enable ${name}`, flip, { class: "switch", role: "switch", "aria-checked": String(enabled) });
+}
+
+function serverCard(server, chosen, catalog) {
+  const { name, tools, enabled } = server;
+  const list = () => call("servers.catalog", { server: name, fresh: true }).then(() => `Listed the tools of ${name}.`);
+  const toolRow = ([tool, exposure]) => {
+    const isOpen = tool === chosen;
+    const rule = server.tool_reasons[tool];
+    return h("li", { key: tool },
+      h("div.row.spread",
+        h("a", { href: href("servers", { server: name, tool: !isOpen && tool }), "aria-expanded": String(isOpen) }, code(visible(tool))),
+        h("span.row", h("small", rule ? `disabled by ${rule}` : exposure), toggle(name, tool, exposure !== "disabled")),
+      ),
+      isOpen && catalog && (catalog.fault ? notes([catalog.fault.message]) : trial(name, catalog.lists["tools/list"]?.find((one) => one.name === tool))),
+    );
+  };
+  return h("section.card", { key: name, "aria-label": `Server ${name}` },
+    h("header", h("h2", name, " ", badge(server.state)),
+      h("span.row", button("List tools", `List the tools of ${name}`, list, { disabled: !enabled }), toggle(name, null, enabled)),
+    ),
+    h("div.pad.stack",
+      facts({ Origin: server.origin, Transport: server.transport, Shadows: server.shadows.join(", ") }),
+      notes([server.problem, server.reason, ...server.notes]),
+    ),
+    tools ? h("ul.tools", Object.entries(tools).map(toolRow)) : empty("Its tools are not known yet", enabled ? "List tools starts the server and asks it." : "Switch it on to list them."),
+  );
+}
