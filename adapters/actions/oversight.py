@@ -3,8 +3,8 @@
 import hashlib
 import secrets
 
-from ...bus import errors
-from ...bus.contracts import approvals, journal, profiles
+from ...bus import codec, errors
+from ...bus.contracts import approvals, journal, pipe, profiles
 from ...bus.contracts.approvals import Approval, ApprovalsQuery
 from ...bus.errors import Fault
 from .requester import Requester, action_of
@@ -35,6 +35,11 @@ follow = action_of(journal.FOLLOW, journal.Follow, "The records after a cursor. 
 tree = action_of(journal.TREE, journal.TreeQuery, "One record, with its causes and all that it caused.")
 usage = action_of(journal.USAGE, journal.UsageQuery, "The tokens and costs that agents have reported.")
 savings = action_of(journal.SAVINGS, journal.SavingsQuery, "The pipes' balance sheet over time.")
+
+
+async def peek(asker: Requester, ref: str) -> str:
+    """The original of distilled text, for a person to read. Unlike `expand`, it leaves the savings as they are."""
+    return codec.to_text((await asker.bus.ask(pipe.EXPAND(pipe.Expand(ref, counts=False)))).blob)
 
 
 async def tokens(asker: Requester) -> list[profiles.Token]:

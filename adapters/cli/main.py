@@ -60,6 +60,7 @@ COMMANDS = {
         "status": ("operation", "Show the supervisor and its workers"),
         "health": ("watching", "Say in one line, and by exit code, whether all is well"),
         "metrics": ("watching", "Print the metrics in Prometheus's text format"),
+        "ui": ("ui", "Open the dashboard in a browser"),
         "top": ("watching", "Watch the workers live"),
         "events": ("watching", "Print changes of state as they happen"),
         "logs": ("operation", "Print a worker's log"),

@@ -6,12 +6,10 @@ import hmac
 import os
 import re
 import secrets
-import socket
 from collections.abc import Awaitable, Callable, Collection
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-import uvicorn
 from msgspec import structs
 
 from ...bus import codec, errors
@@ -29,7 +27,7 @@ from ..mcp.endpoints import MakeView
 from ..mcp.http import McpFront
 from ..mcp.session import error_response
 from ..mcp.view import say
-from .connections import counting_protocol
+from . import listening
 from .web import Event, HttpError, WebRequest
 
 if TYPE_CHECKING:
@@ -178,28 +176,10 @@ class HttpServer:
         )
 
     async def run(self, port: int) -> None:
-        try:
-            listener = socket.create_server(("127.0.0.1", port), backlog=1024)
-        except (OSError, OverflowError) as error:
-            raise Fault(errors.INVALID_ARGUMENT, f"Cannot listen on port {port}: {error}.") from None
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        listener = listening.on_loopback(port)
         await flows.start_supervisor(self._bus)  # so that /health begins with a supervisor
         say(f"listening on http://127.0.0.1:{listener.getsockname()[1]}/mcp")
-        config = uvicorn.Config(
-            self,
-            interface="asgi3",
-            http=counting_protocol(),
-            ws="none",
-            lifespan="off",
-            log_level="warning",
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            date_header=False,
-            timeout_keep_alive=75,
-            timeout_graceful_shutdown=2,
-        )
-        server = uvicorn.Server(config)
+        server = listening.server_of(self)
         async with asyncio.TaskGroup() as tasks:
             serving = tasks.create_task(server.serve([listener]))
             while not (server.should_exit or serving.done()):

@@ -122,6 +122,7 @@ class Expand(Struct):
     lines: str = ""
     search: str = ""
     pointer: str | None = None
+    counts: bool = True  # against the savings; not when a person reads it, and no model
 
 
 class Stats(Struct):

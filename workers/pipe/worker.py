@@ -103,7 +103,8 @@ class PipeWorker(Worker):
 
     async def _original(self, wanted: Expand) -> bytes:
         found, characters = await distilling.expand(self._offload, wanted)
-        self._ledger.expanded(wanted.ref.strip(), characters)
+        if wanted.counts:
+            self._ledger.expanded(wanted.ref.strip(), characters)
         return found
 
     async def _stats(self, wanted: Stats, _: Job) -> pipe.BalanceSheet:

@@ -58,6 +58,7 @@ ENDPOINTS = [
     Endpoint("handoff", pipes.handoff),
     Endpoint("deliver", pipes.deliver),
     Endpoint("expand", pipes.expand),
+    Endpoint("peek", oversight.peek, owners_only=True),
     Endpoint("pipes.list", pipes.listing),
     Endpoint("pipes.run", pipes.run, without=("manifest",)),
     Endpoint("pipes.run_nodes", pipes.run_nodes),

@@ -45,7 +45,7 @@ function serverCard(server, chosen, catalog) {
     return h("li", { key: tool },
       h("div.row.spread",
         h("a", { href: href("servers", { server: name, tool: !isOpen && tool }), "aria-expanded": String(isOpen) }, code(visible(tool))),
-        h("span.row", h("small", rule ? `disabled by ${rule}` : exposure), toggle(name, tool, exposure !== "disabled")),
+        h("span.row", h("small", rule ? `disabled by ${rule}` : exposure === "hidden" ? "off" : exposure), toggle(name, tool, exposure !== "hidden")),
       ),
       isOpen && catalog && (catalog.fault ? notes([catalog.fault.message]) : trial(name, catalog.lists["tools/list"]?.find((one) => one.name === tool))),
     );

@@ -16,7 +16,9 @@ export function trial(server, tool) {
   const run = async (form) => {
     const texts = new FormData(form);
     const given = properties.map(([name, schema], index) => [name, schema, texts.get(`argument-${index}`)]).filter(([, , text]) => text);
-    const args = Object.fromEntries(given.map(([name, schema, text]) => [name, valueOf(name, schema, text)]));
+    const args = texts.get("all")
+      ? valueOf("The arguments", { type: "object" }, texts.get("all"))
+      : Object.fromEntries(given.map(([name, schema, text]) => [name, valueOf(name, schema, text)]));
     results.set(key, { outcome: "running", time: now() });
     dispatchEvent(new Event("redraw"));
     const result = await call("call", { server, tool: tool.name, arguments: args }).then(
@@ -33,7 +35,7 @@ export function trial(server, tool) {
   const result = results.get(key);
   return h("form.trial.stack", { onsubmit: submitting(key, run) },
     tool.description && h("p.said.quiet", String(tool.description)),
-    properties.map(field),
+    properties.length ? properties.map(field) : h("textarea", { name: "all", rows: 1, "aria-label": "Arguments", placeholder: "It names no arguments. Any go here, as a JSON object." }),
     h("div.row", h("button.primary", busy(key), "Call"), h("small", "This is a real call, in your name.")),
     result && h("section.stack", { "aria-label": "Result" }, h("div.row", badge(result.outcome), h("small", clock(result.time))), result.text && h("pre.block", clipped(result.text))),
   );
