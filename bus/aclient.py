@@ -73,11 +73,14 @@ class _Call(Pending):
 
 
 class AsyncClient:
-    def __init__(self, caller: Caller | None = None, *, nested: bool = False) -> None:
-        """A `nested` client belongs to a worker: it never starts a supervisor."""
+    def __init__(
+        self, caller: Caller | None = None, *, nested: bool = False, starts_only_for: str | None = None
+    ) -> None:
+        """A `nested` client belongs to a worker: it never starts a supervisor. One that polls would undo
+        `pipeyard down`, so it can name the one operation that may start a supervisor."""
         self.caller = caller
         self.name = os.urandom(8).hex()
-        self._nested = nested
+        self._nested, self._starts_only_for = nested, starts_only_for
         self._connection: Connection | None = None
         self._connecting: asyncio.Task[None] | None = None
         self._prepared: Line | None = None
@@ -218,7 +221,8 @@ class AsyncClient:
         """Start a supervisor if a request calls for one. True if that was done."""
         urgent = [call for call in self._waiting() if not call.request.standing]
         try:
-            if any(call.starts_supervisor for call in urgent):
+            starting = (call for call in urgent if self._starts_only_for in (None, call.request.op))
+            if any(call.starts_supervisor for call in starting):
                 return await asyncio.to_thread(launch.start_supervisor)
             if urgent and not launch.is_running():
                 raise not_running()

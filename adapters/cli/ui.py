@@ -10,7 +10,7 @@ from typer import Option
 from ...bus import errors
 from ...bus.aclient import AsyncClient
 from ...bus.context import Context
-from ...bus.contracts import flows
+from ...bus.contracts import flows, supervisor
 from ...bus.errors import Fault
 from ...bus.wire import OWNER, Caller
 from .command import command
@@ -42,7 +42,7 @@ async def _serve(cli: Invocation, caller: Caller, context: Context, port: int, *
     from ..http import listening
 
     with listening.on_loopback(port) as listener:
-        async with AsyncClient(caller) as bus:
+        async with AsyncClient(caller, starts_only_for=supervisor.STATUS.name) as bus:
             await flows.start_supervisor(bus)
             dashboard = Dashboard(bus, caller, context, listener.getsockname()[1])
             cli.write([encoded(dashboard.address)])

@@ -51,6 +51,7 @@ export interface News { entries: { [key: string]: Array<Entry> }; positions: { [
 export interface Notice { type: "notice"; text: string }
 export interface Output { text: string; replayed?: boolean }
 export interface Page { records: Array<Record>; older: number | null; newer: number; notices: Array<string> }
+export interface PeekRequest { ref: string }
 export interface PipeSummary { name: string; description: string; nodes: Array<string>; origin: string; problem: string | null }
 export interface PipesListRequest {  }
 export interface PipesRunNodesRequest { nodes: Array<{ [key: string]: unknown }>; text?: string | null; request_id?: string | null; timeout?: number | null }
@@ -107,6 +108,7 @@ export interface Endpoints {
   "handoff": { request: HandoffRequest; reply: Handed };
   "deliver": { request: DeliverRequest; reply: Delivered };
   "expand": { request: ExpandRequest; reply: string };
+  "peek": { request: PeekRequest; reply: string };
   "pipes.list": { request: PipesListRequest; reply: Inventory };
   "pipes.run": { request: PipesRunRequest; reply: Output };
   "pipes.run_nodes": { request: PipesRunNodesRequest; reply: Output };

@@ -23,7 +23,6 @@ function route() {
   return { name: VIEWS.has(name) ? name : "overview", params: Object.fromEntries(new URLSearchParams(query)) };
 }
 
-/** Nothing is asked of a supervisor that is down, since that would start it. */
 async function load() {
   const { name, params } = route();
   if (shown.name !== name) shown = { name };

@@ -3,11 +3,12 @@
 import { h } from "./dom.js";
 
 const HEIGHT = 40;
+const FEWEST_POINTS = 6;
 const frame = (width, label) => ({ viewBox: `0 0 ${width} ${HEIGHT}`, preserveAspectRatio: "none", role: "img", "aria-label": label });
 
 /** A line that ends at the right edge. A null leaves a gap. */
 export function sparkline(values, label) {
-  const shown = [...Array(Math.max(0, 20 - values.length)).fill(null), ...values];
+  const shown = [...Array(Math.max(0, FEWEST_POINTS - values.length)).fill(null), ...values];
   const top = Math.max(...shown.map((value) => value ?? 0)) * 1.15 || 1;
   const runs = [[]];
   shown.forEach((value, x) => {
@@ -17,6 +18,7 @@ export function sparkline(values, label) {
   const drawn = runs.filter((run) => run.length > 1);
   const area = drawn.map((run) => `M${run[0][0]},${HEIGHT} L${run.join(" L")} V${HEIGHT} Z`);
   return h("svg.chart", frame(shown.length - 1, label),
+    h("path.axis", { d: `M0,${HEIGHT} H${shown.length}` }),
     h("path.area", { d: area.join(" ") }),
     h("path.line", { d: drawn.map((run) => `M${run.join(" L")}`).join(" ") }),
   );

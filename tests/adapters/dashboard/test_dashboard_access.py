@@ -73,3 +73,9 @@ def test_the_users_browser_gets_the_printed_address(ui, module_yard):
     program.chmod(0o700)
     address = module_yard.start("ui", env={"BROWSER": str(program)}).stdout.readline().decode().strip()
     assert wait_for(lambda: opened.exists() and opened.read_text()) == address
+
+
+def test_a_view_that_polls_does_not_undo_down(ui, module_yard):
+    module_yard.ok("down")
+    assert ui.post("/api/v1/agents.list", headers=bearing(ui.token)).json()["code"] == "NOT_RUNNING"
+    assert ui.post("/api/v1/up", headers=bearing(ui.token)).json()["supervisor"]

@@ -9,7 +9,7 @@ import { badge, card, code, empty, href, table, tile } from "../parts.js";
 import { pulse, series } from "../pulse.js";
 
 const DAY = 86400;
-const COLUMNS = ["Worker.grow", "State", "Calls.num", "Errors.num.wide", "Latency p50.num.wide", "Memory.num.wide", "Restarts.num.wide", ".num"];
+const COLUMNS = ["Worker.grow", "State", "Calls.num.calls", "Errors.num.wide", "Latency p50.num.wide", "Memory.num.wide", "Restarts.num.wide", ".num"];
 
 const titleOf = (worker) => worker.session?.name || worker.name;
 const isUsers = (worker) => worker.kind === "mcp" || Boolean(worker.session);
@@ -45,19 +45,18 @@ function verdict() {
   const waiting = supervisor.waiting_approvals;
   return h("section.verdict", { class: state, "aria-label": "Health" },
     h("div", h("h2", headline), state !== "unknown" && h("p", why)),
-    waiting > 0 && h("a.call", { href: href("approvals") }, `${plural(waiting, "request")} waiting for you`),
+    state !== "unknown" && waiting > 0 && h("a.call", { href: href("approvals") }, `${plural(waiting, "request")} waiting for you`),
   );
 }
 
 function tiles() {
   const { rate, latency } = series(isUsers);
   const { memory } = series(() => true);
-  const latest = (values) => values.findLast((value) => value != null);
   const period = `last ${span(now() - pulse.samples[0].time)}`;
   const chart = (label, value, values, whose) => tile(label, value, sparkline(values, label), h("small", `${whose}, ${period}`));
   return h("div.tiles",
     chart("Calls a second", count(rate.at(-1) && Number(rate.at(-1).toFixed(1))), rate, "Servers and agents"),
-    chart("Latest mean latency", milliseconds(latest(latency)), latency, "Servers and agents"),
+    chart("Mean latency", milliseconds(latency.at(-1)), latency, "Servers and agents"),
     chart("Memory", bytes(memory.at(-1)), memory, "All workers"),
   );
 }
@@ -67,9 +66,10 @@ function row(worker) {
   const { rate, latency, memory } = series(({ key }) => key === worker.key);
   const charted = (values, label, figure) => h("span.charted", sparkline(values, `${label} of ${title}`), h("span", figure));
   const kind = worker.session ? "agent" : worker.kind === "mcp" && "server";
-  const detail = worker.session?.doing || (worker.scope && shortPath(worker.scope));
+  const hasNamesake = pulse.status.workers.some((other) => other !== worker && titleOf(other) === title);
+  const detail = [kind, hasNamesake && worker.scope && shortPath(worker.scope), worker.session?.doing];
   const cells = [
-    [h("strong", title), " ", h("small", [kind, detail].filter(Boolean).join(" · ")), worker.state !== "ready" && worker.last_error && h("p.problem", worker.last_error)],
+    [h("strong", title), " ", h("small.detail", detail.filter(Boolean).join(" · ")), worker.state !== "ready" && worker.last_error && h("p.problem", worker.last_error)],
     badge(worker.state === "ready" && worker.busy ? "running" : worker.state),
     charted(rate, "Calls", count(worker.calls)),
     count(worker.errors),

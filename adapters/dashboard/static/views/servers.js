@@ -7,6 +7,8 @@ import { plural, shortPath, visible } from "../format.js";
 import { badge, card, choice, code, empty, facts, href, notes } from "../parts.js";
 import { trial } from "./trial.js";
 
+const EXPOSURES = { direct: "listed", deferred: "found by search", hidden: "off" };
+
 export async function load({ server: name, tool }) {
   const listing = await ask("servers.list");
   const server = name ? listing.servers.find((one) => one.name === name) : listing.servers[0];
@@ -17,14 +19,13 @@ export async function load({ server: name, tool }) {
 
 export function render({ listing, server, tool, catalog }) {
   const remarks = notes([...listing.notices, ...listing.passed_over]);
-  if (!listing.servers.length) {
-    return [remarks, h("section.card", empty("No MCP servers are configured here", "Add one under ", code("servers"), " in ", code("pipes.json"), ". Those of Claude Code, Cursor and other hosts are found by themselves."))];
-  }
+  const welcome = listing.servers.every((one) => one.origin === "built in") &&
+    h("section.card", empty("You have no MCP servers here yet", "Add one under ", code("servers"), " in ", code("pipes.json"), ". Those of Claude Code, Cursor and other hosts are found by themselves."));
   const entry = (one) =>
     choice(one.name, href("servers", { server: one.name }), one === server, one.name, badge(one.state),
       [one.tools && plural(Object.keys(one.tools).length, "tool"), shortPath(one.origin)].filter(Boolean).join(" · "),
     );
-  return [remarks, h("div.split",
+  return [remarks, welcome, h("div.split",
     card("Servers", null, listing.servers.map(entry)),
     server ? serverCard(server, tool, catalog) : h("section.card", empty("There is no such server", "Choose another.")),
   )];
@@ -45,7 +46,7 @@ function serverCard(server, chosen, catalog) {
     return h("li", { key: tool },
       h("div.row.spread",
         h("a", { href: href("servers", { server: name, tool: !isOpen && tool }), "aria-expanded": String(isOpen) }, code(visible(tool))),
-        h("span.row", h("small", rule ? `disabled by ${rule}` : exposure === "hidden" ? "off" : exposure), toggle(name, tool, exposure !== "hidden")),
+        h("span.row", h("small", rule ? `disabled by ${rule}` : (EXPOSURES[exposure] ?? exposure)), toggle(name, tool, exposure !== "hidden")),
       ),
       isOpen && catalog && (catalog.fault ? notes([catalog.fault.message]) : trial(name, catalog.lists["tools/list"]?.find((one) => one.name === tool))),
     );

@@ -32,9 +32,10 @@ export function render({ since, bucket, usage, savings }) {
   };
   const silent = (turns, what) => turns > 0 && `${plural(turns, "turn")} reported no ${what}`;
   const cost = Object.keys(total.cost).length > 0 && `Cost ${money(total.cost)}`;
-  return h("div.tiles",
-    chart("Turns", count(total.turns), usage.rows, (row) => row.turns, cost, silent(total.turns_without_cost, "cost"), !total.turns && "No turn has ended", ...usage.notices),
+  const tiles = h("div.tiles.usage",
+    chart("Turns", count(total.turns), usage.rows, (row) => row.turns, cost, silent(total.turns_without_cost, "cost"), !total.turns && "No turn has ended"),
     chart("Tokens used", compact(tokens(total)), usage.rows, tokens, "As agents report them", silent(total.turns_without_tokens, "tokens")),
     chart("Tokens saved", compact(sum(savings, saved)), savings, saved, `Estimated, over ${plural(sum(savings, (row) => row.totals.runs), "run")} of pipes`),
   );
+  return [tiles, usage.notices.length > 0 && h("small", usage.notices.join(" "))];
 }
