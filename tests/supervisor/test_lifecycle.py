@@ -222,8 +222,9 @@ def test_a_client_that_stops_reading_is_told_and_subscribes_again(yard):
     note = {"uri": "odd://note"}
     sleeper.result("resources/subscribe", note)
     sleeper.process.send_signal(signal.SIGSTOP)
+    heavy = note | {"_meta": {"padding": "x" * 100_000}}
     while not journal(log, "resources/unsubscribe"):
-        talker.text("notify", {"method": "notifications/resources/updated", "params": note, "times": 5000})
+        talker.text("notify", {"method": "notifications/resources/updated", "params": heavy, "times": 50})
     sleeper.process.send_signal(signal.SIGCONT)
     wait_for(lambda: len(journal(log, "resources/subscribe")) == 2)
     assert sleeper.text("reflect") == "{}"

@@ -21,7 +21,8 @@ class LineClient:
 
     def _read(self):
         for line in self.process.stdout:
-            self._inbox.put(json.loads(line))
+            if line.endswith(b"\n"):  # or its writer was killed in the middle of it
+                self._inbox.put(json.loads(line))
         self._inbox.put(None)
 
     def write(self, message):
