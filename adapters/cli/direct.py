@@ -3,6 +3,7 @@
 import io
 import os
 import select
+import signal
 import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING, BinaryIO
@@ -51,7 +52,18 @@ class Direct(Invocation):
             raise Fault(errors.OUTCOME_UNKNOWN, f"{cause} The command was not run again.")
 
     def open_input(self, path: str | None = None) -> BinaryIO:
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) == signal.SIG_DFL:
+                signal.signal(number, self._tidy_up_and_die)
         return io.BufferedReader(_Stdin(self._handover.kept), 1 << 16) if path is None else open(path, "rb")
+
+    def _tidy_up_and_die(self, number: int, _frame: object) -> None:
+        """Large input waits in a file, which must not be left behind."""
+        signal.signal(number, signal.SIG_DFL)
+        try:
+            self.closing.close()
+        finally:
+            signal.raise_signal(number)
 
     def unread_input(self) -> int:
         return len(self._handover.kept) + unread(0)

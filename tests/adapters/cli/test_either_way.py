@@ -97,6 +97,17 @@ def test_a_signal_cancels_the_request(yard, number, code):
     wait_for(lambda: count("notifications/cancelled") > cancellations)
 
 
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_an_ended_command_leaves_no_input_on_disk(yard, number):
+    before = set((spool := yard.state / "spool").glob("*"))
+    command = yard.start("handoff")
+    command.stdin.write(b"x" * 5_000_000)
+    command.stdin.flush()
+    (kept,) = wait_for(lambda: set(spool.glob("*")) - before)
+    command.send_signal(number)
+    assert command.wait(60) == (130 if number == signal.SIGINT else -number) and not kept.exists()
+
+
 def test_a_callers_non_blocking_descriptors_work_and_keep_their_mode(yard):
     (their_in, our_in), (our_out, their_out) = os.pipe(), os.pipe()
     os.set_blocking(their_in, False)
