@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import urllib.request
 import zipfile
 
 import pytest
@@ -59,7 +60,9 @@ def test_the_launcher_is_compiled_if_it_can_be(repository, tmp_path, monkeypatch
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_runs_when_installed_outside_the_checkout(repository, tmp_path, yard, source):
+def test_the_demo_and_the_dashboard_run_when_installed_outside_the_checkout(
+    repository, tmp_path, yard, source
+):
     wanted = f"git+file://{repository}"
     if source == "wheel":
         pip("wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", tmp_path, repository)
@@ -77,3 +80,10 @@ def test_the_demo_runs_when_installed_outside_the_checkout(repository, tmp_path,
         str(packages)
     )
     assert yard.ok("-m", "pipeyard", "demo", **python).endswith("the tool ran 2 times.\n")
+
+    address = yard.start("-m", "pipeyard", "ui", "--no-browser", **python).stdout.readline().decode()
+    static = ROOT / "adapters/dashboard/static"
+    assert static / "index.html" in sources(static)
+    for file in sources(static):
+        with urllib.request.urlopen(f"{address.partition('#')[0]}{file.relative_to(static)}") as served:
+            assert served.read() == file.read_bytes()

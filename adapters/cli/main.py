@@ -66,7 +66,7 @@ COMMANDS = {
         "logs": ("operation", "Print a worker's log"),
         "restart": ("operation", "Restart a worker"),
         "receipt": ("operation", "Show what became of a request ID"),
-        "demo": ("demo", "Pipe text through a server, kill it, and watch it recover"),
+        "demo": ("demo", "Watch a server and a handoff between agents survive kills"),
     },
 }
 _KNOWN = {name: entry for commands in COMMANDS.values() for name, entry in commands.items()}
