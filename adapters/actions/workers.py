@@ -66,6 +66,11 @@ async def session_id(bus: Bus, context: Context, name: str) -> str | None:
     return None
 
 
+def not_started(session: str) -> Fault:
+    message = f"The agent of {session} has not been started. It starts with its next prompt."
+    return Fault(errors.NOT_FOUND, message, untouched=True)
+
+
 async def _instances(asker: Requester, name: str) -> list[WorkerStatus]:
     workers = (await flows.status(asker.bus)).workers
     if named := [worker for worker in workers if name in (worker.name, worker.key)]:
@@ -73,6 +78,8 @@ async def _instances(asker: Requester, name: str) -> list[WorkerStatus]:
     session = await session_id(asker.bus, asker.context, name)
     if named := [worker for worker in workers if worker.name == session]:
         return named
+    if session:
+        raise not_started(name)
     raise errors.unknown("worker", name, {worker.name for worker in workers})
 
 
@@ -104,7 +111,7 @@ async def log(asker: Requester, worker: str = "supervisor", *, lines: Count = 20
     """The last lines of a worker's log, as it wrote them."""
     name = worker if has_log(worker) else await session_id(asker.bus, asker.context, worker)
     if not (name and has_log(name)):
-        raise errors.unknown("log", worker, log_names())
+        raise not_started(worker) if name else errors.unknown("log", worker, log_names())
     return "".join(logs.LogReader(name).read().splitlines(keepends=True)[-lines:])
 
 

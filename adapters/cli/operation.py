@@ -115,8 +115,11 @@ def logs_command(
     ] = 200,
     follow: Annotated[bool, Option("-f", "--follow", help="go on printing what is added")] = False,
 ) -> None:
-    if not workers.has_log(worker):
-        worker = cli.observer().run(workers.session_id, Context(cli.cwd or "/", cli.env), worker) or worker
+    context = Context(cli.cwd or "/", cli.env)
+    if not workers.has_log(worker) and (session := cli.observer().run(workers.session_id, context, worker)):
+        if not (follow or workers.has_log(session)):
+            raise workers.not_started(worker)
+        worker = session
     if not workers.has_log(worker):
         names = workers.log_names()
         if not follow:

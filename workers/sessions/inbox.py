@@ -4,9 +4,10 @@ import asyncio
 import os
 import time
 from collections import Counter, defaultdict
-from collections.abc import Generator, Sequence
+from collections.abc import Coroutine, Generator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from typing import Any, TypeVar
 
 from ...bus import errors
 from ...bus.context import Context
@@ -22,6 +23,8 @@ from ..lib.transcripts import Transcript
 from . import chronicle, delivery, endings, limits
 from .access import Archive
 from .store import SessionRecord, SessionStore, TurnRecord
+
+T = TypeVar("T")
 
 _UNREAD_TRIES = 3
 _NEEDS_ENV = "The agent must be started again, in the environment of the next command that names the session."
@@ -247,8 +250,15 @@ class Inboxes:
         finally:
             self._closed -= Counter([session_id])
 
+    async def to_the_end(self, work: Coroutine[Any, Any, T]) -> T:
+        """For a stop or a delete, which must not be left half done when its caller goes away."""
+        return await asyncio.shield(self._worker.spawn(work))
+
     async def withdraw(self, session_id: str, stop_key: str) -> None:
         """Take back the turns that have not begun, and mark the others as told to stop."""
+        await self.to_the_end(self._withdraw(session_id, stop_key))
+
+    async def _withdraw(self, session_id: str, stop_key: str) -> None:
         with self.held(session_id):
             records = self.turns_of(session_id)
             for record in records:

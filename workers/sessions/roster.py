@@ -180,8 +180,12 @@ class Roster:
     async def delete(self, access: Access, name: str) -> turns.Deleted:
         session = (await self._finder.reach(access, name, "delete")).session
         await self._finder.gate.admit(access, session.id, "delete")
-        with self._inboxes.closed(session.id):
-            return await self._delete(access, session)
+
+        async def close_and_delete() -> turns.Deleted:
+            with self._inboxes.closed(session.id):
+                return await self._delete(access, session)
+
+        return await self._inboxes.to_the_end(close_and_delete())
 
     async def _delete(self, access: Access, session: SessionRecord) -> turns.Deleted:
         described, notices = self._describe(session, None), list[str]()

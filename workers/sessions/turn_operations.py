@@ -300,7 +300,7 @@ class Turns:
     async def stop(self, access: Access, name: str) -> turns.Withdrawal:
         session = (await self._finder.reach(access, name, "command")).session
         await self._finder.gate.admit(access, session.id, "stop")
-        return await self.stop_session(session)
+        return await self._inboxes.to_the_end(self.stop_session(session))
 
     async def stop_session(self, session: SessionRecord) -> turns.Withdrawal:
         stop_key = turns.nonce()

@@ -141,3 +141,17 @@ def test_two_sessions_cannot_wait_for_each_other(crew, yard):
     crew.send(first, f"[[run: pipeyard agent send {second} --wait < {there}]]")
     yard.ok("agent", "wait", first, second)
     assert "it would never end" in yard.ok("agent", "read", first) + yard.ok("agent", "read", second)
+
+
+def test_a_delete_is_finished_although_its_caller_dies(crew, yard):
+    """This caller runs in the session, and so ends with the turn that it stops."""
+    name = crew.hire("--worktree", "self")
+    folder = crew.row(name)["folder"]
+    crew.send(name, f"[[run: pipeyard agent delete {name}]]")
+    wait_for(lambda: not os.path.exists(folder), 120, "the worktree to go")
+    assert "was deleted" in yard.fails(1, "agent", "read", name)
+
+
+@pytest.mark.parametrize("command", ["logs", "restart"])
+def test_a_session_that_has_had_no_prompt_is_not_called_unknown(crew, yard, command):
+    assert "has not been started" in yard.fails(1, command, crew.hire())
