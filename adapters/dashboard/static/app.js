@@ -47,7 +47,7 @@ function banner() {
   if (pulse.link === "lost") return say("The dashboard has been closed.", ["Run ", code("pipeyard ui"), " for a new one."]);
   if (pulse.link === "down") {
     const start = button("Start it", "Start the supervisor", () => call("up").then(() => "The supervisor is running."));
-    return say("The supervisor is not running.", pulse.reason && `Cause: ${pulse.reason}.`, start);
+    return say(`The supervisor is not ${pulse.reason ? "available" : "running"}.`, pulse.reason && `Cause: ${pulse.reason}.`, start);
   }
   return shown.fault && say("This view could not be loaded.", shown.fault.message);
 }

@@ -134,7 +134,7 @@ def test_endings_stay_apart_in_the_transcript_and_the_history(ui, prompt, outcom
     send(ui, prompt)
     expect(last_ending(ui)).to_have_text(outcome)
     ui.goto("/#/history?kind=turn")
-    expect(ui.locator("tbody .badge").first).to_have_text("ok" if outcome == "done" else outcome)
+    expect(ui.locator("tbody .badge").first).to_have_text(outcome)
 
 
 def test_a_handoff_stands_beside_its_original_and_looking_costs_no_savings(ui, crew):

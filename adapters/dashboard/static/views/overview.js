@@ -9,7 +9,7 @@ import { badge, card, code, empty, href, table, tile } from "../parts.js";
 import { pulse, series } from "../pulse.js";
 
 const DAY = 86400;
-const COLUMNS = ["Worker.grow", "State", "Calls.num.calls", "Errors.num.wide", "Latency p50.num.wide", "Memory.num.wide", "Restarts.num.wide", ".num"];
+const COLUMNS = ["Worker.grow", "State", "Calls.num.calls", "Faults.num.wide", "Latency p50.num.wide", "Memory.num.wide", "Restarts.num.wide", ".num"];
 
 const titleOf = (worker) => worker.session?.name || worker.name;
 const isUsers = (worker) => worker.kind === "mcp" || Boolean(worker.session);
@@ -69,7 +69,7 @@ function row(worker) {
   const hasNamesake = pulse.status.workers.some((other) => other !== worker && titleOf(other) === title);
   const detail = [kind, hasNamesake && worker.scope && shortPath(worker.scope), worker.session?.doing];
   const cells = [
-    [h("strong", title), " ", h("small.detail", detail.filter(Boolean).join(" · ")), worker.state !== "ready" && worker.last_error && h("p.problem", worker.last_error)],
+    [h("strong", title), " ", h("small", detail.filter(Boolean).join(" · ")), worker.state !== "ready" && worker.last_error && h("p.problem", worker.last_error)],
     badge(worker.state === "ready" && worker.busy ? "running" : worker.state),
     charted(rate, "Calls", count(worker.calls)),
     count(worker.errors),
