@@ -194,7 +194,8 @@ def _delete(actor: Actor, reply: _Reply, id: Id, request_id: RequestId = None) -
     bus, context = actor.connect()
     target = sessions.Target(context, id, _checked(request_id))
     receipt = bus.ask(sessions.DELETE(target, timeout=reply.timeout)).value
-    reply.conclude(receipt, receipt.restore_token, lambda: f"`pipeyard pi restore {id}` undoes this.")
+    token = receipt.restore_token  # `id` may be a name, which is gone with the session
+    reply.conclude(receipt, token, lambda: f"`pipeyard pi restore {token}` undoes this.")
 
 
 @command("pipeyard pi restore", "pipeyard pi restore ID", resident=True)

@@ -81,3 +81,9 @@ def test_a_deleted_session_waits_in_the_trash(yard):
     assert "NOT_FOUND_OR_DENIED" in yard.fails(1, "pi", "read", session)
     assert session in yard.ok("pi", "restore")
     assert yard.ok("pi", "restore", session) == f"{session}\n"
+
+
+def test_the_way_back_that_a_delete_names_works_for_a_named_session(yard):
+    session = yard.ok("agent", "create", "short-lived")
+    (undo,) = re.findall("`pipeyard (.*)`", yard.run("pi", "delete", "short-lived").err)
+    assert yard.ok(*undo.split()) == session
