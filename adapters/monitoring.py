@@ -83,7 +83,7 @@ def health(status: Status) -> tuple[int, str]:
             where = f" in {worker.scope}" if worker.scope else ""
             troubles.append(f"{worker.name}{where} is {worker.state}{why}")
     if any(troubles):
-        return 1, one_line(f"DEGRADED: {'; '.join(filter(None, troubles))}")
+        return 1, one_line("DEGRADED: " + "; ".join(part.removesuffix(".") for part in troubles if part))
     ready = sum(worker.state == "ready" for worker in status.workers)
     return 0, f"OK: {ready} worker{'' if ready == 1 else 's'} ready, up {duration(supervisor.uptime_s)}"
 

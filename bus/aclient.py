@@ -212,7 +212,7 @@ class AsyncClient:
             if not self._connection:
                 connection.close()
         waiting = self._waiting()
-        self._outdated = self._replaces_outdated and launch.is_outdated()
+        self._outdated = self._replaces_outdated and launch.should_replace()
         for call in waiting:
             self._send(call)
         return True

@@ -118,7 +118,7 @@ class Client:
         pending = Pending(self._last_id, route, op, payload(body, *blobs), options, self.caller)
         while True:
             line = self._connect(pending)
-            outdated = route and self.watcher.replaces_outdated and launch.is_outdated()
+            outdated = route and self.watcher.replaces_outdated and launch.should_replace()
             self.watcher.sending(pending)
             sockets.send(line.socket, [wire.pack(UPGRADE)] if outdated else pending.outgoing())
             try:

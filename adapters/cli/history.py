@@ -178,7 +178,7 @@ def _detail(record: Record) -> str:
         ]
     if record.arguments and not (record.reason or record.task):
         parts.append(one_line(codec.dumps(record.arguments).decode(), 80))
-    return "; ".join(str(part) for part in parts if part)
+    return "; ".join(str(part).removesuffix(".") for part in parts if part)
 
 
 def _show_tree(cli: Invocation, tree: Tree, *, as_json: bool) -> None:

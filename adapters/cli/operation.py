@@ -38,8 +38,12 @@ def up_command(
         env = launch.daemon_environment()
         os.chdir("/")
         os.execve(argv[0], argv, env)
-    if launch.is_outdated():
+    if launch.should_replace():
         _stop(bus, timeout or 600)
+    elif launch.is_outdated():
+        cli.tell(
+            "The supervisor is outdated. It is replaced once no agent is at work, or by `pipeyard down`."
+        )
     running = bus.run(flows.start_supervisor, timeout).supervisor
     cli.tell(f"The supervisor is running, as process {running and running.pid}.")
 

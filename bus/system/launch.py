@@ -18,11 +18,12 @@ TAG = "PIPEYARD_TAG"  # marks every process of a worker, wherever it wanders
 INDEPENDENT = {TAG: "independent"}  # for a program that must outlive the worker that starts it
 SESSION = "PIPEYARD_SESSION"  # the ID of the agent session in which a process runs
 _DROPPED = (TAG, SESSION, "PIPEYARD_INPUT_", "PIPEYARD_AS", "PIPEYARD_LIMITS")
+TURNS_LOCK = "turns.lock"  # the sessions worker holds it while an agent is at work
 
 
-def take_lock() -> int | None:
+def take_lock(name: str = "supervisor.lock") -> int | None:
     """The locked descriptor, or None if another process holds it."""
-    path = paths.state_file("supervisor.lock")
+    path = paths.state_file(name)
     try:
         lock = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     except OSError as error:
@@ -37,7 +38,17 @@ def take_lock() -> int | None:
 
 
 def is_running() -> bool:
-    lock = take_lock()
+    return _is_held("supervisor.lock")
+
+
+def should_replace() -> bool:
+    """An outdated supervisor serves on while agents are at work. Their turns may last for hours, and one that is
+    draining could not stop them, or take a person's approval."""
+    return is_outdated() and not _is_held(TURNS_LOCK)
+
+
+def _is_held(name: str) -> bool:
+    lock = take_lock(name)
     if lock is not None:
         os.close(lock)
     return lock is None

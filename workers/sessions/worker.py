@@ -1,6 +1,7 @@
 """The sessions worker: names, inboxes and grants. Every request about a session passes here."""
 
 import asyncio
+import os
 from contextlib import suppress
 
 from msgspec import structs
@@ -10,7 +11,8 @@ from ...bus.context import Context
 from ...bus.contracts import sessions, toolspec, turns
 from ...bus.errors import Fault
 from ...bus.rules import named_target
-from ...bus.wire import Frames, Memo
+from ...bus.system import launch
+from ...bus.wire import About, Frames, Memo
 from ..lib.runtime import Job, Worker
 from ..lib.transcripts import Transcript
 from . import starter
@@ -43,6 +45,8 @@ _WITH_OUTCOMES = {
 
 
 class SessionsWorker(Worker):
+    _turns_lock: int | None = None
+
     async def start(self) -> None:
         bus, archive, store = self.bus, Archive(), SessionStore()
         finder, inboxes = Finder(store, Gate(bus, store)), Inboxes(self, store, archive)
@@ -77,6 +81,15 @@ class SessionsWorker(Worker):
         self.bind(sessions.LAST_ANSWER, self._last_answer)
         self.spawn(self._prune())
         asyncio.get_running_loop().call_soon(inboxes.resume)  # after the hello, so that its reports are heard
+
+    def report(self, *, busy: bool, about: About | None = None) -> None:
+        super().report(busy=busy, about=about)
+        if busy and self._turns_lock is None:
+            with suppress(Fault):  # then an upgrade waits for the turn, as for any other work
+                self._turns_lock = launch.take_lock(launch.TURNS_LOCK)
+        elif not busy and self._turns_lock is not None:
+            os.close(self._turns_lock)
+            self._turns_lock = None
 
     def review(self, job: Job, reply: Frames) -> None:
         super().review(job, reply)

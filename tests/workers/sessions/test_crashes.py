@@ -88,3 +88,15 @@ def test_a_handoff_that_was_waiting_for_its_sender_resumes_after_a_crash(crew, y
     os.kill(yard.worker("pipe")["pid"], signal.SIGKILL)
     gate.touch()
     assert "through" in yard.finish(sending).out and crew.count("Handoff from") == 1
+
+
+def test_an_outdated_supervisor_serves_on_until_no_agent_is_at_work(crew, yard):
+    name = crew.hire()
+    crew.occupy(name)
+    with (yard.state / "supervisor.lock").open("r+") as lock:
+        lock.write("0.0.1")
+    direct = {"PIPEYARD_DIRECT": "1"}
+    assert "once no agent is at work" in yard.run("up", env=direct).err
+    assert yard.json("agent", "stop", name, env=direct)["stopped"][0]["state"] == "stopped"
+    assert crew.ask(name, "hello", env=direct) == "agent got: hello"
+    assert yard.status()["supervisor"]["epoch"] == 2
