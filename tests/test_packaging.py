@@ -70,7 +70,7 @@ def test_the_demo_and_the_dashboard_run_when_installed_outside_the_checkout(
         shipped = {name for name in zipfile.ZipFile(wanted).namelist() if name.startswith("pipeyard/")}
         expected = {f"pipeyard/{path.relative_to(ROOT)}" for layer in LAYERS for path in sources(layer)}
         assert shipped == expected | {f"pipeyard/{path.name}" for path in sources("ops/package")}
-    # The dependencies are borrowed, which needs no network; .ci/run installs them for real.
+    # The dependencies are borrowed, which needs no network; .ci/checks installs them for real.
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
     (packages,) = (tmp_path / "env").glob("lib/python*/site-packages")
     pip("install", "--no-deps", "--no-build-isolation", "--target", packages, wanted)

@@ -17,7 +17,7 @@ import pytest
 from support import ROOT, wait_for
 
 INSTEAD = {
-    # This would download the dependencies. test_packaging.py and .ci/run install the package.
+    # This would download the dependencies. test_packaging.py and .ci/checks install the package.
     "pipx install .": "pipeyard --version",
     # There is no browser, and no key for a real agent.
     "pipeyard ui": "exec pipeyard ui --no-browser",

@@ -1,11 +1,9 @@
 """What Pipeyard adds to an agent's turn, and the cost of many sessions."""
 
-import statistics
-
 from pipeyard.workers.lib.agent_kinds import KINDS
 from support.lines import LineClient
 
-from .harness import Row, in_milliseconds, race, seconds
+from .harness import Row, in_milliseconds, median_seconds, race
 
 _SESSIONS = 1000
 
@@ -33,13 +31,13 @@ def _warm_send(yard, client):
 
 def _listing(yard, client):
     def agents_running():
-        return {worker["pid"] for worker in yard.status()["workers"] if worker["kind"] in ("agent", "pi")}
+        return {worker["pid"] for worker in yard.status()["workers"] if worker["kind"] == "acp"}
 
     for n in range(_SESSIONS - 1):
         client.call("agent_create", {"name": f"idle-{n}", "kind": "stand-in"})
     before = agents_running()
     assert before and len(yard.json("agent", "list")) == _SESSIONS
-    took = statistics.median(seconds(lambda: yard.ok("agent", "list")) for _ in range(5))
+    took = median_seconds(lambda: yard.ok("agent", "list"), 5)
     started = len(agents_running() - before)
     figures = f"{took * 1000:.0f} ms, and {started} agents started"
     return Row(f"`agent list` of {_SESSIONS:,} sessions", figures)

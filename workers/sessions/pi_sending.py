@@ -195,9 +195,10 @@ class PiSender:
             sent.wait = Waited("unavailable", fault.code, f"The prompt was sent. {fault.message}")
             return
         if turn.is_open:
-            sent.wait = Waited(
-                "timeout", errors.WAIT_TIMEOUT, f"The prompt was accepted, and its turn is {turn.state}."
-            )
+            message = f"The prompt was accepted, and its turn is {turn.state}."
+            if turn.state == "running":
+                message = "Pi took the prompt, and is still working."
+            sent.wait = Waited("timeout", errors.WAIT_TIMEOUT, message)
             return
         if turn.state == "interrupted":
             sent.wait = Waited(

@@ -8,6 +8,7 @@ from pipeyard.bus.errors import Fault
 from pipeyard.workers.lib.owner_file import OwnerFile, machine_owner
 from pipeyard.workers.lib.pi_files.catalog import session_id
 from pipeyard.workers.sessions.library import Library
+from support.crew import Crew, make_repository
 
 
 class SessionFile:
@@ -76,6 +77,12 @@ class Shelf:
         while cursor := pages[-1]["next_cursor"]:
             pages.append(self.read(session, **args, cursor=cursor))
         return [page["items"] for page in pages]
+
+
+@pytest.fixture(scope="module")
+def crew(module_yard):
+    make_repository(module_yard.project)
+    return Crew(module_yard)
 
 
 @pytest.fixture

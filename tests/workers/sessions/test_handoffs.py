@@ -5,15 +5,8 @@ import json
 import pytest
 
 import pipeyard
-from support.crew import Crew, make_repository
 
 pytestmark = pytest.mark.xdist_group("handoffs")
-
-
-@pytest.fixture(scope="module")
-def crew(module_yard):
-    make_repository(module_yard.project)
-    return Crew(module_yard)
 
 
 @pytest.fixture

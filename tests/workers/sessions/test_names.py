@@ -4,15 +4,9 @@ import os
 
 import pytest
 
-from support.crew import Crew, git, make_repository
+from support.crew import git
 
 pytestmark = pytest.mark.xdist_group("names")
-
-
-@pytest.fixture(scope="module")
-def crew(module_yard):
-    make_repository(module_yard.project)
-    return Crew(module_yard)
 
 
 @pytest.fixture

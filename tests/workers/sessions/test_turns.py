@@ -5,15 +5,8 @@ import json
 import pytest
 
 from support import wait_for
-from support.crew import Crew, make_repository
 
 pytestmark = pytest.mark.xdist_group("turns")
-
-
-@pytest.fixture(scope="module")
-def crew(module_yard):
-    make_repository(module_yard.project)
-    return Crew(module_yard)
 
 
 @pytest.fixture

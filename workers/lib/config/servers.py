@@ -125,7 +125,7 @@ def milliseconds(env: dict[str, str], variable: str, default: float) -> float:
     text = env.get(variable, "").strip()
     if text and not (re.fullmatch(r"\d{1,11}(\.\d+)?", text) and float(text) > 0):
         raise Fault(INVALID_CONFIG, f"{variable} must be a number of milliseconds above 0, not {text!r}.")
-    return float(text) / 1000 if text else default
+    return float(text) / 1000 if text else float(default)
 
 
 def _word(value: Scalar) -> str:
@@ -232,7 +232,7 @@ class _Resolver:
             kind="mcp",
             name=printable(server.name).replace("\n", " ")[:200],
             config=codec.dumps(launch),
-            idle=entry.idle_timeout,
+            idle=float(entry.idle_timeout),  # or some Pythons would leave it off the wire, as the default
             boot=launch.connect_timeout + 10,  # the worker's own timeout explains more, so it goes first
             concurrency=entry.max_concurrency,
             max_rss=entry.max_rss_mb << 20,
