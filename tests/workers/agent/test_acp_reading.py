@@ -114,14 +114,17 @@ def test_a_mode_is_chosen_in_the_older_form_where_there_is_no_other():
     )
 
 
+TO_INSTALL = [name for name in KINDS if name != "stand-in"]
+
+
 @pytest.fixture
 def env(tmp_path):
-    for kind in KINDS.values():
-        (tmp_path / kind.command[0]).touch(0o755)
+    for name in TO_INSTALL:
+        (tmp_path / KINDS[name].command[0]).touch(0o755)
     return {"PATH": str(tmp_path), "HOME": str(tmp_path)}
 
 
-@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("name", TO_INSTALL)
 def test_a_missing_program_says_how_to_install_it(name, tmp_path):
     with pytest.raises(Fault, match="Install it with `npm install -g ") as caught:
         acp_launch(KINDS[name], str(tmp_path), {"PATH": str(tmp_path), "HOME": str(tmp_path)})

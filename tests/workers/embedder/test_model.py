@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -25,6 +26,8 @@ QUERY = "is an umbrella advisable?"
 
 @pytest.fixture(scope="module")
 def folder(module_yard):
+    if sys.version_info >= (3, 15):
+        pytest.importorskip("onnxruntime", reason="it gets its wheels for a new Python late")
     folder = module_yard.folder / "model"
     module_yard.configure(servers={"misc": odd("--tools", json.dumps(TOOLS))})
     network = {name: value for name, value in os.environ.items() if name.upper().startswith(NETWORK)}
