@@ -76,7 +76,8 @@ class Open:
 
 
 class Ledger:
-    def __init__(self) -> None:
+    def __init__(self, client: str) -> None:
+        self._title = b"%s %s" % (_TITLE, codec.dumps(client))
         self.open: dict[Open, None] = {}  # in the order of their coming
         self.has_new_deadline = False  # one that no memo holds yet
         self._settings: dict[str, bytes] = {}
@@ -100,7 +101,13 @@ class Ledger:
 
     def memo(self) -> bytes:
         self.has_new_deadline = False
-        return b"\n".join([_TITLE, *self._settings.values(), *[request.entry for request in self.open]])
+        return b"\n".join([self._title, *self._settings.values(), *[request.entry for request in self.open]])
+
+
+def client_of(memo: bytes) -> str | None:
+    """The name under which servers have known this client, so that it hears when one has lost its state."""
+    title, _, name = memo.partition(b"\n")[0].partition(b" ")
+    return codec.loads(name) if title == _TITLE and name else None
 
 
 def entries(memo: bytes) -> Iterator[Entry]:

@@ -93,13 +93,22 @@ def _with_prefix(note: Note[bytes], prefix: str) -> Note[bytes]:
 
 class Session:
     def __init__(
-        self, view: View, send: Send, backlog: Backlog | None = None, *, anonymous: bool = False
+        self,
+        view: View,
+        send: Send,
+        backlog: Backlog | None = None,
+        *,
+        anonymous: bool = False,
+        client: str = "",
     ) -> None:
-        """`send` reaches the client outside any request. An `anonymous` session may stand for many clients."""
+        """`send` reaches the client outside any request. An `anonymous` session may stand for many clients.
+
+        `client` is the name that it had in an earlier process, if any.
+        """
         self.view, self.send, self._backlog, self._anonymous = view, send, backlog, anonymous
         self.version: str | None = None  # agreed by `initialize`
         self._asker = Asker(f"{view.context.client}/{view.context.session}", log_level="info", paced=True)
-        self._asker.client = servers.client_of(view.context)
+        self._asker.client = client or servers.client_of(view.context)
         self._questions = Questions()
         self._pauses = pauses.Pauses()
         self._channel = Channel(self._asker, send, self._questions, backlog)

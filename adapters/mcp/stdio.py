@@ -7,7 +7,7 @@ import time
 from typing import Protocol
 
 from ...bus import codec, pending
-from ...bus.contracts import mcp
+from ...bus.contracts import mcp, servers
 from ...bus.contracts.mcp import RpcError
 from ...bus.system.limits import exceeded, limit
 from ...bus.system.lines import LineSplitter, PipeReader, PipeWriter, has_reader
@@ -57,9 +57,10 @@ class StdioFront:
     def __init__(self, view: View, streams: Streams | None = None, earlier: Handover | None = None) -> None:
         """`earlier` is what the process that last had this client left behind."""
         self._view, self._streams, self._earlier = view, streams or OwnStreams(), earlier or Handover()
-        self._session = Session(view, self._send, self._streams.backlog)
+        client = resuming.client_of(self._earlier.memo) or servers.client_of(view.context)
+        self._session = Session(view, self._send, self._streams.backlog, client=client)
         self._lines = LineSplitter(self._on_line, self._too_long)
-        self._ledger = Ledger()
+        self._ledger = Ledger(client)
         self._tasks, self._listens = Tasks(), Tasks()
         self._input_ended = asyncio.Event()
         self._stopped = False

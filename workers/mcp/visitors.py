@@ -20,8 +20,11 @@ class Visitors:
         self._present: dict[str, None] = {}  # oldest first
         self._added = 0
         # Another instance under the same revision runs beside this one, with other variables.
+        # But a client has only one instance of its own.
         self._bereft = {
-            line[0] for line in self._read() if line[1] == self._instance or line[2] != self._revision
+            line[0]
+            for line in self._read()
+            if route.client or line[1] == self._instance or line[2] != self._revision
         }
 
     def _read(self) -> list[list[str]]:

@@ -75,8 +75,9 @@ def test_each_client_hears_once_that_a_server_has_restarted(shared):
     assert look(newcomer)[1] == []
 
 
-def test_a_client_hears_of_lost_state_after_the_supervisor_was_replaced(shared):
-    shared.configure(servers={"s": Plastic(shared, "down").entry(share="client")})
+@pytest.mark.parametrize("share", ["client", "project"])
+def test_a_client_hears_of_lost_state_after_the_supervisor_was_replaced(shared, share):
+    shared.configure(servers={"s": Plastic(shared, f"down-{share}").entry(share=share)})
     client = shared.mcp("--server", "s")
     look(client)
     shared.ok("down")

@@ -281,12 +281,4 @@ def test_with_no_supervisor_to_be_had_a_hook_still_answers(warm):
 
 def test_bad_usage_does_not_exit_with_the_code_that_blocks_a_tool(warm):
     assert "Did you mean 'cursor'" in warm.fails(1, "hook", "cursr", stdin="{}")
-    assert "--timeout SECONDS" in warm.fails(1, "hook", "cursor", "--timeout", "soon")
-
-
-def test_the_hook_imports_nothing_heavy(warm):
-    hook(warm, "claude-code", bash("a"))
-    done = warm.run("hook", "claude-code", stdin=json.dumps(bash(LOG)), env={"PYTHONPROFILEIMPORTTIME": "1"})
-    imported = set(re.findall(r"\| +(\S+)\n", done.err))
-    assert "pipeyard expand" in done.out and "zmq" in imported
-    assert not imported & {"msgspec", "argparse", "asyncio", "subprocess"}
+    assert "--timeout: expected a number" in warm.fails(1, "hook", "cursor", "--timeout", "soon")

@@ -23,6 +23,7 @@ def test_an_rpc_pi_takes_sends_and_stops(bridged, rpc_pi):
     api("send", session, text="last", mode="queue")
     (bridged.yard.project / "gate").touch()
     assert [api.end(wait)["answer"] for wait in waits] == [f"echo: {text}" for text, _ in QUEUED]
+    bridged.yard.ok("agent", "wait", session)
     assert bridged.prompts(session) == ["one", gate, "now", "later", "last"]
 
     api("send", session, text="sleep 600")
