@@ -65,6 +65,11 @@ class Fleet:
             elif worker.claimant and worker.idle:
                 self.stop(now, worker, "handed over")
         elif worker.state in AT_REST:
+            if worker.watchers and not (worker.needed or worker.claimant):
+                message = (
+                    f"{worker.route.name} was stopped, or its only client left, before it had restarted."
+                )
+                self._tell_watchers(worker, Error(errors.NOT_RUNNING, message))
             self._wake(now, worker)
         elif worker.state is State.UNREACHABLE and now - worker.since >= self._policy.owner_grace:
             message = (

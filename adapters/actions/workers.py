@@ -88,9 +88,15 @@ async def restart(asker: Requester, worker: str, *, timeout: Timeout = None) -> 
     named = await _instances(asker, worker)
     # An instance that is at rest may stem from a config that has since been changed.
     chosen = [instance for instance in named if instance.state != "stopped"] or named[-1:]
+    restarted: list[str] = []
     for instance in chosen:
-        await asker.bus.ask(supervisor.RESTART(WorkerKey(instance.key), timeout=timeout))
-    return [instance.name for instance in chosen]
+        try:
+            await asker.bus.ask(supervisor.RESTART(WorkerKey(instance.key), timeout=timeout))
+            restarted.append(instance.name)
+        except Fault as fault:
+            if fault.code != errors.NOT_RUNNING or (instance is chosen[-1] and not restarted):
+                raise
+    return restarted
 
 
 async def stop(asker: Requester, worker: str, *, grace: Wait = 30) -> None:

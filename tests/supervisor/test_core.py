@@ -1,5 +1,7 @@
 """The core under random events, with a model of the store and of the workers around it."""
 
+import math
+
 import pytest
 
 from pipeyard.bus import wire
@@ -124,3 +126,15 @@ def test_an_edited_entrys_failures_end_with_it_even_if_it_was_starting(fails_fir
     for step in steps:
         step()
     assert (world.state("a"), world.state("b")) == ("stopped", "starting")
+
+
+def test_a_restart_is_answered_even_if_the_worker_is_stopped_meanwhile():
+    world = World()
+    world.request()
+    world.hello()
+    key, waiter = ROUTES[0].key, (b"c0/x", 99)
+    world.open[waiter] = math.inf
+    world.feed(world.core.restart, waiter, world.core.fleet.workers[key])
+    world.feed(world.core.release, key, 0)
+    world.clear()
+    assert world.error(99).code == "NOT_RUNNING"

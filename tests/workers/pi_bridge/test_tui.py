@@ -26,10 +26,10 @@ def test_a_persons_session_is_driven_from_outside(bridged, tui):
     assert api("send", session, text="no")["reason"] == "PI_REJECTED"
     assert api("send", session, text="later", mode="queue")["disposition"] == "queued"
     assert api("send", session, text="now", mode="steer")["disposition"] == "queued"
-    terminal.shows("later")
+    terminal.shows("Steering: now")
     stopped = api("stop", session)
     assert (stopped["withdrawn_text"], stopped["acknowledgement"]) == ("now\n\nlater", "idle")
-    terminal.shows("later", shown=False)
+    terminal.shows("Steering: now", shown=False)
     terminal.press("Enter")
     terminal.shows("echo: my own draft")
     assert api("bash", session, command="true")["reason"] == "BASH_UNSUPPORTED"
@@ -55,7 +55,7 @@ def test_a_persons_session_is_driven_from_outside(bridged, tui):
     bridged.await_model("sleep 601")
     terminal.enter(f"/bridge-join {other}")
     yard.worker(other, claimed_by=terminal.pid)
-    assert api("send", other, text="no", mode="queue")["reason"] == "HANDOFF_PENDING"
+    assert api("send", other, text="no", mode="steer")["reason"] == "HANDOFF_PENDING"
     terminal.shows("Ctrl+Alt+J cancels")
     terminal.press("C-M-j")
     yard.worker(other, claimed_by=None, kind="pi")
