@@ -1,5 +1,6 @@
 """MCP over Streamable HTTP, in both eras."""
 
+import asyncio
 import hashlib
 import os
 import time
@@ -50,6 +51,7 @@ class _Client:
         self.used = time.monotonic()
         self.requests = 0
         self.hung_up = False  # the last that it did was to close its stream, as SDKs do in place of DELETE
+        self.token_watch: asyncio.Task[None] | None = None
 
     @contextmanager
     def at_work(self) -> Generator[None]:
@@ -59,6 +61,12 @@ class _Client:
         finally:
             self.requests -= 1
             self.used = time.monotonic()
+
+    def close(self) -> None:
+        self.session.close()
+        self.outbox.close()
+        if self.token_watch:
+            self.token_watch.cancel()
 
 
 class McpFront:
@@ -118,7 +126,14 @@ class McpFront:
             if fault.code == errors.NOT_FOUND:
                 raise HttpError(404, str(fault)) from None
             raise HttpError(503, str(fault), _NOTHING_RAN) from None
-        return self._clients.setdefault(key, client)
+        if self._clients.setdefault(key, client) is client and token:
+            client.token_watch = self._tasks.start(self._forget_when_revoked(key, client))
+        return self._clients[key]
+
+    async def _forget_when_revoked(self, key: _Key, client: _Client) -> None:
+        """Its streams, and its calls in flight, end with it."""
+        await client.session.view.until_revoked()
+        self._forget(key)
 
     def forget_departed(self) -> None:
         """Clients need not say that they leave. So the silent ones go in time, and sooner to make room."""
@@ -142,14 +157,12 @@ class McpFront:
                 await client.session.view.close()
 
         client = self._clients.pop(key)
-        client.session.close()
-        client.outbox.close()
+        client.close()
         self._tasks.start(release())
 
     def close(self) -> None:
         for client in self._clients.values():
-            client.session.close()
-            client.outbox.close()
+            client.close()
 
     async def _post(self, request: WebRequest, server: str | None, version: str | None) -> None:
         if not request.accepts("application/json"):

@@ -270,6 +270,7 @@ class Session:
     async def _subscribe(self, uri: str, asker: Asker, on_note: OnNote) -> asyncio.Task[Outcome] | Outcome:
         """The subscription once it is in place, or the server's refusal."""
         (server, own_uri), begun = await self.view.locate(uri), asyncio.Future[None]()
+        await self.view.require_readable(server)
         # A standing request would wait for a server that cannot start; this one fails with the reason.
         await self.view.bus.ask(servers.CATALOG(None, to=server.reach(), timeout=_SUBSCRIBE_SECONDS))
 

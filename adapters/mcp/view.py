@@ -7,11 +7,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 
-from ...bus import VERSION, codec, errors
+from ...bus import VERSION, codec, errors, rules
 from ...bus.aclient import AsyncClient
 from ...bus.codec import Json
 from ...bus.context import Context
-from ...bus.contracts import directory, mcp, pipe, profiles, servers, supervisor, toolspec
+from ...bus.contracts import approvals, directory, mcp, pipe, profiles, servers, supervisor, toolspec
 from ...bus.contracts.directory import Directory, Lookup
 from ...bus.contracts.mcp import Asker, Catalog, RpcError
 from ...bus.contracts.pipe import PREVIEW_OVER, Shape
@@ -72,6 +72,26 @@ class View(ABC):
         """Who the client is, with its profiles as the config has them now. Raises Fault."""
         with acting_for(self._unlimited):
             return (await self.identity.get(thorough=thorough)).caller
+
+    async def until_revoked(self) -> None:
+        """Returns once the client's token is no longer good."""
+
+        async def watch(_: OnNote) -> Outcome:
+            while True:
+                try:
+                    await self.caller(thorough=True)
+                except Fault as fault:
+                    if fault.code == errors.UNKNOWN_TOKEN:
+                        return Outcome.of({})
+                await self.identity.changed()
+
+        await self.commons.listen((self.identity, "revoked"), watch, lambda _: None)
+
+    async def require_readable(self, server: Server) -> None:
+        """Raises Fault if the client may not read the server's resources. Nobody is asked about watching them."""
+        with acting_for(await self.caller()):
+            target = rules.tool_target(server.name, "resources/read")
+            await approvals.admit(self.bus, target, None, server.timeout, repeated=True)
 
     async def _limit_changes(self, on_note: OnNote) -> Outcome:
         last: Caller | None = None

@@ -358,3 +358,18 @@ def test_a_message_that_is_denied_does_not_hold_up_a_bound_fifo(yard):
     wait_for((yard.project / "behind-it").exists)
     assert yard.ok("fifo", "get", "jobs.failed") == "forbidden"
     yard.ok("fifo", "get", "jobs.out", "--wait", 60)
+
+
+def test_a_revoked_tokens_open_stream_ends(yard, front):
+    token = yard.ok("tokens", "create", "listener", "--as", "reader").strip()
+    headers = {"authorization": f"Bearer {token}", "mcp-session-id": open_session(front, token)}
+    with httpx2.stream("GET", f"{front}/mcp", headers=headers, timeout=60, trust_env=False) as stream:
+        assert stream.status_code == 200
+        yard.ok("tokens", "revoke", "listener")
+        assert b"data:" not in stream.read()
+
+
+def test_a_resource_that_may_not_be_read_may_not_be_watched(yard):
+    single = yard.mcp("--server", "fx", "--as", "reader")
+    refusal = single.request("resources/subscribe", {"uri": "file:///x"})["error"]["message"]
+    assert "denies fx.resources/read" in refusal
