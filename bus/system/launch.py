@@ -12,7 +12,8 @@ from ..errors import STORE_FAILED, UNAVAILABLE, Fault
 from . import build, paths
 
 # The daemon outlives its first caller, so it keeps none of that caller's secrets.
-_KEPT = ("PATH", "HOME", "LANG", "TMPDIR", "TZ", "PI_MCP_LOG", "LD_LIBRARY_PATH")
+_DESKTOP = ("DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "DBUS_SESSION_BUS_ADDRESS")  # for `notify`
+_KEPT = ("PATH", "HOME", "LANG", "TMPDIR", "TZ", "PI_MCP_LOG", "LD_LIBRARY_PATH", *_DESKTOP)
 _KEPT_PREFIXES = ("PIPEYARD_", "XDG_", "LC_", "PYTHON", "COVERAGE_", "OTEL_")
 TAG = "PIPEYARD_TAG"  # marks every process of a worker, wherever it wanders
 INDEPENDENT = {TAG: "independent"}  # for a program that must outlive the worker that starts it

@@ -154,6 +154,16 @@ def test_the_notify_command_is_told_and_a_callers_text_stays_text(yard):
     yard.finish(call)
 
 
+def test_the_notify_command_can_reach_the_desktop_and_gets_no_keys(yard):
+    yard.configure(**CONFIG, notify='echo "$DISPLAY,$API_KEY" > seen.new; mv seen.new seen')
+    yard.ok("down")
+    call = append(yard, "x", env={"DISPLAY": ":7", "API_KEY": "secret"})
+    wait_for((yard.project / "seen").exists)
+    yard.ok("deny", waiting_one(yard)["id"])
+    yard.finish(call)
+    assert (yard.project / "seen").read_text() == ":7,\n"
+
+
 def test_an_untrusted_project_cannot_set_the_notify_command(yard):
     clone = yard.folder / "clone"
     yard.write(clone / "pipes.json", CONFIG | {"pipes": [], "notify": "touch by-the-project"})
