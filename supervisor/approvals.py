@@ -55,6 +55,14 @@ class Approvals:
             return None
         return next((asked for asked in self.waiting.values() if waiter in asked.waiters), None)
 
+    def target_awaited_in(self, session: str) -> str:
+        """The oldest one that a profile's rule holds back for a process of this session, or else nothing."""
+        for asked in self.waiting.values():
+            caller = asked.request.caller
+            if asked.question.kind == "rule" and caller and caller.session == session:
+                return asked.question.target
+        return ""
+
     def deny(self, waiter: Waiter, request: Request, frames: Frames, ruling: Ruling) -> None:
         self.denials += 1
         self._out.append(Ruled("denied", request, frames, ruling.reason, waiter[0]))

@@ -22,7 +22,7 @@ from ..bus.wire import Frames, Message, Request
 from . import approvals_desk
 from .core import Core
 from .feed import Feed
-from .instructions import Announce
+from .instructions import Announce, Ruled
 from .recorder import Recorder
 from .spawner import Usage, WorkerProcess, usage_of
 from .state import AT_REST, Holder, State, Waiter, Worker
@@ -50,6 +50,7 @@ class Control:
         self._started = self._now()
         self._events: deque[Event] = deque(maxlen=200)
         self._subscribers: set[Waiter] = set()
+        self._session_watchers: dict[Waiter, str] = {}  # with the ID of the session
         self._awaiting_exit: list[Waiter] = []
         self._releases: list[tuple[Waiter, Worker]] = []
         self.trouble: tuple[float, str] = (-math.inf, "")
@@ -62,6 +63,7 @@ class Control:
         self._bind(supervisor.DOWN, lambda waiter, shutdown: self._drain(waiter, shutdown.grace))
         self._bind(supervisor.UPGRADE, lambda waiter, _: self._drain(waiter, math.inf))
         self._bind(approvals.LIST, self._list_approvals)
+        self._bind(approvals.WATCH_SESSION, self._watch_session)
         self._bind(approvals.STANDING, lambda waiter, _: self._reply(waiter, core.approvals.standing))
         self._bind(approvals.APPROVE, lambda waiter, wish: self._reply(waiter, core.approve(now(), wish)))
         self._bind(approvals.DENY, lambda waiter, wish: self._reply(waiter, core.approvals.refuse(wish)))
@@ -101,6 +103,21 @@ class Control:
             self._reply(waiter, await shown)
 
         return reply()
+
+    def _watch_session(self, waiter: Waiter, wish: approvals.InSession) -> None:
+        self._session_watchers[waiter] = wish.session
+        self._core.calls.by_peer.setdefault(waiter[0], {})
+        self._tell_watchers_of(wish.session)
+
+    def ruled(self, ruling: Ruled) -> None:
+        if (caller := ruling.request.caller) and caller.session:
+            self._tell_watchers_of(caller.session)
+
+    def _tell_watchers_of(self, session: str) -> None:
+        target = codec.dumps(self._core.approvals.target_awaited_in(session))
+        for (peer, id), watched in list(self._session_watchers.items()):
+            if watched == session:
+                self._send(peer, wire.Note(id), [target])
 
     def _claim(self, waiter: Waiter, claim: supervisor.Claim) -> None:
         started, birth = processes.start_time(claim.pid), processes.birth(claim.pid)
@@ -164,9 +181,12 @@ class Control:
 
     def unsubscribe(self, waiter: Waiter) -> None:
         self._subscribers.discard(waiter)
+        self._session_watchers.pop(waiter, None)
 
     def forget(self, peer: bytes) -> None:
         self._subscribers = {waiter for waiter in self._subscribers if waiter[0] != peer}
+        for waiter in [waiter for waiter in self._session_watchers if waiter[0] == peer]:
+            del self._session_watchers[waiter]
 
     def announce(self, change: Announce) -> None:
         event = Event(time.time(), self._store.epoch, **asdict(change))

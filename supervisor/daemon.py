@@ -263,6 +263,7 @@ class Daemon:
                 self._feed.announced(instruction)
             case do.Ruled(kind, request):
                 self._feed.ruled(instruction)
+                self._control.ruled(instruction)
                 if kind == "asked" and (asked := self._core.approvals.waiting.get(request.serial)):
                     self._tasks.start(approvals_desk.notify(self._now(), asked, self._log.say))
             case do.KeepStanding(standing):

@@ -93,6 +93,12 @@ class Deny(Struct):
     reason: str = ""
 
 
+class InSession(Struct):
+    """The notes name the target for which a process of this session awaits approval, or are empty if none does."""
+
+    session: str
+
+
 class Answered(Struct):
     id: str
     caller: str
@@ -107,6 +113,7 @@ LIST = Operation(
 STANDING = Operation(SUPERVISOR, "standing", ApprovalsQuery, list[Standing], repeat=1, permission=OWNERS)
 APPROVE = Operation(SUPERVISOR, "approve", Approve, Answered, starts=False, permission=OWNERS)
 DENY = Operation(SUPERVISOR, "deny", Deny, Answered, permission=OWNERS)
+WATCH_SESSION = Operation(SUPERVISOR, "watch_session", InSession, NoneType, str, standing=True)
 NOTIFY = Operation(DIRECTORY, "notify", Approval, NoneType, timeout=45, permission=OWNERS)
 
 _MARGIN = 0.25  # seconds, so that the refusal comes before the deadline of the job that asks

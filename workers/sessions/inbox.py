@@ -131,15 +131,7 @@ class Inboxes:
         for _ in range(_UNREAD_TRIES):
             if not record.admitted:
                 await self._deliver(session, record)
-            ended = await endings.await_ending(
-                self._worker.bus,
-                self._archive,
-                session,
-                record,
-                lambda question: self._set(
-                    record, "waiting" if question else "running", question and f"It asks: {question}"
-                ),
-            )
+            ended = await self._await_ending(session, record)
             if not ended.unread or record.stop_key:
                 return ended.result
             record.attempt, record.admitted, record.offered_at, turn.started_at = (
@@ -153,6 +145,25 @@ class Inboxes:
             "Each time, the agent ended before it had read the prompt.",
             untouched=True,
         )
+
+    async def _await_ending(self, session: SessionRecord, record: TurnRecord) -> Ended:
+        """Meanwhile the turn is waiting whenever the agent, or a rule of its profile, has a question open."""
+        bus, reasons = self._worker.bus, dict[str, str]()  # by who asks
+
+        def asking(who: str, wording: str, subject: str) -> None:
+            reasons[who] = subject and wording.format(subject)
+            reason = next(filter(None, reasons.values()), "")
+            if reason != record.turn.reason:
+                self._set(record, "waiting" if reason else "running", reason)
+
+        held = partial(asking, "profile", "It needs approval for {}. See `pipeyard approvals`.")
+        watch = session.limits and self._worker.spawn(limits.watch_approvals(bus, session, held))
+        try:
+            asked = partial(asking, "agent", "It asks: {}")
+            return await endings.await_ending(bus, self._archive, session, record, asked)
+        finally:
+            if watch:
+                watch.cancel()
 
     async def _deliver(self, session: SessionRecord, record: TurnRecord) -> None:
         def env() -> dict[str, str] | None:

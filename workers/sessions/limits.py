@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 
 from tenacity import AsyncRetrying, retry_if_exception, wait_fixed
 
@@ -65,6 +66,12 @@ def environment(session: SessionRecord, env: dict[str, str]) -> dict[str, str]:
         return own
     names = dict.fromkeys(profile.name for profile in session.limits.profiles)
     return own | limits_of(session.limits) | {AS_VARIABLE: ",".join(names)}
+
+
+async def watch_approvals(bus: AsyncClient, session: SessionRecord, held: Callable[[str], None]) -> None:
+    """Until cancelled, `held` hears which target of the session's an `ask` rule holds back, or that none is."""
+    with suppress(Fault):  # it is only for showing
+        await bus.ask(approvals.WATCH_SESSION(approvals.InSession(session.id)), lambda note: held(note.value))
 
 
 def tokens_in(turn: Turn) -> int:

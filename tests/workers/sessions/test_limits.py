@@ -15,6 +15,7 @@ APPEND = "[[run: pipeyard tool fx append -a path={}]]"
 PROFILES = {
     "reviewer": {"deny": ["fx.append", "agent:*"]},
     "lead": {"deny": ["fx.append", "agent:secret*"], "ask": ["agent:guarded*"]},
+    "careful": {"ask": ["fx.append"]},
     "anything": {},
 }
 
@@ -109,6 +110,17 @@ def test_an_agents_request_waits_for_the_owner(crew, yard, answer, said):
     yard.ok(answer, shown["id"])
     assert yard.ok("agent", "wait", name) == f"{said}\n"
     assert (yard.project / answer).exists() == (answer == "approve")
+
+
+def test_a_turn_is_waiting_for_as_long_as_its_profiles_rule_holds_a_call(crew, yard):
+    name, gate = crew.hire("--as", "careful"), yard.folder / "after-approval"
+    crew.send(name, f"{APPEND.format('approved')} [[wait: {gate}]]")
+    wait_for(lambda: crew.states(name) == ["waiting"])
+    assert "needs approval for fx.append" in crew.row(name)["doing"]
+    yard.ok("approve", waiting_one(yard)["id"])
+    wait_for(lambda: crew.states(name) == ["running"])
+    gate.touch()
+    yard.ok("agent", "wait", name)
 
 
 def test_an_agent_cannot_approve_for_another_and_a_stop_ends_the_question(crew, yard):
