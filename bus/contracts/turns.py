@@ -11,6 +11,7 @@ from .. import errors
 from ..context import Context
 from ..errors import Fault
 from ..operation import LOCAL_IDS, OWNERS, Operation
+from ..system import paths
 from ..system.text import one_line, printable
 from ..wire import ALWAYS
 from .agent import Permissions
@@ -21,6 +22,7 @@ from .transcript import Ending, Entry, Notice, Text, ToolUse, Usage
 TurnState = Literal["queued", "running", "waiting"] | Ending
 OPEN_STATES = ("queued", "running", "waiting")
 FOREVER = 1e7  # seconds: a wait ends with its turn, unless its caller sets a time
+STORE = "sessions.db"
 
 _CODES = {
     "cut": errors.TURN_CUT,
@@ -157,6 +159,11 @@ class Named(Struct, omit_defaults=True):
 
     context: Context
     session: str
+
+
+def may_be_any_session() -> bool:
+    """If not, a question about names is not worth starting the sessions worker."""
+    return os.path.exists(paths.state_file(STORE))
 
 
 class Receiver(Struct):

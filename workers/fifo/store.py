@@ -143,6 +143,13 @@ class FifoStore:
             self._remember(db, token, content.digest, id)
             return id
 
+    def would_be_new(self, box: Box, token: str) -> bool:
+        """Whether a put would be the box's only message, and no replay."""
+        query = """SELECT 1 FROM messages WHERE project = ? AND name = ?
+                   UNION ALL SELECT 1 FROM done WHERE token = ? LIMIT 1"""
+        with self._db.reading() as db:
+            return not db.execute(query, (*box, token)).fetchone()
+
     def taken(self, box: Box, token: str) -> bytes | None:
         """What this token has already been handed."""
         with self._db.reading() as db:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from ...bus import errors
 from ...bus.codec import Json
 from ...bus.context import Context
-from ...bus.contracts import approvals, fifo, mcp
+from ...bus.contracts import approvals, fifo, mcp, turns
 from ...bus.contracts.fifo import FifoGet, FifoPut, fifo_token
 from ...bus.contracts.toolspec import ToolCall
 from ...bus.errors import Fault
@@ -24,6 +24,7 @@ from .store import Box, FifoStore, Message
 
 _LEASE_SECONDS = 60  # how long a live reader has to come back for its lease after a restart
 _PRUNE_SECONDS = 60
+_NAME_CHECK_SECONDS = 5
 _URI = "pipeyard://fifo/message"
 
 
@@ -81,12 +82,24 @@ class FifoWorker(Worker):
         config = Config(context)
         return config, (fifos.project_of(config), name)
 
+    async def _is_a_session(self, config: Config, name: str) -> bool:
+        """No agent would look in a FIFO of its name. FIFOs go on working while the sessions worker does not."""
+        if turns.may_be_any_session() and name not in fifos.Fifos(self.bus, config).bound:
+            with suppress(Fault):
+                asked = turns.RECEIVER(turns.Named(config.context, name), timeout=_NAME_CHECK_SECONDS)
+                return name in (await self.bus.ask(asked)).value.names
+        return False
+
     async def _put(self, request: FifoPut, data: bytes, job: Job) -> fifo.Queued:
         config, box = self._open(request.context, request.name, request.token)
         if not data:
             raise Fault(errors.INVALID_ARGUMENT, "The message is empty, so nothing was put.", untouched=True)
+        token = _own(request.token, job)
+        if self._store.would_be_new(box, token) and await self._is_a_session(config, request.name):
+            fix = f"Send to it with `pipeyard agent send {request.name}`, or choose another name."
+            raise Fault(errors.NAME_TAKEN, f"{request.name} is a session, not a FIFO. {fix}", untouched=True)
         content = await self._store.stage(box, data)
-        id = self._store.put(box, _own(request.token, job), content, pump.origin_of(request.context, job))
+        id = self._store.put(box, token, content, pump.origin_of(request.context, job))
         self._pumps.remember(id, request.name, config)
         self._announce()
         self._pumps.nudge(config)

@@ -154,7 +154,10 @@ class Finder:
     def record_of(self, session: Session) -> SessionRecord:
         """It is stored only with its first turn."""
         return self._store.sessions.get(session.id) or SessionRecord(
-            id=session.id, folder=session.cwd or "", path=session.path
+            id=session.id,
+            folder=session.cwd or "",
+            path=session.path,
+            limits=self._store.former_limits(session.id),
         )
 
     async def readable(self, access: Access, sessions: list[SessionRecord]) -> list[SessionRecord]:

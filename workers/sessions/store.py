@@ -9,7 +9,7 @@ from ...bus import codec, origin
 from ...bus.context import Context
 from ...bus.contracts import sessions
 from ...bus.contracts.agent import Admitted, Permissions
-from ...bus.contracts.turns import Turn
+from ...bus.contracts.turns import STORE, Turn
 from ...bus.errors import Fault
 from ...bus.system.database import Database
 from ...bus.system.limits import limit
@@ -27,6 +27,7 @@ _MIGRATIONS = [
     CREATE INDEX turns_by_stop ON turns (stop_key) WHERE stop_key IS NOT NULL
     """,
     "CREATE TABLE former_names (scope BLOB, name TEXT, deleted REAL NOT NULL, PRIMARY KEY (scope, name))",
+    "CREATE TABLE former_limits (id TEXT PRIMARY KEY, limits BLOB NOT NULL)",
 ]
 
 
@@ -97,7 +98,7 @@ class SessionStore:
     """Raises Fault if the file cannot be used. The sessions are few and small, so they are kept in memory too."""
 
     def __init__(self) -> None:
-        self._db = Database("sessions.db", _MIGRATIONS)
+        self._db = Database(STORE, _MIGRATIONS)
         self._unsaved: dict[str, TurnRecord] = {}  # newer than their rows, which could not be written
         with self._db.reading() as db:
             rows = db.execute("SELECT id, record FROM sessions ORDER BY rowid")
@@ -116,12 +117,22 @@ class SessionStore:
 
     def forget_session(self, session_id: str) -> None:
         """Its turns, and the memory of its name, stay for as long as receipts do."""
+        session = self.sessions.get(session_id)
         with self._db.writing() as db:
             db.execute("DELETE FROM sessions WHERE id = ?", (session_id,))
-            if (session := self.sessions.get(session_id)) and session.name:
+            if session and session.name:
                 row = (os.fsencode(session.scope), session.name, time.time())
                 db.execute("INSERT OR REPLACE INTO former_names VALUES (?, ?, ?)", row)
+            if session and session.path and session.limits:  # Pi's file can come back from the trash
+                limits = codec.dumps(session.limits)
+                db.execute("INSERT OR REPLACE INTO former_limits VALUES (?, ?)", (session_id, limits))
         self.sessions.pop(session_id, None)
+
+    def former_limits(self, session_id: str) -> Caller | None:
+        """Those that bound a Pi session when it was deleted."""
+        with self._db.reading() as db:
+            row = db.execute("SELECT limits FROM former_limits WHERE id = ?", (session_id,)).fetchone()
+        return row and codec.decode(row[0], Caller)
 
     def former_names(self, scope: str) -> list[str]:
         with self._db.reading() as db:

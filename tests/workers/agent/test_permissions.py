@@ -77,6 +77,14 @@ def test_a_pi_without_a_name_inherits_its_creators_profile(pi):
     assert not (pi.yard.project / "x").exists()
 
 
+def test_a_pi_that_is_deleted_and_restored_keeps_its_profile(pi):
+    session = pi.yard.ok("agent", "create", "returning", "--as", "reviewer").strip()
+    pi.yard.ok("agent", "delete", "returning")
+    pi.yard.ok("pi", "restore", session)
+    said = pi.yard.ok("pi", "send", session, bash("pipeyard tool fx append -a path=x"), "--wait")
+    assert "deny list" in said
+
+
 @pytest.mark.parametrize("kind", REAL_KINDS)
 def test_a_real_acp_agent_goes_on_once_its_request_is_answered(node, yard, kind):
     with scripted(yard, kind):

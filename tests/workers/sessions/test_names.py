@@ -42,6 +42,19 @@ def test_a_name_cannot_be_that_of_a_fifo(yard):
     assert "name of a FIFO" in yard.fails(1, "agent", "create", "mail", "--kind", "plain")
 
 
+def test_a_fifo_cannot_take_a_sessions_name(crew, yard):
+    name = crew.hire()
+    assert f"pipeyard agent send {name}" in yard.fails(1, "fifo", "put", name, stdin="unheard")
+
+
+def test_a_put_replays_though_a_session_has_since_taken_the_name(crew, yard):
+    put = ("fifo", "put", "later", "--request-id", "early")
+    first = yard.json(*put, stdin="x")
+    yard.ok("fifo", "get", "later")
+    crew.hire(name="later")
+    assert yard.json(*put, stdin="x") == first
+
+
 def test_a_name_is_unknown_in_another_repository(crew, yard):
     name, other = crew.hire(), yard.folder / "other"
     (other / ".git").mkdir(parents=True)
