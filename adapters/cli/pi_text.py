@@ -9,7 +9,8 @@ from ...bus.system.text import one_line, printable, table
 def session_table(page: sessions.SessionPage) -> str:
     def cells(row: sessions.SessionRow) -> tuple[object, ...]:
         state = f"{row.live.state}{', attached' if row.live.attached else ''}" if row.live else None
-        if row.last_turn and row.last_turn not in ("done", "running"):
+        as_expected = ("done", "running", "queued") if row.live else ("done", "running")
+        if row.last_turn and row.last_turn not in as_expected:
             state = f"{state or 'not running'}, last turn {row.last_turn}"
         when = (row.modified_at or "-")[:16].replace("T", " ")
         return row.session_id, state, when, row.cwd or None, one_line(row.title or None, 60)

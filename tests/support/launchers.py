@@ -78,7 +78,6 @@ class WayYard(Yard):
         return pid
 
     def close(self):
-        self._is_warm = True
         super().close()
         assert not [report.read_text() for report in self.folder.glob("sanitizer*")]
         assert not [

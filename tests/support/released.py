@@ -96,6 +96,9 @@ class YardOf(Yard):
     def start(self, *argv, program=None, **options):
         return super().start(*argv, program=program or [self.command], **options)
 
+    def stop_supervisor(self):
+        self.run("down", "--timeout", 0.5, cwd=self.folder)
+
 
 @contextmanager
 def released_yard(folders):

@@ -178,6 +178,16 @@ class Yard:
                     return True
         return False
 
+    def stop_supervisor(self):
+        """As `pipeyard down` does, without the cost of another Python for each test."""
+        from pipeyard.adapters.actions.workers import stop_supervisor
+        from pipeyard.bus.client import Client
+        from pipeyard.bus.errors import Fault
+        from pipeyard.bus.wire import OWNER
+
+        with mock.patch.dict(os.environ, self.env, clear=True), suppress(Fault), Client(OWNER) as bus:
+            bus.run(stop_supervisor, 0.5)
+
     def close(self):
         """Stop everything, and fail if anything had to be forced."""
         for process in self._processes:
@@ -187,7 +197,7 @@ class Yard:
                 with suppress(OSError):
                     pipe and pipe.close()
         try:
-            self.run("down", "--timeout", 0.5, cwd=self.folder)
+            self.stop_supervisor()
             wait_for(lambda: not self.processes(), 10, "the yard's processes to end")
         finally:
             for process in self.processes():
