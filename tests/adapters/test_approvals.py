@@ -4,10 +4,11 @@ import json
 import os
 import shutil
 import signal
+from contextlib import closing
 
 import pytest
 
-from support import PIPEYARD, flaky, wait_for
+from support import PIPEYARD, Yard, flaky, wait_for
 from support.approvals import waiting, waiting_one
 
 pytestmark = pytest.mark.xdist_group("approvals")
@@ -154,14 +155,15 @@ def test_the_notify_command_is_told_and_a_callers_text_stays_text(yard):
     yard.finish(call)
 
 
-def test_the_notify_command_can_reach_the_desktop_and_gets_no_keys(yard):
-    yard.configure(**CONFIG, notify='echo "$DISPLAY,$API_KEY" > seen.new; mv seen.new seen')
-    yard.ok("down")
-    call = append(yard, "x", env={"DISPLAY": ":7", "API_KEY": "secret"})
-    wait_for((yard.project / "seen").exists)
-    yard.ok("deny", waiting_one(yard)["id"])
-    yard.finish(call)
-    assert (yard.project / "seen").read_text() == ":7,\n"
+def test_the_notify_command_can_reach_the_desktop_and_gets_no_keys(tmp_path_factory):
+    # The supervisor takes the desktop from the command that starts it, so this needs one of its own.
+    with closing(Yard(tmp_path_factory.mktemp("yard"))) as yard:
+        yard.configure(**CONFIG, notify='echo "$DISPLAY,$API_KEY" > seen.new; mv seen.new seen')
+        call = append(yard, "x", env={"DISPLAY": ":7", "API_KEY": "secret"})
+        wait_for((yard.project / "seen").exists)
+        yard.ok("deny", waiting_one(yard)["id"])
+        yard.finish(call)
+        assert (yard.project / "seen").read_text() == ":7,\n"
 
 
 def test_an_untrusted_project_cannot_set_the_notify_command(yard):

@@ -225,6 +225,7 @@ def test_a_switch_turns_it_off_for_other_callers_and_on_again(ui, crew, name):
     for is_on in (False, True):
         switch.press("Space")
         expect(switch).to_be_checked(checked=is_on)
+        expect(switch).not_to_have_attribute("aria-busy", "true")
         assert (crew.yard.run("tool", "odd", "reflect", "--no-input").code == 0) == is_on
 
 
