@@ -5,7 +5,6 @@ import re
 import shlex
 import subprocess
 import sys
-import tarfile
 import tempfile
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -49,8 +48,8 @@ def fixture() -> Path:
     if not server.exists():
         download = ["download", "--quiet", "--no-deps", "--no-binary", "mcp", wanted.replace("-", "==")]
         subprocess.run([sys.executable, "-m", "pip", *download, "--dest", folder], check=True)
-        with tarfile.open(folder / f"{wanted}.tar.gz") as archive:
-            archive.extractall(folder, [m for m in archive if "/everything-server/" in m.name], filter="data")
+        unpack = ["tar", "-xzf", f"{wanted}.tar.gz", server.relative_to(folder)]
+        subprocess.run(unpack, cwd=folder, check=True)
     return server
 
 

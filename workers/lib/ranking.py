@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 # Scripts that put no space between words, or none before an ending: Thai, Lao, Burmese, Khmer, kana, Han, Hangul.
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"
-_LETTERS = rf"(?:[^\W_{UNSPACED}]++|[\u0300-\u036f\u0900-\u0963]++)++"  # `\w` lacks combining marks.
-_TOKEN = re.compile(rf"{_LETTERS}(?:(?:_++|[-.:/]){_LETTERS})*+|[{UNSPACED}]++")
+_LETTERS = rf"(?>[^\W_{UNSPACED}]++|[\u0300-\u036f\u0900-\u0963]++)++"  # `\w` lacks combining marks.
+_TOKEN = re.compile(rf"{_LETTERS}(?>(?:_++|[-.:/]){_LETTERS})*+|[{UNSPACED}]++")
 _JOINT = re.compile(r"[-_.:/]+")
 _HUMP = re.compile(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _IS_UNSPACED = re.compile(f"[{UNSPACED}]").match

@@ -12,9 +12,9 @@ from .nesting import LOOSE, NestedPage, Nesting
 from .page import Request
 from .rows import Rows
 
-NUMBER = r"(?: {0,8}+\d{1,7}+(?:\t|→|[:|] ?))?+"  # As `cat -n` and the file readers of agents print it.
+NUMBER = r"(?> {0,8}+\d{1,7}+(?:\t|→|[:|] ?))?+"  # As `cat -n` and the file readers of agents print it.
 _MODIFIERS = (
-    r"(?:(?:export|default|declare|pub(?:\(\w+\))?|public|private|protected|internal|static|final|abstract|async"
+    r"(?>(?:export|default|declare|pub(?:\(\w+\))?|public|private|protected|internal|static|final|abstract|async"
     r"|unsafe|extern|inline|override|open|sealed|data|partial|virtual|suspend|local|const(?= fn| enum)) ++)*+"
 )
 _KEYWORD = (
@@ -25,7 +25,7 @@ _CONTROL = (
     r"(?:if|else|elif|for|foreach|while|do|switch|match|case|try|catch|return|await|yield|throw|raise|new|with"
     r"|assert|go|defer|print|not|and|or)\b"
 )
-_PARAMETERS = r"\((?:(?!=>|function\b)[^;()\n]|\([^()\n]*+\))*+\)"
+_PARAMETERS = r"\((?>(?!=>|function\b)[^;()\n]|\([^()\n]*+\))*+\)"
 _FORMS = (
     rf"{_KEYWORD}(?: ++(?!(?:is|in|of|and|or|if)\b)[\w(<*]|<)",
     # A function that is bound to a name.

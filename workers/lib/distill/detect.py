@@ -32,7 +32,7 @@ _DIAGNOSTIC = re.compile(
 _CODE_LINE = re.compile(
     rf".*(?:[;{{}}(,]|[)\]]:?)\s*$|{code.NUMBER}\s*(?:[\w.\[\]]+ [-+:]?= |return\b|end$|fi$|else\b)"
 )
-_BLOCK_COMMENT = re.compile(r"^ */\*(?:[^*]++|\*(?!/))*+(?:\*/)?", re.MULTILINE)
+_BLOCK_COMMENT = re.compile(r"^ */\*(?>[^*]++|\*(?!/))*+(?:\*/)?", re.MULTILINE)
 _TEST_REPORT = re.compile(
     r"^(?:E {3}|FAILED |Traceback |={5,} .* ={5,}$|\s+at .*:\d+|error(?:\[\w+\])?: )", re.MULTILINE
 )

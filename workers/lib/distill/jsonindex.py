@@ -12,7 +12,7 @@ from .scan import blocks
 MAX_DEPTH = 200
 
 _SPACE = re.compile(r"[ \t\r\n]*+")
-_KEY = re.compile(r'("(?:[^"\\]++|\\.)*+")\s*+:\s*+')
+_KEY = re.compile(r'("(?>[^"\\]++|\\.)*+")\s*+:\s*+')
 _STEPS = bytes(1 if byte in b"[{" else 255 if byte in b"]}" else 0 for byte in range(256))
 _COMMAS = bytes(255 if byte == ord(",") else 0 for byte in range(256))
 

@@ -21,13 +21,13 @@ _BLOCKS = (
     "p|div|li|tr|br|h[1-6r]|[uod]l|d[dt]|pre|table|title|section|article|main|header|footer|aside"
     f"|blockquote|figcaption|option|body|{_UNREAD}"
 )
-_TAG = r"""<(?:!--[^\0]*?(?:-->|(?=\0)|\Z)|[a-z/!?](?:[^\0<>"]++|"[^\0<"]*+"|")*+>)"""
+_TAG = r"""<(?:!--[^\0]*?(?:-->|(?=\0)|\Z)|[a-z/!?](?>[^\0<>"]++|"[^\0<"]*+"|")*+>)"""
 _UNREAD_ELEMENT = "|".join(rf"<{name}[\s>].*?(?:</{name}\s*+>|\Z)" for name in _UNREAD.split("|"))
 _FLAGS = re.DOTALL | re.IGNORECASE | re.ASCII
 # The groups of a block: the tags before it, then an unread element or its text.
 _BLOCK = re.compile(
-    rf"((?:\s++|(?!<(?:{_UNREAD})[\s>]){_TAG})*+)"
-    rf"(?:({_UNREAD_ELEMENT})|(.(?:[^<]++|(?!</?(?:{_BLOCKS})[\s/>])(?:{_TAG}|<))*+)|\Z)",
+    rf"((?>\s++|(?!<(?:{_UNREAD})[\s>]){_TAG})*+)"
+    rf"(?:({_UNREAD_ELEMENT})|(.(?>[^<]++|(?!</?(?:{_BLOCKS})[\s/>])(?:{_TAG}|<))*+)|\Z)",
     _FLAGS,
 )
 _CELL = re.compile(r"</t[dh]>\s*+(?=<t[dh])", _FLAGS)

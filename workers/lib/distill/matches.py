@@ -14,7 +14,7 @@ from .rows import Rows, without_colours
 from .scan import in_turns, sample
 
 _PATH = r"(?:[A-Za-z]:\\)?(?=[^\s:]*[A-Za-z_])[^\s:\"'(\[{<]++(?: [^\s:]++){0,3}?"
-MATCH = re.compile(rf"(?![^\s:]+?\.\w+-\d+-)((?=[^:]*[/.\\]|\w++:\d+:){_PATH}):(?:\d++:)*+")
+MATCH = re.compile(rf"(?![^\s:]+?\.\w+-\d+-)((?=[^:]*[/.\\]|\w++:\d+:){_PATH}):(?>\d++:)*+")
 CONTEXT = re.compile(r"[^\s:]+?-\d+-|--$")
 PATH_ALONE = re.compile(r"([^\s:\"<|]*[/\\]|)[^\s:\"<|/\\]+(?: [^\s:/]+){0,3}/?$")
 NUMBERED = re.compile(r" *(?:Line )?\d+(?::(?!\d\d:|\d+ )|-(?!\d))")  # A match below the name of its file.

@@ -12,7 +12,7 @@ from .scan import blocks, fold
 # Some tools print the escape character as "^[".
 _COLOURS = (re.compile(r"\x1b\[[0-9;:?]{0,40}+[A-Za-z]"), re.compile(r"\^\[\[[0-9;]{0,40}+m"))
 # Who speaks in a transcript, or what a line of a form is about.
-LABEL = re.compile(r"(?:\[[\d:.]{4,12}\] )?(?:\*\*)?[A-Z][\w.'()-]*+(?: [\w.'()-]++){0,4}+:(?:\*\*)? (?=\S)")
+LABEL = re.compile(r"(?:\[[\d:.]{4,12}\] )?(?:\*\*)?[A-Z][\w.'()-]*+(?> [\w.'()-]++){0,4}+:(?:\*\*)? (?=\S)")
 _SENTENCE_END = (
     r"[.!?](?<![\s.][A-Za-z]\.)(?<!\n\d\.)(?<!\n\d\d\.)(?<!\s\s\d\.)(?<!\b(?:Mr|Ms|Dr|al|vs)\.)"
     r"[\"')\]*”]{0,3}+ ++(?=[^\sa-z])|[\u3002\uff01\uff1f\u0964][”\u300d]?+\n?"

@@ -20,7 +20,7 @@ _RANKS = [
 ]
 _CLICKABLE = " [cursor=pointer]"
 _CONTAINERS = "generic|list|listitem|paragraph|rowgroup|group|cell|img|separator|none|ignored|emphasis|strong"
-_UNNAMED = re.compile(rf" *+(?:- |uid=\S+ )(?:{_CONTAINERS})(?: \[(?:ref=\w+|active)\])*+:?$")
+_UNNAMED = re.compile(rf" *+(?:- |uid=\S+ )(?:{_CONTAINERS})(?> \[(?:ref=\w+|active)\])*+:?$")
 _HEADING = re.compile(r"\n *+(?:- '?|uid=\S+ )heading\b")
 _NAVIGATION = re.compile(r" *+(?:- '?|uid=\S+ )(?:navigation|contentinfo)\b")
 _READ = 10_000  # Rows.

@@ -9,7 +9,7 @@ from .rarity import rare_fields
 from .rows import Rows
 from .scan import in_turns, spread
 
-_INDENT = re.compile(r"((?:[ \t\xa0│├└─┬]|[|`+\\](?=[-\s])|--)*+)(?:(- |</)|(\s*$))?")
+_INDENT = re.compile(r"((?>[ \t\xa0│├└─┬]|[|`+\\](?=[-\s])|--)*+)(?:(- |</)|(\s*$))?")
 _TELLING = re.compile(
     r"\W*(?:name|title|id|kind|message|summary|state|status|severity|phase)\"?:\s+\S", re.IGNORECASE
 )

@@ -8,7 +8,7 @@ from .. import jsonc
 from ..jsonc import KeyPath
 
 _SPACE = re.compile(r"[\s,:]*")
-_COMMA = re.compile(r"(?:\s|//[^\r\n]*+|(?>/\*.*?\*/))*+,", re.DOTALL)
+_COMMA = re.compile(r"(?>\s|//[^\r\n]*+|(?>/\*.*?\*/))*+,", re.DOTALL)
 _decode = json.JSONDecoder().raw_decode
 
 
