@@ -11,6 +11,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 
 from ...bus import errors
 from ...bus.errors import Fault
+from ...bus.system.files import read_text
 from . import jsonc
 from .grants import PERMISSIONS, Grants, Permission, Rule
 
@@ -113,6 +114,7 @@ class OwnerFile:
     def __init__(self, path: str) -> None:
         self.path = path
         self._pinned: dict[str, str] = {}
+        self._last: tuple[str, _Document] | None = None  # the text, and what it said
         self._first = self._read()
         self.settings = self._settings(self._first)
         self._grants(self._first)
@@ -130,12 +132,17 @@ class OwnerFile:
 
     def _read(self) -> _Document:
         try:
-            data = jsonc.load(self.path)
+            text = read_text(self.path)
+            if self._last and self._last[0] == text:
+                return self._last[1]
+            data = jsonc.parse(text, self.path)
         except Fault as fault:
             raise Fault(_INVALID, fault.message) from None
         except OSError as error:
             raise self._fault(_INVALID, f"it cannot be read ({error.strerror})") from None
-        return self._convert(data, _Document, _INVALID, "$")
+        document = self._convert(data, _Document, _INVALID, "$")
+        self._last = text, document
+        return document
 
     def _settings(self, document: _Document) -> Settings:
         state_dir = self._resolve(document.state_dir, _INVALID, "stateDir")

@@ -44,6 +44,7 @@ class Inboxes:
         self._holds = Counter[str]()  # by session: the stops and deletes that are under way
         self._closed = Counter[str]()  # the deletes alone
         self._news = asyncio.Event()
+        self._reported_busy: bool | None = None
 
     def resume(self) -> None:
         """Take up what the last generation left."""
@@ -52,7 +53,7 @@ class Inboxes:
             self._open[record.turn.session_id][record.turn.id] = record
         for session_id in list(self._open):
             self._advance(session_id)
-        self._worker.report(busy=bool(self._tasks))
+        self._report(busy=bool(self._tasks))
 
     def turns_of(self, session_id: str) -> list[TurnRecord]:
         return list(self._open.get(session_id, {}).values())
@@ -69,7 +70,12 @@ class Inboxes:
         self._news = asyncio.Event()
         # A turn that waits for an environment keeps nothing from stopping.
         heads = (next(iter(turns.values())) for turns in self._open.values() if turns)
-        self._worker.report(busy=any(head.admitted or head.turn.state != "waiting" for head in heads))
+        self._report(busy=any(head.admitted or head.turn.state != "waiting" for head in heads))
+
+    def _report(self, *, busy: bool) -> None:
+        if busy != self._reported_busy:
+            self._reported_busy = busy
+            self._worker.report(busy=busy)
 
     def named_by(self, session_id: str, context: Context) -> None:
         """A command has named the session, so its environment may start the agent. Another agent's is the last choice."""

@@ -25,7 +25,7 @@ from .waits import Waits, with_earlier_failures
 Tell = Callable[[str], None]  # hears, now and then, what a wait is waiting for
 
 _PROGRESS_SECONDS = 5
-_GRANT_SECONDS = 0.25  # how soon a wait ends when its grant is taken back
+_GRANT_SECONDS = 0.25  # how often a wait looks whether its grant has been taken back
 _STOP_SECONDS = 60  # a driver gives its agent 15 s, and may then have to reopen the conversation
 _STATES: dict[str | None, turns.TurnState] = {  # by Pi's stop reason
     None: "interrupted",
@@ -171,7 +171,7 @@ class Turns:
         """Return when it is over or the time is up. Raises Fault if the grant to read is taken back."""
         sessions = list(sessions)
         until, told, told_at = time.monotonic() + min(seconds, access.remaining), "", 0.0
-        checks_grant = access.context.served and not granted
+        checks_grant, checked_at = access.context.served and not granted, time.monotonic()
         while not is_over() and (left := until - time.monotonic()) > 0:
             heads = [open[0].turn for session in sessions if (open := self._inboxes.turns_of(session.id))]
             news = "; ".join(f"{turn.session} is {turn.state}. {turn.reason}".strip(" .") for turn in heads)
@@ -181,8 +181,10 @@ class Turns:
             with suppress(TimeoutError):
                 async with asyncio.timeout(min(left, _GRANT_SECONDS if checks_grant else _PROGRESS_SECONDS)):
                     await self._inboxes.changed()
-            for session in sessions if checks_grant and not is_over() else ():
-                await self._finder.reach(access, session.id, "read")
+            if checks_grant and not is_over() and time.monotonic() - checked_at >= _GRANT_SECONDS:
+                checked_at = time.monotonic()
+                for session in sessions:
+                    await self._finder.reach(access, session.id, "read")
 
     async def await_end(
         self, access: Access, record: TurnRecord, tell: Tell, seconds: float = turns.FOREVER
