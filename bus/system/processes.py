@@ -28,6 +28,17 @@ def exit_of(process: subprocess.Popen[bytes]) -> asyncio.Future[int]:
     return status
 
 
+async def until_not_stopped(pid: int, *, with_descendants: bool = False) -> None:
+    """Return once no signal holds the process still. It is the only sign of a hang in what answers no pings."""
+    with suppress(psutil.Error):
+        root = psutil.Process(pid)
+        while True:
+            family = [root, *root.children(recursive=True)] if with_descendants else [root]
+            if all(process.status() != psutil.STATUS_STOPPED for process in family):
+                return
+            await asyncio.sleep(0.5)
+
+
 def describe_exit(status: int) -> str:
     if status >= 0:
         return f"exited with status {status}"

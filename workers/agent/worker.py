@@ -8,7 +8,7 @@ from ...bus.contracts import agent
 from ...bus.contracts.approvals import Question
 from ...bus.contracts.transcript import Ended, Notice, TurnResult
 from ...bus.errors import Fault
-from ...bus.system import paths
+from ...bus.system import paths, processes
 from ...bus.wire import Route
 from ..lib.agent_kinds import AcpLaunch, conversation_file
 from ..lib.driver import Observer, Permission, PermissionRequest
@@ -39,6 +39,10 @@ class AcpWorker(SessionWorker, Observer):
 
     async def stop(self) -> None:
         await self._driver.close()
+
+    async def check(self) -> None:
+        # The protocol has no ping. A command of the agent's may be stopped on purpose, as under a debugger.
+        await processes.until_not_stopped(self.child_pid)
 
     @property
     def occupied(self) -> bool:

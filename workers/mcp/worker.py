@@ -15,6 +15,7 @@ from ...bus.codec import Json, as_object
 from ...bus.contracts import mcp, servers
 from ...bus.contracts.mcp import Asker, Catalog, RpcError, Verdict, Watch
 from ...bus.errors import Fault
+from ...bus.system import processes
 from ...bus.system.alarms import time_limit
 from ...bus.wire import Frames, Route
 from ..lib import catalog_cache
@@ -140,16 +141,7 @@ class McpWorker(Worker):
             return await self._check_remote()
         if self._answers_pings:
             return await self._ping()
-        # Silence means nothing from a server that ignores pings. Only a stopped process does.
-        import psutil
-
-        with suppress(psutil.Error):
-            server = psutil.Process(self.child_pid)
-            while any(
-                p.status() == psutil.STATUS_STOPPED for p in (server, *server.children(recursive=True))
-            ):
-                await asyncio.sleep(0.5)
-        return None
+        return await processes.until_not_stopped(self.child_pid, with_descendants=True)
 
     async def _check_remote(self) -> None:
         """Pings count against rate limits, so a remote server gets one only after a silence."""

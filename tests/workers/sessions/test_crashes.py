@@ -28,6 +28,16 @@ def test_a_handoff_to_a_busy_receiver_that_dies_arrives_once(crew, yard, victim)
     assert (crew.receipt("busy")[0], crew.states(name)) == (3, ["interrupted", "done"])
 
 
+def test_a_frozen_agent_is_replaced_and_its_inbox_goes_on(crew, yard):
+    name = crew.hire()
+    crew.occupy(name, "--request-id", "busy")
+    crew.send(name, "second")
+    os.kill(yard.worker(crew.row(name)["id"])["child_pid"], signal.SIGSTOP)
+    assert yard.ok("agent", "wait", name) == "agent got: second\n"
+    assert crew.states(name) == ["interrupted", "done"]
+    assert "stopped by a signal" in yard.run("receipt", "busy").out
+
+
 def test_a_running_turn_goes_on_when_the_sessions_worker_dies(crew, yard):
     name = crew.hire()
     gate = crew.occupy(name)
