@@ -1,13 +1,19 @@
 """What each session's agent said and did, as a file of JSON lines that only grows."""
 
+import asyncio
 import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import TypeVar
 
 from ...bus import codec
 from ...bus.contracts.transcript import Activity, Ended, Entry, Prompted
 from ...bus.system import paths
+
+EventT = TypeVar("EventT")
+
+_QUICK_BYTES = 32 << 10  # read in less time than a thread takes to answer
 
 
 class Transcript:
@@ -43,9 +49,14 @@ class Transcript:
                     with suppress(ValueError):
                         yield codec.decode(line, Entry), position
 
-    def ending_of(self, turn: str, start: int) -> Ended | None:
-        events = (entry.event for entry, _ in self.read(start) if entry.turn == turn)
-        return next((event for event in events if isinstance(event, Ended)), None)
+    async def events_of(self, turn: str, start: int, *kinds: type[EventT]) -> list[EventT]:
+        """A turn's events of these kinds, from this position on. A long transcript is read off the loop."""
+
+        def find() -> list[EventT]:
+            events = (entry.event for entry, _ in self.read(start) if entry.turn == turn)
+            return [event for event in events if isinstance(event, kinds)]
+
+        return find() if self.size - start < _QUICK_BYTES else await asyncio.to_thread(find)
 
     def delete(self) -> None:
         with suppress(FileNotFoundError):

@@ -19,6 +19,7 @@ from ..lib.grants import Permission
 from ..lib.owner_file import OwnerFile, Principal, Settings, machine_owner
 from ..lib.pi_files.catalog import Session
 from .library import Library
+from .store import SessionRecord
 
 T = TypeVar("T")
 
@@ -38,9 +39,9 @@ class Archive:
     async def run(self, work: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self.thread, work)
 
-    async def settings_for(self, context: Context) -> Settings:
-        """What limits an agent that is started for this caller. It needs no environment."""
-        if not context.served:
+    async def settings_for(self, context: Context, session: SessionRecord) -> Settings:
+        """What limits the session's agent if it is started for this caller. It needs no environment."""
+        if not (context.served and session.path):  # an owner file has settings for Pi alone
             return Settings(LOCAL_IDS, ())
         return await self.run(lambda: self.owner(context).settings)
 

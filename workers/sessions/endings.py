@@ -46,9 +46,8 @@ async def await_ending(
     async def read(*, seen: bool) -> Ended | None:
         if session.path:
             return await _from_pi(archive, session, record, seen=seen)
-        ended = await asyncio.to_thread(
-            Transcript(session.id).ending_of, mark.joined or record.turn.id, mark.offset
-        )
+        endings = await Transcript(session.id).events_of(mark.joined or record.turn.id, mark.offset, Ended)
+        ended = endings[0] if endings else None
         return ended and Ended(structs.replace(ended.result, usage=None)) if mark.joined else ended
 
     handled = admitted.disposition == "handled"  # by an extension of Pi's, which need not start a run

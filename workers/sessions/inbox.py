@@ -130,7 +130,8 @@ class Inboxes:
                 errors.INTERNAL,
                 TurnResult("interrupted", reason=f"{errors.INTERNAL}: {bug!r}"),
             )
-        self._end(record, result, await asyncio.to_thread(_recorded, record))
+        events = await Transcript(turn.session_id).events_of(turn.id, record.position, Notice, Ended)
+        self._end(record, result, events)
 
     async def _run(self, session: SessionRecord, record: TurnRecord) -> TurnResult:
         turn = record.turn
@@ -181,7 +182,7 @@ class Inboxes:
                 await self.changed()
 
         await self._keep_to_budget(session, record)
-        settings = await self._archive.settings_for(record.context)
+        settings = await self._archive.settings_for(record.context, session)
         sending = delivery.Delivery(self._worker.bus, session, record, settings, partial(self._set, record))
         record.admitted = admitted = await sending.perform(env, next_env)
         record.turn.started_at = time.time()
@@ -293,8 +294,3 @@ class Inboxes:
                         "It was told to stop." if arrived else "It was taken back before the agent got it."
                     )
                     self._end(record, TurnResult("stopped", reason=reason))
-
-
-def _recorded(record: TurnRecord) -> list[Notice | Ended]:
-    entries = Transcript(record.turn.session_id).read(record.position)
-    return [e.event for e, _ in entries if e.turn == record.turn.id and isinstance(e.event, Notice | Ended)]

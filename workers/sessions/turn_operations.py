@@ -25,6 +25,7 @@ from .waits import Waits, with_earlier_failures
 Tell = Callable[[str], None]  # hears, now and then, what a wait is waiting for
 
 _PROGRESS_SECONDS = 5
+_QUIET_SECONDS = 0.05  # every turn is queued for a moment, which is no news
 _GRANT_SECONDS = 0.25  # how often a wait looks whether its grant has been taken back
 _STOP_SECONDS = 60  # a driver gives its agent 15 s, and may then have to reopen the conversation
 _STATES: dict[str | None, turns.TurnState] = {  # by Pi's stop reason
@@ -111,9 +112,8 @@ class Turns:
         if self._inboxes.turns_of(reach.session.id) or self._finder.calling_session(access.context):
             return
         try:
-            launching.route_for(
-                access.context, await self._archive.settings_for(reach.context), reach.session
-            )
+            settings = await self._archive.settings_for(reach.context, reach.session)
+            launching.route_for(access.context, settings, reach.session)
         except Fault as obstacle:
             try:
                 await self._bus.ask(agent.STATE(None, to=agent.route_to(reach.session.id)))
@@ -170,16 +170,20 @@ class Turns:
     ) -> None:
         """Return when it is over or the time is up. Raises Fault if the grant to read is taken back."""
         sessions = list(sessions)
-        until, told, told_at = time.monotonic() + min(seconds, access.remaining), "", 0.0
-        checks_grant, checked_at = access.context.served and not granted, time.monotonic()
-        while not is_over() and (left := until - time.monotonic()) > 0:
+        began = checked_at = time.monotonic()
+        until, told, told_at = began + min(seconds, access.remaining), "", 0.0
+        checks_grant = access.context.served and not granted
+        while not is_over() and (now := time.monotonic()) < until:
             heads = [open[0].turn for session in sessions if (open := self._inboxes.turns_of(session.id))]
             news = "; ".join(f"{turn.session} is {turn.state}. {turn.reason}".strip(" .") for turn in heads)
-            if news != told or time.monotonic() - told_at >= _PROGRESS_SECONDS:
-                told, told_at = news, time.monotonic()
+            pause = _GRANT_SECONDS if checks_grant else _PROGRESS_SECONDS
+            if now - began < _QUIET_SECONDS:
+                pause = _QUIET_SECONDS
+            elif news != told or now - told_at >= _PROGRESS_SECONDS:
+                told, told_at = news, now
                 tell(news)
             with suppress(TimeoutError):
-                async with asyncio.timeout(min(left, _GRANT_SECONDS if checks_grant else _PROGRESS_SECONDS)):
+                async with asyncio.timeout(min(until - now, pause)):
                     await self._inboxes.changed()
             if checks_grant and not is_over() and time.monotonic() - checked_at >= _GRANT_SECONDS:
                 checked_at = time.monotonic()
