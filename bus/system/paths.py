@@ -1,9 +1,10 @@
-"""Where Pipeyard keeps its files. Hooks import this on every call, so it needs only `os`."""
+"""Where Pipeyard keeps its files. Every command imports this, so it needs only light modules."""
 
 import fcntl
 import os
 import stat
 import sys
+from functools import lru_cache
 
 from ..errors import INVALID_CONFIG, Fault
 
@@ -19,8 +20,16 @@ def _folder(xdg_variable: str, default: str) -> str:
 
 
 def home() -> str | None:
-    chosen = os.environ.get("PIPEYARD_HOME")
-    return os.path.realpath(os.path.expanduser(chosen)) if chosen else None
+    if not (chosen := os.environ.get("PIPEYARD_HOME")):
+        return None
+    chosen = os.path.expanduser(chosen)
+    return _resolved_once(chosen) if os.path.isabs(chosen) else os.path.realpath(chosen)
+
+
+@lru_cache(maxsize=4)
+def _resolved_once(path: str) -> str:
+    """One request asks for the home a dozen times. And a process must not change homes with a link."""
+    return os.path.realpath(path)
 
 
 def config_dir() -> str:
