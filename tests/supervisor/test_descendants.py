@@ -64,9 +64,14 @@ def test_pis_detached_command_ends_with_the_supervisor_or_with_pi(mac, pi):
     assert gone(command)
 
 
-def test_a_stray_ends_when_the_supervisor_is_killed(mac):
-    stray = detached_by_a_server(mac)
-    os.kill(mac.status()["supervisor"]["pid"], signal.SIGKILL)
+def test_a_stray_ends_when_the_supervisor_is_killed_before_it_has_seen_it(mac):
+    mac.configure(servers={"odd": odd()})
+    os.mkfifo(cue := mac.project / "cue")
+    mac.ok("tool", "odd", "escape", "--arg", f"cue={cue}", "--no-input")
+    supervisor = psutil.Process(mac.status()["supervisor"]["pid"])
+    supervisor.suspend()
+    stray = int(cue.read_text())
+    supervisor.kill()
     wait_for(lambda: gone(stray))
 
 

@@ -6,7 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 from ...bus.system import descendants, launch, processes
@@ -73,10 +73,13 @@ class Child:
         self._end_group()
         self._process.kill()  # it may have moved to a group of its own
 
-    async def stop(self, patience: float = 0.5) -> None:
-        """End it as gently as it allows: by end of input, then SIGTERM, then SIGKILL. Then its descendants."""
+    async def stop(self, patience: float = 0.5, *, close_stdin: Callable[[], None] | None = None) -> None:
+        """End it as gently as it allows: by end of input, then SIGTERM, then SIGKILL. Then its descendants.
+
+        Whoever gave it a stdin of their own leaves that open, and passes `close_stdin`.
+        """
         lineage = await asyncio.to_thread(self._lineage)  # while it is still their parent
-        self.close_stdin()
+        (close_stdin or self.close_stdin)()
         for sig in (signal.SIGCONT, signal.SIGTERM):
             self.signal(sig)
             await asyncio.wait([self.exit], timeout=patience)
