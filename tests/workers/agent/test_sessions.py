@@ -89,6 +89,7 @@ def test_a_foreign_writer_makes_us_let_go_without_a_fork(pi):
             file.write(json.dumps(entry) + "\n")
 
     api.ask(session, "one")
+    api.activity(session)  # it waits behind the check that ends a turn, which would find the intruder first
     intrude("idle")
     refused = api("send", session, request_id="two", text="two")
     assert (refused["status"], refused["reason"]) == ("rejected", "RUNTIME_SESSION_CHANGED")

@@ -5,10 +5,13 @@ import os
 import shutil
 import sys
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import psutil
 import pytest
 
+from support import wait_for
 from support.servers import odd
 
 pytestmark = pytest.mark.xdist_group("model")
@@ -48,16 +51,16 @@ def test_the_model_finds_a_tool_that_shares_no_word_with_the_query(module_yard, 
 
 
 def test_one_worker_loads_the_model_for_every_client(module_yard, folder):
+    def may_hold_the_model(process):
+        with suppress(psutil.Error):
+            libraries = [part.path for part in getattr(process, "memory_maps", list)()]
+            return process.cmdline()[-1:] == ["embedder"] or any("onnxruntime" in path for path in libraries)
+
     search(module_yard, folder)
     search(module_yard, folder)
-    loaded = [
-        process.pid
-        for process in module_yard.processes()
-        if process.cmdline()[-1:] == ["embedder"]
-        or any("onnxruntime" in part.path for part in getattr(process, "memory_maps", list)())
-    ]
-    assert module_yard.worker("embedder")["pid"] in loaded
-    assert len(loaded) == 1
+    embedder = module_yard.worker("embedder")["pid"]
+    # The worker of a download is of the same kind, and ends a moment after its command.
+    wait_for(lambda: [p.pid for p in module_yard.processes() if may_hold_the_model(p)] == [embedder])
 
 
 def test_a_damaged_model_costs_a_notice_and_works_again_once_mended(module_yard, folder, tmp_path):
