@@ -89,8 +89,8 @@ class Pending:
             return
         raise Fault(
             OUTCOME_UNKNOWN,
-            "The supervisor stopped while the request was in flight, so it may or may not have run. "
-            "It was not sent again: check its effect before you repeat it.",
+            "The supervisor stopped or cut the connection while the request was in flight, so it may or may "
+            "not have run. It was not sent again: check its effect before you repeat it.",
         )
 
     def overdue(self) -> Fault:

@@ -32,8 +32,11 @@ async def status_or_down(bus: Bus, *, usage: bool = False, timeout: float = 5) -
     try:
         return await status(bus, usage=usage, timeout=timeout)
     except Fault as fault:
-        reason = "the supervisor does not answer" if fault.code == errors.DEADLINE else fault.message
-        return supervisor.Status(None, [], [], reason)
+        reasons = {
+            errors.DEADLINE: "the supervisor does not answer",
+            errors.OUTCOME_UNKNOWN: "the supervisor keeps hanging up: it crashes, or has too many connections",
+        }
+        return supervisor.Status(None, [], [], reasons.get(fault.code, fault.message))
 
 
 async def start_supervisor(bus: Bus, timeout: float | None = None) -> supervisor.Status:

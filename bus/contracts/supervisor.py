@@ -128,7 +128,8 @@ class Exited(Struct):
     pid: int
 
 
-STATUS = Operation(SUPERVISOR, "status", StatusQuery, Status, repeat=1, starts=False)
+# A crowded supervisor cuts newcomers off, and that is when its status is most wanted.
+STATUS = Operation(SUPERVISOR, "status", StatusQuery, Status, repeat=5, starts=False)
 EVENTS = Operation(SUPERVISOR, "events", EventsQuery, NoneType, Event, standing=True)
 RECEIPT = Operation(SUPERVISOR, "receipt", ReceiptQuery, ReceiptReport, repeat=1)
 RESTART = Operation(SUPERVISOR, "restart", WorkerKey, Empty, timeout=120, starts=False, permission=OWNERS)

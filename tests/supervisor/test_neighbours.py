@@ -138,9 +138,12 @@ def test_out_of_descriptors_newcomers_are_refused_and_others_go_on(yard, connect
         early.begin(PLACE, b"still served")
         worker.answer()
         assert early.expect(wire.Reply)[1] == [b"still served"]
-        assert not early.ask(Route("pipe", "pipe", "pipe"), op="stats")[0].error  # a worker can still start
+        pipes = Route("pipe", "pipe", "pipe")
+        assert not early.ask(pipes, op="stats")[0].error  # a worker can still start
         if crowd == "bare sockets":  # peers come back when they are cut off, and may crowd it out
-            assert "256 open files" in connect().ask(PLACE)[0].error.message
+            # The first newcomers may get descriptors that the supervisor has closed since the crowd came.
+            refusal = wait_for(lambda: connect().ask(pipes, op="stats")[0].error)
+            assert "256 open files" in refusal.message
     wait_for(lambda: yard.run("tool", "flaky", "where", "--no-input").code == 0)
     assert yard.status()["supervisor"]["epoch"] == 1
 
