@@ -33,7 +33,8 @@ def _streaming(yard):
             | {w["name"]: _peak(w["pid"]) for w in status["workers"]}
         )
 
-    small, large = stream(160_000), stream(100_000_000)
+    # Both are large enough to run in the command's own Python, whose fixed size is no growth.
+    small, large = stream(1_600_000), stream(100_000_000)
     growth = {name: (large[name] - small[name]) / 1e6 for name in small}
     figures = ", ".join(f"{name} {size:+.0f} MB" for name, size in growth.items())
     return Row("100 MB through three cat nodes, peak memory", figures)
@@ -72,5 +73,6 @@ def _two_servers(yard):
 
 
 def run(yard):
+    peers.start_front(yard)
     yield _streaming(yard)
     yield _two_servers(yard)
