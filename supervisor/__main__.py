@@ -12,6 +12,7 @@ from ..bus.errors import STORE_FAILED, UNAVAILABLE, Fault
 from ..bus.system import descendants, launch, logs
 from . import spawner
 from .daemon import Daemon
+from .door import WANTED_LIMIT
 from .store import Store
 
 
@@ -63,7 +64,8 @@ def main() -> int:
         os._exit(0)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):  # each client and worker costs descriptors
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(8192, hard) if hard > 0 else 8192), hard))
+        wanted = min(WANTED_LIMIT, hard) if hard > 0 else WANTED_LIMIT
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
     try:
         lock = int(sys.argv[1]) if detached else _wait_for_lock()
         os.set_inheritable(lock, False)

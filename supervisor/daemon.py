@@ -88,6 +88,8 @@ class Daemon:
         for route, owner in self._store.claims():
             self._core.restore(self._now(), route, owner)
         self._log.say(f"supervisor {os.getpid()} started, epoch {self._store.epoch}")
+        if warning := self._door.warning():
+            self._log.say(warning)
         self._tick()
         housekeeping = asyncio.create_task(self._keep_house())
         await self._done.wait()

@@ -3,6 +3,10 @@
 libzmq accepts every connection by itself. The system gives out the lowest free descriptor, so a high one
 shows that few are left. A connection that gets one is a guest: it may ask the supervisor about itself,
 its other requests are refused, and it is cut off when later guests need its place. Workers are let in.
+
+libzmq reports each connection to a thread of ours, and stops accepting when about 1,000 reports are unread.
+That number cannot be lowered. So with `WANTED_LIMIT` descriptors no burst can use them up, however late the
+thread is. With far fewer, one that arrives while the thread waits for a processor can.
 """
 
 import os
@@ -16,6 +20,9 @@ from zmq.utils.monitor import recv_monitor_message
 
 from ..bus import sockets
 
+WANTED_LIMIT = 8192  # workers fill at most 3/4 of it and guests 1/16, which leaves 1,536 for a burst
+_REPORTS = "inproc://door"
+
 
 class Door:
     def __init__(self, router: sockets.Socket) -> None:
@@ -27,8 +34,12 @@ class Door:
         self._router, self._sender = router, -1
         router.set(zmq.BACKLOG, min(1024, self._limit // 8))
         events = zmq.EVENT_ACCEPTED | zmq.EVENT_DISCONNECTED | zmq.EVENT_MONITOR_STOPPED
+        router.monitor(_REPORTS, events)
+        monitor = sockets.open_socket(zmq.PAIR)
+        monitor.set(zmq.RCVHWM, 1)  # it is added to the 1,000 of libzmq's own end
+        monitor.connect(_REPORTS)
         # A thread, because connections keep coming while the loop is busy.
-        threading.Thread(target=self._watch, args=(router.get_monitor_socket(events),), daemon=True).start()
+        threading.Thread(target=self._watch, args=(monitor,), daemon=True).start()
 
     def _watch(self, monitor: sockets.Socket) -> None:
         with monitor, suppress(zmq.ContextTerminated):
@@ -76,6 +87,14 @@ class Door:
         return (
             f"The supervisor has too many connections for its limit of {self._limit} open files. "
             "Close some clients, or raise `ulimit -n` and restart it."
+        )
+
+    def warning(self) -> str | None:
+        if self._limit >= WANTED_LIMIT:
+            return None
+        return (
+            f"the hard limit of open files is {self._limit}, so a sudden crowd of connections could end the "
+            f"supervisor: raise `ulimit -Hn` to {WANTED_LIMIT}"
         )
 
     def has_room_for_worker(self) -> bool:

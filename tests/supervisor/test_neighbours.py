@@ -3,17 +3,16 @@
 import json
 import os
 import signal
-import socket
 import sqlite3
 import time
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 
 import psutil
 import pytest
 
 from pipeyard.bus import wire
 from pipeyard.bus.wire import Route, Ticket
-from support import PIPEYARD, flaky, gone, wait_for
+from support import flaky, gone, wait_for
 from support.bus import peers_of
 from support.servers import odd
 
@@ -120,32 +119,6 @@ def test_results_for_a_client_that_does_not_read_are_bounded_and_their_loss_is_s
     errors = [sleeper.expect(wire.Reply)[0].error for _ in range(20)]
     assert errors[:8] == [None] * 8
     assert "ran, but its result was dropped" in errors[-1].message and not errors[-1].untouched
-
-
-@pytest.mark.parametrize("crowd", ["bus peers", "bare sockets"])
-def test_out_of_descriptors_newcomers_are_refused_and_others_go_on(yard, connect, crowd):
-    yard.configure(servers={"flaky": flaky()})
-    yard.ok("-c", 'ulimit -n 256; exec "$0" up', PIPEYARD, program=["sh"])
-    worker, early = connect().serve(PLACE), connect()
-    early.settle()
-    with ExitStack() as connections:
-        for _ in range(300):
-            if crowd == "bus peers":
-                connections.callback(connect().socket.close)
-            else:
-                connections.enter_context(socket.socket(socket.AF_UNIX)).connect(str(yard.state / "bus.sock"))
-        assert "too many connections" in wait_for(lambda: (out := yard.run("health").out)[:2] != "OK" and out)
-        early.begin(PLACE, b"still served")
-        worker.answer()
-        assert early.expect(wire.Reply)[1] == [b"still served"]
-        pipes = Route("pipe", "pipe", "pipe")
-        assert not early.ask(pipes, op="stats")[0].error  # a worker can still start
-        if crowd == "bare sockets":  # peers come back when they are cut off, and may crowd it out
-            # The first newcomers may get descriptors that the supervisor has closed since the crowd came.
-            refusal = wait_for(lambda: connect().ask(pipes, op="stats")[0].error)
-            assert "256 open files" in refusal.message
-    wait_for(lambda: yard.run("tool", "flaky", "where", "--no-input").code == 0)
-    assert yard.status()["supervisor"]["epoch"] == 1
 
 
 def test_an_idle_worker_makes_room(yard):

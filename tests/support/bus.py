@@ -11,10 +11,11 @@ from pipeyard.bus import wire
 
 
 class Peer:
-    def __init__(self, context, yard):
+    def __init__(self, context, yard, returns=True):
         self.socket = context.socket(zmq.DEALER)
         # It takes in next to nothing until asked, like a process that is suspended.
         self.socket.linger, self.socket.rcvtimeo, self.socket.rcvhwm, self.socket.sndhwm = 0, 60_000, 1, 64
+        self.socket.reconnect_ivl = 100 if returns else -1  # after it is cut off
         self.socket.connect(f"ipc://{yard.state}/bus.sock")
         self.generation, self._ids = 0, itertools.count(1)
 
@@ -65,6 +66,6 @@ def peers_of(yard):
     """Gives a function that connects one more peer."""
     context, peers = zmq.Context(), []
     try:
-        yield lambda: peers.append(Peer(context, yard)) or peers[-1]
+        yield lambda **options: peers.append(Peer(context, yard, **options)) or peers[-1]
     finally:
         context.destroy()
