@@ -143,7 +143,9 @@ class Command:
         if texts.get("help"):
             return None
         if extra:
-            context.fail(f"There is no place for the argument {extra[0]!r}.")
+            is_pair = "=" in extra[0] and "--arg" in self._takes_value
+            hint = " Put --arg before each KEY=VALUE." if is_pair else ""
+            context.fail(f"There is no place for the argument {extra[0]!r}.{hint}")
         values: dict[str, Any] = {}
         for flag, param in zip(self._flags, self._parser.params, strict=True):
             text = texts.get(flag.name)

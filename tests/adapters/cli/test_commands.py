@@ -117,6 +117,10 @@ def test_bad_usage_exits_with_2(yard, words):
     assert "Traceback" not in yard.fails(2, *words)
 
 
+def test_a_bare_pair_is_pointed_to_its_flag(yard):
+    assert "Put --arg before" in yard.fails(2, "tool", "flaky", "echo", "text=hello")
+
+
 def test_input_that_a_tool_cannot_take_is_never_mangled_or_dropped_silently(yard):
     yard.configure(servers={"flaky": flaky()})
     assert "not UTF-8" in yard.fails(2, "tool", "flaky", "echo", stdin=b"caf\xe9")
