@@ -20,6 +20,8 @@ def megabytes(size: int) -> str | None:
 
 def headline(status: Status) -> str:
     supervisor = status.supervisor
+    if status.reason:
+        return "The supervisor gave no status."
     if not supervisor:
         return "The supervisor is not running. It starts when it is needed."
     draining = ", shutting down" if supervisor.draining else ""

@@ -38,6 +38,13 @@ async def health(asker: Requester, *, timeout: Timeout = None) -> Health:
     return msgspec.convert(monitoring.health_report(*monitoring.health(found)), Health)
 
 
+async def metrics(asker: Requester, *, timeout: Timeout = None) -> str:
+    """The metrics in Prometheus's text format. This starts nothing."""
+    from ..metrics import exposition  # its library is slow to import, and few callers need it
+
+    return exposition(await flows.status_or_down(asker.bus, usage=True, timeout=timeout or 5)).decode()
+
+
 async def up(asker: Requester, *, timeout: Timeout = None) -> Status:
     """Start the supervisor, if it is not running."""
     return await flows.start_supervisor(asker.bus, timeout)
@@ -45,17 +52,27 @@ async def up(asker: Requester, *, timeout: Timeout = None) -> Status:
 
 async def down(asker: Requester, *, grace: Wait = 30) -> bool:
     """Stop the supervisor and all workers, giving their work `grace` seconds. False if it was not running."""
-    return await stop_supervisor(asker.bus, grace)
+    return await stop_supervisor(asker.bus, grace) is not None
 
 
-async def stop_supervisor(bus: Bus, grace: float) -> bool:
+async def stop_supervisor(bus: Bus, grace: float) -> int | None:
+    """The pid of the supervisor, which may take a moment more to exit. None if none was running."""
+    if not (running := (await flows.status(bus)).supervisor):
+        return None
     try:
         await bus.ask(supervisor.DOWN(supervisor.Shutdown(grace), timeout=grace + 15))
     except Fault as fault:
         if fault.code not in (errors.NOT_RUNNING, errors.OUTCOME_UNKNOWN):
             raise
-        return fault.code != errors.NOT_RUNNING
-    return True
+        # A lost connection does not show that it has gone: a crowded supervisor cuts newcomers off.
+        if (now := (await flows.status(bus)).supervisor) and now.pid == running.pid:
+            raise still_running(running.pid) from None
+    return running.pid
+
+
+def still_running(pid: int) -> Fault:
+    message = f"The supervisor, process {pid}, was told to stop but is still running."
+    return Fault(errors.UNAVAILABLE, f"{message} See `pipeyard health`.")
 
 
 async def session_id(bus: Bus, context: Context, name: str) -> str | None:

@@ -50,20 +50,18 @@ def up_command(
 
 def _stop(bus: Client, grace: float) -> bool:
     """False if it was not running."""
-    from tenacity import Retrying, retry_if_result, stop_after_delay, wait_fixed
+    from tenacity import RetryError, Retrying, retry_if_result, stop_after_delay, wait_fixed
 
     from ...bus.system.processes import start_time
 
-    if not (running := bus.run(flows.status).supervisor):
+    if (pid := bus.run(workers.stop_supervisor, grace)) is None:
         return False
-    bus.run(workers.stop_supervisor, grace)
     bus.close()
-    Retrying(
-        retry=retry_if_result(lambda started: started is not None),
-        wait=wait_fixed(0.01),
-        stop=stop_after_delay(10),
-        retry_error_callback=lambda _: None,
-    )(start_time, running.pid)
+    alive = retry_if_result(lambda started: started is not None)
+    try:
+        Retrying(retry=alive, wait=wait_fixed(0.01), stop=stop_after_delay(10))(start_time, pid)
+    except RetryError:
+        raise workers.still_running(pid) from None
     return True
 
 

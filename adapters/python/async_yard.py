@@ -144,6 +144,7 @@ class AsyncYard(AsyncPart):
     receipt = awaited(workers.receipt)
     status = awaited(workers.status)
     health = awaited(workers.health)
+    metrics = awaited(workers.metrics)
     up = awaited(workers.up)
     down = awaited(workers.down)
     trust = awaited(servers.trust)

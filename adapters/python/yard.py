@@ -144,6 +144,7 @@ class Yard(Part):
     receipt = blocking(workers.receipt)
     status = blocking(workers.status)
     health = blocking(workers.health)
+    metrics = blocking(workers.metrics)
     up = blocking(workers.up)
     down = blocking(workers.down)
     trust = blocking(servers.trust)

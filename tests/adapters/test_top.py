@@ -3,6 +3,7 @@
 import shutil
 from contextlib import contextmanager
 
+import psutil
 import pytest
 
 from support import PIPEYARD, flaky, wait_for
@@ -55,6 +56,17 @@ def test_top_shows_restarts_and_reads_the_log(yard, columns):
         terminal.press("q")
         wait_for(lambda: terminal.tmux("has-session").code)
     assert "needs a terminal" in yard.fails(2, "top")
+
+
+def test_top_does_not_take_a_stuck_supervisor_for_an_absent_one(yard):
+    yard.ok("up")
+    supervisor = psutil.Process(yard.status()["supervisor"]["pid"])
+    supervisor.suspend()
+    try:
+        with top(yard, 80) as terminal:
+            terminal.shows("DOWN: the supervisor does not answer", "gave no status")
+    finally:
+        supervisor.resume()
 
 
 def test_top_asks_before_it_restarts_a_busy_session(yard):

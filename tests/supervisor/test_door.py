@@ -1,5 +1,6 @@
 """A supervisor that is short of descriptors refuses newcomers, and goes on serving the others."""
 
+import json
 import resource
 import socket
 import struct
@@ -97,6 +98,19 @@ def test_the_same_supervisor_takes_newcomers_once_the_crowd_has_left(yard, gathe
     gather().close()
     wait_for(lambda: yard.run("tool", "flaky", "where", "--no-input").code == 0)
     assert yard.status()["supervisor"]["epoch"] == 1
+
+
+def test_down_does_not_take_being_cut_off_for_the_supervisors_end(yard, connect, gather):
+    worker, early = connect().serve(PLACE), connect()
+    early.begin(PLACE, timeout=300)
+    request, _ = worker.expect(wire.Request)  # which holds the shutdown up
+    gather()
+    down = yard.start("down", "--timeout", "300")
+    wait_for(lambda: json.loads(early.ask(None, op="status")[1][0])["supervisor"]["draining"])
+    gather()
+    done = yard.finish(down)
+    worker.send(wire.Reply(request.id), b"{}")
+    assert done.code == 1 and "is still running" in done.err
 
 
 def test_the_log_warns_of_a_low_hard_limit(yard):

@@ -4,11 +4,12 @@ import asyncio
 from collections.abc import Callable
 
 from msgspec import structs
-from tenacity import AsyncRetrying, retry_if_exception, wait_fixed
+from tenacity import AsyncRetrying, retry_if_exception, retry_if_result, wait_fixed
 
 from ...bus import errors
 from ...bus.aclient import AsyncClient
 from ...bus.contracts import agent, flows, turns
+from ...bus.contracts.supervisor import Status
 from ...bus.contracts.transcript import Ended, TurnResult
 from ...bus.errors import Fault
 from ..lib.transcripts import Transcript
@@ -72,7 +73,9 @@ async def await_ending(
 
 
 async def _explained(bus: AsyncClient, session: SessionRecord, fault: Fault) -> Fault:
-    status = await flows.status_or_down(bus)
+    # One that is slow or crowded has not gone, and would leave this turn open for ever if we took it so.
+    unanswered = retry_if_result(lambda status: bool(status.reason))
+    status: Status = await AsyncRetrying(retry=unanswered, wait=wait_fixed(0.5))(flows.status_or_down, bus)
     if not status.supervisor or (status.supervisor.draining and fault.code != errors.RUNTIME_DISCONNECTED):
         await asyncio.Future[None]()  # we are going too, and the next generation will know more
     if fault.code not in (errors.NOT_RUNNING, errors.OUTCOME_UNKNOWN):

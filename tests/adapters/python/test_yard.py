@@ -131,6 +131,11 @@ def test_every_listing_gives_objects(yard):
     assert "cursor" in yard.hosts.install(["cursor"], dry_run=True).diff
 
 
+def test_metrics_are_those_of_the_running_workers(yard):
+    yard.call("fx", "where")
+    assert 'worker="fx"' in yard.metrics()
+
+
 def test_a_profile_binds_and_another_thread_approves(yard):
     with Yard(profile="reader") as reader, ThreadPoolExecutor() as pool:
         assert code_of(reader.pipes.run, "copy", "x") == "DENIED"
