@@ -60,6 +60,13 @@ class Yard:
         """For every process that starts from now on."""
         self.env["PYTHONPATH"] = str(FIXTURES / "macos")
 
+    def hide_module(self, name):
+        """Processes that start from now on cannot import it, as if it were not installed."""
+        hiding = self.write(
+            self.folder / f"hidden/{name}.py", f"raise ModuleNotFoundError('no {name}')"
+        ).parent
+        self.env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(hiding), self.env.get("PYTHONPATH")]))
+
     def write(self, name, content):
         """A file in the project, or at an absolute path. Anything but text and bytes is written as JSON."""
         path = self.project / name

@@ -19,7 +19,7 @@ def _library(name: str) -> Any:
     try:
         return import_module(name)
     except ImportError as error:
-        fix = "Install Pipeyard with it, as in `pip install 'pipeyard[semantic]'`."
+        fix = "Install it from your clone of Pipeyard, as in `pipx install --force '.[semantic]'`."
         raise Fault(errors.UNAVAILABLE, f"The model needs the extra `semantic` ({error}). {fix}") from None
 
 

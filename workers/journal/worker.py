@@ -53,7 +53,7 @@ class JournalWorker(Worker):
                 self._spans = Spans()
             except (ImportError, ValueError) as error:
                 fix = (
-                    "Install pipeyard[otel]."
+                    "Install the extra from your clone of Pipeyard, as in `pipx install --force '.[otel]'`."
                     if isinstance(error, ImportError)
                     else "See the OTEL_ variables."
                 )

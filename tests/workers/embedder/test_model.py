@@ -93,3 +93,9 @@ def test_a_failed_download_says_why_and_leaves_no_model(module_yard, tmp_path):
     assert failed.code
     assert f"Cannot fetch Xenova/all-MiniLM-L6-v2 into {tmp_path}" in failed.err
     assert "does not hold" in module_yard.run("model", "status", env=env).err
+
+
+def test_without_the_extra_a_download_says_how_to_install_it(yard, tmp_path):
+    yard.hide_module("huggingface_hub")
+    failed = yard.run("model", "fetch", env={"PIPEYARD_MODEL": str(tmp_path / "model")})
+    assert failed.code and "pipx install --force '.[semantic]'" in failed.err

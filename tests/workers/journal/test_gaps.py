@@ -126,3 +126,10 @@ def test_records_go_out_as_spans_without_being_asked_for(yard):
     assert (call.name, pipe.name) == ("tool f.fail", "pipe pipe:broken")
     assert (call.trace_id, call.parent_span_id, pipe.parent_span_id) == (pipe.trace_id, pipe.span_id, b"")
     assert call.status.message == "a [secret]" and "configured-secret" not in str(spans)
+
+
+def test_without_the_extra_the_history_says_how_to_get_spans(yard):
+    yard.hide_module("opentelemetry")
+    yard.env["OTEL_EXPORTER_OTLP_ENDPOINT"] = "http://127.0.0.1:9"  # never reached, with no exporter
+    yard.fails(1, "run", "broken", stdin="text")
+    assert "pipx install --force '.[otel]'" in yard.run("history").err
