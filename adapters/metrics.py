@@ -6,7 +6,9 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from ..bus.contracts import flows
 from ..bus.contracts.supervisor import Status
+from ..bus.operation import Bus
 from ..bus.system.text import one_line
 from . import monitoring
 
@@ -86,3 +88,8 @@ def exposition(status: Status) -> bytes:
     registry = CollectorRegistry()
     registry.register(_Snapshot(status))
     return generate_latest(registry)
+
+
+async def scrape(bus: Bus, timeout: float | None = None) -> bytes:
+    """A supervisor that cannot answer is shown as down. This starts nothing."""
+    return exposition(await flows.status_or_down(bus, usage=True, timeout=timeout or 5))

@@ -40,9 +40,9 @@ async def health(asker: Requester, *, timeout: Timeout = None) -> Health:
 
 async def metrics(asker: Requester, *, timeout: Timeout = None) -> str:
     """The metrics in Prometheus's text format. This starts nothing."""
-    from ..metrics import exposition  # its library is slow to import, and few callers need it
+    from ..metrics import scrape  # its library is slow to import, and few callers need it
 
-    return exposition(await flows.status_or_down(asker.bus, usage=True, timeout=timeout or 5)).decode()
+    return (await scrape(asker.bus, timeout)).decode()
 
 
 async def up(asker: Requester, *, timeout: Timeout = None) -> Status:

@@ -29,9 +29,9 @@ def health_command(cli: Invocation, output: Output, timeout: Timeout = None) -> 
 
 @command("pipeyard metrics > pipeyard.prom")
 def metrics_command(cli: Invocation, timeout: Timeout = None) -> None:
-    from ..metrics import exposition
+    from ..metrics import scrape
 
-    cli.write([exposition(cli.observer().run(flows.status_or_down, timeout=timeout or 5, usage=True))])
+    cli.write([cli.observer().run(scrape, timeout)])
 
 
 @command("pipeyard events --backlog --json")

@@ -164,12 +164,11 @@ class HttpServer:
             )
         if request.method not in ("GET", "HEAD"):
             raise HttpError(405, "Use GET.", {"allow": "GET, HEAD"})
-        status = await flows.status_or_down(self._bus, usage=request.path == "/metrics")
         if request.path == "/metrics":
             from .. import metrics
 
-            return await request.reply(200, metrics.exposition(status), metrics.CONTENT_TYPE)
-        code, line = monitoring.health(status)
+            return await request.reply(200, await metrics.scrape(self._bus), metrics.CONTENT_TYPE)
+        code, line = monitoring.health(await flows.status_or_down(self._bus))
         # One broken server is no reason for an orchestrator to restart all the others.
         return await request.reply(
             503 if code == 2 else 200, codec.dumps(monitoring.health_report(code, line))

@@ -3,7 +3,6 @@
 import shutil
 from contextlib import contextmanager
 
-import psutil
 import pytest
 
 from support import PIPEYARD, flaky, wait_for
@@ -60,7 +59,7 @@ def test_top_shows_restarts_and_reads_the_log(yard, columns):
 
 def test_top_does_not_take_a_stuck_supervisor_for_an_absent_one(yard):
     yard.ok("up")
-    supervisor = psutil.Process(yard.status()["supervisor"]["pid"])
+    supervisor = yard.supervisor()
     supervisor.suspend()
     try:
         with top(yard, 80) as terminal:

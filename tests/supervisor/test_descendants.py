@@ -68,7 +68,7 @@ def test_a_stray_ends_when_the_supervisor_is_killed_before_it_has_seen_it(mac):
     mac.configure(servers={"odd": odd()})
     os.mkfifo(cue := mac.project / "cue")
     mac.ok("tool", "odd", "escape", "--arg", f"cue={cue}", "--no-input")
-    supervisor = psutil.Process(mac.status()["supervisor"]["pid"])
+    supervisor = mac.supervisor()
     supervisor.suspend()
     stray = int(cue.read_text())
     supervisor.kill()

@@ -15,7 +15,6 @@ from pipeyard.bus import wire
 from pipeyard.bus.wire import Route
 from pipeyard.supervisor.door import WANTED_LIMIT
 from support import PIPEYARD, flaky, wait_for
-from support.bus import peers_of
 
 PLACE, PIPES = Route("place", "pi", "place"), Route("pipe", "pipe", "pipe")
 
@@ -33,12 +32,6 @@ libc.getchar()
 """
 
 
-@pytest.fixture
-def connect(yard):
-    with peers_of(yard) as connect:
-        yield connect
-
-
 def start_with_256_files(yard):
     yard.ok("-c", 'ulimit -n 256; exec "$0" up', PIPEYARD, program=["sh"])
 
@@ -48,7 +41,7 @@ def gather(request, yard, connect):
     """Gives a function that connects 300 times, and returns the crowd, which leaves when it is closed."""
     yard.configure(servers={"flaky": flaky()})
     start_with_256_files(yard)
-    supervisor = psutil.Process(yard.status()["supervisor"]["pid"])
+    supervisor = yard.supervisor()
 
     def gather():
         for _ in range(300):

@@ -13,17 +13,10 @@ import pytest
 from pipeyard.bus import wire
 from pipeyard.bus.wire import Route, Ticket
 from support import flaky, gone, wait_for
-from support.bus import peers_of
 from support.servers import odd
 
 PLACE = Route("place", "pi", "place")
 TICKET = Ticket("local", "once", "digest")
-
-
-@pytest.fixture
-def connect(yard):
-    with peers_of(yard) as connect:
-        yield connect
 
 
 @pytest.fixture
@@ -37,10 +30,6 @@ def store_locked(yard):
     with closing(sqlite3.connect(yard.state / "supervisor.db", isolation_level=None)) as db:
         db.execute("BEGIN IMMEDIATE")
         yield
-
-
-def supervisor_of(yard):
-    return psutil.Process(yard.status()["supervisor"]["pid"])
 
 
 def test_a_receipt_that_waits_for_the_store_holds_up_only_its_own_client(yard, connect, worker):
@@ -75,7 +64,7 @@ def test_a_large_outcome_is_stored_before_its_reply_while_others_are_served(yard
         client.send(wire.Ping())
         assert isinstance(client.expect(wire.Pong, wire.Reply)[0], wire.Pong)
     assert client.expect(wire.Reply)[1] == [b"{}", large]
-    (supervisor := supervisor_of(yard)).kill()
+    (supervisor := yard.supervisor()).kill()
     wait_for(lambda: gone(supervisor.pid))
     yard.ok("up")
     reply, frames = connect().ask(PLACE, ticket=TICKET)
@@ -83,7 +72,7 @@ def test_a_large_outcome_is_stored_before_its_reply_while_others_are_served(yard
 
 
 def test_notes_to_a_client_that_does_not_read_give_way_to_its_replies(yard, connect, worker):
-    sleeper, supervisor = connect(), supervisor_of(yard)
+    sleeper, supervisor = connect(), yard.supervisor()
     noisy, quiet = sleeper.begin(PLACE), sleeper.begin(PLACE)
     flood, question = (worker.expect(wire.Request)[0].id for _ in range(2))
     before, padding = supervisor.memory_info().rss, bytes(100_000)
@@ -172,7 +161,7 @@ def test_time_that_everything_was_stopped_counts_against_no_limit(yard):
     ]
     yard.worker("script", inflight=1)
     wait_for(lambda: (yard.project / "began").exists() and (yard.project / "starting").exists())
-    supervisor = supervisor_of(yard)
+    supervisor = yard.supervisor()
     everyone = [
         *(psutil.Process(caller.pid) for caller in callers),
         supervisor,

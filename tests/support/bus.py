@@ -3,8 +3,8 @@
 import itertools
 import json
 import os
-from contextlib import contextmanager
 
+import pytest
 import zmq
 
 from pipeyard.bus import wire
@@ -61,8 +61,8 @@ class Peer:
         self.send(wire.Reply(request.id), *(frames or got))
 
 
-@contextmanager
-def peers_of(yard):
+@pytest.fixture
+def connect(yard):
     """Gives a function that connects one more peer."""
     context, peers = zmq.Context(), []
     try:

@@ -133,6 +133,9 @@ class Yard:
         with mock.patch.dict(os.environ, PIPEYARD_HOME=self.env["PIPEYARD_HOME"]), Client() as bus:
             return msgspec.to_builtins(bus.run(flows.status, timeout=30))
 
+    def supervisor(self):
+        return psutil.Process(self.status()["supervisor"]["pid"])
+
     def workers(self, name):
         return [worker for worker in self.status()["workers"] if worker["name"] == name]
 
