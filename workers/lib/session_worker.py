@@ -3,7 +3,7 @@
 import asyncio
 from abc import ABC, abstractmethod
 
-from ...bus import origin
+from ...bus import errors, origin
 from ...bus.codec import Json
 from ...bus.contracts import agent, approvals
 from ...bus.contracts.session_tools import Settlement
@@ -17,6 +17,7 @@ from .runtime import Job, Worker
 from .transcripts import Transcript
 
 _PROMPT_PREVIEW = 2000
+_NOBODY_TO_ASK = (errors.NOT_RUNNING, errors.CLOSING, errors.UNAVAILABLE)
 
 
 class SessionWorker(Worker, ABC):
@@ -92,8 +93,15 @@ class SessionWorker(Worker, ABC):
         """In the session's own name, whoever sent the turn. Raises Fault unless it is approved."""
         title = self._name or self.route.name
         question.target, question.folder = named_target("agent", title), self._folder
-        with origin.acting_for(Caller("model", title, session=self.route.name), self._cause):
-            return await approvals.ask_owner(self.bus, question, seconds)
+        deadline = self.clock.now() + seconds
+        try:
+            with origin.acting_for(Caller("model", title, session=self.route.name), self._cause):
+                return await approvals.ask_owner(self.bus, question, seconds)
+        except Fault as fault:
+            if fault.code in _NOBODY_TO_ASK:
+                # This worker ends with its supervisor. Told no first, the agent could end the turn as done.
+                await asyncio.sleep(deadline - self.clock.now())
+            raise
 
     def record(self, activity: Activity) -> None:
         self.write(self.turn, activity)
