@@ -15,6 +15,7 @@ import psutil
 
 from support import Yard, flaky, wait_for
 from support.pi import pi_in
+from support.processes import command_line
 
 from .history import History, Usage, violations
 from .load import KINDS, UNCERTAIN, Client
@@ -149,7 +150,7 @@ class Run:
         history.after = self._usage()
         with suppress(AssertionError):
             wait_for(lambda: not self._orphans(), 5)
-        history.orphans = [f"{process.pid} {process.name()}" for process in self._orphans()]
+        history.orphans = [f"{process.pid} {command_line(process)}" for process in self._orphans()]
 
     def aftermath(self):
         """Ask again what was in doubt, and some of the rest, of a new supervisor. Then count the effects."""

@@ -13,6 +13,7 @@ from pipeyard.workers.lib.agent_kinds import KINDS, StdioServer
 from support import PIPEYARD, flaky, gone
 from support.agents import REAL_KINDS, needs, scripted
 from support.driving import driving, long_command, until
+from support.processes import command_line
 
 every_kind = pytest.mark.parametrize("kind", REAL_KINDS)
 pytestmark = pytest.mark.timeout(400)
@@ -29,7 +30,7 @@ def model(node, yard, kind):
 
 
 def leftovers(yard):
-    return [process.cmdline() for process in yard.processes()]
+    return [command_line(process) for process in yard.processes()]
 
 
 async def begin(driver, prompt, under_way):

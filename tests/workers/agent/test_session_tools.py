@@ -161,13 +161,10 @@ def test_stop_cancels_a_command(api, session):
 
 
 def test_a_caller_without_a_request_id_takes_its_command_along_when_it_goes(pi, api, session):
-    def sleeps():
-        return any(process.name() == "sleep" for process in pi.yard.processes())
-
     caller = pi.yard.start("pi", "bash", session, "sleep 600")
-    wait_for(sleeps)
+    wait_for(lambda: pi.yard.runs("sleep"))
     caller.kill()
-    wait_for(lambda: not sleeps())
+    wait_for(lambda: not pi.yard.runs("sleep"))
 
 
 def test_a_busy_session_is_deleted_once_and_pi_opens_it_after_a_restore(pi, api):

@@ -5,6 +5,7 @@ import json
 import psutil
 
 from support import gone, wait_for
+from support.processes import matching
 
 
 def test_an_rpc_pi_takes_sends_and_stops(bridged, rpc_pi):
@@ -60,11 +61,7 @@ def test_the_claim_through_crashes_shutdowns_and_releases(bridged, rpc_pi):
     assert gone(ours)
 
     def bridge():
-        return next(
-            child
-            for child in psutil.Process(pid).children()
-            if "pipeyard.workers.pi_bridge" in child.cmdline()
-        )
+        return matching("pipeyard.workers.pi_bridge", psutil.Process(pid).children())[0]
 
     bridge().kill()
     yard.worker(session, state="ready", generation=generation + 1)

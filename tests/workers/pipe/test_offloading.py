@@ -5,7 +5,7 @@ import json
 import os
 import sqlite3
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 
 import psutil
 import pytest
@@ -15,6 +15,7 @@ from pipeyard.bus.system.spool import Spool
 from pipeyard.workers.lib import offload, patterns
 from pipeyard.workers.pipe import originals
 from support import gone, wait_for
+from support.processes import matching
 from support.servers import odd
 
 BACKTRACKING = r"^(\w+_?)+_search$"
@@ -28,11 +29,8 @@ async def pool():
 
 
 def helpers_of(yard, worker):
-    found = []
-    for child in psutil.Process(yard.worker(worker)["pid"]).children():
-        with suppress(psutil.Error):
-            found += [child] if "pipeyard.workers.lib.offload_child" in child.cmdline() else []
-    return found
+    children = psutil.Process(yard.worker(worker)["pid"]).children()
+    return matching("pipeyard.workers.lib.offload_child", children)
 
 
 async def test_heavy_work_runs_in_a_child_that_is_used_again_and_killed_on_cancelling(pool):

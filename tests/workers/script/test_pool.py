@@ -4,13 +4,14 @@ import psutil
 import pytest
 
 from support import flaky, gone, wait_for
+from support.processes import matching
 
 ENDLESS_FILTER = "jq -n 'last(repeat(1))'"
 
 
 def sandboxes(yard):
     children = psutil.Process(yard.worker("script", state="ready")["pid"]).children()
-    return [child for child in children if "sandbox" in " ".join(child.cmdline())]
+    return matching("sandbox", children)
 
 
 @pytest.mark.parametrize(
