@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from support import Yard, flaky, gone, wait_for
-from support.processes import matching
+from support.processes import with_argument
 from support.servers import journal, lines_of, odd
 
 
@@ -23,7 +23,7 @@ def test_twenty_cold_commands_make_one_supervisor_despite_a_stale_socket(yard):
     commands = [yard.start("tool", "flaky", "where", "--no-input") for _ in range(20)]
     assert len({yard.finish(command).out for command in commands}) == 1
     assert yard.status()["supervisor"]["epoch"] == 1
-    assert len(matching("pipeyard.supervisor", yard.processes())) == 1
+    assert len(with_argument("pipeyard.supervisor", yard.processes())) == 1
 
 
 def test_ten_clients_make_one_server_process(yard):

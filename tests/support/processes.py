@@ -6,12 +6,11 @@ import psutil
 
 
 def command_line(process):
-    """Its words joined by spaces, or nothing if it has ended."""
+    """Its words, or none if it has ended."""
     with suppress(psutil.NoSuchProcess):
-        return " ".join(process.cmdline())
-    return ""
+        return process.cmdline()
+    return []
 
 
-def matching(text, processes):
-    """Those whose command line holds the text."""
-    return [process for process in processes if text in command_line(process)]
+def with_argument(argument, processes):
+    return [process for process in processes if argument in command_line(process)]

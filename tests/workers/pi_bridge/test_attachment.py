@@ -5,7 +5,7 @@ import json
 import psutil
 
 from support import gone, wait_for
-from support.processes import matching
+from support.processes import with_argument
 
 
 def test_an_rpc_pi_takes_sends_and_stops(bridged, rpc_pi):
@@ -61,16 +61,16 @@ def test_the_claim_through_crashes_shutdowns_and_releases(bridged, rpc_pi):
     assert gone(ours)
 
     def bridge():
-        return matching("pipeyard.workers.pi_bridge", psutil.Process(pid).children())[0]
+        return with_argument("pipeyard.workers.pi_bridge", psutil.Process(pid).children())[0]
 
     bridge().kill()
     yard.worker(session, state="ready", generation=generation + 1)
 
     bridge().suspend()
     try:
-        supervisor = yard.status()["supervisor"]["pid"]
-        psutil.Process(supervisor).kill()
-        wait_for(lambda: gone(supervisor))
+        supervisor = yard.supervisor()
+        supervisor.kill()
+        wait_for(lambda: gone(supervisor.pid))
         assert "LIVE_OWNER_UNREACHABLE" in yard.fails(1, *send)
     finally:
         bridge().resume()

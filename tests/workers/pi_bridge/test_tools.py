@@ -6,7 +6,7 @@ import re
 import psutil
 
 from support import BIN, flaky
-from support.processes import matching
+from support.processes import command_line
 
 GUARD = """
 import json, sys, time
@@ -42,7 +42,7 @@ def test_two_pis_share_one_server(bridged, rpc_pi):
     first.shows("MCP 2 connected")
     second = rpc_pi()  # from the cache
     assert second.ask(call("mcp__every_thing__get_sum", a=2, b=2)) == "result: The sum of 2 and 2 is 4."
-    servers = matching("server-everything", yard.processes())
+    servers = [p for p in yard.processes() if any("server-everything" in word for word in command_line(p))]
     assert [server.pid for server in servers] == [yard.worker("every-thing", calls=3)["child_pid"]]
     assert not yard.workers("own")
 

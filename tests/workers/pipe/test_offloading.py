@@ -15,7 +15,7 @@ from pipeyard.bus.system.spool import Spool
 from pipeyard.workers.lib import offload, patterns
 from pipeyard.workers.pipe import originals
 from support import gone, wait_for
-from support.processes import matching
+from support.processes import with_argument
 from support.servers import odd
 
 BACKTRACKING = r"^(\w+_?)+_search$"
@@ -30,7 +30,7 @@ async def pool():
 
 def helpers_of(yard, worker):
     children = psutil.Process(yard.worker(worker)["pid"]).children()
-    return matching("pipeyard.workers.lib.offload_child", children)
+    return with_argument("pipeyard.workers.lib.offload_child", children)
 
 
 async def test_heavy_work_runs_in_a_child_that_is_used_again_and_killed_on_cancelling(pool):

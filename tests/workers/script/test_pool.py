@@ -4,14 +4,14 @@ import psutil
 import pytest
 
 from support import flaky, gone, wait_for
-from support.processes import matching
+from support.processes import command_line
 
 ENDLESS_FILTER = "jq -n 'last(repeat(1))'"
 
 
 def sandboxes(yard):
     children = psutil.Process(yard.worker("script", state="ready")["pid"]).children()
-    return matching("sandbox", children)
+    return [child for child in children if "sandbox" in " ".join(command_line(child))]
 
 
 @pytest.mark.parametrize(

@@ -153,7 +153,7 @@ def test_a_server_gets_the_base_environment_and_its_secrets_stay_out_of_our_file
     yard.ok("tool", "odd", "shout", "-a", "words=bad token s3cr3t-value", env=env)
     wait_for(lambda: "bad token [secret]" in yard.ok("logs", "odd"))
     files = [path.read_bytes() for path in yard.state.rglob("*") if path.is_file()]
-    command_lines = [command_line(process).encode() for process in yard.processes()]
+    command_lines = [" ".join(command_line(process)).encode() for process in yard.processes()]
     assert not any(
         b"s3cr3t" in text for text in (*files, *command_lines, yard.ok("status", "--json").encode())
     )
