@@ -92,4 +92,4 @@ def exposition(status: Status) -> bytes:
 
 async def scrape(bus: Bus, timeout: float | None = None) -> bytes:
     """A supervisor that cannot answer is shown as down. This starts nothing."""
-    return exposition(await flows.status_or_down(bus, usage=True, timeout=timeout or 5))
+    return exposition(await flows.status_or_down(bus, usage=True, timeout=timeout))

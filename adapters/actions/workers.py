@@ -34,7 +34,7 @@ async def status(asker: Requester, *, usage: bool = True) -> Status:
 
 async def health(asker: Requester, *, timeout: Timeout = None) -> Health:
     """Whether all is well, and if not, why. This starts nothing."""
-    found = await flows.status_or_down(asker.bus, timeout=timeout or 5)
+    found = await flows.status_or_down(asker.bus, timeout=timeout)
     return msgspec.convert(monitoring.health_report(*monitoring.health(found)), Health)
 
 

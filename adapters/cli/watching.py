@@ -20,9 +20,7 @@ from .options import Actor, Output, Timeout, seconds
 @command("pipeyard health --timeout 2 || echo 'needs a look'", resident=True)
 def health_command(cli: Invocation, output: Output, timeout: Timeout = None) -> int:
     """Exits with 0 if all is well, 1 if something is degraded, and 2 if the supervisor is down."""
-    code, line = monitoring.health(
-        cli.observer().run(flows.status_or_down, timeout=timeout or 5, usage=False)
-    )
+    code, line = monitoring.health(cli.observer().run(flows.status_or_down, timeout=timeout, usage=False))
     output.report(monitoring.health_report(code, line), lambda _: line)
     return code
 

@@ -27,10 +27,10 @@ async def status(bus: Bus, *, usage: bool = False, timeout: float = 5) -> superv
         return supervisor.Status(None, [], [])
 
 
-async def status_or_down(bus: Bus, *, usage: bool = False, timeout: float = 5) -> supervisor.Status:
+async def status_or_down(bus: Bus, *, usage: bool = False, timeout: float | None = None) -> supervisor.Status:
     """For monitors, to which a supervisor that cannot answer is down."""
     try:
-        return await status(bus, usage=usage, timeout=timeout)
+        return await status(bus, usage=usage, timeout=timeout or 5)
     except Fault as fault:
         reasons = {
             errors.DEADLINE: "the supervisor does not answer",
