@@ -13,7 +13,7 @@ from typing import Any, TypeGuard, TypeVar, cast
 import msgspec
 from msgspec import Raw
 
-from .errors import INVALID_ARGUMENT, Fault
+from .errors import INVALID_ARGUMENT, Refused
 from .system.limits import exceeded, limit
 
 T = TypeVar("T")
@@ -151,7 +151,7 @@ def input_text(data: bytes, receiver: str) -> str:
     text, exact = to_unicode(data)
     if not exact:
         message = f"The input is not UTF-8, so {receiver} cannot take it. Convert it, as with iconv."
-        raise Fault(INVALID_ARGUMENT, message, untouched=True)
+        raise Refused(INVALID_ARGUMENT, message)
     return text
 
 
@@ -160,9 +160,7 @@ def require_unicode(value: object, what: str) -> None:
     try:
         _encode(value)
     except UnicodeEncodeError:
-        raise Fault(
-            INVALID_ARGUMENT, f"{what} is not UTF-8. Convert it, as with iconv.", untouched=True
-        ) from None
+        raise Refused(INVALID_ARGUMENT, f"{what} is not UTF-8. Convert it, as with iconv.") from None
 
 
 def well_formed(text: str) -> tuple[str, bool]:

@@ -1,6 +1,7 @@
 """Errors: a stable code, and a sentence that names the cause and the fix."""
 
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
+from contextlib import contextmanager
 
 # A request was refused, or its worker could not be reached
 BAD_MESSAGE = "BAD_MESSAGE"
@@ -106,15 +107,16 @@ _EXIT_CODES = {INVALID_ARGUMENT: 2, INVALID_CONFIG: 2, OUTCOME_UNKNOWN: 3, DEADL
 
 
 class Fault(Exception):
-    """An error that users see. `untouched` promises that nothing ran, so the request ID stays free."""
+    """An error that users see. The work may have had an effect."""
 
-    def __init__(self, code: str, message: str, *, untouched: bool = False) -> None:
+    untouched = False
+
+    def __init__(self, code: str, message: str) -> None:
         # Messages quote file names and stderr, which need not be valid Unicode.
         message = message.encode(errors="backslashreplace").decode()
         super().__init__(code, message)
         self.code = code
         self.message = message
-        self.untouched = untouched
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"
@@ -122,6 +124,21 @@ class Fault(Exception):
     @property
     def exit_code(self) -> int:
         return _EXIT_CODES.get(self.code, 1)
+
+
+class Refused(Fault):
+    """Nothing ran. So the request may be sent again, and its ID stays free."""
+
+    untouched = True
+
+
+@contextmanager
+def before_any_effect() -> Generator[None]:
+    """Around steps that change nothing if they fail."""
+    try:
+        yield
+    except Fault as fault:
+        raise Refused(fault.code, fault.message) from None
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
@@ -135,9 +152,9 @@ def unknown(kind: str, name: str, known: Iterable[str], notices: Iterable[str] =
     names = sorted(known)
     listed = ", ".join(names[:30]) + (", …" if len(names) > 30 else "")
     hint = suggestion(name, names) or (f" There are: {listed}." if names else f" There are no {kind}s here.")
-    return Fault(NOT_FOUND, " ".join([f"There is no {kind} named {name!r}.{hint}", *notices]), untouched=True)
+    return Refused(NOT_FOUND, " ".join([f"There is no {kind} named {name!r}.{hint}", *notices]))
 
 
 def conflict(request_id: str) -> Fault:
     message = f"The request ID {request_id!r} was already used with other arguments. Choose a new one."
-    return Fault(REQUEST_ID_CONFLICT, message, untouched=True)
+    return Refused(REQUEST_ID_CONFLICT, message)

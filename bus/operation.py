@@ -14,7 +14,7 @@ from typing import Any, Final, Generic, Literal, Protocol, Self, TypedDict, Type
 from msgspec import Struct, structs
 
 from . import codec
-from .errors import INVALID_ARGUMENT, Fault
+from .errors import INVALID_ARGUMENT, Refused
 from .system import logs
 from .wire import MODEL, Caller, Frames, Route, Ticket
 
@@ -105,7 +105,7 @@ def ticket_for(request_id: str | None, *arguments: object, caller: str = LOCAL_I
 
 def check_request_id(request_id: str | None) -> None:
     if request_id is not None and not (0 < len(request_id) <= 256 and request_id.isprintable()):
-        raise Fault(INVALID_ARGUMENT, "A request ID must be 1 to 256 printable characters.", untouched=True)
+        raise Refused(INVALID_ARGUMENT, "A request ID must be 1 to 256 printable characters.")
 
 
 def digest_of(*arguments: object) -> str:

@@ -4,7 +4,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from . import origin, wire
-from .errors import DEADLINE, NOT_RUNNING, OUTCOME_UNKNOWN, Fault
+from .errors import DEADLINE, NOT_RUNNING, OUTCOME_UNKNOWN, Fault, Refused
 from .operation import Options
 from .system import logs
 from .system.clock import Clock
@@ -98,7 +98,7 @@ class Pending:
             cause = f"The supervisor did not answer within {self.timeout:g} s, and the request may have run."
             return Fault(DEADLINE, f"{cause} See `pipeyard health`.")
         cause = f"For {self.timeout:g} s the supervisor was starting, stopping or stuck. Nothing ran."
-        return Fault(DEADLINE, f"{cause} See `pipeyard health`.", untouched=True)
+        return Refused(DEADLINE, f"{cause} See `pipeyard health`.")
 
 
 def name_of(request: Request) -> str:
@@ -137,4 +137,4 @@ def reconnecting() -> dict[str, Any]:
 
 
 def not_running() -> Fault:
-    return Fault(NOT_RUNNING, "The supervisor is not running. `pipeyard up` starts it.", untouched=True)
+    return Refused(NOT_RUNNING, "The supervisor is not running. `pipeyard up` starts it.")

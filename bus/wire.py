@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from .errors import BAD_MESSAGE, Fault
+from .errors import BAD_MESSAGE, Fault, Refused
 from .system.limits import exceeded, limit
 
 PROTOCOL = 1
@@ -101,7 +101,7 @@ class Error(Struct, frozen=True, omit_defaults=True):
         return cls(fault.code, fault.message, fault.untouched)
 
     def fault(self, remark: str = "") -> Fault:
-        return Fault(self.code, self.message + remark, untouched=self.untouched)
+        return (Refused if self.untouched else Fault)(self.code, self.message + remark)
 
 
 class Memo(Struct, omit_defaults=True):

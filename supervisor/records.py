@@ -13,7 +13,7 @@ from .instructions import Announce, Ended, Ruled, RulingKind
 
 _SESSION_CHANGES = (
     *(turns.CREATE, turns.STOP, turns.DELETE),
-    *(sessions.CREATE, sessions.STOP, sessions.DELETE, sessions.RESTORE, sessions.BASH, sessions.COMMAND),
+    *(sessions.CREATE, sessions.STOP, sessions.DELETE, sessions.RESTORE, sessions.BASH),
 )
 _KINDS: dict[tuple[str, str], Kind] = {
     (pipe.SERVICE.kind, pipe.RUN.name): "pipe",

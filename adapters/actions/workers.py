@@ -12,7 +12,7 @@ from ...bus import errors
 from ...bus.context import Context
 from ...bus.contracts import flows, supervisor, turns
 from ...bus.contracts.supervisor import Status, WorkerKey, WorkerStatus
-from ...bus.errors import Fault
+from ...bus.errors import Fault, Refused
 from ...bus.operation import Bus, Note
 from ...bus.system import logs, paths
 from .. import monitoring
@@ -85,7 +85,7 @@ async def session_id(bus: Bus, context: Context, name: str) -> str | None:
 
 def not_started(session: str) -> Fault:
     message = f"The agent of {session} has not been started. It starts with its next prompt."
-    return Fault(errors.NOT_FOUND, message, untouched=True)
+    return Refused(errors.NOT_FOUND, message)
 
 
 async def _instances(asker: Requester, name: str) -> list[WorkerStatus]:

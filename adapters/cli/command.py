@@ -159,7 +159,7 @@ class Command:
         return values
 
     def _normalized(self, words: list[str]) -> list[str]:
-        """The spellings that the first release and Context-Pipe accept, as Typer wants them."""
+        """Context-Pipe's spellings, and `--shells A B`, as Typer wants them."""
         flags, arguments, rest = list[str](), list[str](), iter(words)
         greedy = None
         for word in rest:

@@ -13,7 +13,7 @@ from msgspec import Struct, field, structs
 from .. import codec
 from ..codec import Json
 from ..context import Context
-from ..errors import DENIED, INVALID_CONFIG, Fault
+from ..errors import DENIED, INVALID_CONFIG, Refused
 from ..operation import PER_INSTANCE, Operation, Options, Order, digest_of, payload, ticket_for
 from ..rules import is_denied, permitted_tools, tool_target
 from ..system import logs
@@ -56,11 +56,9 @@ class Server(Struct, omit_defaults=True):
     def reach(self) -> Route:
         if not self.enabled:
             fix = _LOCKED if self.locked else f"`pipeyard servers enable {self.name}` turns it on."
-            raise Fault(DENIED, f"The server {self.name} is disabled. {self.reason} {fix}", untouched=True)
+            raise Refused(DENIED, f"The server {self.name} is disabled. {self.reason} {fix}")
         if not self.route:
-            raise Fault(
-                INVALID_CONFIG, f"The server {self.name} cannot be used. {self.problem}", untouched=True
-            )
+            raise Refused(INVALID_CONFIG, f"The server {self.name} cannot be used. {self.problem}")
         return self.route
 
     def ban_of(self, tool: str) -> ToolBan | None:
@@ -87,7 +85,7 @@ class Server(Struct, omit_defaults=True):
                 if ban and ban.locked
                 else f"`pipeyard servers enable {self.name} {tool}` turns it on."
             )
-            raise Fault(DENIED, f"The tool {tool} of {self.name} is disabled{cause}. {fix}", untouched=True)
+            raise Refused(DENIED, f"The tool {tool} of {self.name} is disabled{cause}. {fix}")
         return tool_op(tool)
 
 

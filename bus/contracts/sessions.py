@@ -10,7 +10,7 @@ from msgspec import UNSET, Struct, UnsetType, field
 from .. import errors
 from ..codec import Json
 from ..context import Context, service
-from ..errors import Fault
+from ..errors import Fault, Refused
 from ..operation import OWNERS, Operation
 from ..system import paths
 from .session_tools import Settlement
@@ -51,7 +51,7 @@ class Outcome(Struct, kw_only=True):
         """An outcome that is short of success, as an error for callers that have no use for the rest."""
         reason, message = self.reason or "", self.message or ""
         if self.status == "rejected" or (self.status == "skipped" and reason == "busy"):
-            return Fault(reason.upper(), message, untouched=True)
+            return Refused(reason.upper(), message)
         if self.status == "unknown":
             return Fault(errors.DEADLINE if reason == errors.ACK_TIMEOUT else errors.OUTCOME_UNKNOWN, message)
         return None
@@ -256,7 +256,6 @@ FRONT = Operation(SERVICE, "front", SessionsQuery, PiFront, repeat=1)
 LAST_ANSWER = Operation(SERVICE, "last_answer", Target, NoneType, repeat=1)  # the answer is the blob
 # As PROMPT, but anything short of success is an error, and the answer is the blob.
 SEND = Operation(SERVICE, "send", Prompt, Sent)
-COMMAND = Operation(SERVICE, "command", PiCommand, Json)
 
 
 class Change(Struct):

@@ -7,7 +7,7 @@ from collections.abc import Container
 from contextlib import suppress
 from typing import cast
 
-from ..errors import STORE_FAILED, Fault
+from ..errors import STORE_FAILED, Refused
 from . import paths
 
 LARGE = 1 << 20
@@ -27,7 +27,7 @@ class Blobs:
             paths.write_atomically(self._path(name), data)
         except OSError as error:
             cause = f"Cannot write to {self._path('')}: {error.strerror}."
-            raise Fault(STORE_FAILED, f"{cause} Check that the disk has room.", untouched=True) from None
+            raise Refused(STORE_FAILED, f"{cause} Check that the disk has room.") from None
 
     def load(self, name: str) -> bytes | None:
         """Mapped, so that whoever sends or uses it does the reading. None if it is gone."""
@@ -37,9 +37,7 @@ class Blobs:
         except (FileNotFoundError, ValueError):  # an empty file cannot be mapped
             return None
         except OSError as error:
-            raise Fault(
-                STORE_FAILED, f"Cannot read {self._path(name)}: {error.strerror}.", untouched=True
-            ) from None
+            raise Refused(STORE_FAILED, f"Cannot read {self._path(name)}: {error.strerror}.") from None
 
     def delete(self, name: str) -> None:
         with suppress(OSError):

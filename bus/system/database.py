@@ -6,7 +6,7 @@ import time
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager
 
-from ..errors import STORE_FAILED, Fault
+from ..errors import STORE_FAILED, Fault, Refused
 from . import paths
 from .limits import limit
 
@@ -50,11 +50,11 @@ class Database:
             yield
         except OSError as error:
             cause = f"Cannot use the store {self.path}: {error.strerror}."
-            raise Fault(STORE_FAILED, f"{cause} {_ADVICE['SQLITE_CANTOPEN']}", untouched=True) from None
+            raise Refused(STORE_FAILED, f"{cause} {_ADVICE['SQLITE_CANTOPEN']}") from None
         except sqlite3.Error as error:
             kind = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
             cause = f"Cannot use the store {self.path}: {error}."
-            raise Fault(STORE_FAILED, f"{cause} {_ADVICE.get(kind, _DAMAGED)}", untouched=True) from None
+            raise Refused(STORE_FAILED, f"{cause} {_ADVICE.get(kind, _DAMAGED)}") from None
 
     @contextmanager
     def reading(self) -> Generator[sqlite3.Connection]:

@@ -8,7 +8,7 @@ import time
 from functools import lru_cache
 
 from .. import VERSION
-from ..errors import STORE_FAILED, UNAVAILABLE, Fault
+from ..errors import STORE_FAILED, UNAVAILABLE, Fault, Refused
 from . import build, paths
 
 # The daemon outlives its first caller, so it keeps none of that caller's secrets.
@@ -119,13 +119,13 @@ def start_supervisor() -> bool:
             timeout=60,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
-        raise Fault(UNAVAILABLE, f"The supervisor did not start: {error}", untouched=True) from None
+        raise Refused(UNAVAILABLE, f"The supervisor did not start: {error}") from None
     finally:
         os.close(lock)
     code, _, message = started.stdout.decode(errors="replace").strip().partition(": ")
     if message:
-        raise Fault(code, message, untouched=True)
+        raise Refused(code, message)
     if code != "ready" and started.stderr:
         cause = started.stderr.decode(errors="replace").strip()[-2000:]
-        raise Fault(UNAVAILABLE, f"The supervisor did not start: {cause}", untouched=True)
+        raise Refused(UNAVAILABLE, f"The supervisor did not start: {cause}")
     return True

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import BinaryIO, Self
 
-from ..errors import INVALID_ARGUMENT, STORE_FAILED, Fault
+from ..errors import INVALID_ARGUMENT, STORE_FAILED, Fault, Refused
 from . import paths
 from .limits import exceeded, limit
 
@@ -118,15 +118,13 @@ def copy_lines(file: BinaryIO, spool: Spool, start: int | None = None, end: int 
         return
     start, number = start or 1, 1
     if end is not None and end < start:
-        raise Fault(
-            INVALID_ARGUMENT, f"The end line, {end}, is before the start line, {start}.", untouched=True
-        )
+        raise Refused(INVALID_ARGUMENT, f"The end line, {end}, is before the start line, {start}.")
     while (end is None or number <= end) and (piece := file.readline(CHUNK)):
         if number >= start:
             spool.write(piece)
         number += piece.endswith(b"\n")
     if start > 1 and not spool.size:
-        raise Fault(INVALID_ARGUMENT, f"The input ends before line {start}.", untouched=True)
+        raise Refused(INVALID_ARGUMENT, f"The input ends before line {start}.")
 
 
 def unread(fd: int) -> int:

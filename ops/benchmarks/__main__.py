@@ -7,7 +7,7 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-from support.released import YardOf
+from support import Yard
 
 
 def main() -> int:
@@ -23,7 +23,7 @@ def main() -> int:
     print("| Measure | Figures |\n|---|---|", flush=True)
     for name in sys.argv[1:] or known:
         with tempfile.TemporaryDirectory(prefix="bench-") as folder:
-            yard = YardOf(folder)
+            yard = Yard(folder)
             try:
                 for row in import_module(f".{name}", __package__).run(yard):
                     print(f"| {row.measure} | {row.figures} |", flush=True)

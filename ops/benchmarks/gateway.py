@@ -23,12 +23,11 @@ def bare_relay(yard):
     return StdioClient(yard, *relay, "front")
 
 
-def _stdio(yard, old, mcporter, mux):
+def _stdio(yard, mcporter, mux):
     clients = {
         "direct": StdioClient(yard, *flaky()["command"]),
         "bare relay": bare_relay(yard),
         "Pipeyard": StdioClient(yard, *_OURS),
-        peers.RELEASE: StdioClient(old, old.command, *_OURS[1:]),
         "mcporter": StdioClient(yard, *mcporter, "serve", "--stdio"),
         "FastMCP": StdioClient(yard, *peers.fastmcp(), _CONFIG),
     } | ({"mcp-mux": StdioClient(yard, *mux)} if mux else {})
@@ -47,7 +46,7 @@ def _stdio(yard, old, mcporter, mux):
         client.close()
 
 
-def _http(yard, old):
+def _http(yard):
     ports, quiet = (
         [free_port(), free_port()],
         {"env": peers.QUIET, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL},
@@ -66,7 +65,6 @@ def _http(yard, old):
     wait_for(lambda: all(map(listens, ports)), 60)
     clients = {
         "Pipeyard": HttpClient(f"{yard.http('--no-auth')}/servers/flaky/mcp"),
-        peers.RELEASE: HttpClient(f"{old.http('--no-auth')}/servers/flaky/mcp"),
         "mcp-proxy": HttpClient(f"http://127.0.0.1:{ports[0]}/mcp"),
         "FastMCP": HttpClient(f"http://127.0.0.1:{ports[1]}/mcp"),
     }
@@ -81,11 +79,9 @@ def _http(yard, old):
 def run(yard):
     yard.configure(servers={"flaky": flaky()})
     mcporter = peers.mcporter(yard, {"flaky": SERVER})
-    with peers.released(yard) as old:
-        old.configure(servers={"flaky": flaky()})
-        try:
-            with peers.mux(yard) as mux:
-                yield from _stdio(yard, old, mcporter, mux)
-        finally:
-            yard.run("daemon", "stop", program=mcporter, env=peers.QUIET)
-        yield from _http(yard, old)
+    try:
+        with peers.mux(yard) as mux:
+            yield from _stdio(yard, mcporter, mux)
+    finally:
+        yard.run("daemon", "stop", program=mcporter, env=peers.QUIET)
+    yield from _http(yard)

@@ -23,18 +23,12 @@ def _megabytes(yard, *command):
 
 
 def run(yard):
-    sizes = {}
-    # One after the other, or they would share the pages of their libraries.
-    with peers.released(yard) as old:
-        for name, each in {"Pipeyard": yard, peers.RELEASE: old}.items():
-            each.configure(servers={"flaky": flaky()})
-            sizes[name] = _megabytes(each, each.command, "serve", "--server", "flaky")
-            each.ok("down")
+    yard.configure(servers={"flaky": flaky()})
+    sizes = {"Pipeyard": _megabytes(yard, yard.command, "serve", "--server", "flaky")}
+    yard.ok("down")
     with peers.mux(yard) as mux:
         sizes |= {"mcp-mux": _megabytes(yard, *mux)} if mux else {}
     each = ", ".join(f"{name} {size[1]:.2f} MB" for name, size in sizes.items())
     yield Row("Each further stdio client", each)
     ten = ", ".join(f"{name} {size[0]:.0f} MB" for name, size in sizes.items())
-    ratio = sizes["Pipeyard"][0] / sizes[peers.RELEASE][0]
-    measure = "Ten stdio clients on one server, all processes"
-    yield Row(measure, f"{ten}: {ratio:.2f} of the release")
+    yield Row("Ten stdio clients on one server, all processes", ten)

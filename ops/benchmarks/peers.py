@@ -3,16 +3,12 @@
 import shutil
 import subprocess
 import sys
-import tempfile
 from contextlib import contextmanager
 from pathlib import Path
-from types import SimpleNamespace
 
 from support import ROOT, Yard, flaky, wait_for
-from support.released import YardOf
 
 FOLDER = ROOT / ".tools/peers"
-RELEASE = "3b193d5"
 QUIET = {"FASTMCP_CHECK_FOR_UPDATES": "off", "NO_UPDATE_NOTIFIER": "1", "CPP_TELEMETRY_DISABLED": "true"}
 _PYTHON = {
     "fastmcp": ["fastmcp==4.2.10"],
@@ -38,28 +34,6 @@ def python_peer(name: str) -> Path:
         )
         (folder / "ready").touch()
     return folder / "bin"
-
-
-@contextmanager
-def released(beside: Yard):
-    """A second yard, driven by an install of the first release, which is built from this repository's history."""
-    folder = FOLDER / RELEASE
-    if not (folder / "ready").exists():
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        with tempfile.TemporaryDirectory() as source:
-            archive = subprocess.run(
-                ["git", "archive", RELEASE], cwd=ROOT, check=True, stdout=subprocess.PIPE
-            )
-            subprocess.run(["tar", "x"], input=archive.stdout, cwd=source, check=True)
-            install = [folder / "bin/pip", "install", "--quiet", "-c", ROOT / "ops/constraints.txt", source]
-            subprocess.run(install, check=True, stdout=sys.stderr)
-        (folder / "ready").touch()
-    programs = SimpleNamespace(python=folder / "bin/python", command=folder / "bin/pipeyard")
-    yard = YardOf(beside.folder / "released", programs)
-    try:
-        yield yard
-    finally:
-        yard.close()
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Whole commands, from exec to exit, in turn with the first release."""
+"""Whole commands, from exec to exit."""
 
 import json
 import subprocess
@@ -45,33 +45,29 @@ def _hook_payloads(size):
 
 
 def _row(measure, times):
-    ratio = times["Pipeyard"] / times[peers.RELEASE]
-    figures = f"{in_milliseconds(times, 1)}: {ratio:.3f} of the release"
-    return Row(measure, figures)
+    return Row(measure, in_milliseconds(times, 1))
 
 
 def run(yard):
-    with peers.released(yard) as old, peers.mux(yard) as mux:
-        yards = {"Pipeyard": yard, peers.RELEASE: old}
-        for each in yards.values():
-            each.configure(**_CONFIG)
+    with peers.mux(yard) as mux:
+        yard.configure(**_CONFIG)
         peers.start_front(yard)
 
-        def both(words, inputs, wanted, **env):
-            return race({n: _command(y, words, inputs(), wanted, **env) for n, y in yards.items()}, _ROUNDS)
+        def timed(words, inputs, wanted, **env):
+            return race({"Pipeyard": _command(yard, words, inputs(), wanted, **env)}, _ROUNDS)
 
         def always(data):
             return lambda: iter(lambda: data, None)
 
         hook, tool = ["hook", "claude-code"], ["tool", "flaky", "echo", "--arg", "text=hi"]
-        yield _row("Hook on a 500-byte result", both(hook, lambda: _hook_payloads(500), b"{}"))
-        distilled = both(hook, lambda: _hook_payloads(100_000), b"pipeyard expand")
+        yield _row("Hook on a 500-byte result", timed(hook, lambda: _hook_payloads(500), b"{}"))
+        distilled = timed(hook, lambda: _hook_payloads(100_000), b"pipeyard expand")
         yield _row("Hook on a 100 KB log, distilled", distilled)
-        yield _row("`pipeyard tool`", both(tool, always(b""), b"hi"))
-        yield _row("`run` of one `tr`", both(["run", "upper"], always(b"hi"), b"HI"))
-        yield _row("`pipeyard tool` with no front", both(tool, always(b""), b"hi", PIPEYARD_DIRECT="1"))
+        yield _row("`pipeyard tool`", timed(tool, always(b""), b"hi"))
+        yield _row("`run` of one `tr`", timed(["run", "upper"], always(b"hi"), b"HI"))
+        yield _row("`pipeyard tool` with no front", timed(tool, always(b""), b"hi", PIPEYARD_DIRECT="1"))
 
-        launches = {name: (each, each.command, "serve", "--server", "flaky") for name, each in yards.items()}
+        launches = {"Pipeyard": (yard, yard.command, "serve", "--server", "flaky")}
         launches |= {"mcp-mux": (yard, *mux)} if mux else {}
         opened = []
         times = race({n: lambda a=a: opened.append(StdioClient(*a)) for n, a in launches.items()}, _ROUNDS)

@@ -39,6 +39,8 @@ class Done:
 
 
 class Yard:
+    python, command = sys.executable, PIPEYARD
+
     def __init__(self, folder):
         self.folder = Path(folder).resolve()
         self.home, self.project = self.folder / "home", self.folder / "project"
@@ -83,10 +85,10 @@ class Yard:
             self.write(self.folder / "yard/choices.json", {"trusted": [str(self.project)]})
         return self.write("pipes.json", config)
 
-    def start(self, *argv, program=(PIPEYARD,), cwd=None, env=None, **streams):
+    def start(self, *argv, program=None, cwd=None, env=None, **streams):
         """A process that is killed, if need be, when the test ends."""
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE) | streams
-        command = [*program, *map(str, argv)]
+        command = [*(program or [self.command]), *map(str, argv)]
         process = subprocess.Popen(command, cwd=cwd or self.project, env=self.env | (env or {}), **streams)
         self._processes.append(process)
         return process

@@ -16,7 +16,7 @@ from ...bus.context import Context
 from ...bus.contracts import approvals, profiles
 from ...bus.contracts.approvals import Approval
 from ...bus.contracts.profiles import Identify, Identity, NewToken, Token, TokenName
-from ...bus.errors import Fault
+from ...bus.errors import Fault, Refused
 from ...bus.system import paths
 from ...bus.system.text import one_line
 from ..lib.config import document
@@ -43,7 +43,7 @@ async def _identify(wish: Identify, job: Job) -> Identity:
         config.watch(_tokens_path())
         token = next((token for token in _load() if hmac.compare_digest(token.digest, wish.token)), None)
         if not token:
-            raise Fault(errors.UNKNOWN_TOKEN, "This token is unknown, or has been revoked.", untouched=True)
+            raise Refused(errors.UNKNOWN_TOKEN, "This token is unknown, or has been revoked.")
         caller = caller.narrowed(token.name, find(config, token.profile))
     return Identity(caller_for(config, caller, or_default=wish.or_default), config.stamps)
 
@@ -80,12 +80,12 @@ async def _create_token(wish: NewToken, _: Job) -> Token:
     find(Config(wish.context, tolerant=True), wish.profile)
     if not NAME.fullmatch(wish.name):
         message = "A token's name is up to 64 letters, digits, dots, - and _."
-        raise Fault(errors.INVALID_ARGUMENT, message, untouched=True)
+        raise Refused(errors.INVALID_ARGUMENT, message)
     tokens = _load()
     token = next((token for token in tokens if token.name == wish.name), None)
     if token and token.digest != wish.digest:
         fix = f"Choose another name, or run `pipeyard tokens revoke {wish.name}` first."
-        raise Fault(errors.INVALID_ARGUMENT, f"There is a token named {wish.name}. {fix}", untouched=True)
+        raise Refused(errors.INVALID_ARGUMENT, f"There is a token named {wish.name}. {fix}")
     if not token:
         token = _Stored(wish.name, wish.profile, round(time.time()), wish.digest)
         _save([*tokens, token])

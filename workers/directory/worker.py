@@ -1,5 +1,6 @@
 """Answers questions about a caller's config: its servers, pipes and tools."""
 
+import json
 import os
 import time
 from contextlib import suppress
@@ -177,8 +178,7 @@ class DirectoryWorker(Worker):
         return await verify(self.bus, lookup.context, job.remaining * 0.9)
 
     async def _schema(self, _request: None, _job: Job) -> bytes:
-        with open(model.SCHEMA_FILE, "rb") as file:
-            return file.read()
+        return json.dumps(model.json_schema(), indent=2).encode()
 
     async def _list_pipes(self, given: directory.ListPipes, call: ToolCall, _: Job) -> str:
         listing = inventory.listing(Config(guard.with_config(call.context, given.config_path)))

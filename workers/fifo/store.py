@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from ...bus import errors
 from ...bus.contracts.fifo import FifoState
-from ...bus.errors import Fault
+from ...bus.errors import Fault, Refused
 from ...bus.system.blobs import LARGE, Blobs
 from ...bus.system.database import Database, evict
 from ...bus.system.limits import limit
@@ -109,7 +109,7 @@ class FifoStore:
         if row and row[0] != digest:
             given = token.removeprefix("id:").partition("\n")[0]
             message = f"The request ID {given!r} was already used with other arguments. Choose a new one."
-            raise Fault(errors.REQUEST_ID_CONFLICT, message, untouched=True)
+            raise Refused(errors.REQUEST_ID_CONFLICT, message)
         return row and (row[1], self._load(row[3]) if row[3] and row[2] is not None else row[2])
 
     def _remember(
@@ -130,7 +130,7 @@ class FifoStore:
                 message = (
                     f"The FIFO {box[1]} is full: PIPEYARD_{name} is {limit(name):,}. Take messages out first."
                 )
-                raise Fault(errors.BUSY, message, untouched=True)
+                raise Refused(errors.BUSY, message)
         insert = "INSERT INTO messages (project, name, created, size, origin, data, file) VALUES (?, ?, ?, ?, ?, ?, ?)"
         row = (*box, time.time(), content.size, origin, content.data, content.file)
         return db.execute(insert, row).lastrowid or 0

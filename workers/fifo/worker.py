@@ -12,7 +12,7 @@ from ...bus.context import Context
 from ...bus.contracts import approvals, fifo, mcp, turns
 from ...bus.contracts.fifo import FifoGet, FifoPut, fifo_token
 from ...bus.contracts.toolspec import ToolCall
-from ...bus.errors import Fault
+from ...bus.errors import Fault, Refused
 from ...bus.rules import is_denied, named_target
 from ...bus.system import processes
 from ...bus.wire import Route
@@ -70,15 +70,9 @@ class FifoWorker(Worker):
 
     def _open(self, context: Context, name: str, token: str) -> tuple[Config, Box]:
         if not (0 < len(name) <= 128 and name.isprintable()):
-            raise Fault(
-                errors.INVALID_ARGUMENT,
-                "A FIFO's name must be 1 to 128 printable characters.",
-                untouched=True,
-            )
+            raise Refused(errors.INVALID_ARGUMENT, "A FIFO's name must be 1 to 128 printable characters.")
         if not (3 < len(token) <= 259 and token.isprintable()):
-            raise Fault(
-                errors.INVALID_ARGUMENT, "A request ID must be 1 to 256 printable characters.", untouched=True
-            )
+            raise Refused(errors.INVALID_ARGUMENT, "A request ID must be 1 to 256 printable characters.")
         config = Config(context)
         return config, (fifos.project_of(config), name)
 
@@ -93,11 +87,11 @@ class FifoWorker(Worker):
     async def _put(self, request: FifoPut, data: bytes, job: Job) -> fifo.Queued:
         config, box = self._open(request.context, request.name, request.token)
         if not data:
-            raise Fault(errors.INVALID_ARGUMENT, "The message is empty, so nothing was put.", untouched=True)
+            raise Refused(errors.INVALID_ARGUMENT, "The message is empty, so nothing was put.")
         token = _own(request.token, job)
         if self._store.would_be_new(box, token) and await self._is_a_session(config, request.name):
             fix = f"Send to it with `pipeyard agent send {request.name}`, or choose another name."
-            raise Fault(errors.NAME_TAKEN, f"{request.name} is a session, not a FIFO. {fix}", untouched=True)
+            raise Refused(errors.NAME_TAKEN, f"{request.name} is a session, not a FIFO. {fix}")
         content = await self._store.stage(box, data)
         id = self._store.put(box, token, content, pump.origin_of(request.context, job))
         self._pumps.remember(id, request.name, config)
@@ -125,7 +119,7 @@ class FifoWorker(Worker):
                     await asyncio.wait_for(self._news.wait(), until - time.monotonic())
                 except TimeoutError:
                     empty = f"The FIFO {box[1]} of {box[0]} has no message."
-                    raise Fault(errors.EMPTY, empty, untouched=True) from None
+                    raise Refused(errors.EMPTY, empty) from None
             return earlier
         except asyncio.CancelledError:
             # When it is we who are going, the reader may well be alive, and may have the message.

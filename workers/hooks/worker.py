@@ -3,7 +3,7 @@
 import time
 
 from ...bus.aclient import AsyncClient
-from ...bus.contracts import flows, hooks, onboard, toolspec
+from ...bus.contracts import flows, hooks
 from ...bus.contracts.hooks import Hook, HookExit
 from ...bus.contracts.pipe import Run
 from ...bus.system.spool import Spool
@@ -20,9 +20,6 @@ class HooksWorker(Worker):
         super().__init__(route)
         self._hooks, self._offload = Hooks(), Offload()
         self.bind(hooks.HOOK, self._hook)
-        # In the first release these were on this route.
-        for op in (onboard.ONBOARD, onboard.ALIASES, toolspec.CALL):
-            self.ops[op.name] = self._pass_to_onboard
 
     async def _hook(self, hook: Hook, job: Job) -> tuple[HookExit, bytes]:
         timeout = job.remaining * _MARGIN
@@ -31,11 +28,6 @@ class HooksWorker(Worker):
         frames, copy = await self._offload.run_on_bus(_answer, self._hooks, hook, Spool(job.blob), timeout)
         self._hooks.told |= copy.told
         return frames
-
-    async def _pass_to_onboard(self, job: Job) -> tuple[bytes, ...]:
-        return tuple(
-            (await self.bus.call(onboard.SERVICE, job.op, *job.frames, timeout=job.remaining)).frames
-        )
 
 
 async def _answer(

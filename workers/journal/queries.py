@@ -8,7 +8,7 @@ from itertools import islice
 
 from ...bus import errors
 from ...bus.contracts.journal import Filter, Follow, Page, Query, Record, Spent, Tree, UsageQuery, UsageReport
-from ...bus.errors import Fault
+from ...bus.errors import Refused
 from . import store
 
 _MOST_EFFECTS = 5000
@@ -101,7 +101,7 @@ def causes_of(db: sqlite3.Connection, record: Record) -> list[Record]:
 def tree(db: sqlite3.Connection, id: str) -> Tree:
     if not (id.isprintable() and (record := store.find(db, id))):
         why = " ".join(["`pipeyard history` lists them.", *_pruning(db, None)])
-        raise Fault(errors.NOT_FOUND, f"There is no record with the ID {id[:100]!r}. {why}", untouched=True)
+        raise Refused(errors.NOT_FOUND, f"There is no record with the ID {id[:100]!r}. {why}")
     below = """WITH RECURSIVE below (id) AS (
             VALUES (?1) UNION SELECT records.id FROM records JOIN below ON parent = below.id LIMIT ?2
         ) SELECT number, body FROM below JOIN records USING (id) WHERE id != ?1"""

@@ -10,7 +10,7 @@ from msgspec import Struct, field, structs
 
 from ...bus import errors
 from ...bus.contracts.agent import Permissions
-from ...bus.errors import Fault
+from ...bus.errors import Refused
 from ...bus.system import paths
 from .child import find_program, search_path
 
@@ -95,7 +95,7 @@ def configured_kind(name: str, command: Sequence[str], env: Mapping[str, str] | 
     """The row for an entry of a config's `agents`. One that runs a built-in kind's program gets its quirks."""
     if isinstance(command, str) or not command or not command[0]:
         problem = f'The agent {name!r} needs a `command`, as a list such as ["my-agent", "--acp"].'
-        raise Fault(errors.INVALID_CONFIG, problem, untouched=True)
+        raise Refused(errors.INVALID_CONFIG, problem)
     acp_kinds = {kind.command[0]: kind for kind in KINDS.values() if kind.driver == "acp"}
     like = acp_kinds.get(os.path.basename(command[0])) or (
         KINDS[name] if KINDS.get(name) in acp_kinds.values() else AgentKind(name=name, command=())
@@ -142,7 +142,7 @@ def acp_launch(
 ) -> AcpLaunch:
     """The same arguments give the same launch. Raises Fault, marked untouched."""
     if not os.path.isdir(cwd):
-        raise Fault(errors.NOT_FOUND, f"There is no folder {cwd} for {kind.name} to work in.", untouched=True)
+        raise Refused(errors.NOT_FOUND, f"There is no folder {cwd} for {kind.name} to work in.")
     env = {**env, **kind.env, "PWD": cwd}
     argv = [program_of(kind, cwd, env), *kind.command[1:]]
     if model and kind.model_flag:
@@ -181,7 +181,7 @@ def program_of(kind: AgentKind, cwd: str, env: Mapping[str, str]) -> str:
     fix = f"Install it with `{kind.install}`." if kind.install else "Check its `command` under `agents`."
     searched = cwd if os.sep in command else os.pathsep.join(search_path(env))
     problem = f"The agent {kind.name} needs the program {command!r}, which was not found."
-    raise Fault(errors.START_FAILED, f"{problem} {fix} Searched: {searched}", untouched=True)
+    raise Refused(errors.START_FAILED, f"{problem} {fix} Searched: {searched}")
 
 
 def _codex_mode(env: Mapping[str, str]) -> str | None:

@@ -10,7 +10,7 @@ from ...bus.contracts import approvals, servers
 from ...bus.contracts.mcp import Asker, Catalog
 from ...bus.contracts.servers import Server
 from ...bus.contracts.tool_output import output_of
-from ...bus.errors import NOT_RUNNING, TOOL_FAILED, Fault, unknown
+from ...bus.errors import NOT_RUNNING, TOOL_FAILED, Refused, unknown
 from ...bus.rules import is_denied, permitted_tools, tool_target
 from . import catalog_cache
 
@@ -23,14 +23,14 @@ async def catalog_of(bus: AsyncClient, server: Server, timeout: float, *, fresh:
         return cached
     if server.offline and not fresh:
         message = f"{server.name} has never been listed, and PI_OFFLINE is set, so it was not started."
-        raise Fault(NOT_RUNNING, message, untouched=True)
+        raise Refused(NOT_RUNNING, message)
     return (await bus.ask(servers.CATALOG(None, to=route, timeout=timeout))).value
 
 
 def require_tools(server: Server, catalog: Catalog) -> Catalog:
     """Raises Fault if the catalog lacks its tools, which is not the same as having none."""
     if (why := catalog.failed.get("tools/list")) is not None:
-        raise Fault(TOOL_FAILED, f"The tools of {server.name} could not be listed. {why}", untouched=True)
+        raise Refused(TOOL_FAILED, f"The tools of {server.name} could not be listed. {why}")
     return catalog
 
 

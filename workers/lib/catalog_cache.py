@@ -14,7 +14,7 @@ from ...bus.system import paths
 
 
 def path(key: str) -> str:
-    return os.path.join(paths.state_dir("catalogs"), f"{key}.json")
+    return os.path.join(paths.state_dir("server-lists"), f"{key}.json")
 
 
 def load(key: str) -> Catalog | None:
@@ -25,8 +25,6 @@ def load(key: str) -> Catalog | None:
             catalog.fetched = os.fstat(file.fileno()).st_mtime
     except (OSError, ValueError):
         return None
-    if "tools" in catalog.capabilities and "tools/list" not in catalog.lists:
-        return None  # the first release saved a failed listing like this
     return catalog
 
 

@@ -10,7 +10,7 @@ from ...bus.contracts.mcp import Asker
 from ...bus.contracts.pipe import Run
 from ...bus.contracts.servers import call_tool
 from ...bus.contracts.tool_output import output_of
-from ...bus.errors import Fault
+from ...bus.errors import Fault, Refused
 from ...bus.system.spool import Spool
 from . import calling
 from .config import servers
@@ -61,7 +61,7 @@ class Fifos:
         binding, bus, context = self.bound[name], self._bus, self._context
         timeout = min(timeout, binding.timeout)
         if flaw := self.flaw(name):
-            raise Fault(errors.INVALID_CONFIG, f"The FIFO {name} is bound wrongly. {flaw}", untouched=True)
+            raise Refused(errors.INVALID_CONFIG, f"The FIFO {name} is bound wrongly. {flaw}")
         if binding.pipe:
             run = Run(context, binding.pipe, tool=f"fifo:{name}", no_input=True, keep=bool(message_name))
             ran = await bus.ask(

@@ -15,7 +15,7 @@ from msgspec import Raw
 from ...bus import codec, errors
 from ...bus.codec import Json, as_object
 from ...bus.contracts.mcp import RpcError, id_at_an_end, member, proper_error
-from ...bus.errors import Fault
+from ...bus.errors import Fault, Refused
 from ...bus.system.limits import exceeded
 
 Message = dict[str, Raw]
@@ -57,7 +57,7 @@ class JsonRpcPeer(ABC):
     def _expect(self, id: int) -> asyncio.Future[Message]:
         """The answer to a request that is about to be sent. Call `_forget` when it is no longer awaited."""
         if self.cause:
-            raise ServerLost(errors.UNAVAILABLE, self.cause, untouched=True)
+            raise _LostEarlier(errors.UNAVAILABLE, self.cause)
         self._answers[id] = answer = asyncio.get_running_loop().create_future()
         return answer
 
@@ -137,6 +137,10 @@ class JsonRpcPeer(ABC):
         for answer in self._answers.values():
             if not answer.done():
                 answer.set_exception(ServerLost(errors.OUTCOME_UNKNOWN, cause))
+
+
+class _LostEarlier(ServerLost, Refused):
+    """So the request was never sent."""
 
 
 def request_bytes(id: int, method: str, params: bytes) -> bytes:

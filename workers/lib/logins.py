@@ -71,6 +71,7 @@ class Record(Struct):
     logged_in: bool = False
     issuer: str | None = None  # where the entry's client ID was first used, if its config does not say
     asked: tuple[str, ...] = ()  # the scopes that the login asked for
+    by_url: bool = False  # the SDK has its tokens under the URL alone, not under the entry's account
 
 
 class Demand(Struct):
@@ -89,8 +90,6 @@ class Login:
         self.account = _digest(f"{launch.entry} {launch.url} {self.settings.client_id}")
         self.record_path = _path(f"{self.account}.record")
         self._demand_path = _path(f"{self.account}.demand")
-        # Earlier versions kept one login for each URL, and marked it with this file, empty.
-        self._shared_path = _path(f"{_digest(launch.url)}.login")
 
     def record(self) -> Record:
         return _load(self.record_path, Record) or Record()
@@ -112,17 +111,15 @@ class Login:
     def forget_demand(self) -> None:
         _remove(self._demand_path)
 
-    def settle_shared(self, names: Iterable[str]) -> None:
-        """An earlier version's login stays with the entries that have its URL when it is first seen."""
+    def migrate(self, names: Iterable[str]) -> None:
+        """Version 1 had one login for each URL, marked by a file. It passes to the entries that have the URL
+        when it is first seen, which are `names`. Only a config can tell those, so this runs when one is read."""
+        marker = _path(f"{_digest(self.url)}.login")
         with suppress(OSError):
-            if os.path.getsize(self._shared_path) == 0:
-                paths.write_atomically(self._shared_path, codec.dumps(list(names)))
-
-    def uses_shared(self) -> bool:
-        return not self.record().epoch and self.name in (_load(self._shared_path, list[str]) or ())
-
-    def forget_shared(self) -> None:
-        _remove(self._shared_path)
+            if os.path.getsize(marker) == 0:
+                paths.write_atomically(marker, codec.dumps(list(names)))
+            if not os.path.exists(self.record_path) and self.name in (_load(marker, list[str]) or ()):
+                self.save(Record(logged_in=True, by_url=True))
 
 
 def _digest(text: str) -> str:

@@ -15,7 +15,7 @@ import httpx2 as httpx
 from mcp.client import oauth as sdk
 
 from ...bus import errors
-from ...bus.errors import Fault
+from ...bus.errors import Fault, Refused
 from ...bus.system import paths
 from . import http_client
 from .logins import Demand, Login, Record
@@ -137,7 +137,7 @@ def _explained(login: Login) -> Generator[None]:
         elif error.error_code == "invalid_client":
             advice = "Check `clientId` and `clientSecret` in its `oauth`."
         message = f"The login to {login.name} did not work: {_SDK_ADVICE.sub('', str(error))}. {advice}"
-        raise Fault(code, message.strip(), untouched=True) from None
+        raise Refused(code, message.strip()) from None
 
 
 class Bearer(httpx.Auth):
@@ -153,7 +153,7 @@ class Bearer(httpx.Auth):
         if not self._auth:
             with _explained(login):
                 issuer = await _issuer(login)
-                auth = _user_auth(login, issuer, shared=login.uses_shared())
+                auth = _user_auth(login, issuer, shared=login.record().by_url)
                 await auth.get_access_token()
             if issuer and not _known_issuer(login):
                 record = login.record()
@@ -203,7 +203,7 @@ async def log_in(login: Login, open_url: OpenUrl) -> None:
         else:
             _check_redirect(login)
             demand = login.demand()
-            if demand and demand.widens and login.uses_shared():
+            if demand and demand.widens and login.record().by_url:
                 earlier = await _user_auth(login, issuer, shared=True).status()
                 demand.scopes = earlier.scopes + demand.scopes
             try:
@@ -228,11 +228,8 @@ def _check_redirect(login: Login) -> None:
 
 
 async def log_out(login: Login) -> None:
-    shared = login.uses_shared()
     with _explained(login):
-        await _user_auth(login, _known_issuer(login), shared=shared).delete_tokens()
-    if shared:
-        login.forget_shared()
+        await _user_auth(login, _known_issuer(login), shared=login.record().by_url).delete_tokens()
     login.save(Record(_new_epoch()))
     login.forget_demand()
 

@@ -9,7 +9,7 @@ from types import FrameType
 from typing import TypeVar
 
 from ...bus import errors
-from ...bus.errors import Fault
+from ...bus.errors import Refused
 from .offload import HEAVY, Offload
 
 T = TypeVar("T")
@@ -22,11 +22,11 @@ _MOST_VERDICTS = 1024
 _verdicts: dict[tuple[str, str], bool | None] = {}  # of slow searches; None if one was given up
 
 
-class SlowPattern(Fault):
+class SlowPattern(Refused):
     def __init__(self, pattern: str, text: str) -> None:
         cause = f"The pattern {pattern} takes too long on {text[:200]!r}, so the search was given up."
         fix = "Rewrite it without a repetition inside a repetition, such as (\\w+)+."
-        super().__init__(errors.INVALID_CONFIG, f"{cause} {fix}", untouched=True)
+        super().__init__(errors.INVALID_CONFIG, f"{cause} {fix}")
         self.question = (pattern, text)
 
 

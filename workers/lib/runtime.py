@@ -16,7 +16,7 @@ from ...bus.context import Context
 from ...bus.contracts import toolspec
 from ...bus.contracts.mcp import text_result
 from ...bus.contracts.toolspec import Arguments, ToolCall
-from ...bus.errors import Fault
+from ...bus.errors import Fault, Refused
 from ...bus.operation import Operation, ReplyT, RequestT, Response, payload
 from ...bus.system import logs
 from ...bus.system.alarms import keep_running
@@ -55,7 +55,7 @@ class Job(Response[object]):
         try:
             request = super().body(kind)
         except (ValueError, IndexError) as error:
-            raise Fault(errors.BAD_MESSAGE, f"Bad body for {self.op}: {error}.", untouched=True) from None
+            raise Refused(errors.BAD_MESSAGE, f"Bad body for {self.op}: {error}.") from None
         if isinstance(context := getattr(request, "context", None), Context):
             context.narrow_to(self.caller)
         return request
@@ -112,7 +112,7 @@ class Worker:
 
     def handle(self, job: Job) -> Awaitable[object]:
         if job.op not in self.ops:
-            raise Fault(errors.BAD_MESSAGE, f"{self.route.name} has no op {job.op!r}.", untouched=True)
+            raise Refused(errors.BAD_MESSAGE, f"{self.route.name} has no op {job.op!r}.")
         return self.ops[job.op](job)
 
     # For subclasses to call
@@ -258,7 +258,7 @@ class Worker:
             given = {key: value for key, value in call.arguments.items() if value is not None}
             arguments = msgspec.convert(given, kind, strict=False)
         except msgspec.ValidationError as error:
-            raise Fault(errors.INVALID_ARGUMENT, f"{call.name}: {error}.", untouched=True) from None
+            raise Refused(errors.INVALID_ARGUMENT, f"{call.name}: {error}.") from None
         result = await self.tools[kind](arguments, call, job)
         return codec.dumps(text_result(result) if isinstance(result, str) else result)
 

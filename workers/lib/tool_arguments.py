@@ -5,7 +5,7 @@ from typing import Any
 
 from ...bus import codec
 from ...bus.codec import Json, as_list, as_object, is_list, is_object
-from ...bus.errors import INVALID_ARGUMENT, Fault, suggestion
+from ...bus.errors import INVALID_ARGUMENT, Fault, Refused, suggestion
 from .schemas import accepts, alternatives, item_of, member_of, types_of
 
 Pairs = list[tuple[str, str]]
@@ -72,7 +72,7 @@ def _named(choices: list[Json]) -> Json:
 
 
 def _refusal(message: str) -> Fault:
-    return Fault(INVALID_ARGUMENT, message, untouched=True)
+    return Refused(INVALID_ARGUMENT, message)
 
 
 def _json_in(text: str) -> Any:

@@ -13,7 +13,7 @@ from ...bus.errors import Fault
 from ..lib.config.launch import Launch
 from .peer import CLIENT_INFO, Peer, ServerLost
 from .stdio import StdioTransport
-from .transport import Refused, Transport, Unsent
+from .transport import BadStatus, Transport, Unsent
 
 # Declared once for all callers. Each question is then checked against the client that would get it.
 _CAPABILITIES: dict[str, Any] = {
@@ -40,12 +40,12 @@ class Handshake:
             return await self._negotiate(self._launch.transport, remembered)
         try:
             return await self._negotiate("http", remembered)
-        except Refused as refused:
+        except BadStatus as refused:
             if refused.status not in (400, 404, 405):
                 raise
             try:
                 return await self._negotiate("sse", remembered)
-            except Refused:
+            except BadStatus:
                 raise refused from None
 
     async def _open(self, kind: str) -> Peer:
@@ -81,7 +81,7 @@ class Handshake:
     async def _probe(self, peer: Peer, kind: str) -> tuple[Peer, Catalog]:
         try:
             return peer, await self._discover_in_time(peer)
-        except (RpcError, Refused) as error:
+        except (RpcError, BadStatus) as error:
             if not _may_mean_other_era(error):
                 raise
             with suppress(ServerLost, Unsent):  # it answered the probe, and then died of it
@@ -100,7 +100,7 @@ class Handshake:
         """For a server that seems to be of the older era, but may have been upgraded, or only slow."""
         try:
             return peer, await initialize(peer)
-        except (RpcError, Refused) as error:
+        except (RpcError, BadStatus) as error:
             if not _may_mean_other_era(error):
                 raise
         peer = await self._open(kind)
@@ -127,8 +127,8 @@ class Handshake:
             raise group.exceptions[0] from None
 
 
-def _may_mean_other_era(error: RpcError | Refused) -> bool:
-    return not (isinstance(error, Refused) and error.status in _SAME_IN_BOTH_ERAS)
+def _may_mean_other_era(error: RpcError | BadStatus) -> bool:
+    return not (isinstance(error, BadStatus) and error.status in _SAME_IN_BOTH_ERAS)
 
 
 async def _discover(peer: Peer) -> Catalog:

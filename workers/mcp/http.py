@@ -15,7 +15,7 @@ from ...bus.contracts import mcp, mcp_headers
 from ...bus.errors import Fault
 from .refusals import Throttled
 from .remote import GET_HEADERS, POST_HEADERS, Events, RemoteTransport, is_stream, read_body
-from .transport import Outgoing, Refused, SessionExpired
+from .transport import BadStatus, Outgoing, SessionExpired
 
 _NO_SESSION = re.compile(rb"session.?id|no valid session|not initialized", re.IGNORECASE)
 _SESSION_ERRORS = (-32000, -32001)  # the codes that the official SDKs give for a missing session
@@ -107,7 +107,7 @@ class HttpTransport(RemoteTransport):
         names_session = status == 400 and _NO_SESSION.search(body[:500]) and not _is_answer_to(message, body)
         if had_session and (status == 404 or names_session):
             forgotten = f"{self._where} has forgotten the session."
-            raise SessionExpired(errors.UNAVAILABLE, forgotten, untouched=True)
+            raise SessionExpired(errors.UNAVAILABLE, forgotten)
         is_error_answer = status in (400, 404, 500) and self.version and b'"jsonrpc"' in body
         may_be_answer = message.id is not None and (response.is_success or is_error_answer)
         if not (may_be_answer and self._receive(body, message)):
@@ -181,7 +181,7 @@ class HttpTransport(RemoteTransport):
                         await self._listen_once(events, opened, attempt.retry_state.attempt_number > 1)
                 was_served = True
                 await asyncio.sleep(_pace(events))
-        except Refused as refused:
+        except BadStatus as refused:
             # At first, 404 is how some servers say that they have no such stream.
             if refused.status == 404 and self._session and was_served:
                 self.listener.lost(f"{self._where} has forgotten the session.")
@@ -231,7 +231,7 @@ def _reconnecting(events: Events, tries: int | None) -> AsyncRetrying:
         return max(asked or 0, _pace(events), backoff.delay(state.attempt_number, first=0.25, most=30))
 
     def may_pass(error: BaseException) -> bool:
-        if isinstance(error, Refused):
+        if isinstance(error, BadStatus):
             return error.status in _PASSING_STATUSES or (error.status >= 500 and error.status != 501)
         return isinstance(error, Fault) and error.code != errors.DENIED
 

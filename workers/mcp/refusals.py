@@ -14,7 +14,7 @@ from ...bus.system.text import one_line
 from ..lib.config.launch import Launch
 from ..lib.logins import Demand, Login
 from ..lib.secrets import Redactor
-from .transport import Refused
+from .transport import BadStatus
 
 # Besides 4xx. A server sends 302 or 303 after it has acted, and a proxy 503 after losing a server that has.
 _NOTHING_RAN = (301, 307, 308, 501, 505, 508, 511)
@@ -23,7 +23,7 @@ _SCOPE = re.compile(r"[!#-\[\]-~]+")  # the characters that RFC 6749 allows
 _QUOTED_BYTES = 300
 
 
-class Throttled(Refused):
+class Throttled(BadStatus):
     """The server did not run the request, and wants it again later."""
 
     wait: float | None = None  # seconds, if it said
@@ -46,16 +46,16 @@ def retry_after(response: httpx.Response) -> float | None:
     return None
 
 
-def refusal(name: str, launch: Launch, response: httpx.Response, body: bytes) -> Refused:
+def refusal(name: str, launch: Launch, response: httpx.Response, body: bytes) -> BadStatus:
     status, wait = response.status_code, retry_after(response)
     said = Redactor(launch.secrets).clean(body)[:_QUOTED_BYTES].decode(errors="replace")
     message = f"{host_of(launch.url)} answered HTTP {status}: {one_line(said, _QUOTED_BYTES)}".rstrip(": ")
     demand = _demand_in(response)
     if status == 401 or (status == 403 and demand.widens):
-        refused = Refused(errors.DENIED, _ask_for_login(name, launch, demand), untouched=True)
+        refused = BadStatus(errors.DENIED, _ask_for_login(name, launch, demand))
     elif status == 429 or (status == 503 and wait is not None):
         when = "later" if wait is None else f"in {math.ceil(wait)} s"
-        refused = Throttled(errors.BUSY, f"{message}. Nothing ran. Try again {when}.", untouched=True)
+        refused = Throttled(errors.BUSY, f"{message}. Nothing ran. Try again {when}.")
         refused.wait = wait
     else:
         if "location" in response.headers:
@@ -64,9 +64,9 @@ def refusal(name: str, launch: Launch, response: httpx.Response, body: bytes) ->
                 origin = f"{target.scheme}://{host_of(target.geturl())}" if target.netloc else "another path"
                 message += f". It redirects to {one_line(origin, _QUOTED_BYTES)}; check the server's `url`"
         if response.is_client_error or status in _NOTHING_RAN:
-            refused = Refused(errors.UNAVAILABLE, f"{message}.", untouched=True)
+            refused = BadStatus(errors.UNAVAILABLE, f"{message}.")
         else:
-            refused = Refused(errors.OUTCOME_UNKNOWN, f"{message}. The call may have run.")
+            refused = BadStatus(errors.OUTCOME_UNKNOWN, f"{message}. The call may have run.")
     refused.status = status
     return refused
 

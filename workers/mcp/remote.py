@@ -19,13 +19,13 @@ from tenacity import (
 from ...bus import backoff, codec, errors
 from ...bus.codec import as_object
 from ...bus.contracts import mcp
-from ...bus.errors import Fault
+from ...bus.errors import Fault, Refused
 from ...bus.system import paths
 from ...bus.system.limits import limit
 from ..lib import http_client
 from ..lib.logins import Login
 from .refusals import Throttled, host_of, refusal
-from .transport import Outgoing, Refused, Transport, Unsent
+from .transport import BadStatus, Outgoing, Transport, Unsent
 
 T = TypeVar("T")
 
@@ -74,7 +74,7 @@ class RemoteTransport(Transport):
         if self.launch.oauth is None:
             return
         login = Login(self.name, self.launch)
-        if login.settings.needs_no_user or login.record().logged_in or login.uses_shared():
+        if login.settings.needs_no_user or login.record().logged_in:
             from ..lib.oauth import Bearer
 
             self._auth = bearer = Bearer(login)
@@ -154,10 +154,10 @@ class RemoteTransport(Transport):
                         yield response
                         return
                 url = str(onward.url)
-            raise Fault(errors.UNAVAILABLE, f"{self._where} redirects in a circle.", untouched=True)
+            raise Refused(errors.UNAVAILABLE, f"{self._where} redirects in a circle.")
         except _NEVER_SENT as error:
             message = f"Cannot reach {self._where}: {_reason(error)}."
-            raise Unsent(errors.UNAVAILABLE, message, untouched=True) from None
+            raise Unsent(errors.UNAVAILABLE, message) from None
         except (httpx.HTTPError, httpx.InvalidURL, ssl.SSLError) as error:
             raise self._broken(_reason(error)) from None
 
@@ -165,7 +165,7 @@ class RemoteTransport(Transport):
         message = f"The connection to {self._where} ended before the answer ({reason})."
         return Fault(errors.OUTCOME_UNKNOWN, f"{message} The call may have run.")
 
-    def _refusal(self, response: httpx.Response, body: bytes | None) -> Refused:
+    def _refusal(self, response: httpx.Response, body: bytes | None) -> BadStatus:
         return refusal(self.name, self.launch, response, body or b"")
 
 

@@ -67,7 +67,7 @@ class SseTransport(RemoteTransport):
         async with self._request("POST", self._endpoint, POST_HEADERS, message.data) as response:
             body = await read_body(response)
         if response.status_code == 404:
-            raise Unsent(errors.UNAVAILABLE, f"{self._where} has forgotten the session.", untouched=True)
+            raise Unsent(errors.UNAVAILABLE, f"{self._where} has forgotten the session.")
         if not response.is_success:
             self._heard()
             raise self._refusal(response, body)

@@ -5,7 +5,7 @@ import os
 from io import FileIO
 
 from ...bus import codec, errors
-from ...bus.errors import Fault
+from ...bus.errors import Fault, Refused
 from ...bus.system import processes
 from ...bus.system.limits import limit
 from ...bus.system.lines import LineSplitter, PipeReader, PipeWriter, Tail
@@ -68,13 +68,13 @@ class StdioTransport(Transport):
 
     async def send(self, message: Outgoing) -> None:
         if message.id is not None and self._stdin.waiting > limit("MAX_MESSAGE_BYTES"):
-            raise Fault(errors.BUSY, f"The server {self.name} is not reading its input.", untouched=True)
+            raise Refused(errors.BUSY, f"The server {self.name} is not reading its input.")
         if self._child and not self._child.exit.done():
             self._stdin.write(codec.on_one_line(message.data), b"\n")
             if not self._stdin.broken:
                 return
         await asyncio.wait([self._watch], timeout=0.5)
-        raise Unsent(errors.UNAVAILABLE, f"The server {self.name} has closed its input.", untouched=True)
+        raise Unsent(errors.UNAVAILABLE, f"The server {self.name} has closed its input.")
 
     async def close(self) -> None:
         child, self._child = self._child, None

@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ...bus import codec
+from ...bus import codec, errors
 from ...bus.contracts import mcp
-from ...bus.errors import Fault
+from ...bus.errors import Fault, Refused
 from ..lib.config.launch import Launch
 
 
@@ -17,17 +17,21 @@ class Outgoing:
     id: int | None = None  # set for a request
 
 
-class Unsent(Fault):
+class Unsent(Refused):
     """The server is gone, and never saw the message."""
 
 
-class Refused(Fault):
+class BadStatus(Fault):
     """An HTTP status with no JSON-RPC answer."""
 
     status = 0
 
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.untouched = code != errors.OUTCOME_UNKNOWN
 
-class SessionExpired(Fault):
+
+class SessionExpired(Refused):
     """The server has forgotten the session, so it did not run the request."""
 
 

@@ -14,7 +14,7 @@ from ...bus import codec, errors
 from ...bus.codec import Json, as_object
 from ...bus.contracts import mcp, servers
 from ...bus.contracts.mcp import Asker, Catalog, RpcError, Verdict, Watch
-from ...bus.errors import Fault
+from ...bus.errors import Fault, Refused
 from ...bus.system import processes
 from ...bus.system.alarms import time_limit
 from ...bus.wire import Frames, Route
@@ -207,7 +207,7 @@ class McpWorker(Worker):
         from_model = job.caller.role == "model" and (asker.by_model or not mcp.shows_apps(asker.capabilities))
         if from_model and job.op in self._lists.app_ops:
             cause = f"The server offers {job.op.partition(':')[2]} only to its own app, not to models."
-            raise Fault(errors.DENIED, cause, untouched=True)
+            raise Refused(errors.DENIED, cause)
         has_state = not (self._peer.modern and self._peer.transport.remote)  # that protocol has no sessions
         if is_call and has_state:
             self._visitors.arrive(asker.client)
@@ -235,7 +235,9 @@ class McpWorker(Worker):
         except (Unsent, ServerLost) as fault:
             await self._pass_on(job, fault)
         except Fault as fault:
-            raise Fault(fault.code, self._redactor.text(fault.message), untouched=fault.untouched) from None
+            raise (Refused if fault.untouched else Fault)(
+                fault.code, self._redactor.text(fault.message)
+            ) from None
         finally:
             party.leave()
         unlisted = is_call and job.op not in self._lists.tool_ops
@@ -291,9 +293,7 @@ class McpWorker(Worker):
             async with time_limit(self._launch.connect_timeout):
                 await handshake.initialize(self._peer, self._lists.catalog.version)
         except (Fault, RpcError, TimeoutError) as error:
-            raise Unsent(
-                errors.UNAVAILABLE, f"The session could not be renewed. {error}", untouched=True
-            ) from None
+            raise Unsent(errors.UNAVAILABLE, f"The session could not be renewed. {error}") from None
         self._logging = False
         self._visitors.start_afresh()
         await self._subscriptions.renew()

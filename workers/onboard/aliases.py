@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from ...bus import errors
 from ...bus.contracts.onboard import Aliases, Report
-from ...bus.errors import Fault
+from ...bus.errors import Refused
 from ..lib.hosts.parts import Block, Setting
 from .plan import Plan
 
@@ -51,9 +51,7 @@ def change(wish: Aliases) -> Report:
     shells = " ".join(wish.shells).replace(",", " ").lower().split()
     for shell in shells:
         if shell not in _SHELLS:
-            raise Fault(
-                errors.INVALID_ARGUMENT, errors.unknown("shell", shell, _SHELLS).message, untouched=True
-            )
+            raise Refused(errors.INVALID_ARGUMENT, errors.unknown("shell", shell, _SHELLS).message)
     for shell in shells or (_SHELLS if wish.remove else _in_use(plan)):
         plan.take(shell, [_SHELLS[shell]])
     plan.carry_out(dry_run=wish.dry_run)

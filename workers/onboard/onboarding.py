@@ -10,7 +10,7 @@ from ...bus.contracts import directory
 from ...bus.contracts.directory import Trust
 from ...bus.contracts.onboard import Onboard, Report
 from ...bus.contracts.pipe import PREVIEW_OVER
-from ...bus.errors import Fault
+from ...bus.errors import Fault, Refused
 from ..lib.config.loader import Config
 from ..lib.hosts import table
 from ..lib.hosts.hook_formats import After
@@ -66,11 +66,11 @@ def _bridge(wish: Onboard) -> list[str]:
 def _project(wish: Onboard) -> tuple[Config, str]:
     folder = wish.context.path(wish.folder or ".")
     if not os.path.isdir(folder):
-        raise Fault(errors.INVALID_ARGUMENT, f"There is no folder {folder!r}.", untouched=True)
+        raise Refused(errors.INVALID_ARGUMENT, f"There is no folder {folder!r}.")
     config = Config(msgspec.structs.replace(wish.context, cwd=os.path.realpath(folder)), tolerant=True)
     if wish.context.model and not config.choices.trusts(config.project):
         fix = "The user can run `pipeyard onboard` there, in a terminal."
-        raise Fault(errors.DENIED, f"{config.project} is not a trusted project. {fix}", untouched=True)
+        raise Refused(errors.DENIED, f"{config.project} is not a trusted project. {fix}")
     return config, config.context.cwd if wish.folder else config.project
 
 
@@ -85,10 +85,10 @@ def _hosts(wish: Onboard, setting: Setting, project: str) -> list[Host]:
             names = {table.named(name).name for name in wish.hosts}
             return [host for host in table.HOSTS if host.name in names]
         except Fault as fault:
-            raise Fault(errors.INVALID_ARGUMENT, fault.message, untouched=True) from None
+            raise Refused(errors.INVALID_ARGUMENT, fault.message) from None
     if wish.remove:
         return list(filter(is_installed, table.HOSTS))
     if detected := table.detect(wish.context.env, project):
         return detected
     message = f"Cannot tell which host you use. Name one of {', '.join(table.NAMES)}."
-    raise Fault(errors.INVALID_ARGUMENT, message, untouched=True)
+    raise Refused(errors.INVALID_ARGUMENT, message)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from ...bus import errors
 from ...bus.codec import Json
 from ...bus.contracts import agent
-from ...bus.errors import Fault
+from ...bus.errors import Fault, Refused
 from ..lib.pi_files import unsaved
 from ..lib.pi_files.catalog import session_id
 from ..lib.pi_files.records import timestamp
@@ -116,7 +116,7 @@ class Attachment(LiveSession):
             self._reopening = True
             self.rpc.begin("reopen", self._asked_to_reopen, session=self.id)
         advice = "The attached Pi opens it again once it is idle; repeat the prompt then."
-        return Fault(fault.code, f"{fault.message} {advice}", untouched=True)
+        return Refused(fault.code, f"{fault.message} {advice}")
 
     def _asked_to_reopen(self, response: Json) -> None:
         if not response.get("success"):
@@ -136,4 +136,4 @@ class Attachment(LiveSession):
 
     async def _no_bash(self, _shell: agent.Shell, _job: Job) -> agent.ShellResult:
         message = "A person's Pi has this session, and it takes no shell commands from outside."
-        raise Fault(errors.BASH_UNSUPPORTED, message, untouched=True)
+        raise Refused(errors.BASH_UNSUPPORTED, message)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ...bus import errors
 from ...bus.codec import as_list, as_object, is_list
-from ...bus.errors import Fault
+from ...bus.errors import Fault, Refused
 from ..lib.config import guard, pipefile
 from ..lib.config.document import Document
 from ..lib.config.loader import Config
@@ -16,18 +16,14 @@ def parse(config: Config, text: str, say: Callable[[str], None]) -> Pipe:
     try:
         document = Document("the nodes", text)
     except Fault as fault:
-        raise Fault(errors.INVALID_ARGUMENT, fault.message, untouched=True) from None
+        raise Refused(errors.INVALID_ARGUMENT, fault.message) from None
     if not is_list(document.value):
-        raise Fault(
-            errors.INVALID_ARGUMENT,
-            'The nodes must be a JSON list, like [{"cmd": "distill"}].',
-            untouched=True,
-        )
+        raise Refused(errors.INVALID_ARGUMENT, 'The nodes must be a JSON list, like [{"cmd": "distill"}].')
     nodes = [_sandboxed(config, _with_type(config, node)) for node in as_list(document.value)]
     entry = pipefile.read_pipe(document, {"name": "dynamic", "nodes": nodes}, ())
     if not entry.pipe:
         message = " ".join(f"{problem.key}: {problem.message}" for problem in entry.problems if problem.fatal)
-        raise Fault(errors.INVALID_ARGUMENT, message, untouched=True)
+        raise Refused(errors.INVALID_ARGUMENT, message)
     for node in entry.pipe.nodes if config.context.model else ():
         guard.dynamic_node(config, node)
     for problem in entry.problems:

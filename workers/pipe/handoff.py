@@ -10,7 +10,7 @@ from ...bus import codec, errors
 from ...bus.aclient import AsyncClient
 from ...bus.contracts import agent, fifo, turns
 from ...bus.contracts.pipe import Delivered, Run
-from ...bus.errors import Fault
+from ...bus.errors import Fault, Refused
 from ...bus.system.spool import Spool
 from ...bus.system.text import one_line
 from ..lib.config.loader import Config
@@ -67,7 +67,7 @@ class Handoff:
                     receiver.absence or errors.unknown("session", request.deliver_to, receiver.names).message
                 )
                 fix = "Only a session has an answer to wait for, so nothing was delivered."
-                raise Fault(errors.NOT_FOUND, f"{cause} {fix}", untouched=True)
+                raise Refused(errors.NOT_FOUND, f"{cause} {fix}")
         has_no_input = request.handoff and request.agent and not data.size
         if has_no_input and (request.no_text or (await self._session_named(request.agent)).session_id):
             wanted = turns.ANSWER(

@@ -9,7 +9,7 @@ from ...bus import codec, errors
 from ...bus.aclient import AsyncClient
 from ...bus.contracts.pipe import Run
 from ...bus.contracts.pipe_files import forbids_fallback
-from ...bus.errors import Fault
+from ...bus.errors import Fault, Refused
 from ...bus.rules import named_target
 from ...bus.system.spool import Spool
 from ...bus.wire import Memo
@@ -91,7 +91,7 @@ class Runner:
             if request.lenient and not strict and (setting or data.size or not request.handoff):
                 job.tell_of_failure(fault.code, f"The input was returned as it was. {fault.message}")
                 return Outcome(data, pipe and pipe.name, str(fault))
-            raise Fault(fault.code, fault.message, untouched=not (setting and setting.began)) from None
+            raise (Refused if not (setting and setting.began) else Fault)(fault.code, fault.message) from None
         except BaseException:
             error, output = errors.CANCELLED, data
             raise

@@ -10,7 +10,7 @@ from ...bus.codec import Json
 from ...bus.contracts import flows, journal, mcp, pipe
 from ...bus.contracts.pipe import Expand, Ran, Run, Shape, Stats
 from ...bus.contracts.toolspec import ToolCall
-from ...bus.errors import Fault
+from ...bus.errors import Fault, Refused
 from ...bus.system.spool import Spool, copy_lines, spool_path
 from ...bus.wire import Route
 from ..lib import offload
@@ -130,9 +130,7 @@ class PipeWorker(Worker):
                 with open(path, "rb") as file:
                     await asyncio.to_thread(copy_lines, file, data, given.start_line, given.end_line)
             except OSError as error:
-                raise Fault(
-                    errors.NOT_FOUND, f"Cannot read {given.path}: {error.strerror}.", untouched=True
-                ) from None
+                raise Refused(errors.NOT_FOUND, f"Cannot read {given.path}: {error.strerror}.") from None
             return await self._result(Run(context, given.pipe_name, tool=call.name), data, job)
 
     async def _pipe_analyze_file(self, given: pipe.PipeAnalyzeFile, call: ToolCall, _: Job) -> str:
@@ -154,9 +152,9 @@ class PipeWorker(Worker):
         request.verbatim, request.no_text = given.verbatim, given.output is None
         request.request_id, request.awaited = call.request_id if given.deliver else None, given.wait
         if given.wait and not given.deliver:
-            raise Fault(errors.INVALID_ARGUMENT, "wait goes with deliver.", untouched=True)
+            raise Refused(errors.INVALID_ARGUMENT, "wait goes with deliver.")
         if given.output is None and not given.from_agent:
-            raise Fault(errors.INVALID_ARGUMENT, "Give output, or a session as from_agent.", untouched=True)
+            raise Refused(errors.INVALID_ARGUMENT, "Give output, or a session as from_agent.")
         result = await self._result(request, Spool(codec.to_bytes(given.output or "")), job)
         return await self._with_answer(result, call, job) if given.wait else result
 
@@ -172,7 +170,7 @@ class PipeWorker(Worker):
         )
         failure = turn.failure()
         if failure and turn.is_open:  # no outcome is stored, so the same request ID waits again
-            raise Fault(failure.code, f"The handoff was delivered. {failure.message}", untouched=True)
+            raise Refused(failure.code, f"The handoff was delivered. {failure.message}")
         texts = filter(None, [failure and str(failure), turn.answer])
         blocks = [{"type": "text", "text": text} for text in texts]
         return {"content": result["content"] + blocks, "isError": failure is not None}
@@ -194,7 +192,7 @@ def _input_of(request: Run, job: Job) -> Spool:
     try:
         data = Spool.of_file(spool_path(request.spooled))
     except OSError as error:
-        raise Fault(errors.STORE_FAILED, f"The input is gone: {error.strerror}.", untouched=True) from None
+        raise Refused(errors.STORE_FAILED, f"The input is gone: {error.strerror}.") from None
     if request.request_id is None:  # or it may be needed again, after a crash
         with suppress(OSError):
             os.unlink(spool_path(request.spooled))  # now no crash can leave it behind
@@ -204,5 +202,5 @@ def _input_of(request: Run, job: Job) -> Spool:
 def _readable_file(config: Config, path: str) -> str:
     resolved = guard.within_roots(config, path)
     if not os.path.isfile(resolved):
-        raise Fault(errors.NOT_FOUND, f"There is no regular file {path}.", untouched=True)
+        raise Refused(errors.NOT_FOUND, f"There is no regular file {path}.")
     return resolved

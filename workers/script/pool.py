@@ -12,7 +12,7 @@ from contextlib import suppress
 import psutil
 
 from ...bus import errors
-from ...bus.errors import Fault
+from ...bus.errors import Fault, Refused
 from ...bus.system import launch, processes
 from ...bus.system.clock import Clock
 from ...bus.system.limits import exceeded, limit
@@ -54,9 +54,7 @@ class Pool:
         try:
             return _Sandbox()
         except OSError as error:
-            raise Fault(
-                errors.START_FAILED, f"No sandbox could be started: {error}.", untouched=True
-            ) from None
+            raise Refused(errors.START_FAILED, f"No sandbox could be started: {error}.") from None
 
     def close(self) -> None:
         while self._idle:

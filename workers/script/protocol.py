@@ -5,7 +5,7 @@ from collections.abc import Callable
 import msgspec
 from msgspec import Struct, field
 
-from ...bus.errors import LIMIT_EXCEEDED, Fault
+from ...bus.errors import LIMIT_EXCEEDED, Fault, Refused
 from ...bus.system.lines import LineSplitter, PipeReader, PipeWriter
 from ...bus.wire import Error
 
@@ -16,7 +16,7 @@ MAX_VALUE_BYTES = 10_000_000
 def check_size(data: bytes | bytearray, what: str, *, untouched: bool = False) -> None:
     if len(data) > MAX_VALUE_BYTES:
         message = f"{what} is over the sandbox's fixed limit of {MAX_VALUE_BYTES:,} bytes."
-        raise Fault(LIMIT_EXCEEDED, message, untouched=untouched)
+        raise (Refused if untouched else Fault)(LIMIT_EXCEEDED, message)
 
 
 class Start(Struct, tag=True):

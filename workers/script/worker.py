@@ -9,7 +9,7 @@ from ...bus.contracts import flows, mcp, script
 from ...bus.contracts.pipe import PREVIEW_OVER, Run
 from ...bus.contracts.script import Filter, RunScript, Script
 from ...bus.contracts.toolspec import ToolCall
-from ...bus.errors import Fault
+from ...bus.errors import Fault, Refused
 from ...bus.system.limits import limit
 from ...bus.wire import Route
 from ..lib.config.loader import Config
@@ -67,7 +67,7 @@ class ScriptWorker(Worker):
             parts.append(
                 f"Its output until then:\n{(await self._fitted(context, finish.stdout, job)).rstrip()}"
             )
-        raise Fault(error.code, "\n".join(parts), untouched=error.untouched)
+        raise (Refused if error.untouched else Fault)(error.code, "\n".join(parts))
 
     async def _fitted(self, context: Context, data: bytes, job: Job) -> str:
         """Text to be read, not piped: what is long is distilled, with a reference."""
@@ -99,4 +99,4 @@ class ScriptWorker(Worker):
 
 def _check_text(text: str, what: str) -> None:
     if "\0" in text or not codec.well_formed(text)[1]:
-        raise Fault(errors.INVALID_ARGUMENT, f"{what} must be UTF-8 text without NUL.", untouched=True)
+        raise Refused(errors.INVALID_ARGUMENT, f"{what} must be UTF-8 text without NUL.")

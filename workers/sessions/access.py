@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from ...bus import errors
 from ...bus.context import Context
 from ...bus.contracts import sessions
-from ...bus.errors import Fault
+from ...bus.errors import Fault, Refused
 from ...bus.operation import LOCAL_IDS
 from ..lib.grants import Permission
 from ..lib.owner_file import OwnerFile, Principal, Settings, machine_owner
@@ -53,11 +53,7 @@ class Archive:
         if key not in self._files:
             if not os.path.exists(path):
                 message = f"Agents reach sessions only through an owner file, and there is none at {path}."
-                raise Fault(
-                    errors.INVALID_OWNER_CONFIG,
-                    f"{message} `pipeyard agent grant` writes one.",
-                    untouched=True,
-                )
+                raise Refused(errors.INVALID_OWNER_CONFIG, f"{message} `pipeyard agent grant` writes one.")
             self._files[key] = OwnerFile(path)
             if len(self._files) > _MAX_FRONT_ENDS:
                 del self._files[next(iter(self._files))]

@@ -13,7 +13,7 @@ from ...bus import errors, rules
 from ...bus.contracts import agent, sessions, supervisor, turns
 from ...bus.contracts.session_tools import BashArgs, CreateArgs, DeleteArgs, SendArgs, StopArgs
 from ...bus.contracts.sessions import Change, Filed, Outcome, Resumable, ShellRun, Stopped
-from ...bus.errors import Fault
+from ...bus.errors import Fault, Refused
 from ...bus.operation import Operation, Order, RequestT
 from ..lib.grants import Permission
 from ..lib.owner_file import Principal
@@ -198,7 +198,7 @@ class Actions:
         try:
             order.route = launching.route_for(access.context, owner.settings, self._finder.record_of(session))
         except Fault as fault:  # it is none for a replay, or for a Pi that is running
-            obstacle, order.options["start"] = Fault(fault.code, fault.message, untouched=True), False
+            obstacle, order.options["start"] = Refused(fault.code, fault.message), False
         for _ in range(_HANDOVER_TRIES):
             try:
                 return await self._perform(order)

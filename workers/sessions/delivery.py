@@ -13,7 +13,7 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, wait_exp
 from ...bus import codec, errors
 from ...bus.aclient import AsyncClient
 from ...bus.contracts import agent, flows, supervisor, turns
-from ...bus.errors import Fault
+from ...bus.errors import Fault, Refused
 from ...bus.origin import acting_for
 from ...bus.system.limits import limit
 from ..lib.owner_file import Settings
@@ -80,7 +80,7 @@ class Delivery:
                     await (self._await_idle() if admitted else next_env())
                 if admitted.status != "accepted":
                     code, untouched = admitted.reason or errors.INTERNAL, admitted.status == "rejected"
-                    raise Fault(code, admitted.message or "", untouched=untouched)
+                    raise (Refused if untouched else Fault)(code, admitted.message or "")
                 return admitted
         raise AssertionError("the retries never stop by themselves")
 
@@ -103,10 +103,8 @@ class Delivery:
             if env is not None:
                 route = launching.route_for(structs.replace(record.context, env=env), self._settings, session)
         except Fault as fault:  # it is none for an agent that is running
-            obstacle = Fault(
-                errors.RUNTIME_START_FAILED if fault.code in _PASSING else fault.code,
-                fault.message,
-                untouched=True,
+            obstacle = Refused(
+                errors.RUNTIME_START_FAILED if fault.code in _PASSING else fault.code, fault.message
             )
         mode = "steer" if record.steer else "idle_only"
         profile = launching.profile_of(self._settings)
@@ -142,7 +140,7 @@ class Delivery:
                 agent.SETTLE(agent.Settle(), to=agent.route_to(self._session.id), timeout=turns.FOREVER)
             )
         except Fault as fault:  # whatever became of that work, this prompt had no part in it
-            raise Fault(errors.UNAVAILABLE, fault.message, untouched=True) from None
+            raise Refused(errors.UNAVAILABLE, fault.message) from None
 
 
 def _ticket_id(record: TurnRecord) -> str:

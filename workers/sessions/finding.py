@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ...bus import errors, origin
 from ...bus.context import Context
 from ...bus.contracts import agent
-from ...bus.errors import Fault
+from ...bus.errors import Fault, Refused
 from ...bus.operation import LOCAL_IDS
 from ...bus.system import launch
 from ..lib import repositories
@@ -86,16 +86,16 @@ class Finder:
         ids.update(await access.use(lambda library, owner: library.ids_beginning(owner, word)))
         if len(ids) > 1:
             message = f"{len(ids)} sessions have IDs that begin {word}. Give more of the ID."
-            raise Fault(errors.INVALID_ARGUMENT, message, untouched=True)
+            raise Refused(errors.INVALID_ARGUMENT, message)
         if not ids:
             raise self.missing(access.context, word)
         return ids.pop()
 
     def missing(self, context: Context, word: str) -> Fault:
         if context.served:
-            return Fault(errors.NOT_FOUND_OR_DENIED, not_found().message, untouched=True)
+            return Refused(errors.NOT_FOUND_OR_DENIED, not_found().message)
         if absence := self.absence(context, word):
-            return Fault(errors.NOT_FOUND, absence, untouched=True)
+            return Refused(errors.NOT_FOUND, absence)
         return errors.unknown("session", word, self.visible_names(context))
 
     def absence(self, context: Context, name: str) -> str:
@@ -121,7 +121,7 @@ class Finder:
             owner, found = await access.find(session_id, permission)
             return self._reach_as(access.context, owner, self.record_of(found))
         except Fault as fault:
-            raise Fault(fault.code, fault.message, untouched=True) from None
+            raise Refused(fault.code, fault.message) from None
 
     async def _reach_named(self, access: Access, session: SessionRecord, permission: Permission) -> Reach:
         context, own = access.context, self.calling_session(access.context)
@@ -179,4 +179,4 @@ def require_no_pi_limits(owner: Principal) -> None:
         message = (
             "The owner file limits Pi with piRuntime or piArgs, which no other kind of agent would obey."
         )
-        raise Fault(errors.DENIED, f"{message} Use the kind pi.", untouched=True)
+        raise Refused(errors.DENIED, f"{message} Use the kind pi.")

@@ -13,7 +13,7 @@ from ...bus import errors
 from ...bus.context import Context
 from ...bus.contracts.transcript import Ended, Notice, TurnResult
 from ...bus.contracts.turns import TurnState
-from ...bus.errors import Fault
+from ...bus.errors import Fault, Refused
 from ...bus.origin import acting_for
 from ...bus.system import launch
 from ...bus.system.limits import exceeded, limit
@@ -89,10 +89,10 @@ class Inboxes:
         # The sender may have waited long, as for an approval, since it found the session.
         is_gone = self._closed[session.id] or (session.name and session.id not in self._store.sessions)
         if is_gone and not record.admitted:
-            raise Fault(errors.NOT_FOUND, f"The session {session.title} was deleted.", untouched=True)
+            raise Refused(errors.NOT_FOUND, f"The session {session.title} was deleted.")
         if not record.admitted and len(self._open[session.id]) >= limit("MAX_QUEUED_TURNS"):
             full = exceeded("MAX_QUEUED_TURNS", f"The number of turns that wait for {session.title}")
-            raise Fault(errors.BUSY, full.message, untouched=True)
+            raise Refused(errors.BUSY, full.message)
         if session.id not in self._store.sessions:
             self._store.save_session(session)
         self._store.add_turn(record)
@@ -115,7 +115,9 @@ class Inboxes:
         turn = record.turn
         try:
             if not (session := self._store.sessions.get(turn.session_id)):
-                raise Fault(errors.NOT_FOUND, "The session was deleted.", untouched=not record.offered_at)
+                raise (Refused if not record.offered_at else Fault)(
+                    errors.NOT_FOUND, "The session was deleted."
+                )
             with acting_for(record.caller, record.cause):
                 result = await self._run(session, record)
         except Fault as fault:
@@ -147,10 +149,8 @@ class Inboxes:
                 None,
                 None,
             )
-        raise Fault(
-            errors.RUNTIME_DISCONNECTED,
-            "Each time, the agent ended before it had read the prompt.",
-            untouched=True,
+        raise Refused(
+            errors.RUNTIME_DISCONNECTED, "Each time, the agent ended before it had read the prompt."
         )
 
     async def _await_ending(self, session: SessionRecord, record: TurnRecord) -> Ended:
@@ -208,7 +208,7 @@ class Inboxes:
                 self._worker.bus, session, record.turn, reason, self._announce
             )
         except Fault as fault:
-            raise Fault(fault.code, f"{reason} {fault.message}", untouched=True) from None
+            raise Refused(fault.code, f"{reason} {fault.message}") from None
         record.over_budget = True
         if always:
             session.token_budget = None

@@ -9,7 +9,7 @@ from msgspec import structs
 from ...bus import codec, errors
 from ...bus.context import Context
 from ...bus.contracts import agent
-from ...bus.errors import Fault
+from ...bus.errors import Refused
 from ...bus.system import launch
 from ...bus.wire import Route
 from ..lib import agent_kinds
@@ -37,7 +37,7 @@ def route_for(context: Context, settings: Settings, session: SessionRecord) -> R
     """Raises Fault if no agent may or can be started on the session."""
     if not (os.path.isabs(session.folder) and os.path.isdir(session.folder)):
         message = "The folder that this session works in does not exist. Bring it back, or create a session."
-        raise Fault(errors.EXECUTION_CWD_UNAVAILABLE, message, untouched=True)
+        raise Refused(errors.EXECUTION_CWD_UNAVAILABLE, message)
     if session.path:
         idle = milliseconds(context.env, "PIPEYARD_PI_IDLE_MS", 300)
         return agent.route_to(session.id, _pi_launch(context, settings, session), idle, session.folder)
@@ -64,7 +64,7 @@ def pi_program(context: Context) -> str:
     name = context.env.get("PIPEYARD_PI") or "pi"
     if not (program := find_program(name, context.cwd, context.env)):
         fix = f"Install it with `{agent_kinds.KINDS['pi'].install}`, or set PIPEYARD_PI to its path."
-        raise Fault(errors.RUNTIME_START_FAILED, f"Pi was not found as {name!r}. {fix}", untouched=True)
+        raise Refused(errors.RUNTIME_START_FAILED, f"Pi was not found as {name!r}. {fix}")
     version.check(version.of_program(program))
     return program
 
@@ -72,7 +72,7 @@ def pi_program(context: Context) -> str:
 def _pi_launch(context: Context, settings: Settings, session: SessionRecord) -> agent.Launch:
     if holders.bar_stamp(session.id):
         message = f"The owner released this session. `pipeyard pi reset {session.id}` lets it be resumed."
-        raise Fault(errors.COLD_REACQUIRE_BLOCKED, message, untouched=True)
+        raise Refused(errors.COLD_REACQUIRE_BLOCKED, message)
     runtime = settings.pi_runtime or PiRuntime()
     argv = [pi_program(context), "--mode", "rpc", "--session", session.path, *settings.pi_args]
     if session.model:

@@ -24,9 +24,9 @@ from ...bus.contracts.session_tools import (
     StopArgs,
 )
 from ...bus.contracts.sessions import Filed, Prompt, Sent, SessionsQuery, Target
-from ...bus.errors import Fault
+from ...bus.errors import Fault, Refused
 from ..lib.runtime import Job, Worker, as_json
-from . import batch, released
+from . import batch
 from .access import Access, Archive
 from .actions import Actions
 from .finding import Finder
@@ -73,7 +73,6 @@ class PiApi:
         worker.bind(sessions.LOCATE, self._locate)
         worker.bind(sessions.RELEASE, self._release)
         worker.bind(sessions.RESET, self._reset)
-        worker.bind(sessions.COMMAND, partial(released.perform, worker.bus))
         worker.bind(sessions.COMMIT_CREATE, partial(self._commit, actions.do_create))
         worker.bind(sessions.COMMIT_DELETE, partial(self._commit, actions.do_delete))
         worker.bind(sessions.COMMIT_RESTORE, partial(self._commit, actions.do_restore))
@@ -94,7 +93,7 @@ class PiApi:
             session = (await self._finder.reach(access, word, "read")).session
             message = f"{session.title} is a {session.kind} session, and this works only on Pi's."
             fix = "`pipeyard agent read`, `stop` and `delete` work on every kind."
-            raise Fault(errors.INVALID_ARGUMENT, f"{message} {fix}", untouched=True)
+            raise Refused(errors.INVALID_ARGUMENT, f"{message} {fix}")
         return word
 
     async def _opened(self, request: Target | Prompt | sessions.ShellCommand, job: Job) -> Access:
@@ -110,7 +109,7 @@ class PiApi:
         try:
             return await work(self._access(change.context, job), change.target)
         except Fault as fault:  # each of these changes things in one last step
-            raise Fault(fault.code, fault.message, untouched=True) from None
+            raise Refused(fault.code, fault.message) from None
 
     async def call_tool(self, call: toolspec.ToolCall, job: Job) -> bytes:
         access = self._access(call.context, job)
@@ -224,6 +223,6 @@ def _unbounded(request: Target | Prompt | sessions.ShellCommand) -> Json:
 
 def _not_empty(text: str) -> str:
     if not text:
-        raise Fault(errors.INVALID_ARGUMENT, "There is no text to send.", untouched=True)
+        raise Refused(errors.INVALID_ARGUMENT, "There is no text to send.")
     codec.require_unicode(text, "The text")
     return text

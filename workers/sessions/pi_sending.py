@@ -11,7 +11,7 @@ from ...bus.aclient import AsyncClient
 from ...bus.contracts import agent, turns
 from ...bus.contracts.session_tools import SendArgs, Settlement
 from ...bus.contracts.sessions import Sent, Waited
-from ...bus.errors import Fault
+from ...bus.errors import Fault, Refused
 from ...bus.operation import Order
 from ..lib.owner_file import Principal
 from ..lib.pi_files.catalog import Session
@@ -115,7 +115,7 @@ class PiSender:
                         await self._inboxes.changed()
             if turn.state == "failed" and not turn.started_at:
                 self._store.forget_turn(turn.id)  # nobody was told that it was accepted, so its ID stays free
-                return failed(Sent, Fault(record.code or errors.INTERNAL, turn.reason, untouched=True)), None
+                return failed(Sent, Refused(record.code or errors.INTERNAL, turn.reason)), None
             after = (
                 record.admitted.after_settlement
                 if record.admitted

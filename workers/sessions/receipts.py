@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from ...bus import codec, errors
 from ...bus.contracts import supervisor
 from ...bus.contracts.sessions import Outcome
-from ...bus.errors import Fault
+from ...bus.errors import Fault, Refused
 from ...bus.wire import Ticket
 from ..lib.runtime import Worker
 from .access import Access
@@ -86,13 +86,13 @@ class Receipts:
                 if not task.done() and (left <= 0 or not access.remaining):
                     if queued:
                         message = "The time was up before Pi was ready. Nothing ran."
-                        return failed(kind, Fault(errors.DEADLINE, message, untouched=True))
+                        return failed(kind, Refused(errors.DEADLINE, message))
                     return _pending(kind, ticket)
         finally:
             if not task.done():
                 self._worker.spawn(self._abandon(task, ticket))
         if (outcome := task.result()).reason == errors.REQUEST_ID_CONFLICT:
-            raise Fault(errors.REQUEST_ID_CONFLICT, outcome.message or "", untouched=True)
+            raise Refused(errors.REQUEST_ID_CONFLICT, outcome.message or "")
         return outcome
 
     async def _abandon(self, task: asyncio.Task[Any], ticket: Ticket | None) -> None:

@@ -10,7 +10,7 @@ from typing import cast
 from ...bus import errors, origin
 from ...bus.aclient import AsyncClient
 from ...bus.contracts import agent, fifo, flows, supervisor, turns
-from ...bus.errors import Fault
+from ...bus.errors import Refused
 from ...bus.operation import LOCAL_IDS
 from ..lib import agent_kinds
 from ..lib.grants import not_found
@@ -48,10 +48,10 @@ class Roster:
         context = access.context
         if not _NAME.fullmatch(wish.name) or wish.name.startswith((agent.PI_IDS, agent.ACP_IDS)):
             rule = "1 to 64 letters, digits, dots, dashes and underscores, and may not begin like an ID"
-            raise Fault(errors.INVALID_ARGUMENT, f"A session's name must be {rule}.", untouched=True)
+            raise Refused(errors.INVALID_ARGUMENT, f"A session's name must be {rule}.")
         for field, value in (("folder", wish.folder), ("model", wish.model), ("mode", wish.mode)):
             if "\0" in (value or ""):
-                raise Fault(errors.INVALID_ARGUMENT, f"{value!r} cannot be a {field}.", untouched=True)
+                raise Refused(errors.INVALID_ARGUMENT, f"{value!r} cannot be a {field}.")
         owner = await access.use(lambda _, owner: owner)
         key = key_of(owner.settings.principal if context.served else LOCAL_IDS, wish.request_id, wish.nonce)
         await self._finder.gate.require_visible(access, wish.name)
@@ -83,25 +83,21 @@ class Roster:
         if "new_session" not in owner.grants.in_repository(folder):
             raise not_found("folder")
         if not os.path.isdir(folder):
-            raise Fault(errors.NOT_FOUND, f"There is no folder {folder}.", untouched=True)
+            raise Refused(errors.NOT_FOUND, f"There is no folder {folder}.")
         if wish.mode and context.model:
-            raise Fault(errors.DENIED, "Only the owner chooses a permission mode.", untouched=True)
+            raise Refused(errors.DENIED, "Only the owner chooses a permission mode.")
         job = origin.CURRENT.get()
         if wish.permissions == "allow" and (context.model or (job and job.caller.session)):
-            raise Fault(errors.DENIED, "Only the owner lets a session's tools run unasked.", untouched=True)
+            raise Refused(errors.DENIED, "Only the owner lets a session's tools run unasked.")
         if (wish.model or "").startswith("-"):
-            raise Fault(
-                errors.INVALID_ARGUMENT, f"{wish.model!r} cannot be the name of a model.", untouched=True
-            )
+            raise Refused(errors.INVALID_ARGUMENT, f"{wish.model!r} cannot be the name of a model.")
         await self._require_free(access, wish.name)
         kind = launching.kind_named(wish.kind, context)
         if kind.driver == "acp":
             require_no_pi_limits(owner)
             agent_kinds.program_of(kind, folder, context.env | kind.env)
         elif wish.mode:
-            raise Fault(
-                errors.INVALID_ARGUMENT, "Pi has no permission modes. Leave out --mode.", untouched=True
-            )
+            raise Refused(errors.INVALID_ARGUMENT, "Pi has no permission modes. Leave out --mode.")
         else:
             launching.pi_program(context)
         session = SessionRecord(
@@ -134,11 +130,11 @@ class Roster:
         """A handoff's receiver is a session or else a FIFO, so one name cannot be both."""
         if name in self._finder.nearby(access.context):
             fix = f"Choose another name, or run `pipeyard agent delete {name}`."
-            raise Fault(errors.NAME_TAKEN, f"There is a session named {name} already. {fix}", untouched=True)
+            raise Refused(errors.NAME_TAKEN, f"There is a session named {name} already. {fix}")
         if any(
             box.name == name for box in (await self._bus.ask(fifo.LIST(fifo.FifoQuery(access.context)))).value
         ):
-            raise Fault(errors.NAME_TAKEN, f"{name} is the name of a FIFO. Choose another.", untouched=True)
+            raise Refused(errors.NAME_TAKEN, f"{name} is the name of a FIFO. Choose another.")
 
     async def list(self, access: Access, query: turns.AgentsQuery) -> list[turns.Agent]:
         """This starts no agent."""

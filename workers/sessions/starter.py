@@ -5,7 +5,7 @@ import os
 
 from ...bus import errors
 from ...bus.contracts import sessions, turns
-from ...bus.errors import Fault
+from ...bus.errors import Fault, Refused
 from ...bus.system import paths
 from ..lib import jsonc
 from ..lib.hosts import jsonedit
@@ -20,7 +20,7 @@ def grant(wish: turns.Grant) -> turns.Granted:
     """A file that exists gains one rule, and otherwise stays as it was written."""
     context, folder = wish.context, scope_of(wish.context.cwd)
     if context.served:
-        raise Fault(errors.DENIED, "Only the owner, at a terminal, writes the owner file.", untouched=True)
+        raise Refused(errors.DENIED, "Only the owner, at a terminal, writes the owner file.")
     path = (
         context.path(wish.path)
         if wish.path

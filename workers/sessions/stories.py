@@ -7,7 +7,7 @@ from itertools import islice
 from ...bus import errors
 from ...bus.contracts import turns
 from ...bus.contracts.transcript import Activity, Entry, Notice, Text, ToolUse
-from ...bus.errors import Fault
+from ...bus.errors import Refused
 from ..lib.transcripts import Transcript
 from .access import Access
 from .finding import Finder
@@ -60,7 +60,7 @@ class Stories:
                 return turns.News(entries, {**positions})
             # Its name may pass to a new session, in whose transcript these positions mean nothing.
             for session_id in named.keys() - self._store.sessions.keys():
-                raise Fault(errors.NOT_FOUND, f"The session {named[session_id]} was deleted.", untouched=True)
+                raise Refused(errors.NOT_FOUND, f"The session {named[session_id]} was deleted.")
             await asyncio.sleep(_POLL_SECONDS)
 
 

@@ -11,7 +11,7 @@ from ...bus import codec, errors, origin
 from ...bus.aclient import AsyncClient
 from ...bus.contracts import agent, supervisor, turns
 from ...bus.contracts.turns import Turn
-from ...bus.errors import Fault
+from ...bus.errors import Fault, Refused
 from ...bus.operation import LOCAL_IDS, check_request_id
 from ...bus.system.limits import exceeded, limit
 from ..lib.transcripts import Transcript
@@ -80,7 +80,7 @@ class Turns:
             return await self.enqueue(access, reach, wish, key)
         if earlier.turn.session_id not in self._store.sessions:
             used = f"The request ID {wish.request_id!r} was used for a session {earlier.turn.session} that was deleted."
-            raise Fault(errors.REQUEST_ID_CONFLICT, f"{used} Choose a new one.", untouched=True)
+            raise Refused(errors.REQUEST_ID_CONFLICT, f"{used} Choose a new one.")
         if earlier.turn.session_id != reach.session.id or wish.text not in (None, earlier.turn.text):
             raise errors.conflict(wish.request_id or "")
         return earlier
@@ -89,15 +89,13 @@ class Turns:
         if wish.text is None:
             message = "There is no text to send, and no turn under that request ID to come back to."
             code = errors.INVALID_ARGUMENT if wish.request_id is None else errors.RECEIPT_NOT_FOUND
-            raise Fault(code, message, untouched=True)
+            raise Refused(code, message)
         if not wish.text.strip():
-            raise Fault(errors.INVALID_ARGUMENT, "There is no text to send.", untouched=True)
+            raise Refused(errors.INVALID_ARGUMENT, "There is no text to send.")
         codec.require_unicode(wish.text, "The text")
         if len(wish.text.encode()) > limit("MAX_PROMPT_BYTES"):
-            raise Fault(
-                errors.LIMIT_EXCEEDED,
-                exceeded("MAX_PROMPT_BYTES", "The size of the prompt").message,
-                untouched=True,
+            raise Refused(
+                errors.LIMIT_EXCEEDED, exceeded("MAX_PROMPT_BYTES", "The size of the prompt").message
             )
         await self._finder.gate.admit(access, reach.session.id, "send", text=wish.text, steer=wish.steer)
         await self._require_startable(access, reach)
@@ -119,7 +117,7 @@ class Turns:
                 await self._bus.ask(agent.STATE(None, to=agent.route_to(reach.session.id)))
             except Fault as fault:
                 if fault.code == errors.NOT_RUNNING:
-                    raise Fault(obstacle.code, obstacle.message, untouched=True) from None
+                    raise Refused(obstacle.code, obstacle.message) from None
 
     def new_record(self, access: Access, reach: Reach, wish: turns.Submit, key: str) -> TurnRecord:
         session, own, hops = reach.session, self._finder.calling_session(access.context), wish.hops
@@ -130,9 +128,7 @@ class Turns:
             passed = (
                 f"Agents have passed this work on {hops - 1} times, the most that PIPEYARD_MAX_HOPS allows."
             )
-            raise Fault(
-                errors.HOP_LIMIT, f"{passed} A prompt from the owner starts the count anew.", untouched=True
-            )
+            raise Refused(errors.HOP_LIMIT, f"{passed} A prompt from the owner starts the count anew.")
         turn = Turn(
             id=new_turn_id(),
             session_id=session.id,
@@ -220,7 +216,7 @@ class Turns:
     async def find(self, access: Access, query: turns.TurnQuery, tell: Tell) -> Turn:
         found = self._store.turn(query.id) if query.id else await self._submitted_under(access, query)
         if not found:
-            raise Fault(errors.RECEIPT_NOT_FOUND, "There is no such turn.", untouched=True)
+            raise Refused(errors.RECEIPT_NOT_FOUND, "There is no such turn.")
         await self._finder.gate.require_visible(access, found.turn.session_id)
         record = self._inboxes.current(found)
         if query.of_handoff:
@@ -266,13 +262,9 @@ class Turns:
         if session.path and not (turn and turn.is_open):
             turn = await self._latest_in_pi(access, session, last)
         if not turn:
-            raise Fault(
-                errors.NOT_FOUND,
-                f"{session.title} has no answer yet. Send it a prompt first.",
-                untouched=True,
-            )
+            raise Refused(errors.NOT_FOUND, f"{session.title} has no answer yet. Send it a prompt first.")
         if failure := turn.failure():
-            raise Fault(failure.code, f"There is no answer to hand on. {failure.message}", untouched=True)
+            raise Refused(failure.code, f"There is no answer to hand on. {failure.message}")
         return turn
 
     async def _latest_in_pi(
@@ -285,7 +277,7 @@ class Turns:
             leaf = (await self._bus.ask(agent.STATE(None, to=route))).value.leaf_id
         except Fault as fault:
             if fault.code == errors.DEADLINE:
-                raise Fault(fault.code, f"{session.title} is still at work.", untouched=True) from None
+                raise Refused(fault.code, f"{session.title} is still at work.") from None
         answer = await self._archive.run(lambda: self._archive.library.last_answer(session.path, leaf))
         if not answer:
             return last and last.turn

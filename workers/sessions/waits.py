@@ -7,7 +7,7 @@ from msgspec import structs
 
 from ...bus import errors
 from ...bus.contracts.turns import Turn
-from ...bus.errors import Fault
+from ...bus.errors import Refused
 from ...bus.system.text import one_line
 from .store import SessionRecord, SessionStore
 
@@ -34,7 +34,7 @@ class Waits:
                 message = (
                     f"A session cannot wait for {whom}, as it would never end. Anything it sent stays queued."
                 )
-                raise Fault(errors.INVALID_ARGUMENT, message, untouched=True)
+                raise Refused(errors.INVALID_ARGUMENT, message)
         wait = (own.id, awaited)
         self._waits.append(wait)
         try:

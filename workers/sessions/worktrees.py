@@ -6,14 +6,14 @@ import re
 import subprocess
 
 from ...bus import errors
-from ...bus.errors import Fault
+from ...bus.errors import Refused
 from ..lib import repositories
 from ..lib.child import find_program
 
 
 async def _git(folder: str, env: dict[str, str], *arguments: str) -> subprocess.CompletedProcess[str]:
     if not (git := find_program("git", folder, env)):
-        raise Fault(errors.WORKTREE_FAILED, "A worktree needs git, which is not on PATH.", untouched=True)
+        raise Refused(errors.WORKTREE_FAILED, "A worktree needs git, which is not on PATH.")
     # These would point git at the repository of a hook that called us.
     env = {
         name: value
@@ -37,13 +37,13 @@ async def provide(folder: str, branch: str, env: dict[str, str]) -> tuple[str, s
     A new branch starts at the folder's HEAD. The worktree goes beside the repository, in NAME.worktrees.
     """
     if not (checkout := repositories.checkout_around(folder)):
-        raise Fault(errors.WORKTREE_FAILED, f"{folder} is not in a git repository.", untouched=True)
+        raise Refused(errors.WORKTREE_FAILED, f"{folder} is not in a git repository.")
     if (
         branch.startswith("-")
         or "\0" in branch
         or (await _git(folder, env, "check-ref-format", f"refs/heads/{branch}")).returncode
     ):
-        raise Fault(errors.INVALID_ARGUMENT, f"{branch!r} cannot be the name of a branch.", untouched=True)
+        raise Refused(errors.INVALID_ARGUMENT, f"{branch!r} cannot be the name of a branch.")
     main = repositories.main_folder(checkout)
     ours = os.path.join(f"{main}.worktrees", re.sub(r"[^\w.-]", "-", branch))
     if await _is_husk(ours, env):
@@ -57,7 +57,7 @@ async def provide(folder: str, branch: str, env: dict[str, str]) -> tuple[str, s
         message = (
             f"The branch {branch} is checked out in {main} itself. Choose another, or leave out the worktree."
         )
-        raise Fault(errors.WORKTREE_FAILED, message, untouched=True)
+        raise Refused(errors.WORKTREE_FAILED, message)
     if not root:
         if existing and existing[1] == ours:  # its folder was removed behind git's back
             await _git(main, env, "worktree", "remove", ours)
@@ -67,7 +67,7 @@ async def provide(folder: str, branch: str, env: dict[str, str]) -> tuple[str, s
         )
         if added.returncode:
             message = f"git could not make a worktree for {branch}: {added.stderr.strip()}"
-            raise Fault(errors.WORKTREE_FAILED, message, untouched=True)
+            raise Refused(errors.WORKTREE_FAILED, message)
         root = ours
     inside = os.path.normpath(os.path.join(root, os.path.relpath(folder, checkout)))
     return inside if os.path.isdir(inside) else root, root if root == ours else None

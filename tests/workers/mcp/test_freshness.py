@@ -129,7 +129,7 @@ def test_the_cached_list_of_a_stopped_server_ends(shared, ending):
     server.become(tools=["newer"])
     if ending == "age":
         assert list(shared.mcp("--server", ending).tools()) == ["look"]
-        for cached in shared.state.glob("catalogs/*.json"):
+        for cached in shared.state.glob("server-lists/*.json"):
             os.utime(cached, (time.time() - 90 * 86400,) * 2)
     elif ending == "upgrade":
         program.write_text(f"{program.read_text()}\n")

@@ -1,5 +1,4 @@
 import codecs
-import hashlib
 import json
 import shlex
 import tomllib
@@ -71,13 +70,8 @@ def test_a_pipeyard_on_the_users_own_path_is_named_without_a_folder(warm):
     assert jsonc.load(str(warm.project / ".vscode/mcp.json"))["servers"]["pipeyard"]["command"] == "pipeyard"
 
 
-def test_vs_code_gets_skills_in_place_of_the_prompt_files_that_nobody_edited(warm):
-    text = "---\ndescription: A command\n---\n"
-    sealed = f"{text}<!-- Written by pipeyard onboard ({hashlib.sha256(text.encode()).hexdigest()[:8]}) -->\n"
-    untouched = warm.write(".github/prompts/pipe-run.prompt.md", sealed)
-    edited = warm.write(".github/prompts/pipe-stats.prompt.md", f"Mine.\n{sealed}")
+def test_vs_code_gets_skills(warm):
     warm.ok("onboard", "vscode")
-    assert (untouched.exists(), edited.exists()) == (False, True)
     assert "name: pipe-run\n" in (warm.project / ".github/skills/pipe-run/SKILL.md").read_text()
 
 

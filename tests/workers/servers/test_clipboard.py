@@ -23,7 +23,7 @@ def test_it_is_off_until_enabled_and_then_uses_the_native_utility(yard):
 
 
 def test_without_a_utility_it_needs_a_terminal(yard):
-    program = [sys.executable, "-m", "pipeyard.workers.clipboard"]
+    program = [sys.executable, "-m", "pipeyard.workers.servers.clipboard"]
     client = LineClient(yard.start(yard.project, program=program, env={"PATH": str(yard.home)})).initialize()
     assert "no terminal" in client.failure("clipboard_copy", {"text": "hi"})
 

@@ -8,7 +8,7 @@ from ....bus import errors
 from ....bus.codec import Json, as_list, as_object
 from ....bus.contracts.mcp import METHOD_NOT_FOUND, RpcError, member
 from ....bus.contracts.transcript import Notice, TurnResult
-from ....bus.errors import Fault
+from ....bus.errors import Fault, Refused
 from ....bus.system.alarms import time_limit
 from ...lib.agent_kinds import AcpLaunch
 from ...lib.driver import Observer
@@ -65,7 +65,7 @@ class AcpDriver:
             async with time_limit(START_SECONDS):
                 await session.begin()
         except (ServerLost, RpcError, TimeoutError) as error:
-            raise Fault(errors.START_FAILED, self._why_not_started(error), untouched=True) from None
+            raise Refused(errors.START_FAILED, self._why_not_started(error)) from None
         if not session.resumed:
             self.conversation = None  # most agents keep nothing of it before its first prompt
             self._meter = Meter(0.0)
@@ -89,9 +89,9 @@ class AcpDriver:
     async def run_turn(self, text: str) -> TurnResult:
         """Raises Fault, marked untouched, only if the prompt never reached the agent."""
         if not self._idle.is_set():
-            raise Fault(errors.BUSY, "The agent is in the middle of a turn.", untouched=True)
+            raise Refused(errors.BUSY, "The agent is in the middle of a turn.")
         if not self._opened:
-            raise Fault(errors.UNAVAILABLE, "The agent has not been started.", untouched=True)
+            raise Refused(errors.UNAVAILABLE, "The agent has not been started.")
         self._idle.clear()
         try:
             return await self._run(text)
@@ -109,7 +109,7 @@ class AcpDriver:
         process, session = self._process, self._session
         if not process.usable:
             await process.end("has ended")
-            raise Fault(errors.UNAVAILABLE, str(process.cause), untouched=True)
+            raise Refused(errors.UNAVAILABLE, str(process.cause))
         self._turn = turn = self._turn.unfinished()
         self._stop_asked = asyncio.Future[None]()
         self._meter.begin_turn()
@@ -131,7 +131,7 @@ class AcpDriver:
             await process.end("was ended, as its answer could not be read")
             if process.bytes_read is not None and process.bytes_read <= sent_before and not turn.stopping:
                 self.conversation = resumable_before
-                raise Fault(errors.UNAVAILABLE, fault.message, untouched=True) from None
+                raise Refused(errors.UNAVAILABLE, fault.message) from None
             result = TurnResult("interrupted", turn.answer, fault.message)
         if turn.stopping:
             await self._end_commands(turn)

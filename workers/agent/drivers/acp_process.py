@@ -11,7 +11,7 @@ import psutil
 
 from ....bus import codec, errors
 from ....bus.codec import Json
-from ....bus.errors import Fault
+from ....bus.errors import Refused
 from ....bus.system import processes
 from ....bus.system.lines import LineSplitter, PipeReader, PipeWriter, Tail
 from ....bus.system.spool import unread
@@ -44,9 +44,7 @@ class AgentProcess(JsonRpcPeer):
         try:
             self._child = child = Child(launch.argv, launch.cwd, env)
         except (OSError, ValueError) as error:
-            raise Fault(
-                errors.START_FAILED, f"Cannot run {launch.argv[0]}: {error}.", untouched=True
-            ) from None
+            raise Refused(errors.START_FAILED, f"Cannot run {launch.argv[0]}: {error}.") from None
         self.pid = child.pid
         self.bytes_sent = 0
         self.bytes_read: int | None = None  # the most that it can have read, known once it has ended

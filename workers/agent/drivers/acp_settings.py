@@ -5,7 +5,7 @@ from typing import Literal
 
 from ....bus import errors
 from ....bus.codec import Json, as_list, as_object
-from ....bus.errors import Fault
+from ....bus.errors import Refused
 
 
 @dataclass
@@ -42,7 +42,7 @@ class Setting:
             offered = ", ".join(list(self._names)[:30]) or "no choice"
             hint = errors.suggestion(wanted, self._names)
             problem = f"The agent {agent} has no {self.category} {wanted!r}.{hint} It offers {offered}."
-            raise Fault(errors.INVALID_ARGUMENT, problem, untouched=True)
+            raise Refused(errors.INVALID_ARGUMENT, problem)
         if self._option_id:
             return "session/set_config_option", {"configId": self._option_id, "value": wanted}
         return f"session/set_{self.category}", {f"{self.category}Id": wanted}

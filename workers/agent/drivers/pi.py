@@ -9,7 +9,7 @@ from ....bus.codec import Json
 from ....bus.contracts import agent
 from ....bus.contracts.agent import Launch
 from ....bus.contracts.transcript import Notice
-from ....bus.errors import Fault
+from ....bus.errors import Fault, Refused
 from ....bus.system import processes
 from ....bus.system.clock import Clock
 from ....bus.system.lines import PipeReader, Tail
@@ -100,7 +100,7 @@ class PiWorker(LiveSession):
             "Pipeyard released the session rather than fork its history. "
             "Close any other Pi that has it open; the next send resumes from the file's last entry."
         )
-        return self.give_up(Fault(fault.code, f"{fault.message} {advice}", untouched=True))
+        return self.give_up(Refused(fault.code, f"{fault.message} {advice}"))
 
     async def _watch_file(self) -> None:
         """An idle Pi writes nothing, so there the next request can find out, and be told."""
@@ -112,13 +112,13 @@ class PiWorker(LiveSession):
     def admit(self, job: Job, profile: str) -> None:
         if self._handoffs:
             message = "A person's Pi is taking this session over. Send again once it has."
-            raise Fault(errors.HANDOFF_PENDING, message, untouched=True)
+            raise Refused(errors.HANDOFF_PENDING, message)
         # An owner that sets no limits may join a run that is under another's.
         if profile != self._launch.profile and (profile or not self.busy):
             message = (
                 "Pi is running this session with another owner's piRuntime or piArgs. Try when it is idle."
             )
-            raise Fault(errors.RUNTIME_PROFILE_DIFFERS, message, untouched=True)
+            raise Refused(errors.RUNTIME_PROFILE_DIFFERS, message)
 
     async def _hold_prompts(self, _request: None, _job: Job) -> None:
         self._handoffs += 1

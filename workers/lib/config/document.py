@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from ....bus.codec import Json, is_list, is_object
 from ....bus.context import Stamp, stamp
-from ....bus.errors import INVALID_CONFIG, Fault, suggestion
+from ....bus.errors import INVALID_CONFIG, Fault, Refused, suggestion
 from ....bus.system.files import read_text
 from .. import jsonc
 
@@ -37,7 +37,7 @@ class Problem:
 
 
 def refusal(problems: list[Problem]) -> Fault:
-    return Fault(INVALID_CONFIG, "\n".join(str(p) for p in problems if p.fatal), untouched=True)
+    return Refused(INVALID_CONFIG, "\n".join(str(p) for p in problems if p.fatal))
 
 
 class Document:

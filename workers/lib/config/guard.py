@@ -10,7 +10,7 @@ from ....bus import codec, errors
 from ....bus.codec import as_object
 from ....bus.context import Context
 from ....bus.contracts.pipe_files import user_pipe_files
-from ....bus.errors import Fault
+from ....bus.errors import Fault, Refused
 from ..sandbox_names import FILTERS
 from . import choices, placeholders
 from .loader import Config
@@ -23,13 +23,13 @@ _LOADER_PREFIXES = ("LD_", "DYLD_", "PYTHON", "PIPE_", "PIPEYARD_", "PIPX_")
 
 
 def _denied(message: str) -> Fault:
-    return Fault(errors.DENIED, message, untouched=True)
+    return Refused(errors.DENIED, message)
 
 
 def within_roots(config: Config, path: str) -> str:
     """The resolved path. Raises Fault unless it lies in a root."""
     if "\0" in path:
-        raise Fault(errors.INVALID_ARGUMENT, "A path cannot hold a NUL character.", untouched=True)
+        raise Refused(errors.INVALID_ARGUMENT, "A path cannot hold a NUL character.")
     resolved = os.path.realpath(config.context.path(path))
     if not any(os.path.commonpath([root, resolved]) == root for root in config.roots):
         allowed = ", ".join(config.roots) or "none"

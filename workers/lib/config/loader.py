@@ -7,7 +7,7 @@ from functools import cached_property
 from ....bus.codec import as_list
 from ....bus.context import Context, Stamp, stamp
 from ....bus.contracts.pipe_files import project_pipe_files, user_pipe_files
-from ....bus.errors import Fault, unknown
+from ....bus.errors import Fault, Refused, unknown
 from .. import clipboard, patterns
 from . import choices, document, pipefile
 from .discovery.places import Source
@@ -46,7 +46,7 @@ class Config:
                     raise refusal(file.problems)
             except Fault as fault:
                 if not tolerant:
-                    raise Fault(fault.code, fault.message, untouched=True) from None
+                    raise Refused(fault.code, fault.message) from None
                 self.failures.append(fault)
 
     def watch(self, path: str) -> bool:

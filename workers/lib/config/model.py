@@ -1,11 +1,8 @@
-"""The shape of pipes.json. pipes.schema.json is generated from these types."""
+"""The shape of pipes.json."""
 
-import os
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field, json
-
-SCHEMA_FILE = os.path.join(os.path.dirname(__file__), "pipes.schema.json")
 
 Seconds = Annotated[float, Meta(gt=0, le=1e8)]
 Scalar = str | int | float | bool | None
@@ -181,7 +178,7 @@ class File(_Entry, kw_only=True):
 
 
 def json_schema() -> dict[str, Any]:
-    """What pipes.schema.json holds."""
+    """For editors: `pipeyard verify --schema` prints it."""
     (_,), definitions = json.schema_components([File], ref_template="#/$defs/{name}")
     for definition in definitions.values():
         definition["patternProperties"] = {"^(_|//|comment$)": {}}

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ....bus.context import Context
-from ....bus.errors import INVALID_CONFIG, Fault
+from ....bus.errors import INVALID_CONFIG, Fault, Refused
 from ....bus.system.files import read_text
 
 _NAME = r"[A-Za-z0-9_]+"
@@ -26,7 +26,7 @@ class Scope:
         if not value and default is not None:
             return default
         if value is None:
-            raise Fault(INVALID_CONFIG, f"The variable {name} is not set.", untouched=True)
+            raise Refused(INVALID_CONFIG, f"The variable {name} is not set.")
         self.used[name] = value
         return value
 

@@ -13,7 +13,7 @@ from ....bus.codec import as_object, is_object
 from ....bus.context import LIMITS_VARIABLE
 from ....bus.contracts.pipe_files import project_pipe_files, user_pipe_files
 from ....bus.contracts.profiles import AS_VARIABLE, DEFAULT_PROFILE
-from ....bus.errors import Fault
+from ....bus.errors import Fault, Refused
 from ....bus.rules import KINDS
 from ....bus.system.files import read_text
 from ....bus.wire import Caller, Profile
@@ -64,7 +64,7 @@ def _inherited(text: str) -> Caller:
         return codec.decode(codec.to_bytes(text or "{}"), Caller)
     except ValueError as error:
         message = f"{LIMITS_VARIABLE} is not as Pipeyard set it ({error}). Name a profile in {AS_VARIABLE}."
-        raise Fault(errors.INVALID_CONFIG, message, untouched=True) from None
+        raise Refused(errors.INVALID_CONFIG, message) from None
 
 
 def _check_named_config(config: Config) -> None:
@@ -77,7 +77,7 @@ def _check_named_config(config: Config) -> None:
     if os.path.realpath(named) not in usual and not config.choices.trusts(os.path.dirname(named)):
         fix = f"The owner can run `pipeyard trust` in {os.path.dirname(named)}."
         message = f"A caller that inherits a profile may not use {named}, whose folder is not trusted. {fix}"
-        raise Fault(errors.DENIED, message, untouched=True)
+        raise Refused(errors.DENIED, message)
 
 
 def _sources(config: Config) -> Iterator[Document]:
@@ -91,7 +91,7 @@ def _sources(config: Config) -> Iterator[Document]:
             yield document.read(path)
         except Fault as fault:
             if _may_hold_profiles(path):
-                raise Fault(fault.code, fault.message, untouched=True) from None
+                raise Refused(fault.code, fault.message) from None
 
 
 def _may_hold_profiles(path: str) -> bool:

@@ -250,7 +250,7 @@ class _Resolver:
             return family
         self.at = ("oauth",)
         login = Login(self._declared.name, launch)
-        login.settle_shared(
+        login.migrate(
             name
             for name, other in self._config.servers.items()
             if (entry := entry_of(other, [])) and entry.url == self._entry.url

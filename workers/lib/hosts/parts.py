@@ -97,14 +97,6 @@ class Whole(Part):
 
 
 @dataclass(frozen=True)
-class Retired(Whole):
-    """A file that an earlier version installed, and that a newer part replaces."""
-
-    def install(self, file: File, setting: Setting) -> None:
-        self.remove(file, setting)
-
-
-@dataclass(frozen=True)
 class Block(Part):
     """Lines between two markers. Hosts share files, so the first marker lists those that use the block."""
 

@@ -10,7 +10,7 @@ from ....bus.codec import Json
 from . import hook_formats, texts
 from .hook_formats import After, Before
 from .jsonparts import JsonHook, JsonServer, Manifest
-from .parts import SERVER, Block, Part, Retired, Setting, TomlServer, Whole
+from .parts import SERVER, Block, Part, Setting, TomlServer, Whole
 
 _HOOK_SECONDS = 60
 
@@ -279,10 +279,6 @@ HOSTS = (
         (
             _server(".vscode/mcp.json", keys="servers", type="stdio"),
             *_commands(texts.SKILL, ".github/skills/{}/SKILL.md"),
-            *(
-                Retired("prompt file", (f".github/prompts/{name}.prompt.md",), lambda _: "")
-                for name in texts.COMMANDS
-            ),
             _instructions(".github/copilot-instructions.md"),
         ),
         nicknames=("copilot", "github-copilot"),

@@ -7,9 +7,9 @@ from typing import BinaryIO
 
 from ....bus import errors
 from ....bus.codec import as_list, as_object
-from ....bus.errors import Fault
+from ....bus.errors import Fault, Refused
 from ..pi_files.records import open_session, parse_entry
-from .rpc import Refused, Rpc
+from .rpc import PiRejected, Rpc
 
 
 class FileCheck:
@@ -38,7 +38,7 @@ class FileCheck:
                 return None
             try:
                 known = await rpc.ask("get_entries", since=self._last)
-            except Refused:
+            except PiRejected:
                 raise self._changed("holds entries that the running Pi does not know") from None
             if set(ids) - {as_object(entry).get("id") for entry in as_list(known.get("entries"))}:
                 raise self._changed("grew by a writer other than the running Pi")
@@ -63,7 +63,7 @@ class FileCheck:
         return [entry["id"] for entry in entries], self._checked + len(lines) + len(newline)
 
     def _changed(self, how: str) -> Fault:
-        return Fault(errors.RUNTIME_SESSION_CHANGED, f"The session file {how}.", untouched=True)
+        return Refused(errors.RUNTIME_SESSION_CHANGED, f"The session file {how}.")
 
 
 def _ids_backwards(file: BinaryIO, lengths: list[int]) -> Iterator[str | None]:

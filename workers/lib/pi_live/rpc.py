@@ -18,7 +18,7 @@ _CHATTER = (
 )
 
 
-class Refused(Fault):
+class PiRejected(Fault):
     def __init__(self, response: Json) -> None:
         super().__init__(errors.PI_REJECTED, f"Pi refused: {response.get('error')}")
 
@@ -43,11 +43,11 @@ class Rpc:
         self.tell(kind, id=id, **{key: value for key, value in fields.items() if value is not None})
 
     async def ask(self, kind: str, /, **fields: object) -> Json:
-        """The response's data. Raises Refused."""
+        """The response's data. Raises PiRejected."""
         answer = asyncio.Future[Json]()
         self.begin(kind, lambda response: None if answer.done() else answer.set_result(response), **fields)
         if not (response := await answer).get("success"):
-            raise Refused(response)
+            raise PiRejected(response)
         return as_object(response.get("data"))
 
     def _on_line(self, line: bytes) -> None:

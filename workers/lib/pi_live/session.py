@@ -9,7 +9,7 @@ from ....bus.codec import Json, as_list, as_object
 from ....bus.contracts import agent
 from ....bus.contracts.agent import Admitted, Halted, Live, Mark, Prompt, Shell, ShellResult
 from ....bus.contracts.sessions import Coverage
-from ....bus.errors import Fault
+from ....bus.errors import Fault, Refused
 from ....bus.wire import Route
 from ..pi_files.records import timestamp
 from ..runtime import Job
@@ -17,7 +17,7 @@ from ..session_worker import SessionWorker
 from .events import activity_of
 from .file_check import FileCheck
 from .holders import digest
-from .rpc import Refused, Rpc
+from .rpc import PiRejected, Rpc
 
 _BEHAVIOURS = {"steer": "steer", "queue": "followUp"}
 _ADMISSION_SECONDS = 3  # for which `stop` waits on an unacknowledged prompt
@@ -108,11 +108,7 @@ class LiveSession(SessionWorker):
         state = await self.pi_state()
         try:
             if os.path.realpath(str(state.get("sessionFile"))) != self.file_check.path:
-                raise Fault(
-                    errors.RUNTIME_SESSION_CHANGED,
-                    "An extension moved Pi to another session.",
-                    untouched=True,
-                )
+                raise Refused(errors.RUNTIME_SESSION_CHANGED, "An extension moved Pi to another session.")
             return state, await self.file_check.check(self.rpc, ask=leaf)
         except Fault as fault:
             raise self.diverged(fault) from None
@@ -158,7 +154,7 @@ class LiveSession(SessionWorker):
             message = (
                 "Pi has not yet acknowledged an earlier prompt. See the status view, or stop the session."
             )
-            raise Fault(errors.PROMPT_ADMISSION_PENDING, message, untouched=True)
+            raise Refused(errors.PROMPT_ADMISSION_PENDING, message)
         outcome = asyncio.Future[Admitted]()
 
         def acknowledged(response: Json) -> None:
@@ -183,7 +179,7 @@ class LiveSession(SessionWorker):
 
     def _admitted(self, prompt: Prompt, response: Json, offset: int) -> Admitted:
         if not response.get("success"):
-            message = Refused(response).message
+            message = PiRejected(response).message
             if self._running and prompt.mode == "idle_only":  # a person's prompt came just before
                 return _SKIPPED
             if self._running and prompt.mode == "native":
@@ -220,7 +216,7 @@ class LiveSession(SessionWorker):
             job.began = False
             await asyncio.Future[None]()
         if self.stopping:
-            raise Fault(errors.STOP_IN_PROGRESS, "The session is already being stopped.", untouched=True)
+            raise Refused(errors.STOP_IN_PROGRESS, "The session is already being stopped.")
         self.stopping, admitted = True, False
         try:
             self.cancel_dialogs()
@@ -228,8 +224,8 @@ class LiveSession(SessionWorker):
             admitted = await self._take_admission(_ADMISSION_SECONDS)
             self._abort_on_admission = not admitted
             return await self._abort(admitted)
-        except Refused as refusal:
-            raise Fault(errors.STOP_UNSUPPORTED, refusal.message, untouched=True) from None
+        except PiRejected as refusal:
+            raise Refused(errors.STOP_UNSUPPORTED, refusal.message) from None
         finally:
             self.stopping = False
             if admitted:
@@ -239,9 +235,9 @@ class LiveSession(SessionWorker):
         queue, shell, idle = await self.rpc.ask("clear_queue"), True, False
         try:
             await self.rpc.ask("abort_bash")
-        except Refused:
+        except PiRejected:
             shell = False
-        with suppress(TimeoutError, Refused):  # the withdrawn text must reach the caller in any case
+        with suppress(TimeoutError, PiRejected):  # the withdrawn text must reach the caller in any case
             async with asyncio.timeout(_ABORT_SECONDS):
                 await self.rpc.ask("abort")
                 idle = admitted
@@ -261,12 +257,12 @@ class LiveSession(SessionWorker):
         self.admit(job, shell.profile)
         if self._shell:  # Pi can cancel shell commands only all at once
             message = "A shell command is still running in this session. Wait for it, or stop the session."
-            raise Fault(errors.BASH_IN_PROGRESS, message, untouched=True)
+            raise Refused(errors.BASH_IN_PROGRESS, message)
         self._shell = job.began = True
         try:
             self.changed()
             result = await self.rpc.ask("bash", command=shell.command)
-        except Refused as refusal:
+        except PiRejected as refusal:
             return ShellResult(status="rejected", reason=refusal.code, message=refusal.message)
         except asyncio.CancelledError:
             self.rpc.tell("abort_bash")

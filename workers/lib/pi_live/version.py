@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 
 from ....bus import codec, errors
-from ....bus.errors import Fault
+from ....bus.errors import Refused
 
 # Before this, Pi did not tell its extensions whose prompt had started a run.
 MINIMUM = "1.2.0"
@@ -16,9 +16,7 @@ def check(version: str | None) -> None:
     """Raises Fault if this is known to be too old."""
     if version and _numbers(version) < _numbers(MINIMUM):
         problem = f"Pipeyard needs Pi {MINIMUM} or later, and this is Pi {version}."
-        raise Fault(
-            errors.RUNTIME_START_FAILED, f"{problem} Run `npm install -g {_PACKAGE}`.", untouched=True
-        )
+        raise Refused(errors.RUNTIME_START_FAILED, f"{problem} Run `npm install -g {_PACKAGE}`.")
 
 
 def of_program(program: str) -> str | None:
