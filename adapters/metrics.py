@@ -6,9 +6,10 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from ..bus.contracts import flows
+from ..bus.contracts import procedures
 from ..bus.contracts.supervisor import Status
 from ..bus.operation import Bus
+from ..bus.outcomes import ENDINGS
 from ..bus.system.text import one_line
 from . import monitoring
 
@@ -59,7 +60,7 @@ class _Snapshot(Collector):
             "pipeyard_approvals_waiting", "Requests that wait for the owner.", supervisor.waiting_approvals
         )
         turns = CounterMetricFamily("pipeyard_turns", "Agents' turns that have ended.", labels=("outcome",))
-        for outcome in ("ok", "cut", "failed", "stopped", "interrupted"):
+        for outcome in ENDINGS:
             turns.add_metric([outcome], supervisor.turns.get(outcome, 0))
         yield turns
         states = GaugeMetricFamily(
@@ -92,4 +93,4 @@ def exposition(status: Status) -> bytes:
 
 async def scrape(bus: Bus, timeout: float | None = None) -> bytes:
     """A supervisor that cannot answer is shown as down. This starts nothing."""
-    return exposition(await flows.status_or_down(bus, usage=True, timeout=timeout))
+    return exposition(await procedures.status_or_down(bus, usage=True, timeout=timeout))

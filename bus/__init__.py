@@ -1,3 +1,3 @@
 """What all of Pipeyard's processes share."""
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"

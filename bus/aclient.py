@@ -4,21 +4,19 @@ import asyncio
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Self, Unpack
+from functools import partial
+from typing import Any, Self
 
 import zmq
 
 from . import wire
 from .errors import BUSY, CLOSING, UNAVAILABLE, Fault
-from .operation import Note, NoteT, Options, Order, ReplyT, Response, payload
-from .pending import JOURNAL, UPGRADE, Pending, not_running, reconnecting
+from .operation import Note, NoteT, Order, ReplyT, Response
+from .pending import SENT, UPGRADE, Pending, not_running, reconnecting
 from .sockets import Line, Reader
 from .system import launch
 from .system.alarms import Alarm
-from .wire import Caller, Frames, Route
-
-# Gets a note's frames, and a way to send a note back.
-OnNote = Callable[[Frames, Callable[[Frames], None]], None]
+from .wire import Caller, Frames
 
 
 class Connection:
@@ -61,8 +59,16 @@ class Connection:
 
 
 class _Call(Pending):
-    answer: asyncio.Future[Response[object]]
-    on_note: OnNote | None
+    def __init__(
+        self,
+        id: int,
+        order: Order[Any, Any],
+        caller: Caller | None,
+        on_note: Callable[[Note[Any]], None] | None,
+    ) -> None:
+        super().__init__(id, order, caller)
+        self.order, self.on_note = order, on_note
+        self.answer: asyncio.Future[Response[Any]] = asyncio.get_running_loop().create_future()
 
     def fail(self, fault: Fault) -> None:
         if not self.answer.done():
@@ -85,7 +91,7 @@ class AsyncClient:
         self._connecting: asyncio.Task[None] | None = None
         self._prepared: Line | None = None
         self._replaces_outdated = not nested  # the drain would wait for this worker
-        self._outdated = False
+        self._outdated = self._is_foreign = False
         self._hurry = asyncio.Event()
         self._calls: dict[int, _Call] = {}
         self._offers: dict[str, frozenset[str]] = {}
@@ -113,29 +119,12 @@ class AsyncClient:
         self, order: Order[ReplyT, NoteT], on_note: Callable[[Note[NoteT]], None] | None = None
     ) -> Response[ReplyT]:
         """Send an order and await its reply. Cancelling the wait cancels the work. Raises Fault."""
-        deliver: OnNote | None = None
-        if on_note:
-            deliver = lambda frames, send_back: on_note(Note(frames, order.note, send_back))  # noqa: E731
-        got = await self.call(order.route, order.op, *order.frames, on_note=deliver, **order.options)
-        return Response(got.frames, got.replayed, order.reply, got.waited)
-
-    async def call(
-        self,
-        route: Route | None,
-        op: str,
-        body: object = None,
-        *blobs: bytes,
-        on_note: OnNote | None = None,
-        **options: Unpack[Options],
-    ) -> Response[object]:
-        """The untyped form of `ask`, which programs outside Pipeyard may use."""
-        loop = asyncio.get_running_loop()
         self._last_id = id = self._last_id + 1
-        call = _Call(id, route, op, payload(body, *blobs), options, self.caller)
-        call.request.nested, call.on_note, call.answer = self._nested, on_note, loop.create_future()
+        call = _Call(id, order, self.caller, on_note)
+        call.request.nested = self._nested
         self._calls[id] = call
-        if journal := JOURNAL.get():
-            journal.enter(call)
+        if sent := SENT.get():
+            sent.enter(call)
         self._send(call)
         timer = None if call.request.standing else Alarm(call.patience, call.expire)
         try:
@@ -155,10 +144,14 @@ class AsyncClient:
 
     def _send(self, call: _Call) -> None:
         if self._connection:
+            if self._is_foreign:
+                self._outdated = launch.should_replace()  # its agents may have finished since
             if self._outdated and call.request.route:
                 self._tell(UPGRADE)  # the next supervisor gets the call
                 return
             try:
+                if self._is_foreign and call.request.route:
+                    launch.require_our_revision()
                 self._connection.send(call.outgoing())
             except Fault as fault:
                 call.fail(fault)
@@ -213,6 +206,7 @@ class AsyncClient:
                 connection.close()
         waiting = self._waiting()
         self._outdated = self._replaces_outdated and launch.should_replace()
+        self._is_foreign = self._replaces_outdated and launch.is_foreign()
         for call in waiting:
             self._send(call)
         return True
@@ -255,7 +249,7 @@ class AsyncClient:
         if isinstance(message, wire.Reply):
             call.answered(message)
             if not message.error:
-                call.answer.set_result(Response(frames[1:], message.replayed, waited=call.waited()))
+                call.answer.set_result(Response(frames[1:], message.replayed, call.order.reply, call.age()))
             elif message.error.code == CLOSING and not self._nested:
                 call.sent = False  # the next supervisor gets it
             else:
@@ -263,4 +257,4 @@ class AsyncClient:
         elif isinstance(message, wire.Held):
             call.request.ticket = message.ticket
         elif call.on_note:
-            call.on_note(frames[1:], lambda answer: self._tell(wire.Note(message.id), answer))
+            call.on_note(Note(frames[1:], call.order.note, partial(self._tell, wire.Note(message.id))))

@@ -5,21 +5,20 @@ import os
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import closing
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import zmq
 
 from . import sockets, wire
 from .errors import CLOSING
-from .operation import Bus, Note, NoteT, Options, Order, ReplyT, Response, payload
+from .operation import Bus, Note, NoteT, Order, ReplyT, Response
 from .pending import UPGRADE, Pending, not_running, reconnecting
 from .sockets import Line
 from .system import clock, launch
-from .wire import Caller, Frames, Request, Route
+from .wire import Caller, Request
 
 T = TypeVar("T")
 P = ParamSpec("P")
-OnNote = Callable[[Frames], Frames | None]  # what it returns is sent back as a note
 _POLLIN = int(zmq.POLLIN)
 
 
@@ -84,45 +83,17 @@ class Client:
     ) -> Response[ReplyT]:
         """Send an order and wait for its reply. Raises Fault."""
 
-        def deliver(frames: Frames) -> Frames:
-            answer: list[bytes] = []
-            if on_note:
-                on_note(Note(frames, order.note, answer.extend))
-            return answer
-
-        got = self.call(order.route, order.op, *order.frames, on_note=deliver, **order.options)
-        return Response(got.frames, got.replayed, order.reply, got.waited)
-
-    def run(
-        self, flow: Callable[Concatenate[Bus, P], Coroutine[Any, Any, T]], *args: P.args, **kwargs: P.kwargs
-    ) -> T:
-        """Run a flow of `contracts/flows.py`. It awaits nothing but `ask`, so it needs no event loop."""
-        with closing(flow(_NeverSuspending(self), *args, **kwargs)) as steps:
-            try:
-                steps.send(None)
-            except StopIteration as end:
-                return end.value
-        raise RuntimeError("A flow may await only its bus.")
-
-    def call(
-        self,
-        route: Route | None,
-        op: str,
-        body: object = None,
-        *blobs: bytes,
-        on_note: OnNote | None = None,
-        **options: Unpack[Options],
-    ) -> Response[object]:
-        """The untyped form of `ask`, which programs outside Pipeyard may use."""
         self._last_id += 1
-        pending = Pending(self._last_id, route, op, payload(body, *blobs), options, self.caller)
+        pending = Pending(self._last_id, order, self.caller)
         while True:
             line = self._connect(pending)
-            outdated = route and self.watcher.replaces_outdated and launch.should_replace()
+            outdated = order.route and self.watcher.replaces_outdated and launch.should_replace()
+            if order.route and not outdated:
+                launch.require_our_revision()
             self.watcher.sending(pending)
             sockets.send(line.socket, [wire.pack(UPGRADE)] if outdated else pending.outgoing())
             try:
-                if answer := self._wait(line, pending, on_note):
+                if answer := self._wait(line, pending, order, on_note):
                     return answer
             except KeyboardInterrupt:
                 line.socket.set(zmq.LINGER, 200)
@@ -133,6 +104,20 @@ class Client:
                 self.watcher.rest()
             self.close()
             pending.lose(self._offers)
+
+    def run(
+        self,
+        procedure: Callable[Concatenate[Bus, P], Coroutine[Any, Any, T]],
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> T:
+        """Run one of `contracts/procedures.py`. It awaits nothing but `ask`, so it needs no event loop."""
+        with closing(procedure(_NeverSuspending(self), *args, **kwargs)) as steps:
+            try:
+                steps.send(None)
+            except StopIteration as end:
+                return end.value
+        raise RuntimeError("A procedure may await only its bus.")
 
     def _connect(self, pending: Pending) -> Line:
         if self._line and sockets.readable(self._line.monitor):
@@ -184,7 +169,13 @@ class Client:
             if ready or not patience:
                 return bool(ready)
 
-    def _wait(self, line: Line, pending: Pending, on_note: OnNote | None) -> Response[object] | None:
+    def _wait(
+        self,
+        line: Line,
+        pending: Pending,
+        order: Order[ReplyT, NoteT],
+        on_note: Callable[[Note[NoteT]], None] | None,
+    ) -> Response[ReplyT] | None:
         """None if the connection ended first."""
         id = pending.request.id
         while self._poll(pending, line.socket, line.monitor):
@@ -195,14 +186,16 @@ class Client:
                 case wire.Reply() as reply if reply.id == id:
                     pending.answered(reply)
                     if not reply.error:
-                        return Response(frames, reply.replayed, waited=pending.waited())
+                        return Response(frames, reply.replayed, order.reply, pending.age())
                     if reply.error.code != CLOSING:
                         raise reply.fault()
                     pending.sent = False  # wait for it to go, then ask the next one
                     self.watcher.learned(pending)
                 case wire.Note() as note if note.id == id and on_note:
-                    if response := on_note(frames):
-                        sockets.send(line.socket, [wire.pack(wire.Note(id)), *response])
+                    answer: list[bytes] = []
+                    on_note(Note(frames, order.note, answer.extend))
+                    if answer:
+                        sockets.send(line.socket, [wire.pack(wire.Note(id)), *answer])
                 case wire.Held() as held if held.id == id:
                     pending.request.ticket = held.ticket
                     self.watcher.learned(pending)

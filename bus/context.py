@@ -85,5 +85,5 @@ def stamp(path: str) -> Stamp:
 
 
 def service(kind: str) -> Route:
-    """The route to one of the workers of which there is a single one: config, pipe and so on."""
+    """The route to one of the workers of which there is a single one: directory, pipe and so on."""
     return Route(kind, kind, kind, concurrency=1024)

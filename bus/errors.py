@@ -57,6 +57,7 @@ PROVIDER_ERROR = "PROVIDER_ERROR"
 RESTORE_CONFLICT = "RESTORE_CONFLICT"
 RUNTIME_DISCONNECTED = "RUNTIME_DISCONNECTED"
 RUNTIME_START_FAILED = "RUNTIME_START_FAILED"
+SESSION_BUSY = "SESSION_BUSY"
 STOP_IN_PROGRESS = "STOP_IN_PROGRESS"
 STOP_UNSUPPORTED = "STOP_UNSUPPORTED"
 WAIT_TIMEOUT = "WAIT_TIMEOUT"
@@ -139,6 +140,16 @@ def before_any_effect() -> Generator[None]:
         yield
     except Fault as fault:
         raise Refused(fault.code, fault.message) from None
+
+
+@contextmanager
+def unless(*codes: str) -> Generator[None]:
+    """Like `suppress`, for the faults that are expected."""
+    try:
+        yield
+    except Fault as fault:
+        if fault.code not in codes:
+            raise
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -5,10 +5,10 @@ from typing import Any
 
 from . import origin, wire
 from .errors import DEADLINE, NOT_RUNNING, OUTCOME_UNKNOWN, Fault, Refused
-from .operation import Options
+from .operation import Order
 from .system import logs
 from .system.clock import Clock
-from .wire import Caller, Frames, Request, Route, Ticket
+from .wire import Caller, Request, Ticket
 
 _GRACE = 0.75  # the supervisor enforces deadlines; a client steps in only when it does not
 # Asks an older supervisor to finish and go. Send no request behind it: it might be lost unread.
@@ -16,18 +16,16 @@ UPGRADE = Request(0, "upgrade")
 
 
 class Pending:
-    def __init__(
-        self, id: int, route: Route | None, op: str, frames: Frames, options: Options, caller: Caller | None
-    ) -> None:
+    def __init__(self, id: int, order: Order[Any, Any], caller: Caller | None) -> None:
         """`caller` is the client's own. The job in hand, if there is one, comes before it."""
-        wire.check_size(frames, "the request")
-        self.request = Request(id, op, route, **options)
+        wire.check_size(order.frames, "the request")
+        self.request = Request(id, order.op, order.route, **order.options)
         if job := origin.CURRENT.get():
             self.request.caller, self.request.cause = job.caller, job.cause
             self.request.trace = job.trace or self.request.trace
         elif caller:
             self.request.caller = caller
-        self.frames = frames
+        self.frames = order.frames
         self.timeout = self.request.timeout
         self._now = Clock().now  # which its client reads as it waits
         self.deadline = self._now() + self.timeout
@@ -38,9 +36,6 @@ class Pending:
     def starts_supervisor(self) -> bool:
         request = self.request
         return request.start and not (request.standing or request.nested)
-
-    def waited(self) -> float:
-        return self._now() - self.deadline + self.timeout
 
     def patience(self) -> float:
         """Seconds until the client gives up by itself."""
@@ -59,10 +54,7 @@ class Pending:
     def answered(self, reply: wire.Reply) -> None:
         if self.request.trace:
             step = f"client answered error={reply.error and reply.error.code} replayed={reply.replayed}"
-            logs.trace(
-                self.request.trace,
-                f"{step} ms={self.age() * 1000:.2f}",
-            )
+            logs.trace(self.request.trace, f"{step} ms={self.age() * 1000:.2f}")
 
     def accept(self, offers: dict[str, frozenset[str]]) -> bool:
         """Whether its worker has said that this op does no harm when run twice. It may then be repeated."""
@@ -74,7 +66,8 @@ class Pending:
     def could_be_made_anew(self) -> bool:
         """Whether another client could make the same request, under the same ticket, without the risk of a second effect."""
         never_left = not (self.sent or self._losses)
-        return never_left or 0 < self.request.repeat < wire.ALWAYS or self.request.ticket is not None
+        is_harmless = self.request.repeat > 0 and not self.request.key
+        return never_left or is_harmless or self.request.ticket is not None
 
     def lose(self, offers: dict[str, frozenset[str]]) -> None:
         """The supervisor is gone. Raises unless the request may go to the next one."""
@@ -106,7 +99,7 @@ def name_of(request: Request) -> str:
     return f"{request.route and request.route.name} {request.op}"
 
 
-class Journal:
+class SentRequests:
     """The requests of one piece of work, kept so that another process could begin it again."""
 
     def __init__(self, tickets: dict[str, Ticket] | None = None) -> None:
@@ -125,7 +118,7 @@ class Journal:
 
 
 # If a task sets this, the asyncio client enters each request of that task and its children.
-JOURNAL: ContextVar[Journal | None] = ContextVar("journal", default=None)
+SENT: ContextVar[SentRequests | None] = ContextVar("sent", default=None)
 
 
 def reconnecting() -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The messages of the bus. doc/bus.md specifies them."""
 
+import hashlib
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Literal
 
@@ -10,7 +11,7 @@ from .errors import BAD_MESSAGE, Fault, Refused
 from .system.limits import exceeded, limit
 
 PROTOCOL = 1
-ALWAYS = 1 << 30  # as `Request.repeat`: the work recognises its own repeats
+ALWAYS = 1 << 30  # as `Request.repeat`: it only waits, or it knows a second dispatch by its key
 
 Frames = Sequence[bytes]
 _Count = Annotated[int, Meta(ge=0, le=1 << 53)]
@@ -34,6 +35,7 @@ class Route(Struct, frozen=True, omit_defaults=True):
     family: _Name = ""  # a new revision retires the others of its family
     revision: _Name = ""
     scope: _Name = ""  # tells people which of several with one name this is
+    title: _Name = ""  # what people call it, if its name is an ID
 
 
 class Ticket(Struct, frozen=True, omit_defaults=True):
@@ -43,7 +45,11 @@ class Ticket(Struct, frozen=True, omit_defaults=True):
     id: _Name
     digest: _Name
     keep: bool = True  # store the outcome too
-    released_digest: _Name = ""  # what an earlier release, whose rule was looser, stored for this request
+
+    @property
+    def key(self) -> str:
+        """What a worker stores with the effect, so that a second dispatch finds the first."""
+        return hashlib.sha256(ascii((self.caller, self.id, self.digest)).encode()).hexdigest()[:32]
 
 
 class Profile(Struct, frozen=True, omit_defaults=True):
@@ -105,10 +111,11 @@ class Error(Struct, frozen=True, omit_defaults=True):
 
 
 class Memo(Struct, omit_defaults=True):
-    """What a worker tells the history of a request that it has answered."""
+    """What a worker tells the receipt and the history of a request that it has answered."""
 
     code: str | None = None  # the reply is no error, but tells of one: a tool's own, or a pipe's fallback
     reason: str = ""
+    handle: str = ""  # the work that goes on, and whose outcome is the request's, such as `turn:ID`
     target: str = ""  # if only the worker could name it
     refs: tuple[str, ...] = ()
     sizes: tuple[int, int] | None = None  # of the input and the output, where the payloads do not show them
@@ -137,9 +144,10 @@ class Request(_Message):
     standing: bool = False  # a subscription: no deadline, and it follows the worker through restarts
     nested: bool = False  # part of work already under way, so served while draining
     trace: _Name = ""  # the name to follow in timing lines
-    caller: Caller | None = (
-        None  # None from a client of the first release, whose context alone says who it is
-    )
+    caller: Caller = MODEL
+    context: bytes = b""  # the caller's `Context`, as JSON. It holds secrets, and is never stored
+    key: _Name = ""  # for work that stores it with its effect. With a ticket, it is the ticket's
+    changes: _Name = ""  # the history's kind for it; empty for what only looks or waits
     cause: _Name = ""  # the serial of the request for whose sake this one is sent
     again: bool = False  # from the supervisor: it was dispatched before, and its outcome was lost
     serial: _Name = ""  # the supervisor's own name for the request, which it adds on arrival

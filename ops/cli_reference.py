@@ -6,8 +6,8 @@ from typing import Literal, get_args, get_origin
 
 from typer.core import TyperOption
 
-from pipeyard.adapters.cli.command import Group
-from pipeyard.adapters.cli.main import COMMANDS, load
+from pipeyard.adapters.cli.derived import Group
+from pipeyard.adapters.cli.main import areas, load
 
 PAGE = Path(__file__).parents[1] / "doc/cli.md"
 INTRODUCTION = """\
@@ -26,7 +26,7 @@ COMMON_FROM = 3  # a flag that this many commands declare alike is explained onc
 def leaves(name, command, summary):
     """The commands under this name, each as its full name and Typer's view of it."""
     if isinstance(command, Group):
-        for word, (member, about) in command.commands.items():
+        for word, (member, about) in command.members(f"pipeyard {name}").items():
             yield from leaves(f"{name} {word}", member, about)
     else:
         yield name, command.typed(summary)
@@ -70,15 +70,15 @@ def entry(name, command, common):
 
 
 def page():
-    areas = {
-        area: [leaf for name, (_, summary) in table.items() for leaf in leaves(name, load(name), summary)]
-        for area, table in COMMANDS.items()
+    by_area = {
+        area: [leaf for name in names for leaf in leaves(name, *load(name))]
+        for area, names in areas().items()
     }
-    params = [param for commands in areas.values() for _, command in commands for param in command.params]
+    params = [param for commands in by_area.values() for _, command in commands for param in command.params]
     uses = Counter(explained(param) for param in params if isinstance(param, TyperOption))
     common = sorted(line for line, count in uses.items() if line and count >= COMMON_FROM)
     parts = [INTRODUCTION.strip(), "\n".join(common)]
-    for area, commands in areas.items():
+    for area, commands in by_area.items():
         parts += [f"## {area}", *(entry(name, command, common) for name, command in commands)]
     return "\n\n".join(parts) + "\n"
 

@@ -1,5 +1,7 @@
 """Who may do what. Every request is judged here before anything else becomes of it."""
 
+import re
+
 from msgspec import structs
 
 from ..bus.rules import ALLOWED, Ruling, ruling
@@ -8,23 +10,23 @@ from ..bus.wire import Caller, Request, Ticket
 
 def judge(request: Request) -> Ruling:
     caller = request.caller
-    if not (caller and caller.profiles):
+    if not caller.profiles:
         return ALLOWED
     if request.owners_only:
-        what = request.target or request.op.replace("_", " ")
+        what = request.target or re.sub(r"[._]", " ", request.op)
         return Ruling(
             "deny", f"`{what}` is for the owner alone, and this caller has the profile {names(caller)}."
         )
     return ruling(caller.profiles, request.target) if request.target else ALLOWED
 
 
-def judge_answer(caller: Caller | None) -> Ruling:
+def judge_answer(caller: Caller) -> Ruling:
     """Whether this caller may answer what waits for approval."""
-    if caller and caller.profiles:
+    if caller.profiles:
         who = f"has the profile {names(caller)}"
-    elif caller and caller.session:
+    elif caller.session:
         who = f"runs inside the agent session {caller.session}"
-    elif not caller or caller.role != "owner":
+    elif caller.role != "owner":
         who = "is not the owner"
     else:
         return ALLOWED
@@ -40,6 +42,6 @@ def names(caller: Caller) -> str:
 def own_ticket(request: Request) -> Ticket | None:
     """The request's ticket, among the request IDs of its caller. A held one is ours, and unique already."""
     ticket, caller = request.ticket, request.caller
-    if ticket and ticket.keep and caller and caller.profiles:
+    if ticket and ticket.keep and caller.profiles:
         return structs.replace(ticket, caller=caller.own(ticket.caller))
     return ticket

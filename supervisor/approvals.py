@@ -30,7 +30,7 @@ class Asked:
 
     @property
     def caller(self) -> str:
-        return (self.request.caller or wire.OWNER).label
+        return self.request.caller.label
 
     @property
     def subject(self) -> tuple[str, str, str]:
@@ -58,8 +58,7 @@ class Approvals:
     def target_awaited_in(self, session: str) -> str:
         """The oldest one that a profile's rule holds back for a process of this session, or else nothing."""
         for asked in self.waiting.values():
-            caller = asked.request.caller
-            if asked.question.kind == "rule" and caller and caller.session == session:
+            if asked.question.kind == "rule" and asked.request.caller.session == session:
                 return asked.question.target
         return ""
 
@@ -114,10 +113,7 @@ class Approvals:
             if not cause:
                 break
             told, request = list(cause.waiters), cause.request
-        if request.caller:  # a client of the first release could not read this message
-            self._out.extend(
-                Send(peer, wire.Waiting(id, asked.id, asked.question.target)) for peer, id in told
-            )
+        self._out.extend(Send(peer, wire.Waiting(id, asked.id, asked.question.target)) for peer, id in told)
 
     def find(self, id: str) -> Asked:
         if id not in self.waiting:

@@ -16,7 +16,7 @@ from ..bus.system.spool import spool_path
 from .approvals import Asked
 
 _LONGEST_TEXT = 4000  # of one argument, unless the approval is asked for by its ID
-_PLUMBING = ("token", "nonce", "pid", "keep", "spooled")  # fields that say nothing of what will be done
+_PLUMBING = ("pid", "spooled")  # fields that say nothing of what will be done
 
 
 def show(now: float, waiting: list[Asked], *, whole: bool = False) -> asyncio.Future[list[Approval]]:
@@ -46,7 +46,7 @@ def show(now: float, waiting: list[Asked], *, whole: bool = False) -> asyncio.Fu
 
 
 def _arguments_of(asked: Asked) -> object:
-    """Read from the frames that will be dispatched. A context stays out, as its environment holds secrets."""
+    """Read from the frames that will be dispatched."""
     request, frames = asked.request, asked.frames
     if not request.route:
         return asked.question.arguments
@@ -59,7 +59,7 @@ def _arguments_of(asked: Asked) -> object:
         return [frame.decode(errors="backslashreplace") for frame in frames[1:]]
     if request.op == "tool":
         return body.get("arguments")
-    shown = {key: value for key, value in body.items() if key not in ("context", *_PLUMBING)}
+    shown = {key: value for key, value in body.items() if key not in _PLUMBING}
     if name := body.get("spooled"):
         return shown | {"input_file": spool_path(name)}
     return shown | ({"input": frames[1].decode(errors="backslashreplace")} if len(frames) > 1 else {})
@@ -76,7 +76,7 @@ def _shortened(value: object, depth: int = 0) -> object:
 
 
 async def notify(now: float, asked: Asked, say: Callable[[str], None]) -> None:
-    """The config worker knows the `notify` command, and runs it."""
+    """The directory worker knows the `notify` command, and runs it."""
     if not asked.waiters:
         return
     (approval,) = await show(now, [asked])

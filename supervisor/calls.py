@@ -34,7 +34,7 @@ class Calls:
         self.reply(waiter, error=Error(code, message, untouched=True))
 
     def refuse_conflict(self, waiter: Waiter, ticket: Ticket) -> None:
-        self.reply(waiter, error=_conflict(ticket))
+        self.reply(waiter, error=Error.of(errors.conflict(ticket.id)))
 
     def turn_away(self, waiter: Waiter, request: Request, frames: Frames, error: Error) -> None:
         self._out.append(Ended(request, frames, waiter[0], error=error))
@@ -58,8 +58,8 @@ class Calls:
         known = twin.ticket if twin else receipt
         if not known:
             return False
-        if known.digest not in (ticket.digest, ticket.released_digest or ticket.digest):
-            self.turn_away(waiter, request, frames, _conflict(ticket))
+        if known.digest != ticket.digest:
+            self.turn_away(waiter, request, frames, Error.of(errors.conflict(ticket.id)))
         elif twin:
             self._add_waiter(now, twin, waiter, request)
             if request.serial != twin.request.serial:
@@ -70,9 +70,17 @@ class Calls:
         elif receipt and (receipt.frames is not None or receipt.error):
             self.reply(waiter, receipt.frames or (), receipt.error, replayed=True, after=ticket)
             self._out.append(
-                Ended(request, frames, waiter[0], receipt.frames or (), receipt.error, replayed=True)
+                Ended(
+                    request,
+                    frames,
+                    waiter[0],
+                    receipt.frames or (),
+                    receipt.error,
+                    memo=receipt.memo,
+                    replayed=True,
+                )
             )
-        elif receipt and receipt.dispatches > (request.repeat if receipt.digest == ticket.digest else 0):
+        elif receipt and receipt.dispatches > request.repeat:
             message = f"The supervisor stopped before it had stored this request's outcome. {_CHECK_FIRST}"
             self.reply(waiter, error=(error := Error(errors.OUTCOME_UNKNOWN, message)), replayed=True)
             self._out.append(Ended(request, frames, waiter[0], error=error, replayed=True))
@@ -119,7 +127,9 @@ class Calls:
         onward = Request(call.id, request.op, timeout=timeout, standing=request.standing, trace=request.trace)
         onward.caller, onward.cause, onward.serial = request.caller, request.cause, request.serial
         onward.again = call.dispatches > 1
-        onward.target = request.target
+        onward.target, onward.changes, onward.context = request.target, request.changes, request.context
+        onward.ticket = call.ticket if call.ticket and call.ticket.keep else None
+        onward.key = onward.ticket.key if onward.ticket else request.key
         self._out.append(Dispatch(peer, onward, call.frames, call.ticket, call.dispatches, worker.route.name))
 
     def finish(
@@ -141,7 +151,7 @@ class Calls:
                 if out_there:
                     self._out.append(Withdraw(ticket))
             elif ticket.keep and call.dispatches and not _left_open(call, error):
-                self._out.append(Settle(ticket, frames, error))
+                self._out.append(Settle(ticket, frames, error, memo))
         for position, waiter in enumerate(list(call.waiters)):
             self._remove_waiter(call, waiter)
             self.reply(
@@ -212,10 +222,14 @@ class Calls:
         self.finish(now, call, error=error)
 
     def forget(self, now: float, peer: bytes) -> None:
-        """A client is gone. Work under a request ID goes on, so that asking again finds its outcome."""
+        """A client is gone. Work under a request ID goes on, so that asking again finds its outcome.
+
+        That is not needed for work that can always be dispatched again, such as a wait for a message.
+        """
         for id, call in list(self.by_peer.get(peer, {}).items()):
             self._remove_waiter(call, (peer, id))
-            if not call.waiters and not (call.ticket and call.ticket.keep and call.id in call.worker.running):
+            has_receipt = call.ticket and call.ticket.keep and call.id in call.worker.running
+            if not call.waiters and not (has_receipt and call.request.repeat < wire.ALWAYS):
                 self.withdraw(now, call, None, errors.CANCELLED, "Its caller went away.")
         self.by_peer.pop(peer, None)
 
@@ -229,11 +243,6 @@ class Calls:
                 self.withdraw(now, call, waiter, errors.DEADLINE, cause)
         deadlines = (min(call.waiters.values(), default=call.deadline) for call in self.by_id.values())
         self.next_deadline = min(deadlines, default=math.inf)
-
-
-def _conflict(ticket: Ticket) -> Error:
-    message = f"The request ID {ticket.id!r} was already used with other arguments. Choose a new one."
-    return Error(errors.REQUEST_ID_CONFLICT, message, untouched=True)
 
 
 def _left_open(call: Call, error: Error | None) -> bool:

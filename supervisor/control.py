@@ -9,20 +9,22 @@ from collections.abc import Callable, Coroutine
 from dataclasses import asdict
 from typing import Any
 
-from msgspec import structs
+from msgspec import UNSET, structs
 
 from ..bus import VERSION, codec, errors, wire
-from ..bus.contracts import approvals, journal, supervisor
+from ..bus.contracts import approvals, history, supervisor
 from ..bus.contracts.supervisor import Event, Status, WorkerStatus
 from ..bus.errors import Fault
 from ..bus.operation import Empty, Operation, RequestT
+from ..bus.outcomes import outcome_of
+from ..bus.rules import fit_target, ruling
 from ..bus.system import processes
 from ..bus.system.logs import Log
 from ..bus.wire import Frames, Message, Request
 from . import approvals_desk
 from .core import Core
 from .feed import Feed
-from .instructions import Announce, Ruled
+from .instructions import Announce, Ended, Ruled
 from .recorder import Recorder
 from .spawner import Usage, WorkerProcess, usage_of
 from .state import AT_REST, Holder, State, Waiter, Worker
@@ -82,14 +84,24 @@ class Control:
             return self._core.question(self._now(), waiter, request, frames, question)
         if request.op == supervisor.RECEIPT.name:
             query = _body(supervisor.RECEIPT, frames)
-            query.caller = (request.caller or wire.OWNER).own(query.caller)
+            query.caller = request.caller.own(query.caller)
             return self._receipt(waiter, query)
-        if request.op == journal.ADD.name and request.nested:  # only workers add records
-            self._feed.added(_body(journal.ADD, frames, any_text=True), frames)
+        if request.op == history.ADD.name and request.nested:  # only workers add records
+            self._feed.added(_body(history.ADD, frames, any_text=True), frames)
+            return self._reply(waiter, Empty())
+        if request.op == history.TRIED.name:
+            tried = _body(history.TRIED, frames, any_text=True)
+            request.target = fit_target(tried.target)
+            if ruling(request.caller.profiles, request.target).verdict != "deny":  # a denial has its record
+                self._feed.ended(
+                    Ended(request, frames, waiter[0], error=wire.Error(tried.code, tried.reason))
+                )
             return self._reply(waiter, Empty())
         if request.op not in self._ops:
             raise Fault(errors.BAD_MESSAGE, f"The supervisor has no op {request.op!r}.")
-        return self._ops[request.op](waiter, frames)
+        rest = self._ops[request.op](waiter, frames)
+        self._feed.ended(Ended(request, frames, waiter[0]))
+        return rest
 
     def _list_approvals(self, waiter: Waiter, query: approvals.ApprovalsQuery) -> Rest:
         held = self._core.approvals
@@ -110,8 +122,8 @@ class Control:
         self._tell_watchers_of(wish.session)
 
     def ruled(self, ruling: Ruled) -> None:
-        if (caller := ruling.request.caller) and caller.session:
-            self._tell_watchers_of(caller.session)
+        if session := ruling.request.caller.session:
+            self._tell_watchers_of(session)
 
     def _tell_watchers_of(self, session: str) -> None:
         target = codec.dumps(self._core.approvals.target_awaited_in(session))
@@ -152,25 +164,29 @@ class Control:
 
     def _receipt(self, waiter: Waiter, body: supervisor.ReceiptQuery) -> None:
         running = self._core.calls.in_flight(body.caller, body.id)
-        found = self._store.find(body.caller, body.id)
-        if not found:
+        receipt = self._store.find(body.caller, body.id)
+        if not receipt:
             if not running:
                 message = (
-                    f"There is no receipt for {body.id!r}: it never ran, it has expired, it was a FIFO get, "
+                    f"There is no receipt for {body.id!r}: it never ran, it has expired, "
                     "or the ID is another caller's. For that, give its profile with --as, or its principal with --caller."
                 )
                 raise Fault(errors.RECEIPT_NOT_FOUND, message)
             return self._reply(waiter, supervisor.ReceiptReport(body.id, "queued"))
-        receipt, facts = found
-        error = receipt.error
-        if running:
-            state = "running"
-        elif error:
-            state = "unknown" if error.code == errors.OUTCOME_UNKNOWN else "failed"
-        else:
-            state = "unknown" if receipt.frames is None else "done"
-        problem = error and supervisor.Failure(error.code, error.message)
-        summary = supervisor.ReceiptReport(body.id, state, **facts, digest=receipt.digest, error=problem)
+        error, memo = receipt.error, receipt.memo or wire.Memo()
+        code = error.code if error else memo.code
+        summary = supervisor.ReceiptReport(
+            body.id,
+            "running" if running else "unknown" if receipt.frames is None else outcome_of(code),
+            target=receipt.target,
+            op=receipt.op,
+            created=receipt.created,
+            digest=receipt.digest,
+            error=supervisor.Failure(code, error.message if error else memo.reason) if code else None,
+            kind=receipt.kind,
+            key=wire.Ticket(body.caller, body.id, receipt.digest).key,
+            handle=memo.handle or UNSET,
+        )
         return self._reply(waiter, summary, *(receipt.frames or ()))
 
     def _subscribe(self, waiter: Waiter, query: supervisor.EventsQuery) -> None:
@@ -229,6 +245,7 @@ class Control:
         route, tally = worker.route, worker.tally
         process = worker.owner or self._children.get(route.key)
         recent = sorted(tally.recent)
+        about = worker.about or (wire.About(route.title, route.scope) if route.title else None)
         return WorkerStatus(
             name=route.name,
             kind="host" if worker.owner else route.kind,
@@ -252,8 +269,7 @@ class Control:
             p95_ms=round(recent[len(recent) * 19 // 20] * 1000, 2) if recent else None,
             next_try_s=round(max(0, worker.next_try - now), 1) if worker.state in AT_REST[1:] else None,
             last_error=worker.last_error,
-            session=worker.about
-            and (worker.about if worker.peer else structs.replace(worker.about, doing="")),
+            session=about if worker.peer else about and structs.replace(about, doing=""),
         )
 
 

@@ -29,7 +29,7 @@ class Core:
         self._next_beat = 0.0
         self._beats = 0
         self._drain_by: float | None = None
-        self.holds_records = False  # the feed has some for the journal, and a shutdown waits for that
+        self.holds_records = False  # the feed has some for the history, and a shutdown waits for that
         self.calls = Calls(self._out, f"{rng.getrandbits(24):06x}")
         self.approvals = Approvals(self._out, self.calls, policy)
         self.fleet = Fleet(self._out, self.calls, policy, rng)

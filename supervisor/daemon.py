@@ -5,6 +5,7 @@ import math
 import os
 import random
 import signal
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -56,7 +57,7 @@ class Daemon:
         self._control = Control(
             self._core, self._recorder, self._feed, self._processes, self._send, self._now, self._obstacle
         )
-        self._tasks = Tasks()
+        self._tasks = Tasks(self._task_failed)
         self._inspecting: set[str] = set()
         self._gone: set[bytes] = set()
         self._lossy: set[Waiter] = set()  # requests that have just begun to lose notes
@@ -91,7 +92,7 @@ class Daemon:
         if warning := self._door.warning():
             self._log.say(warning)
         self._tick()
-        housekeeping = asyncio.create_task(self._keep_house())
+        housekeeping = self._tasks.start(self._keep_house())
         await self._done.wait()
         housekeeping.cancel()
         await self._recorder.close()
@@ -141,6 +142,10 @@ class Daemon:
         self._control.trouble = (self._now(), str(fault))
         self._log.say(str(fault))
 
+    def _task_failed(self, error: BaseException) -> None:
+        self._log.say("".join(traceback.format_exception(error)))
+        self._complain(Fault(errors.INTERNAL, f"{error!r}. See `pipeyard logs supervisor`."))
+
     # Events in
 
     def _event(self, event: Callable[..., None], *arguments: object, **keywords: object) -> None:
@@ -168,11 +173,9 @@ class Daemon:
                 if not self._door.admits_sender(is_worker=message.nested):
                     raise Fault(errors.BUSY, self._door.shortage())
                 message.ticket = admission.own_ticket(message)
-                if message.ticket and (
-                    found := self._recorder.find(message.ticket.caller, message.ticket.id)
-                ):
-                    receipt = found[0]
-                self._feed.arriving(peer, message, payload)
+                if message.ticket:
+                    receipt = self._recorder.find(message.ticket.caller, message.ticket.id)
+                self._feed.arriving(peer, message)
             elif isinstance(message, wire.Cancel):
                 self._control.unsubscribe((peer, message.id))
                 if self._paused.pop((peer, message.id), None):
@@ -243,8 +246,8 @@ class Daemon:
                 self._dispatcher.dispatch(self._now(), instruction)
             case do.Ended():
                 self._feed.ended(instruction)
-            case do.Settle(ticket, frames, error):
-                self._recorder.settle(ticket, frames, error)
+            case do.Settle(ticket, frames, error, memo):
+                self._recorder.settle(ticket, frames, error, memo)
             case do.Withdraw(ticket):
                 self._recorder.withdraw(ticket)
             case do.Spawn(route, generation):

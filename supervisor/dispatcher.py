@@ -1,5 +1,6 @@
 """Sends requests on to workers, each only once its receipt is on disk."""
 
+import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from ..bus.wire import Error, Frames, Message
 from .core import Core
 from .instructions import Dispatch, Send
 from .recorder import Recorder, Written
+from .state import Receipt
 
 _Lane = tuple[bytes, bytes]  # a worker's peer, and a client's
 
@@ -47,9 +49,15 @@ class Dispatcher:
         call = self._core.calls.by_id.get(request.id)
         lane = (dispatch.peer, next((peer for peer, _ in call.waiters), b"") if call else b"")
         if dispatch.ticket:
-            written = self._recorder.record(
-                dispatch.ticket, dispatch.dispatches, dispatch.target, request.op, request.timeout
+            receipt = Receipt(
+                dispatch.ticket.digest,
+                dispatch.dispatches,
+                target=dispatch.target,
+                op=request.op,
+                kind=request.changes,
+                created=time.time(),
             )
+            written = self._recorder.record(dispatch.ticket, receipt, request.timeout)
             written.add_done_callback(lambda _: self._event(self._advance, lane))
         elif lane not in self._lanes:
             return self._deliver(now, dispatch)

@@ -1,6 +1,6 @@
-"""Gathers the records of the history, and hands them to the journal in batches. No call ever waits for it.
+"""Gathers the records of the history, and hands them to the history in batches. No call ever waits for it.
 
-The journal is started only when somebody asks it, when records have waited for a while, or at a shutdown.
+The history is started only when somebody asks it, when records have waited for a while, or at a shutdown.
 To the core, the feed is one more client.
 """
 
@@ -16,9 +16,10 @@ from msgspec import structs
 
 from ..bus import codec, errors, wire
 from ..bus.context import Stamp, stamp
-from ..bus.contracts import directory, journal, journal_feed
-from ..bus.contracts.journal import Addition, Record
-from ..bus.contracts.journal_feed import CLIPPED_AT, Details, Entry
+from ..bus.contracts import history, history_feed
+from ..bus.contracts.history import Addition, Record
+from ..bus.contracts.history_feed import CLIPPED_AT, Details, Entry
+from ..bus.outcomes import OPEN
 from ..bus.system.limits import limit
 from ..bus.wire import Frames, Message, Request
 from . import records
@@ -30,10 +31,10 @@ from .trail import Trail
 PEER = b"supervisor/feed"
 _GATHER_SECONDS = 0.05  # and so the most that a crash takes with it
 _RETRY_SECONDS = 5
-_LAST_SECONDS = 4  # for which a shutdown waits for the journal
+_LAST_SECONDS = 4  # for which a shutdown waits for the history
 _HURRIED_SECONDS = 2  # a shutdown with less time than this leaves the records to the trail
 _WAKING_BYTES = 1 << 20
-_TRAIL_BYTES = 256 << 10  # past this, the trail is rid of what the journal has
+_TRAIL_BYTES = 256 << 10  # past this, the trail is rid of what the history has
 _REMEMBERED_CAUSES = 4096
 
 
@@ -53,17 +54,15 @@ class Feed:
         self._most, self._wait = limit("HISTORY_BUFFER_BYTES"), limit("HISTORY_WAIT_SECONDS")
         self._items: deque[_Item] = deque()
         self._bytes = 0
-        # Sequences: the last that was made, written to the trail, sent to the journal, and stored by it.
+        # Sequences: the last that was made, written to the trail, sent to the history, and stored by it.
         self._made = self._written = self._sent = self._stored = 0
         self._batches: dict[int, int] = {}  # in flight, each with its last sequence
         self._last_batch = 0
         self._waiting_since = self._retry_at = 0.0
         self._dropped, self._dropped_since = 0, 0.0
         self._told_open: set[str] = set()
-        self._asked: dict[
-            str, tuple[float, bytes]
-        ] = {}  # what waits for approval: since when, and its lookup
-        self._lookups: dict[bytes, bytes] = {}  # by peer
+        self._asked: dict[str, tuple[float, bytes]] = {}  # waiting for approval: since when, and the context
+        self._contexts: dict[bytes, bytes] = {}  # by peer
         self._causes: OrderedDict[str, str] = OrderedDict()  # of requests that are not recorded
         self._off: dict[str, Stamp] | None = None
         self.turns: Counter[str] = Counter()  # that have ended, by outcome
@@ -73,21 +72,20 @@ class Feed:
 
     # What happens
 
-    def arriving(self, peer: bytes, request: Request, frames: Frames) -> None:
+    def arriving(self, peer: bytes, request: Request) -> None:
         """Before the core has it."""
         assert request.route
-        if request.route.kind == journal.SERVICE.kind:
-            if not self._core.draining and not (request.caller and request.caller.profiles):
+        if request.context:  # a call of a tool has none, but its caller looked the server up before
+            self._contexts[peer] = request.context
+        if request.route.kind == history.SERVICE.kind:
+            if not (self._core.draining or request.caller.profiles):
                 self._event(self._hand_over)  # ahead of the query, in the same queue
-        elif request.route.kind == directory.SERVICE.kind:
-            if frames and frames[0].startswith(b'{"context":'):
-                self._lookups[peer] = frames[0][:CLIPPED_AT]
         elif records.kind_of(request):
             self._wake()
 
     def arrived(self, request: Request) -> None:
         """What a request causes that is not recorded itself hangs under the nearest one that is."""
-        if request.route and request.route.kind != directory.SERVICE.kind and not records.kind_of(request):
+        if request.route and request.cause and not records.kind_of(request):
             self._causes[request.serial] = self._causes.get(request.cause, request.cause)
             if len(self._causes) > _REMEMBERED_CAUSES:
                 self._causes.popitem(last=False)
@@ -102,11 +100,11 @@ class Feed:
 
     def ruled(self, ruled: Ruled) -> None:
         serial, now = ruled.request.serial, time.monotonic()
-        asked_at, lookup = self._asked.pop(serial, None) or (now, self._lookups.get(ruled.peer, b""))
+        asked_at, lookup = self._asked.pop(serial, None) or (now, self._contexts.get(ruled.peer, b""))
         if ruled.kind == "asked":
             self._asked[serial] = asked_at, lookup
         for record, details in records.of_ruling(ruled, now - asked_at):
-            details.lookup = lookup
+            details.context = details.context or lookup
             self._add(record, details)
 
     def announced(self, change: Announce) -> None:
@@ -117,14 +115,14 @@ class Feed:
 
     def added(self, addition: Addition, frames: Frames) -> None:
         record = addition.record
-        if record.kind == "turn" and record.outcome not in journal.OPEN and not addition.again:
+        if record.kind == "turn" and record.outcome not in OPEN and not addition.again:
             self.turns[record.outcome] += 1
         bare = structs.replace(record, reason="", task=None, arguments=None)
-        details = Details(op=journal.ADD.name, request=[frames[0][:CLIPPED_AT]])
+        details = Details(op=history.ADD.name, request=[frames[0][:CLIPPED_AT]])
         self._add(bare, details, turn=(addition.session_id, addition.model))
 
     def forget(self, peer: bytes) -> None:
-        self._lookups.pop(peer, None)
+        self._contexts.pop(peer, None)
 
     # The buffer
 
@@ -144,9 +142,9 @@ class Feed:
             record.parent = self._causes.get(record.parent, record.parent) or None
         size = 0
         if details and self._bytes < self._most * 3 // 4:  # the last of the room is for entries alone
-            details.lookup = details.lookup or self._lookups.get(peer, b"")
+            details.context = details.context or self._contexts.get(peer, b"")
             size = sum(
-                map(len, (*details.request, details.reason, details.result, details.launch, details.lookup))
+                map(len, (*details.request, details.reason, details.result, details.launch, details.context))
             )
         else:
             details = None
@@ -183,7 +181,7 @@ class Feed:
             self._append(records.of_loss(self._dropped_since, self._dropped), None, 0)
             self._dropped = 0
 
-    # To the trail and the journal
+    # To the trail and the history
 
     async def _keep_up(self) -> None:
         while not self._is_closing:
@@ -229,7 +227,7 @@ class Feed:
         )
 
     def _is_due(self) -> bool:
-        worker, now = self._core.fleet.workers.get(journal.SERVICE.key), time.monotonic()
+        worker, now = self._core.fleet.workers.get(history.SERVICE.key), time.monotonic()
         is_cheap = worker is not None and worker.state in SERVING
         is_urgent = self._is_ending or self._bytes > _WAKING_BYTES or now - self._waiting_since >= self._wait
         return now >= self._retry_at and (is_cheap or is_urgent)
@@ -240,9 +238,9 @@ class Feed:
         asked = [waiting.request for waiting in self._core.approvals.waiting.values()]
         open_ids = [*self._told_open, *(r.serial for r in asked), *map(records.approval_id, asked)]
         pairs = [(item.entry, item.details) for item in self._items if item.sequence > self._sent]
-        order = journal_feed.FEED(
-            journal_feed.Feed(self._run, self._stored, self._sent, open_ids),
-            msgspec.msgpack.encode(pairs),
+        order = history_feed.FEED(
+            history_feed.Feed(self._run, self._stored, self._sent, open_ids),
+            blob=msgspec.msgpack.encode(pairs),
             timeout=_LAST_SECONDS if self._is_ending else None,
         )
         self._last_batch += 1
@@ -257,13 +255,13 @@ class Feed:
         if not self._core.calls.by_peer.get(PEER):
             self._core.calls.by_peer.pop(PEER, None)  # or it would be counted as a client
         if message.error:
-            self._say(f"The journal did not take its records. {message.error.fault()}")
+            self._say(f"The history did not take its records. {message.error.fault()}")
             self._sent, self._retry_at = self._stored, time.monotonic() + _RETRY_SECONDS
             self._has_given_up = self._is_ending
         else:
             self._discard(through)
             self._note_the_dropped()
-            self._off = codec.decode(frames[0], journal_feed.Fed).off
+            self._off = codec.decode(frames[0], history_feed.Fed).off
         self._news.set()
 
     async def _write_trail(self) -> None:

@@ -35,6 +35,7 @@ class Settle:
     ticket: Ticket
     frames: Frames
     error: Error | None
+    memo: Memo | None = None
 
 
 @dataclass(slots=True)
@@ -111,7 +112,7 @@ class Ruled:
 
 @dataclass(slots=True)
 class Ended:
-    """A request to a worker that was admitted has its answer."""
+    """A request that was admitted has its answer."""
 
     request: Request
     frames: Frames

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..bus.errors import Fault
-from ..bus.wire import Error, Frames, Route, Ticket
+from ..bus.wire import Error, Frames, Memo, Route, Ticket
 from .state import Holder, Receipt
-from .store import Found, Store
+from .store import Store
 
 Written = asyncio.Future[Fault | None]  # ends when the write has, with its failure if it failed
 
@@ -21,7 +21,7 @@ _STALLED_SECONDS = 10
 class _Unwritten:
     """A receipt as it will be once its last write has ended."""
 
-    found: Found | None
+    found: Receipt | None
     written: Written
 
 
@@ -47,7 +47,7 @@ class Recorder:
     def _submit(self, write: Callable[..., object], *arguments: object) -> Written:
         return asyncio.get_running_loop().run_in_executor(self._thread, _attempt, write, *arguments)
 
-    def _expect(self, ticket: Ticket, found: Found | None, write: Written) -> Written:
+    def _expect(self, ticket: Ticket, found: Receipt | None, write: Written) -> Written:
         key, unwritten = (ticket.caller, ticket.id), _Unwritten(found, self._track(write))
         self._receipts[key] = unwritten
         write.add_done_callback(lambda _: _drop(self._receipts, key, unwritten))
@@ -66,35 +66,31 @@ class Recorder:
             return None
         return f"A write to {self._store.path} has been waiting for {waited:.0f} s, and no worker can start."
 
-    def find(self, caller: str, id: str) -> Found | None:
+    def find(self, caller: str, id: str) -> Receipt | None:
         unwritten = self._receipts.get((caller, id))
         return unwritten.found if unwritten else self._store.find(caller, id)
 
-    def record(self, ticket: Ticket, dispatches: int, target: str, op: str, timeout: float) -> Written:
-        found = Receipt(ticket.digest, dispatches), {"target": target, "op": op, "created": time.time()}
-        return self._expect(
-            ticket, found, self._submit(self._store.record, ticket, dispatches, target, op, timeout)
-        )
+    def record(self, ticket: Ticket, receipt: Receipt, timeout: float) -> Written:
+        return self._expect(ticket, receipt, self._submit(self._store.record, ticket, receipt, timeout))
 
-    def settle(self, ticket: Ticket, frames: Frames, error: Error | None) -> None:
+    def settle(self, ticket: Ticket, frames: Frames, error: Error | None, memo: Memo | None) -> None:
         if not (found := self.find(ticket.caller, ticket.id)):
             return
 
         async def settle_large() -> Fault | None:
             # Other receipts do not queue behind the files.
             fault = await asyncio.to_thread(_attempt, self._store.outcomes.save_frames, ticket, frames)
-            return fault or await self._submit(self._store.settle, ticket, frames, error)
+            return fault or await self._submit(self._store.settle, ticket, frames, error, memo)
 
         if self._store.outcomes.needs_files(frames):
             write = asyncio.create_task(settle_large())
         else:
-            write = self._submit(self._store.settle, ticket, frames, error)
-        self._expect(ticket, (replace(found[0], frames=frames, error=error), found[1]), write)
+            write = self._submit(self._store.settle, ticket, frames, error, memo)
+        self._expect(ticket, replace(found, frames=frames, error=error, memo=memo), write)
 
     def withdraw(self, ticket: Ticket) -> None:
         if found := self.find(ticket.caller, ticket.id):
-            left = found[0].dispatches - 1
-            after = (replace(found[0], dispatches=left), found[1]) if left > 0 else None
+            after = replace(found, dispatches=found.dispatches - 1) if found.dispatches > 1 else None
             self._expect(ticket, after, self._submit(self._store.withdraw, ticket))
 
     def place(self, route: Route, generation: int, owner: Holder | None) -> Written:

@@ -4,34 +4,14 @@ import os
 import time
 
 from ..bus import codec, errors
-from ..bus.contracts import fifo, pipe, script, sessions, toolspec, turns
-from ..bus.contracts.journal import Kind, Outcome, Record
-from ..bus.contracts.journal_feed import CLIPPED_AT, Details
+from ..bus.contracts import history, toolspec
+from ..bus.contracts.history import Kind, Record
+from ..bus.contracts.history_feed import CLIPPED_AT, Details
+from ..bus.outcomes import Outcome, outcome_of
 from ..bus.rules import KINDS
-from ..bus.wire import OWNER, Frames, Request
+from ..bus.wire import Frames, Request
 from .instructions import Announce, Ended, Ruled, RulingKind
 
-_SESSION_CHANGES = (
-    *(turns.CREATE, turns.STOP, turns.DELETE),
-    *(sessions.CREATE, sessions.STOP, sessions.DELETE, sessions.RESTORE, sessions.BASH),
-)
-_KINDS: dict[tuple[str, str], Kind] = {
-    (pipe.SERVICE.kind, pipe.RUN.name): "pipe",
-    (pipe.SERVICE.kind, pipe.SHAPE.name): "pipe",
-    (script.SERVICE.kind, script.RUN.name): "script",
-    (script.SERVICE.kind, toolspec.CALL.name): "script",
-    **{(fifo.SERVICE.kind, op.name): "fifo" for op in (fifo.PUT, fifo.GET, toolspec.CALL)},
-    **{(sessions.SERVICE.kind, op.name): "send" for op in (turns.SUBMIT, sessions.PROMPT, sessions.SEND)},
-    **{(sessions.SERVICE.kind, op.name): "session" for op in _SESSION_CHANGES},
-}
-_OUTCOMES: dict[str, Outcome] = {
-    errors.CANCELLED: "cancelled",
-    errors.CLOSING: "cancelled",
-    errors.DEADLINE: "deadline",
-    errors.DENIED: "denied",
-    errors.EMPTY: "empty",
-    errors.OUTCOME_UNKNOWN: "unknown",
-}
 # What a ruling makes of the approval, and of the request that needs it.
 _RULINGS: dict[RulingKind, tuple[Outcome, Outcome]] = {
     "denied": ("denied", "denied"),
@@ -45,13 +25,7 @@ _RULINGS: dict[RulingKind, tuple[Outcome, Outcome]] = {
 
 def kind_of(request: Request) -> Kind | None:
     """None for what only looks, waits or looks up."""
-    if not request.route or request.standing:
-        return None
-    if request.route.kind == "mcp":
-        return "tool" if request.target or request.op.startswith("tools/call:") else None
-    if request.op == toolspec.CALL.name:
-        return _KINDS.get((request.route.kind, request.op), "tool")
-    return _KINDS.get((request.route.kind, request.op))
+    return next((kind for kind in history.KINDS if kind == request.changes), None)
 
 
 def approval_id(request: Request) -> str:
@@ -60,10 +34,7 @@ def approval_id(request: Request) -> str:
 
 
 def of_request(request: Request, frames: Frames, kind: Kind, outcome: Outcome, age: float) -> Record:
-    caller, route, ticket = request.caller or OWNER, request.route, request.ticket
-    target = request.target
-    if not target and route and route.kind == "mcp":  # from a client of the first release
-        target = f"{route.name}.{request.op.partition(':')[2]}"
+    caller, ticket = request.caller, request.ticket
     return Record(
         id=request.serial,
         time=time.time() - age,
@@ -71,7 +42,7 @@ def of_request(request: Request, frames: Frames, kind: Kind, outcome: Outcome, a
         caller=caller.label,
         session=caller.session or None,
         parent=request.cause or None,
-        target=target,
+        target=request.target,
         outcome=outcome,
         bytes_in=len(frames[1]) if len(frames) > 1 else None,
         request_id=ticket.id if ticket and ticket.keep else None,
@@ -89,19 +60,20 @@ def details_of(request: Request, frames: Frames, reason: str = "") -> Details:
         [frame[:CLIPPED_AT] for frame in wanted],
         codec.to_bytes(reason)[:CLIPPED_AT],
         launch=route.config if route and is_relayed else b"",
+        context=request.context,
     )
 
 
 def of_end(end: Ended, kind: Kind) -> tuple[Record, Details]:
     error, memo = end.error, end.memo
     code = error.code if error else memo and memo.code
-    outcome = "replayed" if end.replayed else _OUTCOMES.get(code, "failed") if code else "ok"
+    outcome = "replayed" if end.replayed else outcome_of(code)
     record = of_request(end.request, end.frames, kind, outcome, end.seconds)
     record.code, record.duration_ms = code, round(end.seconds * 1000, 3)
     details = details_of(end.request, end.frames, error.message if error else memo.reason if memo else "")
     if end.result and (len(end.result) > 1 or end.request.op == toolspec.CALL.name):
         record.bytes_out = len(end.result[-1])
-        if code or end.replayed:
+        if code and not details.reason:
             details.result = end.result[-1][:CLIPPED_AT]
     if memo:
         record.target, record.refs = memo.target or record.target, list(memo.refs)
@@ -149,7 +121,7 @@ def of_loss(since: float, count: int) -> Record:
     record = _own("gap", since, "unknown")
     record.duration_ms = round((time.time() - since) * 1000, 3)
     record.reason = (
-        f"{count:,} records were dropped, as the journal was not taking them. See `pipeyard logs journal`."
+        f"{count:,} records were dropped, as the history was not taking them. See `pipeyard logs history`."
     )
     return record
 

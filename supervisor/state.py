@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from ..bus.wire import ALWAYS, About, Error, Frames, Request, Route, Ticket
+from ..bus.wire import ALWAYS, About, Error, Frames, Memo, Request, Route, Ticket
 
 Waiter = tuple[bytes, int]  # a peer, and its own number for a request
 
@@ -43,6 +43,12 @@ class Receipt:
     dispatches: int
     frames: Frames | None = None
     error: Error | None = None
+    memo: Memo | None = None
+    # The rest is for people, and for following a request to the work that it began.
+    target: str = ""
+    op: str = ""
+    kind: str = ""
+    created: float = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,45 +3,18 @@
 import hashlib
 import sqlite3
 import time
-from typing import Any
 
 import msgspec
 
+from ..bus import codec
 from ..bus.errors import RECEIPT_EXPIRED
-from ..bus.system import processes
 from ..bus.system.blobs import LARGE, Blobs
 from ..bus.system.database import Database, evict
 from ..bus.system.limits import limit
-from ..bus.wire import Error, Frames, Route, Ticket
+from ..bus.system.wall_clock import trusted_time
+from ..bus.wire import Error, Frames, Memo, Route, Ticket
+from .migrations import MIGRATIONS
 from .state import Holder, Receipt
-
-_MIGRATIONS = [
-    """
-    CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER NOT NULL);
-    INSERT INTO counters VALUES ('epoch', 0), ('generation_floor', 0);
-    CREATE TABLE places (
-        key TEXT PRIMARY KEY, generation INTEGER NOT NULL, used REAL NOT NULL,
-        pid INTEGER, started REAL, route BLOB
-    );
-    CREATE TABLE receipts (
-        caller TEXT NOT NULL, id TEXT NOT NULL, digest TEXT NOT NULL, target TEXT NOT NULL,
-        op TEXT NOT NULL, dispatches INTEGER NOT NULL, created REAL NOT NULL, expires REAL NOT NULL,
-        size INTEGER NOT NULL DEFAULT 0, outcome BLOB,
-        PRIMARY KEY (caller, id)
-    );
-    CREATE INDEX receipts_by_expiry ON receipts (expires, size)
-    """,
-    """
-    ALTER TABLE places ADD COLUMN birth TEXT;
-    ALTER TABLE receipts ADD COLUMN files TEXT;
-    CREATE INDEX receipts_with_files ON receipts (files, size) WHERE files IS NOT NULL
-    """,
-]
-# The first release knew a claim's owner by a start time that moves with the clock. Within this many
-# seconds it is taken for the same process, since two owners would be worse than a claim that lingers.
-_CLOCK_STEP = 3600
-
-Found = tuple[Receipt, dict[str, Any]]  # with the facts that only people need
 
 _Outcome = tuple[list[bytes], Error | None]
 _EVICTED = Error(
@@ -78,8 +51,8 @@ class Store:
     """`find` has a connection of its own, so one thread may call it while another writes."""
 
     def __init__(self) -> None:
-        self._db = Database("supervisor.db", _MIGRATIONS)
-        self._lookups = Database("supervisor.db", _MIGRATIONS)
+        self._db = Database("supervisor.db", MIGRATIONS)
+        self._lookups = Database("supervisor.db", MIGRATIONS)
         self.path, self.outcomes = self._db.path, Outcomes("outcomes")
         with self._db.writing() as db:
             db.execute("UPDATE counters SET value = value + 1 WHERE name = 'epoch'")
@@ -109,30 +82,31 @@ class Store:
             rows = db.execute(
                 "SELECT route, pid, started, birth FROM places WHERE pid IS NOT NULL"
             ).fetchall()
-        return [(msgspec.msgpack.decode(route, type=Route), _holder(*owner)) for route, *owner in rows]
+        return [(msgspec.msgpack.decode(route, type=Route), Holder(*owner)) for route, *owner in rows]
 
-    def find(self, caller: str, id: str) -> Found | None:
+    def find(self, caller: str, id: str) -> Receipt | None:
         with self._lookups.reading() as db:
-            columns = "digest, dispatches, outcome, files, target, op, created"
+            columns = "digest, dispatches, outcome, files, memo, target, op, kind, created"
             query = f"SELECT {columns} FROM receipts WHERE caller = ? AND id = ?"
             row = db.execute(query, (caller, id)).fetchone()
         if not row:
             return None
-        digest, dispatches, outcome, files, target, op, created = row
+        digest, dispatches, outcome, files, memo, *facts = row
         frames, error = msgspec.msgpack.decode(outcome, type=_Outcome) if outcome else (None, None)
         if files and frames and not (frames := self.outcomes.restore(frames, files)):
             frames, error = [], _DELETED
-        return Receipt(digest, dispatches, frames, error), {"target": target, "op": op, "created": created}
+        return Receipt(digest, dispatches, frames, error, memo and codec.decode(memo, Memo), *facts)
 
-    def record(self, ticket: Ticket, dispatches: int, target: str, op: str, timeout: float) -> None:
-        now = time.time()
+    def record(self, ticket: Ticket, receipt: Receipt, timeout: float) -> None:
+        now = receipt.created
         # A held ticket matters only while its caller waits, and a power cut ends that wait too.
         expires = now + (limit("KEEP_SECONDS") if ticket.keep else timeout + 60)
         with self._db.writing(durable=ticket.keep) as db:
-            row = (ticket.caller, ticket.id, ticket.digest, target, op, dispatches, now, expires)
-            db.execute("REPLACE INTO receipts VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0, NULL, NULL)", row)
+            row = (ticket.caller, ticket.id, ticket.digest, receipt.target, receipt.op, receipt.dispatches)
+            insert = "REPLACE INTO receipts VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0, NULL, NULL, ?, NULL)"
+            db.execute(insert, (*row, now, expires, receipt.kind))
 
-    def settle(self, ticket: Ticket, frames: Frames, error: Error | None) -> None:
+    def settle(self, ticket: Ticket, frames: Frames, error: Error | None, memo: Memo | None = None) -> None:
         """Its large frames must have been saved in `outcomes`."""
         files = self.outcomes.names(ticket, frames)
         small = [b"" if position in files else frame for position, frame in enumerate(frames)]
@@ -140,9 +114,17 @@ class Store:
         size = len(outcome) + sum(len(frames[position]) for position in files)
         # Not durable: after a power cut the receipt would say "unknown", which is safe.
         with self._db.writing(durable=False) as db:
-            row = (outcome, size, " ".join(files.values()) or None, ticket.caller, ticket.id)
+            row = (
+                outcome,
+                size,
+                " ".join(files.values()) or None,
+                memo and codec.dumps(memo),
+                ticket.caller,
+                ticket.id,
+            )
             db.execute(
-                "UPDATE receipts SET outcome = ?, size = ?, files = ? WHERE caller = ? AND id = ?", row
+                "UPDATE receipts SET outcome = ?, size = ?, files = ?, memo = ? WHERE caller = ? AND id = ?",
+                row,
             )
 
     def withdraw(self, ticket: Ticket) -> None:
@@ -152,7 +134,7 @@ class Store:
             db.execute("DELETE FROM receipts WHERE caller = ? AND id = ? AND dispatches < 1", which)
 
     def prune(self, in_use: set[str]) -> None:
-        now = time.time()
+        now = trusted_time()
         with self._db.writing(durable=False) as db:
             before = _files(db)
             evict(db, "receipts", "outcome", msgspec.msgpack.encode(([], _EVICTED)))
@@ -175,9 +157,3 @@ class Store:
 def _files(db: sqlite3.Connection) -> set[str]:
     rows = db.execute("SELECT files FROM receipts WHERE files IS NOT NULL AND size > 0")
     return {name for (names,) in rows for name in names.split()}
-
-
-def _holder(pid: int, started: float, birth: str | None) -> Holder:
-    if birth is None and abs((processes.start_time(pid) or 0) - started) < _CLOCK_STEP:
-        birth = processes.birth(pid)
-    return Holder(pid, started, birth or "")

@@ -1,11 +1,11 @@
-"""The file in which the supervisor keeps the entries that the journal does not have yet."""
+"""The file in which the supervisor keeps the entries that the history does not have yet."""
 
 import asyncio
 import os
 from collections.abc import Callable
 from contextlib import suppress
 
-from ..bus.contracts.journal_feed import CLOSED, trail_path
+from ..bus.contracts.history_feed import CLOSED, trail_path
 from ..bus.system import paths
 
 
@@ -29,7 +29,7 @@ class Trail:
         await asyncio.to_thread(self._attempt, self._replace, data)
 
     async def close(self, lines: list[bytes]) -> None:
-        """`lines` are all that the journal lacks."""
+        """`lines` are all that the history lacks."""
         if lines:
             return await self.replace([*lines, CLOSED])
         with suppress(OSError):

@@ -14,17 +14,17 @@ import uvloop
 
 from ..bus.system import descendants, launch
 from ..bus.wire import Route
-from .lib.runtime import Worker
+from .lib.runtime import UPGRADED, Worker
 
-# By the kind that routes name: its module, and its class there. Routes keep their released names for good.
+# By the kind that routes name: its module, and its class there.
 KINDS = {
     "acp": ("agent.worker", "AcpWorker"),
-    "config": ("directory.worker", "DirectoryWorker"),
+    "directory": ("directory.worker", "DirectoryWorker"),
     "embedder": ("embedder.worker", "EmbedderWorker"),
     "fifo": ("fifo.worker", "FifoWorker"),
-    "history": ("sessions.worker", "SessionsWorker"),
-    "hosts": ("hooks.worker", "HooksWorker"),
-    "journal": ("journal.worker", "JournalWorker"),
+    "sessions": ("sessions.worker", "SessionsWorker"),
+    "hooks": ("hooks.worker", "HooksWorker"),
+    "history": ("journal.worker", "HistoryWorker"),
     "login": ("login.worker", "LoginWorker"),
     "mcp": ("mcp.worker", "McpWorker"),
     "onboard": ("onboard.worker", "OnboardWorker"),
@@ -53,8 +53,9 @@ def _exit() -> None:
 
 
 async def _main(kind: str) -> None:
-    if kind not in KINDS:
-        sys.exit(f"There is no kind of worker named {kind!r}.")
+    # Under another release's supervisor only agents start, so that its turns finish and no store changes.
+    if kind not in KINDS or (launch.is_foreign() and kind not in ("acp", "pi", "mcp")):
+        sys.exit(f"There is no worker {kind!r} for this caller. {UPGRADED}")
     assignment = sys.stdin.buffer.read(int.from_bytes(sys.stdin.buffer.read(4)))
     route, generation = msgspec.msgpack.decode(assignment, type=tuple[Route, int])
     loop, cut = asyncio.get_running_loop(), asyncio.Event()
@@ -63,6 +64,7 @@ async def _main(kind: str) -> None:
 
     module, name = KINDS[kind]
     worker: Worker = getattr(importlib.import_module(f".{module}", __package__), name)(route)
+    loop.set_exception_handler(lambda _, event: worker.task_failed(event.get("exception"), event["message"]))
     serving, ending = asyncio.create_task(worker.serve(generation)), asyncio.create_task(cut.wait())
     await asyncio.wait([serving, ending], return_when=asyncio.FIRST_COMPLETED)
     if serving.done():

@@ -1,5 +1,6 @@
-"""What programs can ask of Pipeyard, written once for the Python clients and the JSON API.
+"""What programs can ask of Pipeyard, written once for the Python clients, the JSON API and JavaScript.
 
-An action is a coroutine function of a `Requester` and typed arguments. Its signature and its docstring are the
-Python method's, and also make the endpoint's schema. It awaits only the bus, so a blocking client can run it too.
+An action is a coroutine function of a `Requester` and typed arguments. `catalog.py` derives one from each operation
+that is offered, and the other files hold those that take several. An action awaits only the bus, so a blocking
+client can run it too.
 """

@@ -5,13 +5,14 @@ import os
 from msgspec import Struct
 
 from ...bus import codec, errors
+from ...bus.arguments import Count, RequestId, Seconds, Timeout
 from ...bus.codec import Json
-from ...bus.contracts import directory, fifo, flows, pipe, script
-from ...bus.contracts.pipe import Delivered, Ran, Run
+from ...bus.contracts import fifo, pipe, procedures, script
+from ...bus.contracts.pipe import Delivered, Handoff, Ran, Run
 from ...bus.errors import Fault
-from ...bus.operation import Response, check_request_id
+from ...bus.operation import Response
 from ...bus.system.spool import Spool
-from .requester import Count, Data, Requester, RequestId, Timeout, Wait, action_of, as_bytes
+from .requester import Data, Requester, as_bytes, offered
 
 
 class Output(Struct, kw_only=True):
@@ -31,27 +32,41 @@ class Handed(Output, kw_only=True):
     ref: str
 
 
-async def _through(
-    asker: Requester, request: Run, text: Data | None, request_id: str | None, timeout: float | None
+def _spooled(request: Run | Handoff, text: Data | None) -> Spool:
+    if isinstance(request, Handoff) and text is None:
+        if not request.sender:
+            raise Fault(
+                errors.INVALID_ARGUMENT,
+                "A handoff needs text, or as `sender` a session whose answer it takes.",
+            )
+        request.no_text = True
+    data, given = b"" if text is None else as_bytes(text), Spool()
+    given.write(data)
+    return given
+
+
+async def through(
+    asker: Requester, request: Run | Handoff, text: Data | None, request_id: str | None, timeout: float | None
 ) -> tuple[Response[Ran], str]:
-    if request.handoff and text is None and not request.agent:
-        raise Fault(
-            errors.INVALID_ARGUMENT, "A handoff needs text, or as `sender` a session whose answer it takes."
-        )
-    with Spool() as given:
-        given.write(b"" if text is None else as_bytes(text))
-        ran, output = await flows.run_pipe(
-            asker.bus, request, given, request_id=request_id, timeout=timeout, say=asker.say
+    with _spooled(request, text) as given:
+        ran, output = await procedures.run_pipe(
+            asker.bus, request, asker.context, given, request_id=request_id, timeout=timeout, say=asker.say
         )
         with output:
             return ran, codec.to_text(b"".join(output.chunks()))
 
 
-async def listing(asker: Requester) -> directory.Inventory:
-    """The pipes, mappings and servers that are configured."""
-    return (await asker.bus.ask(directory.INVENTORY(directory.Lookup(asker.context)))).value
+async def hand_over(
+    asker: Requester, request: Handoff, text: Data | None, request_id: str | None, timeout: float | None
+) -> Delivered:
+    with _spooled(request, text) as given:
+        delivering = procedures.deliver(
+            asker.bus, request, asker.context, given, request_id=request_id, timeout=timeout, say=asker.say
+        )
+        return (await delivering).value
 
 
+@offered("pipes.run", withheld=("manifest",))
 async def run(
     asker: Requester,
     pipe: str,
@@ -63,12 +78,12 @@ async def run(
     timeout: Timeout = None,
 ) -> Output:
     """Run text through a named pipe. Empty text runs nothing; with no text at all, the pipe runs without input."""
-    request = Run(asker.context, pipe, tool="api:run", vars=vars or {}, manifest=manifest)
-    request.no_input = text is None
-    ran, output = await _through(asker, request, text, request_id, timeout)
+    request = Run(pipe, tool="api:run", vars=vars or {}, manifest=manifest, no_input=text is None)
+    ran, output = await through(asker, request, text, request_id, timeout)
     return Output(text=output, replayed=ran.replayed)
 
 
+@offered("pipes.run_nodes")
 async def run_nodes(
     asker: Requester,
     nodes: list[Json],
@@ -78,13 +93,12 @@ async def run_nodes(
     timeout: Timeout = None,
 ) -> Output:
     """Run text through a list of nodes, as a pipe would."""
-    request = Run(
-        asker.context, nodes=codec.dumps(nodes).decode(), tool="api:run-nodes", no_input=text is None
-    )
-    ran, output = await _through(asker, request, text, request_id, timeout)
+    request = Run(nodes=codec.dumps(nodes).decode(), tool="api:run-nodes", no_input=text is None)
+    ran, output = await through(asker, request, text, request_id, timeout)
     return Output(text=output, replayed=ran.replayed)
 
 
+@offered("handoff")
 async def handoff(
     asker: Requester,
     text: Data | None = None,
@@ -100,13 +114,12 @@ async def handoff(
 ) -> Handed:
     """Shorten one agent's output for the next, to `budget` characters, keeping what bears on `focus` or `task`.
     With no text, `sender` is a session, and the text is its answer."""
-    request = Run.for_handoff(asker.context, pipe, sender, lenient=False)
-    request.task, request.focus, request.budget, request.verbatim = task, focus, budget, verbatim
-    request.no_text, request.with_ref = text is None, True
-    ran, output = await _through(asker, request, text, request_id, timeout)
+    request = Handoff(sender, None, task, focus, budget, verbatim, pipe, with_ref=True)
+    ran, output = await through(asker, request, text, request_id, timeout)
     return Handed(text=output, replayed=ran.replayed, ref=ran.value.ref)
 
 
+@offered("deliver")
 async def deliver(
     asker: Requester,
     to: str,
@@ -122,13 +135,12 @@ async def deliver(
     timeout: Timeout = None,
 ) -> Delivered:
     """Make a handoff, and put it in the inbox of a session, or else in a FIFO, with `task` as its instruction."""
-    request = Run.for_handoff(asker.context, pipe, sender, lenient=False, deliver_to=to)
-    request.task, request.focus, request.budget, request.verbatim = task, focus, budget, verbatim
-    request.no_text = text is None
-    _, receipt = await _through(asker, request, text, request_id, timeout)
-    return codec.decode(codec.to_bytes(receipt), Delivered)
+    return await hand_over(
+        asker, Handoff(sender, to, task, focus, budget, verbatim, pipe), text, request_id, timeout
+    )
 
 
+@offered("expand")
 async def expand(
     asker: Requester, ref: str, *, lines: str = "", search: str = "", pointer: str | None = None
 ) -> str:
@@ -136,38 +148,37 @@ async def expand(
     return codec.to_text((await asker.bus.ask(pipe.EXPAND(pipe.Expand(ref, lines, search, pointer)))).blob)
 
 
-stats = action_of(pipe.STATS, pipe.Stats, "How much text the pipes have saved.")
-
-
+@offered("sh", "python")
 async def sh(
     asker: Requester, source: str, stdin: Data = "", *, request_id: RequestId = None, timeout: Timeout = None
 ) -> Output:
     """Run a script in the sandboxed shell, in which tools, pipes and FIFOs are commands."""
-    request = script.Script(asker.context, source)
-    done = await asker.bus.ask(script.RUN(request, as_bytes(stdin), request_id=request_id, timeout=timeout))
+    order = script.RUN(
+        script.Script(source), asker.context, as_bytes(stdin), request_id=request_id, timeout=timeout
+    )
+    done = await asker.bus.ask(order)
     if done.value:
         asker.say(done.value.rstrip())
     return Output(text=codec.to_text(done.blob), replayed=done.replayed)
 
 
-async def fifos(asker: Requester) -> list[fifo.FifoState]:
-    """This project's FIFOs."""
-    return (await asker.bus.ask(fifo.LIST(fifo.FifoQuery(asker.context)))).value
-
-
+@offered("fifos.put")
 async def put(
     asker: Requester, name: str, text: Data, *, request_id: RequestId = None, timeout: Timeout = None
 ) -> fifo.Queued:
     """Leave a message in a FIFO. It is on disk when this returns."""
-    request = fifo.FifoPut(asker.context, name, fifo.fifo_token(request_id))
-    return (
-        await asker.bus.ask(fifo.PUT(request, as_bytes(text), request_id=request_id, timeout=timeout))
-    ).value
+    order = fifo.PUT(
+        fifo.FifoPut(name), asker.context, as_bytes(text), request_id=request_id, timeout=timeout
+    )
+    return (await asker.bus.ask(order)).value
 
 
-async def get(asker: Requester, name: str, *, wait: Wait = 0, request_id: RequestId = None) -> Output:
+@offered("fifos.get")
+async def get(asker: Requester, name: str, *, wait: Seconds = 0, request_id: RequestId = None) -> Output:
     """Take the oldest message out of a FIFO; the error is EMPTY if none comes within `wait` seconds.
     Under a request ID, a reader that dies can ask for the same message again."""
-    check_request_id(request_id)
-    request = fifo.FifoGet(asker.context, name, fifo.fifo_token(request_id), wait, os.getpid())
-    return Output(text=codec.to_text(await flows.take_message(asker.bus, request, say=asker.say)))
+    request = fifo.FifoGet(name, wait, os.getpid())
+    message = await procedures.take_message(
+        asker.bus, request, asker.context, request_id=request_id, say=asker.say
+    )
+    return Output(text=codec.to_text(message))

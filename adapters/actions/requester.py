@@ -1,14 +1,13 @@
-"""What every action is given, and how a single operation becomes an action."""
+"""What every action is given, and how one is offered."""
 
 import inspect
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
-from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar
-
-from msgspec import NODEFAULT, Meta, structs
+from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
 
 from ...bus import codec
 from ...bus.context import Context
+from ...bus.contracts import procedures
 from ...bus.operation import Bus, NoteT, Operation, ReplyT, RequestT
 from ...bus.wire import Caller
 
@@ -16,10 +15,6 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 Data = str | bytes  # in JSON, always a string
-Timeout = Annotated[float, Meta(gt=0, le=1e8, description="Seconds")] | None
-Wait = Annotated[float, Meta(ge=0, le=1e8, description="Seconds")]
-Count = Annotated[int, Meta(ge=1, le=10**9)]
-RequestId = Annotated[str, Meta(description="Run at most once; the same ID replays the outcome")] | None
 
 
 @dataclass(frozen=True)
@@ -33,33 +28,64 @@ class Requester:
     def is_owner(self) -> bool:
         return self.caller.role == "owner" and not self.caller.profiles
 
+    async def ask(
+        self,
+        op: Operation[RequestT, ReplyT, NoteT],
+        request: RequestT,
+        request_id: str | None = None,
+        timeout: float | None = None,
+    ) -> ReplyT:
+        return (
+            await procedures.perform(
+                self.bus, op, request, self.context, request_id=request_id, timeout=timeout
+            )
+        ).value
+
 
 Action = Callable[Concatenate[Requester, P], Coroutine[Any, Any, T]]
+# Only Python has it; or the JSON API does too, for every caller or for the owner alone.
+Reach = Literal["python", "api", "owner's api"]
+
+
+@dataclass(frozen=True)
+class Offer:
+    name: str  # such as `agents.send`
+    action: Action[..., Any]
+    reach: Reach
+    description: str
+    signature: inspect.Signature  # without the requester
+    leading: tuple[str, ...]  # the arguments that JavaScript takes by position
+    withheld: tuple[str, ...]  # from the JSON API, as they would let a request choose what runs, or where
+
+    @property
+    def is_of_session(self) -> bool:
+        return (
+            self.name.startswith("agents.") and self.leading[:1] == ("name",) and self.name != "agents.create"
+        )
+
+
+WRITTEN: list[Offer] = []
+
+
+def offered(
+    name: str, reach: Reach = "api", withheld: tuple[str, ...] = ()
+) -> Callable[[Action[P, T]], Action[P, T]]:
+    def enter(action: Action[P, T]) -> Action[P, T]:
+        signature = inspect.signature(action)
+        _, *arguments = signature.parameters.values()
+        leading = tuple(argument.name for argument in arguments if argument.kind != argument.KEYWORD_ONLY)
+        description = " ".join((action.__doc__ or "").split())
+        WRITTEN.append(
+            Offer(
+                name, action, reach, description, signature.replace(parameters=arguments), leading, withheld
+            )
+        )
+        return action
+
+    return enter
 
 
 def as_bytes(data: Data) -> bytes:
     if not isinstance(data, Data):  # pyright: ignore[reportUnnecessaryIsInstance]
         raise TypeError(f"The text must be a str or bytes, not {type(data).__name__}.")
     return data if isinstance(data, bytes) else codec.to_bytes(data)
-
-
-def action_of(
-    operation: Operation[RequestT, ReplyT, NoteT], request: Callable[P, RequestT], doc: str
-) -> Action[P, ReplyT]:
-    """The action whose arguments are the fields of an operation's request."""
-
-    async def action(asker: Requester, *args: P.args, **kwargs: P.kwargs) -> ReplyT:
-        return (await asker.bus.ask(operation(request(*args, **kwargs)))).value
-
-    kind: Any = operation.request
-    factories = {
-        f.name: f.default_factory for f in structs.fields(kind) if f.default_factory is not NODEFAULT
-    }
-    fields = [
-        field.replace(default=factories[name]()) if name in factories else field
-        for name, field in inspect.signature(request).parameters.items()
-    ]
-    first = inspect.Parameter("asker", inspect.Parameter.POSITIONAL_OR_KEYWORD)
-    vars(action)["__signature__"] = inspect.Signature([first, *fields], return_annotation=operation.reply)
-    action.__doc__ = doc
-    return action

@@ -9,14 +9,15 @@ import msgspec
 from msgspec import Struct
 
 from ...bus import errors
+from ...bus.arguments import Count, Seconds, Timeout
 from ...bus.context import Context
-from ...bus.contracts import flows, supervisor, turns
+from ...bus.contracts import agents, procedures, supervisor
 from ...bus.contracts.supervisor import Status, WorkerKey, WorkerStatus
 from ...bus.errors import Fault, Refused
 from ...bus.operation import Bus, Note
 from ...bus.system import logs, paths
 from .. import monitoring
-from .requester import Count, Requester, Timeout, Wait
+from .requester import Requester, offered
 
 
 class Health(Struct):
@@ -24,20 +25,23 @@ class Health(Struct):
     summary: str
 
 
+@offered("status")
 async def status(asker: Requester, *, usage: bool = True) -> Status:
     """The supervisor and its workers. `usage` adds memory and processor time. This starts nothing."""
-    found = await flows.status_or_down(asker.bus, usage=usage)
+    found = await procedures.status_or_down(asker.bus, usage=usage)
     for worker in found.workers if asker.context.served else ():
         worker.session = None  # what a session does is for those with a grant to read it
     return found
 
 
+@offered("health")
 async def health(asker: Requester, *, timeout: Timeout = None) -> Health:
     """Whether all is well, and if not, why. This starts nothing."""
-    found = await flows.status_or_down(asker.bus, timeout=timeout)
+    found = await procedures.status_or_down(asker.bus, timeout=timeout)
     return msgspec.convert(monitoring.health_report(*monitoring.health(found)), Health)
 
 
+@offered("metrics", "python")
 async def metrics(asker: Requester, *, timeout: Timeout = None) -> str:
     """The metrics in Prometheus's text format. This starts nothing."""
     from ..metrics import scrape  # its library is slow to import, and few callers need it
@@ -45,19 +49,21 @@ async def metrics(asker: Requester, *, timeout: Timeout = None) -> str:
     return (await scrape(asker.bus, timeout)).decode()
 
 
+@offered("up", "owner's api")
 async def up(asker: Requester, *, timeout: Timeout = None) -> Status:
     """Start the supervisor, if it is not running."""
-    return await flows.start_supervisor(asker.bus, timeout)
+    return await procedures.start_supervisor(asker.bus, timeout)
 
 
-async def down(asker: Requester, *, grace: Wait = 30) -> bool:
+@offered("down", "python")
+async def down(asker: Requester, *, grace: Seconds = 30) -> bool:
     """Stop the supervisor and all workers, giving their work `grace` seconds. False if it was not running."""
     return await stop_supervisor(asker.bus, grace) is not None
 
 
 async def stop_supervisor(bus: Bus, grace: float) -> int | None:
     """The pid of the supervisor, which may take a moment more to exit. None if none was running."""
-    if not (running := (await flows.status(bus)).supervisor):
+    if not (running := (await procedures.status(bus)).supervisor):
         return None
     try:
         await bus.ask(supervisor.DOWN(supervisor.Shutdown(grace), timeout=grace + 15))
@@ -65,7 +71,7 @@ async def stop_supervisor(bus: Bus, grace: float) -> int | None:
         if fault.code not in (errors.NOT_RUNNING, errors.OUTCOME_UNKNOWN):
             raise
         # A lost connection does not show that it has gone: a crowded supervisor cuts newcomers off.
-        if (now := (await flows.status(bus)).supervisor) and now.pid == running.pid:
+        if (now := (await procedures.status(bus)).supervisor) and now.pid == running.pid:
             raise still_running(running.pid) from None
     return running.pid
 
@@ -78,8 +84,8 @@ def still_running(pid: int) -> Fault:
 async def session_id(bus: Bus, context: Context, name: str) -> str | None:
     """A session's worker and its log go by its ID. This starts no supervisor."""
     with suppress(Fault):
-        if (await flows.status(bus)).supervisor:
-            return (await bus.ask(turns.RECEIVER(turns.Named(context, name), timeout=10))).value.session_id
+        if (await procedures.status(bus)).supervisor:
+            return (await bus.ask(agents.RECEIVER(agents.Named(name), context, timeout=10))).value.session_id
     return None
 
 
@@ -89,7 +95,7 @@ def not_started(session: str) -> Fault:
 
 
 async def _instances(asker: Requester, name: str) -> list[WorkerStatus]:
-    workers = (await flows.status(asker.bus)).workers
+    workers = (await procedures.status(asker.bus)).workers
     if named := [worker for worker in workers if name in (worker.name, worker.key)]:
         return named
     session = await session_id(asker.bus, asker.context, name)
@@ -100,6 +106,7 @@ async def _instances(asker: Requester, name: str) -> list[WorkerStatus]:
     raise errors.unknown("worker", name, {worker.name for worker in workers})
 
 
+@offered("workers.restart", "owner's api")
 async def restart(asker: Requester, worker: str, *, timeout: Timeout = None) -> list[str]:
     """Restart every instance of a worker, given by its name, key or session. Returns their names."""
     named = await _instances(asker, worker)
@@ -116,7 +123,8 @@ async def restart(asker: Requester, worker: str, *, timeout: Timeout = None) -> 
     return restarted
 
 
-async def stop(asker: Requester, worker: str, *, grace: Wait = 30) -> None:
+@offered("workers.stop", "owner's api")
+async def stop(asker: Requester, worker: str, *, grace: Seconds = 30) -> None:
     """Stop every instance of a worker, and clear its failures. It starts again when it is needed."""
     for instance in await _instances(asker, worker):
         await asker.bus.ask(supervisor.STOP_WORKER(WorkerKey(instance.key, grace), timeout=grace + 15))
@@ -130,6 +138,7 @@ def log_names() -> set[str]:
     return {name.partition(".log")[0] for name in os.listdir(paths.state_dir("logs"))}
 
 
+@offered("workers.log", "owner's api")
 async def log(asker: Requester, worker: str = "supervisor", *, lines: Count = 200) -> str:
     """The last lines of a worker's log, as it wrote them."""
     name = worker if has_log(worker) else await session_id(asker.bus, asker.context, worker)
@@ -138,14 +147,16 @@ async def log(asker: Requester, worker: str = "supervisor", *, lines: Count = 20
     return "".join(logs.LogReader(name).read().splitlines(keepends=True)[-lines:])
 
 
-async def receipt(asker: Requester, request_id: str) -> flows.Receipt:
+@offered("receipt")
+async def receipt(asker: Requester, request_id: str) -> procedures.Receipt:
     """What became of a request ID. A prompt or a handoff is followed to its turn."""
-    found = await flows.receipt(asker.bus, asker.context, request_id)
+    found = await procedures.receipt(asker.bus, asker.context, request_id)
     if asker.context.served:
         found.outcome = None  # a model gets that only by repeating the request, whose arguments it must know
     return found
 
 
+@offered("workers.events", "python")
 async def events(
     asker: Requester, on_event: Callable[[supervisor.Event], object], *, backlog: bool = False
 ) -> None:

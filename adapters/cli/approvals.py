@@ -1,18 +1,17 @@
 """`pipeyard approvals`, `approve`, `deny` and `tokens`."""
 
-import hashlib
-import secrets
 import time
 from typing import Annotated
 
 from typer import Argument, Option
 
-from ...bus import errors
 from ...bus.contracts import approvals, profiles
-from ...bus.contracts.approvals import Approval, ApprovalsQuery, Approve, Deny, Standing
-from ...bus.errors import Fault
+from ...bus.contracts.approvals import Approval, Approve, Deny, Standing
+from ...bus.operation import Empty
 from ...bus.system.text import one_line, table
-from .command import Group, command
+from ..actions import oversight
+from .command import command
+from .derived import Group, renders
 from .invocation import Invocation, encoded
 from .options import Actor, Config, Output
 
@@ -27,15 +26,9 @@ def approvals_command(
     id: Annotated[str | None, Argument(help="show all of this one")] = None,
     always: Annotated[bool, Option("--always", help="list what `approve --always` has let stand")] = False,
 ) -> None:
-    bus = actor.client()
     if always:
-        return output.report(bus.ask(approvals.STANDING(ApprovalsQuery())).value, _standing_table)
-    try:
-        waiting = bus.ask(approvals.LIST(ApprovalsQuery(id or ""))).value
-    except Fault as fault:
-        if fault.code != errors.NOT_RUNNING or id:
-            raise
-        waiting = []
+        return output.report(actor.client().ask(approvals.STANDING(Empty())).value, _standing_table)
+    waiting = actor.act(oversight.waiting, id or "")
     return output.report(waiting, (lambda found: found[0].text()) if id else _waiting_table)
 
 
@@ -60,18 +53,9 @@ def _standing_table(standing: list[Standing]) -> str:
     return f"{table(('ID', 'CALLER', 'TARGET', 'PROJECT'), rows)}\n\n`pipeyard deny ID` ends one."
 
 
-@command("pipeyard approve 3f9a1c-17", "pipeyard approve 3f9a1c-17 --always", resident=True)
-def approve_command(
-    cli: Invocation,
-    actor: Actor,
-    id: Id,
-    answer: Annotated[str | None, Argument(help="for a dialog that wants a choice or some text")] = None,
-    always: Annotated[
-        bool, Option("--always", help="and do not ask again for this caller and this target")
-    ] = False,
-) -> None:
-    done = actor.client().ask(approvals.APPROVE(Approve(id, always, answer))).value
-    cli.tell(one_line(f"Approved {done.target} for {done.caller}{', from now on' if always else ''}."))
+@renders(approvals.APPROVE, "pipeyard approve 3f9a1c-17", "pipeyard approve 3f9a1c-17 --always")
+def approve_command(output: Output, approve: Approve, done: approvals.Answered) -> None:
+    output.remark(one_line(f"Approved {done.target} for {done.caller}{', from now on' * approve.always}."))
 
 
 @command("pipeyard deny 3f9a1c-17 'not on a Friday'", resident=True)
@@ -99,37 +83,21 @@ def _create(
     config: Config = None,
 ) -> None:
     """The token is printed this once. Only its hash is stored."""
-    bus, context = Actor(cli).connect(config)
-    secret = f"{profiles.TOKEN_PREFIX}{secrets.token_urlsafe(32)}"
-    digest = hashlib.sha256(secret.encode()).hexdigest()
-    token = bus.ask(profiles.CREATE_TOKEN(profiles.NewToken(context, name, profile or name, digest))).value
-    cli.write([encoded(secret)])
-    cli.tell(
-        f"Whoever sends this to `pipeyard serve --http` is {token.name}, with the profile {token.profile}."
+    cli.write([encoded(Actor(cli, config=config).act(oversight.create_token, name, profile))])
+    cli.tell(f"Whoever sends this to `pipeyard serve --http` is {name}, with the profile {profile or name}.")
+
+
+@renders(profiles.TOKENS, "pipeyard tokens list --json")
+def _list(output: Output, _: Empty, tokens: list[profiles.Token]) -> None:
+    rows = (
+        (t.name, t.profile, time.strftime("%Y-%m-%d %H:%M", time.localtime(t.created_at))) for t in tokens
     )
+    output.text(table(("NAME", "PROFILE", "CREATED"), rows) if tokens else "There are no tokens.")
 
 
-@command("pipeyard tokens list --json", resident=True)
-def _list(actor: Actor, output: Output) -> None:
-    def text(tokens: list[profiles.Token]) -> str:
-        rows = (
-            (t.name, t.profile, time.strftime("%Y-%m-%d %H:%M", time.localtime(t.created_at))) for t in tokens
-        )
-        return table(("NAME", "PROFILE", "CREATED"), rows) if tokens else "There are no tokens."
-
-    output.report(actor.client().ask(profiles.TOKENS(profiles.TokenName())).value, text)
+@renders(profiles.REVOKE_TOKEN, "pipeyard tokens revoke nightly")
+def _revoke(output: Output, _: profiles.Revoke, token: profiles.Token) -> None:
+    output.remark(f"Revoked {token.name}.")
 
 
-@command("pipeyard tokens revoke nightly", resident=True)
-def _revoke(
-    cli: Invocation, actor: Actor, name: Annotated[str, Argument(help="from `pipeyard tokens list`")]
-) -> None:
-    """Running servers refuse the token from its next request on."""
-    cli.tell(f"Revoked {actor.client().ask(profiles.REVOKE_TOKEN(profiles.TokenName(name))).value.name}.")
-
-
-tokens_command = Group(
-    create=(_create, "Make a bearer token that stands for a profile"),
-    list=(_list, "List the tokens"),
-    revoke=(_revoke, "End a token"),
-)
+tokens_command = Group(_list, _revoke, create=(_create, "Make a bearer token that stands for a profile"))

@@ -8,8 +8,9 @@ import typer
 
 from ...bus.client import Client
 from ...bus.context import Context
-from ...bus.contracts import directory, flows, turns
+from ...bus.contracts import agents, directory, procedures
 from ...bus.errors import Fault
+from ...bus.operation import Empty
 from ...bus.wire import OWNER
 from .command import command
 from .invocation import Invocation, encoded
@@ -18,47 +19,51 @@ VARIABLE = "_PIPEYARD_COMPLETE"
 _PATIENCE = 3
 
 
-def _names(find: Callable[[Client, directory.Lookup], list[str]]) -> Callable[[typer.Context], list[str]]:
+def _names(find: Callable[[Client, Context, str], list[str]]) -> Callable[[typer.Context], list[str]]:
     def complete(ctx: typer.Context) -> list[str]:
         with suppress(Fault), Client(OWNER) as bus:
             # As if served: pressing Tab in a stranger's checkout must not act on its config.
             context = Context.current(bus.name, ctx.params.get("config"), served=True)
-            lookup = directory.Lookup(context, ctx.params.get("server") or "")
+            names = find(bus, context, ctx.params.get("server") or "")
             # Typer hands a name to the shell as it is, so only plain ones are offered.
-            return [name for name in find(bus, lookup) if all(c.isalnum() or c in "_-.:/@+" for c in name)]
+            return [name for name in names if all(c.isalnum() or c in "_-.:/@+" for c in name)]
         return []
 
     return complete
 
 
 @_names
-def pipes(bus: Client, lookup: directory.Lookup) -> list[str]:
-    return [pipe.name for pipe in bus.ask(directory.INVENTORY(lookup, timeout=_PATIENCE)).value.pipes]
+def pipes(bus: Client, context: Context, _server: str) -> list[str]:
+    return [
+        pipe.name for pipe in bus.ask(directory.INVENTORY(Empty(), context, timeout=_PATIENCE)).value.pipes
+    ]
+
+
+def _server_rows(bus: Client, context: Context) -> list[directory.ServerRow]:
+    return bus.ask(directory.SERVERS(directory.Lookup(), context, timeout=_PATIENCE)).value.servers
 
 
 @_names
-def servers(bus: Client, lookup: directory.Lookup) -> list[str]:
-    lookup.server = ""
-    return [server.name for server in bus.ask(directory.SERVERS(lookup, timeout=_PATIENCE)).value.servers]
+def servers(bus: Client, context: Context, _server: str) -> list[str]:
+    return [row.name for row in _server_rows(bus, context)]
 
 
 @_names
-def tools(bus: Client, lookup: directory.Lookup) -> list[str]:
+def tools(bus: Client, context: Context, server: str) -> list[str]:
     """Those that the server had when it last ran, since Tab starts no server."""
-    rows = bus.ask(directory.SERVERS(lookup, timeout=_PATIENCE)).value.servers
-    return [tool for row in rows if row.name == lookup.server for tool in row.tools or ()]
+    return [tool for row in _server_rows(bus, context) if row.name == server for tool in row.tools or ()]
 
 
 @_names
-def workers(bus: Client, _: directory.Lookup) -> list[str]:
-    return sorted({worker.name for worker in bus.run(flows.status, timeout=_PATIENCE).workers})
+def workers(bus: Client, _context: Context, _server: str) -> list[str]:
+    return sorted({worker.name for worker in bus.run(procedures.status, timeout=_PATIENCE).workers})
 
 
-def agents(ctx: typer.Context) -> list[str]:
-    with suppress(Fault), Client(OWNER) as bus:
-        query = turns.AgentsQuery(Context.current(bus.name))
-        return [agent.name for agent in bus.ask(turns.LIST(query, timeout=_PATIENCE)).value if agent.name]
-    return []
+@_names
+def sessions(bus: Client, context: Context, _server: str) -> list[str]:
+    context.served = False  # a session's name is not the checkout's to choose
+    listed = bus.ask(agents.LIST(agents.AgentsQuery(), context, timeout=_PATIENCE)).value
+    return [agent.name for agent in listed if agent.name]
 
 
 def answer_shell(app: typer.Typer) -> int:

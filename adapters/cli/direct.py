@@ -101,6 +101,7 @@ class Direct(Invocation):
         asyncio.run(serve())
 
     def sending(self, pending: Pending) -> None:
+        super().sending(pending)
         request = pending.request
         self._has_acted |= request.route is not None
         if name_of(request) in self._trail.sent:

@@ -5,10 +5,12 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ...bus import errors
-from ...bus.contracts import fifo, flows
-from ...bus.contracts.fifo import FifoGet, FifoPut, fifo_token
+from ...bus.contracts import fifo, procedures
+from ...bus.contracts.fifo import FifoGet, FifoPut
 from ...bus.errors import Fault
-from .command import Group, command
+from ...bus.operation import Empty
+from .command import command
+from .derived import Group, renders
 from .invocation import Invocation
 from .options import Actor, Config, Input, Output, RequestId, Timeout, seconds
 
@@ -28,14 +30,13 @@ def _put(
 ) -> None:
     data = input.read().read("a FIFO")
     bus, context = actor.connect(config)
-    request = FifoPut(context, name, fifo_token(request_id, cli.nonce))
-    answer = bus.ask(fifo.PUT(request, data, request_id=request_id, timeout=timeout))
+    answer = bus.ask(fifo.PUT(FifoPut(name), context, data, request_id=request_id, timeout=timeout))
     if output.json:
         cli.write(answer.frames[:1])
 
 
 def _wait(text: str) -> float:
-    return 0 if text == "0" else seconds(text)
+    return 0 if str(text) in ("0", "0.0") else seconds(text)
 
 
 @command("pipeyard fifo get reviews --wait 600", resident=True)
@@ -56,14 +57,15 @@ def _get(
         cli.write([data], end_line=1 in cli.terminals)
 
     bus, context = actor.connect(config)
-    request = FifoGet(context, name, fifo_token(request_id, cli.nonce), wait, cli.pid)
     try:
         # Under a request ID the message is handed to that ID first, so that it can never reach a second reader.
         receive = show if request_id is None else None
         message = bus.run(
-            flows.take_message,
-            request,
+            procedures.take_message,
+            FifoGet(name, wait, cli.pid),
+            context,
             receive,
+            request_id=request_id,
             timeout=timeout,
             say=lambda said: cli.tell(f"pipeyard: {said}"),
         )
@@ -75,14 +77,13 @@ def _get(
         show(message)
 
 
-@command("pipeyard fifo ls --json", resident=True)
-def _list(actor: Actor, output: Output, config: Config = None) -> None:
-    bus, context = actor.connect(config)
-    output.report(bus.ask(fifo.LIST(fifo.FifoQuery(context))).value, fifo.listing_text)
+@renders(fifo.LIST, "pipeyard fifo ls --json")
+def _list(output: Output, _: Empty, fifos: list[fifo.FifoState]) -> None:
+    output.text(fifo.listing_text(fifos))
 
 
 fifo_command = Group(
+    _list,
     put=(_put, "Put standard input in a FIFO, as one message"),
     get=(_get, "Take the oldest message out of a FIFO"),
-    ls=(_list, "List this project's FIFOs"),
 )

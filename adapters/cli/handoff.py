@@ -5,14 +5,13 @@ from typing import Annotated
 
 from typer import Option
 
-from ...bus import codec
-from ...bus.contracts import flows
-from ...bus.contracts.pipe import Delivered, Run
+from ...bus.contracts import procedures
+from ...bus.contracts.pipe import Handoff
 from ...bus.system.spool import Spool
 from . import completion, turn_text
 from .command import command
 from .invocation import Invocation
-from .options import Actor, counting_number
+from .options import Actor, Output
 from .pipes import Piping
 
 
@@ -32,13 +31,13 @@ def handoff_command(
             "--from-agent",
             metavar="AGENT",
             help="who wrote it; the mappings match this",
-            autocompletion=completion.agents,
+            autocompletion=completion.sessions,
         ),
     ] = None,
     receiver: Annotated[
         str | None,
         Option(
-            "--to", "--to-agent", metavar="AGENT", help="whom it is for", autocompletion=completion.agents
+            "--to", "--to-agent", metavar="AGENT", help="whom it is for", autocompletion=completion.sessions
         ),
     ] = None,
     deliver: Annotated[
@@ -51,7 +50,7 @@ def handoff_command(
     focus: Annotated[str, Option("--focus", metavar="TEXT", help="keep above all what bears on this")] = "",
     budget: Annotated[
         int | None,
-        Option("--budget", parser=counting_number, metavar="N", help="distil to this many characters"),
+        Option("--budget", min=1, metavar="N", help="distil to this many characters"),
     ] = None,
     verbatim: Annotated[bool, Option("--verbatim", help="do not shorten it")] = False,
     output: Annotated[
@@ -72,20 +71,28 @@ def handoff_command(
     """With no mapping configured, the text is distilled. With --from SESSION and no input, the text is that
     session's answer, for which it waits."""
     data = piping.read() if output is None else Spool(os.fsencode(output))
-    bus, context = actor.connect(piping.config)
-    deliver_to = (receiver or "") if deliver or wait else None
-    run = Run.for_handoff(context, pipe_name, sender, lenient=False, deliver_to=deliver_to)
-    run.task, run.focus, run.budget, run.verbatim = task, focus, budget, verbatim
-    run.no_text, run.awaited = output is None and piping.is_absent, wait
-    if not wait:
-        piping.run(bus, run, data)
+    handoff = Handoff(sender, receiver, task, focus, budget, verbatim, pipe_name)
+    handoff.no_text, handoff.awaited = output is None and piping.is_absent, wait
+    if not (deliver or wait):
+        piping.run(actor, handoff, data)
         return 0
-    _, receipt = bus.run(
-        flows.run_pipe, run, data, request_id=piping.request_id, timeout=piping.timeout, say=cli.tell
+    bus, context = actor.connect(piping.config)
+    receipt = bus.run(
+        procedures.deliver,
+        handoff,
+        context,
+        data,
+        request_id=piping.request_id,
+        timeout=piping.timeout,
+        say=cli.tell,
     )
-    with receipt:
-        delivered = codec.decode(receipt.read("the command"), Delivered)
+    delivered = receipt.value
+    if receipt.replayed:
+        cli.tell(f"pipeyard: replayed the outcome of request {piping.request_id}")
+    if not wait:
+        cli.write(receipt.frames[:1], end_line=not piping.raw)
+        return 0
     turn = bus.run(
-        flows.await_receiver, context, delivered, timeout=piping.timeout, progress=cli.show_progress
+        procedures.await_receiver, context, delivered, timeout=piping.timeout, progress=cli.show_progress
     )
-    return turn_text.conclude(cli, turn, told=delivered.notices or [])
+    return turn_text.conclude(Output(cli), turn, delivered.notices or [])

@@ -11,13 +11,14 @@ from typer import Argument, Option
 
 from ...bus import codec, errors
 from ...bus.client import Client
-from ...bus.contracts import journal
-from ...bus.contracts.journal import Record, Spent, Tree, UsageReport
+from ...bus.contracts import history
+from ...bus.contracts.history import Record, Spent, Tree, UsageReport
 from ...bus.errors import Fault
+from ...bus.outcomes import OPEN
 from ...bus.system.text import one_line, table
 from .command import command
 from .invocation import Invocation, encoded
-from .options import Actor, Output, counting_number
+from .options import Actor, Output
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 24 * 3600, "w": 7 * 24 * 3600}
 _HEADS = ("TIME", "ID", "CALLER", "KIND", "TARGET", "OUTCOME", "TOOK", "DETAIL")
@@ -39,8 +40,8 @@ def moment(text: str) -> float:
 
 
 def _kind(text: str) -> str:
-    if text not in journal.KINDS:
-        raise ValueError(f"expected one of {', '.join(journal.KINDS)}, not {text!r}")
+    if text not in history.KINDS:
+        raise ValueError(f"expected one of {', '.join(history.KINDS)}, not {text!r}")
     return text
 
 
@@ -67,12 +68,10 @@ def history_command(
         str | None, Option("--target", metavar="GLOB", help="such as 'git.*' or 'agent:*'")
     ] = None,
     kinds: Annotated[
-        list[Any] | None, Option("--kind", parser=_kind, metavar="KIND", help=", ".join(journal.KINDS))
+        list[Any] | None, Option("--kind", parser=_kind, metavar="KIND", help=", ".join(history.KINDS))
     ] = None,
     failed: Annotated[bool, Option("--failed", help="only what did not succeed")] = False,
-    limit: Annotated[
-        int | None, Option("-n", "--limit", parser=counting_number, metavar="N", help="only the last N")
-    ] = None,
+    limit: Annotated[int | None, Option("-n", "--limit", min=1, metavar="N", help="only the last N")] = None,
     follow: Annotated[bool, Option("-f", "--follow", help="go on, and print each record as it ends")] = False,
 ) -> None:
     """Records are in the order in which they ended: the last 50, or all with --since or --json."""
@@ -80,12 +79,12 @@ def history_command(
     if id is not None:
         if follow or failed or kinds or limit or (since, caller, target) != (None, None, None):
             raise Fault(errors.INVALID_ARGUMENT, "An ID goes with no filter, --limit or --follow.")
-        return _show_tree(cli, bus.ask(journal.TREE(journal.TreeQuery(id))).value, as_json=output.json)
+        return _show_tree(cli, bus.ask(history.TREE(history.TreeQuery(id))).value, as_json=output.json)
     wanted: dict[str, Any] = {"since": since, "caller": caller, "target": target, "failed": failed}
     wanted["kinds"] = kinds or []
     if not limit and since is None and (follow or not output.json):
         limit = 10 if follow else _SHOWN
-    page = _latest(bus, journal.Query(**wanted), limit)
+    page = _latest(bus, history.Query(**wanted), limit)
     if output.json:
         cli.write(codec.dumps(record) + b"\n" for record in page.records)
     elif follow:
@@ -102,35 +101,35 @@ def history_command(
         _follow(
             cli,
             bus,
-            journal.Follow(**wanted, after=page.newer, limit=_PAGE),
+            history.Follow(**wanted, after=page.newer, limit=_PAGE),
             page.notices,
             as_json=output.json,
         )
     return None
 
 
-def _latest(bus: Client, query: journal.Query, limit: int | None) -> journal.Page:
+def _latest(bus: Client, query: history.Query, limit: int | None) -> history.Page:
     query.limit = min(limit or _PAGE, _PAGE)
-    first = page = bus.ask(journal.QUERY(query)).value
+    first = page = bus.ask(history.QUERY(query)).value
     pages, count = [page], len(page.records)
     while page.older and count != limit:
         query.before, query.limit = page.older, min(limit - count, _PAGE) if limit else _PAGE
-        pages.append(page := bus.ask(journal.QUERY(query)).value)
+        pages.append(page := bus.ask(history.QUERY(query)).value)
         count += len(page.records)
     records = [record for each in reversed(pages) for record in each.records]
-    return journal.Page(records, page.older, first.newer, page.notices)
+    return history.Page(records, page.older, first.newer, page.notices)
 
 
-def _follow(cli: Invocation, bus: Client, query: journal.Follow, told: list[str], *, as_json: bool) -> None:
+def _follow(cli: Invocation, bus: Client, query: history.Follow, told: list[str], *, as_json: bool) -> None:
     """It starts no supervisor, or `pipeyard down` could not end one, but waits for the next."""
     from tenacity import Retrying, retry_if_exception, wait_fixed
 
     patiently = Retrying(retry=retry_if_exception(_is_down), wait=wait_fixed(0.5))
     while True:
-        page = patiently(bus.ask, journal.FOLLOW(query, start=False)).value
+        page = patiently(bus.ask, history.FOLLOW(query, start=False)).value
         query.after = page.newer
         for record in page.records:
-            if record.outcome not in journal.OPEN or record.kind == "approval":
+            if record.outcome not in OPEN or record.kind == "approval":
                 cli.write([codec.dumps(record) if as_json else encoded(_line(_row(record)))])
         for notice in page.notices:
             if notice not in told:
@@ -220,7 +219,7 @@ def usage_command(
     ] = "session",
 ) -> None:
     """These are the figures that agents report. Pipeyard estimates none."""
-    report = actor.client().ask(journal.USAGE(journal.UsageQuery(since=since, by=by))).value
+    report = actor.client().ask(history.USAGE(history.UsageQuery(since=since, by=by))).value
     output.report(report, lambda _: _usage_text(report, by))
     for notice in report.notices:
         cli.tell(f"pipeyard: {notice}")

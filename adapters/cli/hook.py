@@ -55,24 +55,26 @@ def _answer(
     try:
         bus, context = actor.connect(config, cwd=cwd)
     except Fault as fault:  # its profile was not found, and the result may be one that must not pass as it is
-        return _without_worker(cli, Hook(Context(cwd, cli.env, config, served=True), host), payload, fault)
+        return _without_worker(cli, Hook(host), Context(cwd, cli.env, config, served=True), payload, fault)
     context.served = True
-    hook = Hook(context, host)
+    hook = Hook(host)
     try:
-        answer = bus.ask(hooks.HOOK(hook, payload, timeout=timeout))
+        answer = bus.ask(hooks.HOOK(hook, context, payload, timeout=timeout))
     except Fault as fault:
         if fault.code == errors.NOT_FOUND:
             raise
-        return _without_worker(cli, hook, payload, fault)
+        return _without_worker(cli, hook, context, payload, fault)
     return answer.value, answer.blob
 
 
-def _without_worker(cli: Invocation, hook: Hook, payload: bytes, fault: Fault) -> tuple[HookExit, bytes]:
+def _without_worker(
+    cli: Invocation, hook: Hook, context: Context, payload: bytes, fault: Fault
+) -> tuple[HookExit, bytes]:
     """The worker's code in a process of its own, which knows how this host passes or withholds a result."""
-    request = codec.dumps([hook, fault.code, fault.message])
+    request = codec.dumps([hook, context, fault.code, fault.message])
     argv = launch.module_command("workers.hooks")
     done = subprocess.run(
-        argv, input=request + b"\n" + payload, capture_output=True, env=cli.env, cwd=hook.context.cwd
+        argv, input=request + b"\n" + payload, capture_output=True, env=cli.env, cwd=context.cwd
     )
     if done.stderr:
         cli.send(2, done.stderr)

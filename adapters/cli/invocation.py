@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, BinaryIO, Literal
 import msgspec
 
 from ...bus.client import Client, Watcher
+from ...bus.pending import Pending, name_of
 from ...bus.system.text import one_line, printable
 from ...bus.wire import OWNER, Caller, Request, Ticket, Waiting
 
@@ -110,6 +111,10 @@ class Invocation(Watcher, ABC):
         self.send(2, encoded(f"{printable(text)}\n"))
 
     # As the watcher of its clients, it shows a person what the command is waiting for.
+
+    def sending(self, pending: Pending) -> None:
+        if pending.request.key:  # so that the command acts once, even if it begins again
+            pending.request.key = f"{self.nonce} {name_of(pending.request)}"
 
     def waiting(self, request: Request, seconds: float) -> None:
         if seconds >= 1:

@@ -10,7 +10,7 @@ from ...bus import VERSION, errors
 from ..launcher.protocol import Handover
 
 if TYPE_CHECKING:
-    from .command import Command, Group
+    from .derived import Member
     from .invocation import Invocation
 
 # Each command's module, in which it is NAME_command, and its line in the help.
@@ -72,22 +72,38 @@ COMMANDS = {
 _KNOWN = {name: entry for commands in COMMANDS.values() for name, entry in commands.items()}
 
 
+def _declared() -> "dict[str, Member]":
+    """The commands of operations that have no row in the table."""
+    from .derived import from_catalog
+
+    return {name: member for name, member in from_catalog("pipeyard").items() if name not in _KNOWN}
+
+
+def areas() -> dict[str, dict[str, str]]:
+    """Each command's line in the help, by its area."""
+    tables = (COMMANDS | {"More": _declared()}).items()
+    return {area: {name: entry[1] for name, entry in table.items()} for area, table in tables if table}
+
+
 def _usage() -> str:
     lines = [
         "Usage: pipeyard COMMAND [ARGUMENTS]",
         "",
         "One supervisor for the MCP servers, pipes and sessions of all your agents.",
     ]
-    for area, commands in COMMANDS.items():
-        lines += ["", area, *(f"  {name:<13}{summary}" for name, (_, summary) in commands.items())]
+    for area, commands in areas().items():
+        lines += ["", area, *(f"  {name:<13}{summary}" for name, summary in commands.items())]
     return "\n".join([*lines, "", "`pipeyard COMMAND --help` tells more, with examples."])
 
 
-def load(name: str) -> "Command | Group":
-    if name not in _KNOWN:
-        hint = errors.suggestion(name, _KNOWN) or " `pipeyard --help` lists them."
+def load(name: str) -> "Member":
+    if name in _KNOWN:
+        module, summary = _KNOWN[name]
+        return getattr(import_module(f".{module}", __package__), f"{name.replace('-', '_')}_command"), summary
+    if name not in (declared := _declared()):
+        hint = errors.suggestion(name, [*_KNOWN, *declared]) or " `pipeyard --help` lists them."
         raise errors.Fault(errors.INVALID_ARGUMENT, f"There is no command {name!r}.{hint}")
-    return getattr(import_module(f".{_KNOWN[name][0]}", __package__), f"{name.replace('-', '_')}_command")
+    return declared[name]
 
 
 def _complete(cli: "Invocation") -> int:
@@ -97,8 +113,9 @@ def _complete(cli: "Invocation") -> int:
 
     cli.need_own_process()
     app = typer.Typer(rich_markup_mode=None)
-    for name, (_, summary) in _KNOWN.items():
-        load(name).add_to(app, name, summary)
+    for name in (*_KNOWN, *_declared()):
+        chosen, summary = load(name)
+        chosen.add_to(app, name, summary)
     return answer_shell(app)
 
 
@@ -115,7 +132,8 @@ def _dispatch(cli: "Invocation") -> int:
     if words[0] in ("-V", "--version"):
         cli.write([f"pipeyard {VERSION}".encode()])
         return 0
-    return load(words[0]).run(cli, f"pipeyard {words[0]}", _KNOWN[words[0]][1], words[1:])
+    chosen, summary = load(words[0])
+    return chosen.run(cli, f"pipeyard {words[0]}", summary, words[1:])
 
 
 def run(cli: "Invocation") -> int:

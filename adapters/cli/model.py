@@ -4,7 +4,9 @@ from ...bus import errors
 from ...bus.client import Client
 from ...bus.contracts import embedder
 from ...bus.errors import Fault
-from .command import Group, command
+from ...bus.operation import Empty
+from .command import command
+from .derived import Group
 from .invocation import Invocation
 from .options import Actor, Timeout
 
@@ -13,7 +15,7 @@ from .options import Actor, Timeout
 def _fetch(cli: Invocation, actor: Actor, timeout: Timeout = None) -> None:
     """It is all-MiniLM-L6-v2, 23 MB from Hugging Face, and needs the extra `semantic`. Nothing else downloads it."""
     bus, context = actor.connect()
-    order = embedder.FETCH(embedder.Fetch(context), to=embedder.fetcher_for(bus.name), timeout=timeout)
+    order = embedder.FETCH(Empty(), context, to=embedder.fetcher_for(bus.name), timeout=timeout)
     _check(cli, bus, bus.ask(order).value)
 
 

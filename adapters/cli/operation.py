@@ -6,20 +6,18 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ...bus import codec, errors
+from ...bus import codec, errors, outcomes
 from ...bus.client import Client
 from ...bus.context import Context
-from ...bus.contracts import flows, mcp
+from ...bus.contracts import mcp, procedures
 from ...bus.system import launch, logs
 from ...bus.system.text import printable
-from ...bus.wire import OWNER
 from .. import monitoring
 from ..actions import workers
-from ..actions.requester import Action, P, Requester, T
 from . import completion
 from .command import command
 from .invocation import Invocation
-from .options import Actor, Output, Timeout, counting_number, seconds
+from .options import Actor, Output, Timeout, seconds
 
 
 @command("pipeyard up", "pipeyard up --foreground")
@@ -44,7 +42,7 @@ def up_command(
         cli.tell(
             "The supervisor is outdated. It is replaced once no agent is at work, or by `pipeyard down`."
         )
-    running = bus.run(flows.start_supervisor, timeout).supervisor
+    running = bus.run(procedures.start_supervisor, timeout).supervisor
     cli.tell(f"The supervisor is running, as process {running and running.pid}.")
 
 
@@ -65,12 +63,6 @@ def _stop(bus: Client, grace: float) -> bool:
     return True
 
 
-def _act(actor: Actor, action: Action[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    client, context = actor.connect(cwd=actor.cli.cwd or "/")
-    caller = client.caller or OWNER
-    return client.run(lambda bus: action(Requester(bus, caller, context, actor.cli.tell), *args, **kwargs))
-
-
 @command("pipeyard down", "pipeyard down github --timeout 5")
 def down_command(
     cli: Invocation,
@@ -84,14 +76,14 @@ def down_command(
     ] = 30,
 ) -> None:
     if worker:
-        _act(actor, workers.stop, worker, grace=timeout)
+        actor.act(workers.stop, worker, grace=timeout)
     cli.tell("Stopped." if worker or _stop(actor.client(), timeout) else "The supervisor was not running.")
 
 
 @command("pipeyard status --json", resident=True)
 def status_command(cli: Invocation, output: Output) -> None:
     """This never starts a supervisor."""
-    output.report(cli.observer().run(flows.status, usage=True), monitoring.status_text)
+    output.report(cli.observer().run(procedures.status, usage=True), monitoring.status_text)
 
 
 @command("pipeyard restart github")
@@ -102,7 +94,7 @@ def restart_command(
     timeout: Timeout = None,
 ) -> None:
     """Calls in flight get five seconds to finish. Every instance of that name is restarted."""
-    for name in _act(actor, workers.restart, worker, timeout=timeout):
+    for name in actor.act(workers.restart, worker, timeout=timeout):
         cli.tell(f"Restarted {name}.")
 
 
@@ -112,9 +104,7 @@ def logs_command(
     worker: Annotated[
         str, Argument(help="a worker's name, `supervisor` or `trace`", autocompletion=completion.workers)
     ] = "supervisor",
-    lines: Annotated[
-        int, Option("-n", "--lines", parser=counting_number, metavar="N", help="how many lines")
-    ] = 200,
+    lines: Annotated[int, Option("-n", "--lines", min=1, metavar="N", help="how many lines")] = 200,
     follow: Annotated[bool, Option("-f", "--follow", help="go on printing what is added")] = False,
 ) -> None:
     context = Context(cli.cwd or "/", cli.env)
@@ -140,18 +130,18 @@ def receipt_command(
     output: Output,
     id: Annotated[str, Argument(help="what was given as --request-id")],
     caller: Annotated[
-        str, Option("--caller", metavar="NAME", help="a Pi principal, if the ID is not your own")
-    ] = "local",
+        str | None, Option("--caller", metavar="NAME", help="a Pi principal, if the ID is not your own")
+    ] = None,
 ) -> int:
     """A prompt or a handoff is followed to its answer. Exits with 1 if there is no receipt or the request did not
-    succeed, and with 3 if its outcome is unknown."""
+    succeed, with 3 if its outcome is unknown, and with 4 if it has not ended."""
     bus, context = actor.connect(cwd=actor.cli.cwd or "/")
-    receipt = bus.run(flows.receipt, context, id, caller)
+    receipt = bus.run(procedures.receipt, context, id, caller)
     output.report(receipt, _receipt_text)
-    return receipt.exit_code
+    return outcomes.exit_code(receipt.state)
 
 
-def _receipt_text(receipt: flows.Receipt) -> str:
+def _receipt_text(receipt: procedures.Receipt) -> str:
     lines, turn, outcome = (
         [f"request  {receipt.id}", f"state    {receipt.state}"],
         receipt.turn,

@@ -9,14 +9,18 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from typer import Option
 
-from ...bus import errors
+from ...bus import codec, errors
 from ...bus.client import Client
 from ...bus.context import Context
 from ...bus.contracts import profiles
 from ...bus.errors import Fault
+from ...bus.system.limits import exceeded, limit
 from ...bus.system.spool import Spool, copy_lines
+from ...bus.system.text import printable
 from ...bus.wire import OWNER, Caller
+from ..actions.requester import Action, P, Requester
 from .command import Options
+from .invocation import Invocation
 
 T = TypeVar("T")
 
@@ -31,10 +35,14 @@ def seconds(text: str) -> float:
     return value
 
 
-def counting_number(text: str) -> int:
-    if not text.isdecimal() or not int(text[:18]) > 0:
-        raise ValueError(f"expected a whole number from 1 up, not {text!r}")
-    return int(text[:18])
+def prompt_from(cli: Invocation) -> str:
+    """Standard input, or no text if there is none. It reads no more than a prompt can hold."""
+    if not cli.has_stdin:
+        return ""
+    with cli.open_input() as file:
+        if len(data := file.read(limit("MAX_PROMPT_BYTES") + 1)) > limit("MAX_PROMPT_BYTES"):
+            raise exceeded("MAX_PROMPT_BYTES", "The size of the prompt")
+    return codec.input_text(data, "an agent")
 
 
 def pair(text: str) -> tuple[str, str]:
@@ -47,9 +55,6 @@ def pair(text: str) -> tuple[str, str]:
 Pairs = list[Any] | None  # what `pair` makes of a repeated flag; Typer cannot name a list of tuples
 Config = Annotated[
     str | None, Option("--config", metavar="FILE", help="use this file instead of the nearest pipes.json")
-]
-SessionProfile = Annotated[
-    str | None, Option("--as", metavar="PROFILE", help="the profile that binds the session and its shell")
 ]
 Timeout = Annotated[
     float | None,
@@ -66,6 +71,8 @@ class Actor(Options):
     as_profile: Annotated[
         str | None, Option("--as", metavar="PROFILE", help="act within this profile's limits")
     ] = None
+
+    config: str | None = None  # for `act`
 
     def identify(self, caller: Caller, config: str | None, cwd: str | None = None) -> tuple[Caller, Context]:
         """The one place where a command's caller and context are made. `caller` is what it would be by itself."""
@@ -88,6 +95,12 @@ class Actor(Options):
         context.client = bus.name
         return bus, context
 
+    def act(self, action: Action[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """For an action that needs no working directory."""
+        client, context = self.connect(self.config, cwd=self.cli.cwd or "/")
+        caller = client.caller or OWNER
+        return client.run(lambda bus: action(Requester(bus, caller, context, self.cli.tell), *args, **kwargs))
+
     def client(self) -> Client:
         """For requests that carry no context, and so need no working directory."""
         return self.connect(cwd=self.cli.cwd or "/")[0]
@@ -96,9 +109,24 @@ class Actor(Options):
 class Output(Options):
     json: Annotated[bool, Option("--json", help="print JSON")] = False
 
+    def as_json(self, data: object) -> None:
+        self.cli.write([json.dumps(msgspec.to_builtins(data), indent=2).encode()])
+
     def report(self, data: T, render: Callable[[T], str]) -> None:
-        text = json.dumps(msgspec.to_builtins(data), indent=2) if self.json else render(data)
-        self.cli.write([os.fsencode(text)])
+        self.as_json(data) if self.json else self.text(render(data))
+
+    def text(self, text: str) -> None:
+        """Ours, for people. Like the next two, it prints nothing with --json."""
+        if not self.json:
+            self.cli.write([os.fsencode(text)])
+
+    def quote(self, text: str) -> None:
+        """An agent's text, as it is; but a terminal must not obey it."""
+        self.text(printable(text) if 1 in self.cli.terminals else codec.well_formed(text)[0])
+
+    def remark(self, text: str) -> None:
+        if text and not self.json:
+            self.cli.tell(text)
 
 
 class Input(Options):

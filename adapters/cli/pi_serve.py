@@ -5,9 +5,10 @@ import asyncio
 from ...bus import errors
 from ...bus.aclient import AsyncClient
 from ...bus.context import Context
-from ...bus.contracts import sessions
-from ...bus.contracts.sessions import PiFront
+from ...bus.contracts import pi_api
+from ...bus.contracts.pi_api import PiFront
 from ...bus.errors import Fault
+from ...bus.operation import Empty
 from ...bus.wire import Caller
 from ..mcp.pi import PiView
 from ..mcp.stdio import StdioFront
@@ -27,12 +28,12 @@ async def serve(cli: Invocation, caller: Caller, context: Context, owner: str | 
         context.client, context.served = bus.name, True
         context.model, context.owner = True, owner and context.path(owner)
         try:
-            front = (await bus.ask(sessions.FRONT(sessions.SessionsQuery(context)))).value
+            front = (await bus.ask(pi_api.FRONT(Empty(), context))).value
         except Fault as fault:
             if fault.code in _OWNER_FILE_ERRORS:
                 fault = Fault(errors.INVALID_CONFIG, str(fault))
             raise fault from None
-        view = PiView(bus, context, front.tools)
+        view = PiView(bus, context)
         if front.port is None:
             return await StdioFront(view).run()
         http = asyncio.create_task(_listen(http_bus, context, front, front.port))
@@ -50,8 +51,6 @@ async def serve(cli: Invocation, caller: Caller, context: Context, owner: str | 
 
 
 async def _listen(bus: AsyncClient, context: Context, front: PiFront, port: int) -> None:
-    from ..http.pi import PiHttpFront
-    from ..http.server import load_token
+    from ..http.server import load_token, serve_pi
 
-    token = load_token(front.token_file)
-    await PiHttpFront(bus, lambda _server, _session: PiView(bus, context, front.tools), token).run(port)
+    await serve_pi(bus, lambda _server, _session: PiView(bus, context), port, load_token(front.token_file))

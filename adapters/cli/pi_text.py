@@ -2,12 +2,12 @@
 
 from ...bus import codec
 from ...bus.codec import Json, as_list, as_object
-from ...bus.contracts import sessions
+from ...bus.contracts import pi_api
 from ...bus.system.text import one_line, printable, table
 
 
-def session_table(page: sessions.SessionPage) -> str:
-    def cells(row: sessions.SessionRow) -> tuple[object, ...]:
+def session_table(page: pi_api.SessionPage) -> str:
+    def cells(row: pi_api.SessionRow) -> tuple[object, ...]:
         state = f"{row.live.state}{', attached' if row.live.attached else ''}" if row.live else None
         as_expected = ("done", "running", "queued") if row.live else ("done", "running")
         if row.last_turn and row.last_turn not in as_expected:

@@ -4,15 +4,15 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ...bus.client import Client
-from ...bus.contracts import directory, flows, pipe
-from ...bus.contracts.directory import Lookup
+from ...bus.contracts import directory, pipe, procedures
 from ...bus.contracts.pipe import Expand, Run, Stats
+from ...bus.operation import Empty
 from ...bus.system.spool import Spool
 from . import completion
 from .command import command
+from .derived import renders
 from .invocation import Invocation
-from .options import Actor, Config, Input, Output, Pairs, RequestId, Timeout, counting_number, pair, seconds
+from .options import Actor, Config, Input, Output, Pairs, RequestId, Timeout, pair
 
 
 class Piping(Input):
@@ -21,9 +21,16 @@ class Piping(Input):
     request_id: RequestId = None
     timeout: Timeout = None
 
-    def run(self, bus: Client, request: Run, data: Spool) -> None:
+    def run(self, actor: Actor, request: Run | pipe.Handoff, data: Spool) -> None:
+        bus, context = actor.connect(self.config)
         answer, output = bus.run(
-            flows.run_pipe, request, data, request_id=self.request_id, timeout=self.timeout, say=self.cli.tell
+            procedures.run_pipe,
+            request,
+            context,
+            data,
+            request_id=self.request_id,
+            timeout=self.timeout,
+            say=self.cli.tell,
         )
         with output:
             if answer.replayed:
@@ -34,10 +41,10 @@ class Piping(Input):
 class _Running(Piping):
     start_line: Annotated[
         int | None,
-        Option("--start-line", parser=counting_number, metavar="N", help="the first line to read, from 1"),
+        Option("--start-line", min=1, metavar="N", help="the first line to read, from 1"),
     ] = None
     end_line: Annotated[
-        int | None, Option("--end-line", parser=counting_number, metavar="N", help="the last line to read")
+        int | None, Option("--end-line", min=1, metavar="N", help="the last line to read")
     ] = None
     var: Annotated[Pairs, Option("--var", parser=pair, metavar="KEY=VALUE", help="set a variable")] = None
     manifest: Annotated[
@@ -45,10 +52,10 @@ class _Running(Piping):
     ] = None
     verbose: Annotated[bool, Option("-v", "--verbose", help="log each node on stderr")] = False
 
-    def run_on_input(self, bus: Client, request: Run) -> None:
+    def run_on_input(self, actor: Actor, request: Run) -> None:
         request.vars, request.manifest, request.verbose = dict(self.var or ()), self.manifest, self.verbose
         request.no_input = self.is_absent
-        self.run(bus, request, self.read(self.start_line, self.end_line))
+        self.run(actor, request, self.read(self.start_line, self.end_line))
 
 
 @command(
@@ -62,8 +69,7 @@ def run_command(
     pipe: Annotated[str, Argument(help="a name from `pipeyard list`", autocompletion=completion.pipes)],
 ) -> None:
     """Empty input runs nothing, unless standard input is a terminal or --no-input is given."""
-    bus, context = actor.connect(running.config)
-    running.run_on_input(bus, Run(context, pipe, tool="cli:run"))
+    running.run_on_input(actor, Run(pipe, tool="cli:run"))
 
 
 @command("""pipeyard run-dynamic '[{"cmd": "sort"}, {"cmd": "distill"}]' < names.txt""", resident=True)
@@ -75,8 +81,7 @@ def run_dynamic_command(
         bool, Option("--allow-shell", help="changes nothing: here any program may run")
     ] = False,
 ) -> None:
-    bus, context = actor.connect(running.config)
-    running.run_on_input(bus, Run(context, nodes=nodes, tool="cli:run-dynamic"))
+    running.run_on_input(actor, Run(nodes=nodes, tool="cli:run-dynamic"))
 
 
 @command(
@@ -101,31 +106,16 @@ def expand_command(
     cli.write([answer.blob], end_line=pointer is not None)
 
 
-@command("pipeyard list --json", resident=True)
-def list_command(cli: Invocation, actor: Actor, output: Output, config: Config = None) -> None:
-    bus, context = actor.connect(config)
-    listing = bus.ask(directory.INVENTORY(Lookup(context))).value
-    output.report(listing, directory.Inventory.text)
+@renders(directory.INVENTORY, "pipeyard list --json")
+def list_command(output: Output, _: Empty, listing: directory.Inventory) -> None:
+    output.text(listing.text())
     for notice in listing.notices:
-        cli.tell(f"pipeyard: {notice}")
+        output.cli.tell(f"pipeyard: {notice}")
 
 
-@command("pipeyard stats --last-hours 24", resident=True)
-def stats_command(
-    actor: Actor,
-    output: Output,
-    last_hours: Annotated[
-        float | None,
-        Option("--last-hours", parser=seconds, metavar="HOURS", help="only the runs of this many hours"),
-    ] = None,
-    session: Annotated[
-        str | None, Option("--session", metavar="ID", help="only the runs under this PIPE_SESSION_ID")
-    ] = None,
-    _config: Annotated[
-        str | None, Option("--config", metavar="FILE", help="changes nothing: there is one balance sheet")
-    ] = None,
-) -> None:
-    output.report(actor.client().ask(pipe.STATS(Stats(session, last_hours))).value, pipe.BalanceSheet.text)
+@renders(pipe.STATS, "pipeyard stats --last-hours 24")
+def stats_command(output: Output, _: Stats, sheet: pipe.BalanceSheet) -> None:
+    output.text(sheet.text())
 
 
 @command("pipeyard verify", "pipeyard verify --schema > pipes.schema.json", resident=True)
@@ -142,6 +132,6 @@ def verify_command(
         cli.write([actor.client().ask(directory.SCHEMA(None)).value])
         return 0
     bus, context = actor.connect(config)
-    report = bus.ask(directory.VERIFY(Lookup(context), timeout=timeout)).value
+    report = bus.ask(directory.VERIFY(Empty(), context, timeout=timeout)).value
     output.report(report, directory.Verification.text)
     return 2 if report.problems else int(any(server.failed for server in report.servers))

@@ -24,7 +24,7 @@ def sh_command(
     SERVER.TOOL KEY=VALUE, each pipe by its name, expand REF, fifo put|get|ls and ask SESSION_ID."""
     bus, context = actor.connect(config)
     stdin = input.read().read("a script")
-    answer = bus.ask(RUN(Script(context, script), stdin, request_id=request_id, timeout=timeout))
+    answer = bus.ask(RUN(Script(script), context, stdin, request_id=request_id, timeout=timeout))
     if answer.replayed:
         cli.tell(f"pipeyard: replayed the outcome of request {request_id}")
     cli.write([answer.blob], end_line=False)

@@ -133,4 +133,4 @@ async def _serve_http(
         if token_file:
             token = server.load_token(token_file)
             cli.tell(f"pipeyard: the bearer token is in {token_file}")
-        await server.HttpServer(bus, make_view, token, origins).run(port)
+        await server.serve(bus, make_view, port, token, origins)

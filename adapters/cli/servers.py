@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from ...bus import codec, errors
 from ...bus.codec import Json, as_list, as_object
-from ...bus.contracts import directory, flows
+from ...bus.contracts import directory, procedures
 from ...bus.contracts.directory import Lookup, Plan, Planned, Toggle, Trust
 from ...bus.contracts.mcp import Verdict
 from ...bus.contracts.servers import CLIENT_VARIABLE
@@ -20,6 +20,7 @@ from ...bus.operation import Note, Response
 from ...bus.system.text import one_line, table
 from . import completion, saving
 from .command import command
+from .derived import renders
 from .invocation import Invocation
 from .options import Actor, Config, Input, Output, Pairs, RequestId, Timeout, pair
 
@@ -79,7 +80,7 @@ def tool_command(
     if client:
         context.env[CLIENT_VARIABLE] = client
     if list_tools or not tool:
-        catalog = bus.ask(directory.CATALOG(Lookup(context, server, fresh=True), timeout=timeout)).value
+        catalog = bus.ask(directory.CATALOG(Lookup(server, fresh=True), context, timeout=timeout)).value
         # A number too large for Python is kept as text, which only our own encoder writes.
         output.report(json.loads(json.dumps(catalog.tools, default=codec.plain)), _tool_table)
         if catalog.instructions and not output.json:
@@ -93,8 +94,9 @@ def tool_command(
 
     started = time.monotonic()
     answer = bus.run(
-        flows.call_tool,
-        Plan(context, server, tool, arg or [], _object_from(args)),
+        procedures.call_tool,
+        Plan(server, tool, arg or [], _object_from(args)),
+        context,
         request_id=request_id,
         timeout=timeout,
         more_arguments=more_arguments,
@@ -176,13 +178,14 @@ def servers_command(
     server: Annotated[str | None, _SERVER] = None,
     tool: Annotated[str | None, Argument(help="one of its tools", autocompletion=completion.tools)] = None,
     config: Config = None,
+    request_id: RequestId = None,
 ) -> None:
     """allow-commands lets a server from Pi's config run the `!command` values that it has now."""
     bus, context = actor.connect(config)
     if action != "list":
         if not server:
             raise Fault(errors.INVALID_ARGUMENT, f"Say which server: pipeyard servers {action} SERVER.")
-        done = bus.ask(directory.TOGGLE(Toggle(context, action, server, tool))).value
+        done = bus.ask(directory.TOGGLE(Toggle(action, server, tool), context, request_id=request_id)).value
         what = f"{server}.{tool}" if tool else server
         result = (
             f"may run: {', '.join(done.commands) or 'nothing'}"
@@ -190,7 +193,7 @@ def servers_command(
             else f"is {action}d."
         )
         return cli.tell(f"{what}, from {done.origin}, {result}")
-    listing = bus.run(flows.list_servers, Lookup(context, server or ""))
+    listing = bus.run(procedures.list_servers, context, server or "")
     output.report(listing, _server_table)
     for line in () if output.json else listing.remarks():
         cli.tell(f"pipeyard: {line}")
@@ -231,19 +234,12 @@ def login_command(
             threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
 
     bus, context = actor.connect(config)
-    bus.run(flows.change_login, Lookup(context, server), open_url, logout=logout, timeout=timeout)
+    bus.run(procedures.change_login, context, server, open_url, logout=logout, timeout=timeout)
     cli.tell(f"Logged {'out of' if logout else 'in to'} {server}.")
 
 
-@command("pipeyard trust", "pipeyard trust --revoke", resident=True)
-def trust_command(
-    cli: Invocation,
-    actor: Actor,
-    revoke: Annotated[bool, Option("--revoke", "--remove", help="take the trust back")] = False,
-) -> None:
-    """Until then, `serve`, hooks and the Pi bridge pass over the project's own config, .env and scripts."""
-    bus, context = actor.connect()
-    done = bus.ask(directory.TRUST(Trust(context, revoke))).value
-    cli.tell(f"{'No longer trusted' if revoke else 'Trusted'}: {', '.join(done.folders)}")
-    for path in () if revoke else done.files:
-        cli.tell(f"Agents may now run what {path} names.")
+@renders(directory.TRUST, "pipeyard trust", "pipeyard trust --revoke")
+def trust_command(output: Output, trust: Trust, done: directory.Trusted) -> None:
+    output.remark(f"{'No longer trusted' if trust.revoke else 'Trusted'}: {', '.join(done.folders)}")
+    for path in () if trust.revoke else done.files:
+        output.remark(f"Agents may now run what {path} names.")

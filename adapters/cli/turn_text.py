@@ -3,32 +3,25 @@
 import time
 from collections.abc import Sequence
 
-from ...bus import codec
-from ...bus.contracts import turns
+from ...bus.contracts.agents import Agent, Turn, describe
 from ...bus.contracts.transcript import Ended, Entry, Prompted, Text
 from ...bus.system.text import one_line, printable, table
-from .invocation import Invocation
+from .options import Output
 
 
-def write_text(cli: Invocation, text: str) -> None:
-    """An agent's text, as it is; but a terminal must not obey it."""
-    cli.write([(printable(text) if 1 in cli.terminals else codec.well_formed(text)[0]).encode()])
-
-
-def conclude(cli: Invocation, turn: turns.Turn, *, with_answer: bool = True, told: Sequence[str] = ()) -> int:
+def conclude(output: Output, turn: Turn, told: Sequence[str] = ()) -> int:
     """Print the answer, or as much as there is, and say why if that is not all. Returns the exit code."""
-    if with_answer:
-        write_text(cli, turn.answer)
+    output.quote(turn.answer)
     for notice in turn.notices:
         if notice not in told:
-            cli.tell(f"pipeyard: warning: {notice}")
+            output.cli.tell(f"pipeyard: warning: {notice}")
     if failure := turn.failure():
-        cli.tell(f"pipeyard: {failure}")
+        output.cli.tell(f"pipeyard: {failure}")
     return failure.exit_code if failure else 0
 
 
-def agent_table(agents: list[turns.Agent]) -> str:
-    def cells(agent: turns.Agent) -> tuple[object, ...]:
+def agent_table(agents: list[Agent]) -> str:
+    def cells(agent: Agent) -> tuple[object, ...]:
         state = agent.state + (f", {agent.queued} queued" if agent.queued and agent.state != "queued" else "")
         mode = agent.mode or (None if agent.kind == "pi" else "as configured")
         doing = one_line(agent.doing, 60) if agent.doing else None
@@ -61,7 +54,7 @@ class Stream:
             self._spoken.discard(entry.turn)
             line = f"{unseen}[{clock} {result.ending}] {result.reason}".rstrip()
         else:
-            line = turns.describe(event)
+            line = describe(event)
         return self._lines(name, ("\n" if self._unfinished.get(name) else "") + f"{line}\n")
 
     def _lines(self, name: str, text: str) -> str:

@@ -10,7 +10,7 @@ from typer import Option
 from ...bus import errors
 from ...bus.aclient import AsyncClient
 from ...bus.context import Context
-from ...bus.contracts import flows, supervisor
+from ...bus.contracts import procedures, supervisor
 from ...bus.errors import Fault
 from ...bus.wire import OWNER, Caller
 from .command import command
@@ -43,10 +43,10 @@ async def _serve(cli: Invocation, caller: Caller, context: Context, port: int, *
 
     with listening.on_loopback(port) as listener:
         async with AsyncClient(caller, starts_only_for=supervisor.STATUS.name) as bus:
-            await flows.start_supervisor(bus)
+            await procedures.start_supervisor(bus)
             dashboard = Dashboard(bus, caller, context, listener.getsockname()[1])
             cli.write([encoded(dashboard.address)])
             cli.tell("pipeyard: this address works once. Ctrl+C closes the dashboard, and your agents go on.")
             if browse:  # which, with some browsers, lasts until they exit
                 threading.Thread(target=webbrowser.open, args=[dashboard.address], daemon=True).start()
-            await listening.server_of(dashboard).serve([listener])
+            await listening.server_of(dashboard.app).serve([listener])

@@ -1,7 +1,7 @@
 """What a command is waiting for, in words for a person at a terminal."""
 
 from ...bus.client import Client
-from ...bus.contracts import flows
+from ...bus.contracts import procedures
 from ...bus.errors import Fault
 from ...bus.wire import OWNER, Request
 
@@ -16,7 +16,7 @@ def describe(request: Request, progress: str) -> str:
         return f"{name}: {progress}"
     try:
         with Client(OWNER) as bus:
-            status = bus.run(flows.status, timeout=_PATIENCE)
+            status = bus.run(procedures.status, timeout=_PATIENCE)
     except Fault:
         return "waiting for the supervisor, which does not answer"
     if not status.supervisor:

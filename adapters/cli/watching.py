@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from ...bus import errors
-from ...bus.contracts import flows, supervisor
+from ...bus.contracts import procedures, supervisor
 from ...bus.errors import Fault
 from ...bus.operation import Note
 from ...bus.system.text import one_line
@@ -20,7 +20,9 @@ from .options import Actor, Output, Timeout, seconds
 @command("pipeyard health --timeout 2 || echo 'needs a look'", resident=True)
 def health_command(cli: Invocation, output: Output, timeout: Timeout = None) -> int:
     """Exits with 0 if all is well, 1 if something is degraded, and 2 if the supervisor is down."""
-    code, line = monitoring.health(cli.observer().run(flows.status_or_down, timeout=timeout, usage=False))
+    code, line = monitoring.health(
+        cli.observer().run(procedures.status_or_down, timeout=timeout, usage=False)
+    )
     output.report(monitoring.health_report(code, line), lambda _: line)
     return code
 

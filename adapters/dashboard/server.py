@@ -4,15 +4,15 @@ Browsers share cookies between the ports of a host, so none is used. The page tr
 token, keeps that in its own origin's storage, and sends it in a header.
 """
 
-import hmac
+import re
 import secrets
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
-from starlette.routing import Route, Router
-from starlette.types import Message, Receive, Scope, Send
+from starlette.routing import Route
 
 from ...bus import errors
 from ...bus.context import Context
@@ -20,6 +20,7 @@ from ...bus.errors import Fault
 from ...bus.operation import Bus
 from ...bus.wire import Caller
 from ..http.api import routes
+from ..http.app import App, Guard, is_own_page
 
 _STATIC = Path(__file__).with_name("static")
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -38,59 +39,41 @@ _HEADERS = {
 }
 
 
-def _bears(request: Request, secret: str) -> bool:
-    return hmac.compare_digest(request.headers.get("authorization", "").encode(), f"Bearer {secret}".encode())
+def _require(guard: Guard, request: Request, otherwise: str) -> None:
+    with suppress(Fault):
+        if guard.bearer(request.scope) is None:
+            return
+    raise Fault(errors.UNKNOWN_TOKEN, otherwise)
 
 
 class Dashboard:
     def __init__(self, bus: Bus, caller: Caller, context: Context, port: int) -> None:
         self._caller, self._context = caller, context
-        self._host = f"127.0.0.1:{port}"
-        self._code: str | None = secrets.token_urlsafe(16)
-        self._token = secrets.token_urlsafe(32)
+        self._guard = Guard(re.escape(f"127.0.0.1:{port}"), is_own_page, secrets.token_urlsafe(32))
+        self._code = secrets.token_urlsafe(16)
         # In the fragment, the code is in no request line and no Referer.
-        self.address = f"http://{self._host}/#code={self._code}"
+        self.address = f"http://127.0.0.1:{port}/#code={self._code}"
         # Read now, so that an upgrade cannot put a new page in front of this API.
         self._files = {
-            path.relative_to(_STATIC).as_posix(): Response(path.read_bytes(), media_type=kind)
+            f"/{path.relative_to(_STATIC).as_posix()}": Response(path.read_bytes(), media_type=kind)
             for path in _STATIC.rglob("*")
             if (kind := _MEDIA_TYPES.get(path.suffix))
         }
-        self._router = Router(
-            [
-                routes.mount(bus, self._identify),
-                Route("/login", self._log_in, methods=["POST"]),
-                Route("/{name:path}", self._file),
-            ]
-        )
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_guarded(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_HEADERS)
-            await send(message)
-
-        await (self._refusal(Headers(scope=scope)) or self._router)(scope, receive, send_guarded)
-
-    def _refusal(self, headers: Headers) -> Response | None:
-        if headers.getlist("host") != [self._host]:
-            return routes.error_response(Fault(errors.DENIED, f"The dashboard is at {self._host}."), 421)
-        if any(origin != f"http://{self._host}" for origin in headers.getlist("origin")):
-            return routes.error_response(Fault(errors.DENIED, "Only the dashboard's own page may call it."))
-        return None
+        own = [routes.mount(bus, self._identify), Route("/login", self._log_in, methods=["POST"])]
+        self.app = App(self._guard, own, self._file, _HEADERS)
 
     async def _identify(self, request: Request) -> tuple[Caller, Context]:
-        if not _bears(request, self._token):
-            raise Fault(errors.UNKNOWN_TOKEN, "Open the address that `pipeyard ui` prints.")
+        _require(self._guard, request, "Open the address that `pipeyard ui` prints.")
         return self._caller, self._context
 
     async def _log_in(self, request: Request) -> Response:
-        if not (self._code and _bears(request, self._code)):
-            message = "This address has been used already, or is from another run."
-            return routes.error_response(Fault(errors.UNKNOWN_TOKEN, message))
-        self._code = None
-        return JSONResponse({"token": self._token})
+        used = "This address has been used already, or is from another run."
+        _require(replace(self._guard, token=self._code), request, used)
+        self._code = secrets.token_urlsafe(16)  # which nobody is told
+        return JSONResponse({"token": self._guard.token})
 
     async def _file(self, request: Request) -> Response:
-        missing = routes.error_response(Fault(errors.NOT_FOUND, "The dashboard has no such file."))
-        return self._files.get(request.path_params["name"] or "index.html", missing)
+        path = request.scope["path"]
+        if not (file := self._files.get("/index.html" if path == "/" else path)):
+            raise Fault(errors.NOT_FOUND, "The dashboard has no such file.")
+        return file

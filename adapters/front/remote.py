@@ -148,6 +148,7 @@ class Remote(Invocation):
             self._launcher.ask(protocol.WRITE, 1, self._trail.packed())
 
     def sending(self, pending: Pending) -> None:
+        super().sending(pending)
         self._remember(pending, in_doubt=True)
 
     def learned(self, pending: Pending) -> None:

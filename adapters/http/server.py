@@ -1,43 +1,38 @@
-"""The HTTP front: who may come in, and which path leads where."""
+"""What `serve --http` and `pi serve` listen with."""
 
 import asyncio
-import hashlib
-import hmac
 import os
 import re
 import secrets
-from collections.abc import Awaitable, Callable, Collection
-from functools import cached_property
-from typing import TYPE_CHECKING
+from collections.abc import Collection
 
 from msgspec import structs
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Route
+from starlette.types import Receive, Scope, Send
 
 from ...bus import codec, errors
 from ...bus.aclient import AsyncClient
 from ...bus.context import Context
-from ...bus.contracts import flows, mcp
-from ...bus.contracts.mcp import RpcError
-from ...bus.contracts.profiles import TOKEN_PREFIX
+from ...bus.contracts import procedures
 from ...bus.errors import Fault
 from ...bus.system import paths
 from ...bus.system.files import read_text
 from ...bus.wire import Caller
 from .. import monitoring
+from ..mcp.combined import CombinedView
 from ..mcp.endpoints import MakeView
 from ..mcp.http import McpFront
-from ..mcp.session import error_response
 from ..mcp.view import say
 from . import listening
-from .web import Event, HttpError, WebRequest
-
-if TYPE_CHECKING:
-    from starlette.requests import Request
-    from starlette.types import ASGIApp
+from .api import routes
+from .api.endpoints import PREFIX
+from .app import App, Guard, is_own_page, json_response
+from .web import WebRequest
 
 _LOOPBACK = r"(?:localhost|127\.0\.0\.1|\[::1\])(?::\d+)?"
-_HOST = re.compile(_LOOPBACK, re.IGNORECASE)
-_ORIGIN = re.compile(f"https?://{_LOOPBACK}", re.IGNORECASE)
-_MCP_PATH = re.compile(r"(?:/servers/(.+))?/mcp/?")
+_PI_BODY_BYTES = 8 << 20
 
 
 def load_token(path: str) -> str:
@@ -63,122 +58,97 @@ def load_token(path: str) -> str:
     return token
 
 
-async def _no_reply(_: Event) -> None:
-    raise AssertionError("The JSON API sends its own replies.")
+async def serve(
+    bus: AsyncClient, make_view: MakeView, port: int, token: str | None, origins: Collection[str]
+) -> None:
+    """Web pages of `origins` may call the JSON API, and any local page may use MCP."""
+
+    def is_welcome(origin: str, scope: Scope) -> bool:
+        if scope["path"].startswith(PREFIX):
+            return origin in origins or is_own_page(origin, scope)
+        return bool(re.fullmatch(f"https?://{_LOOPBACK}", origin, re.IGNORECASE))
+
+    server = _Server(bus, make_view, Guard(_LOOPBACK, is_welcome, token))
+    of_mcp = [
+        Route(path + end, server) for path in ("/mcp", "/servers/{server:path}/mcp") for end in ("", "/")
+    ]
+    monitors = [Route("/health", server.health), Route("/metrics", server.metrics)]
+    known = "The endpoints are /mcp, /servers/NAME/mcp, /api/v1/NAME, /health and /metrics."
+    await server.run(port, [*of_mcp, routes.mount(bus, server.identify, origins), *monitors], known)
 
 
-class HttpServer:
-    has_api = True
+async def serve_pi(bus: AsyncClient, make_view: MakeView, port: int, token: str) -> None:
+    """Under Pi MCP Bridge's stricter policy."""
+    host = rf"127\.0\.0\.1(:{port})" + "?" * (port == 80) if port else r"127\.0\.0\.1(:\d+)?"
+    server = _Server(
+        bus,
+        make_view,
+        Guard(host, lambda _origin, _scope: False, token, "x-pi-bridge-token", 403),
+        _PI_BODY_BYTES,
+    )
+    await server.run(port, [Route("/mcp", server), Route("/mcp/", server)], "The endpoint is /mcp.")
 
+
+class _Server:
     def __init__(
-        self, bus: AsyncClient, make_view: MakeView, token: str | None, origins: Collection[str] = ()
+        self, bus: AsyncClient, make_view: MakeView, guard: Guard, max_body: int | None = None
     ) -> None:
-        """Web pages of `origins` may call the JSON API."""
-        self._bus, self._token, self._origins = bus, token, origins
+        self._bus, self._guard, self._max_body = bus, guard, max_body
         self._mcp = McpFront(make_view)
-        self._doorman = make_view(None, "")  # it only tells whose a token is
-        self._state_id = paths.state_id()
+        self._view = make_view(None, "")  # it only tells whose a token is
 
-    async def __call__(
-        self, scope: Event, receive: Callable[[], Awaitable[Event]], send: Callable[[Event], Awaitable[None]]
-    ) -> None:
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = WebRequest(scope, receive, send)
-        if self.has_api and request.path.startswith("/api/v1/"):
-            return await self._api(scope, receive, send)
-        try:
-            self.admit(request)
-            await self.authenticate(request)
-            await self.route(request)
-        except HttpError as error:
-            request.extra_headers = error.headers
-            await request.reply(error.status, error_response(RpcError(mcp.INVALID_REQUEST, str(error))))
+        request.token, request.max_body = (
+            await self._token_of(scope),
+            min(request.max_body, self._max_body or request.max_body),
+        )
+        await self._mcp.serve(request, scope["path_params"].get("server"))
 
-    @cached_property
-    def _api(self) -> "ASGIApp":
-        """Loaded by its first request, so that a front for MCP alone pays nothing for it."""
-        from starlette.routing import Router
+    async def _token_of(self, scope: Scope) -> str | None:
+        if digest := self._guard.bearer(scope):
+            self._view.take_token(digest)
+            try:
+                await self._view.caller()
+            except Fault as fault:
+                if fault.code == errors.UNKNOWN_TOKEN:
+                    raise
+                code = errors.DENIED if fault.code == errors.NOT_FOUND else errors.UNAVAILABLE
+                raise Fault(code, str(fault)) from None
+        return digest
 
-        from .api import routes
-
-        return Router([routes.mount(self._bus, self._identify, self._origins)])
-
-    async def _identify(self, given: "Request") -> tuple[Caller, Context]:
+    async def identify(self, request: Request) -> tuple[Caller, Context]:
         """A request to the JSON API is whoever it would be on /mcp."""
-        from ..mcp.combined import CombinedView
-
-        request = WebRequest(given.scope, given.receive, _no_reply)
-        try:
-            self._check_host(request)
-            await self.authenticate(request)
-        except HttpError as error:
-            code = {401: errors.UNKNOWN_TOKEN, 503: errors.UNAVAILABLE}.get(error.status, errors.DENIED)
-            raise Fault(code, str(error)) from None
-        if not isinstance(self._doorman, CombinedView):
+        digest = await self._token_of(request.scope)
+        if not isinstance(self._view, CombinedView):
             raise Fault(
                 errors.NOT_FOUND, "With --server, this front presents that one server, and has no API."
             )
-        self._doorman.take_token(request.token)
-        session = f"api-{(request.token or '')[:12]}"  # each token has its own instances of private servers
-        return await self._doorman.caller(), structs.replace(self._doorman.context, session=session)
+        self._view.take_token(digest)
+        session = f"api-{(digest or '')[:12]}"  # each token has its own instances of private servers
+        return await self._view.caller(), structs.replace(self._view.context, session=session)
 
-    def _check_host(self, request: WebRequest) -> None:
-        if not _HOST.fullmatch(request.headers.get("host", "")) or "host" in request.repeated:
-            raise HttpError(421, "The Host must be localhost, 127.0.0.1 or [::1].")
-
-    def admit(self, request: WebRequest) -> None:
-        """A web page can reach a loopback port, but cannot forge its Host and Origin."""
-        given = request.headers
-        self._check_host(request)
-        if ("origin" in given and not _ORIGIN.fullmatch(given["origin"])) or "origin" in request.repeated:
-            raise HttpError(403, "Pages of this Origin may not call Pipeyard.")
-        if given.get(mcp.VIA_HEADER) == self._state_id:
-            raise HttpError(508, "This address is the same Pipeyard, which would be a loop.")
-
-    async def authenticate(self, request: WebRequest) -> None:
-        """The server's own token, or one from `pipeyard tokens`, which binds its bearer to a profile."""
-        given, challenge = self.token_of(request), {"www-authenticate": "Bearer"}
-        if self._token and hmac.compare_digest(given.encode(), self._token.encode()):
-            return
-        if given.startswith(TOKEN_PREFIX):
-            request.token = hashlib.sha256(given.encode()).hexdigest()
-            self._doorman.take_token(request.token)
-            try:
-                await self._doorman.caller()
-            except Fault as fault:
-                if fault.code == errors.UNKNOWN_TOKEN:
-                    raise HttpError(401, fault.message, challenge) from None
-                raise HttpError(403 if fault.code == errors.NOT_FOUND else 503, str(fault)) from None
-        elif self._token:
-            raise HttpError(401, "Send the token as `Authorization: Bearer TOKEN`.", challenge)
-
-    def token_of(self, request: WebRequest) -> str:
-        scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        return token.strip() if scheme.lower() == "bearer" else ""
-
-    async def route(self, request: WebRequest) -> None:
-        if match := _MCP_PATH.fullmatch(request.path):
-            return await self._mcp.serve(request, match[1])
-        if request.path not in ("/health", "/metrics"):
-            raise HttpError(
-                404, "The endpoints are /mcp, /servers/NAME/mcp, /api/v1/NAME, /health and /metrics."
-            )
-        if request.method not in ("GET", "HEAD"):
-            raise HttpError(405, "Use GET.", {"allow": "GET, HEAD"})
-        if request.path == "/metrics":
-            from .. import metrics
-
-            return await request.reply(200, await metrics.scrape(self._bus), metrics.CONTENT_TYPE)
-        code, line = monitoring.health(await flows.status_or_down(self._bus))
+    async def health(self, request: Request) -> Response:
+        await self._token_of(request.scope)
+        code, line = monitoring.health(await procedures.status_or_down(self._bus))
         # One broken server is no reason for an orchestrator to restart all the others.
-        return await request.reply(
-            503 if code == 2 else 200, codec.dumps(monitoring.health_report(code, line))
-        )
+        return json_response(codec.dumps(monitoring.health_report(code, line)), 503 if code == 2 else 200)
 
-    async def run(self, port: int) -> None:
+    async def metrics(self, request: Request) -> Response:
+        from .. import metrics
+
+        await self._token_of(request.scope)
+        return Response(await metrics.scrape(self._bus), headers={"content-type": metrics.CONTENT_TYPE})
+
+    async def run(self, port: int, routes: list[BaseRoute], known: str) -> None:
+        async def unknown(request: Request) -> Response:
+            await self._token_of(request.scope)
+            raise Fault(errors.NOT_FOUND, known)
+
         listener = listening.on_loopback(port)
-        await flows.start_supervisor(self._bus)  # so that /health begins with a supervisor
+        await procedures.start_supervisor(self._bus)  # so that /health begins with a supervisor
         say(f"listening on http://127.0.0.1:{listener.getsockname()[1]}/mcp")
-        server = listening.server_of(self)
+        server = listening.server_of(App(self._guard, routes, unknown))
         async with asyncio.TaskGroup() as tasks:
             serving = tasks.create_task(server.serve([listener]))
             while not (server.should_exit or serving.done()):

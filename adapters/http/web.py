@@ -1,11 +1,13 @@
-"""The little of HTTP that the front needs, straight on ASGI: every call pays for each layer here."""
+"""The little of HTTP that /mcp needs, straight on ASGI: every call pays for each layer here."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
 from urllib.parse import parse_qs
 
+from ...bus import errors
 from ...bus.codec import on_one_line
+from ...bus.errors import Fault
 from ...bus.system.limits import exceeded, limit
 
 Event = MutableMapping[str, Any]
@@ -14,9 +16,9 @@ _KEEP_ALIVE_SECONDS = 15
 _QUICK_SECONDS = 0.05
 
 
-class HttpError(Exception):
+class HttpError(Fault):
     def __init__(self, status: int, message: str, headers: dict[str, str] | None = None) -> None:
-        super().__init__(message)
+        super().__init__(errors.DENIED if status in (403, 421) else errors.INVALID_ARGUMENT, message)
         self.status, self.headers = status, headers or {}
 
 

@@ -1,16 +1,17 @@
-// Made from the OpenAPI document by ops/api_types.py. Do not edit.
+// Made from the declarations by ops/client_types.py. Do not edit.
+import type { Options, Reply, Request, Session } from "./index.js";
 
 export interface About { name?: string; folder?: string; doing?: string }
-export interface Agent { name: string | null; id: string; kind: string; folder: string; branch?: string | null; model?: string | null; mode?: string | null; state?: "idle" | "queued" | "running" | "waiting"; doing?: string; live?: boolean; queued?: number; last_turn?: "queued" | "running" | "waiting" | "cut" | "done" | "failed" | "interrupted" | "stopped" | null; created_at?: number; profile?: string | null; permissions?: "allow" | "ask" | "refuse"; token_budget?: number | null; tokens_used?: number | null }
+export interface Agent { name: string | null; id: string; kind: string; folder: string; branch?: string | null; model?: string | null; mode?: string | null; state?: "idle" | "queued" | "running" | "waiting"; doing?: string; live?: boolean; queued?: number; last_turn?: "cut" | "done" | "failed" | "interrupted" | "queued" | "running" | "stopped" | "waiting" | null; created_at?: number; profile?: string | null; permissions?: "allow" | "ask" | "refuse"; token_budget?: number | null; tokens_used?: number | null }
 export interface AgentsAnswerRequest { turn: string; timeout?: number | null }
 export interface AgentsAskRequest { name: string; text?: string | null; steer?: boolean; request_id?: string | null; timeout?: number | null }
-export interface AgentsCreateRequest { name: string; kind?: string; model?: string | null; worktree?: string | null; request_id?: string | null; timeout?: number | null }
-export interface AgentsDeleteRequest { name: string; request_id?: string | null }
+export interface AgentsCreateRequest { name: string; kind?: string; model?: string | null; worktree?: string | null; profile?: string | null; permissions?: "allow" | "ask" | "refuse"; token_budget?: number | null; request_id?: string | null; timeout?: number | null }
+export interface AgentsDeleteRequest { name: string; request_id?: string | null; timeout?: number | null }
 export interface AgentsFollowRequest { positions: { [key: string]: number | null }; timeout?: number | null }
-export interface AgentsListRequest { everywhere?: boolean }
-export interface AgentsReadRequest { name: string; limit?: number }
+export interface AgentsListRequest { everywhere?: boolean; timeout?: number | null }
+export interface AgentsReadRequest { name: string; limit?: number; timeout?: number | null }
 export interface AgentsSendRequest { name: string; text?: string | null; steer?: boolean; request_id?: string | null }
-export interface AgentsStopRequest { name: string; request_id?: string | null }
+export interface AgentsStopRequest { name: string; request_id?: string | null; timeout?: number | null }
 export interface AgentsTurnRequest { id: string }
 export interface AgentsWaitRequest { names: Array<string>; any?: boolean; timeout?: number | null }
 export interface Answer { text: string; turn: Turn }
@@ -19,7 +20,7 @@ export interface Approval { id: string; kind: "budget" | "dialog" | "hook" | "pe
 export interface ApprovalsApproveRequest { id: string; always?: boolean; answer?: string | null }
 export interface ApprovalsDenyRequest { id: string; reason?: string }
 export interface ApprovalsListRequest { id?: string }
-export interface ApprovalsStandingRequest {  }
+export interface ApprovalsStandingRequest { timeout?: number | null }
 export interface BalanceSheet { total: Totals; by_pipe: { [key: string]: Totals }; by_tool: { [key: string]: Totals }; by_agent: { [key: string]: Totals }; note: string }
 export interface CallRequest { server: string; tool: string; arguments?: { [key: string]: unknown } | null; request_id?: string | null; timeout?: number | null }
 export interface Catalog { version: string; info: { [key: string]: unknown }; capabilities: { [key: string]: unknown }; instructions: string | null; lists: { [key: string]: Array<{ [key: string]: unknown }> }; failed?: { [key: string]: string }; fetched?: number; lifetime?: number; program?: { [key: string]: [number, number, number] | null } }
@@ -33,35 +34,35 @@ export interface ExpandRequest { ref: string; lines?: string; search?: string; p
 export interface Failure { code: string; message: string }
 export interface FifoState { name: string; messages?: number; bytes?: number; leased?: number; oldest?: number | null; bound_to?: string | null; problem?: string | null }
 export interface FifosGetRequest { name: string; wait?: number; request_id?: string | null }
-export interface FifosListRequest {  }
+export interface FifosListRequest { timeout?: number | null }
 export interface FifosPutRequest { name: string; text: string; request_id?: string | null; timeout?: number | null }
+export interface Gained { entries: { [key: string]: Array<Entry> }; positions: { [key: string]: number | null } }
 export interface Handed { text: string; replayed?: boolean; ref: string }
-export interface Handoff { ref: string; characters: number; sender?: string | null }
+export interface HandedOver { ref: string; characters: number; sender?: string | null }
 export interface HandoffRequest { text?: string | null; sender?: string | null; task?: string; focus?: string; budget?: number | null; verbatim?: boolean; pipe?: string | null; request_id?: string | null; timeout?: number | null }
 export interface Health { status: "degraded" | "down" | "ok"; summary: string }
 export interface HealthRequest { timeout?: number | null }
-export interface HistoryFollowRequest { since?: number | null; caller?: string | null; target?: string | null; failed?: boolean; kinds?: Array<"approval" | "command" | "fifo" | "gap" | "handoff" | "pipe" | "script" | "send" | "session" | "tool" | "turn" | "worker">; after?: number; limit?: number; wait?: number }
-export interface HistoryQueryRequest { since?: number | null; caller?: string | null; target?: string | null; failed?: boolean; kinds?: Array<"approval" | "command" | "fifo" | "gap" | "handoff" | "pipe" | "script" | "send" | "session" | "tool" | "turn" | "worker">; before?: number | null; limit?: number }
-export interface HistorySavingsRequest { since?: number | null; bucket?: number }
-export interface HistoryTreeRequest { id: string }
-export interface HistoryUsageRequest { since?: number | null; by?: "caller" | "model" | "session"; bucket?: number | null }
+export interface HistoryFollowRequest { since?: number | null; caller?: string | null; target?: string | null; failed?: boolean; kinds?: Array<"approval" | "command" | "fifo" | "gap" | "handoff" | "pipe" | "script" | "send" | "session" | "tool" | "turn" | "worker">; after?: number; limit?: number; wait?: number; timeout?: number | null }
+export interface HistoryQueryRequest { since?: number | null; caller?: string | null; target?: string | null; failed?: boolean; kinds?: Array<"approval" | "command" | "fifo" | "gap" | "handoff" | "pipe" | "script" | "send" | "session" | "tool" | "turn" | "worker">; before?: number | null; limit?: number; timeout?: number | null }
+export interface HistorySavingsRequest { since?: number | null; bucket?: number; timeout?: number | null }
+export interface HistoryTreeRequest { id: string; timeout?: number | null }
+export interface HistoryUsageRequest { since?: number | null; by?: "caller" | "model" | "session"; bucket?: number | null; timeout?: number | null }
 export interface Inventory { pipes: Array<PipeSummary>; mappings: Array<MappingSummary>; servers: Array<ServerSummary>; programs: Array<string>; notices: Array<string> }
 export interface MappingSummary { trigger: string; pipe: string }
-export interface News { entries: { [key: string]: Array<Entry> }; positions: { [key: string]: number | null } }
 export interface Notice { type: "notice"; text: string }
 export interface Output { text: string; replayed?: boolean }
 export interface Page { records: Array<Record>; older: number | null; newer: number; notices: Array<string> }
 export interface PeekRequest { ref: string }
 export interface PipeSummary { name: string; description: string; nodes: Array<string>; origin: string; problem: string | null }
-export interface PipesListRequest {  }
+export interface PipesListRequest { timeout?: number | null }
 export interface PipesRunNodesRequest { nodes: Array<{ [key: string]: unknown }>; text?: string | null; request_id?: string | null; timeout?: number | null }
 export interface PipesRunRequest { pipe: string; text?: string | null; vars?: { [key: string]: string } | null; request_id?: string | null; timeout?: number | null }
-export interface PipesStatsRequest { session_id?: string | null; last_hours?: number | null }
+export interface PipesStatsRequest { session_id?: string | null; last_hours?: number | null; timeout?: number | null }
 export interface Prompted { type: "prompt"; sender: string; text: string }
 export interface Queued { fifo: string; message: number }
-export interface Receipt { id: string; state: string; target?: string; op?: string; created?: number; digest?: string; error?: Failure | null; outcome?: unknown; turn?: Turn }
+export interface Receipt { id: string; state: "queued" | "running" | "waiting" | "cut" | "done" | "failed" | "interrupted" | "stopped" | "cancelled" | "deadline" | "denied" | "empty" | "replayed" | "unknown" | "approved" | "expired" | "refused" | "withdrawn"; target?: string; op?: string; created?: number; digest?: string; error?: Failure | null; kind?: string; key?: string; handle?: string; outcome?: unknown; turn?: Turn }
 export interface ReceiptRequest { request_id: string }
-export interface Record { id: string; number?: number; time: number; kind: "approval" | "command" | "fifo" | "gap" | "handoff" | "pipe" | "script" | "send" | "session" | "tool" | "turn" | "worker"; caller?: string; session?: string | null; parent?: string | null; target?: string; outcome: "queued" | "running" | "waiting" | "approved" | "empty" | "ok" | "replayed" | "cancelled" | "cut" | "deadline" | "denied" | "expired" | "failed" | "interrupted" | "refused" | "stopped" | "unknown" | "withdrawn"; code?: string | null; reason?: string; duration_ms?: number | null; bytes_in?: number | null; bytes_out?: number | null; refs?: Array<string>; request_id?: string | null; arguments?: unknown; sender?: string | null; receiver?: string | null; task?: string | null; usage?: Usage | null }
+export interface Record { id: string; number?: number; time: number; kind: "approval" | "command" | "fifo" | "gap" | "handoff" | "pipe" | "script" | "send" | "session" | "tool" | "turn" | "worker"; caller?: string; session?: string | null; parent?: string | null; target?: string; outcome: "queued" | "running" | "waiting" | "cut" | "done" | "failed" | "interrupted" | "stopped" | "cancelled" | "deadline" | "denied" | "empty" | "replayed" | "unknown" | "approved" | "expired" | "refused" | "withdrawn"; code?: string | null; reason?: string; duration_ms?: number | null; bytes_in?: number | null; bytes_out?: number | null; refs?: Array<string>; request_id?: string | null; arguments?: unknown; sender?: string | null; receiver?: string | null; task?: string | null; usage?: Usage | null }
 export interface Rested { session: string; turn: Turn | null }
 export interface Savings { start: number; totals: Totals }
 export interface ServerListing { servers: Array<ServerRow>; notices: Array<string>; passed_over?: Array<string> }
@@ -69,7 +70,7 @@ export interface ServerRow { name: string; origin: string; transport: string; en
 export interface ServerSummary { name: string; origin: string }
 export interface ServersCatalogRequest { server: string; fresh?: boolean; timeout?: number | null }
 export interface ServersListRequest {  }
-export interface ServersToggleRequest { server: string; tool?: string | null; enabled: boolean }
+export interface ServersToggleRequest { server: string; tool?: string | null; enabled: boolean; request_id?: string | null }
 export interface Spent { name: string; start?: number | null; turns?: number; input_tokens?: number | null; output_tokens?: number | null; cost?: { [key: string]: number }; turns_without_tokens?: number; turns_without_cost?: number }
 export interface Standing { id: string; caller: string; target: string; folder: string }
 export interface Status { supervisor: SupervisorStatus | null; workers: Array<WorkerStatus>; recent_errors: Array<Event>; reason?: string }
@@ -82,7 +83,7 @@ export interface ToolResult { text: string; content: Array<{ [key: string]: unkn
 export interface ToolUse { type: "tool"; id: string; title: string; status: "done" | "failed" | "refused" | "running" | "stopped"; input?: { [key: string]: unknown } | null; output?: string }
 export interface Totals { runs: number; failed: number; chars_in: number; chars_out: number; chars_expanded: number; chars_saved: number; tokens_saved: number; mean_ms: number }
 export interface Tree { record: Record; causes: Array<Record>; effects: Array<Record>; complete?: boolean }
-export interface Turn { id: string; session_id: string; session: string; state?: "queued" | "running" | "waiting" | "cut" | "done" | "failed" | "interrupted" | "stopped"; reason?: string; sender: string; request_id?: string | null; text: string; answer?: string; queued_at: number; started_at?: number | null; ended_at?: number | null; usage?: Usage | null; notices?: Array<string>; hops?: number; handoff?: Handoff | null }
+export interface Turn { id: string; session_id: string; session: string; state?: "cut" | "done" | "failed" | "interrupted" | "queued" | "running" | "stopped" | "waiting"; reason?: string; sender: string; request_id?: string | null; text: string; answer?: string; queued_at: number; started_at?: number | null; ended_at?: number | null; usage?: Usage | null; notices?: Array<string>; hops?: number; handoff?: HandedOver | null }
 export interface TurnResult { ending: "cut" | "done" | "failed" | "interrupted" | "stopped"; answer?: string; reason?: string; usage?: Usage | null }
 export interface UpRequest { timeout?: number | null }
 export interface Usage { input_tokens?: number | null; output_tokens?: number | null; cost?: number | null; currency?: string | null; model?: string | null }
@@ -94,46 +95,98 @@ export interface WorkersRestartRequest { worker: string; timeout?: number | null
 export interface WorkersStopRequest { worker: string; grace?: number }
 
 export interface Endpoints {
-  "status": { request: StatusRequest; reply: Status };
-  "health": { request: HealthRequest; reply: Health };
-  "up": { request: UpRequest; reply: Status };
-  "receipt": { request: ReceiptRequest; reply: Receipt };
-  "workers.restart": { request: WorkersRestartRequest; reply: Array<string> };
-  "workers.stop": { request: WorkersStopRequest; reply: null };
-  "workers.log": { request: WorkersLogRequest; reply: string };
+  "agents.answer": { request: AgentsAnswerRequest; reply: Answer };
+  "agents.ask": { request: AgentsAskRequest; reply: Answer };
+  "agents.create": { request: AgentsCreateRequest; reply: Agent };
+  "agents.delete": { request: AgentsDeleteRequest; reply: Deleted };
+  "agents.follow": { request: AgentsFollowRequest; reply: Gained };
+  "agents.list": { request: AgentsListRequest; reply: Array<Agent> };
+  "agents.read": { request: AgentsReadRequest; reply: Array<Story> };
+  "agents.send": { request: AgentsSendRequest; reply: Turn };
+  "agents.stop": { request: AgentsStopRequest; reply: Withdrawal };
+  "agents.turn": { request: AgentsTurnRequest; reply: Turn };
+  "agents.wait": { request: AgentsWaitRequest; reply: Array<Rested> };
+  "approvals.approve": { request: ApprovalsApproveRequest; reply: Answered };
+  "approvals.deny": { request: ApprovalsDenyRequest; reply: Answered };
+  "approvals.list": { request: ApprovalsListRequest; reply: Array<Approval> };
+  "approvals.standing": { request: ApprovalsStandingRequest; reply: Array<Standing> };
   "call": { request: CallRequest; reply: ToolResult };
-  "servers.list": { request: ServersListRequest; reply: ServerListing };
-  "servers.catalog": { request: ServersCatalogRequest; reply: Catalog };
-  "servers.toggle": { request: ServersToggleRequest; reply: Toggled };
-  "handoff": { request: HandoffRequest; reply: Handed };
   "deliver": { request: DeliverRequest; reply: Delivered };
   "expand": { request: ExpandRequest; reply: string };
+  "fifos.get": { request: FifosGetRequest; reply: Output };
+  "fifos.list": { request: FifosListRequest; reply: Array<FifoState> };
+  "fifos.put": { request: FifosPutRequest; reply: Queued };
+  "handoff": { request: HandoffRequest; reply: Handed };
+  "health": { request: HealthRequest; reply: Health };
+  "history.follow": { request: HistoryFollowRequest; reply: Page };
+  "history.query": { request: HistoryQueryRequest; reply: Page };
+  "history.savings": { request: HistorySavingsRequest; reply: Array<Savings> };
+  "history.tree": { request: HistoryTreeRequest; reply: Tree };
+  "history.usage": { request: HistoryUsageRequest; reply: UsageReport };
   "peek": { request: PeekRequest; reply: string };
   "pipes.list": { request: PipesListRequest; reply: Inventory };
   "pipes.run": { request: PipesRunRequest; reply: Output };
   "pipes.run_nodes": { request: PipesRunNodesRequest; reply: Output };
   "pipes.stats": { request: PipesStatsRequest; reply: BalanceSheet };
-  "fifos.list": { request: FifosListRequest; reply: Array<FifoState> };
-  "fifos.put": { request: FifosPutRequest; reply: Queued };
-  "fifos.get": { request: FifosGetRequest; reply: Output };
-  "agents.list": { request: AgentsListRequest; reply: Array<Agent> };
-  "agents.create": { request: AgentsCreateRequest; reply: Agent };
-  "agents.send": { request: AgentsSendRequest; reply: Turn };
-  "agents.ask": { request: AgentsAskRequest; reply: Answer };
-  "agents.answer": { request: AgentsAnswerRequest; reply: Answer };
-  "agents.turn": { request: AgentsTurnRequest; reply: Turn };
-  "agents.wait": { request: AgentsWaitRequest; reply: Array<Rested> };
-  "agents.read": { request: AgentsReadRequest; reply: Array<Story> };
-  "agents.follow": { request: AgentsFollowRequest; reply: News };
-  "agents.stop": { request: AgentsStopRequest; reply: Withdrawal };
-  "agents.delete": { request: AgentsDeleteRequest; reply: Deleted };
-  "approvals.list": { request: ApprovalsListRequest; reply: Array<Approval> };
-  "approvals.standing": { request: ApprovalsStandingRequest; reply: Array<Standing> };
-  "approvals.approve": { request: ApprovalsApproveRequest; reply: Answered };
-  "approvals.deny": { request: ApprovalsDenyRequest; reply: Answered };
-  "history.query": { request: HistoryQueryRequest; reply: Page };
-  "history.follow": { request: HistoryFollowRequest; reply: Page };
-  "history.tree": { request: HistoryTreeRequest; reply: Tree };
-  "history.usage": { request: HistoryUsageRequest; reply: UsageReport };
-  "history.savings": { request: HistorySavingsRequest; reply: Array<Savings> };
+  "receipt": { request: ReceiptRequest; reply: Receipt };
+  "servers.catalog": { request: ServersCatalogRequest; reply: Catalog };
+  "servers.list": { request: ServersListRequest; reply: ServerListing };
+  "servers.toggle": { request: ServersToggleRequest; reply: Toggled };
+  "status": { request: StatusRequest; reply: Status };
+  "up": { request: UpRequest; reply: Status };
+  "workers.log": { request: WorkersLogRequest; reply: string };
+  "workers.restart": { request: WorkersRestartRequest; reply: Array<string> };
+  "workers.stop": { request: WorkersStopRequest; reply: null };
+}
+export interface AgentsMethods {
+  /** Wait for the answer of the turn with this ID. After a timeout the turn goes on. */ answer(turn: Request<"agents.answer">["turn"], options?: Options<"agents.answer", "turn">): Reply<"agents.answer">;
+  /** Send a prompt, and wait for its answer. A turn that was cut, failed, stopped or interrupted is an error. */ ask(name: Request<"agents.ask">["name"], text?: Request<"agents.ask">["text"], options?: Options<"agents.ask", "name" | "text">): Reply<"agents.ask">;
+  /** Create a named session. `kind` is pi, claude, codex, gemini, opencode or qwen; `worktree` is a git branch. */ create(name: Request<"agents.create">["name"], options?: Options<"agents.create", "name">): Promise<Session>;
+  /** Stop a session, and delete it. A worktree that holds uncommitted work is kept. */ delete(name: Request<"agents.delete">["name"], options?: Options<"agents.delete", "name">): Reply<"agents.delete">;
+  /** What transcripts have gained, waiting up to 30 seconds for it. Begin with no position for each session's name, which stands for its running turn or else its end, and go on with the positions that come back. */ follow(positions: Request<"agents.follow">["positions"], options?: Options<"agents.follow", "positions">): Reply<"agents.follow">;
+  /** List this repository's sessions. */ list(options?: Options<"agents.list", never>): Reply<"agents.list">;
+  /** Read a session's latest turns. They come oldest first, each with what the agent said and did. */ read(name: Request<"agents.read">["name"], options?: Options<"agents.read", "name">): Reply<"agents.read">;
+  /** Put a prompt in a session's inbox, on disk. With a request ID and no text, come back to that turn. */ send(name: Request<"agents.send">["name"], text?: Request<"agents.send">["text"], options?: Options<"agents.send", "name" | "text">): Reply<"agents.send">;
+  /** Stop a session's turn, and take back what is queued. */ stop(name: Request<"agents.stop">["name"], options?: Options<"agents.stop", "name">): Reply<"agents.stop">;
+  /** A turn as it is now. */ turn(id: Request<"agents.turn">["id"], options?: Options<"agents.turn", "id">): Reply<"agents.turn">;
+  /** Wait until sessions have finished. Gives each one's last turn, in whatever state. */ wait(names: Request<"agents.wait">["names"], options?: Options<"agents.wait", "names">): Reply<"agents.wait">;
+}
+export interface FifosMethods {
+  /** Take the oldest message out of a FIFO; the error is EMPTY if none comes within `wait` seconds. Under a request ID, a reader that dies can ask for the same message again. */ get(name: Request<"fifos.get">["name"], options?: Options<"fifos.get", "name">): Reply<"fifos.get">;
+  /** List this project's FIFOs. */ list(options?: Options<"fifos.list", never>): Reply<"fifos.list">;
+  /** Leave a message in a FIFO. It is on disk when this returns. */ put(name: Request<"fifos.put">["name"], text: Request<"fifos.put">["text"], options?: Options<"fifos.put", "name" | "text">): Reply<"fifos.put">;
+}
+export interface HistoryMethods {
+  /** The pipes' balance sheet over time. */ savings(options?: Options<"history.savings", never>): Reply<"history.savings">;
+}
+export interface PipesMethods {
+  /** List the pipes, mappings and servers. */ list(options?: Options<"pipes.list", never>): Reply<"pipes.list">;
+  /** Run text through a named pipe. Empty text runs nothing; with no text at all, the pipe runs without input. */ run(pipe: Request<"pipes.run">["pipe"], text?: Request<"pipes.run">["text"], options?: Options<"pipes.run", "pipe" | "text">): Reply<"pipes.run">;
+  /** Run text through a list of nodes, as a pipe would. */ runNodes(nodes: Request<"pipes.run_nodes">["nodes"], text?: Request<"pipes.run_nodes">["text"], options?: Options<"pipes.run_nodes", "nodes" | "text">): Reply<"pipes.run_nodes">;
+  /** Show what the pipes have saved. */ stats(options?: Options<"pipes.stats", never>): Reply<"pipes.stats">;
+}
+export interface ServersMethods {
+  /** A server's tools, prompts and resources. `fresh` asks the server, not the cache. */ catalog(server: Request<"servers.catalog">["server"], options?: Options<"servers.catalog", "server">): Reply<"servers.catalog">;
+  /** The servers, each with its origin, state and known tools. This starts none of them. */ list(options?: Options<"servers.list", never>): Reply<"servers.list">;
+}
+export interface YardMethods {
+  /** Call a tool of an MCP server. If the tool reports an error, that is TOOL_FAILED. */ call(server: Request<"call">["server"], tool: Request<"call">["tool"], args?: Request<"call">["arguments"], options?: Options<"call", "server" | "tool" | "arguments">): Reply<"call">;
+  /** Make a handoff, and put it in the inbox of a session, or else in a FIFO, with `task` as its instruction. */ deliver(to: Request<"deliver">["to"], text?: Request<"deliver">["text"], options?: Options<"deliver", "to" | "text">): Reply<"deliver">;
+  /** The original of distilled text: all of it, some lines (`120-160`), a search, or a JSON pointer's value. */ expand(ref: Request<"expand">["ref"], options?: Options<"expand", "ref">): Reply<"expand">;
+  /** Shorten one agent's output for the next, to `budget` characters, keeping what bears on `focus` or `task`. With no text, `sender` is a session, and the text is its answer. */ handoff(text?: Request<"handoff">["text"], options?: Options<"handoff", "text">): Reply<"handoff">;
+  /** Whether all is well, and if not, why. This starts nothing. */ health(options?: Options<"health", never>): Reply<"health">;
+  /** What became of a request ID. A prompt or a handoff is followed to its turn. */ receipt(requestId: Request<"receipt">["request_id"], options?: Options<"receipt", "request_id">): Reply<"receipt">;
+  /** The supervisor and its workers. `usage` adds memory and processor time. This starts nothing. */ status(options?: Options<"status", never>): Reply<"status">;
+  readonly agents: AgentsMethods;
+  readonly fifos: FifosMethods;
+  readonly history: HistoryMethods;
+  readonly pipes: PipesMethods;
+  readonly servers: ServersMethods;
+}
+export interface SessionMethods {
+  /** Send a prompt, and wait for its answer. A turn that was cut, failed, stopped or interrupted is an error. */ ask(text?: Request<"agents.ask">["text"], options?: Options<"agents.ask", "name" | "text">): Reply<"agents.ask">;
+  /** Stop a session, and delete it. A worktree that holds uncommitted work is kept. */ delete(options?: Options<"agents.delete", "name">): Reply<"agents.delete">;
+  /** Read a session's latest turns. They come oldest first, each with what the agent said and did. */ read(options?: Options<"agents.read", "name">): Reply<"agents.read">;
+  /** Put a prompt in a session's inbox, on disk. With a request ID and no text, come back to that turn. */ send(text?: Request<"agents.send">["text"], options?: Options<"agents.send", "name" | "text">): Reply<"agents.send">;
+  /** Stop a session's turn, and take back what is queued. */ stop(options?: Options<"agents.stop", "name">): Reply<"agents.stop">;
 }

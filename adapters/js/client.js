@@ -1,4 +1,6 @@
-// A client of the JSON API. Its types, and what each method does, are in index.d.ts.
+// A client of the JSON API. Its types, and what each method does, are in index.d.ts and api.d.ts.
+
+import { METHODS } from "./methods.js";
 
 // Node's fetch gives up on an answer after five minutes, so a long wait is made of shorter ones.
 const WAIT_SECONDS = 120;
@@ -24,6 +26,15 @@ export class Yard {
     this.#headers = token ? { authorization: `Bearer ${token.trim()}` } : {};
     this.#fetch = (...given) => fetch(...given); // a browser's fetch refuses to be called as our method
     this.#onNotice = onNotice;
+    for (const [endpoint, leading] of Object.entries(METHODS)) {
+      const [name, group] = endpoint.split(".").reverse();
+      const holder = group ? (this[group] ??= {}) : this;
+      holder[camel(name)] ??= (...given) => {
+        const { signal, ...args } = given[leading.length] ?? {};
+        leading.forEach((key, position) => (args[key] = given[position]));
+        return this.request(endpoint, args, { signal });
+      };
+    }
   }
 
   async request(name, args = {}, { signal } = {}) {
@@ -51,42 +62,16 @@ export class Yard {
     throw new Fault("NO_ANSWER", `${what} ${fix}`, { cause });
   }
 
-  #post(name, args, { signal, ...options } = {}) {
-    return this.request(name, { ...options, ...args }, { signal });
-  }
-
-  status = (options) => this.#post("status", {}, options);
-  health = (options) => this.#post("health", {}, options);
-  receipt = (request_id, options) => this.#post("receipt", { request_id }, options);
-  call = (server, tool, args, options) => this.#post("call", { server, tool, arguments: args }, options);
-  handoff = (text, options) => this.#post("handoff", { text }, options);
-  deliver = (to, text, options) => this.#post("deliver", { to, text }, options);
-  expand = (ref, options) => this.#post("expand", { ref }, options);
-
-  pipes = {
-    list: (options) => this.#post("pipes.list", {}, options),
-    run: (pipe, text, options) => this.#post("pipes.run", { pipe, text }, options),
-    runNodes: (nodes, text, options) => this.#post("pipes.run_nodes", { nodes, text }, options),
-    stats: (options) => this.#post("pipes.stats", {}, options),
-  };
-
-  fifos = {
-    list: (options) => this.#post("fifos.list", {}, options),
-    put: (name, text, options) => this.#post("fifos.put", { name, text }, options),
-    get: (name, options) => this.#post("fifos.get", { name }, options),
-  };
-
-  servers = {
-    list: (options) => this.#post("servers.list", {}, options),
-    catalog: (server, options) => this.#post("servers.catalog", { server }, options),
-  };
-
+  // These take more than one request. The constructor adds the rest.
   agents = {
-    list: (options) => this.#post("agents.list", {}, options),
     get: (name) => new Session(this, name),
-    create: async (name, options) => {
-      await this.#post("agents.create", { name }, options);
+    create: async (name, { signal, ...args } = {}) => {
+      await this.request("agents.create", { ...args, name }, { signal });
       return new Session(this, name);
+    },
+    ask: async (name, text, { timeout, ...options } = {}) => {
+      const turn = await this.agents.send(name, text, options);
+      return this.agents.answer(turn.id, { timeout, signal: options.signal });
     },
     answer: async (turn, { timeout, signal } = {}) => {
       for (const slice of slices(timeout)) {
@@ -128,6 +113,10 @@ export class Yard {
   }
 }
 
+function camel(name) {
+  return name.replace(/_(\w)/g, (_, letter) => letter.toUpperCase());
+}
+
 function* slices(timeout = Infinity) {
   let left = timeout ?? Infinity;
   for (; left > WAIT_SECONDS; left -= WAIT_SECONDS) yield { seconds: WAIT_SECONDS, isLast: false };
@@ -140,20 +129,12 @@ export class Session {
   constructor(yard, name) {
     this.#yard = yard;
     this.name = name;
-  }
-
-  #post(endpoint, { signal, ...args } = {}) {
-    return this.#yard.request(`agents.${endpoint}`, { ...args, name: this.name }, { signal });
-  }
-
-  send = (text, options) => this.#post("send", { ...options, text });
-  read = (options) => this.#post("read", options);
-  stop = (options) => this.#post("stop", options);
-  delete = (options) => this.#post("delete", options);
-
-  async ask(text, { timeout, ...options } = {}) {
-    const turn = await this.send(text, options);
-    return this.#yard.agents.answer(turn.id, { timeout, signal: options.signal });
+    for (const [endpoint, [first]] of Object.entries(METHODS)) {
+      const [group, method] = endpoint.split(".").map(camel);
+      if (group === "agents" && first === "name" && method !== "create") {
+        this[method] = (...given) => yard.agents[method](name, ...given);
+      }
+    }
   }
 
   async *watch({ signal } = {}) {

@@ -17,7 +17,7 @@ from ...bus.contracts.mcp import Asker, Catalog, RpcError
 from ...bus.contracts.servers import Server
 from ...bus.contracts.toolspec import Tool
 from ...bus.errors import Fault
-from ...bus.operation import OWNERS, Note
+from ...bus.operation import OWNERS, Empty, Note, target_from
 from . import eras, handles
 from .commons import changed_note, method_of
 from .exchange import Exchange, OnNote, Outcome
@@ -52,7 +52,9 @@ def _permitted(tools: list[Tool]) -> list[Json]:
         return [tool.definition for tool in tools]
     shown: list[Json] = []
     for tool in tools:
-        target = rules.tool_target(tool.server, tool.name) if tool.server else tool.target({})
+        target = (
+            rules.tool_target(tool.server, tool.name) if tool.server else target_from(tool.permission, {})
+        )
         if tool.permission == OWNERS or (target and rules.is_denied(target)):
             continue
         shown.append(copy.deepcopy(tool.definition))
@@ -137,7 +139,7 @@ class CombinedView(View):
         result = as_object(codec.loads(outcome.data))
         handles.rename_tasks(result, qualify)
         if links := handles.links_in(result):
-            offers = (await self.bus.ask(OFFERS(Lookup(self.context, start=False)))).value
+            offers = (await self.bus.ask(OFFERS(Lookup(start=False), self.context))).value
             for link in links:
                 uri = str(link.get("uri"))
                 if (
@@ -217,7 +219,9 @@ class CombinedView(View):
 
     async def _offers(self) -> Offers:
         await self._expect_private_servers()
-        return (await self.bus.ask(OFFERS(Lookup(self.context)), lambda notice: self.say(notice.value))).value
+        return (
+            await self.bus.ask(OFFERS(Lookup(), self.context), lambda notice: self.say(notice.value))
+        ).value
 
     async def _list(self, method: str) -> list[Json]:
         if method == "tools/list":
@@ -269,7 +273,7 @@ class CombinedView(View):
         return await self.forward(exchange, server)
 
     async def _dashboard(self) -> Outcome:
-        listing = (await self.bus.ask(INVENTORY(Lookup(self.context)))).value
+        listing = (await self.bus.ask(INVENTORY(Empty(), self.context))).value
         sheet = (await self.bus.ask(pipe.STATS(pipe.Stats()))).value
         text = f"{listing.text()}\n\n{sheet.text()}"
         return Outcome.of({"messages": [{"role": "user", "content": {"type": "text", "text": text}}]})

@@ -32,8 +32,10 @@ _KEPT_LOOKUPS = 32
 class Resolved(Generic[T]):
     """An answer of a worker about the config, kept until one of its files changes."""
 
-    def __init__(self, bus: AsyncClient, op: Operation[Any, T, None], lookup: Lookup | Identify) -> None:
-        self._bus, self._lookup = bus, lookup
+    def __init__(
+        self, bus: AsyncClient, op: Operation[Any, T, None], lookup: Lookup | Identify, context: Context
+    ) -> None:
+        self._bus, self._lookup, self._context = bus, lookup, context
         self._op: Operation[Any, T, None] = op
         self._value: T | None = None
         self._lock = asyncio.Lock()
@@ -61,7 +63,7 @@ class Resolved(Generic[T]):
             async with self._lock:
                 if self._value is before:
                     self._checked = 0  # so that the thorough look is repeated, should the fetch fail
-                    self._value = value = (await self._bus.ask(self._op(self._lookup))).value
+                    self._value = value = (await self._bus.ask(self._op(self._lookup, self._context))).value
                     self._fetched = time.monotonic()
                     # A server may be unusable for a reason that no config file shows, such as a missing program.
                     found = value.servers.values() if isinstance(value, Directory) else ()
@@ -107,16 +109,18 @@ class Commons:
 
     def resolved(self, op: Operation[Lookup, T, None], context: Context, server: str = "") -> Resolved[T]:
         """One for all whose context is equal. Routes of `"share": "client"` servers in it are nobody's."""
-        return self._shared(op, Lookup(_for_anyone(context), server))
+        return self._shared(op, Lookup(server), context)
 
     def identity(self, context: Context, token: str | None = None) -> Resolved[Identity]:
         """Get it as a caller that has no profile yet, so that a profile which was loosened takes effect."""
-        wish = Identify(_for_anyone(context), token, or_default=True)
-        return self._shared(IDENTIFY, wish)
+        return self._shared(IDENTIFY, Identify(token, or_default=True), context)
 
-    def _shared(self, op: Operation[Any, T, None], lookup: Lookup | Identify) -> Resolved[T]:
-        key = (op.name, codec.dumps(lookup))
-        self._lookups[key] = found = self._lookups.pop(key, None) or Resolved(self._bus, op, lookup)
+    def _shared(
+        self, op: Operation[Any, T, None], lookup: Lookup | Identify, context: Context
+    ) -> Resolved[T]:
+        context = structs.replace(context, session="", roots=(), extensions=None)
+        key = (op.name, codec.dumps((lookup, context)))
+        self._lookups[key] = found = self._lookups.pop(key, None) or Resolved(self._bus, op, lookup, context)
         if len(self._lookups) > _KEPT_LOOKUPS:
             del self._lookups[next(iter(self._lookups))]
         return found
@@ -159,10 +163,6 @@ class Commons:
             with suppress(Fault):
                 await self.watch(server, asker, (), on_note)
             await asyncio.sleep(POLL_SECONDS)
-
-
-def _for_anyone(context: Context) -> Context:
-    return structs.replace(context, session="", roots=(), extensions=None)
 
 
 def method_of(note: Note[bytes]) -> object:

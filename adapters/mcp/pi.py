@@ -3,9 +3,9 @@
 from ...bus import errors, rules
 from ...bus.aclient import AsyncClient
 from ...bus.context import Context
-from ...bus.contracts import mcp
+from ...bus.contracts import mcp, pi_tools
 from ...bus.contracts.mcp import Catalog, RpcError
-from ...bus.contracts.toolspec import Tool
+from ...bus.contracts.toolspec import describe
 from ...bus.operation import OWNERS
 from .exchange import Exchange, Outcome
 from .view import View
@@ -17,9 +17,11 @@ _INSTRUCTIONS = (
 
 
 class PiView(View):
-    def __init__(self, bus: AsyncClient, context: Context, tools: list[Tool]) -> None:
+    def __init__(self, bus: AsyncClient, context: Context) -> None:
         super().__init__(bus, context)
-        self._tools = {str(tool.definition["name"]): tool for tool in tools}
+        self._tools = {kind.operation(): describe(kind) for kind in pi_tools.TOOLS}
+        for name, tool in self._tools.items():
+            tool.definition["name"] = name
         self.has_client = False
 
     async def describe(self) -> Catalog:

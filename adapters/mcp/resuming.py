@@ -16,7 +16,7 @@ from ...bus.codec import Json, as_object
 from ...bus.contracts import mcp
 from ...bus.contracts.mcp import RpcError
 from ...bus.errors import Fault
-from ...bus.pending import Journal
+from ...bus.pending import SentRequests
 from ...bus.wire import Ticket
 from . import eras
 from . import session as protocol
@@ -53,14 +53,14 @@ class Entry(NamedTuple):
 class Open:
     """A request, or a batch, that has no answer yet."""
 
-    __slots__ = ("deadline", "entry", "exchange", "is_endless", "journal", "line")
+    __slots__ = ("deadline", "entry", "exchange", "is_endless", "line", "sent")
 
     def __init__(self, entry: Entry, exchange: Exchange | None) -> None:
         self.line, self.exchange = entry.line, exchange
         self.is_endless = exchange is not None and exchange.method == "subscriptions/listen"
         # What a tool call has put on the bus so far. One that continues an earlier call has a past as well.
         is_new_call = exchange and exchange.method == "tools/call" and "requestState" not in exchange.params
-        self.journal = Journal(entry.tickets) if is_new_call else None
+        self.sent = SentRequests(entry.tickets) if is_new_call else None
         self.deadline = time.monotonic() + exchange.timeout if exchange else math.inf
         self.entry = self.marked(Mark.DOUBTED)
         if exchange and len(self.line) > _LONGEST_ENTRY and not is_harmless(exchange):

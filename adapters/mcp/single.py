@@ -30,8 +30,8 @@ class ServerView(View):
         server = await self.server()
         if server.is_private:  # if it has never been listed, this starts it
             self.private_names.add(server.name)
-        lookup = Lookup(self.context, self._name, fresh)
-        return (await self.bus.ask(CATALOG(lookup, timeout=server.reach().boot + 5))).value
+        order = CATALOG(Lookup(self._name, fresh), self.context, timeout=server.reach().boot + 5)
+        return (await self.bus.ask(order)).value
 
     async def describe(self) -> Catalog:
         try:

@@ -133,8 +133,8 @@ class StdioFront:
     def settle_for_move(self) -> None:
         """Leave to the next process what it can safely begin again, and answer the rest as unknown."""
         for request in list(self._ledger.open):
-            if request.journal and self._view.bus.could_repeat(request.journal.requests):
-                request.entry = request.marked(Mark.UNTOUCHED, request.journal.tickets())
+            if request.sent and self._view.bus.could_repeat(request.sent.requests):
+                request.entry = request.marked(Mark.UNTOUCHED, request.sent.tickets())
             elif request.exchange and not resuming.is_harmless(request.exchange):
                 del self._ledger.open[request]
                 self._send(resuming.failure(resuming.UNKNOWN, request.exchange, self._view))
@@ -198,7 +198,7 @@ class StdioFront:
             self._session.running[exchange.id] = task  # a cancellation may be on the very next line
 
     async def _answer(self, exchange: Exchange, request: Open) -> None:
-        pending.JOURNAL.set(request.journal)
+        pending.SENT.set(request.sent)
         parts, error = await self._session.respond(exchange)
         self._ledger.open.pop(request, None)
         if error is None:

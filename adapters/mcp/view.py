@@ -11,7 +11,18 @@ from ...bus import VERSION, codec, errors, rules
 from ...bus.aclient import AsyncClient
 from ...bus.codec import Json
 from ...bus.context import Context
-from ...bus.contracts import approvals, directory, mcp, pipe, profiles, servers, supervisor, toolspec
+from ...bus.contracts import (
+    approvals,
+    directory,
+    history,
+    mcp,
+    pi_api,
+    pipe,
+    profiles,
+    servers,
+    supervisor,
+    toolspec,
+)
 from ...bus.contracts.directory import Directory, Lookup
 from ...bus.contracts.mcp import Asker, Catalog, RpcError
 from ...bus.contracts.pipe import PREVIEW_OVER, Shape
@@ -55,7 +66,7 @@ class View(ABC):
         self._used: dict[str, Server] = {}  # those that it has called itself, by route key
         self._used_more = asyncio.Event()
         self._noticed: Directory | None = None
-        self._leases = Tasks()
+        self._leases = Tasks(lambda _: None)  # whoever awaits one hears of its failure
 
     @abstractmethod
     async def describe(self) -> Catalog:
@@ -121,8 +132,9 @@ class View(ABC):
         if not server.is_private:
             return server
         if server.name not in self._private:
-            lookup = Lookup(self.context, server.name)
-            self._private[server.name] = Resolved(self.bus, directory.DIRECTORY, lookup)
+            self._private[server.name] = Resolved(
+                self.bus, directory.DIRECTORY, Lookup(server.name), self.context
+            )
         return (await self._private[server.name].get(thorough=True)).servers[server.name]
 
     def declare(self, extensions: Json | None) -> None:
@@ -165,7 +177,7 @@ class View(ABC):
         keys = set(self._used)
         for name in self.private_names:
             with suppress(Fault):
-                found = await self.bus.ask(directory.DIRECTORY(Lookup(self.context, name)))
+                found = await self.bus.ask(directory.DIRECTORY(Lookup(name), self.context))
                 if (server := found.value.servers[name]).is_private:
                     keys.add(server.reach().key)
         for key in keys:
@@ -208,7 +220,14 @@ class View(ABC):
         params, asker, within = codec.dumps(exchange.params), exchange.asker, exchange.timeout
         if exchange.method == "tools/call":
             tool, request_id = exchange.text("name"), exchange.request_id
-            order = servers.relay_call(server, tool, params, asker, request_id=request_id, within=within)
+            try:
+                order = servers.relay_call(server, tool, params, asker, request_id=request_id, within=within)
+            except Fault as fault:
+                target = rules.tool_target(server.name, tool)
+                await history.record_attempt(
+                    self.bus, self.context, target, exchange.param("arguments"), fault
+                )
+                raise
         else:
             timeout = min(server.timeout, within)
             order = servers.relay(server, exchange.method, params, asker, timeout, start=start)
@@ -222,7 +241,7 @@ class View(ABC):
         if b'"content"' not in outcome.data and b'"structuredContent"' not in outcome.data:
             return outcome  # a task's handle, or a request for input
         try:
-            shaped = await self.bus.ask(pipe.SHAPE(Shape(self.context, tool), outcome.data))
+            shaped = await self.bus.ask(pipe.SHAPE(Shape(tool), self.context, outcome.data))
         except Fault as fault:
             if forbids_fallback(self.context):
                 raise Fault(
@@ -237,6 +256,14 @@ class View(ABC):
         if not codec.is_object(arguments):
             raise RpcError(mcp.INVALID_PARAMS, "arguments must be an object.")
         request_id = request_id_of(exchange, arguments)
+        if tool.operation or tool.kind == pi_api.SERVICE.kind:
+            from . import derived_tools, pi_tools  # late, since they bring every contract with them
+
+            if tool.operation or tool.name.startswith("agent_"):
+                return Outcome.of(
+                    await derived_tools.call(self.bus, self.context, exchange, tool, arguments, request_id)
+                )
+            return Outcome.of(await pi_tools.call(self.bus, self.context, tool.name, arguments, request_id))
         order = toolspec.call_own_tool(tool, self.context, arguments, request_id, exchange.timeout)
         exchange.needs_listener = tool.leased
         if tool.leased and request_id is None:

@@ -1,29 +1,28 @@
-"""Pipeyard from Python. Each call has its own connection, so threads, event loops and forks need no care."""
+"""Four functions that fall back on their input. Each call has its own connection, so threads and forks need no care."""
 
-import logging
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass
 from typing import TypedDict, Unpack
 
 from ...bus import codec, errors
-from ...bus.client import Client
 from ...bus.context import Context
-from ...bus.contracts import flows, profiles
-from ...bus.contracts.pipe import Delivered, Run
+from ...bus.contracts import procedures
+from ...bus.contracts.pipe import Handoff, Run
 from ...bus.contracts.pipe_files import forbids_fallback
 from ...bus.errors import Fault
-from ...bus.operation import Bus
-from ...bus.origin import acting_for
-from ...bus.system.spool import Spool
-from ...bus.wire import OWNER
+from ..actions import pipes
+from ..actions.agents import Answer
+from ..actions.requester import Requester
+from .connections import AsyncConnection, BlockingConnections, PathLike, log
 
-_log = logging.getLogger("pipeyard")
 _LOOK_UP = "pipes.json"  # the default `config_path`, which means the usual lookup
+# A mistyped profile, or a misused ID, is no reason to pass the text on.
+_MISUSE = (errors.NOT_FOUND, errors.REQUEST_ID_CONFLICT, errors.INVALID_ARGUMENT)
 
-PathLike = str | os.PathLike[str]
 
-
-class HandoffWishes(TypedDict, total=False):
+class HandoffOptions(TypedDict, total=False):
     task: str | None  # the receiver's instruction, and the default focus
     focus: str | None
     budget: int | None  # in characters
@@ -31,104 +30,76 @@ class HandoffWishes(TypedDict, total=False):
     wait: bool  # return the receiver's answer instead of the receipt
 
 
+@dataclass
 class _Call:
     """What the blocking and the async form of a function share."""
 
-    def __init__(
-        self,
-        text: str,
-        config_path: PathLike | None,
-        make: Callable[[Context], Run],
-        request_id: str | None,
-        timeout: float | None,
-        wait: bool = False,
-    ) -> None:
-        if not isinstance(text, str):  # pyright: ignore[reportUnnecessaryIsInstance]
-            raise TypeError(f"The text must be a str, not {type(text).__name__}.")
-        if timeout is not None and not (isinstance(timeout, int | float) and 0 < timeout <= 1e8):  # pyright: ignore[reportUnnecessaryIsInstance]
-            raise ValueError(f"timeout must be a number of seconds above 0, not {timeout!r}.")
-        request_id = None if request_id is None else str(request_id)
-        named = os.fspath(config_path) if config_path else _LOOK_UP
-        self._request = make(Context.current("", None if named == _LOOK_UP else named))
-        self._request.awaited = wait
-        self._text, self._request_id, self._timeout, self._wait = text, request_id, timeout, wait
+    request: Run | Handoff
+    text: str
+    config: PathLike | None
+    request_id: str | None
+    timeout: float | None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.text, str):  # pyright: ignore[reportUnnecessaryIsInstance]
+            raise TypeError(f"The text must be a str, not {type(self.text).__name__}.")
+        self.request_id = None if self.request_id is None else str(self.request_id)
+        self.config = self.config if self.config and os.fspath(self.config) != _LOOK_UP else None
 
     def run(self) -> str:
-        with Client(OWNER) as bus:
-            return bus.run(self._perform)
+        with closing(BlockingConnections(None, self.config, None)) as connection:
+            try:
+                return connection.run(self._perform, timeout=self.timeout)
+            except Fault as fault:
+                return self._fall_back(fault, connection.context)
 
     async def run_async(self) -> str:
-        from ...bus.aclient import AsyncClient
+        with closing(AsyncConnection(None, self.config, None)) as connection:
+            try:
+                return await connection.run(self._perform, timeout=self.timeout)
+            except Fault as fault:
+                return self._fall_back(fault, connection.context)
 
-        async with AsyncClient(OWNER) as bus:
-            return await self._perform(bus)
+    async def _perform(self, asker: Requester, timeout: float | None) -> str:
+        request = self.request
+        if isinstance(request, Run) or request.lenient:
+            ran, text = await pipes.through(asker, request, self.text, self.request_id, timeout)
+            if ran.value.fallback:
+                log.warning("The pipe failed, so the original text is returned. %s", ran.value.fallback)
+            return text if ran.value.changed else self.text
+        delivered = await pipes.hand_over(asker, request, self.text, self.request_id, timeout)
+        if not request.awaited:
+            return codec.dumps(delivered).decode()
+        return Answer.of(
+            await procedures.await_receiver(asker.bus, asker.context, delivered, timeout=timeout)
+        ).text
 
-    async def _perform(self, bus: Bus) -> str:
-        self._request.context.client = bus.name
-        try:
-            caller = await profiles.identify(bus, OWNER, self._request.context)
-        except Fault as fault:
-            if fault.code == errors.NOT_FOUND:  # a mistyped profile is no reason to pass the text on
-                raise
-            return self._fall_back(fault)
-        try:
-            with acting_for(caller), Spool() as data:
-                data.write(codec.to_bytes(self._text))
-                ran, output = await flows.run_pipe(
-                    bus,
-                    self._request,
-                    data,
-                    request_id=self._request_id,
-                    timeout=self._timeout,
-                    say=lambda remark: _log.warning("%s", remark),
-                )
-                if ran.value.fallback:
-                    _log.warning("The pipe failed, so the original text is returned. %s", ran.value.fallback)
-                with output:
-                    text = codec.to_text(b"".join(output.chunks())) if ran.value.changed else self._text
-        except Fault as fault:
-            return self._fall_back(fault)
-        if not self._wait:
-            return text
-        delivered = codec.decode(text.encode(), Delivered)
-        turn = await flows.await_receiver(bus, self._request.context, delivered, timeout=self._timeout)
-        if failure := turn.failure():
-            raise failure
-        return turn.answer
-
-    def _fall_back(self, fault: Fault) -> str:
-        misuse = fault.code in (errors.REQUEST_ID_CONFLICT, errors.INVALID_ARGUMENT)
-        no_text = self._request.handoff and self._request.agent and not self._text
-        if misuse or no_text or not self._request.lenient or forbids_fallback(self._request.context):
+    def _fall_back(self, fault: Fault, context: Context) -> str:
+        no_text = isinstance(self.request, Handoff) and self.request.sender and not self.text
+        if fault.code in _MISUSE or no_text or not self.request.lenient or forbids_fallback(context):
             raise fault
-        _log.warning("The pipe did not run, so the original text is returned. %s", fault)
-        return self._text
+        log.warning("The pipe did not run, so the original text is returned. %s", fault)
+        return self.text
 
 
-def _for_pipe(
-    name: str | None, tool: str, variables: Mapping[str, object] | None
-) -> Callable[[Context], Run]:
+def _for_pipe(name: str | None, tool: str, variables: Mapping[str, object] | None) -> Run:
     given = {str(key): str(value) for key, value in (variables or {}).items()}
-    return lambda context: Run(context, name or None, tool=tool or "", vars=given, lenient=True)
+    return Run(name or None, tool=tool or "", vars=given, lenient=True)
 
 
 def _for_handoff(
-    name: str | None, sender: str | None, receiver: str | None, deliver: bool, wishes: HandoffWishes
-) -> Callable[[Context], Run]:
-    if unknown := wishes.keys() - HandoffWishes.__optional_keys__:
+    name: str | None, sender: str | None, to: str | None, deliver: bool, options: HandoffOptions
+) -> Handoff:
+    if unknown := options.keys() - HandoffOptions.__optional_keys__:
         raise TypeError(f"There is no keyword argument {min(unknown)!r}.")
-    if wishes.get("wait") and not deliver:
+    if options.get("wait") and not deliver:
         raise ValueError("wait goes with deliver.")
-
-    def make(context: Context) -> Run:
-        run = Run.for_handoff(
-            context, name, sender, lenient=True, deliver_to=(receiver or "") if deliver else None
-        )
-        run.task, run.focus = wishes.get("task") or "", wishes.get("focus") or ""
-        run.budget, run.verbatim = wishes.get("budget"), wishes.get("verbatim", False)
-        return run
-
-    return make
+    handoff = Handoff(
+        sender, to, options.get("task") or "", options.get("focus") or "", options.get("budget")
+    )
+    handoff.verbatim, handoff.awaited = options.get("verbatim", False), options.get("wait", False)
+    handoff.pipe, handoff.lenient = name, not deliver
+    return handoff
 
 
 def pipe(
@@ -145,7 +116,7 @@ def pipe(
 
     On an error this logs why and returns the text. If the pipe says `"on_error": "fail"`, it raises Fault.
     """
-    return _Call(text, config_path, _for_pipe(pipe_name, tool_name, vars), request_id, timeout).run()
+    return _Call(_for_pipe(pipe_name, tool_name, vars), text, config_path, request_id, timeout).run()
 
 
 async def apipe(
@@ -160,7 +131,7 @@ async def apipe(
 ) -> str:
     """`pipe`, for asyncio. Cancelling it stops the pipe."""
     return await _Call(
-        text, config_path, _for_pipe(pipe_name, tool_name, vars), request_id, timeout
+        _for_pipe(pipe_name, tool_name, vars), text, config_path, request_id, timeout
     ).run_async()
 
 
@@ -174,21 +145,15 @@ def pipe_agent_handoff(
     deliver: bool = False,
     request_id: str | None = None,
     timeout: float | None = None,
-    **wishes: Unpack[HandoffWishes],
+    **options: Unpack[HandoffOptions],
 ) -> str:
     """Shorten one agent's output for the next. The mappings match `from_agent`; with none, it is distilled.
 
     Errors are handled as by `pipe`. With `deliver`, the text goes to `to_agent`, a session or else a
     FIFO; then a receipt is returned, as JSON, and every error is raised.
     """
-    return _Call(
-        output,
-        config_path,
-        _for_handoff(pipe_name, from_agent, to_agent, deliver, wishes),
-        request_id,
-        timeout,
-        wishes.get("wait", False),
-    ).run()
+    handoff = _for_handoff(pipe_name, from_agent, to_agent, deliver, options)
+    return _Call(handoff, output, config_path, request_id, timeout).run()
 
 
 async def apipe_agent_handoff(
@@ -201,14 +166,8 @@ async def apipe_agent_handoff(
     deliver: bool = False,
     request_id: str | None = None,
     timeout: float | None = None,
-    **wishes: Unpack[HandoffWishes],
+    **options: Unpack[HandoffOptions],
 ) -> str:
     """`pipe_agent_handoff`, for asyncio."""
-    return await _Call(
-        output,
-        config_path,
-        _for_handoff(pipe_name, from_agent, to_agent, deliver, wishes),
-        request_id,
-        timeout,
-        wishes.get("wait", False),
-    ).run_async()
+    handoff = _for_handoff(pipe_name, from_agent, to_agent, deliver, options)
+    return await _Call(handoff, output, config_path, request_id, timeout).run_async()

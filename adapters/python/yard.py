@@ -1,130 +1,64 @@
-"""`Yard`, the blocking client. What each method does is in `actions/`; `async_yard.py` mirrors this file."""
+"""`Yard` and `AsyncYard`, with a method for each action. `ops/client_types.py` writes their types to `yard.pyi`."""
 
-from typing import Self
+from collections.abc import Callable
+from inspect import Parameter
+from typing import Any, ClassVar, Self
 
-from ..actions import agents, hosts, oversight, pi, pipes, servers, workers
-from .binding import BlockingConnections, Part, PathLike, blocking, blocking_creating, blocking_for_session
+from ..actions.catalog import OFFERS
+from ..actions.requester import Offer
+from .connections import AsyncConnection, BlockingConnections, PathLike
 
 
-class Session(Part):
-    """One agent session. `name` is what requests find it by."""
+class _Part:
+    def __init__(self, connections: Any) -> None:
+        self._connections = connections
 
-    def __init__(self, connections: BlockingConnections, name: str) -> None:
+
+class _Session(_Part):
+    def __init__(self, connections: Any, name: str) -> None:
         super().__init__(connections)
         self.name = name
 
     def __repr__(self) -> str:
         return f"<session {self.name}>"
 
-    ask = blocking_for_session(agents.ask)
-    send = blocking_for_session(agents.send)
-    read = blocking_for_session(agents.read)
-    stop = blocking_for_session(agents.stop)
-    delete = blocking_for_session(agents.delete)
+
+class Session(_Session):
+    """One agent session. `name` is what requests find it by."""
 
 
-class Agents(Part):
-    def __getitem__(self, name: str) -> Session:
+class AsyncSession(_Session):
+    """A `Session` of an `AsyncYard`."""
+
+
+class _Agents(_Part):
+    def __getitem__(self, name: str) -> _Session:
         """A session that exists already, by its name or ID."""
-        return Session(self._connections, name)
-
-    create = blocking_creating(agents.create, Session)
-    list = blocking(agents.listing)
-    wait = blocking(agents.wait)
-    follow = blocking(agents.follow)
-    turn = blocking(agents.turn)
-    answer = blocking(agents.answer)
-    grant = blocking(agents.grant)
+        kind = AsyncSession if isinstance(self._connections, AsyncConnection) else Session
+        return kind(self._connections, name)
 
 
-class Pipes(Part):
-    list = blocking(pipes.listing)
-    run = blocking(pipes.run)
-    run_nodes = blocking(pipes.run_nodes)
-    stats = blocking(pipes.stats)
+class _Yard(_Part):
+    _connect: ClassVar[type[BlockingConnections | AsyncConnection]]
+
+    def __init__(
+        self, folder: PathLike | None = None, *, config: PathLike | None = None, profile: str | None = None
+    ) -> None:
+        super().__init__(self._connect(folder, config, profile))
+
+    def close(self) -> None:
+        """Disconnect. The supervisor, its servers and its agents go on."""
+        self._connections.close()
 
 
-class Fifos(Part):
-    list = blocking(pipes.fifos)
-    put = blocking(pipes.put)
-    get = blocking(pipes.get)
-
-
-class Servers(Part):
-    list = blocking(servers.listing)
-    catalog = blocking(servers.catalog)
-    toggle = blocking(servers.toggle)
-    allow_commands = blocking(servers.allow_commands)
-    login = blocking(servers.login)
-    logout = blocking(servers.logout)
-
-
-class Workers(Part):
-    restart = blocking(workers.restart)
-    stop = blocking(workers.stop)
-    log = blocking(workers.log)
-    events = blocking(workers.events)
-
-
-class Approvals(Part):
-    list = blocking(oversight.waiting)
-    standing = blocking(oversight.standing)
-    approve = blocking(oversight.approve)
-    deny = blocking(oversight.deny)
-
-
-class History(Part):
-    query = blocking(oversight.history)
-    follow = blocking(oversight.follow)
-    tree = blocking(oversight.tree)
-    usage = blocking(oversight.usage)
-    savings = blocking(oversight.savings)
-
-
-class Tokens(Part):
-    list = blocking(oversight.tokens)
-    create = blocking(oversight.create_token)
-    revoke = blocking(oversight.revoke_token)
-
-
-class Pi(Part):
-    list = blocking(pi.listing)
-    read = blocking(pi.read)
-    bash = blocking(pi.bash)
-    trash = blocking(pi.trash)
-    restore = blocking(pi.restore)
-    release = blocking(pi.release)
-    reset = blocking(pi.reset)
-
-
-class Hosts(Part):
-    install = blocking(hosts.install)
-    aliases = blocking(hosts.aliases)
-    pi_bridge = blocking(hosts.pi_bridge)
-
-
-class Yard(Part):
+class Yard(_Yard):
     """Pipeyard from Python. Every method raises Fault if it fails. Threads may share one.
 
     Work runs in `folder`, by default the working directory, with the environment as it is now. `config` names
     a file instead of the nearest pipes.json, and `profile` one whose limits then apply.
     """
 
-    def __init__(
-        self, folder: PathLike | None = None, *, config: PathLike | None = None, profile: str | None = None
-    ) -> None:
-        connections = BlockingConnections(folder, config, profile)
-        super().__init__(connections)
-        self.agents = Agents(connections)
-        self.pipes = Pipes(connections)
-        self.fifos = Fifos(connections)
-        self.servers = Servers(connections)
-        self.workers = Workers(connections)
-        self.approvals = Approvals(connections)
-        self.history = History(connections)
-        self.tokens = Tokens(connections)
-        self.pi = Pi(connections)
-        self.hosts = Hosts(connections)
+    _connect = BlockingConnections
 
     def __enter__(self) -> Self:
         return self
@@ -132,20 +66,57 @@ class Yard(Part):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def close(self) -> None:
-        """Disconnect. The supervisor, its servers and its agents go on."""
-        self._connections.close()
 
-    call = blocking(servers.call)
-    handoff = blocking(pipes.handoff)
-    deliver = blocking(pipes.deliver)
-    expand = blocking(pipes.expand)
-    sh = blocking(pipes.sh)
-    receipt = blocking(workers.receipt)
-    status = blocking(workers.status)
-    health = blocking(workers.health)
-    metrics = blocking(workers.metrics)
-    up = blocking(workers.up)
-    down = blocking(workers.down)
-    trust = blocking(servers.trust)
-    verify = blocking(servers.verify)
+class AsyncYard(_Yard):
+    """`Yard`, for asyncio. It serves one event loop at a time. Cancelling a call cancels its work."""
+
+    _connect = AsyncConnection
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.close()
+
+
+def _method(offer: Offer, *, is_async: bool, of_session: bool = False) -> Callable[..., Any]:
+    def start(part: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return part._connections.run(offer.action, *([part.name] if of_session else []), *args, **kwargs)
+
+    def result(part: Any, value: Any) -> Any:
+        return part[value.name] if offer.name == "agents.create" else value
+
+    def blocking(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return result(self, start(self, args, kwargs))
+
+    async def awaited(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return result(self, await start(self, args, kwargs))
+
+    # For `help`, and for frameworks that make a tool of a function.
+    method, arguments = (
+        awaited if is_async else blocking,
+        list(offer.signature.parameters.values())[of_session:],
+    )
+    signature = offer.signature.replace(parameters=[Parameter("self", Parameter.POSITIONAL_ONLY), *arguments])
+    if offer.name == "agents.create":
+        signature = signature.replace(return_annotation=AsyncSession if is_async else Session)
+    vars(method)["__signature__"], method.__doc__ = signature, offer.description
+    method.__name__ = method.__qualname__ = offer.name.rpartition(".")[2]
+    return method
+
+
+def _add_methods(yard: type[_Yard], session: type[_Session]) -> None:
+    """`agents.stop` becomes `yard.agents.stop(name)`, and as it begins with a name, also `session.stop()`."""
+    groups: dict[str, type] = {"": yard}
+    for offer in OFFERS.values():
+        group, _, name = offer.name.rpartition(".")
+        if group not in groups:
+            groups[group] = kind = type(group.title(), (_Agents if group == "agents" else _Part,), {})
+            setattr(yard, group, property(lambda self, kind=kind: kind(self._connections)))
+        setattr(groups[group], name, _method(offer, is_async=yard is AsyncYard))
+        if offer.is_of_session:
+            setattr(session, name, _method(offer, is_async=yard is AsyncYard, of_session=True))
+
+
+_add_methods(Yard, Session)
+_add_methods(AsyncYard, AsyncSession)

@@ -11,7 +11,7 @@ from textual.screen import Screen
 from textual.widgets import DataTable, Footer, Log, Static
 
 from ...bus.aclient import AsyncClient
-from ...bus.contracts import flows, supervisor
+from ...bus.contracts import procedures, supervisor
 from ...bus.contracts.supervisor import WorkerStatus
 from ...bus.errors import Fault
 from ...bus.system import logs
@@ -109,7 +109,7 @@ class Top(App[None]):
         self._bus.close()
 
     async def _update(self) -> None:
-        status = await flows.status_or_down(self._bus, usage=True, timeout=2)
+        status = await procedures.status_or_down(self._bus, usage=True, timeout=2)
         code, verdict = monitoring.health(status)
         waiting = status.supervisor and status.supervisor.waiting_approvals
         self._head.update(

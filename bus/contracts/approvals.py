@@ -3,12 +3,13 @@
 import json
 import time
 from types import NoneType
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Struct, field
 
 from .. import origin
-from ..operation import OWNERS, SUPERVISOR, Bus, Operation
+from ..arguments import arg
+from ..operation import OWNERS, SUPERVISOR, Bus, Empty, Operation
 from ..system.text import one_line, printable
 from .directory import SERVICE as DIRECTORY
 
@@ -80,16 +81,21 @@ class ApprovalsQuery(Struct):
     id: str = ""
 
 
+Id = Annotated[str, arg("from `pipeyard approvals`")]
+
+
 class Approve(Struct):
-    id: str
-    always: bool = False
-    answer: str | None = None
+    """Let a waiting request go ahead."""
+
+    id: Id
+    always: Annotated[bool, arg("and do not ask again for this caller and this target")] = False
+    answer: Annotated[str | None, arg("for a dialog that wants a choice or some text", flag="ANSWER")] = None
 
 
 class Deny(Struct):
-    """The ID may also be that of a standing approval, which then ends."""
+    """Refuse a waiting request. The ID may also be that of a standing approval, which then ends."""
 
-    id: str
+    id: Id
     reason: str = ""
 
 
@@ -110,8 +116,19 @@ ADMIT = Operation(SUPERVISOR, "admit", Question, Consent, repeat=3)
 LIST = Operation(
     SUPERVISOR, "approvals", ApprovalsQuery, list[Approval], repeat=1, starts=False, permission=OWNERS
 )
-STANDING = Operation(SUPERVISOR, "standing", ApprovalsQuery, list[Standing], repeat=1, permission=OWNERS)
-APPROVE = Operation(SUPERVISOR, "approve", Approve, Answered, starts=False, permission=OWNERS)
+STANDING = Operation(
+    SUPERVISOR,
+    "approvals.standing",
+    Empty,
+    list[Standing],
+    help="What has been approved for always.",
+    repeat=1,
+    permission=OWNERS,
+    offered="api",
+)
+APPROVE = Operation(
+    SUPERVISOR, "approve", Approve, Answered, starts=False, permission=OWNERS, command="approve"
+)
 DENY = Operation(SUPERVISOR, "deny", Deny, Answered, permission=OWNERS)
 WATCH_SESSION = Operation(SUPERVISOR, "watch_session", InSession, NoneType, str, standing=True)
 NOTIFY = Operation(DIRECTORY, "notify", Approval, NoneType, timeout=45, permission=OWNERS)

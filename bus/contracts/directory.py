@@ -5,21 +5,21 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType, field, structs
 
+from ..arguments import arg
 from ..codec import Json
-from ..context import Context, Stamp, service
-from ..operation import OWNERS, Operation
+from ..context import Stamp, service
+from ..operation import OWNERS, Empty, Operation
 from ..system.text import one_line, printable, table
 from .mcp import Catalog
 from .servers import Server
 from .toolspec import Arguments, Tool
 
-SERVICE = service("config")
+SERVICE = service("directory")
 
 
 class Lookup(Struct):
     """A question about the caller's config, or about one server in it."""
 
-    context: Context
     server: str = ""
     fresh: bool = False  # ask the server, not the cache
     start: bool = True  # if False, offers come from the cache alone
@@ -28,7 +28,6 @@ class Lookup(Struct):
 class Plan(Struct):
     """Turn `key=value` words into a tool's arguments, by its schema."""
 
-    context: Context
     server: str
     tool: str
     pairs: list[tuple[str, str]]
@@ -42,15 +41,15 @@ class Planned(Struct):
 
 
 class Toggle(Struct):
-    context: Context
     action: Literal["enable", "disable", "allow-commands"]
     server: str
     tool: str | None = None
 
 
 class Trust(Struct):
-    context: Context
-    revoke: bool = False
+    """Let agents use this project's config. Until then, `serve`, hooks and the Pi bridge pass over it."""
+
+    revoke: Annotated[bool, arg("take the trust back", flag="--revoke --remove")] = False
 
 
 class Directory(Struct):
@@ -193,16 +192,44 @@ MENU = Operation(SERVICE, "menu", Lookup, Menu, repeat=1)
 OFFERS = Operation(SERVICE, "offers", Lookup, Offers, str, repeat=1)
 CATALOG = Operation(SERVICE, "catalog", Lookup, Catalog, repeat=1, timeout=120)
 PLAN = Operation(SERVICE, "plan", Plan, Planned, repeat=1, timeout=120)
-INVENTORY = Operation(SERVICE, "inventory", Lookup, Inventory, repeat=1)
+INVENTORY = Operation(
+    SERVICE,
+    "pipes.list",
+    Empty,
+    Inventory,
+    help="List the pipes, mappings and servers.",
+    repeat=1,
+    offered="api",
+    command="list",
+)
 SERVERS = Operation(SERVICE, "servers", Lookup, ServerListing, repeat=1)
-TOGGLE = Operation(SERVICE, "toggle", Toggle, Toggled, repeat=1, permission=OWNERS)
-TRUST = Operation(SERVICE, "trust", Trust, Trusted, repeat=1, permission=OWNERS)
-VERIFY = Operation(SERVICE, "verify", Lookup, Verification, repeat=1, timeout=600)
+TOGGLE = Operation(SERVICE, "toggle", Toggle, Toggled, changes="command", repeat=1, permission=OWNERS)
+TRUST = Operation(
+    SERVICE,
+    "trust",
+    Trust,
+    Trusted,
+    changes="command",
+    repeat=1,
+    permission=OWNERS,
+    offered="python",
+    command="trust",
+)
+VERIFY = Operation(
+    SERVICE,
+    "verify",
+    Empty,
+    Verification,
+    help="Check the config, and start each server to see that it works.",
+    repeat=1,
+    timeout=600,
+    offered="python",
+)
 SCHEMA = Operation(SERVICE, "schema", NoneType, bytes, repeat=1)
 
 
 class _Tool(Arguments, kw_only=True):
-    kind: ClassVar[str] = "config"
+    kind: ClassVar[str] = SERVICE.kind
     config_path: str | None = None
 
 

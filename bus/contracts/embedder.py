@@ -6,7 +6,7 @@ import sys
 from msgspec import Struct
 
 from ..context import Context, service
-from ..operation import PER_INSTANCE, Operation
+from ..operation import PER_INSTANCE, Empty, Operation
 from ..wire import Route
 
 SERVICE = service("embedder")
@@ -42,10 +42,6 @@ class Similarities(Struct):
     values: list[float]
 
 
-class Fetch(Struct):
-    context: Context
-
-
 def fetcher_for(client: str) -> Route:
     """A download has a worker of its own, because it takes on its caller's proxy and hub settings."""
     return Route(f"embedder:{client}", "embedder", "model-fetch", client=client)
@@ -53,4 +49,4 @@ def fetcher_for(client: str) -> Route:
 
 COMPARE = Operation(SERVICE, "compare", Comparison, Similarities, repeat=1)
 # The reply is the folder.
-FETCH = Operation(PER_INSTANCE, "fetch", Fetch, str, timeout=900)
+FETCH = Operation(PER_INSTANCE, "model.fetch", Empty, str, changes="command", timeout=900)

@@ -1,20 +1,13 @@
 """The fifo worker: named, durable, ordered mailboxes."""
 
-import os
 from types import NoneType
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from ..context import Context, service
-from ..operation import (
-    NoteT,
-    Operation,
-    Order,
-    ReplyT,
-    ticket_for,
-)
-from ..rules import named_target
+from ..arguments import INCIDENTAL, INPUT, SUBJECT
+from ..context import service
+from ..operation import Empty, NoteT, Operation, Order, ReplyT, ticket_for
 from ..system.text import one_line, table
 from ..wire import ALWAYS
 from .toolspec import Arguments
@@ -23,11 +16,9 @@ SERVICE = service("fifo")
 
 
 class FifoPut(Struct):
-    """Put the blob. Requests with one token have one effect, so they can always be sent again."""
+    """The blob is the message."""
 
-    context: Context
-    name: str
-    token: str
+    name: Annotated[str, SUBJECT]
 
 
 class FifoGet(Struct):
@@ -36,19 +27,9 @@ class FifoGet(Struct):
     The reply's blob is the message again. If there is none, the error is EMPTY.
     """
 
-    context: Context
-    name: str
-    token: str
-    wait: float = 0
-    pid: int = 0  # the reader's process, whose end returns the message
-
-
-def fifo_token(request_id: str | None, nonce: str = "") -> str:
-    return f"id:{request_id}" if request_id is not None else f"once:{nonce or os.urandom(12).hex()}"
-
-
-class FifoQuery(Struct):
-    context: Context
+    name: Annotated[str, SUBJECT]
+    wait: Annotated[float, INCIDENTAL] = 0
+    pid: Annotated[int, INCIDENTAL] = 0  # the reader's process, whose end returns the message
 
 
 class Queued(Struct):
@@ -74,20 +55,23 @@ def listing_text(fifos: list[FifoState]) -> str:
     return "\n".join([table(("FIFO", "MESSAGES", "BYTES", "LEASED", "BOUND TO"), rows), *problems])
 
 
-def _put_digest(put: FifoPut, data: bytes) -> tuple[object, ...]:
-    return "fifo put", put.name, data, put.context.cwd
-
-
-def _named_fifo(request: FifoPut | FifoGet) -> str | None:
-    """Only the worker knows whether a get under a request ID is a replay, which needs no second approval."""
-    may_replay = isinstance(request, FifoGet) and request.token.startswith("id:")
-    return None if may_replay else named_target("fifo", request.name)
-
-
-PUT = Operation(SERVICE, "put", FifoPut, Queued, repeat=ALWAYS, digest=_put_digest, permission=_named_fifo)
+PUT = Operation(
+    SERVICE, "fifos.put", FifoPut, Queued, changes="fifo", permission="fifo:{name}", repeat=ALWAYS
+)
 # The note's body says why the message was not delivered to a bound target, if it was not.
-GET = Operation(SERVICE, "get", FifoGet, NoneType, str, repeat=ALWAYS, permission=_named_fifo)
-LIST = Operation(SERVICE, "list", FifoQuery, list[FifoState], repeat=1)
+GET = Operation(
+    SERVICE, "fifos.get", FifoGet, NoneType, str, changes="fifo", permission="fifo:{name}", repeat=ALWAYS
+)
+LIST = Operation(
+    SERVICE,
+    "fifos.list",
+    Empty,
+    list[FifoState],
+    help="List this project's FIFOs.",
+    repeat=1,
+    offered="api",
+    command="fifo ls",
+)
 
 
 def once_for_message(order: Order[ReplyT, NoteT], name: str | None, data: bytes) -> Order[ReplyT, NoteT]:
@@ -96,27 +80,27 @@ def once_for_message(order: Order[ReplyT, NoteT], name: str | None, data: bytes)
     return order
 
 
-class FifoPutTool(Arguments, kw_only=True):
-    """Leave a message in a named, durable, ordered mailbox of this project. A request_id puts it once."""
+class _Tool(Arguments, kw_only=True):
+    kind = SERVICE.kind
+    changes = "fifo"
+    permission = "fifo:{name}"
+    repeat = ALWAYS
+    name: Annotated[str, SUBJECT]
+
+
+class FifoPutTool(_Tool, kw_only=True):
+    """Leave a message in a durable mailbox of this project. A request_id puts it once."""
 
     tool = "fifo_put"
-    permission = "fifo:{name}"
-    kind = "fifo"
-    repeat = ALWAYS
-    name: str
-    text: str
+    text: Annotated[str, INPUT]
     request_id: str | None = None
 
 
-class FifoGetTool(Arguments, kw_only=True):
+class FifoGetTool(_Tool, kw_only=True):
     """Take the oldest message from a mailbox, waiting up to `wait` seconds. A request_id replays it."""
 
     tool = "fifo_get"
-    kind = "fifo"
-    repeat = ALWAYS
-    ticketed = False
     leased = True
-    name: str
     wait: Annotated[float, Meta(ge=0, le=300)] = 0
     request_id: str | None = None
 

@@ -2,16 +2,15 @@
 
 from msgspec import Struct
 
-from ..context import Context, service
+from ..context import service
 from ..operation import Operation
 
-SERVICE = service("hosts")
+SERVICE = service("hooks")
 
 
 class Hook(Struct):
     """The blob is the host's payload."""
 
-    context: Context
     host: str
 
 

@@ -10,5 +10,9 @@ def route_for(client: str) -> Route:
 
 
 # A note carries the address to open. The reply is the server's route.
-LOGIN = Operation(PER_INSTANCE, "login", Lookup, Route, str, timeout=330, permission=OWNERS)
-LOGOUT = Operation(PER_INSTANCE, "logout", Lookup, Route, str, timeout=330, permission=OWNERS)
+LOGIN = Operation(
+    PER_INSTANCE, "login", Lookup, Route, str, changes="command", timeout=330, permission=OWNERS
+)
+LOGOUT = Operation(
+    PER_INSTANCE, "logout", Lookup, Route, str, changes="command", timeout=330, permission=OWNERS
+)

@@ -1,35 +1,46 @@
 """The onboard worker: installing Pipeyard in hosts, shells and Pi."""
 
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 from msgspec import Struct, field
 
-from ..context import Context, service
+from ..arguments import arg
+from ..context import service
 from ..operation import OWNERS, Operation
 from .toolspec import Arguments
 
 SERVICE = service("onboard")
 
 
+Remove = Annotated[bool, arg("take out what was installed")]
+DryRun = Annotated[bool, arg("show what would change, and change nothing")]
+
+
 class Onboard(Struct):
-    context: Context
-    hosts: list[str]
-    folder: str | None = None
-    remove: bool = False
-    dry_run: bool = False
+    """Install Pipeyard in a host, for this project. That is the MCP server entry, the hook, four slash commands
+    and a few lines of instructions. It also trusts the project. A file that cannot be parsed is left alone."""
+
+    hosts: Annotated[
+        list[str] | None, arg("such as claude-code, cursor or vscode; default: detect it", flag="HOSTS")
+    ] = None
+    folder: Annotated[str | None, arg("the project, if not the one around here", flag="--target-dir")] = None
+    remove: Remove = False
+    dry_run: DryRun = False
 
 
 class Aliases(Struct):
-    context: Context
-    shells: list[str]
-    remove: bool = False
-    dry_run: bool = False
+    """Install the aliases mcp-pipe and cpipe in these shells, or in those in use."""
+
+    shells: list[str] | None = None
+    remove: Remove = False
+    dry_run: DryRun = False
 
 
 class PiExtension(Struct):
-    context: Context
-    remove: bool = False
-    dry_run: bool = False
+    """Install the bridge extension in Pi. It goes into PI_CODING_AGENT_DIR, or else ~/.pi/agent."""
+
+    remove: Remove = False
+    dry_run: DryRun = False
 
 
 class Report(Struct):
@@ -39,20 +50,31 @@ class Report(Struct):
     problems: list[str] = field(default_factory=list[str])
 
 
-def _onboard_digest(wish: Onboard, _: bytes) -> tuple[object, ...]:
-    wishes = {"hosts": wish.hosts, "folder": wish.folder, "remove": wish.remove, "dry_run": wish.dry_run}
-    return "onboard", wish.context.cwd, wishes
-
-
-def _aliases_digest(wish: Aliases, _: bytes) -> tuple[object, ...]:
-    wishes = {"shells": wish.shells, "dry_run": wish.dry_run} | ({"remove": True} if wish.remove else {})
-    return "aliases", wish.context.cwd, wishes
-
-
-ONBOARD = Operation(SERVICE, "onboard", Onboard, Report, digest=_onboard_digest, permission=OWNERS)
-ALIASES = Operation(SERVICE, "aliases", Aliases, Report, digest=_aliases_digest, permission=OWNERS)
+ONBOARD = Operation(
+    SERVICE,
+    "hosts.install",
+    Onboard,
+    Report,
+    changes="command",
+    permission=OWNERS,
+    offered="python",
+    command="onboard",
+)
+ALIASES = Operation(
+    SERVICE, "hosts.aliases", Aliases, Report, changes="command", permission=OWNERS, offered="python"
+)
 # The reply has a line for each change.
-PI_EXTENSION = Operation(SERVICE, "pi_extension", PiExtension, list[str], repeat=1, permission=OWNERS)
+PI_EXTENSION = Operation(
+    SERVICE,
+    "hosts.pi_bridge",
+    PiExtension,
+    list[str],
+    changes="command",
+    repeat=1,
+    permission=OWNERS,
+    offered="python",
+    command="pi install",
+)
 
 
 class _Tool(Arguments, kw_only=True):

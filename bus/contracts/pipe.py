@@ -1,20 +1,16 @@
 """The pipe worker: running pipes, handoffs, originals, and the balance sheet."""
 
-import hashlib
 import os
 from types import NoneType
 from typing import Annotated, ClassVar, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType, field, structs
 
-from .. import codec
-from ..context import Context, service
+from ..arguments import INCIDENTAL, INPUT, RECEIVER, SENDER, arg
+from ..context import service
 from ..errors import RECEIPT_EXPIRED, Fault
-from ..operation import (
-    Operation,
-)
-from ..rules import named_target
-from ..system.spool import Spool, spool_path
+from ..operation import Operation
+from ..system.spool import Spool
 from ..system.text import table
 from .toolspec import Arguments
 
@@ -22,53 +18,40 @@ SERVICE = service("pipe")
 PREVIEW_OVER = 30_000  # bytes of a tool's result beyond which a model gets a distilled preview
 
 
+Hours = Annotated[float, Meta(gt=0, le=1e8)]
+
+
 class Run(Struct, omit_defaults=True):
     """Run a pipe on the blob, or on a spooled file. With no pipe and no nodes, the mappings choose."""
 
-    context: Context
     pipe: str | None = None
     nodes: str | None = None  # a dynamic pipe, as JSON
-    spooled: str | None = None
     tool: str = ""  # what the mappings match, and the balance sheet's label
     agent: str = ""
     vars: dict[str, str] = field(default_factory=dict[str, str])
     manifest: str | None = None
-    verbose: bool = False
     no_input: bool = False  # run although the input is empty
-    handoff: bool = False  # with no mapping configured, distil
     preview_over: int | None = None  # distil output that is still larger than this, for a model
     lenient: bool = False  # on an error return the input, unless the pipe forbids it
-    keep: bool = False  # a receipt will refer to the output
-    deliver_to: str | None = None  # a session or a FIFO; the output is then a `Delivered`
+    verbose: Annotated[bool, INCIDENTAL] = False
+    spooled: Annotated[str | None, INCIDENTAL] = None
+
+
+class Handoff(Struct, omit_defaults=True):
+    """Shorten the blob, or a spooled file, for another agent. Without either, the text is the sender's answer."""
+
+    sender: Annotated[str | None, SENDER] = None  # the mappings match this
+    to: Annotated[str | None, RECEIVER] = None  # a session or a FIFO, for a delivery
     task: str = ""  # the receiver's instruction, and the default focus
     focus: str = ""
     budget: int | None = None
     verbatim: bool = False  # only a pipe that may not be skipped applies
-    no_text: bool = False  # the sender must be a session, whose answer is the text
-    request_id: str | None = None  # under which the receiver's turn is made
-    awaited: bool = False  # the receiver must be a session, as its answer will be waited for
+    pipe: str | None = None
+    lenient: bool = False  # as in a `Run`. A failed delivery is always an error
     with_ref: bool = False  # keep the original even if nothing is left out, and give its reference
-
-    @classmethod
-    def for_handoff(
-        cls,
-        context: Context,
-        pipe: str | None,
-        sender: str | None,
-        *,
-        lenient: bool,
-        deliver_to: str | None = None,
-    ) -> "Run":
-        run = cls(
-            context,
-            pipe or None,
-            tool=sender or "a2a",
-            agent=sender or "",
-            handoff=True,
-            deliver_to=deliver_to,
-        )
-        run.lenient = lenient and deliver_to is None  # a failed delivery is always an error
-        return run
+    no_text: Annotated[bool, INCIDENTAL] = False  # the sender must be a session
+    awaited: Annotated[bool, INCIDENTAL] = False  # the receiver must be one, as its answer will be waited for
+    spooled: Annotated[str | None, INCIDENTAL] = None
 
 
 class Ran(Struct, omit_defaults=True):
@@ -113,7 +96,6 @@ class Delivered(Struct, kw_only=True):
 class Shape(Struct):
     """Fit the tool result in the blob for a model. The reply's body is the result."""
 
-    context: Context
     tool: str
 
 
@@ -126,8 +108,12 @@ class Expand(Struct):
 
 
 class Stats(Struct):
-    session_id: str | None = None
-    last_hours: float | None = None
+    """Show what the pipes have saved."""
+
+    session_id: Annotated[
+        str | None, arg("only the runs under this PIPE_SESSION_ID", flag="--session", metavar="ID")
+    ] = None
+    last_hours: Annotated[Hours | None, arg("only the runs of this many hours", metavar="HOURS")] = None
 
 
 class Totals(Struct):
@@ -169,33 +155,24 @@ class BalanceSheet(Struct):
         return f"{body}\n\nSaved is in, less out, less what was expanded later. {self.note}"
 
 
-def _run_digest(run: Run, blob: bytes) -> tuple[object, ...]:
-    content = hashlib.sha256()
-    with Spool.of_file(spool_path(run.spooled)) if run.spooled else Spool(blob) as data:
-        for chunk in data.chunks():
-            content.update(chunk)
-    asked = structs.replace(
-        run,
-        context=None,
-        verbose=False,
-        spooled=None,
-        keep=False,
-        no_text=False,
-        request_id=None,
-        awaited=False,
-    )
-    return run.context.cwd, codec.loads(codec.dumps(asked)), content.digest()
-
-
-def _named_pipe(run: Run) -> str | None:
-    return named_target("pipe", run.pipe) if run.pipe and run.nodes is None else None
-
-
-RUN = Operation(SERVICE, "run", Run, Ran, str, digest=_run_digest, permission=_named_pipe, timeout=600)
-SHAPE = Operation(SERVICE, "shape", Shape, bytes, timeout=300)
+RUN = Operation(SERVICE, "pipes.run", Run, Ran, str, changes="pipe", permission="pipe:{pipe}", timeout=600)
+SHORTEN = Operation(
+    SERVICE, "handoff", Handoff, Ran, str, changes="handoff", permission="pipe:{pipe}", timeout=600
+)
+DELIVER = Operation(
+    SERVICE,
+    "deliver",
+    Handoff,
+    Delivered,
+    str,
+    changes="handoff",
+    permission="pipe:{pipe}",
+    resumes=True,
+    timeout=600,
+)
+SHAPE = Operation(SERVICE, "shape", Shape, bytes, changes="pipe", timeout=300)
 EXPAND = Operation(SERVICE, "expand", Expand, NoneType, repeat=1, timeout=120)  # the text is the blob
-STATS = Operation(SERVICE, "stats", Stats, BalanceSheet, repeat=1)
-
+STATS = Operation(SERVICE, "pipes.stats", Stats, BalanceSheet, repeat=1, offered="api", command="stats")
 
 Line = Annotated[int, Meta(ge=1)]
 
@@ -208,9 +185,10 @@ class PipeRun(_Tool, kw_only=True):
     """Run text through a named pipe, and return the output."""
 
     tool = "pipe_run"
+    changes = "pipe"
     permission = "pipe:{pipe_name}"
     pipe_name: str
-    input_text: str
+    input_text: Annotated[str, INPUT]
     vars: dict[str, str | int | float | bool] | None = None
     manifest_path: str | None = None
     config_path: str | None = None
@@ -222,8 +200,9 @@ class PipeRunDynamic(_Tool, kw_only=True):
     for grep, jq, sed and the like, or one in the config's allow_commands."""
 
     tool = "pipe_run_dynamic"
+    changes = "pipe"
     nodes_json: str
-    input_text: str
+    input_text: Annotated[str, INPUT]
     allow_shell: bool = False
     config_path: str | None = None
 
@@ -232,6 +211,7 @@ class PipeReadFile(_Tool, kw_only=True):
     """Read a large file, or some of its lines, through a pipe that shortens it."""
 
     tool = "pipe_read_file"
+    changes = "pipe"
     permission = "pipeyard.pipe_read_file"
     path: str
     pipe_name: str = "standard-distill"
@@ -241,7 +221,7 @@ class PipeReadFile(_Tool, kw_only=True):
 
 
 class PipeAnalyzeFile(_Tool, kw_only=True):
-    """Give a file's size and the pipe to read it with, without returning its content."""
+    """Give a file's size and the pipe to read it with."""
 
     tool = "pipe_analyze_file"
     permission = "pipeyard.pipe_analyze_file"
@@ -256,11 +236,12 @@ class PipeAgentHandoff(_Tool, kw_only=True):
 
     tool = "pipe_agent_handoff"
     resumable_if = "deliver"
+    changes = "handoff"
     timeout = 3700
-    output: str | None = None
+    output: Annotated[str | None, INPUT] = None
     pipe_name: str = ""
-    from_agent: str = ""
-    to_agent: str = ""
+    from_agent: Annotated[str, SENDER] = ""
+    to_agent: Annotated[str, RECEIVER] = ""
     deliver: bool = False
     task: str = ""
     focus: str = ""

@@ -4,8 +4,11 @@ import os
 import re
 from collections.abc import Iterator
 
+from ..codec import as_list, as_object
 from ..context import Context
-from ..system import paths
+from ..errors import Fault
+from ..system import jsonc, paths
+from ..system.files import read_text
 
 
 def project_pipe_files(context: Context) -> Iterator[str]:
@@ -23,14 +26,30 @@ def user_pipe_files(context: Context) -> list[str]:
 def forbids_fallback(context: Context) -> bool:
     """Whether any pipe in reach says `"on_error": "fail"`.
 
-    This is for when the config cannot be parsed, or no worker can be asked which pipe applies.
+    This is for when the config is invalid, or no worker can be asked which pipe applies.
     """
-    for path in (context.named_config, *project_pipe_files(context), *user_pipe_files(context)):
-        try:
-            if path and os.path.isfile(path):
-                with open(path, "rb") as file:
-                    if re.search(rb"(?i)on.?error\W+fail", file.read(1 << 24).replace(b"\0", b"")):
-                        return True
-        except OSError:
-            return True
-    return False
+    places = (context.named_config, *project_pipe_files(context), *user_pipe_files(context))
+    return any(_has_strict_pipe(path) for path in places if path and os.path.isfile(path))
+
+
+def _has_strict_pipe(path: str) -> bool:
+    try:
+        pipes = as_list(as_object(jsonc.parse(read_text(path), path)).get("pipes"))
+    except Fault:
+        return _may_have_strict_pipe(path)
+    settings = (setting for pipe in pipes for setting in as_object(pipe).items())
+    # A misspelt key or value is an error elsewhere, and here it must not let the text through.
+    return any(re.sub(r"[\W_]", "", key.lower()) == "onerror" and v != "passthrough" for key, v in settings)
+
+
+def _may_have_strict_pipe(path: str) -> bool:
+    """For a file that cannot be parsed."""
+    try:
+        with open(path, "rb") as file:
+            return bool(
+                re.search(
+                    rb"""(?i)on.?error["']?\s*[:=]?\s*["']?fail""", file.read(1 << 24).replace(b"\0", b"")
+                )
+            )
+    except OSError:
+        return True

@@ -1,9 +1,12 @@
 """How a caller comes by its profiles: by name, from its environment, or by an HTTP token."""
 
+from typing import Annotated
+
 from msgspec import Struct, field, structs
 
+from ..arguments import INPUT, arg
 from ..context import LIMITS_VARIABLE, Context, Stamp
-from ..operation import OWNERS, Bus, Operation
+from ..operation import OWNERS, Bus, Empty, Operation
 from ..origin import acting_for
 from ..system import launch
 from ..system.text import one_line
@@ -18,7 +21,6 @@ TOKEN_PREFIX = "pipeyard_"
 class Identify(Struct, omit_defaults=True):
     """Add profiles to the request's own caller. The context names them, in `profile` and in its environment."""
 
-    context: Context
     token: str | None = None  # the SHA-256 of an HTTP token, in hex
     or_default: bool = False  # an MCP client, which gets the profile `default` if it has no other
 
@@ -39,20 +41,43 @@ class Token(Struct):
 class NewToken(Struct):
     """The secret stays with whoever made it."""
 
-    context: Context
     name: str
     profile: str
-    digest: str
+    digest: Annotated[str, INPUT]
 
 
-class TokenName(Struct):
-    name: str = ""
+class Revoke(Struct):
+    """End a token. Running servers refuse it from its next request on."""
+
+    name: Annotated[str, arg("from `pipeyard tokens list`")]
 
 
 IDENTIFY = Operation(SERVICE, "identify", Identify, Identity, repeat=1)
-CREATE_TOKEN = Operation(SERVICE, "create_token", NewToken, Token, repeat=1, permission=OWNERS)
-TOKENS = Operation(SERVICE, "tokens", TokenName, list[Token], repeat=1, permission=OWNERS)
-REVOKE_TOKEN = Operation(SERVICE, "revoke_token", TokenName, Token, permission=OWNERS)
+CREATE_TOKEN = Operation(
+    SERVICE, "tokens.create", NewToken, Token, changes="command", repeat=1, permission=OWNERS
+)
+TOKENS = Operation(
+    SERVICE,
+    "tokens.list",
+    Empty,
+    list[Token],
+    help="List the tokens that stand for profiles.",
+    repeat=1,
+    permission=OWNERS,
+    offered="python",
+    command="tokens list",
+)
+REVOKE_TOKEN = Operation(
+    SERVICE,
+    "tokens.revoke",
+    Revoke,
+    Token,
+    changes="command",
+    within=None,
+    permission=OWNERS,
+    offered="python",
+    command="tokens revoke",
+)
 
 
 def in_session(caller: Caller, context: Context) -> Caller:
@@ -80,4 +105,4 @@ async def identify(bus: Bus, caller: Caller, context: Context) -> Caller:
     if not names_a_profile(context):
         return caller
     with acting_for(caller):
-        return (await bus.ask(IDENTIFY(Identify(context)))).value.caller
+        return (await bus.ask(IDENTIFY(Identify(), context))).value.caller

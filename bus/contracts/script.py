@@ -1,10 +1,12 @@
 """The script worker: sandboxed shell scripts, and the filters that pipes borrow from it."""
 
 from types import NoneType
+from typing import Annotated
 
 from msgspec import Struct
 
-from ..context import Context, service
+from ..arguments import INPUT
+from ..context import service
 from ..operation import Operation
 from .toolspec import Arguments
 
@@ -14,7 +16,6 @@ SERVICE = service("script")
 class Script(Struct):
     """The blob is the script's input. The reply's body is its stderr, the blob its output."""
 
-    context: Context
     script: str
 
 
@@ -25,11 +26,7 @@ class Filter(Struct):
     ok_exit_codes: list[int]
 
 
-def _script_digest(script: Script, stdin: bytes) -> tuple[object, ...]:
-    return script.context.cwd, "sh", script.script, stdin
-
-
-RUN = Operation(SERVICE, "sh", Script, str, digest=_script_digest, timeout=600)
+RUN = Operation(SERVICE, "sh", Script, str, changes="script", timeout=600)
 FILTER = Operation(SERVICE, "filter", Filter, NoneType, repeat=1)  # a filter has no effect
 
 
@@ -41,8 +38,9 @@ class RunScript(Arguments, kw_only=True):
 
     tool = "run"
     kind = "script"
+    changes = "script"
     script: str
-    stdin: str = ""
+    stdin: Annotated[str, INPUT] = ""
     request_id: str | None = None
 
 

@@ -14,10 +14,10 @@ from .. import codec
 from ..codec import Json
 from ..context import Context
 from ..errors import DENIED, INVALID_CONFIG, Refused
-from ..operation import PER_INSTANCE, Operation, Options, Order, digest_of, payload, ticket_for
+from ..operation import PER_INSTANCE, Operation, Options, Order, payload, ticket_for
 from ..rules import is_denied, permitted_tools, tool_target
 from ..system import logs
-from ..wire import MODEL, Route
+from ..wire import Route
 from .mcp import METHOD_NOT_FOUND, Asker, Catalog, RpcError, Verdict, Watch
 from .tool_bans import ToolBan
 
@@ -118,9 +118,10 @@ def relay(
     ours = (CATALOG.name, WATCH.name, NOTIFY.name, "tools/call")
     if ":" in method or method in ours or len(method) > 256 or not method.isprintable():
         raise RpcError(METHOD_NOT_FOUND, "Method not found")
-    options: Options = {"timeout": timeout, "start": start, "caller": MODEL}
+    options: Options = {"timeout": timeout, "start": start}
     if not (method.endswith("/list") or method in ("ping", "logging/setLevel")) or method == "tasks/list":
-        options["target"] = tool_target(server.name, method)  # it may do or give away as much as a tool
+        options["target"] = tool_target(server.name, method)
+        options["changes"] = "tool"  # it may do or give away as much as one
     return Order(server.reach(), method, payload(asker, params), options, Verdict, bytes)
 
 
@@ -162,13 +163,11 @@ def relay_call(
     options: Options = {
         "timeout": min(server.timeout if timeout is None else timeout, within),
         "trace": logs.trace_name(request_id),
-        "caller": MODEL,
+        "changes": "tool",
         "target": tool_target(server.name, tool),
     }
     if request_id is not None:
         arguments: object = codec.as_object(codec.loads(params)).get("arguments") or Json()
-        call = (server.origin, server.name, tool, arguments)
         # One entry of the user's runs once for each project, and a call there is another call.
-        ticket = ticket_for(request_id, route.scope, *call)
-        options["ticket"] = ticket and structs.replace(ticket, released_digest=digest_of(*call))
+        options["ticket"] = ticket_for(request_id, route.scope, server.origin, server.name, tool, arguments)
     return Order(route, op, payload(asker, params), options, Verdict, bytes)

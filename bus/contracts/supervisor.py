@@ -6,6 +6,7 @@ from msgspec import UNSET, Struct, UnsetType, field
 
 from ..errors import Fault
 from ..operation import LOCAL_IDS, OWNERS, SUPERVISOR, Empty, Operation
+from ..outcomes import Outcome
 from ..wire import About, Route
 
 
@@ -98,12 +99,15 @@ class ReceiptReport(Struct):
     """The stored reply's frames follow it. A request that is still queued has only the first two fields."""
 
     id: str
-    state: str  # queued, running, done, failed or unknown
+    state: Outcome
     target: str | UnsetType = UNSET
     op: str | UnsetType = UNSET
     created: float | UnsetType = UNSET
     digest: str | UnsetType = UNSET
     error: Failure | UnsetType | None = UNSET
+    kind: str | UnsetType = UNSET  # as in the history
+    key: str | UnsetType = UNSET  # which its worker stores with the effect
+    handle: str | UnsetType = UNSET  # of the work that goes on, such as `turn:ID`
 
 
 class WorkerKey(Struct):
@@ -132,10 +136,14 @@ class Exited(Struct):
 STATUS = Operation(SUPERVISOR, "status", StatusQuery, Status, repeat=5, starts=False)
 EVENTS = Operation(SUPERVISOR, "events", EventsQuery, NoneType, Event, standing=True)
 RECEIPT = Operation(SUPERVISOR, "receipt", ReceiptQuery, ReceiptReport, repeat=1)
-RESTART = Operation(SUPERVISOR, "restart", WorkerKey, Empty, timeout=120, starts=False, permission=OWNERS)
+RESTART = Operation(
+    SUPERVISOR, "restart", WorkerKey, Empty, changes="command", timeout=120, starts=False, permission=OWNERS
+)
 RELEASE = Operation(SUPERVISOR, "release", WorkerKey, Empty, starts=False)
 # The same, when it is no part of other work.
-STOP_WORKER = Operation(SUPERVISOR, "release", WorkerKey, Empty, starts=False, permission=OWNERS)
+STOP_WORKER = Operation(
+    SUPERVISOR, "release", WorkerKey, Empty, changes="command", starts=False, permission=OWNERS
+)
 CLAIM = Operation(SUPERVISOR, "claim", Claim, Granted, timeout=1e8, starts=False)
-DOWN = Operation(SUPERVISOR, "down", Shutdown, Exited, starts=False, permission=OWNERS)
+DOWN = Operation(SUPERVISOR, "down", Shutdown, Exited, changes="command", starts=False, permission=OWNERS)
 UPGRADE = Operation(SUPERVISOR, "upgrade", Shutdown, Exited, starts=False)

@@ -1,15 +1,32 @@
-"""Pipeyard's own MCP tools are declared as types: the fields are the schema, the docstring the description."""
+"""Pipeyard's own MCP tools. One is derived from an operation, or declared as a type whose fields are its schema."""
 
-import os
-from typing import Any, ClassVar
+from functools import cache
+from typing import Any, ClassVar, TypeVar
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
+from .. import errors
+from ..arguments import declared
 from ..codec import Json, as_list, as_object
 from ..context import Context, service
-from ..operation import OWNERS, PER_INSTANCE, Operation, Order
-from ..rules import fit_target
+from ..errors import Refused
+from ..operation import (
+    OWNERS,
+    PER_INSTANCE,
+    RESUMPTIONS,
+    Change,
+    Operation,
+    Order,
+    digest_of,
+    new_key,
+    target_from,
+    ticket_for,
+)
+from ..system import logs
+from ..wire import ALWAYS
+
+T = TypeVar("T")
 
 
 class Tool(Struct, omit_defaults=True):
@@ -19,56 +36,44 @@ class Tool(Struct, omit_defaults=True):
     name: str  # as the worker or the server knows it
     kind: str = ""
     server: str = ""
-    ticketed: bool = True  # False if its worker keeps the receipts
+    operation: str = ""  # the one from which it is derived
+    changes: str = "tool"  # the history's kind for it
     leased: bool = False  # its result comes as a note, to be answered once the client has it
     repeat: int = 0
-    resumable_if: str = ""  # an argument that, if true, makes it `Order.resumable`
+    resumable_if: str = ""  # an argument that, if true, makes it one that `Operation.resumes`
     timeout: float = 600
-    permission: str = ""  # OWNERS, or a target, which may end in the {name} of an argument
-
-    def target(self, arguments: Json) -> str:
-        """Empty if the arguments do not say. Its worker then asks for admission once it knows."""
-        kind, brace, argument = self.permission.partition("{")
-        name = arguments.get(argument[:-1]) if brace else ""
-        if self.permission == OWNERS or not isinstance(name, str) or (brace and not name):
-            return ""
-        return fit_target(kind + name)
+    permission: str = ""  # as an operation's
 
 
 class ToolCall(Struct):
-    """A call of one of our own tools."""
+    """A call of a tool that has a shape of its own, such as one of Context-Pipe's."""
 
-    context: Context
     name: str
     arguments: Json
-    request_id: str | None = None
-    nonce: str = ""  # the same when this request is sent again
 
 
-def _call_digest(call: ToolCall, _: bytes) -> tuple[object, ...]:
-    return (
-        call.context.cwd,
-        call.name,
-        {key: value for key, value in call.arguments.items() if key != "request_id"},
-    )
-
-
-# Every service with tools has this op. Its reply is an MCP tool result, and so is the note of a leased one.
-CALL = Operation(PER_INSTANCE, "tool", ToolCall, bytes, bytes, digest=_call_digest)
+# Every service with such tools has this op. Its reply is an MCP tool result, and so is the note of a leased one.
+CALL = Operation(PER_INSTANCE, "tool", ToolCall, bytes, bytes, changes="tool")
 
 
 def call_own_tool(
     tool: Tool, context: Context, arguments: Json, request_id: str | None = None, timeout: float = 1e8
 ) -> Order[bytes, bytes]:
     order = CALL(
-        ToolCall(context, tool.name, arguments, request_id, os.urandom(12).hex()),
-        to=service(tool.kind),
-        request_id=request_id if tool.ticketed else None,
-        timeout=min(tool.timeout, timeout),
+        ToolCall(tool.name, arguments), context, to=service(tool.kind), timeout=min(tool.timeout, timeout)
     )
-    order.options["repeat"] = tool.repeat
-    order.options["target"], order.options["owners_only"] = tool.target(arguments), tool.permission == OWNERS
-    return order.resumable() if tool.resumable_if and arguments.get(tool.resumable_if) is True else order
+    resumes = request_id is not None and arguments.get(tool.resumable_if) is True
+    asked = [context.cwd, tool.name, {key: value for key, value in arguments.items() if key != "request_id"}]
+    order.options |= {
+        "ticket": ticket_for(request_id, *([digest_of(*asked)] if resumes else asked)),  # as receipts have it
+        "repeat": RESUMPTIONS if resumes else tool.repeat,
+        "key": new_key() if tool.repeat == ALWAYS else "",
+        "changes": tool.changes,
+        "target": target_from(tool.permission, arguments),
+        "owners_only": tool.permission == OWNERS,
+        "trace": logs.trace_name(request_id),
+    }
+    return order
 
 
 class Arguments(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -80,22 +85,54 @@ class Arguments(Struct, kw_only=True, forbid_unknown_fields=True):
     leased: ClassVar[bool] = False  # see `Tool`
     timeout: ClassVar[float] = 600
     resumable_if: ClassVar[str] = ""  # see `Tool`
-    ticketed: ClassVar[bool] = True  # False if the worker makes its own tickets from the request ID
+    changes: ClassVar[Change] = "tool"
+
+
+@cache
+def arguments_of_tool(op: Operation[Any, Any, Any]) -> type[Struct]:
+    """The arguments of an operation that a model may choose."""
+    fields: list[Any] = [
+        (a.name, a.type, field(default=a.default, name=a.traits.tool_name or a.key))
+        for a in declared(op.request)
+        if a.traits.offered != "owner"
+    ]
+    fields += [("request_id", str | None, None)] if op.takes_id else []
+    return msgspec.defstruct(op.tool, fields, kw_only=True, forbid_unknown_fields=True)
+
+
+def parsed(tool: str, kind: type[T], arguments: Json) -> T:
+    # Models often send null for an argument that they mean to leave out.
+    given = {key: value for key, value in arguments.items() if value is not None}
+    try:
+        return msgspec.convert(given, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise Refused(errors.INVALID_ARGUMENT, f"{tool}: {error}.") from None
+
+
+def _definition(name: str, description: str, arguments: type[Struct], *, read_only: bool) -> Json:
+    _, components = msgspec.json.schema_components([arguments], ref_template="{name}")
+    schema = _inline(components[arguments.__name__], components)
+    schema.pop("description", None)
+    definition = {"name": name, "description": " ".join(description.split()), "inputSchema": schema}
+    return definition | ({"annotations": {"readOnlyHint": True}} if read_only else {})
+
+
+def derive(op: Operation[Any, Any, Any]) -> Tool:
+    definition = _definition(op.tool, op.description, arguments_of_tool(op), read_only=not op.changes)
+    kind = op.service.kind if op.service else "supervisor"
+    return Tool(definition, op.tool, kind, operation=op.name, permission=op.permission)
 
 
 def describe(arguments: type[Arguments]) -> Tool:
-    _, components = msgspec.json.schema_components([arguments], ref_template="{name}")
-    schema = _inline(components[arguments.__name__], components)
-    description = " ".join(schema.pop("description").split())
-    definition = {"name": arguments.tool, "description": description, "inputSchema": schema}
-    if arguments.read_only:
-        definition["annotations"] = {"readOnlyHint": True}
+    definition = _definition(
+        arguments.tool, arguments.__doc__ or "", arguments, read_only=arguments.read_only
+    )
     repeat = arguments.repeat or int(arguments.read_only)
     return Tool(
         definition,
         arguments.tool,
         arguments.kind,
-        ticketed=arguments.ticketed,
+        changes=arguments.changes,
         leased=arguments.leased,
         permission=arguments.permission,
         repeat=repeat,
@@ -127,11 +164,11 @@ def _tells_something(keyword: str, value: Any) -> bool:
     match keyword:
         case "title" | "pattern" | "additionalProperties":
             return False
-        case "minimum" | "exclusiveMinimum" | "minLength" | "minItems":
+        case "minimum" | "exclusiveMinimum" | "minLength" | "maxLength" | "minItems":
             return False
         case "default" | "required":
             return bool(value)
         case "maximum":
-            return value < 2**53
+            return value < 10**9
         case _:
             return True

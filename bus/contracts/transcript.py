@@ -5,10 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from ..codec import Json
-
-# Done: it answered. Cut: a token or step limit ended it. Failed: its provider or the agent reported an error.
-# Stopped: somebody told it to. Interrupted: a process died, so how far it got is unknown.
-Ending = Literal["done", "cut", "failed", "stopped", "interrupted"]
+from ..outcomes import Ending
 
 
 class Usage(Struct, omit_defaults=True):

@@ -2,13 +2,15 @@
 
 import os
 import sqlite3
-import time
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
 
 from ..errors import STORE_FAILED, Fault, Refused
 from . import paths
 from .limits import limit
+from .wall_clock import trusted_time
+
+Migration = str | Callable[[sqlite3.Connection], None]
 
 _ADVICE = {
     "SQLITE_FULL": "Free some disk space.",
@@ -26,7 +28,7 @@ _DAMAGED = (
 class Database:
     """One connection. Any thread may use it, but only one at a time."""
 
-    def __init__(self, name: str, migrations: Sequence[str]) -> None:
+    def __init__(self, name: str, migrations: Sequence[Migration]) -> None:
         """`migrations[n]` takes the schema from version n to n + 1. Released ones never change."""
         self.path = paths.state_file(name)
         self._durable: bool | None = None
@@ -41,8 +43,11 @@ class Database:
             self._db.execute("PRAGMA fullfsync = ON")
             self._db.execute("PRAGMA journal_mode = WAL")
             self._db.execute("PRAGMA journal_size_limit = 16777216")
-            for number, script in enumerate(migrations[version:], version + 1):
-                self._db.executescript(f"BEGIN IMMEDIATE; {script}; PRAGMA user_version = {number}; COMMIT")
+        for number, migration in enumerate(migrations[version:], version + 1):
+            with self.writing() as db:
+                if db.execute("PRAGMA user_version").fetchone()[0] < number:  # or another process came first
+                    migration(db) if callable(migration) else run_script(db, migration)
+                    db.execute(f"PRAGMA user_version = {number}")
 
     @contextmanager
     def _explained(self) -> Generator[None]:
@@ -80,9 +85,15 @@ class Database:
         self._db.close()
 
 
+def run_script(db: sqlite3.Connection, script: str) -> None:
+    """Unlike `executescript`, this stays within the transaction."""
+    for statement in script.split(";"):
+        db.execute(statement)
+
+
 def evict(db: sqlite3.Connection, table: str, column: str, marker: bytes | None) -> None:
     """Drop a table's expired rows. Over the size limit the oldest lose only `column`, so their IDs stay known."""
-    db.execute(f"DELETE FROM {table} WHERE expires < ?", (time.time(),))
+    db.execute(f"DELETE FROM {table} WHERE expires < ?", (trusted_time(),))
     totals = f"SELECT rowid, SUM(size) OVER (ORDER BY expires DESC) AS total FROM {table}"
     oldest = f"size > 0 AND rowid IN (SELECT rowid FROM ({totals}) WHERE total > ?)"
     db.execute(f"UPDATE {table} SET {column} = ?, size = 0 WHERE {oldest}", (marker, limit("KEEP_BYTES")))

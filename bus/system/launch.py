@@ -19,6 +19,9 @@ TAG = "PIPEYARD_TAG"  # marks every process of a worker, wherever it wanders
 INDEPENDENT = {TAG: "independent"}  # for a program that must outlive the worker that starts it
 SESSION = "PIPEYARD_SESSION"  # the ID of the agent session in which a process runs
 _DROPPED = (TAG, SESSION, "PIPEYARD_INPUT_", "PIPEYARD_AS", "PIPEYARD_LIMITS")
+# Of the operations and their envelope. In every release `status`, `down` and `upgrade` stay the same, and so
+# does what starts and drives an agent, since a supervisor serves on through an upgrade while agents work.
+REVISION = 2
 TURNS_LOCK = "turns.lock"  # the sessions worker holds it while an agent is at work
 
 
@@ -58,17 +61,36 @@ def _is_held(name: str) -> bool:
 def sign(lock: int) -> None:
     """The first line is what every release reads. The second names the build, for that pid alone."""
     pid = os.getpid()
-    text = f"{VERSION} {pid}".ljust(63) + f"\n{json.dumps([pid, *build.ours()[1:]])}\n"
+    text = f"{VERSION} {pid}".ljust(63) + f"\n{json.dumps([pid, *build.ours()[1:], REVISION])}\n"
     os.pwrite(lock, text.encode(), 0)  # in place, since a full disk may have no block for a new file
 
 
 def is_outdated() -> bool:
     """Whether the supervisor that last signed the lock should give way to this build."""
     try:
-        with open(paths.state_file("supervisor.lock")) as file:
-            return _gives_way(file.read(), int(time.monotonic()))
-    except (OSError, IndexError, ValueError, TypeError):
+        return _gives_way(_signature(), int(time.monotonic()))
+    except (IndexError, ValueError, TypeError):
         return False
+
+
+def is_foreign() -> bool:
+    """Whether that supervisor and its workers would not understand our operations."""
+    signature = _signature()
+    return bool(signature) and f", {REVISION}]\n" not in signature
+
+
+def require_our_revision() -> None:
+    if is_foreign():
+        cause = "The supervisor is of another release of Pipeyard, and stays while its agents are at work."
+        raise Refused(UNAVAILABLE, f"{cause} Try again when they have finished, or run `pipeyard down`.")
+
+
+def _signature() -> str:
+    try:
+        with open(paths.state_file("supervisor.lock")) as file:
+            return file.read()
+    except (OSError, ValueError):
+        return ""
 
 
 @lru_cache(maxsize=1)

@@ -24,7 +24,9 @@ DEFAULTS = {
     "SCRIPT_OUTPUT_BYTES": _MIB,
     "SCRIPT_SANDBOXES": 32,
     "MAX_PROMPT_BYTES": 8 * _MIB,
+    "MAX_ANSWER_BYTES": 8 * _MIB,
     "MAX_QUEUED_TURNS": 1000,
+    "MAX_QUEUED_PROMPT_BYTES": 32 * _MIB,
     "MAX_HOPS": 16,
     "HISTORY_BUFFER_BYTES": 32 * _MIB,
     "HISTORY_WAIT_SECONDS": 10,
@@ -44,5 +46,5 @@ def limit(name: str) -> int:
     return _read[name]
 
 
-def exceeded(name: str, what: str) -> Fault:
-    return Fault(LIMIT_EXCEEDED, f"{what} is over the limit of {limit(name):,} set by PIPEYARD_{name}.")
+def exceeded(name: str, what: str, kind: type[Fault] = Fault) -> Fault:
+    return kind(LIMIT_EXCEEDED, f"{what} is over the limit of {limit(name):,} set by PIPEYARD_{name}.")

@@ -7,7 +7,7 @@ from functools import partial
 from unittest import mock
 
 from pipeyard.bus.client import Client
-from pipeyard.bus.contracts import journal
+from pipeyard.bus.contracts import history
 from pipeyard.bus.wire import OWNER
 from pipeyard.workers.journal import store
 from support import Yard
@@ -39,8 +39,8 @@ def _warm_call(yard):
         for each in (bare, full):
             each.ok("history")  # so that one knows that it is off, and the other's journal is at work
         times = race({name: client.echo for name, client in clients.items()}, 20, 300)
-        recorded = ask(full, journal.QUERY(journal.Query(caller="p", limit=1000))).records
-        assert len(recorded) == 1000 and not ask(bare, journal.QUERY(journal.Query())).records
+        recorded = ask(full, history.QUERY(history.Query(caller="p", limit=1000))).records
+        assert len(recorded) == 1000 and not ask(bare, history.QUERY(history.Query())).records
     added = times["both"] / times["neither"] - 1
     figures = f"{in_milliseconds(times, 3)}: {added:+.1%}"
     return Row("A warm call, with a profile and history", figures)
@@ -54,7 +54,7 @@ def _fill(count, now):
             caller, target = (
                 ("rare", "seldom.used") if is_rare else (f"c{n % 20}", f"s{n // 20 % 10}.t{n // 200 % 10}")
             )
-            values = {"caller": caller, "target": target, "outcome": "failed" if is_rare else "ok"}
+            values = {"caller": caller, "target": target, "outcome": "failed" if is_rare else "done"}
             writer.put(record(f"abcdef-{n}", time=at, arguments={"path": f"src/{n}.py"}, **values), at)
 
 
@@ -71,7 +71,7 @@ def _queries(yard):
         stack.enter_context(mock.patch.dict(os.environ, yard.env, clear=True))
         askers = {f"{count:,}": _asker(stack, yard.folder / str(count), count, now) for count in _SIZES}
         for name, wanted in filters.items():
-            order = journal.QUERY(journal.Query(**wanted, limit=50))
+            order = history.QUERY(history.Query(**wanted, limit=50))
             assert {len(asker(order).records) for asker in askers.values()} == {
                 0 if "no match" in name else 50
             }

@@ -8,12 +8,11 @@ if TYPE_CHECKING:
     from .adapters.actions.agents import Answer
     from .adapters.actions.pipes import Handed, Output
     from .adapters.actions.servers import ToolResult
-    from .adapters.python.async_yard import AsyncSession, AsyncYard
     from .adapters.python.functions import apipe, apipe_agent_handoff, pipe, pipe_agent_handoff
-    from .adapters.python.yard import Session, Yard
+    from .adapters.python.yard import AsyncSession, AsyncYard, Session, Yard
     from .bus import VERSION as __version__
+    from .bus.contracts.agents import Turn
     from .bus.contracts.pipe import Delivered
-    from .bus.contracts.turns import Turn
     from .bus.errors import Fault
 
 __all__ = [
@@ -39,12 +38,11 @@ _HOMES = {
     ".adapters.actions.agents": ("Answer",),
     ".adapters.actions.pipes": ("Handed", "Output"),
     ".adapters.actions.servers": ("ToolResult",),
-    ".adapters.python.async_yard": ("AsyncSession", "AsyncYard"),
     ".adapters.python.functions": ("apipe", "apipe_agent_handoff", "pipe", "pipe_agent_handoff"),
-    ".adapters.python.yard": ("Session", "Yard"),
+    ".adapters.python.yard": ("AsyncSession", "AsyncYard", "Session", "Yard"),
     ".bus": ("__version__",),
     ".bus.contracts.pipe": ("Delivered",),
-    ".bus.contracts.turns": ("Turn",),
+    ".bus.contracts.agents": ("Turn",),
     ".bus.errors": ("Fault",),
 }
 

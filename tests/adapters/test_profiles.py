@@ -213,9 +213,9 @@ def test_our_own_tools_are_bound_too(yard, served):
         "tokens create anything",
         "tokens list",
         "approvals",
-        "restart config",
+        "restart directory",
         "down",
-        "down config",
+        "down directory",
     ],
 )
 def test_the_owners_commands_are_refused_to_a_profile(yard, command):
@@ -293,7 +293,7 @@ def test_a_mistyped_profile_stops_python_and_withholds_what_a_hook_must_filter(y
     payload = {"tool_name": "mcp__a__b", "tool_response": "a secret", "cwd": str(yard.project)}
     assert "withheld" in yard.ok("hook", "claude-code", stdin=json.dumps(payload), env=as_("reviewr"))
     yard.configure(**CONFIG)
-    assert "Fault: NOT_FOUND" in by_python(yard, "reviewr", "forbidden", None)
+    assert "NOT_FOUND: There is no profile" in by_python(yard, "reviewr", "forbidden", None)
 
 
 def test_an_mcp_client_gets_the_default_profile_and_follows_its_changes(yard):

@@ -23,20 +23,20 @@ def context(yard):
 
 def test_a_client_that_does_not_say_who_it_is_gets_the_least_rights(yard, context):
     with Client() as bus, pytest.raises(errors.Fault, match="DENIED"):
-        bus.ask(pipe.RUN(pipe.Run(context, nodes=TOUCH), b"x"))
+        bus.ask(pipe.RUN(pipe.Run(nodes=TOUCH), context, b"x"))
     assert not (yard.project / "made").exists()
 
 
 def test_the_owner_may_run_any_program(yard, context):
     with Client(wire.OWNER) as bus:
-        bus.ask(pipe.RUN(pipe.Run(context, nodes=TOUCH), b"x"))
+        bus.ask(pipe.RUN(pipe.Run(nodes=TOUCH), context, b"x"))
     assert (yard.project / "made").exists()
 
 
 def test_a_hosts_script_cannot_use_the_pipe_of_an_untrusted_project(yard, context):
     yard.configure(trusted=False, pipes={"make": [{"cmd": "touch", "args": ["made"]}]})
     with Client(wire.HOST) as bus, pytest.raises(errors.Fault, match="not trusted"):
-        bus.ask(script.RUN(script.Script(context, "echo x | pipe make"), b""))
+        bus.ask(script.RUN(script.Script("echo x | pipe make"), context, b""))
     assert not (yard.project / "made").exists()
 
 
@@ -45,7 +45,7 @@ def test_a_nested_request_inherits_the_caller_and_names_its_cause():
 
     async def act(_job):
         async def in_a_child_task():
-            nested.append(Pending(1, None, "op", [], {"caller": wire.MODEL}, wire.OWNER).request)
+            nested.append(Pending(1, pipe.STATS(pipe.Stats()), wire.OWNER).request)
 
         await asyncio.create_task(in_a_child_task())
 

@@ -9,10 +9,9 @@ from hypothesis import strategies as st
 from pipeyard.bus import codec
 from pipeyard.bus.contracts import mcp, mcp_headers
 from pipeyard.bus.errors import Fault
-from pipeyard.bus.system import paths
+from pipeyard.bus.system import jsonc, paths
 from pipeyard.bus.system.lines import LineSplitter
 from pipeyard.bus.system.text import printable
-from pipeyard.workers.lib import jsonc
 
 TRICKY = st.text('ab"\\/*,[]{} \n\u2028é')
 JSON = st.recursive(

@@ -205,7 +205,7 @@ def test_a_dialog_takes_only_one_of_its_choices():
 
 
 @pytest.mark.parametrize(
-    "caller", [None, wire.MODEL, wire.HOST, CALLERS["wide"], Caller("owner", session="writer")]
+    "caller", [wire.MODEL, wire.HOST, CALLERS["wide"], Caller("owner", session="writer")]
 )
 def test_only_the_owner_answers(caller):
     assert admission.judge_answer(caller).verdict == "deny"

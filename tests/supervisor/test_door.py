@@ -67,7 +67,7 @@ def test_health_says_that_there_are_too_many_connections(yard, gather):
 def test_a_newcomer_is_told_the_limit(connect, gather):
     gather()
     # The first newcomers may get descriptors that the supervisor has closed since the crowd came.
-    refusal = wait_for(lambda: connect().ask(PIPES, op="stats")[0].error)
+    refusal = wait_for(lambda: connect().ask(PIPES, op="pipes.stats")[0].error)
     assert "256 open files" in refusal.message
 
 
@@ -84,7 +84,7 @@ def test_a_worker_can_still_start(connect, gather):
     early = connect()
     early.settle()
     gather()
-    assert not early.ask(PIPES, op="stats")[0].error
+    assert not early.ask(PIPES, op="pipes.stats")[0].error
 
 
 def test_the_same_supervisor_takes_newcomers_once_the_crowd_has_left(yard, gather):

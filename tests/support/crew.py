@@ -68,7 +68,7 @@ class Crew:
         pids = {
             "agent": worker["child_pid"],
             "worker": worker["pid"],
-            "sessions": self.yard.worker("history")["pid"],
+            "sessions": self.yard.worker("sessions")["pid"],
             "supervisor": self.yard.status()["supervisor"]["pid"],
         }
         os.kill(pids[victim], signal.SIGKILL)

@@ -2,7 +2,7 @@
 
 import time
 
-from pipeyard.bus.contracts.journal import Record
+from pipeyard.bus.contracts.history import Record
 from pipeyard.workers.journal import store
 
 
@@ -28,7 +28,7 @@ def fill_history(yard, count):
                     kind="tool",
                     caller="nightly" if number else "rare",
                     target=f"bulk.call-{number % 40}",
-                    outcome="failed" if number % 1000 == 999 else "ok",
+                    outcome="failed" if number % 1000 == 999 else "done",
                     reason=f"number {number}.",
                     duration_ms=2.5,
                 )

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from unittest import mock
 
 from pipeyard.bus.client import Client
-from pipeyard.bus.contracts.journal import Record
+from pipeyard.bus.contracts.history import Record
 from pipeyard.bus.wire import OWNER
 from pipeyard.workers.journal import store
 
@@ -37,4 +37,4 @@ def writing(database):
 
 
 def record(id, **values):
-    return Record(**{"id": str(id), "time": 1000.0, "kind": "tool", "outcome": "ok"} | values)
+    return Record(**{"id": str(id), "time": 1000.0, "kind": "tool", "outcome": "done"} | values)

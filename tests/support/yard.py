@@ -130,10 +130,10 @@ class Yard:
         import msgspec
 
         from pipeyard.bus.client import Client
-        from pipeyard.bus.contracts import flows
+        from pipeyard.bus.contracts import procedures
 
         with mock.patch.dict(os.environ, PIPEYARD_HOME=self.env["PIPEYARD_HOME"]), Client() as bus:
-            return msgspec.to_builtins(bus.run(flows.status, timeout=30))
+            return msgspec.to_builtins(bus.run(procedures.status, timeout=30))
 
     def supervisor(self):
         return psutil.Process(self.status()["supervisor"]["pid"])

@@ -4,16 +4,19 @@ import asyncio
 from contextlib import suppress
 
 from ...bus import codec, errors
-from ...bus.contracts import agent
+from ...bus.contracts import driver
 from ...bus.contracts.approvals import Question
+from ...bus.contracts.pi_api import Stopped
 from ...bus.contracts.transcript import Ended, Notice, TurnResult
 from ...bus.errors import Fault
+from ...bus.operation import Empty
 from ...bus.system import paths, processes
 from ...bus.wire import Route
 from ..lib.agent_kinds import AcpLaunch, conversation_file
 from ..lib.driver import Observer, Permission, PermissionRequest
 from ..lib.runtime import Job
 from ..lib.session_worker import SessionWorker
+from ..lib.transcripts import bounded
 from .drivers.acp import AcpDriver
 
 
@@ -52,15 +55,15 @@ class AcpWorker(SessionWorker, Observer):
     def question(self) -> str:
         return self._questions[0] if self._questions else ""
 
-    async def take_prompt(self, prompt: agent.Prompt, job: Job) -> agent.Admitted:
+    async def take_prompt(self, prompt: driver.Prompt, job: Job) -> driver.Admitted:
         if self.fault:  # the agent is gone, and the next generation gets this job
             job.began = False
             await asyncio.Future[None]()
-        mark, after = agent.Mark(self.transcript.size, ""), self.last_settlement
+        mark, after = driver.Mark(self.transcript.size, ""), self.last_settlement
         if self._running:
             mark.joined = self.turn
             if prompt.mode != "steer" or not await self._driver.steer(prompt.text):
-                return agent.Admitted(status="skipped", reason="busy", message="The session is busy.")
+                return driver.Admitted(status="skipped", reason="busy", message="The session is busy.")
             self.prompted(prompt, begins_turn=False)
         else:
             self.prompted(prompt, begins_turn=True)
@@ -68,19 +71,18 @@ class AcpWorker(SessionWorker, Observer):
             await asyncio.sleep(0)  # in which the driver writes the prompt, and so has a conversation
             self._store_conversation()
             self.changed()
-        return agent.Admitted(
+        return driver.Admitted(
             status="accepted",
             disposition="queued" if mark.joined else "started",
-            turn=prompt.turn,
             after_settlement=after,
             mark=mark,
             permission_mode=self._driver.mode,
             model=self._driver.model,
         )
 
-    async def _run_turn(self, prompt: agent.Prompt) -> None:
+    async def _run_turn(self, prompt: driver.Prompt) -> None:
         try:
-            ended = Ended(await self._driver.run_turn(prompt.text))
+            ended = Ended(bounded(await self._driver.run_turn(prompt.text)))
         except Fault as fault:
             ended = Ended(TurnResult("interrupted", reason=fault.message), unread=fault.untouched)
         self._store_conversation()
@@ -103,14 +105,14 @@ class AcpWorker(SessionWorker, Observer):
                 Notice(f"This conversation cannot be resumed, as its name could not be stored: {error}.")
             )
 
-    async def stop_work(self, stop: agent.Stop, job: Job) -> agent.Halted:
+    async def stop_work(self, _request: Empty, job: Job) -> Stopped:
         if running := self._running:
             await self._driver.stop_turn()
             await asyncio.wait([running])
-        return agent.Halted(status="accepted", acknowledgement="idle", generation=self.generation, text="")
+        return Stopped(status="accepted", acknowledgement="idle", generation=self.generation)
 
-    async def describe(self, _request: None, _job: Job) -> agent.Live:
-        return agent.Live(self.generation, None, {"idle": not self.occupied})
+    async def describe(self, _request: None, _job: Job) -> driver.Live:
+        return driver.Live(self.generation, None, {"idle": not self.occupied})
 
     # What the driver tells us
 

@@ -15,8 +15,9 @@ from ...bus import codec, errors
 from ...bus.context import Context
 from ...bus.contracts import approvals, profiles
 from ...bus.contracts.approvals import Approval
-from ...bus.contracts.profiles import Identify, Identity, NewToken, Token, TokenName
+from ...bus.contracts.profiles import Identify, Identity, NewToken, Revoke, Token
 from ...bus.errors import Fault, Refused
+from ...bus.operation import Empty
 from ...bus.system import paths
 from ...bus.system.text import one_line
 from ..lib.config import document
@@ -38,7 +39,7 @@ def serve_callers(worker: Worker) -> None:
 
 
 async def _identify(wish: Identify, job: Job) -> Identity:
-    config, caller = Config(wish.context, tolerant=True), job.caller
+    config, caller = Config(job.context, tolerant=True), job.caller
     if wish.token:
         config.watch(_tokens_path())
         token = next((token for token in _load() if hmac.compare_digest(token.digest, wish.token)), None)
@@ -64,7 +65,7 @@ def _load() -> list[_Stored]:
 
 
 def _save(tokens: list[_Stored]) -> None:
-    """There is one config worker, so no lock is needed."""
+    """There is one directory worker, so no lock is needed."""
     try:
         os.makedirs(paths.config_dir(), 0o700, exist_ok=True)
         paths.write_atomically(_tokens_path(), json.dumps(msgspec.to_builtins(tokens), indent=2).encode())
@@ -76,8 +77,8 @@ def _shown(token: _Stored) -> Token:
     return Token(token.name, token.profile, token.created_at)
 
 
-async def _create_token(wish: NewToken, _: Job) -> Token:
-    find(Config(wish.context, tolerant=True), wish.profile)
+async def _create_token(wish: NewToken, job: Job) -> Token:
+    find(Config(job.context, tolerant=True), wish.profile)
     if not NAME.fullmatch(wish.name):
         message = "A token's name is up to 64 letters, digits, dots, - and _."
         raise Refused(errors.INVALID_ARGUMENT, message)
@@ -92,11 +93,11 @@ async def _create_token(wish: NewToken, _: Job) -> Token:
     return _shown(token)
 
 
-async def _list_tokens(_wish: TokenName, _job: Job) -> list[Token]:
+async def _list_tokens(_: Empty, _job: Job) -> list[Token]:
     return list(map(_shown, _load()))
 
 
-async def _revoke_token(wish: TokenName, _: Job) -> Token:
+async def _revoke_token(wish: Revoke, _: Job) -> Token:
     tokens = {token.name: token for token in _load()}
     if wish.name not in tokens:
         raise errors.unknown("token", wish.name, tokens)

@@ -14,8 +14,8 @@ from ...bus.contracts import directory, mcp, supervisor
 from ...bus.contracts.directory import Directory, Lookup, Menu, Plan, Planned, Toggle, Trust
 from ...bus.contracts.mcp import Catalog
 from ...bus.contracts.servers import Server, permitted_items
-from ...bus.contracts.toolspec import ToolCall
 from ...bus.errors import Fault
+from ...bus.operation import Empty
 from ...bus.wire import Route
 from ..lib import calling, catalog_cache, search
 from ..lib.config import choices, guard, menu, model, servers
@@ -51,12 +51,12 @@ class DirectoryWorker(Worker):
         }
 
     async def _directory(self, lookup: Lookup, job: Job) -> Directory:
-        config = Config(lookup.context)
+        config = Config(job.context)
         found = _chosen(config, lookup.server)
         return Directory(found, config.stamps, config.notices, bool(config.mappings))
 
     async def _menu(self, lookup: Lookup, job: Job) -> Menu:
-        config = Config(lookup.context, tolerant=True)
+        config = Config(job.context, tolerant=True)
         known = servers.resolve_all(config)
         notices = [*(fault.message for fault in config.failures), *config.notices]
         direct = [
@@ -77,7 +77,7 @@ class DirectoryWorker(Worker):
 
     async def _offers(self, lookup: Lookup, job: Job) -> directory.Offers:
         """Every server's prompts and resources. Each prompt gains the name that it has on the combined endpoint."""
-        config = Config(lookup.context)
+        config = Config(job.context)
         enabled = [server for server in servers.resolve_all(config).values() if server.enabled]
         # Hosts ask for these on opening a folder, and even the user's own server may load code from there.
         foreign = not config.trusted and os.path.exists(os.path.join(config.project, ".git"))
@@ -94,7 +94,7 @@ class DirectoryWorker(Worker):
         }
 
     async def _catalog(self, lookup: Lookup, job: Job) -> Catalog:
-        server = servers.find(Config(lookup.context), lookup.server)
+        server = servers.find(Config(job.context), lookup.server)
         fresh = lookup.fresh and not server.offline
         catalog = _permitted(
             server.name, await calling.catalog_of(self.bus, server, job.remaining, fresh=fresh)
@@ -102,7 +102,7 @@ class DirectoryWorker(Worker):
         return calling.require_tools(server, catalog) if lookup.fresh else catalog
 
     async def _plan(self, plan: Plan, job: Job) -> Planned:
-        server = servers.find(Config(plan.context), plan.server)
+        server = servers.find(Config(job.context), plan.server)
         server.reach()
         server.tool_op(plan.tool)
         tool = await calling.find_tool(
@@ -113,16 +113,16 @@ class DirectoryWorker(Worker):
             server, arguments, input_key_of(tool, arguments) if takes_input(tool, arguments) else None
         )
 
-    async def _inventory(self, lookup: Lookup, job: Job) -> directory.Inventory:
-        return inventory.listing(Config(lookup.context))
+    async def _inventory(self, _: Empty, job: Job) -> directory.Inventory:
+        return inventory.listing(Config(job.context))
 
     async def _servers(self, lookup: Lookup, job: Job) -> directory.ServerListing:
-        config = Config(lookup.context)
+        config = Config(job.context)
         rows = [inventory.server_row(config, server) for server in _chosen(config, lookup.server).values()]
         return directory.ServerListing(rows, config.notices, config.passed_over)
 
     async def _toggle(self, toggle: Toggle, job: Job) -> directory.Toggled:
-        config = Config(toggle.context)
+        config = Config(job.context)
         server = servers.find(config, toggle.server)
         choice = config.choices.servers.setdefault(server.origin, {}).setdefault(server.name, ServerChoice())
         commands = (
@@ -155,7 +155,7 @@ class DirectoryWorker(Worker):
     async def _trust(self, trust: Trust, job: Job) -> directory.Trusted:
         # As `serve` would see it if nothing were trusted: this finds the files that need trust.
         config = Config(
-            msgspec.structs.replace(trust.context, served=True, config=None), tolerant=True, trusting=False
+            msgspec.structs.replace(job.context, served=True, config=None), tolerant=True, trusting=False
         )
         _ = config.servers
         files = {path: os.path.realpath(folder) for path, folder in config.untrusted.items()}
@@ -172,28 +172,28 @@ class DirectoryWorker(Worker):
         choices.save(saved)
         return directory.Trusted(folders, [path for path, folder in files.items() if folder in folders])
 
-    async def _verify(self, lookup: Lookup, job: Job) -> directory.Verification:
+    async def _verify(self, _: Empty, job: Job) -> directory.Verification:
         from .verify import verify
 
-        return await verify(self.bus, lookup.context, job.remaining * 0.9)
+        return await verify(self.bus, job.context, job.remaining * 0.9)
 
     async def _schema(self, _request: None, _job: Job) -> bytes:
         return json.dumps(model.json_schema(), indent=2).encode()
 
-    async def _list_pipes(self, given: directory.ListPipes, call: ToolCall, _: Job) -> str:
-        listing = inventory.listing(Config(guard.with_config(call.context, given.config_path)))
+    async def _list_pipes(self, given: directory.ListPipes, job: Job) -> str:
+        listing = inventory.listing(Config(guard.with_config(job.context, given.config_path)))
         return "\n\n".join([listing.text(), *listing.notices])
 
-    async def _pipe_verify(self, given: directory.PipeVerify, call: ToolCall, job: Job) -> Json:
+    async def _pipe_verify(self, given: directory.PipeVerify, job: Job) -> Json:
         from .verify import verify
 
         report = await verify(
-            self.bus, guard.with_config(call.context, given.config_path), job.remaining * 0.9
+            self.bus, guard.with_config(job.context, given.config_path), job.remaining * 0.9
         )
         return mcp.text_result(report.text())
 
-    async def _search(self, given: directory.PipeListShadowTools, call: ToolCall, job: Job) -> str:
-        config = Config(guard.with_config(call.context, given.config_path))
+    async def _search(self, given: directory.PipeListShadowTools, job: Job) -> str:
+        config = Config(guard.with_config(job.context, given.config_path))
         known = _chosen(config, given.server)
         notices = config.notices
         catalogs = await self._catalogs.of([s for s in known.values() if s.enabled], notices, patient=True)
@@ -203,7 +203,7 @@ class DirectoryWorker(Worker):
         entries += [] if given.server else inventory.other_entries(config)
         if given.query.strip():
             near = await meaning.similarities(
-                self.bus, call.context, given.query, entries, job.remaining, notices
+                self.bus, job.context, given.query, entries, job.remaining, notices
             )
             matches = search.rank(given.query, entries, near)
             answer: Json = {"matches": matches[: given.limit], "total": len(matches)}

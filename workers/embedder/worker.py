@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 from ...bus import errors
 from ...bus.contracts import embedder
-from ...bus.contracts.embedder import Comparison, Fetch, Similarities
+from ...bus.contracts.embedder import Comparison, Similarities
 from ...bus.errors import Fault
+from ...bus.operation import Empty
 from ...bus.system.database import Database
 from ...bus.wire import Route
 from ..lib.runtime import Job, Worker
@@ -63,14 +64,14 @@ class EmbedderWorker(Worker):
                 )
         return [known.get(key) or new[key] for key in keys]
 
-    async def _fetch(self, asked: Fetch, job: Job) -> str:
+    async def _fetch(self, _: Empty, job: Job) -> str:
         if job.caller.role != "owner":
             raise Fault(errors.DENIED, "Only the owner can fetch the model, with `pipeyard model fetch`.")
-        folder = embedder.folder_of(asked.context)
+        folder = embedder.folder_of(job.context)
         if folder is None:
             raise Fault(
                 errors.INVALID_ARGUMENT, f"{embedder.VARIABLE} is off. Unset it, or name a folder with it."
             )
-        os.environ.update(asked.context.env)
+        os.environ.update(job.context.env)
         await asyncio.to_thread(model.download, folder)
         return folder

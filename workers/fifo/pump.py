@@ -19,16 +19,16 @@ LEASE = "pump:"
 
 
 class _Sender(msgspec.Struct):
-    """What is stored of a message's sender. The first release stored the bare context, which alone limits it."""
+    """What is stored of a message's sender."""
 
-    context: Context | None = None
+    context: Context
     caller: Caller = OWNER
     cause: str = ""
 
 
-def origin_of(context: Context, job: Job) -> bytes:
+def origin_of(job: Job) -> bytes:
     """Without the environment, which may hold secrets and so stays off the disk."""
-    return codec.dumps(_Sender(msgspec.structs.replace(context, env={}), job.caller, job.serial))
+    return codec.dumps(_Sender(msgspec.structs.replace(job.context, env={}), job.caller, job.serial))
 
 
 class Pumps:
@@ -73,7 +73,7 @@ class Pumps:
         project, name = box
         # The sender's rights, not those of whoever happened to come by.
         sender = codec.decode(message.origin, _Sender)
-        context = sender.context or codec.decode(message.origin, Context)
+        context = sender.context
         env = self._sender_envs.get(message.id, self._latest_envs[box])
         context.env = {k: v for k, v in env.items() if k != LIMITS_VARIABLE} | limits_of(sender.caller)
         config = Config(context)
@@ -92,7 +92,7 @@ class Pumps:
                 raise
             return self._store.set_aside(message, f"{name}.failed", str(fault))
         reply_to = binding.reply_to or f"{name}.out"
-        content = await self._store.stage((project, reply_to), answer)
+        content = await self._store.stage(answer)
         if reply := self._store.answer(message, (project, reply_to), content):
             self.remember(reply, reply_to, config)
         return self.nudge(config) if binding.reply_to else None

@@ -1,7 +1,7 @@
 """The mailboxes on disk. A change and the note of who asked for it share one transaction."""
 
 import asyncio
-import hashlib
+import json
 import os
 import sqlite3
 import time
@@ -14,10 +14,19 @@ from ...bus import errors
 from ...bus.contracts.fifo import FifoState
 from ...bus.errors import Fault, Refused
 from ...bus.system.blobs import LARGE, Blobs
-from ...bus.system.database import Database, evict
+from ...bus.system.database import Database, Migration, evict
 from ...bus.system.limits import limit
 
-_MIGRATIONS = [
+
+def _name_senders(db: sqlite3.Connection) -> None:
+    """A message of version 1 has its sender's context alone, and what that allows is all that limits it."""
+    for id, origin in db.execute("SELECT id, origin FROM messages").fetchall():
+        if "cwd" in json.loads(origin):
+            db.execute("UPDATE messages SET origin = ? WHERE id = ?", (b'{"context":%b}' % origin, id))
+    db.execute("ALTER TABLE done DROP COLUMN digest")  # the supervisor's receipt judges an ID
+
+
+_MIGRATIONS: list[Migration] = [
     """
     CREATE TABLE messages (
         id INTEGER PRIMARY KEY AUTOINCREMENT, project TEXT NOT NULL, name TEXT NOT NULL, created REAL NOT NULL,
@@ -38,9 +47,9 @@ _MIGRATIONS = [
     CREATE INDEX messages_in_files ON messages (file) WHERE file IS NOT NULL;
     CREATE INDEX done_in_files ON done (file, size) WHERE file IS NOT NULL
     """,
+    _name_senders,
 ]
 _COLUMNS = "id, data, origin, remark, created, file"
-_NONCE_SECONDS = 24 * 3600
 
 Box = tuple[str, str]  # a project, and a name
 
@@ -60,15 +69,8 @@ class Content:
     """Bytes that are ready to be put in a box. Large ones are in a file already."""
 
     size: int
-    digest: str
     data: bytes = b""
     file: str | None = None
-
-
-def _digest(verb: str, box: Box, data: bytes = b"") -> str:
-    digest = hashlib.sha256(ascii((verb, box)).encode())
-    digest.update(data)
-    return digest.hexdigest()
 
 
 class FifoStore:
@@ -76,12 +78,12 @@ class FifoStore:
         self._db = Database("fifos.db", _MIGRATIONS)
         self._files = Blobs("messages")
 
-    async def stage(self, box: Box, data: bytes) -> Content:
+    async def stage(self, data: bytes) -> Content:
         """Large content is written from a thread, so that no other box waits for it."""
         if len(data) < LARGE:
-            return Content(len(data), _digest("put", box, data), data)
+            return Content(len(data), data)
         await asyncio.to_thread(self._files.save, file := os.urandom(12).hex(), data)
-        return Content(len(data), await asyncio.to_thread(_digest, "put", box, data), file=file)
+        return Content(len(data), file=file)
 
     def _load(self, file: str) -> bytes | None:
         mapped = self._files.load(file)
@@ -104,23 +106,15 @@ class FifoStore:
         with self._db.reading() as db:
             return {file for (file,) in db.execute(query)}
 
-    def _earlier(self, db: sqlite3.Connection, token: str, digest: str) -> tuple[int, bytes | None] | None:
-        row = db.execute("SELECT digest, message, data, file FROM done WHERE token = ?", (token,)).fetchone()
-        if row and row[0] != digest:
-            given = token.removeprefix("id:").partition("\n")[0]
-            message = f"The request ID {given!r} was already used with other arguments. Choose a new one."
-            raise Refused(errors.REQUEST_ID_CONFLICT, message)
-        return row and (row[1], self._load(row[3]) if row[3] and row[2] is not None else row[2])
+    def _earlier(self, db: sqlite3.Connection, token: str) -> tuple[int, bytes | None] | None:
+        query = "SELECT message, data, file FROM done WHERE token = ? AND expires > ?"
+        row = db.execute(query, (token, time.time())).fetchone()
+        return row and (row[0], self._load(row[2]) if row[2] and row[1] is not None else row[1])
 
-    def _remember(
-        self, db: sqlite3.Connection, token: str, digest: str, id: int, got: Message | None = None
-    ) -> None:
-        # Only a caller's own ID can come back for the content.
-        is_own = token.startswith("id:")
-        data, file = (got.data, got.file) if got and is_own else (b"", None)
-        expires = time.time() + (limit("KEEP_SECONDS") if is_own else _NONCE_SECONDS)
-        row = (token, digest, id, expires, len(data), b"" if file else data, file)
-        db.execute("INSERT INTO done VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+    def _remember(self, db: sqlite3.Connection, token: str, id: int, got: Message | None = None) -> None:
+        data, file = (got.data, got.file) if got else (b"", None)
+        row = (token, id, time.time() + limit("KEEP_SECONDS"), len(data), b"" if file else data, file)
+        db.execute("REPLACE INTO done VALUES (?, ?, ?, ?, ?, ?)", row)
 
     def _append(self, db: sqlite3.Connection, box: Box, content: Content, origin: bytes) -> int:
         query = "SELECT COUNT(*), TOTAL(size) FROM messages WHERE project = ? AND name = ?"
@@ -137,10 +131,10 @@ class FifoStore:
 
     def put(self, box: Box, token: str, content: Content, origin: bytes) -> int:
         with self._writing(content.file) as db:
-            if earlier := self._earlier(db, token, content.digest):
+            if earlier := self._earlier(db, token):
                 return earlier[0]
             id = self._append(db, box, content, origin)
-            self._remember(db, token, content.digest, id)
+            self._remember(db, token, id)
             return id
 
     def would_be_new(self, box: Box, token: str) -> bool:
@@ -150,10 +144,10 @@ class FifoStore:
         with self._db.reading() as db:
             return not db.execute(query, (*box, token)).fetchone()
 
-    def taken(self, box: Box, token: str) -> bytes | None:
+    def taken(self, token: str) -> bytes | None:
         """What this token has already been handed."""
         with self._db.reading() as db:
-            earlier = self._earlier(db, token, _digest("get", box))
+            earlier = self._earlier(db, token)
         if earlier and earlier[1] is None:
             raise Fault(errors.RECEIPT_EXPIRED, "This request got a message, which is no longer kept.")
         return earlier and earlier[1]
@@ -181,10 +175,11 @@ class FifoStore:
         lost = f"Message {message.id} of the FIFO {box[1]} is lost: its file in the state folder was deleted."
         raise Fault(errors.STORE_FAILED, lost)
 
-    def hand_over(self, box: Box, token: str, message: Message) -> None:
+    def hand_over(self, token: str, message: Message, *, keep: bool) -> None:
+        """Only a caller with a request ID can come back for the content."""
         with self._writing(message.file) as db:
             if db.execute("DELETE FROM messages WHERE id = ? AND lease = ?", (message.id, token)).rowcount:
-                self._remember(db, token, _digest("get", box), message.id, message)
+                self._remember(db, token, message.id, message if keep else None)
 
     def answer(self, message: Message, box: Box, content: Content) -> int | None:
         """A bound target has taken the message. Its answer, if any, goes in this box under the number returned."""

@@ -9,12 +9,13 @@ from contextlib import suppress
 from ...bus import errors
 from ...bus.codec import Json
 from ...bus.context import Context
-from ...bus.contracts import approvals, fifo, mcp, turns
-from ...bus.contracts.fifo import FifoGet, FifoPut, fifo_token
-from ...bus.contracts.toolspec import ToolCall
+from ...bus.contracts import agents, approvals, fifo, mcp
+from ...bus.contracts.fifo import FifoGet, FifoPut
 from ...bus.errors import Fault, Refused
+from ...bus.operation import Empty
 from ...bus.rules import is_denied, named_target
 from ...bus.system import processes
+from ...bus.system.tasks import News
 from ...bus.wire import Route
 from ..lib import fifos
 from ..lib.config.loader import Config
@@ -35,24 +36,14 @@ class FifoWorker(Worker):
         self.bind(fifo.GET, self._get_op)
         self.bind(fifo.LIST, self._list)
         self.tools = {fifo.FifoPutTool: self._put_tool, fifo.FifoGetTool: self._get_tool}
-        self._news = asyncio.Event()
+        self._news = News()
         self._attended: Counter[str] = Counter()  # the tokens of the gets in flight
 
     async def start(self) -> None:
         self._store = FifoStore()
-        self._pumps = pump.Pumps(self, self._store, self._announce)
+        self._pumps = pump.Pumps(self, self._store, self._news.tell)
         self.spawn(self._reclaim())
-        self.spawn(self._prune())
-
-    def _announce(self) -> None:
-        self._news.set()
-        self._news = asyncio.Event()
-
-    async def _prune(self) -> None:
-        while True:
-            with suppress(Fault):  # the next request reports it
-                self._store.prune()
-            await asyncio.sleep(_PRUNE_SECONDS)
+        self.every(_PRUNE_SECONDS, self._store.prune)
 
     async def _reclaim(self) -> None:
         """Return the messages that the last generation lent to readers who do not come back."""
@@ -65,55 +56,52 @@ class FifoWorker(Worker):
             for token, reader in orphans:
                 if time.monotonic() > deadline or (reader and processes.start_time(reader) is None):
                     self._store.release(token)
-                    self._announce()
+                    self._news.tell()
             await asyncio.sleep(0.25)
 
-    def _open(self, context: Context, name: str, token: str) -> tuple[Config, Box]:
+    def _open(self, context: Context, name: str) -> tuple[Config, Box]:
         if not (0 < len(name) <= 128 and name.isprintable()):
             raise Refused(errors.INVALID_ARGUMENT, "A FIFO's name must be 1 to 128 printable characters.")
-        if not (3 < len(token) <= 259 and token.isprintable()):
-            raise Refused(errors.INVALID_ARGUMENT, "A request ID must be 1 to 256 printable characters.")
         config = Config(context)
         return config, (fifos.project_of(config), name)
 
     async def _is_a_session(self, config: Config, name: str) -> bool:
         """No agent would look in a FIFO of its name. FIFOs go on working while the sessions worker does not."""
-        if turns.may_be_any_session() and name not in fifos.Fifos(self.bus, config).bound:
+        if agents.may_be_any_session() and name not in fifos.Fifos(self.bus, config).bound:
             with suppress(Fault):
-                asked = turns.RECEIVER(turns.Named(config.context, name), timeout=_NAME_CHECK_SECONDS)
+                asked = agents.RECEIVER(agents.Named(name), config.context, timeout=_NAME_CHECK_SECONDS)
                 return name in (await self.bus.ask(asked)).value.names
         return False
 
     async def _put(self, request: FifoPut, data: bytes, job: Job) -> fifo.Queued:
-        config, box = self._open(request.context, request.name, request.token)
+        config, box = self._open(job.context, request.name)
         if not data:
             raise Refused(errors.INVALID_ARGUMENT, "The message is empty, so nothing was put.")
-        token = _own(request.token, job)
-        if self._store.would_be_new(box, token) and await self._is_a_session(config, request.name):
+        if self._store.would_be_new(box, job.key) and await self._is_a_session(config, request.name):
             fix = f"Send to it with `pipeyard agent send {request.name}`, or choose another name."
             raise Refused(errors.NAME_TAKEN, f"{request.name} is a session, not a FIFO. {fix}")
-        content = await self._store.stage(box, data)
-        id = self._store.put(box, token, content, pump.origin_of(request.context, job))
+        content = await self._store.stage(data)
+        id = self._store.put(box, job.key, content, pump.origin_of(job))
         self._pumps.remember(id, request.name, config)
-        self._announce()
+        self._news.tell()
         self._pumps.nudge(config)
         return fifo.Queued(request.name, id)
 
     async def _get(self, request: FifoGet, job: Job, offer: Callable[[Message], None]) -> bytes:
-        config, box = self._open(request.context, request.name, request.token)
-        token = _own(request.token, job)
+        config, box = self._open(job.context, request.name)
+        token = job.key
         if job.caller.profiles:
-            target, repeated = named_target("fifo", request.name), self._store.taken(box, token) is not None
+            target, repeated = named_target("fifo", request.name), self._store.taken(token) is not None
             await approvals.admit(self.bus, target, {"get": request.name}, job.remaining, repeated=repeated)
         self._pumps.nudge(config)
         # A request that is sent again has less time left, and must still end before its deadline.
         until = time.monotonic() + min(request.wait, max(job.remaining - 30, job.remaining / 2))
         self._attended[token] += 1
         try:
-            while (earlier := self._store.taken(box, token)) is None:
+            while (earlier := self._store.taken(token)) is None:
                 if message := self._store.lease(box, token, request.pid):
                     await self._lend(job, message, offer)
-                    self._store.hand_over(box, token, message)
+                    self._store.hand_over(token, message, keep=job.request_id is not None)
                     return message.data
                 try:
                     await asyncio.wait_for(self._news.wait(), until - time.monotonic())
@@ -125,7 +113,7 @@ class FifoWorker(Worker):
             # When it is we who are going, the reader may well be alive, and may have the message.
             if not self.is_over and self._attended[token] == 1:
                 self._store.release(token)
-                self._announce()
+                self._news.tell()
             raise
         finally:
             self._attended -= Counter([token])
@@ -142,8 +130,8 @@ class FifoWorker(Worker):
     async def _get_op(self, request: FifoGet, job: Job) -> tuple[None, bytes]:
         return None, await self._get(request, job, lambda m: job.note(m.remark, m.data))
 
-    async def _list(self, query: fifo.FifoQuery, _: Job) -> list[fifo.FifoState]:
-        config = Config(query.context)
+    async def _list(self, _: Empty, job: Job) -> list[fifo.FifoState]:
+        config = Config(job.context)
         project, bound = fifos.project_of(config), fifos.Fifos(self.bus, config).bound
         states = {name: fifo.FifoState(name) for name in bound} | self._store.boxes(project)
         for name, state in states.items():
@@ -152,11 +140,10 @@ class FifoWorker(Worker):
         self._pumps.nudge(config)
         return [states[name] for name in sorted(states) if not is_denied(named_target("fifo", name))]
 
-    async def _put_tool(self, given: fifo.FifoPutTool, call: ToolCall, job: Job) -> str:
-        request = FifoPut(call.context, given.name, fifo_token(call.request_id, call.nonce))
-        return as_json(await self._put(request, given.text.encode(errors="replace"), job))
+    async def _put_tool(self, given: fifo.FifoPutTool, job: Job) -> str:
+        return as_json(await self._put(FifoPut(given.name), given.text.encode(errors="replace"), job))
 
-    async def _get_tool(self, given: fifo.FifoGetTool, call: ToolCall, job: Job) -> Json:
+    async def _get_tool(self, given: fifo.FifoGetTool, job: Job) -> Json:
         def offer(message: Message) -> None:
             result = mcp.bytes_result(message.data, _URI)
             result["content"] += (
@@ -164,10 +151,4 @@ class FifoWorker(Worker):
             )
             job.note(result)
 
-        request = FifoGet(call.context, given.name, fifo_token(call.request_id, call.nonce), given.wait)
-        return mcp.bytes_result(await self._get(request, job, offer), _URI)
-
-
-def _own(token: str, job: Job) -> str:
-    """A caller with a profile has its own request IDs. No ID can hold a line break, so none can pass for one."""
-    return f"{token}\n{job.caller.name}" if job.caller.profiles else token
+        return mcp.bytes_result(await self._get(FifoGet(given.name, given.wait), job, offer), _URI)

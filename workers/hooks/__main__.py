@@ -1,12 +1,13 @@
 """Answers a hook when no worker can: `python -m pipeyard.workers.hooks`, which only `pipeyard hook` runs.
 
-Stdin is a line of JSON with the op's body and the fault, then the payload. Stdout is the reply's two frames.
+Stdin is a line of JSON with the op's body, its context and the fault, then the payload. Stdout is the reply's two frames.
 """
 
 import asyncio
 import sys
 
 from ...bus import codec
+from ...bus.context import Context
 from ...bus.contracts.hooks import Hook
 from ...bus.contracts.pipe import Run
 from ...bus.errors import Fault
@@ -14,12 +15,12 @@ from .answering import Hooks
 
 
 async def _main() -> None:
-    hook, code, message = codec.decode(sys.stdin.buffer.readline(), tuple[Hook, str, str])
+    hook, context, code, message = codec.decode(sys.stdin.buffer.readline(), tuple[Hook, Context, str, str])
 
-    async def fail(_request: Run, _data: bytes) -> tuple[None, None]:
+    async def fail(_request: Run, _where: Context, _data: bytes) -> tuple[None, None]:
         raise Fault(code, message)
 
-    verdict, output = (await Hooks().answer(hook, sys.stdin.buffer.read(), fail)).frames()
+    verdict, output = (await Hooks().answer(hook, context, sys.stdin.buffer.read(), fail)).frames()
     sys.stdout.buffer.write(codec.dumps(verdict) + b"\n" + output)
 
 

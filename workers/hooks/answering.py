@@ -12,8 +12,8 @@ import msgspec
 from ...bus import codec, errors
 from ...bus.codec import Json, as_list, as_object, is_object
 from ...bus.context import Context
+from ...bus.contracts.catalog import tool_names
 from ...bus.contracts.hooks import Hook, HookExit
-from ...bus.contracts.own_tools import OWN_TOOLS
 from ...bus.contracts.pipe import PREVIEW_OVER, Run
 from ...bus.contracts.pipe_files import forbids_fallback, project_pipe_files
 from ...bus.errors import Fault
@@ -27,10 +27,10 @@ from ..lib.hosts.results import Care, Slot
 from ..lib.runtime import for_model
 
 GATE_BYTES = 51_200
-_OWN_TOOLS = tuple(tool.tool for tool in OWN_TOOLS)
+_OWN_TOOLS = tuple(tool_names())
 
 # Gives the output, or None for no change, and the error on which the input was passed through.
-RunPipe = Callable[[Run, bytes], Awaitable[tuple[bytes | None, str | None]]]
+RunPipe = Callable[[Run, Context, bytes], Awaitable[tuple[bytes | None, str | None]]]
 
 
 @dataclass
@@ -49,7 +49,7 @@ class Hooks:
     def __init__(self) -> None:
         self.told: dict[tuple[str, str], None] = {}
 
-    async def answer(self, hook: Hook, data: bytes, run: RunPipe) -> HookResponse:
+    async def answer(self, hook: Hook, context: Context, data: bytes, run: RunPipe) -> HookResponse:
         host = table.named(hook.host)
         if not host.contract:
             return HookResponse(notices=[table.limitation(host)])
@@ -64,7 +64,7 @@ class Hooks:
                 reply,
                 notices=["The hook's input is not a JSON object that can be read, so nothing is changed."],
             )
-        context = _where(hook.context, payload)
+        context = _where(context, payload)
         if isinstance(host.contract, Before):
             return _gate(host.contract, payload, context)
 
@@ -173,10 +173,10 @@ class _Call:
         data = saved or codec.to_bytes(text)
         if not data or not self._is_wanted(data, care, preview):
             return False
-        request = Run(self.context, tool=self.tool, agent=self.host, lenient=True)
+        request = Run(tool=self.tool, agent=self.host, lenient=True)
         request.preview_over = PREVIEW_OVER if preview or saved else None
         try:
-            output, fallback = await self.run(request, data)
+            output, fallback = await self.run(request, self.context, data)
         except Fault as fault:
             if not forbids_fallback(self.context):
                 self.notices.append(f"The result is left as it is. {fault}")

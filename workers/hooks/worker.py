@@ -3,7 +3,8 @@
 import time
 
 from ...bus.aclient import AsyncClient
-from ...bus.contracts import flows, hooks
+from ...bus.context import Context
+from ...bus.contracts import hooks, procedures
 from ...bus.contracts.hooks import Hook, HookExit
 from ...bus.contracts.pipe import Run
 from ...bus.system.spool import Spool
@@ -24,22 +25,24 @@ class HooksWorker(Worker):
     async def _hook(self, hook: Hook, job: Job) -> tuple[HookExit, bytes]:
         timeout = job.remaining * _MARGIN
         if len(job.blob) <= LARGE_JSON:
-            return (await _answer(self.bus, self._hooks, hook, job.blob, timeout))[0]
-        frames, copy = await self._offload.run_on_bus(_answer, self._hooks, hook, Spool(job.blob), timeout)
+            return (await _answer(self.bus, self._hooks, hook, job.context, job.blob, timeout))[0]
+        frames, copy = await self._offload.run_on_bus(
+            _answer, self._hooks, hook, job.context, Spool(job.blob), timeout
+        )
         self._hooks.told |= copy.told
         return frames
 
 
 async def _answer(
-    bus: AsyncClient, answerer: Hooks, hook: Hook, payload: bytes, timeout: float
+    bus: AsyncClient, answerer: Hooks, hook: Hook, context: Context, payload: bytes, timeout: float
 ) -> tuple[tuple[HookExit, bytes], Hooks]:
     """The reply, and the answerer, which is a copy if this ran in another process."""
     deadline = time.monotonic() + timeout
 
-    async def run(request: Run, data: bytes) -> tuple[bytes | None, str | None]:
+    async def run(request: Run, where: Context, data: bytes) -> tuple[bytes | None, str | None]:
         left = max(0.0, deadline - time.monotonic())
-        ran, output = await flows.run_pipe(bus, request, Spool(data), timeout=left)
+        ran, output = await procedures.run_pipe(bus, request, where, Spool(data), timeout=left)
         with output:
             return output.read("the hook") if ran.value.changed else None, ran.value.fallback
 
-    return (await answerer.answer(hook, payload, run)).frames(), answerer
+    return (await answerer.answer(hook, context, payload, run)).frames(), answerer

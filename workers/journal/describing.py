@@ -1,38 +1,16 @@
-"""Completes a record from the payloads that the supervisor passed on unread."""
+"""Completes a record from the payloads that the supervisor passed on unread. Declarations say what is kept."""
 
-from ...bus import codec, errors
+from ...bus import codec
+from ...bus.arguments import declared
 from ...bus.codec import Json, as_object
-from ...bus.contracts import approvals, journal, mcp, pipe, toolspec, turns
-from ...bus.contracts.journal import Kind, Record
-from ...bus.contracts.journal_feed import Details
+from ...bus.contracts import approvals, history, mcp, toolspec
+from ...bus.contracts.catalog import OPERATIONS, TOOLS
+from ...bus.contracts.history import Record
+from ...bus.contracts.history_feed import Details
 from ...bus.rules import named_target
 from .masking import Masker, Secrets
 
-# How a request travels, which says nothing of what was asked.
-_PLUMBING = {
-    "context",
-    "nonce",
-    "token",
-    "pid",
-    "spooled",
-    "keep",
-    "request_id",
-    "no_text",
-    "lenient",
-    "handoff",
-}
-# A pipe may be there to redact its input, so of that only the size is kept.
-_INPUTS = {"input_text", "output", "stdin"}
-_KINDS_OF_TOOLS: dict[str, Kind] = {
-    pipe.PipeRun.tool: "pipe",
-    pipe.PipeRunDynamic.tool: "pipe",
-    pipe.PipeReadFile.tool: "pipe",
-    pipe.PipeAgentHandoff.tool: "handoff",
-    turns.AgentSend.tool: "send",
-    turns.AgentCreate.tool: "session",
-    turns.AgentStop.tool: "session",
-}
-_NO_DETAILS = "Its arguments and the reason were lost before the journal had them."
+_NO_DETAILS = "Its arguments and the reason were lost before the history had them."
 
 
 def describe(record: Record, details: Details | None, secrets: Secrets, *, keep_arguments: bool) -> None:
@@ -40,7 +18,7 @@ def describe(record: Record, details: Details | None, secrets: Secrets, *, keep_
         record.reason = codec.to_unicode(details.reason)[0]
         _read_request(record, details, secrets.parse(details.request[0]) if details.request else {})
         if details.result and not record.reason:
-            _read_failure(record, details, secrets.parse(details.result))
+            record.reason = _failure_in(secrets.parse(details.result))
     elif record.failed and not record.reason:
         record.reason = _NO_DETAILS
     if not record.target and record.kind != "gap":
@@ -59,73 +37,56 @@ def describe(record: Record, details: Details | None, secrets: Secrets, *, keep_
 
 
 def _read_request(record: Record, details: Details, body: Json) -> None:
+    own = "" if details.service else details.op  # of the supervisor
     if details.service == "mcp":
         record.arguments = body.get("arguments") if details.op.startswith("tools/call:") else body
-    elif not details.service and details.op == journal.ADD.name:
+    elif own == history.ADD.name:
         added = as_object(body.get("record"))
-        record.reason, record.task = _text(added, "reason") or "", _text(added, "task")
+        record.reason, record.task = _text(added.get("reason")) or "", _text(added.get("task"))
         record.arguments = added.get("arguments")
-    elif not details.service and details.op == approvals.ADMIT.name:
+    elif own == history.TRIED.name:
+        record.arguments = body.get("arguments")
+    elif own == approvals.ADMIT.name:
         record.arguments = body.get("arguments")
     elif details.op == toolspec.CALL.name:
-        _read_own_tool(record, body)
+        name = _text(body.get("name")) or ""
+        _read_arguments(record, name, TOOLS.get(name, object), as_object(body.get("arguments")))
+        if record.kind != "script":
+            record.target = record.target or f"pipeyard.{name}"
     else:
-        record.request_id = record.request_id or _text(body, "request_id")
-        if details.op == pipe.RUN.name and body.get("handoff") and record.kind == "pipe":
-            record.kind = "handoff"
-            record.sender, record.receiver = _text(body, "agent"), _text(body, "deliver_to")
-            body = _without(body, {"tool", "agent", "deliver_to"})
-        elif record.kind == "send" and (handoff := as_object(body.get("handoff"))):
-            record.sender, record.refs = _text(handoff, "sender"), [str(handoff.get("ref"))]
-            body = _without(body, {"text"})  # which the reference stands for
-        _read_own(record, body, _text(body, "session") or _text(body, "session_id") or _text(body, "name"))
-        if record.kind == "session":
-            record.arguments = {"action": details.op} | record.arguments
+        op = OPERATIONS.get(details.op)
+        _read_arguments(record, details.op.rpartition(".")[2], op.request if op else object, body)
 
 
-def _read_own_tool(record: Record, call: Json) -> None:
-    name, arguments = _text(call, "name") or "", as_object(call.get("arguments"))
-    record.request_id = record.request_id or _text(call, "request_id")
-    if record.kind == "tool":
-        record.kind = _KINDS_OF_TOOLS.get(name, "tool")
-    if record.kind == "handoff":
-        record.sender, record.receiver = _text(arguments, "from_agent"), _text(arguments, "to_agent")
-        arguments = _without(arguments, {"from_agent", "to_agent"})
-    _read_own(record, arguments, _text(arguments, "name"))
-    if record.kind != "script":
-        record.target = record.target or f"pipeyard.{name}"
-    if record.kind in ("fifo", "session"):  # their messages are input, as at the shell
-        record.arguments = {"action": name} | _without(record.arguments, {"text"})
-
-
-def _read_own(record: Record, arguments: Json, name: str | None) -> None:
-    """`name` is that of the session or the FIFO, if the request is for one."""
-    record.task = _text(arguments, "task")
-    record.arguments = _without(arguments, {"task", *_PLUMBING, *_INPUTS})
-    record.arguments = {key: value for key, value in record.arguments.items() if value != {}}
-    if name and record.kind in ("send", "session", "fifo"):
-        record.target = record.target or named_target("fifo" if record.kind == "fifo" else "agent", name)
-        record.arguments = _without(record.arguments, {"session", "session_id", "name"})
+def _read_arguments(record: Record, action: str, kind: type, given: Json) -> None:
+    roles = {argument.key: argument.traits.role for argument in declared(kind)}
+    record.arguments = {"action": action} if record.kind in ("session", "fifo") else {}
+    for key, value in given.items():
+        match roles.get(key, "plain"):
+            case "subject" if name := _text(value):
+                record.target = record.target or named_target(
+                    "fifo" if record.kind == "fifo" else "agent", name
+                )
+            case "sender":
+                record.sender = _text(value)
+            case "receiver":
+                record.receiver = _text(value)
+            case _ if key in ("task", "request_id"):
+                setattr(record, key, getattr(record, key) or _text(value))
+            case "plain" if value not in (None, {}):
+                record.arguments[key] = value
+            case _:
+                pass
     if record.kind == "send":
-        record.receiver = record.target.removeprefix("agent:") if name else None
+        record.receiver = record.target.removeprefix("agent:") or None
+        record.sender = _text(as_object(record.arguments.pop("handoff", None)).get("sender"))
 
 
-def _read_failure(record: Record, details: Details, result: Json) -> None:
-    """A receipt does not say whether its result was an error, so that of a replay is looked at here."""
-    if details.service != "mcp" and details.op != toolspec.CALL.name:
-        return
-    if result.get("isError"):
-        record.code, record.reason = record.code or errors.TOOL_FAILED, mcp.text_of(result) or ""
-    elif "code" in result and "message" in result:
-        record.code = record.code or errors.TOOL_FAILED
-        record.reason = f"The server answered error {result['code']}: {result['message']}"
-    elif record.code:
-        record.reason = mcp.text_of(result) or ""
+def _failure_in(result: Json) -> str:
+    if "code" in result and "message" in result:
+        return f"The server answered error {result['code']}: {result['message']}"
+    return mcp.text_of(result) or ""
 
 
-def _text(body: Json, key: str) -> str | None:
-    return value if isinstance(value := body.get(key), str) and value else None
-
-
-def _without(body: Json, keys: set[str]) -> Json:
-    return {key: value for key, value in body.items() if key not in keys and value is not None}
+def _text(value: object) -> str | None:
+    return value if isinstance(value, str) and value else None

@@ -8,8 +8,8 @@ from contextlib import suppress
 import msgspec
 
 from ...bus import codec, errors
-from ...bus.contracts.journal import Record
-from ...bus.contracts.journal_feed import CLOSED, Details, Entry, Fed, Feed, trail_folder
+from ...bus.contracts.history import Record
+from ...bus.contracts.history_feed import CLOSED, Details, Entry, Fed, Feed, trail_folder
 from ...bus.errors import Fault
 from ...bus.system.database import Database
 from . import settings, store
@@ -76,9 +76,8 @@ class Intake:
         """All of them first, since a pipe's nodes end before the pipe whose request has the environment."""
         for launch in {details.launch for details in batch}:
             self._secrets.learn_launch(launch)
-        own = (frame for details in batch if details.service != "mcp" for frame in details.request)
-        for body in {*own, *(details.lookup for details in batch)}:
-            self._secrets.learn_context(body)
+        for context in {details.context for details in batch}:
+            self._secrets.learn_context(context)
 
     def _recover(self, writer: Writer, run: int, path: str, next_start: float) -> None:
         try:
@@ -89,7 +88,7 @@ class Intake:
         stored = store.mark(writer.db, f"run {run}") or 0
         for line in lines:
             with suppress(ValueError):  # the last line, or one that the crash tore
-                entry = codec.decode(line, Entry)
+                entry = codec.decode(store.with_one_word_for_done(line), Entry)
                 if entry.sequence > stored:
                     stored = entry.sequence
                     self._store(writer, entry, None, keep_arguments=False)

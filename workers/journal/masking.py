@@ -1,17 +1,16 @@
-"""The secrets that the journal knows of, and other people's data made fit to keep: masked, then bounded."""
+"""The secrets that the history knows of, and other people's data made fit to keep: masked, then bounded."""
 
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-import msgspec
 from pydantic_core import from_json
 
 from ...bus import codec
 from ...bus.codec import Json, as_object, is_list, is_object
 from ...bus.context import Context, Stamp, stamp
-from ...bus.contracts.journal_feed import CLIPPED_AT
+from ...bus.contracts.history_feed import CLIPPED_AT
 from ...bus.errors import Fault
 from ..lib.config import servers
 from ..lib.config.launch import Launch
@@ -64,12 +63,9 @@ class Secrets:
             with suppress(ValueError):
                 self._learn(codec.decode(config, Launch).secrets)
 
-    def learn_context(self, request: bytes) -> None:
-        """From the body of a request that may have a context."""
-        if not request.startswith(b'{"context":'):
-            return
+    def learn_context(self, encoded: bytes) -> None:
         try:
-            context = msgspec.convert(_object_in(request).get("context"), Context)
+            context = codec.decode(encoded, Context)
         except ValueError:
             return
         key = codec.dumps((context.cwd, context.env, context.config, context.served))

@@ -1,4 +1,4 @@
-"""Reads the journal's file. Each function is called within one read transaction."""
+"""Reads the history's file. Each function is called within one read transaction."""
 
 import heapq
 import sqlite3
@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from itertools import islice
 
 from ...bus import errors
-from ...bus.contracts.journal import Filter, Follow, Page, Query, Record, Spent, Tree, UsageQuery, UsageReport
+from ...bus.contracts.history import Filter, Follow, Page, Query, Record, Spent, Tree, UsageQuery, UsageReport
 from ...bus.errors import Refused
 from . import store
 

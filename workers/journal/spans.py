@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import IdGenerator
 
 from ...bus import VERSION, codec
-from ...bus.contracts.journal import Record
+from ...bus.contracts.history import Record
 from ...bus.contracts.transcript import Usage
 
 _OWN_FIELDS = ("id", "kind", "caller", "session", "target", "outcome", "code", "bytes_in", "bytes_out")

@@ -1,20 +1,33 @@
-"""The journal's file, and all that writes to it.
+"""The history's file, and all that writes to it.
 
 Records that agree in all that a filter can ask for, but their time, form a stream. There are few streams
 however many records there are, so a query picks streams first and reads no record that it does not return.
 """
 
+import re
 import sqlite3
-import time
 from collections.abc import Iterable
 
 from ...bus import codec
-from ...bus.contracts.journal import OPEN, Record
+from ...bus.contracts.history import Record
 from ...bus.contracts.transcript import Usage
-from ...bus.system.database import Database
+from ...bus.outcomes import OPEN
+from ...bus.system.database import Database, Migration
+from ...bus.system.wall_clock import trusted_time
 from ..lib.config.model import HistoryEntry
 
-_MIGRATIONS = [
+
+def with_one_word_for_done(record: bytes) -> bytes:
+    """Version 1 called a request that succeeded `ok`. A record's own outcome comes before its arguments."""
+    return re.sub(rb'"outcome":"(\w+)"', lambda found: found[0].replace(b'"ok"', b'"done"'), record, count=1)
+
+
+def _version_2(db: sqlite3.Connection) -> None:
+    db.create_function("reworded", 1, with_one_word_for_done)
+    db.execute("UPDATE records SET body = reworded(body)")
+
+
+_MIGRATIONS: list[Migration] = [
     """
     CREATE TABLE streams (
         id INTEGER PRIMARY KEY, kind TEXT NOT NULL, caller TEXT NOT NULL, session TEXT NOT NULL,
@@ -37,7 +50,8 @@ _MIGRATIONS = [
     CREATE INDEX turns_by_end ON turns (ended);
     CREATE TABLE gaps (id TEXT PRIMARY KEY, start REAL NOT NULL, end REAL NOT NULL, reason TEXT NOT NULL);
     CREATE TABLE marks (name TEXT PRIMARY KEY, value NOT NULL)
-    """
+    """,
+    _version_2,
 ]
 PRUNED = "pruned"  # these three marks are times
 USAGE_PRUNED = "usage pruned"
@@ -46,6 +60,7 @@ OFF_GAP = "off-"  # how the ID of a gap begins in which history was off
 _DAY = 24 * 3600
 _USAGE_DAYS = 400  # the totals of turns are small, and outlast their records
 _PRUNED_AT_ONCE = 2000
+_JITTER_SECONDS = 60
 
 
 def open_database() -> Database:
@@ -97,8 +112,11 @@ class Writer:
         if record.kind == "gap":
             end = record.time + (record.duration_ms or 0) / 1000
             db.execute("REPLACE INTO gaps VALUES (?, ?, ?, ?)", (record.id, record.time, end, record.reason))
-        # Times go up with numbers even if the clock is set back, so that `since` can be turned into a number.
-        self._latest = max(self._latest, at)
+        # Times must go up with numbers, for `since` and for pruning. Any later one was that of a clock gone wrong.
+        at = max(at, self._latest) if self._latest - at < _JITTER_SECONDS else at
+        if at < self._latest:
+            db.execute("UPDATE records SET at = ?1 WHERE at > ?1", (at,))
+        self._latest = at
         is_request_under_way = record.outcome in OPEN and record.kind != "turn"
         db.execute(
             "REPLACE INTO records VALUES (NULL, ?, ?, ?, ?, ?, ?)",
@@ -182,7 +200,7 @@ def _body(record: Record) -> bytes:
 
 def prune(database: Database, settings: HistoryEntry) -> bool:
     """Drops some of the oldest records if they are past a limit. True if there may be more to do."""
-    now, most = time.time(), settings.max_mb * (1 << 20)
+    now, most = trusted_time(), settings.max_mb * (1 << 20)
     with database.writing(durable=False) as db:
         if db.execute("DELETE FROM turns WHERE ended < ?", (now - _USAGE_DAYS * _DAY,)).rowcount:
             set_mark(db, USAGE_PRUNED, now - _USAGE_DAYS * _DAY)

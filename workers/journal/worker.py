@@ -9,10 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, TypeVar
 
-from ...bus.contracts import journal, journal_feed
-from ...bus.contracts.journal import Follow, Page, Query, Record, Tree, TreeQuery, UsageQuery, UsageReport
-from ...bus.contracts.journal_feed import Fed, Feed
+from ...bus.contracts import history, history_feed
+from ...bus.contracts.history import Follow, Page, Query, Record, Tree, TreeQuery, UsageQuery, UsageReport
+from ...bus.contracts.history_feed import Fed, Feed
 from ...bus.errors import Fault
+from ...bus.system.tasks import News
 from ...bus.wire import Route
 from ..lib.runtime import Job, Worker
 from . import queries, settings, store
@@ -28,16 +29,16 @@ _PRUNE_BYTES = 256 << 10  # of batches, after which the size is looked at sooner
 _ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
 
 
-class JournalWorker(Worker):
+class HistoryWorker(Worker):
     def __init__(self, route: Route) -> None:
         super().__init__(route)
-        self.bind(journal_feed.FEED, self._feed)
-        self.bind(journal.QUERY, self._query)
-        self.bind(journal.FOLLOW, self._follow)
-        self.bind(journal.TREE, self._tree)
-        self.bind(journal.USAGE, self._usage)
-        self._writer = ThreadPoolExecutor(1, "journal")
-        self._news, self._has_grown = asyncio.Event(), asyncio.Event()
+        self.bind(history_feed.FEED, self._feed)
+        self.bind(history.QUERY, self._query)
+        self.bind(history.FOLLOW, self._follow)
+        self.bind(history.TREE, self._tree)
+        self.bind(history.USAGE, self._usage)
+        self._writer = ThreadPoolExecutor(1, "history")
+        self._news, self._has_grown = News(), asyncio.Event()
         self._growth = 0
         self._trouble: str | None = None  # why the last batch was not stored
         self._spans: Spans | None = None
@@ -70,8 +71,7 @@ class JournalWorker(Worker):
 
     async def _feed(self, feed: Feed, job: Job) -> Fed:
         fed = await self._write(lambda: self._take(feed, job.blob))
-        self._news.set()
-        self._news = asyncio.Event()
+        self._news.tell()
         self._growth += len(job.blob)
         if self._growth > _PRUNE_BYTES:
             self._has_grown.set()
@@ -81,7 +81,7 @@ class JournalWorker(Worker):
         try:
             fed, ended = self._intake.take(feed, blob)
         except Exception as error:
-            self._trouble = error.message if isinstance(error, Fault) else "See `pipeyard logs journal`."
+            self._trouble = error.message if isinstance(error, Fault) else "See `pipeyard logs history`."
             raise
         self._trouble = None
         if self._spans:
@@ -103,7 +103,7 @@ class JournalWorker(Worker):
                 await asyncio.wait_for(self._has_grown.wait(), _PRUNE_SECONDS)
 
     async def _read(self, read: Callable[[sqlite3.Connection, Q], T], query: Q) -> tuple[T, list[str]]:
-        """Also what the reader should know of the journal. The supervisor has sent a batch just ahead."""
+        """Also what the reader should know of the history. The supervisor has sent a batch just ahead."""
 
         def in_transaction() -> tuple[T, list[str]]:
             with closing(store.open_database()) as database, database.reading() as db:
@@ -133,15 +133,15 @@ class JournalWorker(Worker):
     async def _follow(self, query: Follow, job: Job) -> Page:
         until = time.monotonic() + min(query.wait, job.remaining * 0.9)
         while True:
-            news = self._news
-            page, page.notices = await self._read(queries.following, query)
-            if page.records:
-                return page
-            query.after = page.newer
-            try:
-                await asyncio.wait_for(news.wait(), until - time.monotonic())
-            except TimeoutError:
-                return page
+            with closing(self._news.wait()) as news:
+                page, page.notices = await self._read(queries.following, query)
+                if page.records:
+                    return page
+                query.after = page.newer
+                try:
+                    await asyncio.wait_for(news, until - time.monotonic())
+                except TimeoutError:
+                    return page
 
     async def _tree(self, query: TreeQuery, _: Job) -> Tree:
         return (await self._read(queries.tree, query.id))[0]

@@ -9,10 +9,13 @@ from typing import Literal
 from msgspec import Struct, field, structs
 
 from ...bus import errors
-from ...bus.contracts.agent import Permissions
+from ...bus.context import Context
+from ...bus.contracts.driver import Permissions
 from ...bus.errors import Refused
 from ...bus.system import paths
 from .child import find_program, search_path
+from .config import placeholders
+from .config.loader import Config
 
 
 class AgentKind(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -196,3 +199,18 @@ def _codex_mode(env: Mapping[str, str]) -> str | None:
     if sandbox == "danger-full-access" and config.get("approval_policy") == "never":
         return "agent-full-access"
     return sandbox if sandbox in ("read-only", "workspace-write") else None
+
+
+def kind_named(name: str, context: Context) -> AgentKind:
+    """A config's own kind comes before a built-in one. Raises Fault."""
+    config = Config(context)
+    entries = {key: entry for settings in reversed(config.settings) for key, entry in settings.agents.items()}
+    if entry := entries.get(name):
+        scope = placeholders.Scope(context, config.env, config.project)
+        program, *arguments = [placeholders.shell(word, scope) for word in entry.command]
+        env = {key: placeholders.shell(str(value), scope) for key, value in entry.env.items()}
+        located = context.path(program, config.project) if os.sep in program else program
+        return configured_kind(name, [located, *arguments], env)
+    if name not in KINDS:
+        raise errors.unknown("kind of agent", name, [*KINDS, *entries], config.notices)
+    return KINDS[name]

@@ -4,13 +4,14 @@ import os
 
 from ...bus import codec, errors
 from ...bus.aclient import AsyncClient
-from ...bus.contracts import fifo, flows, pipe, sessions
-from ...bus.contracts.fifo import FifoGet, FifoPut, fifo_token
+from ...bus.contracts import fifo, pipe, procedures
+from ...bus.contracts.fifo import FifoGet, FifoPut
 from ...bus.contracts.mcp import Asker
 from ...bus.contracts.pipe import Run
 from ...bus.contracts.servers import call_tool
 from ...bus.contracts.tool_output import output_of
 from ...bus.errors import Fault, Refused
+from ...bus.operation import Empty
 from ...bus.system.spool import Spool
 from . import calling
 from .config import servers
@@ -26,18 +27,18 @@ class Fifos:
         for settings in reversed(config.settings):
             self.bound |= settings.fifos
 
-    async def put(self, name: str, data: bytes, request_id: str | None = None) -> int:
+    async def put(self, name: str, data: bytes, request_id: str | None = None, key: str = "") -> int:
         """The message's number."""
-        request = FifoPut(self._context, name, fifo_token(request_id))
-        return (await self._bus.ask(fifo.PUT(request, data))).value.message
+        order = fifo.PUT(FifoPut(name), self._context, data, request_id=request_id, key=key)
+        return (await self._bus.ask(order)).value.message
 
     async def get(self, name: str, wait: float = 0, request_id: str | None = None) -> bytes:
         """Raises Fault, which is EMPTY if there is no message."""
-        request = FifoGet(self._context, name, fifo_token(request_id), wait, os.getpid())
-        return await flows.take_message(self._bus, request)
+        request = FifoGet(name, wait, os.getpid())
+        return await procedures.take_message(self._bus, request, self._context, request_id=request_id)
 
-    async def listing(self) -> str:
-        return fifo.listing_text((await self._bus.ask(fifo.LIST(fifo.FifoQuery(self._context)))).value)
+    async def listing(self) -> list[fifo.FifoState]:
+        return (await self._bus.ask(fifo.LIST(Empty(), self._context))).value
 
     def flaw(self, name: str) -> str | None:
         """What is wrong with a binding, if anything."""
@@ -63,9 +64,9 @@ class Fifos:
         if flaw := self.flaw(name):
             raise Refused(errors.INVALID_CONFIG, f"The FIFO {name} is bound wrongly. {flaw}")
         if binding.pipe:
-            run = Run(context, binding.pipe, tool=f"fifo:{name}", no_input=True, keep=bool(message_name))
+            run = Run(binding.pipe, tool=f"fifo:{name}", no_input=True)
             ran = await bus.ask(
-                fifo.once_for_message(pipe.RUN(run, data, timeout=timeout), message_name, data)
+                fifo.once_for_message(pipe.RUN(run, context, data, timeout=timeout), message_name, data)
             )
             with ran.value.output(ran.blob, Spool(data)) as output:
                 return output.read(f"the FIFO {name}")
@@ -74,8 +75,9 @@ class Fifos:
         except Fault as fault:  # no later try would go better, so the message must not hold up the rest
             raise Fault(fault.code, fault.message) from None
         if binding.session:
-            prompt = sessions.Prompt(context, binding.session, text, message_name, wait=True)
-            return (await bus.ask(sessions.SEND(prompt, timeout=timeout))).blob
+            return await procedures.ask_session(
+                bus, context, binding.session, text, timeout, key=message_name or ""
+            )
         server, tool = servers.find(self._config, binding.server or ""), binding.tool or ""
         key = binding.input_key or input_key_of(
             await calling.find_tool(bus, server, tool, timeout), binding.args

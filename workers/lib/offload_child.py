@@ -1,19 +1,25 @@
 """The child process of `offload.py`. Its arguments are the modules to import before it is ready."""
 
 import importlib
+import io
 import os
 import pickle
 import sys
-from typing import BinaryIO
+from collections.abc import Iterator
 
-READY = b"!"
-LENGTH_BYTES = 8
+import msgpack
+
+READY = "ready"
 
 
-def _answer(calls: BinaryIO, length: int) -> bytes:
-    function, arguments, streamed = pickle.loads(calls.read(length))
-    for place, size in streamed.items():
-        arguments[place] = calls.read(size)
+def _answer(call: bytes, chunks: Iterator[bytes]) -> bytes:
+    """A call is a pickle. The bytes of its large arguments follow it."""
+    function, arguments, sizes = pickle.loads(call)
+    for place, size in sizes.items():
+        with io.BytesIO() as data:
+            while data.tell() < size:
+                data.write(next(chunks))
+            arguments[place] = data.getvalue()
     try:
         return pickle.dumps((function(*arguments), None))
     except Exception as error:
@@ -21,15 +27,14 @@ def _answer(calls: BinaryIO, length: int) -> bytes:
 
 
 def _main() -> None:
-    with open(os.dup(1), "wb") as answers:
+    with open(os.dup(1), "wb") as answers, open(0, "rb", buffering=0) as stream:
         os.dup2(2, 1)  # a library that prints must not corrupt an answer
         for module in sys.argv[1:]:
             importlib.import_module(module)
-        answers.write(READY)
+        msgpack.pack(READY, answers)
         answers.flush()
-        while length := int.from_bytes(sys.stdin.buffer.read(LENGTH_BYTES)):
-            answer = _answer(sys.stdin.buffer, length)
-            answers.writelines([len(answer).to_bytes(LENGTH_BYTES), answer])
+        for call in (messages := msgpack.Unpacker(stream, max_buffer_size=0)):
+            msgpack.pack(_answer(call, messages), answers)
             answers.flush()
 
 

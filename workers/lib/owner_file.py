@@ -10,10 +10,11 @@ import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from ...bus import errors
-from ...bus.errors import Fault
+from ...bus.errors import Fault, Refused
+from ...bus.operation import Verb
+from ...bus.system import jsonc
 from ...bus.system.files import read_text
-from . import jsonc
-from .grants import PERMISSIONS, Grants, Permission, Rule
+from .grants import PERMISSIONS, Grants, Rule
 
 _T = TypeVar("_T")
 _Name = Annotated[str, Meta(min_length=1)]
@@ -108,6 +109,14 @@ def machine_owner(env: Mapping[str, str], cwd: str = "/") -> Principal:
     return Principal(settings, Grants(default=True))
 
 
+def require_no_pi_limits(owner: Principal) -> None:
+    if owner.settings.pi_runtime or owner.settings.pi_args:
+        message = (
+            "The owner file limits Pi with piRuntime or piArgs, which no other kind of agent would obey."
+        )
+        raise Refused(errors.DENIED, f"{message} Use the kind pi.")
+
+
 class OwnerFile:
     """An owner file as one front end sees it: settings fixed at the start, grants always fresh."""
 
@@ -197,7 +206,7 @@ class OwnerFile:
         moved_denials: list[Rule] = []
         for position, grant in enumerate(document.grants):
             where = f"grants[{position}]"
-            values: dict[Permission, bool | None] = {
+            values: dict[Verb, bool | None] = {
                 name: value for name in PERMISSIONS if (value := getattr(grant, name)) is not UNSET
             }
             if grant.session_id is not None and grant.folder is None:

@@ -5,19 +5,19 @@ import re
 import time
 import traceback
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from functools import cached_property
 from typing import Any, TypeVar
-
-import msgspec
 
 from ...bus import codec, errors, origin, wire
 from ...bus.aclient import AsyncClient, Connection
 from ...bus.codec import Json
 from ...bus.context import Context
 from ...bus.contracts import toolspec
-from ...bus.contracts.mcp import text_result
+from ...bus.contracts.mcp import RpcError, text_result
 from ...bus.contracts.toolspec import Arguments, ToolCall
 from ...bus.errors import Fault, Refused
-from ...bus.operation import Operation, ReplyT, RequestT, Response, payload
+from ...bus.operation import Operation, ReplyT, RequestT, Response, new_key, payload
 from ...bus.system import logs
 from ...bus.system.alarms import keep_running
 from ...bus.system.clock import Clock
@@ -25,7 +25,11 @@ from ...bus.system.tasks import Tasks
 from ...bus.wire import Frames, Route
 
 T = TypeVar("T")
+UPGRADED = "If Pipeyard was upgraded since this program started, start the program again."
 _IS_ERROR = re.compile(rb'"isError"\s*:\s*true')
+
+
+_NO_MEMO = wire.Memo()
 
 
 class Job(Response[object]):
@@ -34,12 +38,14 @@ class Job(Response[object]):
     def __init__(self, worker: "Worker", request: wire.Request, frames: Frames) -> None:
         super().__init__(frames)
         self.id, self.op, self.trace = request.id, request.op, request.trace
-        self.caller = request.caller or wire.OWNER  # a released client's context alone limits it
+        self.caller, self._context = request.caller, request.context
+        self.request_id = request.ticket and request.ticket.id
+        self.key = request.key or new_key()  # to store with its effect
         self.serial, self.target, self.again = request.serial, request.target, request.again
         self._deadline = worker.clock.now() + request.timeout
         self.on_note: Callable[[Frames], None] | None = None
         self.began = False  # if False when the worker leaves, the next generation gets this job
-        self.memo: wire.Memo | None = None  # for the history
+        self.memo = wire.Memo()
         self._worker = worker
 
     @property
@@ -53,16 +59,23 @@ class Job(Response[object]):
 
     def body(self, kind: type[T]) -> T:
         try:
-            request = super().body(kind)
+            return super().body(kind)
         except (ValueError, IndexError) as error:
-            raise Refused(errors.BAD_MESSAGE, f"Bad body for {self.op}: {error}.") from None
-        if isinstance(context := getattr(request, "context", None), Context):
-            context.narrow_to(self.caller)
-        return request
+            raise Refused(
+                errors.INVALID_ARGUMENT, f"The arguments of {self.op} are wrong: {error}."
+            ) from None
+
+    @cached_property
+    def context(self) -> Context:
+        """Where its caller is, with no more rights than that caller has."""
+        if not self._context:
+            raise Refused(errors.BAD_MESSAGE, f"{self.op} came without a context. {UPGRADED}")
+        context = codec.decode(self._context, Context)
+        context.narrow_to(self.caller)
+        return context
 
     def tell_of_failure(self, code: str, reason: str = "") -> None:
-        """For the history: the reply will be no error, but the work did not succeed."""
-        self.memo = self.memo or wire.Memo()
+        """For the receipt and the history: the reply will be no error, but the work did not succeed."""
         self.memo.code, self.memo.reason = code, codec.well_formed(reason[:10_000])[0]
 
     def note(self, body: object, *blobs: bytes) -> None:
@@ -72,7 +85,7 @@ class Job(Response[object]):
 # A handler returns the reply, alone or with a blob.
 Handler = Callable[[RequestT, Job], Awaitable[ReplyT | tuple[ReplyT, bytes]]]
 # A tool handler gets its arguments, and returns text or a whole MCP tool result.
-ToolHandler = Callable[[Any, ToolCall, Job], Awaitable[str | Json]]
+ToolHandler = Callable[[Any, Job], Awaitable[str | Json]]
 
 
 class Worker:
@@ -91,7 +104,7 @@ class Worker:
         self._generation = 0
         self._connection: Connection | None = None
         self._jobs: dict[int, tuple[Job, asyncio.Task[None]]] = {}
-        self._background = Tasks()
+        self._background = Tasks(self.task_failed)
         self._over = asyncio.Event()
 
     # For subclasses to override
@@ -112,7 +125,7 @@ class Worker:
 
     def handle(self, job: Job) -> Awaitable[object]:
         if job.op not in self.ops:
-            raise Refused(errors.BAD_MESSAGE, f"{self.route.name} has no op {job.op!r}.")
+            raise Refused(errors.BAD_MESSAGE, f"{self.route.name} has no op {job.op!r}. {UPGRADED}")
         return self.ops[job.op](job)
 
     # For subclasses to call
@@ -121,8 +134,37 @@ class Worker:
         self.ops[op.name] = lambda job: handler(job.body(op.request), job)
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """Run something in the background, for at most as long as the worker lives."""
+        """Run something in the background, for at most as long as the worker lives. If it fails, so does the worker."""
         return self._background.start(work)
+
+    async def to_the_end(self, work: Coroutine[Any, Any, T]) -> T:
+        """For work that must not be left half done when its caller goes away."""
+        return await asyncio.shield(self.spawn(work))
+
+    def every(self, seconds: float, chore: Callable[[], Awaitable[object] | None]) -> None:
+        """Housekeeping, which begins now."""
+
+        async def repeat() -> None:
+            while True:
+                with suppress(Fault):  # the next request to the store reports it
+                    if doing := chore():
+                        await doing
+                await asyncio.sleep(seconds)
+
+        self.spawn(repeat())
+
+    def task_failed(self, error: BaseException | None, what: str = "A task failed") -> None:
+        """A Fault is an outcome, which whoever awaits the task hears of. Anything else leaves work undone."""
+        if isinstance(error, Fault | RpcError) or error is None:
+            return self.log.say(f"{what}: {error}")
+        self._log_bug(error, what)
+        return self.leave(
+            Fault(errors.INTERNAL, f"{what}: {error!r}. See `pipeyard logs {self.route.name}`.")
+        )
+
+    def _log_bug(self, bug: BaseException, where: str) -> None:
+        """Without the exception's text, which may quote a caller's data."""
+        self.log.say(f"{where}: {type(bug).__name__}\n{''.join(traceback.format_tb(bug.__traceback__))}")
 
     def send(self, message: wire.Message, frames: Frames = ()) -> None:
         if self._connection:
@@ -226,9 +268,7 @@ class Worker:
     async def _run(self, job: Job) -> None:
         frames: Frames = ()
         error, job.began = None, True
-        origin.CURRENT.set(
-            origin.Origin(job.caller, job.serial, job.trace, job.target)
-        )  # also for its children
+        origin.CURRENT.set(origin.Origin(job.caller, job.serial, job.trace, job.target))
         if job.trace:
             logs.trace(job.trace, f"worker began kind={self.route.kind}")
         try:
@@ -239,27 +279,19 @@ class Worker:
         except Fault as fault:
             frames, error = (), wire.Error.of(fault)
         except Exception as bug:
-            # Without the exception's text, which may quote a caller's data.
-            self.log.say(
-                f"{type(bug).__name__} in {job.op}\n{''.join(traceback.format_tb(bug.__traceback__))}"
-            )
+            self._log_bug(bug, job.op)
             message = f"{type(bug).__name__}: {bug}. See `pipeyard logs {self.route.name}`."
             frames, error = (), wire.Error.of(Fault(errors.INTERNAL, message))
         if job.trace:
             logs.trace(job.trace, f"worker finished error={error and error.code}")
         if self._jobs.pop(job.id, None):
-            self.send(wire.Reply(job.id, error, memo=job.memo), frames)
+            self.send(wire.Reply(job.id, error, memo=job.memo if job.memo != _NO_MEMO else None), frames)
 
     async def _call_tool(self, call: ToolCall, job: Job) -> bytes:
         kind = next((kind for kind in self.tools if kind.tool == call.name), None)
         if not kind:
             raise errors.unknown("tool", call.name, (kind.tool for kind in self.tools))
-        try:
-            given = {key: value for key, value in call.arguments.items() if value is not None}
-            arguments = msgspec.convert(given, kind, strict=False)
-        except msgspec.ValidationError as error:
-            raise Refused(errors.INVALID_ARGUMENT, f"{call.name}: {error}.") from None
-        result = await self.tools[kind](arguments, call, job)
+        result = await self.tools[kind](toolspec.parsed(call.name, kind, call.arguments), job)
         return codec.dumps(text_result(result) if isinstance(result, str) else result)
 
 

@@ -5,11 +5,14 @@ from abc import ABC, abstractmethod
 
 from ...bus import errors, origin
 from ...bus.codec import Json
-from ...bus.contracts import agent, approvals
-from ...bus.contracts.session_tools import Settlement
-from ...bus.contracts.transcript import Activity, Ended, Prompted, ToolUse
+from ...bus.contracts import approvals, driver
+from ...bus.contracts.pi_api import Stopped
+from ...bus.contracts.pi_tools import Settlement
+from ...bus.contracts.transcript import Activity, Ended, Notice, Prompted, ToolUse
 from ...bus.errors import Fault
+from ...bus.operation import Empty
 from ...bus.rules import named_target
+from ...bus.system.tasks import News
 from ...bus.system.text import one_line
 from ...bus.wire import About, Caller, Route
 from .pi_files.records import timestamp
@@ -25,10 +28,11 @@ class SessionWorker(Worker, ABC):
 
     def __init__(self, route: Route, folder: str, name: str = "") -> None:
         super().__init__(route)
-        self.bind(agent.SEND, self.take_prompt)
-        self.bind(agent.STOP, self.stop_work)
-        self.bind(agent.STATE, self.describe)
-        self.bind(agent.SETTLE, self._settle)
+        self.bind(driver.SEND, self.take_prompt)
+        self.bind(driver.STOP, self.stop_work)
+        self.bind(driver.STATE, self.describe)
+        self.bind(driver.SETTLE, self._settle)
+        self.bind(driver.UNWRITTEN, self._tell_unwritten)
         self.generation = 0
         self.fault: Fault | None = None  # why this generation is ending
         self.transcript = Transcript(route.name)
@@ -38,17 +42,20 @@ class SessionWorker(Worker, ABC):
         self._task = self._tool = ""
         self._cause = ""  # the request that brought the running turn
         self._reported: tuple[bool, About] | None = None
-        self._news = asyncio.Event()
+        self._news = News()
+        self._unwritten: dict[
+            str, list[Notice | Ended]
+        ] = {}  # by turn: the mark of a gap, and perhaps the end
 
     @abstractmethod
-    async def take_prompt(self, prompt: agent.Prompt, job: Job) -> agent.Admitted:
+    async def take_prompt(self, prompt: driver.Prompt, job: Job) -> driver.Admitted:
         """Return once the agent has it. Leave `job.began` false for as long as it certainly has not."""
 
     @abstractmethod
-    async def stop_work(self, stop: agent.Stop, job: Job) -> agent.Halted: ...
+    async def stop_work(self, _request: Empty, job: Job) -> Stopped: ...
 
     @abstractmethod
-    async def describe(self, _request: None, _job: Job) -> agent.Live: ...
+    async def describe(self, _request: None, _job: Job) -> driver.Live: ...
 
     @property
     @abstractmethod
@@ -80,9 +87,9 @@ class SessionWorker(Worker, ABC):
         if report != self._reported:
             self._reported = report
             self.report(busy=report[0], about=report[1])
-        self._news.set()
+        self._news.tell()
 
-    def prompted(self, prompt: agent.Prompt, *, begins_turn: bool) -> None:
+    def prompted(self, prompt: driver.Prompt, *, begins_turn: bool) -> None:
         self._name = prompt.name or self._name
         if begins_turn:
             self.turn, self._task = prompt.turn, prompt.text[:200]
@@ -110,11 +117,21 @@ class SessionWorker(Worker, ABC):
             self.changed()
 
     def write(self, turn: str, event: Prompted | Activity | Ended) -> None:
+        if not turn:  # what a person types into their own Pi is not ours to record
+            return
         try:
-            if turn:  # what a person types into their own Pi is not ours to record
-                self.transcript.append(turn, event)
+            for gap in self._unwritten.get(turn, ())[:1]:
+                self.transcript.append(turn, gap)
+                del self._unwritten[turn]
+            self.transcript.append(turn, event)
         except OSError as error:
-            self.log.say(f"the transcript could not be written: {error}")
+            gap = Notice(
+                f"Some of what the agent said and did is missing here. Its transcript failed: {error}."
+            )
+            self._unwritten = {turn: [gap, event] if isinstance(event, Ended) else [gap]}
+
+    async def _tell_unwritten(self, turn: str, _job: Job) -> list[Notice | Ended]:
+        return self._unwritten.get(turn, [])
 
     def settled(self, *, aborted: bool) -> None:
         sequence = self.settlement["sequence"] + 1
@@ -128,7 +145,7 @@ class SessionWorker(Worker, ABC):
             self.leave_after_replies(fault)
         return self.fault
 
-    async def _settle(self, wanted: agent.Settle, job: Job) -> str:
+    async def _settle(self, wanted: driver.Settle, job: Job) -> str:
         told = ""
         while True:
             if wanted.generation is not None:
@@ -142,5 +159,4 @@ class SessionWorker(Worker, ABC):
                 return "settled"
             if self.question != told:
                 job.note(told := self.question)
-            self._news.clear()
             await self._news.wait()

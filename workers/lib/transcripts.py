@@ -1,17 +1,24 @@
 """What each session's agent said and did, as a file of JSON lines that only grows."""
 
 import asyncio
+import errno
 import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TypeVar
+
+from msgspec import structs
 
 from ...bus import codec
-from ...bus.contracts.transcript import Activity, Ended, Entry, Prompted
+from ...bus.aclient import AsyncClient
+from ...bus.contracts import driver
+from ...bus.contracts.transcript import Activity, Ended, Entry, Notice, Prompted, Text, TurnResult
+from ...bus.errors import Fault
 from ...bus.system import paths
+from ...bus.system.limits import exceeded, limit
 
-EventT = TypeVar("EventT")
+_LONGEST_PIECE = 64 << 10  # characters of one entry's text, so that a reader can stop between pieces
+_CLOSING = (b'"type":"notice"', b'"type":"end"')
 
 _QUICK_BYTES = 32 << 10  # read in less time than a thread takes to answer
 
@@ -32,32 +39,62 @@ class Transcript:
     def append(self, turn: str, event: Prompted | Activity | Ended) -> None:
         """Raises OSError."""
         # The newline comes first as well, so that a line that a crash tore spoils no other.
-        line = b"\n%s\n" % codec.dumps(Entry(time.time(), turn, event))
+        line = b"".join(b"\n%s\n" % codec.dumps(Entry(time.time(), turn, piece)) for piece in _pieces(event))
         with open(
             self._path, "ab", buffering=0, opener=lambda path, flags: os.open(path, flags, 0o600)
         ) as file:
             if file.write(line) != len(line):
-                raise OSError(f"{self._path} took only part of a line")
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), self._path)
 
-    def read(self, start: int = 0) -> Iterator[tuple[Entry, int]]:
-        """Each whole entry from this position on, with the position behind it."""
+    def read(self, start: int = 0, holding: tuple[bytes, ...] = (b"",)) -> Iterator[tuple[Entry, int]]:
+        """Each whole entry from this position on, with the position behind it. Lines without `holding` are skipped."""
         with suppress(FileNotFoundError), open(self._path, "rb") as file:
             position = file.seek(start)
             for line in file:
                 position += len(line)
-                if line.endswith(b"}\n"):
+                if line.endswith(b"}\n") and any(part in line for part in holding):
                     with suppress(ValueError):
                         yield codec.decode(line, Entry), position
 
-    async def events_of(self, turn: str, start: int, *kinds: type[EventT]) -> list[EventT]:
-        """A turn's events of these kinds, from this position on. A long transcript is read off the loop."""
+    async def closing_events(self, turn: str, start: int) -> list[Notice | Ended]:
+        """A turn's notices and its end, from this position on. A long transcript is read off the loop."""
 
-        def find() -> list[EventT]:
-            events = (entry.event for entry, _ in self.read(start) if entry.turn == turn)
-            return [event for event in events if isinstance(event, kinds)]
+        def find() -> list[Notice | Ended]:
+            events = (entry.event for entry, _ in self.read(start, _CLOSING) if entry.turn == turn)
+            return [event for event in events if isinstance(event, Notice | Ended)]
 
         return find() if self.size - start < _QUICK_BYTES else await asyncio.to_thread(find)
 
     def delete(self) -> None:
         with suppress(FileNotFoundError):
             os.unlink(self._path)
+
+
+def _pieces(event: Prompted | Activity | Ended) -> list[Prompted | Activity | Ended]:
+    if not isinstance(event, Text):
+        return [event]
+    return [
+        Text(event.text[at : at + _LONGEST_PIECE], event.thought)
+        for at in range(0, len(event.text), _LONGEST_PIECE)
+    ]
+
+
+def bounded(result: TurnResult) -> TurnResult:
+    """An answer that is too large to hand on is not a whole one."""
+    most = limit("MAX_ANSWER_BYTES")
+    if len(kept := codec.well_formed(result.answer[: most + 1])[0].encode()) <= most:
+        return structs.replace(result, answer=kept.decode())
+    reason = f"{exceeded('MAX_ANSWER_BYTES', 'The answer').message} All of it is in the session's transcript."
+    ending = "cut" if result.ending == "done" else result.ending
+    return TurnResult(
+        ending, kept[:most].decode(errors="ignore"), f"{result.reason} {reason}".strip(), result.usage
+    )
+
+
+async def events_of(bus: AsyncClient, session_id: str, turn: str, start: int) -> list[Notice | Ended]:
+    """A turn's notices and its end, with those that its driver could not write. Raises OSError."""
+    events = await Transcript(session_id).closing_events(turn, start)
+    if not any(isinstance(event, Ended) for event in events):
+        with suppress(Fault):  # its driver has gone
+            events += (await bus.ask(driver.UNWRITTEN(turn, to=driver.route_to(session_id)))).value
+    return events

@@ -23,7 +23,7 @@ class LoginWorker(Worker):
 
     async def _change(self, lookup: Lookup, job: Job) -> Route:
         """A note carries the address to open. The reply is the server's route."""
-        route = servers.find(Config(lookup.context), lookup.server).reach()
+        route = servers.find(Config(job.context), lookup.server).reach()
         launch = codec.decode(route.config, Launch)
         if launch.oauth is None:
             why = (

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Callable
 
 from ...bus import errors
+from ...bus.context import Context
 from ...bus.contracts.onboard import Aliases, Report
 from ...bus.errors import Refused
 from ..lib.hosts.parts import Block, Setting
@@ -46,9 +47,9 @@ _SHELLS = {
 }
 
 
-def change(wish: Aliases) -> Report:
-    plan = Plan(Setting(wish.context), os.path.realpath(wish.context.home), remove=wish.remove)
-    shells = " ".join(wish.shells).replace(",", " ").lower().split()
+def change(wish: Aliases, context: Context) -> Report:
+    plan = Plan(Setting(context), os.path.realpath(context.home), remove=wish.remove)
+    shells = " ".join(wish.shells or []).replace(",", " ").lower().split()
     for shell in shells:
         if shell not in _SHELLS:
             raise Refused(errors.INVALID_ARGUMENT, errors.unknown("shell", shell, _SHELLS).message)

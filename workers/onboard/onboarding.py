@@ -6,6 +6,7 @@ import msgspec
 
 from ...bus import errors
 from ...bus.aclient import AsyncClient
+from ...bus.context import Context
 from ...bus.contracts import directory
 from ...bus.contracts.directory import Trust
 from ...bus.contracts.onboard import Onboard, Report
@@ -19,14 +20,16 @@ from ..lib.hosts.table import Host
 from .plan import Plan
 
 
-async def onboard(bus: AsyncClient, wish: Onboard) -> Report:
-    config, project = _project(wish)
+async def onboard(bus: AsyncClient, wish: Onboard, context: Context) -> Report:
+    config, project = _project(wish, context)
     context = config.context
     hosts = _hosts(wish, Setting(context), project)
     plan = Plan(Setting(context), project, remove=wish.remove, confined=context.model)
     for host in hosts:
         plan.take(host.name, host.parts)
-    plan.carry_out(dry_run=wish.dry_run, besides=_bridge(wish) if any(h.bridged for h in hosts) else [])
+    plan.carry_out(
+        dry_run=wish.dry_run, besides=_bridge(wish, context) if any(h.bridged for h in hosts) else []
+    )
     lines = plan.report.lines
     if hosts:
         lines.insert(0, f"{', '.join(host.title for host in hosts)} in {project}:")
@@ -36,7 +39,7 @@ async def onboard(bus: AsyncClient, wish: Onboard) -> Report:
         return plan.report
 
     if not context.model and not wish.dry_run:
-        trusted = (await bus.ask(directory.TRUST(Trust(context)))).value
+        trusted = (await bus.ask(directory.TRUST(Trust(), context))).value
         if not all(map(config.choices.trusts, trusted.folders)):
             lines.append(f"Trusted {', '.join(trusted.folders)}")
             lines += (f"Agents may now run what {path} names." for path in trusted.files)
@@ -55,20 +58,20 @@ async def onboard(bus: AsyncClient, wish: Onboard) -> Report:
     return plan.report
 
 
-def _bridge(wish: Onboard) -> list[str]:
-    if wish.context.model:
+def _bridge(wish: Onboard, context: Context) -> list[str]:
+    if context.model:
         return ["Left out the bridge, which is outside the project. The user can run `pipeyard pi install`."]
     from ..lib.pi_extension.install import install
 
-    return install(wish.context, remove=wish.remove, dry_run=wish.dry_run)
+    return install(context, remove=wish.remove, dry_run=wish.dry_run)
 
 
-def _project(wish: Onboard) -> tuple[Config, str]:
-    folder = wish.context.path(wish.folder or ".")
+def _project(wish: Onboard, context: Context) -> tuple[Config, str]:
+    folder = context.path(wish.folder or ".")
     if not os.path.isdir(folder):
         raise Refused(errors.INVALID_ARGUMENT, f"There is no folder {folder!r}.")
-    config = Config(msgspec.structs.replace(wish.context, cwd=os.path.realpath(folder)), tolerant=True)
-    if wish.context.model and not config.choices.trusts(config.project):
+    config = Config(msgspec.structs.replace(context, cwd=os.path.realpath(folder)), tolerant=True)
+    if context.model and not config.choices.trusts(config.project):
         fix = "The user can run `pipeyard onboard` there, in a terminal."
         raise Refused(errors.DENIED, f"{config.project} is not a trusted project. {fix}")
     return config, config.context.cwd if wish.folder else config.project
@@ -88,7 +91,7 @@ def _hosts(wish: Onboard, setting: Setting, project: str) -> list[Host]:
             raise Refused(errors.INVALID_ARGUMENT, fault.message) from None
     if wish.remove:
         return list(filter(is_installed, table.HOSTS))
-    if detected := table.detect(wish.context.env, project):
+    if detected := table.detect(setting.context.env, project):
         return detected
     message = f"Cannot tell which host you use. Name one of {', '.join(table.NAMES)}."
     raise Refused(errors.INVALID_ARGUMENT, message)

@@ -3,7 +3,6 @@
 from ...bus import errors
 from ...bus.contracts import onboard
 from ...bus.contracts.onboard import Aliases, Onboard, Report
-from ...bus.contracts.toolspec import ToolCall
 from ...bus.errors import Fault
 from ...bus.wire import Route
 from ..lib.pi_extension.install import install
@@ -23,25 +22,25 @@ class OnboardWorker(Worker):
             onboard.PipeRemoveAliases: self._pipe_remove_aliases,
         }
 
-    async def _onboard(self, wish: Onboard, _: Job) -> Report:
-        return await onboarding.onboard(self.bus, wish)
+    async def _onboard(self, wish: Onboard, job: Job) -> Report:
+        return await onboarding.onboard(self.bus, wish, job.context)
 
-    async def _aliases(self, wish: Aliases, _: Job) -> Report:
-        return aliases.change(wish)
+    async def _aliases(self, wish: Aliases, job: Job) -> Report:
+        return aliases.change(wish, job.context)
 
-    async def _pi_extension(self, wish: onboard.PiExtension, _: Job) -> list[str]:
-        return install(wish.context, remove=wish.remove, dry_run=wish.dry_run)
+    async def _pi_extension(self, wish: onboard.PiExtension, job: Job) -> list[str]:
+        return install(job.context, remove=wish.remove, dry_run=wish.dry_run)
 
-    async def _pipe_onboard(self, given: onboard.PipeOnboard, call: ToolCall, _: Job) -> str:
-        call.context.model = True
+    async def _pipe_onboard(self, given: onboard.PipeOnboard, job: Job) -> str:
+        job.context.model = True
         hosts = [given.environment] if given.environment else []
-        return _told(await onboarding.onboard(self.bus, Onboard(call.context, hosts, given.target_dir)))
+        return _told(await onboarding.onboard(self.bus, Onboard(hosts, given.target_dir), job.context))
 
-    async def _pipe_install_aliases(self, given: onboard.PipeInstallAliases, call: ToolCall, _: Job) -> str:
-        return _told(aliases.change(Aliases(call.context, [given.shells])))
+    async def _pipe_install_aliases(self, given: onboard.PipeInstallAliases, job: Job) -> str:
+        return _told(aliases.change(Aliases([given.shells]), job.context))
 
-    async def _pipe_remove_aliases(self, _given: onboard.PipeRemoveAliases, call: ToolCall, _: Job) -> str:
-        return _told(aliases.change(Aliases(call.context, [], remove=True)))
+    async def _pipe_remove_aliases(self, _given: onboard.PipeRemoveAliases, job: Job) -> str:
+        return _told(aliases.change(Aliases(remove=True), job.context))
 
 
 def _told(report: Report) -> str:

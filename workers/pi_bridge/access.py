@@ -5,7 +5,7 @@ import os
 
 from ...bus.codec import Json
 from ...bus.errors import INVALID_CONFIG, Fault
-from ..lib import jsonc
+from ...bus.system import jsonc
 from ..lib.grants import SESSION_PERMISSIONS
 from ..lib.hosts import jsonedit
 from ..lib.hosts.files import File

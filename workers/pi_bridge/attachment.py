@@ -6,7 +6,8 @@ from contextlib import suppress
 
 from ...bus import errors
 from ...bus.codec import Json
-from ...bus.contracts import agent
+from ...bus.contracts import driver
+from ...bus.contracts.pi_api import ShellRun
 from ...bus.errors import Fault, Refused
 from ..lib.pi_files import unsaved
 from ..lib.pi_files.catalog import session_id
@@ -28,9 +29,9 @@ class Attachment(LiveSession):
 
     def __init__(self, hello: Hello, path: str, rpc: Rpc, screen: Screen) -> None:
         self.id = session_id(path, hello.id)
-        super().__init__(agent.route_to(self.id), hello.cwd)
+        super().__init__(driver.route_to(self.id), hello.cwd)
         self.path, self.rpc, self._hello, self._screen = path, rpc, hello, screen
-        self.bind(agent.BASH, self._no_bash)
+        self.bind(driver.BASH, self._no_bash)
         self._status = "attaching"
         self._decided = asyncio.Event()
         self._reopening: bool | None = False  # None once Pi has declined
@@ -134,6 +135,6 @@ class Attachment(LiveSession):
             super().on_event(event)
         self.changed()
 
-    async def _no_bash(self, _shell: agent.Shell, _job: Job) -> agent.ShellResult:
+    async def _no_bash(self, _shell: driver.Shell, _job: Job) -> ShellRun:
         message = "A person's Pi has this session, and it takes no shell commands from outside."
         raise Refused(errors.BASH_UNSUPPORTED, message)

@@ -12,7 +12,7 @@ from ...bus import errors
 from ...bus.aclient import AsyncClient
 from ...bus.codec import Json, as_object
 from ...bus.context import Context, stamp
-from ...bus.contracts import flows, profiles, sessions
+from ...bus.contracts import pi_api, procedures, profiles
 from ...bus.contracts.pipe import PREVIEW_OVER
 from ...bus.contracts.pipe_files import forbids_fallback
 from ...bus.errors import Fault
@@ -114,7 +114,7 @@ class Bridge:
         if self._attachment:
             # Only this once: after `pipeyard down`, it waits for someone else to start a supervisor.
             with suppress(Fault):
-                await flows.start_supervisor(self._bus, timeout=5)
+                await procedures.start_supervisor(self._bus, timeout=5)
             await self._attachment.keep()
 
     # The config, which is read here so that guards and cached tools need no supervisor
@@ -239,9 +239,9 @@ class Bridge:
         if self._attachment and id == self._attachment.id:
             return {"path": self._attachment.path}
         self._require_owner()
-        locate = sessions.Target(msgspec.structs.replace(self._context, served=False), id)
+        locate = pi_api.LOCATE(pi_api.Target(id), msgspec.structs.replace(self._context, served=False))
         with acting_for(OWNER):  # a person typed this command
-            found = (await self._bus.ask(sessions.LOCATE(locate))).value
+            found = (await self._bus.ask(locate)).value
         self._screen.status("pipeyard-join", f"joining {id[:11]} once it is idle; Ctrl+Alt+J cancels")
         self._joined = id
         try:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from ...bus import errors
 from ...bus.aclient import AsyncClient
 from ...bus.context import Context
-from ...bus.contracts import directory, sessions
+from ...bus.contracts import directory, pi_api
 from ...bus.contracts.directory import Toggle
 from ...bus.errors import Fault
 from ...bus.system.text import one_line
@@ -60,21 +60,21 @@ class Menus:
             box.connect(server, restart=True)
         elif chosen is not None:
             tool, off = (tools[chosen - 2], hidden[chosen - 2]) if chosen else (None, not server.enabled)
-            toggle = Toggle(self._context, "enable" if off else "disable", name, tool)
-            await self._bus.ask(directory.TOGGLE(toggle))
+            toggle = Toggle("enable" if off else "disable", name, tool)
+            await self._bus.ask(directory.TOGGLE(toggle, self._context))
         return chosen not in (None, 1)
 
     async def access(self, session_id: str, session_file: str) -> None:
-        path = sessions.named_owner_file(self._context) or sessions.default_owner_file()
+        path = pi_api.named_owner_file(self._context) or pi_api.default_owner_file()
         if not os.path.exists(path):
-            message = f"There is no owner file at {path}. Write one, or set {sessions.OWNER_VARIABLE}."
+            message = f"There is no owner file at {path}. Write one, or set {pi_api.OWNER_VARIABLE}."
             raise Fault(errors.INVALID_CONFIG, message)
 
         def standing() -> str:
             owner = OwnerFile(path).current()
             if not any(is_discoverable(root, session_file) for root in owner.settings.session_roots):
                 return f"{owner.settings.principal} cannot see it, as it is outside sessionRoots"
-            allowed = owner.grants.refine(session_id, owner.grants.in_folder(self._context.cwd))
+            allowed = owner.grants.allowed(session_id, self._context.cwd)
             names = ", ".join(name for name in SESSION_PERMISSIONS if name in allowed)
             return f"{owner.settings.principal} has: {names or 'no access'}"
 

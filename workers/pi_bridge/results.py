@@ -4,7 +4,7 @@ from ...bus import codec
 from ...bus.aclient import AsyncClient
 from ...bus.codec import Json, as_list, as_object
 from ...bus.context import Context
-from ...bus.contracts import flows, mcp
+from ...bus.contracts import mcp, procedures
 from ...bus.contracts.pipe import PREVIEW_OVER, PipeExpand, Run
 from ...bus.contracts.toolspec import call_own_tool, describe
 from ...bus.system.spool import Spool
@@ -30,8 +30,8 @@ async def shaped(bus: AsyncClient, config: Config, result: Json) -> Json:
     limit = PREVIEW_OVER if care is Care.FREE and result.get("canExpand") else None
     if not (is_mapped(config, tool, len(text), care) or (limit and len(codec.to_bytes(text)) > limit)):
         return {}
-    run = Run(config.context, tool=tool, agent="pi", preview_over=limit, lenient=True)
-    ran, output = await flows.run_pipe(bus, run, Spool(codec.to_bytes(text)), timeout=55)
+    run = Run(tool=tool, agent="pi", preview_over=limit, lenient=True)
+    ran, output = await procedures.run_pipe(bus, run, config.context, Spool(codec.to_bytes(text)), timeout=55)
     if not ran.value.changed:
         return {}
     with output:

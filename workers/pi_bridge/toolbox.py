@@ -10,7 +10,7 @@ from contextlib import suppress
 from ...bus import codec, errors
 from ...bus.aclient import AsyncClient
 from ...bus.codec import Json, as_list, as_object
-from ...bus.contracts import flows, mcp, supervisor
+from ...bus.contracts import mcp, procedures, supervisor
 from ...bus.contracts.mcp import Catalog
 from ...bus.contracts.servers import CATALOG, Server, call_tool
 from ...bus.contracts.tool_output import adds_to, output_of
@@ -137,7 +137,7 @@ class Toolbox:
 
     async def observe(self) -> None:
         if any(server.enabled for server in self.servers.values()):
-            self._status = await flows.status_or_down(self._bus)
+            self._status = await procedures.status_or_down(self._bus)
 
     def _worker_of(self, server: Server) -> supervisor.WorkerStatus | None:
         return self._status.worker(server.route.key) if self._status and server.route else None

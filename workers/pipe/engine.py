@@ -10,7 +10,7 @@ from ...bus import codec, errors, rules
 from ...bus.aclient import AsyncClient
 from ...bus.codec import Json, as_list, as_object, is_list, is_object
 from ...bus.contracts import approvals, script
-from ...bus.contracts.pipe import Run
+from ...bus.contracts.pipe import Handoff, Run
 from ...bus.errors import Fault
 from ...bus.system.alarms import time_limit
 from ...bus.system.files import read_text
@@ -49,6 +49,7 @@ class Setting:
     request: Run
     remaining: Callable[[], float]
     say: Callable[[str], None]
+    handoff: Handoff | None = None  # whose task, focus and budget its `distill` nodes take
     spools: list[Spool] = field(default_factory=list[Spool])
     refs: list[str] = field(default_factory=list[str])
     distilled: bool = False  # a `distill` node has run, with the request's own budget and focus
@@ -64,7 +65,7 @@ class Walk:
         """With `literal`, placeholders are not filled: a model's text must not read the environment."""
         self._setting, self._pipe, self._depth, self._literal = setting, pipe, depth, literal
         self._config, request = setting.config, setting.request
-        if request.context.model and not depth:
+        if self._config.context.model and not depth:
             guard.variables(self._config, pipe, request.vars)
         defaults = {name: "" if value is None else str(value) for name, value in pipe.vars.items()}
         self._env = defaults | self._config.env | request.vars
@@ -277,9 +278,9 @@ class Walk:
             programs.check_builtin(node)
             if node.cmd != "distill":
                 wanted = script.Filter([node.cmd, *map(str, self._fill(node.args))], node.ok_exit_codes)
-                order = script.FILTER(wanted, data.read(node.cmd), timeout=setting.remaining())
+                order = script.FILTER(wanted, blob=data.read(node.cmd), timeout=setting.remaining())
                 return setting.spool((await setting.bus.ask(order)).blob)
-            request, setting.distilled = setting.request, True
+            request, setting.distilled = setting.handoff or Handoff(), True
             arguments = (
                 {"focus": request.task} | arguments | ({"focus": request.focus} if request.focus else {})
             )

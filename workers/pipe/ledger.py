@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from dataclasses import astuple, dataclass
 
 from ...bus.codec import Json
-from ...bus.contracts.journal import Savings, SavingsQuery
+from ...bus.contracts.history import Savings, SavingsQuery
 from ...bus.contracts.pipe import BalanceSheet, Stats, Totals
 from ...bus.errors import Fault
 from ...bus.system import paths

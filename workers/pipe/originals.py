@@ -11,6 +11,7 @@ from ...bus.errors import Fault
 from ...bus.system import paths
 from ...bus.system.limits import limit
 from ...bus.system.spool import Spool
+from ...bus.system.wall_clock import trusted_time
 
 _SPOOL_SECONDS = 24 * 3600
 _DRAFT_SECONDS = 600
@@ -75,7 +76,7 @@ def _prune(folder: str, seconds: float, size: int | None) -> None:
     for entry in list(os.scandir(folder)):
         with suppress(OSError):
             files.append((entry.stat().st_mtime, entry.stat().st_size, entry.path))
-    total, oldest = 0, time.time() - seconds
+    total, oldest = 0, trusted_time() - seconds
     for position, (used, length, path) in enumerate(sorted(files, reverse=True)):
         total += length
         abandoned = path.endswith(".tmp") and used < time.time() - _DRAFT_SECONDS  # its writer was killed

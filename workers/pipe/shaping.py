@@ -5,7 +5,8 @@ from collections.abc import Awaitable, Callable
 from ...bus import codec
 from ...bus.aclient import AsyncClient
 from ...bus.codec import Json, as_list, as_object
-from ...bus.contracts import flows, mcp
+from ...bus.context import Context
+from ...bus.contracts import mcp, procedures
 from ...bus.contracts.pipe import PREVIEW_OVER, Run, Shape
 from ...bus.system.spool import Spool
 from ..lib.runtime import as_json, for_model
@@ -19,7 +20,7 @@ async def shaped_result(shape: Shape, blob: bytes, run: RunText) -> bytes:
     result = as_object(codec.loads(blob))
     blocks = [as_object(block) for block in as_list(result.get("content"))]
     embedded = [as_object(block.get("resource")) for block in blocks if block.get("type") == "resource"]
-    request = Run(shape.context, tool=shape.tool, preview_over=PREVIEW_OVER, lenient=True)
+    request = Run(tool=shape.tool, preview_over=PREVIEW_OVER, lenient=True)
     remarks: list[str] = []
 
     async def shaped(text: str) -> str | None:
@@ -47,12 +48,16 @@ async def shaped_result(shape: Shape, blob: bytes, run: RunText) -> bytes:
     return codec.dumps(result | {"content": blocks + remark_blocks(remarks)})
 
 
-async def shaped_apart(bus: AsyncClient, shape: Shape, blob: bytes, timeout: float) -> bytes:
+async def shaped_apart(
+    bus: AsyncClient, shape: Shape, context: Context, blob: bytes, timeout: float
+) -> bytes:
     """The same in another process, for a result so large that parsing it would hold up the worker."""
 
     async def run(request: Run, data: Spool) -> tuple[bytes, list[str]]:
         remarks: list[str] = []
-        ran, output = await flows.run_pipe(bus, request, data, timeout=timeout, say=remarks.append)
+        ran, output = await procedures.run_pipe(
+            bus, request, context, data, timeout=timeout, say=remarks.append
+        )
         with output:
             return output.read("the reply"), remarks + fallback_remarks(ran.value.fallback)
 

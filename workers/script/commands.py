@@ -7,9 +7,8 @@ from contextlib import suppress
 from ...bus import codec, errors
 from ...bus.aclient import AsyncClient
 from ...bus.codec import Json, as_object
-from ...bus.contracts import approvals, flows, pipe, sessions
+from ...bus.contracts import approvals, fifo, pipe, procedures
 from ...bus.contracts.pipe import Expand, Run
-from ...bus.contracts.sessions import Prompt
 from ...bus.errors import Fault
 from ...bus.rules import named_target
 from ...bus.wire import Error
@@ -89,11 +88,13 @@ class Commands:
                 return await self._tool(call, *self._tools[call.argv[0]], _pairs(call.argv[1:]), say)
 
     async def _pipe(self, call: Call, name: str, words: list[str], say: Callable[[str], None]) -> bytes:
-        request = Run(self._context, name, tool="script", vars=dict(_pairs(words)), no_input=True)
-        return await flows.pipe_bytes(self._bus, request, _input(call), self._job.remaining, say)
+        request = Run(name, tool="script", vars=dict(_pairs(words)), no_input=True)
+        return await procedures.pipe_bytes(
+            self._bus, request, self._context, _input(call), self._job.remaining, say
+        )
 
     async def _tool(
-        self, call: Call, server_name: str, name: str, pairs: list[tuple[str, str]], say: flows.Say
+        self, call: Call, server_name: str, name: str, pairs: list[tuple[str, str]], say: procedures.Say
     ) -> bytes:
         data, job, context = _input(call), self._job, self._context
         server = servers.find(self._config, server_name)
@@ -119,16 +120,17 @@ class Commands:
             raise Fault(
                 errors.INVALID_ARGUMENT, "There is nothing to ask: the question comes from standard input."
             )
-        send = Prompt(self._context, given.SESSION_ID, text, given.request_id, wait=True)
-        answer = (await self._bus.ask(sessions.SEND(send, timeout=self._job.remaining))).blob
-        return _as_line(answer)
+        asking = procedures.ask_session(
+            self._bus, self._context, given.SESSION_ID, text, self._job.remaining, request_id=given.request_id
+        )
+        return _as_line(await asking)
 
     async def _fifo(self, call: Call, words: list[str]) -> bytes:
         action = Options("fifo").add("action", choices=("put", "get", "ls")).parse_args(words[:1]).action
         options = Options(f"fifo {action}")
         if action == "ls":
             options.parse_args(words[1:])
-            return _as_line(codec.to_bytes(await self._fifos.listing()))
+            return _as_line(codec.to_bytes(fifo.listing_text(await self._fifos.listing())))
         options.add("NAME").add("--request-id", metavar="ID")
         if action == "put":
             given = options.parse_args(words[1:])

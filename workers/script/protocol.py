@@ -1,12 +1,9 @@
-"""What the script worker and a sandbox process say to each other, as lines of JSON."""
-
-from collections.abc import Callable
+"""What the script worker and a sandbox process say to each other."""
 
 import msgspec
 from msgspec import Struct, field
 
 from ...bus.errors import LIMIT_EXCEEDED, Fault, Refused
-from ...bus.system.lines import LineSplitter, PipeReader, PipeWriter
 from ...bus.wire import Error
 
 # The interpreter's own bound on a file or a variable. It cuts some streams short a little above this.
@@ -59,18 +56,6 @@ class Finish(Struct, tag=True):
 
 Message = Start | Began | Call | Return | Finish
 
-_decode = msgspec.json.Decoder(Message).decode
 
-
-class Channel:
-    def __init__(self, incoming: int, outgoing: int, receive: Callable[[Message], None]) -> None:
-        lines = LineSplitter(lambda line: receive(_decode(line)), lambda _: self.close(), most=1 << 30)
-        self._reader, self._writer = PipeReader(incoming, lines.feed), PipeWriter(outgoing)
-        self.ended = self._reader.ended
-
-    def send(self, message: Message) -> None:
-        self._writer.write(msgspec.json.encode(message), b"\n")
-
-    def close(self) -> None:
-        self._reader.close()
-        self._writer.close()
+def parsed(message: object) -> Message:
+    return msgspec.convert(message, Message)

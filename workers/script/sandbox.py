@@ -5,7 +5,8 @@ import os
 import resource
 import traceback
 
-from .protocol import Began, Call, Channel, Message, Return, Start
+from ..lib.pool import Channel
+from .protocol import Began, Call, Return, Start, parsed
 from .shell import Shell
 
 
@@ -15,7 +16,8 @@ class _Sandbox:
         self._running: asyncio.Task[None] | None = None
         self.channel = Channel(0, 1, self._receive)
 
-    def _receive(self, message: Message) -> None:
+    def _receive(self, received: object) -> None:
+        message = parsed(received)
         if isinstance(message, Start):
             self.channel.send(Began())
             self._running = asyncio.create_task(self._run(message))

@@ -4,36 +4,40 @@ Each offer goes under a ticket. So after any crash the supervisor's receipt says
 """
 
 import time
-from collections.abc import Awaitable, Callable
+from collections import Counter
 from contextlib import suppress
 
 from msgspec import structs
-from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, wait_exponential
+from tenacity import AsyncRetrying, retry_if_exception, stop_after_delay, wait_exponential, wait_fixed
 
-from ...bus import codec, errors
+from ...bus import codec, errors, rules
 from ...bus.aclient import AsyncClient
-from ...bus.contracts import agent, flows, supervisor, turns
+from ...bus.context import Context
+from ...bus.contracts import agents, approvals, driver, procedures, supervisor
 from ...bus.errors import Fault, Refused
-from ...bus.origin import acting_for
+from ...bus.operation import Order, ReplyT
 from ...bus.system.limits import limit
-from ..lib.owner_file import Settings
-from ..lib.pi_live import holders
-from . import launching
-from .store import SessionRecord, TurnRecord
+from ...bus.system.wall_clock import trusted_time
+from .drivers import Driver
+from .inbox import Inboxes
+from .store import SessionRecord, SessionStore, TurnRecord
+from .turn_states import Cleared, FoundBusy, Held, Offered, Taken, TurnedAway
 
 _TICKETS = "turn"
 _START_TRIES = 3
+_HANDOVER_TRIES = 4
 _ADMISSION_SECONDS = 30
+_NEEDS_ENV = "The agent must be started again, in the environment of the next command that names the session."
+HANDOVERS = (errors.HANDOFF_PENDING, errors.RUNTIME_PROFILE_DIFFERS)
 # These refusals say that nothing was sent, and that a later offer may be taken.
 _PASSING = (
+    *HANDOVERS,
     errors.BUSY,
     errors.CLOSING,
     errors.DEADLINE,
-    errors.HANDOFF_PENDING,
     errors.LIVE_OWNER_UNREACHABLE,
     errors.PROMPT_ADMISSION_PENDING,
     errors.RUNTIME_DISCONNECTED,
-    errors.RUNTIME_PROFILE_DIFFERS,
     errors.RUNTIME_SESSION_CHANGED,
     errors.START_FAILED,
     errors.STORE_FAILED,
@@ -44,139 +48,173 @@ _PASSING = (
 
 class Delivery:
     def __init__(
-        self,
-        bus: AsyncClient,
-        session: SessionRecord,
-        record: TurnRecord,
-        settings: Settings,
-        hold: Callable[[turns.TurnState, str], None],
+        self, bus: AsyncClient, store: SessionStore, inboxes: Inboxes, driving: Driver, record: TurnRecord
     ) -> None:
-        """`hold` stores the record, with its state and the reason why it has not begun."""
-        self._bus, self._session, self._record, self._settings, self._hold = (
+        self._bus, self._store, self._inboxes, self._driver, self._first = (
             bus,
-            session,
+            store,
+            inboxes,
+            driving,
             record,
-            settings,
-            hold,
         )
-        self._failed_starts = 0
+        self._refusals = Counter[str]()
 
-    async def perform(
-        self, env: Callable[[], dict[str, str] | None], next_env: Callable[[], Awaitable[None]]
-    ) -> agent.Admitted:
-        """Raises Fault, which is marked untouched if the agent certainly never got the prompt."""
-        record = self._record
-        if record.offered_at and time.time() - record.offered_at > limit("KEEP_SECONDS"):
+    @property
+    def _record(self) -> TurnRecord:
+        return self._inboxes.current(self._first)
+
+    async def perform(self, session: SessionRecord) -> None:
+        """Returns once the agent has the turn. Raises Refused if it certainly never got it, or else Fault."""
+        offered_at = self._record.life.offered_at
+        if offered_at and trusted_time() - offered_at > limit("KEEP_SECONDS"):
             raise Fault(
                 errors.OUTCOME_UNKNOWN, "It was on its way to the agent, and its receipt has expired."
             )
-        async for attempt in AsyncRetrying(
+        if not offered_at:
+            await self._keep_to_budget(session)
+        await AsyncRetrying(
             retry=retry_if_exception(self._may_pass),
             wait=wait_exponential(multiplier=0.05, max=3),
-            before_sleep=self._explain,
-        ):
-            with attempt:
-                while (admitted := await self._offer(env())) is None or admitted.status == "skipped":
-                    await (self._await_idle() if admitted else next_env())
-                if admitted.status != "accepted":
-                    code, untouched = admitted.reason or errors.INTERNAL, admitted.status == "rejected"
-                    raise (Refused if untouched else Fault)(code, admitted.message or "")
-                return admitted
-        raise AssertionError("the retries never stop by themselves")
+            stop=stop_after_delay(limit("KEEP_SECONDS")),
+            reraise=True,
+        )(self._offer_until_taken, session)
 
     def _may_pass(self, error: BaseException) -> bool:
-        if not (isinstance(error, Fault) and error.untouched and error.code in _PASSING):
+        if not (isinstance(error, Refused) and error.code in _PASSING):
             return False
-        self._failed_starts += error.code == errors.START_FAILED
-        return self._failed_starts < _START_TRIES
+        self._refusals[error.code] += 1
+        if self._record.life.is_urgent:
+            return error.code in HANDOVERS and self._refusals.total() < _HANDOVER_TRIES
+        return self._refusals[errors.START_FAILED] < _START_TRIES
 
-    def _explain(self, state: RetryCallState) -> None:
-        assert state.outcome
-        self._record.offered_at = None
-        self._hold("queued", str(state.outcome.exception()))
+    async def _offer_until_taken(self, session: SessionRecord) -> None:
+        while not (admitted := await self._offer(session)) or admitted.status == "skipped":
+            await (self._await_idle(session) if admitted else self._await_environment())
+        if admitted.status != "accepted":
+            raise (Refused if admitted.status == "rejected" else Fault)(admitted.reason, admitted.message)
+        await self._inboxes.step(self._record, Taken(time.time(), admitted))
+        reported = (admitted.permission_mode, admitted.model)
+        if any(reported) and reported != (session.reported_mode, session.reported_model):
+            with suppress(Refused):  # it is only for showing
+                self._store.change_session(session.id, reported_mode=reported[0], reported_model=reported[1])
 
-    async def _offer(self, env: dict[str, str] | None) -> agent.Admitted | None:
+    async def _offer(self, session: SessionRecord) -> driver.Admitted | None:
         """None if the agent is not running, and there is no environment to start it in."""
-        session, record, turn = self._session, self._record, self._record.turn
-        route, obstacle = agent.route_to(session.id), None
-        try:
-            if env is not None:
-                route = launching.route_for(structs.replace(record.context, env=env), self._settings, session)
-        except Fault as fault:  # it is none for an agent that is running
-            obstacle = Refused(
-                errors.RUNTIME_START_FAILED if fault.code in _PASSING else fault.code, fault.message
-            )
-        mode = "steer" if record.steer else "idle_only"
-        profile = launching.profile_of(self._settings)
-        prompt = agent.Prompt(
-            turn.text, mode, profile, _ADMISSION_SECONDS, session.id, turn.id, turn.sender, session.name or ""
+        record, env = self._record, self._inboxes.environment_for(self._record)
+        with errors.before_any_effect():
+            profile = await self._driver.profile(record.context)
+        mode = "steer" if record.life.if_busy == "steer" else "idle_only"
+        text, name = self._store.text(record), session.name or ""
+        prompt = driver.Prompt(text, mode, profile, _ADMISSION_SECONDS, record.id, record.sender, name)
+        order = driver.SEND(
+            prompt, to=driver.route_to(session.id), request_id=_ticket_id(record), ids_of=_TICKETS
         )
-        order = agent.SEND(
-            prompt, to=route, request_id=_ticket_id(record), ids_of=_TICKETS, start=bool(route.config)
-        )
-        record.offered_at = time.time()
-        self._hold("queued", "")
+        context = None if env is None else structs.replace(record.context, env=env)
+        await self._inboxes.step(record, Offered(time.time()))
         try:
-            return (await self._bus.ask(order)).value
-        except Fault as fault:
-            if fault.code != errors.NOT_RUNNING:
-                await make_way(self._bus, session.id, fault)
+            return await ask_agent(self._bus, self._driver, session, order, context)
+        except Refused as refusal:
+            if refusal.code == errors.REQUEST_ID_CONFLICT:
+                raise Fault(
+                    errors.OUTCOME_UNKNOWN, "It was on its way to the agent during an upgrade."
+                ) from None
+            await self._inboxes.step(record, TurnedAway(str(refusal)))
+            if refusal.code != errors.NOT_RUNNING:
                 raise
-        record.offered_at = None
-        if obstacle:
-            raise obstacle
         return None
 
-    async def _await_idle(self) -> None:
+    async def _await_environment(self) -> None:
+        await self._inboxes.step(self._record, Held("environment", _NEEDS_ENV))
+        while self._inboxes.environment_for(self._record) is None:
+            await self._inboxes.changed()
+
+    async def _await_idle(self, session: SessionRecord) -> None:
         record = self._record
-        if record.steer:
-            record.turn.notices.append(
-                f"{self._session.title} could not be steered just then, so this was queued."
-            )
-        record.attempt, record.offered_at, record.steer = record.attempt + 1, None, False
-        self._hold("queued", "The agent is busy.")
+        if record.life.if_busy == "refuse":
+            raise Refused(errors.SESSION_BUSY, f"{session.title} is busy.")
+        unsteered = [f"{session.title} could not be steered just then, so this was queued."]
+        notices = (*record.notices, *(unsteered if record.life.if_busy == "steer" else ()))
+        await self._inboxes.step(record, FoundBusy(), notices=notices)
         try:
             await self._bus.ask(
-                agent.SETTLE(agent.Settle(), to=agent.route_to(self._session.id), timeout=turns.FOREVER)
+                driver.SETTLE(driver.Settle(), to=driver.route_to(session.id), timeout=agents.FOREVER)
             )
         except Fault as fault:  # whatever became of that work, this prompt had no part in it
             raise Refused(errors.UNAVAILABLE, fault.message) from None
 
+    async def _keep_to_budget(self, session: SessionRecord) -> None:
+        """Raises Refused unless the session has tokens left, or the owner lets this turn go ahead."""
+        record, budget = self._record, session.token_budget
+        if budget is None or session.tokens_used < budget or "budget" in record.life.cleared:
+            return
+        reason = f"{session.title} has used {session.tokens_used:,} tokens, and its budget is {budget:,}."
+        await self._inboxes.step(record, Held("budget", f"{reason} See `pipeyard approvals`."))
+        question = approvals.Question(
+            target=rules.named_target("agent", session.title),
+            arguments={"action": "send", "turn": record.id, "text": self._store.text(record)},
+            kind="budget",
+            reason=reason,
+            folder=session.scope or session.folder,
+        )
+        try:
+            consent = await AsyncRetrying(  # trouble other than a denial is no answer
+                retry=retry_if_exception(
+                    lambda error: isinstance(error, Fault) and error.code != errors.DENIED
+                ),
+                wait=wait_fixed(2),
+                stop=stop_after_delay(limit("KEEP_SECONDS")),
+                reraise=True,
+            )(approvals.ask_owner, self._bus, question, limit("KEEP_SECONDS"))
+        except Fault as fault:
+            raise Refused(fault.code, f"{reason} {fault.message}") from None
+        await self._inboxes.step(record, Cleared())
+        if consent.always:
+            self._store.change_session(session.id, token_budget=None)
+
 
 def _ticket_id(record: TurnRecord) -> str:
-    return f"{record.turn.id}.{record.attempt}"
+    return f"{record.id}.{record.life.attempt}"
+
+
+async def ask_agent(
+    bus: AsyncClient,
+    driving: Driver,
+    session: SessionRecord,
+    order: Order[ReplyT, None],
+    context: Context | None,
+) -> ReplyT:
+    """With a context, the agent is started if need be. What prevents that is no obstacle to one that is running."""
+    obstacle, order.options["start"] = None, False
+    try:
+        if context:
+            order.route, order.options["start"] = await driving.route(context, session), True
+    except Fault as fault:
+        obstacle = Refused(
+            errors.RUNTIME_START_FAILED if fault.code in _PASSING else fault.code, fault.message
+        )
+    try:
+        return (await bus.ask(order)).value
+    except Fault as fault:
+        if obstacle and fault.code == errors.NOT_RUNNING:
+            raise obstacle from None
+        if fault.code == errors.RUNTIME_PROFILE_DIFFERS:
+            await _make_way(bus, session.id)
+        raise
+
+
+async def _make_way(bus: AsyncClient, session_id: str) -> None:
+    """An idle agent of ours that was started for another caller gives way, so that the next try starts one."""
+    worker = (await procedures.status(bus)).worker(driver.route_to(session_id).key)
+    if worker and worker.kind != "host" and not (worker.busy or worker.claimed_by):
+        await bus.ask(supervisor.RELEASE(supervisor.WorkerKey(worker.key, driver.SEND.timeout)))
 
 
 async def may_have_arrived(bus: AsyncClient, record: TurnRecord) -> bool:
     """For a turn whose offer was given up."""
     try:
-        with acting_for(record.caller):  # under whose request IDs the ticket is
-            found = await bus.ask(supervisor.RECEIPT(supervisor.ReceiptQuery(_ticket_id(record), _TICKETS)))
+        found = await bus.ask(supervisor.RECEIPT(supervisor.ReceiptQuery(_ticket_id(record), _TICKETS)))
     except Fault as fault:
         return fault.code != errors.RECEIPT_NOT_FOUND
     if found.value.state == "done":
-        return codec.decode(found.blob, agent.Admitted).status not in ("skipped", "rejected")
+        return codec.decode(found.blob, driver.Admitted).status not in ("skipped", "rejected")
     return found.value.state != "queued"
-
-
-async def cause_of(bus: AsyncClient, session_id: str, fault: Fault) -> str:
-    """The message of a failed start promises another, which a turn that is given up will not get."""
-    if fault.code != errors.START_FAILED:
-        return fault.message
-    with suppress(Fault):
-        if (worker := (await flows.status(bus)).worker(agent.route_to(session_id).key)) and worker.last_error:
-            return worker.last_error
-    return fault.message
-
-
-async def make_way(bus: AsyncClient, session_id: str, refusal: Fault) -> bool:
-    """Whether to try again at once: an idle Pi of ours that would not serve gives way to one that will."""
-    if refusal.code not in (errors.RUNTIME_PROFILE_DIFFERS, errors.HANDOFF_PENDING):
-        return False
-    holder = (await holders.by_session(bus)).get(session_id)
-    if holder and holder.kind == "pi":
-        if holder.busy:
-            return False
-        if refusal.code == errors.RUNTIME_PROFILE_DIFFERS and not holder.claimed_by:
-            await bus.ask(supervisor.RELEASE(supervisor.WorkerKey(holder.key, agent.SEND.timeout)))
-    return True

@@ -6,7 +6,7 @@ from msgspec import structs
 
 from ...bus.context import Context
 from ...bus.errors import Fault
-from ..lib import repositories
+from ...bus.system import repositories
 from ..lib.config.loader import Config
 from ..lib.pi_extension.install import agent_dir
 from .store import SessionRecord

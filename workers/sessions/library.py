@@ -7,11 +7,12 @@ from msgspec import UNSET
 
 from ...bus import errors
 from ...bus.codec import Json
-from ...bus.contracts.agent import Mark
-from ...bus.contracts.session_tools import ListArgs, ReadArgs
+from ...bus.contracts.driver import Mark
+from ...bus.contracts.pi_tools import ListArgs, ReadArgs
 from ...bus.contracts.transcript import Usage
 from ...bus.errors import Fault
-from ..lib.grants import Permission, not_found
+from ...bus.operation import Verb
+from ..lib.grants import not_found
 from ..lib.owner_file import Principal
 from ..lib.pi_files import files, unsaved
 from ..lib.pi_files.catalog import Catalog, Session, identify
@@ -42,32 +43,23 @@ class Library:
         self._lister = Lister()
         self._indexes = Indexes()
 
-    def _look_up(self, roots: tuple[str, ...], session_id: str) -> Session | None:
+    def locate(self, owner: Principal, session_id: str, *, in_trash: bool = False) -> Session | None:
+        """This checks no grant. The receipts of a session that is in the trash stay under its grants."""
+        roots = owner.settings.session_roots
         # In this order, so that a file which appears in between is not missed.
         new = next((session for session in unsaved.sessions(roots) if session.id == session_id), None)
-        return self._catalog.find(roots, session_id) or new
+        trash = (item.session for item in (files.trashed(roots) if in_trash else ()))
+        return (
+            self._catalog.find(roots, session_id)
+            or new
+            or next((s for s in trash if s.id == session_id), None)
+        )
 
-    def find(self, owner: Principal, session_id: str, permission: Permission) -> Session:
-        session = self._look_up(owner.settings.session_roots, session_id)
-        if session is None:
+    def find(self, owner: Principal, session_id: str, permission: Verb) -> Session:
+        if not (session := self.locate(owner, session_id)):
             raise not_found()
         owner.grants.require(session.id, session.cwd, permission)
         return session
-
-    def find_anywhere(
-        self, owner: Principal, session_id: str, permission: Permission
-    ) -> tuple[Session, bool]:
-        """Also in the trash, which it says: the receipts of a deleted session stay under its grants."""
-        roots = owner.settings.session_roots
-        session = self._look_up(roots, session_id)
-        deleted = session is None
-        session = session or next(
-            (t.session for t in files.trashed(roots) if t.session.id == session_id), None
-        )
-        if session is None:
-            raise not_found()
-        owner.grants.require(session.id, session.cwd, permission)
-        return session, deleted
 
     def list_sessions(self, owner: Principal, args: ListArgs, live: Mapping[str, Json] | None = None) -> Json:
         """`live` maps session IDs to fields for their rows. Only readable rows get them."""
@@ -105,16 +97,14 @@ class Library:
     def ids_beginning(self, owner: Principal, prefix: str) -> list[str]:
         roots, grants = owner.settings.session_roots, owner.grants
         known = (*self._catalog.scan(roots), *unsaved.sessions(roots))
-        return [
-            s.id for s in known if s.id.startswith(prefix) and grants.refine(s.id, grants.in_folder(s.cwd))
-        ]
+        return [s.id for s in known if s.id.startswith(prefix) and grants.allowed(s.id, s.cwd)]
 
     def folder(self, owner: Principal, folder_id: str) -> str:
         """The resolved path of a folder in which the owner may create sessions."""
         path = next((folder.path for folder in owner.settings.folders if folder.id == folder_id), None)
         if owner.settings.any_folder and os.path.isabs(folder_id):
             path = folder_id
-        if path is None or "new_session" not in owner.grants.in_folder(path):
+        if path is None or "new_session" not in owner.grants.in_repository(path):
             raise not_found("folder")
         if not os.path.isdir(path):
             raise Fault(
@@ -136,7 +126,7 @@ class Library:
         items = [
             item
             for item in files.trashed(owner.settings.session_roots)
-            if "delete" in grants.refine(item.session.id, grants.in_folder(item.session.cwd))
+            if "delete" in grants.allowed(item.session.id, item.session.cwd)
         ]
         return sorted(items, key=lambda item: item.deleted_ns, reverse=True)
 

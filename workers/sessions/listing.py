@@ -7,9 +7,10 @@ from operator import attrgetter
 from typing import BinaryIO
 
 from ...bus.codec import Json
-from ...bus.contracts.session_tools import ListArgs
+from ...bus.contracts.pi_tools import ListArgs
 from ...bus.errors import Fault
-from ..lib.grants import SESSION_PERMISSIONS, Grants, Permission
+from ...bus.operation import Verb
+from ..lib.grants import SESSION_PERMISSIONS, Grants
 from ..lib.owner_file import Principal
 from ..lib.pi_files.catalog import Session
 from ..lib.pi_files.messages import role_of, text_of
@@ -72,11 +73,11 @@ class Lister:
             "folders": [
                 {"folder_id": folder.id}
                 for folder in owner.settings.folders
-                if "new_session" in owner.grants.in_folder(folder.path)
+                if "new_session" in owner.grants.in_repository(folder.path)
             ],
         }
 
-    def _matches(self, query: str, session: Session, allowed: frozenset[Permission]) -> bool:
+    def _matches(self, query: str, session: Session, allowed: frozenset[Verb]) -> bool:
         if query in session.id:
             return True
         if "read" not in allowed:  # Or a query could spell out a title that the row withholds.
@@ -86,7 +87,7 @@ class Lister:
         digest = self._digest(session)
         return digest is not None and query in (digest.title or "").casefold()
 
-    def _row(self, session: Session, allowed: frozenset[Permission], live: Mapping[str, Json]) -> Json:
+    def _row(self, session: Session, allowed: frozenset[Verb], live: Mapping[str, Json]) -> Json:
         digest = self._digest(session) if "read" in allowed else None
         if digest is None:
             return {"session_id": session.id}
@@ -117,12 +118,12 @@ class Lister:
         return digest
 
 
-def _visible(grants: Grants, sessions: list[Session]) -> Iterator[tuple[Session, frozenset[Permission]]]:
+def _visible(grants: Grants, sessions: list[Session]) -> Iterator[tuple[Session, frozenset[Verb]]]:
     """Lazy, because resolving a folder costs several stats and a page needs few of them."""
-    folders: dict[str | None, frozenset[Permission]] = {}
+    folders: dict[str | None, frozenset[Verb]] = {}
     for session in sessions:
         cwd = session.header.cwd
         if (inherited := folders.get(cwd)) is None:
-            inherited = folders[cwd] = grants.in_folder(cwd) - {"new_session"}
-        if allowed := grants.refine(session.id, inherited):
+            inherited = folders[cwd] = grants.in_repository(cwd)
+        if allowed := grants.refine(session.id, inherited) - {"new_session"}:
             yield session, allowed

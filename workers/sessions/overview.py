@@ -3,10 +3,10 @@
 from collections import Counter
 
 from ...bus.codec import Json
+from ...bus.contracts.pi_text import Utf16
 from ..lib.pi_files.index import Snapshot
 from ..lib.pi_files.messages import blocks_of, text_of
 from ..lib.pi_files.tree import Context
-from .text import Utf16
 
 _EXCERPTS = 19
 _TEXT_UNITS = 8_000  # With their fields, the excerpts then fit the default page.

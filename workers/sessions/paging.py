@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...bus.codec import Json
-from .text import Utf16, to_json, units
+from ...bus.contracts.pi_text import Utf16, to_json, units
 
 
 @dataclass(frozen=True)

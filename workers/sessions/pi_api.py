@@ -1,228 +1,218 @@
-"""The session API for Pi, as operations and as MCP tools."""
+"""The `pi` operations that change things. They translate to what every kind of session has, and back."""
 
-from collections.abc import Awaitable, Callable
-from functools import partial
-from typing import Any
+import asyncio
+import math
+import time
+from collections.abc import AsyncGenerator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 
-import msgspec
+from msgspec import UNSET
+from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt
 
 from ...bus import codec, errors
-from ...bus.codec import Json
-from ...bus.context import Context
-from ...bus.contracts import agent, mcp, session_tools, sessions, toolspec
-from ...bus.contracts.session_tools import (
-    TOOLS,
-    BashArgs,
-    BatchArgs,
-    CreateArgs,
-    DeleteArgs,
-    ListArgs,
-    PagedArgs,
-    ReadArgs,
-    SendArgs,
-    SessionTool,
-    StopArgs,
-)
-from ...bus.contracts.sessions import Filed, Prompt, Sent, SessionsQuery, Target
+from ...bus.aclient import AsyncClient
+from ...bus.contracts import driver, pi_api, procedures, supervisor
+from ...bus.contracts.pi_api import Filed, Resumable, Sent, ShellRun, Stopped
+from ...bus.contracts.pi_tools import Settlement
 from ...bus.errors import Fault, Refused
-from ..lib.runtime import Job, Worker, as_json
-from . import batch
-from .access import Access, Archive
-from .actions import Actions
-from .finding import Finder
-from .pi_sending import PiSender
-from .reading import Reader
+from ...bus.rules import named_target
+from ..lib.pi_live import holders
+from . import delivery
+from .drivers import require_nameable
+from .inbox import Inboxes
+from .library import Library
+from .lookup import Lookup
+from .named_sessions import Sessions, limits_for_new_session
+from .pi_sessions import PiSessions
+from .request import Request
+from .store import SessionRecord, SessionStore, TurnRecord
+from .turn_states import IfBusy, Life
+from .turns import Turns
 
-_UNLIMITED = 1 << 40  # the tools' bounds are there for a model's sake, and not for the operations
+_IF_BUSY: dict[pi_api.Mode, IfBusy] = {
+    "native": "refuse",
+    "idle_only": "refuse",
+    "steer": "steer",
+    "queue": "queue",
+}
+_START_SECONDS = (
+    30  # for which a queued prompt to an idle session waits, to be able to say that it has started
+)
+_HANDOVER_TRIES = 4
+_BUSY = "The session is busy. Send with the mode steer or queue, or wait until it has settled."
 
 
+def require_pi(session: SessionRecord) -> None:
+    if not session.path:
+        message = f"{session.title} is a {session.kind} session, and this works only on Pi's."
+        raise Refused(
+            errors.INVALID_ARGUMENT,
+            f"{message} `pipeyard agent read`, `stop` and `delete` work on every kind.",
+        )
+
+
+@dataclass
 class PiApi:
-    def __init__(
-        self, archive: Archive, finder: Finder, reader: Reader, actions: Actions, sender: PiSender
-    ) -> None:
-        self._archive, self._finder, self._reader, self._actions, self._sender = (
-            archive,
-            finder,
-            reader,
-            actions,
-            sender,
-        )
-        self._tools: dict[type[SessionTool], Callable[[Access, Any], Awaitable[object]]] = {
-            ListArgs: reader.list,
-            ReadArgs: reader.read,
-            SendArgs: sender.send,
-            StopArgs: actions.stop,
-            BashArgs: actions.bash,
-            CreateArgs: actions.create,
-            DeleteArgs: actions.delete,
-        }
+    bus: AsyncClient
+    store: SessionStore
+    library: Library
+    lookup: Lookup
+    inboxes: Inboxes
+    turns: Turns
+    sessions: Sessions
+    pi: PiSessions
 
-    def bind_to(self, worker: Worker) -> None:
-        actions = self._actions
-        worker.bind(sessions.FRONT, self._front)
-        worker.bind(sessions.LIST, self._list)
-        worker.bind(sessions.READ, self._read)
-        worker.bind(sessions.PROMPT, self._prompt)
-        worker.bind(sessions.SEND, self._send)
-        worker.bind(sessions.STOP, self._stop)
-        worker.bind(sessions.BASH, self._bash)
-        worker.bind(sessions.CREATE, self._create)
-        worker.bind(sessions.DELETE, self._delete)
-        worker.bind(sessions.RESTORE, self._restore)
-        worker.bind(sessions.TRASH, self._trash)
-        worker.bind(sessions.LOCATE, self._locate)
-        worker.bind(sessions.RELEASE, self._release)
-        worker.bind(sessions.RESET, self._reset)
-        worker.bind(sessions.COMMIT_CREATE, partial(self._commit, actions.do_create))
-        worker.bind(sessions.COMMIT_DELETE, partial(self._commit, actions.do_delete))
-        worker.bind(sessions.COMMIT_RESTORE, partial(self._commit, actions.do_restore))
-        worker.bind(sessions.COMMIT_SKIPPED_STOP, partial(self._commit, actions.do_skip_stop))
-
-    def _access(self, context: Context, job: Job) -> Access:
-        return Access(self._archive, context, job.deadline)
-
-    async def _id_of(self, access: Access, word: str, *, any_kind: bool = False) -> str:
-        """A name, or the beginning of an ID, works wherever an ID does. What is neither is refused later."""
+    async def send(self, request: Request, session: SessionRecord, send: pi_api.Send) -> Sent:
+        if_busy = _IF_BUSY[send.mode]
         try:
-            word = await self._finder.id_of(access, word) or word
-        except Fault as fault:
-            if fault.code not in (errors.NOT_FOUND, errors.NOT_FOUND_OR_DENIED):
-                raise
-        await self._finder.gate.require_visible(access, word)
-        if word.startswith(agent.ACP_IDS) and not any_kind:
-            session = (await self._finder.reach(access, word, "read")).session
-            message = f"{session.title} is a {session.kind} session, and this works only on Pi's."
-            fix = "`pipeyard agent read`, `stop` and `delete` work on every kind."
-            raise Refused(errors.INVALID_ARGUMENT, f"{message} {fix}")
-        return word
+            if if_busy == "refuse" and not self.turns.made_by(request, session):
+                await self._await_acknowledgement(session, send.patience)
+            record = await self.turns.submit(
+                request, session, send.text, Life(if_busy=if_busy, is_urgent=if_busy != "queue")
+            )
+            return await self._acknowledge(request, record)
+        except Refused as refusal:
+            request.job.memo.handle = ""
+            if refusal.code == errors.SESSION_BUSY and send.mode == "idle_only":
+                return Sent(status="skipped", reason="busy", message=_BUSY)
+            if refusal.code in (errors.SESSION_BUSY, errors.PI_REJECTED):
+                message = _BUSY if refusal.code == errors.SESSION_BUSY else refusal.message
+                return Sent(status="rejected", reason=errors.PI_REJECTED, message=message)
+            raise
 
-    async def _opened(self, request: Target | Prompt | sessions.ShellCommand, job: Job) -> Access:
-        access = self._access(request.context, job)
-        request.session_id = await self._id_of(
-            access, request.session_id, any_kind=isinstance(request, Prompt)
-        )
-        return access
-
-    async def _commit(
-        self, work: Callable[[Access, str], Awaitable[Filed]], change: sessions.Change, job: Job
-    ) -> Filed:
-        try:
-            return await work(self._access(change.context, job), change.target)
-        except Fault as fault:  # each of these changes things in one last step
-            raise Refused(fault.code, fault.message) from None
-
-    async def call_tool(self, call: toolspec.ToolCall, job: Job) -> bytes:
-        access = self._access(call.context, job)
-        kind = next((kind for kind in TOOLS if kind.tool == call.name), None)
-        if not kind:
-            raise errors.unknown("tool", call.name, (kind.tool for kind in TOOLS))
-
-        async def perform(args: SessionTool) -> object:
-            if isinstance(args, ReadArgs | PagedArgs | DeleteArgs):
-                args.session_id = await self._id_of(
-                    access, args.session_id, any_kind=isinstance(args, SendArgs)
+    async def _await_acknowledgement(self, session: SessionRecord, patience: float) -> None:
+        """Of an earlier prompt, which Pi may yet turn down."""
+        until = time.monotonic() + patience
+        while (head := self.inboxes.head(session.id)) and head.life.phase == "offered" and session.path:
+            if time.monotonic() >= until:
+                message = (
+                    "Pi has not yet acknowledged an earlier prompt. See the status view, or stop the session."
                 )
-            return await self._tools[type(args)](access, args)
+                raise Refused(errors.PROMPT_ADMISSION_PENDING, message)
+            await self.inboxes.changed(until - time.monotonic())
 
+    async def _acknowledge(self, request: Request, record: TurnRecord) -> Sent:
+        """A turn that need not wait for another is first given the time to start."""
+        head, if_busy = self.inboxes.head(record.session_id), record.life.if_busy
+        is_next = head and (head.id == record.id or (if_busy == "steer" and head.life.may_be_overtaken))
+        until = time.monotonic() + min(request.remaining, _START_SECONDS if if_busy == "queue" else math.inf)
+        async with self._telling_of_start(request, record.session_id):
+            while is_next and time.monotonic() < until:
+                life = self.inboxes.current(record).life
+                if life.admitted or life.attempt or life.phase in ("held", "ended"):
+                    break
+                await self.inboxes.changed(until - time.monotonic())
+        life = self.inboxes.current(record).life
+        if life.ending == "failed" and not life.started_at:
+            self.store.forget_turn(record.id)  # nobody was told that it was accepted
+            raise Refused(life.code or errors.INTERNAL, life.reason)
+        if life.ending == "interrupted" and not life.admitted:
+            return Sent(
+                status="unknown",
+                reason=pi_api.reason_for(life.code or ""),
+                message=life.reason,
+                turn=record.id,
+            )
+        sent = Sent(
+            status="accepted", completion="not_tracked", turn=record.id, notices=list(record.notices) or UNSET
+        )
+        sent.disposition = life.admitted.disposition if is_next and life.admitted else "queued"
+        sent.after_settlement = (life.admitted and life.admitted.after_settlement) or await self._settlement(
+            record
+        )
+        return sent
+
+    @asynccontextmanager
+    async def _telling_of_start(self, request: Request, session_id: str) -> AsyncGenerator[None]:
+        """The caller's patience is for Pi's response, and not for its start."""
+
+        async def tell() -> None:
+            request.job.note(pi_api.STARTING)
+            key = driver.route_to(session_id).key
+            while getattr((await procedures.status_or_down(self.bus)).worker(key), "state", "") != "ready":
+                await asyncio.sleep(0.05)
+            request.job.note(pi_api.STARTED)
+
+        telling = asyncio.create_task(tell())
         try:
-            if kind is BatchArgs:
-                await access.use(lambda _library, _owner: None)  # an invalid owner file fails it as a whole
-                result = await batch.run(call.arguments, perform)
-            else:
-                ticketed = "request_id" in kind.__struct_fields__
-                given = call.arguments | ({"request_id": call.request_id} if ticketed else {})
-                result = await perform(session_tools.parse(kind, given))
-        except Fault as fault:
-            # Clients of the session API compare the first block with the bare code.
-            blocks = [{"type": "text", "text": text} for text in (fault.code, fault.message)]
-            return codec.dumps({"content": blocks, "isError": True, "_meta": {"pipeyard/error": fault.code}})
-        return codec.dumps(mcp.text_result(as_json(result)) | {"structuredContent": result})
+            yield
+        finally:
+            telling.cancel()
 
-    async def _front(self, query: SessionsQuery, job: Job) -> sessions.PiFront:
-        http = await self._access(query.context, job).use(lambda _, owner: owner.settings.http)
-        tools = [toolspec.describe(kind) for kind in TOOLS]
-        for tool, kind in zip(tools, TOOLS, strict=True):
-            tool.definition["name"] = kind.operation()
-        return sessions.PiFront(tools, http.port, http.token_file) if http else sessions.PiFront(tools)
+    async def _settlement(self, record: TurnRecord) -> Settlement:
+        with suppress(Fault, KeyError):  # no agent is running, or it is not Pi
+            live = (await self.bus.ask(driver.STATE(None, to=driver.route_to(record.session_id)))).value
+            return Settlement(live.generation, live.activity["settlement"]["sequence"])
+        return Settlement(0, 0)
 
-    async def _list(self, query: SessionsQuery, job: Job) -> sessions.SessionPage:
-        given = {"query": query.query, "offset": query.offset, "limit": query.limit}
-        return await self._reader.list(
-            self._access(query.context, job), session_tools.convert(given, ListArgs)
+    async def stop(self, request: Request, session: SessionRecord, _: pi_api.Target) -> Stopped:
+        require_pi(session)
+        await self.lookup.approve(request, session, "stop")
+        taken, said = await self.turns.stop(session)
+        queued = [turn.text for turn in taken.withdrawn]
+        if isinstance(said, Fault):
+            if not queued and said.code != errors.NOT_RUNNING:
+                raise said
+            if not queued:
+                return Stopped(
+                    status="skipped", reason="not_running", message="No Pi is running this session."
+                )
+            said = Stopped(
+                status="accepted", acknowledgement="idle" if said.code == errors.NOT_RUNNING else "requested"
+            )
+        said.withdrawn_text = "\n\n".join(filter(None, [said.withdrawn_text or "", *queued]))
+        return said
+
+    async def bash(self, request: Request, session: SessionRecord, shell: pi_api.ShellCommand) -> ShellRun:
+        require_pi(session)
+        if not shell.command:
+            raise Refused(errors.INVALID_ARGUMENT, "There is no command to run.")
+        codec.require_unicode(shell.command, "The command")
+        run = driver.Shell(shell.command, await self.pi.profile(request.context))
+        order = driver.BASH(run, to=driver.route_to(session.id), timeout=request.remaining)
+        handing_over = retry_if_exception(
+            lambda error: isinstance(error, Refused) and error.code in delivery.HANDOVERS
+        )
+        retrying = AsyncRetrying(retry=handing_over, stop=stop_after_attempt(_HANDOVER_TRIES), reraise=True)
+        async with self._telling_of_start(request, session.id):
+            return await retrying(delivery.ask_agent, self.bus, self.pi, session, order, request.context)
+
+    async def create(self, request: Request, wanted: pi_api.Create) -> Filed:
+        folder = await request.as_owner(lambda owner: self.library.folder(owner, wanted.folder))
+        with errors.before_any_effect():
+            require_nameable(folder)
+            session = SessionRecord(
+                id="new", folder=folder, limits=limits_for_new_session(request, wanted.profile)
+            )
+        await self.lookup.approve(request, session, "create", folder=folder)
+        await self.pi.begin(request, session)
+        if session.limits:  # before anyone learns its ID
+            self.store.save_session(session)
+        request.job.memo.target = named_target("agent", session.id)
+        return Filed(status="created", session_id=session.id)
+
+    async def delete(self, request: Request, session: SessionRecord, _: pi_api.Target) -> Filed:
+        require_pi(session)
+        deleted, token = await self.sessions.delete(request, session)
+        worktree = deleted.notices[-1] if session.made_worktree else UNSET
+        return Filed(
+            status="deleted", recoverable=bool(token), restore_token=token or UNSET, message=worktree
         )
 
-    async def _read(self, read: sessions.Read, job: Job) -> Json:
-        access, args = self._access(read.context, job), session_tools.read_args(read.arguments)
-        args.session_id = await self._id_of(access, args.session_id)
-        return await self._reader.read(access, args)
+    async def restore(self, request: Request, wanted: pi_api.Restore) -> Filed:
+        file = await request.as_owner(lambda owner: self.library.restore(owner, wanted.id))
+        request.job.memo.target = named_target("agent", file.id)
+        return Filed(status="restored", session_id=file.id)
 
-    async def _prompt(self, prompt: Prompt, job: Job) -> Sent:
-        access = await self._opened(prompt, job)
-        args = SendArgs(
-            **_unbounded(prompt),
-            text=_not_empty(prompt.text),
-            mode=prompt.mode,
-            wait_ms=_UNLIMITED if prompt.wait else 0,
-        )
-        return await self._sender.send(access, args)
+    async def release(self, request: Request, session: SessionRecord, _: pi_api.Target) -> Resumable:
+        require_pi(session)
+        holders.set_barred(session.id, True)
+        place = supervisor.WorkerKey(driver.route_to(session.id).key, grace=5)
+        await self.bus.ask(supervisor.RELEASE(place, timeout=request.remaining))
+        return Resumable(session.id, cold_resume=False)
 
-    async def _send(self, prompt: Prompt, job: Job) -> tuple[Sent, bytes]:
-        if prompt.wait:
-            await self._finder.reach(self._access(prompt.context, job), prompt.session_id, "read")
-        sent = await self._prompt(prompt, job)
-        if failure := sent.failure():
-            raise failure
-        answer, sent.answer = sent.answer or "", msgspec.UNSET
-        return sent, codec.well_formed(answer)[0].encode()
-
-    async def _stop(self, target: Target, job: Job) -> sessions.Stopped:
-        return await self._actions.stop(await self._opened(target, job), StopArgs(**_unbounded(target)))
-
-    async def _bash(self, shell: sessions.ShellCommand, job: Job) -> sessions.ShellRun:
-        access = await self._opened(shell, job)
-        args = BashArgs(**_unbounded(shell), command=_not_empty(shell.command))
-        return await self._actions.bash(access, args)
-
-    async def _create(self, folder: Target, job: Job) -> Filed:
-        args = CreateArgs(folder_id=folder.session_id, request_id=folder.request_id or "")
-        return await self._actions.create(self._access(folder.context, job), args)
-
-    async def _delete(self, target: Target, job: Job) -> Filed:
-        access = await self._opened(target, job)
-        args = DeleteArgs(session_id=target.session_id, request_id=target.request_id or "")
-        return await self._actions.delete(access, args)
-
-    async def _restore(self, target: Target, job: Job) -> Filed:
-        access = self._access(target.context, job)
-        return await self._actions.restore(access, target.session_id, target.request_id or "")
-
-    async def _trash(self, query: SessionsQuery, job: Job) -> sessions.Trash:
-        rows = await self._access(query.context, job).use(lambda library, owner: library.list_trash(owner))
-        return sessions.Trash(msgspec.convert(rows, list[sessions.TrashRow]))
-
-    async def _locate(self, target: Target, job: Job) -> sessions.Location:
-        _, session = await (await self._opened(target, job)).find(target.session_id, "read")
-        return sessions.Location(session.path)
-
-    async def _release(self, target: Target, job: Job) -> sessions.Resumable:
-        return await self._actions.release(await self._opened(target, job), target.session_id)
-
-    async def _reset(self, target: Target, job: Job) -> sessions.Resumable:
-        return await self._actions.reset(await self._opened(target, job), target.session_id)
-
-
-def _unbounded(request: Target | Prompt | sessions.ShellCommand) -> Json:
-    """What the paged tools' arguments share, for a caller that takes whole texts and may have no request ID."""
-    return {
-        "session_id": request.session_id,
-        "request_id": request.request_id or "",
-        "max_chars": _UNLIMITED,
-        "timeout_ms": _UNLIMITED,
-    }
-
-
-def _not_empty(text: str) -> str:
-    if not text:
-        raise Refused(errors.INVALID_ARGUMENT, "There is no text to send.")
-    codec.require_unicode(text, "The text")
-    return text
+    async def reset(self, _request: Request, session: SessionRecord, _: pi_api.Target) -> Resumable:
+        require_pi(session)
+        holders.set_barred(session.id, False)
+        return Resumable(session.id, cold_resume=True)

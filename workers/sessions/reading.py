@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable
-from contextlib import suppress
+from dataclasses import dataclass
 
 import msgspec
 from msgspec import UNSET
@@ -11,83 +11,114 @@ from msgspec import UNSET
 from ...bus import errors
 from ...bus.aclient import AsyncClient
 from ...bus.codec import Json
-from ...bus.contracts import agent, supervisor
-from ...bus.contracts.agent import Live, Settle
-from ...bus.contracts.session_tools import ListArgs, ReadArgs
-from ...bus.contracts.sessions import Liveness, SessionPage, Waited
+from ...bus.contracts import driver, pi_api, pi_tools, supervisor
+from ...bus.contracts.driver import Live, Settle
+from ...bus.contracts.pi_api import Liveness, SessionPage, Waited
+from ...bus.contracts.pi_tools import ListArgs
 from ...bus.errors import Fault
-from ...bus.operation import Response
-from ..lib.pi_files.catalog import Session
+from ...bus.operation import Empty, Response
 from ..lib.pi_live import holders
-from .access import Access
 from .inbox import Inboxes
-from .limits import Gate
-from .store import SessionStore
+from .library import Library
+from .lookup import Lookup
+from .pi_api import require_pi
+from .request import Request
+from .store import SessionRecord, SessionStore
+
+_RECHECK_SECONDS = 0.25
 
 
+@dataclass
 class Reader:
-    def __init__(self, bus: AsyncClient, store: SessionStore, inboxes: Inboxes, gate: Gate) -> None:
-        self._bus, self._store, self._inboxes, self._gate = bus, store, inboxes, gate
+    bus: AsyncClient
+    store: SessionStore
+    library: Library
+    lookup: Lookup
+    inboxes: Inboxes
 
-    async def list(self, access: Access, args: ListArgs) -> SessionPage:
-        held = await holders.by_session(self._bus)
+    async def front(self, request: Request, _: Empty) -> pi_api.PiFront:
+        http = (await request.owner()).settings.http
+        return pi_api.PiFront(http.port, http.token_file) if http else pi_api.PiFront()
+
+    async def trash(self, request: Request, _: Empty) -> list[pi_api.TrashRow]:
+        return msgspec.convert(await request.as_owner(self.library.list_trash), list[pi_api.TrashRow])
+
+    async def locate(self, _request: Request, session: SessionRecord, _: pi_api.Target) -> pi_api.Location:
+        require_pi(session)
+        return pi_api.Location(session.path)
+
+    async def listing(self, request: Request, query: pi_api.SessionsQuery) -> SessionPage:
+        args = ListArgs(query=query.query, offset=query.offset, limit=query.limit)
+        held = await holders.by_session(self.bus)
         live = {id: {"live": _liveness(holder)} for id, holder in held.items()}
-        page = await access.use(lambda library, owner: library.list_sessions(owner, args, live))
+        page = await request.as_owner(lambda owner: self.library.list_sessions(owner, args, live))
         listed = msgspec.convert(page, SessionPage)
-        listed.sessions = [row for row in listed.sessions if not self._gate.hides(row.session_id)]
+        listed.sessions = [row for row in listed.sessions if not self.lookup.hides(row.session_id)]
         for row in listed.sessions:
-            if row.permissions and (known := self._store.sessions.get(row.session_id)):
-                row.name, row.last_turn = known.name or UNSET, self._store.last_state(known.id) or UNSET
+            if row.permissions and (known := self.store.sessions.get(row.session_id)):
+                row.name, row.last_turn = known.name or UNSET, self.store.last_state(known.id) or UNSET
         return listed
 
-    async def _live(self, session: Session) -> tuple[Live | None, Json]:
+    async def _live(self, session: SessionRecord) -> tuple[Live | None, Json]:
         """A running Pi's state; or, where that is worth saying, why there is none."""
         try:
-            state = await self._bus.ask(agent.STATE(None, to=agent.route_to(session.id)))
+            state = await self.bus.ask(driver.STATE(None, to=driver.route_to(session.id)))
         except Fault as fault:
             return None, {} if fault.code == errors.NOT_RUNNING else {"notice": str(fault)}
         return state.value, {}
 
-    async def read(self, access: Access, args: ReadArgs) -> Json:
-        _, session = await access.find(args.session_id, "read")
-        self._inboxes.named_by(session.id, access.context)
-        waited, until = Waited("not_requested"), time.monotonic() + min(args.wait_ms / 1000, access.remaining)
+    async def read(self, request: Request, given: Json) -> Json:
+        args = pi_tools.read_args(given)
+        require_pi(session := await self.lookup.reach(request, args.session_id, "read"))
+        args.session_id = session.id
+        self.inboxes.named_by(session.id, request.context)
+        waited, until = (
+            Waited("not_requested"),
+            time.monotonic() + min(args.wait_ms / 1000, request.remaining),
+        )
         if args.after_settlement or args.wait_ms:
             after = args.after_settlement
             wanted = Settle(after.generation, after.sequence) if after else Settle()
-            waited = await self._settled(access, session, wanted, args.wait_ms / 1000)
+            waited = await self._settled(request, session, wanted, args.wait_ms / 1000)
             if waited.status == "settled" and not await self._emptied(session, until):
                 waited = Waited("timeout")
         live, notice = await self._live(session)
-        if live and (queued := sum(not record.admitted for record in self._inboxes.turns_of(session.id))):
+        if live and (
+            queued := sum(not record.life.is_with_agent for record in self.inboxes.turns_of(session.id))
+        ):
             count = queued + (live.activity["pending_message_count"] or 0)
             live.activity |= {"idle": False, "pending_messages": True, "pending_message_count": count}
         leaf, activity = (live.leaf_id, live.activity) if live else (UNSET, None)
-        reply = await access.use(
-            lambda library, owner: library.read(owner, args, live_leaf=leaf, activity=activity)
+        reply = await request.as_owner(
+            lambda owner: self.library.read(owner, args, live_leaf=leaf, activity=activity)
         )
         if args.view == "status":
             reply |= {"generation": live and live.generation, "wait": waited}
         return reply | notice
 
-    async def _emptied(self, session: Session, until: float) -> bool:
+    async def _emptied(self, session: SessionRecord, until: float) -> bool:
         """As when Pi kept the queue itself, a settlement covers all that was queued."""
-        if not any(not record.admitted for record in self._inboxes.turns_of(session.id)):
+        if not any(not record.life.is_with_agent for record in self.inboxes.turns_of(session.id)):
             return True
-        with suppress(TimeoutError):
-            async with asyncio.timeout(until - time.monotonic()):
-                while self._inboxes.turns_of(session.id):
-                    await self._inboxes.changed()
-        return not self._inboxes.turns_of(session.id)
+        while self.inboxes.head(session.id) and time.monotonic() < until:
+            await self.inboxes.changed(until - time.monotonic())
+        return not self.inboxes.turns_of(session.id)
 
-    async def _settled(self, access: Access, session: Session, wanted: Settle, seconds: float) -> Waited:
+    async def _settled(
+        self, request: Request, session: SessionRecord, wanted: Settle, seconds: float
+    ) -> Waited:
         """Raises Fault if `read` is revoked meanwhile."""
-        route = agent.route_to(session.id)
-        call = self._bus.ask(agent.SETTLE(wanted, to=route, timeout=access.remaining + 5))
+        route = driver.route_to(session.id)
+        call = self.bus.ask(driver.SETTLE(wanted, to=route, timeout=request.remaining + 5))
         task = asyncio.create_task(_outcome(call))
         await asyncio.sleep(0)  # in which it is sent
         try:
-            if not await access.wait(task, seconds, lambda: access.require(session, "read")):
+            until = time.monotonic() + min(seconds, request.remaining)
+            while (left := until - time.monotonic()) > 0 and not (
+                await asyncio.wait([task], timeout=min(left, _RECHECK_SECONDS))
+            )[0]:
+                await self.lookup.require(request, session, "read")
+            if not task.done():
                 await self._live(session)  # answered in order, so even the shortest wait sees what is past
             return task.result() if task.done() else Waited("timeout")
         finally:

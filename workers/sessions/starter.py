@@ -4,32 +4,28 @@ import json
 import os
 
 from ...bus import errors
-from ...bus.contracts import sessions, turns
+from ...bus.context import Context
+from ...bus.contracts import agents, pi_api
 from ...bus.errors import Fault, Refused
-from ...bus.system import paths
-from ..lib import jsonc
+from ...bus.system import jsonc, paths
+from ...bus.system.repositories import scope_of
 from ..lib.hosts import jsonedit
 from ..lib.hosts.files import File
 from ..lib.owner_file import OwnerFile, machine_owner
-from .finding import scope_of
 
 _GRANTED = {"new_session": True, "read": True, "send": True, "command": True}
 
 
-def grant(wish: turns.Grant) -> turns.Granted:
+def grant(wanted: agents.Grant, context: Context) -> agents.Granted:
     """A file that exists gains one rule, and otherwise stays as it was written."""
-    context, folder = wish.context, scope_of(wish.context.cwd)
+    folder = scope_of(context.cwd)
     if context.served:
         raise Refused(errors.DENIED, "Only the owner, at a terminal, writes the owner file.")
-    path = (
-        context.path(wish.path)
-        if wish.path
-        else sessions.named_owner_file(context) or sessions.default_owner_file()
-    )
+    path = context.path(wanted.owner_file or pi_api.named_owner_file(context) or pi_api.default_owner_file())
     rule = {"folder": folder, **_GRANTED}
     if os.path.exists(path):
         if set(_GRANTED) <= OwnerFile(path).current().grants.in_folder(folder):
-            return turns.Granted(path, folder, changed=False)
+            return agents.Granted(path, folder, changed=False)
         file = File.read(path)
         text = file.text or ""
         has_grants = "grants" in jsonc.parse(text, path)
@@ -39,7 +35,7 @@ def grant(wish: turns.Grant) -> turns.Granted:
             else jsonedit.add(text, (), "grants", [rule])
         )
         file.save(os.path.dirname(file.path))
-        return turns.Granted(path, folder, changed=True)
+        return agents.Granted(path, folder, changed=True)
     document = {
         "principal": "orchestrator",
         "stateDir": paths.state_dir("owner"),
@@ -52,4 +48,4 @@ def grant(wish: turns.Grant) -> turns.Granted:
         paths.write_atomically(path, json.dumps(document, indent=2).encode() + b"\n")
     except OSError as error:
         raise Fault(errors.STORE_FAILED, f"Cannot write {path}: {error.strerror}.") from None
-    return turns.Granted(path, folder, changed=True)
+    return agents.Granted(path, folder, changed=True)

@@ -2,33 +2,25 @@
 
 import os
 import time
+from collections.abc import Sequence
+from typing import Literal
 
 from msgspec import Struct, structs
 
-from ...bus import codec, origin
+from ...bus import codec
 from ...bus.context import Context
-from ...bus.contracts import sessions
-from ...bus.contracts.agent import Admitted, Permissions
-from ...bus.contracts.turns import STORE, Turn
-from ...bus.errors import Fault
+from ...bus.contracts import pi_api
+from ...bus.contracts.agents import STORE, HandedOver, Turn, TurnState
+from ...bus.contracts.driver import Permissions
+from ...bus.contracts.transcript import Usage
 from ...bus.system.database import Database
 from ...bus.system.limits import limit
+from ...bus.system.wall_clock import trusted_time
 from ...bus.wire import OWNER, Caller
+from .migrations import MIGRATIONS
+from .turn_states import Life
 
-_MIGRATIONS = [
-    """
-    CREATE TABLE sessions (id TEXT PRIMARY KEY, record BLOB NOT NULL);
-    CREATE TABLE turns (
-        number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, key TEXT NOT NULL UNIQUE, session TEXT NOT NULL,
-        state TEXT NOT NULL, ended REAL, stop_key TEXT, record BLOB NOT NULL
-    );
-    CREATE INDEX turns_by_session ON turns (session, number, state);
-    CREATE INDEX turns_by_end ON turns (ended);
-    CREATE INDEX turns_by_stop ON turns (stop_key) WHERE stop_key IS NOT NULL
-    """,
-    "CREATE TABLE former_names (scope BLOB, name TEXT, deleted REAL NOT NULL, PRIMARY KEY (scope, name))",
-    "CREATE TABLE former_limits (id TEXT PRIMARY KEY, limits BLOB NOT NULL)",
-]
+_FOREVER = 1 << 31
 
 
 class SessionRecord(Struct, kw_only=True, omit_defaults=True):
@@ -48,49 +40,73 @@ class SessionRecord(Struct, kw_only=True, omit_defaults=True):
     made_worktree: str | None = None  # its path, if Pipeyard made it
     creator: str | None = None  # the principal of an owner file; None for the machine's owner
     origin: Context | None = None  # where it was created, and so whose config describes its kind
-    key: str = ""  # what it was created under
-    asked: str = ""  # all that its creator chose, which a repeat of the request must match
+    key: str = ""  # of the request that created it
     created_at: float = 0
     limits: Caller | None = None  # the profiles that bind its processes
     permissions: Permissions = "ask"
     token_budget: int | None = None
+    tokens_used: int = 0
 
     @property
     def title(self) -> str:
         return self.name or self.id
 
 
-class TurnRecord(Struct, kw_only=True, omit_defaults=True):
-    turn: Turn
-    key: str  # what it was submitted under
+class TurnRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A turn without its prompt and its answer, which stay on disk until they are asked for."""
+
+    id: str
+    key: str  # of the request that made it
+    session_id: str
+    session: str  # its name, or else its ID
+    folder: str  # the session's, by which rights go even after it is deleted
+    sender: str
+    request_id: str | None = None
+    queued_at: float
     context: Context  # its owner file, if it has one, says how Pi is started
     caller: Caller = OWNER
     cause: str = ""
     sender_session: str | None = None
-    steer: bool = False
-    over_budget: bool = False  # the owner has let it go past its session's budget
-    direct: bool = False  # it went straight to Pi, and the supervisor has its receipt
+    hops: int = 0
+    handoff: HandedOver | None = None
     position: int = 0  # in the transcript, before any of its entries
-    attempt: int = 0  # how often the agent has certainly not taken it
-    offered_at: float | None = None
-    admitted: Admitted | None = None
-    acknowledged: sessions.Sent | None = None  # what `pi send` first replied
-    stop_key: str | None = None  # of the stop that ended it, or took it back
-    code: str | None = None  # of the fault that ended it
-    entry_id: str | None = None  # these two are Pi's, of the answer
+    life: Life
+    notices: tuple[str, ...] = ()
+    usage: Usage | None = None
+    text_bytes: int = 0
+    answer_bytes: int = 0
+    entry_id: str | None = None  # these two are how its driver knows the answer
     stop_reason: str | None = None
 
+    @property
+    def tokens(self) -> int:
+        return (self.usage.input_tokens or 0) + (self.usage.output_tokens or 0) if self.usage else 0
 
-def key_of(ids_of: str, request_id: str | None, nonce: str) -> str:
-    """A caller with a profile has its own request IDs."""
-    job = origin.CURRENT.get()
-    ids_of = job.caller.own(ids_of) if job else ids_of
-    return ascii((ids_of, request_id) if request_id is not None else nonce)
+    def shown(self, text: str = "", answer: str = "") -> Turn:
+        life = self.life
+        return Turn(
+            id=self.id,
+            session_id=self.session_id,
+            session=self.session,
+            state=life.state,
+            reason=life.reason,
+            sender=self.sender,
+            request_id=self.request_id,
+            text=text,
+            answer=answer,
+            queued_at=self.queued_at,
+            started_at=life.started_at,
+            ended_at=life.ended_at,
+            usage=self.usage,
+            notices=list(self.notices),
+            hops=self.hops,
+            handoff=self.handoff,
+        )
 
 
 def storable(context: Context) -> Context:
     """The context without its environment, but with the files that the environment named."""
-    owner = sessions.named_owner_file(context)
+    owner = pi_api.named_owner_file(context)
     return structs.replace(context, env={}, config=context.named_config, owner=owner)
 
 
@@ -98,8 +114,7 @@ class SessionStore:
     """Raises Fault if the file cannot be used. The sessions are few and small, so they are kept in memory too."""
 
     def __init__(self) -> None:
-        self._db = Database(STORE, _MIGRATIONS)
-        self._unsaved: dict[str, TurnRecord] = {}  # newer than their rows, which could not be written
+        self._db = Database(STORE, MIGRATIONS)
         with self._db.reading() as db:
             rows = db.execute("SELECT id, record FROM sessions ORDER BY rowid")
             self.sessions = {id: codec.decode(record, SessionRecord) for id, record in rows}
@@ -110,10 +125,10 @@ class SessionStore:
             db.execute(change, (session.id, codec.dumps(session)))
         self.sessions[session.id] = session
 
-    def update_session(self, session: SessionRecord) -> None:
+    def change_session(self, session_id: str, **changes: object) -> None:
         """One that has been deleted meanwhile stays so."""
-        if session.id in self.sessions:
-            self.save_session(session)
+        if session := self.sessions.get(session_id):
+            self.save_session(structs.replace(session, **changes))
 
     def forget_session(self, session_id: str) -> None:
         """Its turns, and the memory of its name, stay for as long as receipts do."""
@@ -139,40 +154,74 @@ class SessionStore:
             rows = db.execute("SELECT name FROM former_names WHERE scope = ?", (os.fsencode(scope),))
             return [name for (name,) in rows]
 
-    def add_turn(self, record: TurnRecord) -> None:
-        turn = record.turn
+    def add_turn(self, record: TurnRecord, text: str) -> None:
         with self._db.writing() as db:
-            row = (turn.id, record.key, turn.session_id, turn.state, codec.dumps(record))
+            # Its key may be that of a deleted session's turn, whose receipt has expired.
+            db.execute("UPDATE turns SET key = id WHERE key = ?", (record.key,))
+            row = (record.id, record.key, record.session_id, record.life.state, codec.dumps(record))
             db.execute("INSERT INTO turns VALUES (NULL, ?, ?, ?, ?, NULL, NULL, ?)", row)
+            db.execute("INSERT INTO texts VALUES (?, 'text', ?)", (record.id, codec.to_bytes(text)))
 
-    def save_turn(self, record: TurnRecord, *, durable: bool = False) -> None:
-        """What a power cut loses of a turn's progress is found again, from its receipt and its transcript."""
-        turn = record.turn
-        try:
-            with self._db.writing(durable=durable) as db:
-                row = (turn.state, turn.ended_at, record.stop_key, codec.dumps(record), turn.id)
+    def save_turns(self, records: Sequence[TurnRecord], answer: str = "", *, durable: bool) -> None:
+        """All or none. What a power cut loses of a turn's progress is found again, from receipts and transcripts."""
+        spenders: dict[str, SessionRecord] = {}
+        with self._db.writing(durable=durable) as db:
+            for record in records:
+                row = (
+                    record.life.state,
+                    record.life.ended_at,
+                    record.life.stop_key,
+                    codec.dumps(record),
+                    record.id,
+                )
                 db.execute(
                     "UPDATE turns SET state = ?, ended = ?, stop_key = ?, record = ? WHERE id = ?", row
                 )
-        except Fault:
-            self._unsaved[turn.id] = record
-            raise
-        self._unsaved.pop(turn.id, None)
+                if answer:
+                    db.execute(
+                        "REPLACE INTO texts VALUES (?, 'answer', ?)", (record.id, codec.to_bytes(answer))
+                    )
+                if record.tokens and (session := self.sessions.get(record.session_id)):
+                    spenders[session.id] = session = structs.replace(
+                        session, tokens_used=session.tokens_used + record.tokens
+                    )
+                    db.execute(
+                        "UPDATE sessions SET record = ? WHERE id = ?", (codec.dumps(session), session.id)
+                    )
+        self.sessions |= spenders
 
     def forget_turn(self, turn_id: str) -> None:
         with self._db.writing() as db:
             db.execute("DELETE FROM turns WHERE id = ?", (turn_id,))
+            db.execute("DELETE FROM texts WHERE turn = ?", (turn_id,))
+
+    def text(self, record: TurnRecord, part: Literal["text", "answer"] = "text", most: int = -1) -> str:
+        """The prompt or the answer, or its first bytes."""
+        with self._db.reading() as db:
+            row = db.execute(
+                "SELECT rowid FROM texts WHERE turn = ? AND part = ?", (record.id, part)
+            ).fetchone()
+            if not row:
+                return ""
+            with db.blobopen("texts", "body", row[0], readonly=True) as body:
+                return body.read(most).decode(errors="replace")
+
+    def whole(self, record: TurnRecord) -> Turn:
+        return record.shown(self.text(record), self.text(record, "answer"))
 
     def _turns(self, where: str, *values: object) -> list[TurnRecord]:
         with self._db.reading() as db:
-            rows = db.execute(f"SELECT id, record FROM turns WHERE {where}", values).fetchall()
-        return [self._unsaved.get(id) or codec.decode(record, TurnRecord) for id, record in rows]
+            rows = db.execute(f"SELECT record FROM turns WHERE {where}", values).fetchall()
+        return [codec.decode(record, TurnRecord) for (record,) in rows]
 
     def turn(self, turn_id: str) -> TurnRecord | None:
         return next(iter(self._turns("id = ?", turn_id.encode(errors="replace").decode())), None)
 
     def turn_under(self, key: str) -> TurnRecord | None:
-        return next(iter(self._turns("key = ?", key)), None)
+        """A key lasts no longer than the receipt that gave it, after which its request ID is free again."""
+        record = next(iter(self._turns("key = ?", key)), None)
+        is_old = record and record.life.ending and record.queued_at < time.time() - limit("KEEP_SECONDS")
+        return None if is_old else record
 
     def open_turns(self) -> list[TurnRecord]:
         return self._turns("ended IS NULL ORDER BY number")
@@ -188,15 +237,15 @@ class SessionStore:
 
     def latest_turns(self, session_id: str, count: int) -> list[TurnRecord]:
         """Oldest first."""
-        return self._turns("session = ? ORDER BY number DESC LIMIT ?", session_id, min(count, 1 << 31))[::-1]
+        return self._turns("session = ? ORDER BY number DESC LIMIT ?", session_id, min(count, _FOREVER))[::-1]
 
-    def turn_before(self, turn: Turn) -> Turn | None:
+    def turn_before(self, later: TurnRecord) -> TurnRecord | None:
         earlier = (
             "session = ? AND number < (SELECT number FROM turns WHERE id = ?) ORDER BY number DESC LIMIT 1"
         )
-        return next((record.turn for record in self._turns(earlier, turn.session_id, turn.id)), None)
+        return next(iter(self._turns(earlier, later.session_id, later.id)), None)
 
-    def last_state(self, session_id: str, *, ended: bool = False) -> str | None:
+    def last_state(self, session_id: str, *, ended: bool = False) -> TurnState | None:
         with self._db.reading() as db:
             only = "AND ended IS NOT NULL" if ended else ""
             query = f"SELECT state FROM turns WHERE session = ? {only} ORDER BY number DESC LIMIT 1"
@@ -208,7 +257,10 @@ class SessionStore:
         named = codec.dumps([session.id for session in self.sessions.values() if session.name]).decode()
         with self._db.writing(durable=False) as db:
             old = "ended < ? AND session NOT IN (SELECT value FROM json_each(?))"
-            long_ago = time.time() - limit("KEEP_SECONDS")
+            long_ago = trusted_time() - limit("KEEP_SECONDS")
+            db.execute(
+                f"DELETE FROM texts WHERE turn IN (SELECT id FROM turns WHERE {old})", (long_ago, named)
+            )
             db.execute(f"DELETE FROM turns WHERE {old}", (long_ago, named))
             db.execute("DELETE FROM former_names WHERE deleted < ?", (long_ago,))
         plain = [session.id for session in self.sessions.values() if not (session.name or session.limits)]

@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from ...bus import errors
 from ...bus.codec import Json, as_list, as_object
-from ...bus.contracts.agent import Mark
-from ...bus.contracts.session_tools import ReadArgs
+from ...bus.contracts import pi_cursors
+from ...bus.contracts.driver import Mark
+from ...bus.contracts.pi_text import Utf16
+from ...bus.contracts.pi_tools import ReadArgs
 from ...bus.contracts.transcript import Usage
 from ...bus.errors import Fault
 from ..lib.pi_files.index import LiveLeaf, Snapshot
@@ -16,10 +18,8 @@ from ..lib.pi_files.messages import block_text, blocks_of, text_of
 from ..lib.pi_files.records import as_string
 from ..lib.pi_files.tree import Context, Node
 from ..lib.pi_live.holders import digest
-from . import cursors
 from .overview import overview
 from .paging import Items, Place, fill
-from .text import Utf16
 
 
 class _Cursor(NamedTuple):
@@ -49,7 +49,7 @@ def read(snapshot: Snapshot, args: ReadArgs, live_leaf: LiveLeaf) -> Json:
         leaf = snapshot.leaf(live_leaf) if args.leaf_id is None else tree.entry(args.leaf_id)
         start = Place(0, args.text_offset or 0)
     else:
-        leaf, start = _resume(snapshot, cursors.decode(scope, args.cursor, _Cursor), args.leaf_id)
+        leaf, start = _resume(snapshot, pi_cursors.decode(scope, args.cursor, _Cursor), args.leaf_id)
     only = None if args.entry_id is None else tree.entry(args.entry_id)
 
     revision = _revision(tree.nodes, len(tree.nodes))
@@ -66,7 +66,7 @@ def read(snapshot: Snapshot, args: ReadArgs, live_leaf: LiveLeaf) -> Json:
         if args.view == "tail":
             page.reverse()
         reply["total_items"] = items.total
-    cursor = following and cursors.encode(scope, [len(tree.nodes), revision, reply["leaf_id"], *following])
+    cursor = following and pi_cursors.encode(scope, [len(tree.nodes), revision, reply["leaf_id"], *following])
     return reply | {"items": page, "next_cursor": cursor}
 
 
@@ -143,7 +143,7 @@ def _revision(nodes: list[Node], count: int) -> str:
 
 def _resume(snapshot: Snapshot, cursor: _Cursor, leaf_id: str | None) -> tuple[Node | None, Place]:
     if leaf_id not in (None, cursor.leaf_id) or min(cursor.item, cursor.char) < 0:
-        raise cursors.invalid()
+        raise pi_cursors.invalid()
     leaf = None if cursor.leaf_id is None else snapshot.tree.by_id.get(cursor.leaf_id)
     lost = leaf is None and cursor.leaf_id is not None
     if lost or _revision(snapshot.tree.nodes, cursor.entries) != cursor.revision:

@@ -1,31 +1,136 @@
-"""What a wait must know beside the turn that it ends with."""
+"""Waiting for turns, and for the answers of sessions."""
 
+import time
 from collections.abc import Callable, Generator, Iterable
 from contextlib import contextmanager
 
-from msgspec import structs
-
 from ...bus import errors
-from ...bus.contracts.turns import Turn
+from ...bus.contracts import agents
+from ...bus.contracts.agents import Turn
 from ...bus.errors import Refused
 from ...bus.system.text import one_line
-from .store import SessionRecord, SessionStore
+from .drivers import Driver
+from .inbox import Inboxes
+from .lookup import Lookup
+from .request import Request
+from .store import SessionRecord, SessionStore, TurnRecord
 
 _MOST_LOOKED_BACK = 100
 
 
-class Waits:
-    """Which sessions wait for which. A ring of them would stand still all night, so its last wait is refused."""
+_PROGRESS_SECONDS = 5
+_QUIET_SECONDS = 0.05  # every turn is queued for a moment, which is no news
+_GRANT_SECONDS = 0.25  # how often a wait looks whether its grant has been taken back
 
-    def __init__(self) -> None:
-        self._waits: list[tuple[str, Callable[[], Iterable[SessionRecord]]]] = []
+
+class Waits:
+    def __init__(
+        self, store: SessionStore, lookup: Lookup, inboxes: Inboxes, driver_of: Callable[[str], Driver]
+    ) -> None:
+        self._store, self._lookup, self._inboxes, self._driver_of = store, lookup, inboxes, driver_of
+        self._waits: list[tuple[str, Callable[[], Iterable[SessionRecord]]]] = []  # of sessions, for sessions
+
+    async def turn(self, request: Request, query: agents.TurnQuery) -> agents.Found:
+        """A session may follow the turns that it sent. Anyone else needs the grant `read`."""
+        record = self._store.turn(query.id) if query.id else self._store.turn_under(query.key)
+        if not record:
+            raise Refused(errors.RECEIPT_NOT_FOUND, "There is no such turn.")
+        deleted = SessionRecord(id=record.session_id, name=record.session, folder=record.folder)
+        session, own = (
+            self._store.sessions.get(record.session_id, deleted),
+            self._lookup.calling_session(request.context),
+        )
+        is_senders = own is not None and own.id == record.sender_session
+        if not is_senders:
+            await self._lookup.require(request, session, "read" if query.sent_to is None else "send")
+        if query.sent_to not in (None, "", record.session) and not record.session_id.startswith(
+            query.sent_to or ""
+        ):
+            raise errors.conflict(record.request_id or "")
+        self._inboxes.named_by(session.id, request.context)
+        if query.wait:
+            with self._no_ring(request, lambda: [session] * self._inboxes.is_open(record)):
+                await self._until(
+                    request, [session], lambda: not self._inboxes.is_open(record), granted=is_senders
+                )
+        now = self._inboxes.current(record)
+        turn = self._inboxes.whole(now)
+        if query.sent_to is not None and request.context.served:
+            turn.answer = ""
+        return agents.Found(turn, now.life.code, now.entry_id, now.stop_reason)
+
+    async def rest(self, request: Request, wait: agents.Wait) -> list[agents.Rested]:
+        found = [await self._lookup.reach(request, name, "read") for name in wait.names]
+        sessions = list({session.id: session for session in found}.values())
+        for session in sessions:
+            self._inboxes.named_by(session.id, request.context)
+        may_be_busy = len(sessions) - 1 if wait.any else 0
+        with self._no_ring(request, lambda: [] if may_be_busy else self._busy(sessions)):
+            await self._until(request, sessions, lambda: len(self._busy(sessions)) <= may_be_busy)
+        resting = [session for session in sessions if wait.any and not self._inboxes.head(session.id)]
+        return [
+            agents.Rested(session.title, self._with_earlier_failures(self._last(session)))
+            for session in resting or sessions
+        ]
+
+    async def answer(self, request: Request, session: SessionRecord, _: agents.Named) -> Turn:
+        """The answer to the session's latest prompt, and never to an earlier one."""
+        self._inboxes.named_by(session.id, request.context)
+        with self._no_ring(request, lambda: self._busy([session])):
+            await self._until(request, [session], lambda: not self._busy([session]))
+        last = self._last(session)
+        turn = (
+            None
+            if self._busy([session])
+            else await self._driver_of(session.id).later_answer(request, session, last)
+        )
+        if not (turn := turn or (last and self._inboxes.whole(last))):
+            raise Refused(errors.NOT_FOUND, f"{session.title} has no answer yet. Send it a prompt first.")
+        if failure := turn.failure():
+            raise Refused(failure.code, f"There is no answer to hand on. {failure.message}")
+        return turn
+
+    def _busy(self, sessions: list[SessionRecord]) -> list[SessionRecord]:
+        return [session for session in sessions if self._inboxes.head(session.id)]
+
+    def _last(self, session: SessionRecord) -> TurnRecord | None:
+        return self._inboxes.head(session.id) or next(iter(self._store.latest_turns(session.id, 1)), None)
+
+    async def _until(
+        self,
+        request: Request,
+        sessions: list[SessionRecord],
+        is_over: Callable[[], bool],
+        *,
+        granted: bool = False,
+    ) -> None:
+        """Return when it is over or the time is up. Raises Fault if the grant to read is taken back."""
+        began = checked_at = time.monotonic()
+        told, told_at, checks_grant = "", 0.0, request.context.served and not granted
+        while not is_over() and request.remaining:
+            heads = (
+                self._inboxes.shown(head) for session in sessions if (head := self._inboxes.head(session.id))
+            )
+            news = "; ".join(f"{turn.session} is {turn.state}. {turn.reason}".strip(" .") for turn in heads)
+            now, pause = time.monotonic(), _GRANT_SECONDS if checks_grant else _PROGRESS_SECONDS
+            if now - began < _QUIET_SECONDS:
+                pause = _QUIET_SECONDS
+            elif news != told or now - told_at >= _PROGRESS_SECONDS:
+                told, told_at = news, now
+                request.job.note(news)
+            await self._inboxes.changed(min(request.remaining, pause))
+            if checks_grant and not is_over() and time.monotonic() - checked_at >= _GRANT_SECONDS:
+                checked_at = time.monotonic()
+                for session in sessions:
+                    await self._lookup.require(request, session, "read")
 
     @contextmanager
-    def of(
-        self, own: SessionRecord | None, awaited: Callable[[], Iterable[SessionRecord]]
-    ) -> Generator[None]:
-        """`awaited` gives the sessions that must still end a turn before this wait can end. Raises Fault."""
-        if not own:
+    def _no_ring(self, request: Request, awaited: Callable[[], Iterable[SessionRecord]]) -> Generator[None]:
+        """A ring of sessions that wait for each other would stand still all night, so its last wait is refused.
+
+        `awaited` gives the sessions that must still end a turn before this wait can end.
+        """
+        if not (own := self._lookup.calling_session(request.context)):
             yield
             return
         for session in awaited():
@@ -50,15 +155,17 @@ class Waits:
             unseen = {s.id for waiter, awaited in self._waits if waiter in unseen for s in awaited()} - found
         return found
 
-
-def with_earlier_failures(store: SessionStore, last: Turn) -> Turn:
-    """The turn, with a notice for each that went wrong since the inbox was last empty. A good answer hides them."""
-    notices, later = list[str](), last
-    for _ in range(_MOST_LOOKED_BACK):
-        earlier = store.turn_before(later)
-        if not earlier or not earlier.ended_at or earlier.ended_at <= later.queued_at:
-            break
-        if earlier.state not in ("done", "stopped") and (failure := earlier.failure()):
-            notices.insert(0, f'Before this, on "{one_line(earlier.text[:200], 60)}": {failure.message}')
-        later = earlier
-    return structs.replace(last, notices=[*notices, *last.notices])
+    def _with_earlier_failures(self, last: TurnRecord | None) -> Turn | None:
+        """The turn, with a notice for each that went wrong since the inbox was last empty. A good answer hides them."""
+        if not (later := last):
+            return None
+        turn = self._inboxes.whole(later)
+        for _ in range(_MOST_LOOKED_BACK):
+            earlier = self._store.turn_before(later)
+            if not earlier or (earlier.life.ended_at or 0) <= later.queued_at:
+                break
+            if earlier.life.ending != "stopped" and (failure := earlier.shown().failure()):
+                prompt = one_line(self._store.text(earlier, most=200), 60)
+                turn.notices.insert(0, f'Before this, on "{prompt}": {failure.message}')
+            later = earlier
+        return turn

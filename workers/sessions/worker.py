@@ -1,86 +1,122 @@
-"""The sessions worker: names, inboxes and grants. Every request about a session passes here."""
+"""The sessions worker: names, inboxes and rights. Every request about a session passes here."""
 
 import asyncio
 import os
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import Any
 
-from msgspec import structs
-
-from ...bus import codec
-from ...bus.context import Context
-from ...bus.contracts import sessions, toolspec, turns
+from ...bus.arguments import subject_of
+from ...bus.contracts import agents, driver, pi_api
 from ...bus.errors import Fault
+from ...bus.operation import LOCAL_IDS, Empty, Operation, ReplyT, RequestT
 from ...bus.rules import named_target
 from ...bus.system import launch
-from ...bus.wire import About, Frames, Memo
+from ...bus.wire import About
 from ..lib.runtime import Job, Worker
 from ..lib.transcripts import Transcript
 from . import starter
-from .access import Access, Archive
-from .actions import Actions
-from .agent_tools import AgentTools
-from .finding import Finder
+from .acp_sessions import AcpSessions
+from .drivers import Driver
+from .endings import TurnRun
 from .inbox import Inboxes
-from .limits import Gate
+from .library import Library
+from .lookup import Lookup
+from .named_sessions import Sessions
 from .pi_api import PiApi
-from .pi_sending import PiSender
+from .pi_sessions import PiSessions
+from .read_turns import Stories
 from .reading import Reader
-from .roster import Roster
-from .store import SessionStore
-from .stories import Stories
-from .turn_operations import Turns
+from .request import Owners, Request
+from .store import SessionRecord, SessionStore
+from .turn_states import Life
+from .turns import Turns
+from .waits import Waits
 
 _PRUNE_SECONDS = 3600
-_WITH_OUTCOMES = {
-    op.name
-    for op in (
-        sessions.PROMPT,
-        sessions.STOP,
-        sessions.BASH,
-        sessions.CREATE,
-        sessions.DELETE,
-        sessions.RESTORE,
-    )
-}
 
 
 class SessionsWorker(Worker):
     _turns_lock: int | None = None
 
     async def start(self) -> None:
-        bus, archive, store = self.bus, Archive(), SessionStore()
-        finder, inboxes = Finder(store, Gate(bus, store)), Inboxes(self, store, archive)
-        self._archive, self._store, self._finder = archive, store, finder
-        self._turns = operations = Turns(bus, store, finder, inboxes, archive)
-        actions = Actions(self, store, finder, inboxes, operations)
-        roster, stories = (
-            Roster(bus, store, finder, inboxes, operations, actions),
-            Stories(store, finder, inboxes),
+        bus, store, library = self.bus, SessionStore(), Library()
+        self._store, self._owners, self._lookup = store, Owners(store), Lookup(bus, store, library)
+        self._library = library
+        pi, acp, lookup = PiSessions(bus, self._owners, library), AcpSessions(bus), self._lookup
+
+        def driver_of(session_id: str) -> Driver:
+            return acp if session_id.startswith(driver.ACP_IDS) else pi
+
+        inboxes: Inboxes = Inboxes(
+            self,
+            store,
+            lambda record: TurnRun(self, store, inboxes, driver_of(record.session_id), record).to_its_end(),
         )
-        sender = PiSender(bus, store, finder, inboxes, operations, actions)
-        self._pi = PiApi(archive, finder, Reader(bus, store, inboxes, finder.gate), actions, sender)
-        self._pi.bind_to(self)
-        self.tools = AgentTools(archive, roster, operations, stories).handlers()
-        access = self._access
-        self.bind(toolspec.CALL, self._tool)
-        self.bind(turns.CREATE, lambda wish, job: roster.create(access(wish.context, job), wish))
-        self.bind(turns.LIST, lambda query, job: roster.list(access(query.context, job), query))
-        self.bind(turns.DELETE, lambda named, job: roster.delete(access(named.context, job), named.session))
-        self.bind(turns.SUBMIT, self._submit)
-        self.bind(turns.TURN, lambda query, job: operations.find(access(query.context, job), query, job.note))
-        self.bind(turns.WAIT, lambda wish, job: operations.wait(access(wish.context, job), wish, job.note))
-        self.bind(
-            turns.ANSWER,
-            lambda named, job: operations.answer(access(named.context, job), named.session, job.note),
-        )
-        self.bind(turns.STOP, lambda named, job: operations.stop(access(named.context, job), named.session))
-        self.bind(turns.READ, lambda reading, job: stories.read(access(reading.context, job), reading))
-        self.bind(turns.FOLLOW, lambda follow, job: stories.follow(access(follow.context, job), follow))
-        self.bind(turns.RECEIVER, self._receiver)
-        self.bind(turns.GRANT, lambda wish, _: asyncio.to_thread(starter.grant, wish))
-        self.bind(sessions.LAST_ANSWER, self._last_answer)
-        self.spawn(self._prune())
+        self._turns = Turns(self, store, lookup, inboxes, driver_of)
+        self._sessions = Sessions(self, store, lookup, inboxes, self._turns, driver_of)
+        waits, stories = Waits(store, lookup, inboxes, driver_of), Stories(store, lookup, inboxes)
+        changes = PiApi(bus, store, library, lookup, inboxes, self._turns, self._sessions, pi)
+        reader = Reader(bus, store, library, lookup, inboxes)
+
+        self.bind(agents.GRANT, lambda wanted, job: asyncio.to_thread(starter.grant, wanted, job.context))
+        self._bind(agents.CREATE, self._sessions.create)
+        self._bind(agents.LIST, self._sessions.list)
+        self._bind(agents.TURN, waits.turn)
+        self._bind(agents.WAIT, waits.rest)
+        self._bind(agents.FOLLOW, stories.follow)
+        self._bind(agents.RECEIVER, self._receiver)
+        self._bind_on_session(agents.SEND, self._send)
+        self._bind_on_session(agents.HAND_OVER, self._hand_over)
+        self._bind_on_session(agents.STOP, self._stop)
+        self._bind_on_session(agents.DELETE, self._delete)
+        self._bind_on_session(agents.READ, stories.read)
+        self._bind_on_session(agents.ANSWER, waits.answer)
+
+        self._bind(pi_api.PRINCIPAL, self._principal)
+        self._bind(pi_api.REACH, self._reach)
+        self._bind(pi_api.FRONT, reader.front)
+        self._bind(pi_api.LIST, reader.listing)
+        self._bind(pi_api.READ, reader.read)
+        self._bind(pi_api.TRASH, reader.trash)
+        self._bind(pi_api.CREATE, changes.create)
+        self._bind(pi_api.RESTORE, changes.restore)
+        self._bind_on_session(pi_api.LOCATE, reader.locate)
+        self._bind_on_session(pi_api.SEND, changes.send)
+        self._bind_on_session(pi_api.STOP, changes.stop)
+        self._bind_on_session(pi_api.BASH, changes.bash)
+        self._bind_on_session(pi_api.DELETE, changes.delete)
+        self._bind_on_session(pi_api.RELEASE, changes.release)
+        self._bind_on_session(pi_api.RESET, changes.reset)
+
+        self.every(_PRUNE_SECONDS, self._prune)
         asyncio.get_running_loop().call_soon(inboxes.resume)  # after the hello, so that its reports are heard
+
+    def _bind(
+        self, op: Operation[RequestT, ReplyT, Any], handler: Callable[[Request, RequestT], Awaitable[ReplyT]]
+    ) -> None:
+        async def handle(arguments: RequestT, job: Job) -> ReplyT:
+            reply = await handler(Request(self._owners, job), arguments)
+            if isinstance(reply, pi_api.Outcome) and (failure := reply.failure()):
+                job.tell_of_failure(failure.code, failure.message)
+            return reply
+
+        self.bind(op, handle)
+
+    def _bind_on_session(
+        self,
+        op: Operation[RequestT, ReplyT, Any],
+        handler: Callable[[Request, SessionRecord, RequestT], Awaitable[ReplyT]],
+    ) -> None:
+        """The handler gets the session that the operation names, if the caller may do the operation's verb to it."""
+
+        async def handle(request: Request, arguments: RequestT) -> ReplyT:
+            assert op.verb
+            session = await self._lookup.reach(request, subject_of(arguments), op.verb)
+            request.job.memo.target = named_target("agent", session.title)
+            return await handler(request, session, arguments)
+
+        self._bind(op, handle)
 
     def report(self, *, busy: bool, about: About | None = None) -> None:
         super().report(busy=busy, about=about)
@@ -91,41 +127,43 @@ class SessionsWorker(Worker):
             os.close(self._turns_lock)
             self._turns_lock = None
 
-    def review(self, job: Job, reply: Frames) -> None:
-        super().review(job, reply)
-        if job.op in _WITH_OUTCOMES and (failure := codec.decode(reply[0], sessions.Outcome).failure()):
-            job.tell_of_failure(failure.code, failure.message)
+    def _prune(self) -> None:
+        for session_id in self._store.prune():
+            Transcript(session_id).delete()
 
-    def _access(self, context: Context, job: Job) -> Access:
-        return Access(self._archive, context, job.deadline)
-
-    async def _prune(self) -> None:
-        while True:
-            with suppress(Fault):  # the next request reports it
-                for session_id in self._store.prune():
-                    Transcript(session_id).delete()
-            await asyncio.sleep(_PRUNE_SECONDS)
-
-    async def _tool(self, call: toolspec.ToolCall, job: Job) -> bytes:
-        ours = any(kind.tool == call.name for kind in self.tools)
-        return await (self._call_tool if ours else self._pi.call_tool)(call, job)
-
-    async def _submit(self, wish: turns.Submit, job: Job) -> turns.Turn:
-        turn = (await self._turns.submit(self._access(wish.context, job), wish)).turn
-        job.memo = Memo(target=named_target("agent", turn.session))  # the wish may have only its ID
+    async def _send(self, request: Request, session: SessionRecord, send: agents.Send) -> str:
         return (
-            structs.replace(turn, answer="") if wish.context.served else turn
-        )  # that needs the grant `read`
+            await self._turns.submit(
+                request, session, send.text, Life(if_busy="steer" if send.steer else "queue")
+            )
+        ).id
 
-    async def _receiver(self, named: turns.Named, job: Job) -> turns.Receiver:
-        access = self._access(named.context, job)
-        own = self._finder.calling_session(named.context)
-        may_know = own or not named.context.served
-        names = self._finder.visible_names(named.context) if may_know else []
-        session_id = await self._finder.id_of(access, named.session)
-        absence = "" if session_id else self._finder.absence(named.context, named.session)
-        return turns.Receiver(session_id, names, own and own.title, absence)
+    async def _hand_over(self, request: Request, session: SessionRecord, over: agents.HandOver) -> str:
+        request.job.memo.refs = (over.handoff.ref,)
+        return (await self._turns.submit(request, session, over.text, Life(), over)).id
 
-    async def _last_answer(self, target: sessions.Target, job: Job) -> tuple[None, bytes]:
-        turn = await self._turns.answer(self._access(target.context, job), target.session_id, lambda _: None)
-        return None, codec.well_formed(turn.answer)[0].encode()
+    async def _stop(self, request: Request, session: SessionRecord, _: agents.Named) -> agents.Withdrawal:
+        await self._lookup.approve(request, session, "stop")
+        return (await self._turns.stop(session)).turns
+
+    async def _delete(self, request: Request, session: SessionRecord, _: agents.Named) -> agents.Deleted:
+        return (await self._sessions.delete(request, session))[0]
+
+    async def _receiver(self, request: Request, named: agents.Named) -> agents.Receiver:
+        context, lookup = request.context, self._lookup
+        own, session_id = lookup.calling_session(context), await lookup.id_of(request, named.name)
+        names = lookup.visible_names(context) if own or not context.served else []
+        return agents.Receiver(
+            session_id, names, own and own.title, "" if session_id else lookup.absence(context, named.name)
+        )
+
+    async def _reach(self, request: Request, wanted: pi_api.Reach) -> str:
+        if wanted.verb == "new_session":
+            await request.as_owner(lambda owner: self._library.folder(owner, wanted.id))
+            return wanted.id
+        return (await self._lookup.reach(request, wanted.id, wanted.verb, in_trash=True)).id
+
+    async def _principal(self, request: Request, _: Empty) -> str:
+        with suppress(Fault):  # without an owner file, only a session's colleagues can be reached
+            return (await request.owner()).settings.principal
+        return LOCAL_IDS

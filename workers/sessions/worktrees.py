@@ -7,7 +7,7 @@ import subprocess
 
 from ...bus import errors
 from ...bus.errors import Refused
-from ..lib import repositories
+from ...bus.system import repositories
 from ..lib.child import find_program
 
 

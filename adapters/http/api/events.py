@@ -7,7 +7,7 @@ from contextlib import suppress
 import msgspec
 
 from ....bus import codec, errors
-from ....bus.contracts import flows, journal, supervisor
+from ....bus.contracts import history, procedures, supervisor
 from ....bus.errors import Fault
 from ....bus.operation import Bus, Note
 from ....bus.origin import acting_for
@@ -73,10 +73,10 @@ async def _workers(bus: Bus, waiting: asyncio.Queue[bytes]) -> None:
 
 async def _latest_record(bus: Bus) -> int:
     """Starts the journal's worker, but never a supervisor."""
-    running = (await flows.status(bus)).supervisor
+    running = (await procedures.status(bus)).supervisor
     if not running or running.draining:
         raise Fault(errors.NOT_RUNNING, "The supervisor is not running.")
-    return (await bus.ask(journal.QUERY(journal.Query(limit=1), timeout=10))).value.newer
+    return (await bus.ask(history.QUERY(history.Query(limit=1), timeout=10))).value.newer
 
 
 async def _records(bus: Bus, waiting: asyncio.Queue[bytes], after: int | None) -> None:
@@ -84,8 +84,8 @@ async def _records(bus: Bus, waiting: asyncio.Queue[bytes], after: int | None) -
         try:
             if after is None:
                 after = await _latest_record(bus)
-            wish = journal.Follow(after=after, wait=_FOLLOW_SECONDS)
-            page = (await bus.ask(journal.FOLLOW(wish, start=False))).value
+            wish = history.Follow(after=after, wait=_FOLLOW_SECONDS)
+            page = (await bus.ask(history.FOLLOW(wish, start=False))).value
         except Fault:
             await asyncio.sleep(_FOLLOW_SECONDS)
             with suppress(Fault):

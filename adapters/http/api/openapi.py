@@ -6,8 +6,8 @@ import msgspec
 
 from ....bus import VERSION, codec
 from ....bus.codec import Json
-from ....bus.contracts import journal, supervisor
-from .endpoints import ENDPOINTS, PREFIX
+from ....bus.contracts import history, supervisor
+from .endpoints import ENDPOINTS, PREFIX, request_of
 
 _EVENTS = (
     "Server-sent events. `ready` comes first. `worker` is a worker's change of state. `record`, for the owner "
@@ -21,19 +21,23 @@ def _body(schema: Json, description: str, kind: str = "application/json") -> Jso
 
 @cache
 def document() -> bytes:
-    kinds = [kind for endpoint in ENDPOINTS for kind in (endpoint.request, endpoint.reply)]
+    kinds = [
+        kind
+        for name, offer in ENDPOINTS.items()
+        for kind in (request_of(name), offer.signature.return_annotation)
+    ]
     (failure, event, record, *schemas), components = msgspec.json.schema_components(
-        [supervisor.Failure, supervisor.Event, journal.Record, *kinds],
+        [supervisor.Failure, supervisor.Event, history.Record, *kinds],
         schema_hook=lambda _: {"description": "Any JSON value."},  # for a field that is declared as `object`
         ref_template="#/components/schemas/{name}",
     )
     error = {"default": _body(failure, "An error: a stable code, and a sentence that names the cause.")}
     paths: Json = {}
-    for endpoint, request, reply in zip(ENDPOINTS, schemas[::2], schemas[1::2], strict=True):
+    for endpoint, request, reply in zip(ENDPOINTS.values(), schemas[::2], schemas[1::2], strict=True):
         operation = {
             "operationId": endpoint.name,
             "description": endpoint.description,
-            "x-owners-only": endpoint.owners_only,
+            "x-owners-only": endpoint.reach != "api",
             "requestBody": _body(request, "The arguments. An empty body stands for {}."),
             "responses": {"200": _body(reply, "The result.")} | error,
         }

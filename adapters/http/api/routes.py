@@ -22,9 +22,11 @@ from ....bus.operation import Bus
 from ....bus.origin import acting_for
 from ....bus.system.limits import exceeded, limit
 from ....bus.wire import Caller
-from ...actions.requester import Requester
+from ...actions.requester import Offer, Requester
+from ..app import error_response, json_response
+from ..web import HttpError
 from . import events, openapi
-from .endpoints import ENDPOINTS, PREFIX, Endpoint
+from .endpoints import ENDPOINTS, PREFIX, request_of
 
 # Who sent a request, and where its work runs. It raises Fault: UNKNOWN_TOKEN for one that has not logged in.
 Identify = Callable[[Request], Awaitable[tuple[Caller, Context]]]
@@ -33,29 +35,10 @@ NOTICES_HEADER = "pipeyard-notices"
 
 _MOST_NOTICES, _NOTICE_LENGTH = 4, 300  # clients refuse long headers
 _METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
-_BY_NAME = {endpoint.name: endpoint for endpoint in ENDPOINTS}
-_CODES_BY_STATUS = {
-    400: (errors.INVALID_ARGUMENT, errors.BAD_MESSAGE),
-    401: (errors.UNKNOWN_TOKEN,),
-    403: (errors.DENIED, errors.INVALID_OWNER_CONFIG),
-    404: (errors.NOT_FOUND, errors.NOT_FOUND_OR_DENIED, errors.RECEIPT_NOT_FOUND, errors.EMPTY),
-    409: (errors.REQUEST_ID_CONFLICT, errors.NAME_TAKEN, errors.CANCELLED),
-    410: (errors.RECEIPT_EXPIRED,),
-    413: (errors.LIMIT_EXCEEDED,),
-    500: (errors.INTERNAL,),
-    502: (errors.START_FAILED, errors.WORKER_FAILED, errors.OUTCOME_UNKNOWN),
-    503: (errors.BUSY, errors.CLOSING, errors.NOT_RUNNING, errors.UNAVAILABLE, errors.STORE_FAILED),
-    504: (errors.DEADLINE,),
-}
-_STATUSES = {code: status for status, codes in _CODES_BY_STATUS.items() for code in codes}
-_WORK_FAILED = 422  # the request was understood, and a tool, a pipe or a turn did not succeed
 
 
 def mount(bus: Bus, identify: Identify, origins: Collection[str] = ()) -> Mount:
-    """Everything under /api/v1. Web pages may call it from its own origin and from `origins`.
-
-    The front must check the Host header itself, since the API takes that for its own origin.
-    """
+    """Everything under /api/v1. Browsers let pages of `origins` read its answers."""
     cors = Middleware(
         CORSMiddleware,
         allow_origins=list(origins),
@@ -63,27 +46,13 @@ def mount(bus: Bus, identify: Identify, origins: Collection[str] = ()) -> Mount:
         allow_headers=["authorization", "content-type", "last-event-id"],
         expose_headers=[NOTICES_HEADER],
     )
-    route = Route("/{name:path}", partial(_serve, bus, identify, origins), methods=_METHODS)
+    route = Route("/{name:path}", partial(_serve, bus, identify), methods=_METHODS)
     return Mount(PREFIX, routes=[route], middleware=[cors] if origins else [])
 
 
-def error_response(fault: Fault, status: int | None = None) -> Response:
-    status = status or _STATUSES.get(fault.code, _WORK_FAILED)
-    response = _json(codec.dumps({"code": fault.code, "message": fault.message}), status)
-    if status == 401:
-        response.headers["www-authenticate"] = "Bearer"
-    return response
-
-
-def _json(body: bytes, status: int = 200) -> Response:
-    headers = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
-    return Response(body, status, headers, "application/json")
-
-
-async def _serve(bus: Bus, identify: Identify, origins: Collection[str], request: Request) -> Response:
+async def _serve(bus: Bus, identify: Identify, request: Request) -> Response:
     notices: list[str] = []
     try:
-        _check_origin(request, origins)
         caller, context = await identify(request)
         # Even the owner's arguments are held to a model's limits here, so no request chooses what runs.
         context = structs.replace(context, model=True, no_programs=True, client=bus.name)
@@ -101,30 +70,20 @@ async def _serve(bus: Bus, identify: Identify, origins: Collection[str], request
     return response
 
 
-def _check_origin(request: Request, origins: Collection[str]) -> None:
-    own = f"http://{request.headers.get('host')}"
-    for origin in request.headers.getlist("origin"):
-        if origin != own and origin not in origins:
-            fix = "`pipeyard serve --allow-origin` names those that may."
-            raise Fault(errors.DENIED, f"Pages of {origin[:200]} may not call this API. {fix}")
-
-
 async def _route(request: Request, asker: Requester, check: Callable[[], Awaitable[object]]) -> Response:
     name: str = request.path_params["name"]
-    method = "POST" if name in _BY_NAME else "GET"
-    if name not in (*_BY_NAME, "events", "openapi.json"):
-        hint = errors.suggestion(name, _BY_NAME) or f" {PREFIX}/openapi.json lists them."
+    method = "POST" if name in ENDPOINTS else "GET"
+    if name not in (*ENDPOINTS, "events", "openapi.json"):
+        hint = errors.suggestion(name, ENDPOINTS) or f" {PREFIX}/openapi.json lists them."
         raise Fault(errors.NOT_FOUND, f"There is no endpoint {name[:200]!r}.{hint}")
     if request.method != method:
-        response = error_response(Fault(errors.INVALID_ARGUMENT, f"Use {method}."), 405)
-        response.headers["allow"] = method
-        return response
+        raise HttpError(405, f"Use {method}.", {"allow": method})
     if name == "openapi.json":
-        return _json(openapi.document())
+        return json_response(openapi.document())
     if name == "events":
         stream = events.stream(asker, _cursor(request), check)
         return StreamingResponse(stream, 200, {"cache-control": "no-store"}, "text/event-stream")
-    return await _perform(request, asker, _BY_NAME[name])
+    return await _perform(request, asker, ENDPOINTS[name])
 
 
 def _cursor(request: Request) -> int | None:
@@ -134,11 +93,11 @@ def _cursor(request: Request) -> int | None:
     return int(given) if given else None
 
 
-async def _perform(request: Request, asker: Requester, endpoint: Endpoint) -> Response:
-    if endpoint.owners_only and not asker.is_owner:
+async def _perform(request: Request, asker: Requester, endpoint: Offer) -> Response:
+    if endpoint.reach != "api" and not asker.is_owner:
         why = "and whoever holds a token counts as a model. Use the `pipeyard` command or the dashboard."
         raise Fault(errors.DENIED, f"`{endpoint.name}` is for the owner alone, {why}")
-    arguments = structs.asdict(await _read(request, endpoint.request))
+    arguments = structs.asdict(await _read(request, request_of(endpoint.name)))
     with acting_for(asker.caller):
         work = asyncio.create_task(endpoint.action(asker, **arguments))
     # Work under a request ID outlasts its connection, so that asking again finds the outcome.
@@ -151,7 +110,7 @@ async def _perform(request: Request, asker: Requester, endpoint: Endpoint) -> Re
             watch.cancel()
     if work.cancelled():
         raise Fault(errors.OUTCOME_UNKNOWN, "The server stopped before this request had ended.")
-    return _json(codec.dumps(msgspec.to_builtins(work.result())))
+    return json_response(codec.dumps(msgspec.to_builtins(work.result())))
 
 
 async def _read(request: Request, kind: type[Struct]) -> Struct:

@@ -7,14 +7,15 @@ import pytest
 from typer import Option
 
 from pipeyard.adapters.cli import main
-from pipeyard.adapters.cli.command import Group, command
+from pipeyard.adapters.cli.command import command
+from pipeyard.adapters.cli.derived import Group
 from pipeyard.adapters.cli.direct import Direct
 from pipeyard.adapters.cli.options import Pairs, pair
 
 
 def every_command(name, found):
     if isinstance(found, Group):
-        for word, (member, _) in found.commands.items():
+        for word, (member, _) in found.members(f"pipeyard {name}").items():
             yield from every_command(f"{name} {word}", member)
     else:
         yield name, found
@@ -22,9 +23,9 @@ def every_command(name, found):
 
 COMMANDS = dict(
     entry
-    for area in main.COMMANDS.values()
+    for area in main.areas().values()
     for name in area
-    for entry in every_command(name, main.load(name))
+    for entry in every_command(name, main.load(name)[0])
 )
 
 
@@ -50,7 +51,7 @@ def test_a_hooks_bad_usage_never_blocks_the_hosts_tool(words):
         ("-vp a=1 -- -v", ("-v", [("a", "1")], True)),
     ],
 )
-def test_words_are_read_as_the_first_release_read_them(line, wanted):
+def test_words_are_read_as_context_pipe_reads_them(line, wanted):
     seen = []
 
     @command()

@@ -29,7 +29,7 @@ def test_a_new_session_is_not_running(yard):
 def test_a_request_id_replays_the_answer_and_refuses_another_prompt(yard, session):
     assert yard.ok("pi", "send", session, *SEND_FIRST, stdin="--from stdin") == "echo: --from stdin\n"
     assert "REQUEST_ID_CONFLICT" in yard.fails(1, "pi", "send", session, *SEND_FIRST, stdin="other")
-    assert yard.json("receipt", "first one")["target"] == session
+    assert yard.json("receipt", "first one")["turn"]["session_id"] == session
 
 
 def test_an_empty_prompt_is_bad_usage(yard, session):

@@ -8,7 +8,7 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-import api_types
+import client_types
 import pytest
 
 from pipeyard import __version__
@@ -95,7 +95,9 @@ def test_the_installed_types_accept_right_use_and_reject_wrong(yard):
 
 
 def test_the_types_and_the_version_are_those_of_the_api():
-    assert api_types.TARGET.read_text() == api_types.declarations(), "Run ops/api_types.py."
+    assert {path: path.read_text() for path in client_types.files()} == client_types.files(), (
+        "Run ops/client_types.py."
+    )
     assert json.loads((ROOT / "adapters/js/package.json").read_text())["version"] == __version__
 
 

@@ -185,7 +185,7 @@ def test_another_origin_is_refused(api, origin):
 
 
 def test_another_host_is_refused(api):
-    assert api.http.post("health", headers={"host": "example.com"}).status_code == 403
+    assert api.http.post("health", headers={"host": "example.com"}).status_code == 421
 
 
 def test_a_front_for_one_server_has_no_api(yard):

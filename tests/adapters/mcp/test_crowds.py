@@ -80,7 +80,7 @@ def test_a_further_client_asks_the_directory_nothing(busy):
         with closing(Visitor(busy.url)) as visitor:
             visitor.result("tools/list", {})
             visitor.text("pipe_call_tool", server="s0", tool="reflect")
-        return busy.worker("config")["calls"]
+        return busy.worker("directory")["calls"]
 
     visit()
     assert visit() == visit()

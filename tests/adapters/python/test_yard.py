@@ -10,8 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from pipeyard import AsyncYard, Fault, Yard
-from pipeyard.adapters.python import async_yard
-from pipeyard.adapters.python import yard as blocking_yard
 from support import flaky, wait_for
 from support.crew import Crew
 
@@ -46,27 +44,10 @@ def code_of(work, *args, **kwargs):
     return raised.value.code
 
 
-def test_the_two_clients_mirror_each_other():
-    def surface(kind):
-        members = {name: member for name, member in vars(kind).items() if not name.startswith("_")}
-        return {name: (inspect.signature(m).parameters, m.__doc__) for name, m in members.items()}
-
-    def classes(module):
-        return {
-            name: kind
-            for name, kind in vars(module).items()
-            if getattr(kind, "__module__", "") == module.__name__
-        }
-
-    ours, theirs = classes(blocking_yard), classes(async_yard)
-    assert {f"Async{name}": surface(kind) for name, kind in ours.items()} == {
-        name: surface(kind) for name, kind in theirs.items()
-    }
-    assert vars(Yard()).keys() == vars(AsyncYard()).keys()
-    methods = [
-        m for kind in theirs.values() for name, m in vars(kind).items() if name[0] != "_" and name != "close"
-    ]
-    assert len(methods) > 50 and all(map(inspect.iscoroutinefunction, methods))
+def test_the_async_clients_methods_are_coroutine_functions_with_their_own_signatures():
+    method = AsyncYard().agents["writer"].send
+    assert inspect.iscoroutinefunction(method)
+    assert list(inspect.signature(method).parameters) == ["text", "steer", "request_id"]
 
 
 def test_importing_stays_light(crew):

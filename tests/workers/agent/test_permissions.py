@@ -73,7 +73,7 @@ def test_a_pi_without_a_name_inherits_its_creators_profile(pi):
     )
     assert "owner alone" in pi.yard.fails(1, "pi", "bash", session, "touch x", env=limited)
     api = pi.api(env=limited)
-    assert "bash" not in api.client.tools() and "owner alone" in api("bash", session, command="touch x")
+    assert "bash" not in api.client.tools() and api("bash", session, command="touch x") == "DENIED"
     assert not (pi.yard.project / "x").exists()
 
 

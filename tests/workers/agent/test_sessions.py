@@ -119,7 +119,7 @@ def test_a_dialog_shows_and_never_hangs_the_session(pi):
     wait_for(lambda: api.activity(session)["dialogs"])
     assert api("send", session, text="hello", timeout_ms=5000)["reason"] == "PROMPT_ADMISSION_PENDING"
     api("stop", session)
-    assert api("send", session, request_id="p")["disposition"] == "handled"
+    assert api("send", session, request_id="p", wait_ms=60_000)["wait"]["status"] == "aborted"
 
     api("send", session, text="/leave")
     assert "another session" in pi.yard.worker(session, pid=None)["last_error"]

@@ -47,7 +47,7 @@ def test_a_shutdown_loses_nothing_and_a_follower_waits_for_the_next_supervisor(y
     yard.ok("tool", "f", "echo", "--arg", "text=before")
     yard.ok("down")
     assert list(yard.state.glob("history/*")) == []
-    follower = yard.start("history", "-f", "--json")
+    follower = yard.start("history", "-f", "--json", "--kind", "tool")
     assert json.loads(follower.stdout.readline())["arguments"] == {"text": "before"}
     yard.ok("down")
     assert yard.status()["supervisor"] is None
@@ -67,7 +67,7 @@ def test_a_stuck_journal_holds_up_no_call_and_what_is_dropped_is_counted(yard):
     yard.env["PIPEYARD_HISTORY_BUFFER_BYTES"] = "30000"
     client = yard.mcp("--server", "f")
     assert history(yard) == []
-    os.kill(pid := yard.worker("journal")["pid"], signal.SIGSTOP)
+    os.kill(pid := yard.worker("history")["pid"], signal.SIGSTOP)
     for n in range(150):
         client.text("echo", {"text": str(n)})
     os.kill(pid, signal.SIGKILL)

@@ -6,7 +6,7 @@ import time
 import pytest
 from msgspec import to_builtins
 
-from pipeyard.bus.contracts import journal
+from pipeyard.bus.contracts import history as journal
 from support import flaky, wait_for
 from support.history import ask, fields, history, stored_bytes
 from support.servers import lines_of
@@ -45,9 +45,9 @@ def test_looking_starts_no_journal_and_leaves_no_record(yard):
     yard.ok("tool", "f", "echo", "--arg", "text=first")
     yard.ok("metrics")
     yard.ok("tool", "f")
-    assert yard.workers("journal") == []
+    assert yard.workers("history") == []
     assert fields(history(yard), "caller", "kind", "target", "outcome", "arguments") == [
-        ("owner", "tool", "f.echo", "ok", {"text": "first"})
+        ("owner", "tool", "f.echo", "done", {"text": "first"})
     ]
 
 
@@ -75,7 +75,7 @@ def test_outcomes_stay_apart_and_each_failure_has_its_reason(yard, client, new):
 
     records = new()
     assert fields(records, "target", "outcome", "code") == [
-        ("f.echo", "ok", None),
+        ("f.echo", "done", None),
         ("f.fail", "failed", "TOOL_FAILED"),
         ("f.fail", "replayed", "TOOL_FAILED"),
         ("f.echo", "failed", "REQUEST_ID_CONFLICT"),
@@ -130,7 +130,7 @@ def test_denials_and_approvals_are_recorded(yard, new):
     assert fields(records, "kind", "target", "outcome") == [
         ("tool", "f.crash", "denied"),
         ("approval", "f.big", "approved"),
-        ("tool", "f.big", "ok"),
+        ("tool", "f.big", "done"),
         ("tool", "f.big", "denied"),
         ("approval", "f.big", "refused"),
     ]

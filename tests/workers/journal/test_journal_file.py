@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as some
 
-from pipeyard.bus.contracts.journal import Follow, Query, UsageQuery
+from pipeyard.bus.contracts.history import Follow, Query, UsageQuery
 from pipeyard.bus.contracts.transcript import Usage
 from pipeyard.bus.errors import Fault
 from pipeyard.workers.journal import queries, store
@@ -41,7 +41,7 @@ def test_pages_in_either_direction_give_each_matching_record_once(database):
             caller=f"c{n % 3}",
             session="c0" if n % 10 == 1 else None,
             target=f"{'ab'[n % 7 % 2]}.t{n % 11}",
-            outcome="failed" if n % 5 == 0 else "ok",
+            outcome="failed" if n % 5 == 0 else "done",
         )
         for n in range(150)
     ]
@@ -92,8 +92,8 @@ def test_a_follower_sees_an_open_record_again_when_it_ends(database):
         writer.put(record("slow"), 3)
     assert [r.id for r in read(database, queries.following, Follow(after=cursor)).records] == ["slow"]
     assert [(r.id, r.outcome) for r in read(database, queries.latest, Query()).records] == [
-        ("quick", "ok"),
-        ("slow", "ok"),
+        ("quick", "done"),
+        ("slow", "done"),
     ]
 
 

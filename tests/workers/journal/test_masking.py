@@ -4,7 +4,7 @@ import pytest
 
 from pipeyard.bus import codec
 from pipeyard.bus.context import Context
-from pipeyard.bus.contracts.journal_feed import CLIPPED_AT, Details
+from pipeyard.bus.contracts.history_feed import CLIPPED_AT, Details
 from pipeyard.workers.journal.describing import describe
 from pipeyard.workers.journal.masking import Secrets
 from support.history import record
@@ -23,7 +23,7 @@ def secrets(tmp_path):
         "agents": {"k": {"command": ["true"], "env": {"API_KEY": "from-an-agent"}}},
     }
     (tmp_path / "pipes.json").write_text(json.dumps(config))
-    known.learn_context(codec.dumps({"context": Context(str(tmp_path), env)}))
+    known.learn_context(codec.dumps(Context(str(tmp_path), env)))
     return known
 
 

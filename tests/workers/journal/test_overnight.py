@@ -27,7 +27,7 @@ def test_after_the_fan_out_example(crew, yard):
 
     handoffs = history(yard, "--kind", "handoff")
     assert fields(handoffs, "sender", "receiver", "task", "outcome") == [
-        (name, "job-reviewer", kinds["REVIEW"], "ok") for name in ("job-1", "job-2")
+        (name, "job-reviewer", kinds["REVIEW"], "done") for name in ("job-1", "job-2")
     ]
     original = yard.ok("expand", *handoffs[0]["refs"])
     assert "tried" in original and handoffs[0]["bytes_in"] == len(original.removesuffix("\n"))
@@ -52,7 +52,7 @@ def test_after_the_fan_out_example(crew, yard):
     assert costs == {"job-1": (1, 0.01), "job-2": (1, 0.01), "job-reviewer": (3, 0.03)}
     assert report["notices"] == []
     assert SECRET.encode() not in stored_bytes(yard)
-    assert 'pipeyard_turns_total{outcome="ok"} 5.0' in yard.ok("metrics")
+    assert 'pipeyard_turns_total{outcome="done"} 5.0' in yard.ok("metrics")
 
 
 def test_turns_are_counted_once_through_a_crash_and_one_that_reported_nothing_says_so(crew, yard):
@@ -61,7 +61,10 @@ def test_turns_are_counted_once_through_a_crash_and_one_that_reported_nothing_sa
     yard.ok("approve", wait_for(lambda: yard.json("approvals"), 60)[0]["id"])
     yard.ok("agent", "wait", name)
     (turn,) = history(yard, "--kind", "turn")
-    assert fields(history(yard, turn["id"]), "kind", "outcome") == [("turn", "ok"), ("approval", "approved")]
+    assert fields(history(yard, turn["id"]), "kind", "outcome") == [
+        ("turn", "done"),
+        ("approval", "approved"),
+    ]
     crew.occupy(name)
     crew.kill("supervisor", name)
     yard.run("agent", "wait", name)

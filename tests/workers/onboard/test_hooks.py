@@ -281,4 +281,4 @@ def test_with_no_supervisor_to_be_had_a_hook_still_answers(warm):
 
 def test_bad_usage_does_not_exit_with_the_code_that_blocks_a_tool(warm):
     assert "Did you mean 'cursor'" in warm.fails(1, "hook", "cursr", stdin="{}")
-    assert "--timeout: expected a number" in warm.fails(1, "hook", "cursor", "--timeout", "soon")
+    assert "expected a number of seconds" in warm.fails(1, "hook", "cursor", "--timeout", "soon")

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeyard.workers.lib import jsonc
+from pipeyard.bus.system import jsonc
 from pipeyard.workers.lib.hosts import jsonedit
 
 ENTRY = {"command": "pipeyard", "args": ["serve"]}

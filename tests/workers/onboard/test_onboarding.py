@@ -5,9 +5,8 @@ import tomllib
 
 import pytest
 
-from pipeyard.workers.lib import jsonc
+from pipeyard.bus.system import jsonc
 from pipeyard.workers.lib.hosts import table
-from pipeyard.workers.lib.hosts.parts import Retired
 from support import PIPEYARD, ROOT
 
 COMMENTED = (
@@ -37,7 +36,7 @@ def test_the_manual_names_every_file():
     manual = (ROOT / "doc/hosts.md").read_text()
     for host in table.HOSTS:
         row = next(line for line in manual.splitlines() if line.startswith(f"| `{host.name}`"))
-        for part in (part for part in host.parts if not isinstance(part, Retired)):
+        for part in host.parts:
             place = next(place for place in part.places if not place.startswith("$"))
             assert place.split("pipe-")[0].split("pipeyard/")[0] in row
 

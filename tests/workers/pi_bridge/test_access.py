@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from pipeyard.bus.errors import Fault
-from pipeyard.workers.lib import jsonc
+from pipeyard.bus.system import jsonc
 from pipeyard.workers.pi_bridge.access import CHOICES, set_rule
 
 ALLOW, BLOCK, INHERIT = CHOICES.values()

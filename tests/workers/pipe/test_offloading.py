@@ -106,7 +106,7 @@ def test_a_large_hook_payload_and_a_large_result_are_parsed_outside_the_workers(
     blocks = [{"type": "text", "text": LOG}]
     payload = {"tool_name": "mcp__ci__log", "hook_event_name": "PostToolUse", "tool_response": blocks}
     assert "pipeyard expand" in yard.ok("hook", "claude-code", stdin=json.dumps(payload))
-    assert helpers_of(yard, "hosts")
+    assert helpers_of(yard, "hooks")
     arguments = {"server": "odd", "tool": "give", "arguments": {"result": {"content": blocks}}}
     preview = yard.mcp().text("pipe_call_tool", arguments)
     assert "pipeyard expand" in preview and len(preview) < len(LOG) // 50

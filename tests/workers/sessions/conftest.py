@@ -3,7 +3,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from pipeyard.bus.contracts.session_tools import ListArgs, parse, read_args
+from pipeyard.bus.contracts.pi_tools import ListArgs, parse, read_args
 from pipeyard.bus.errors import Fault
 from pipeyard.workers.lib.owner_file import OwnerFile, machine_owner
 from pipeyard.workers.lib.pi_files.catalog import session_id

@@ -37,7 +37,7 @@ def test_an_orchestrator_drives_a_session_in_a_worktree(client, yard):
     client.call("agent_send", {"name": "helper", "text": "hello"})
     (agent,) = client.call("agent_wait", {"names": ["helper"]})["structuredContent"]["agents"]
     assert agent["answer"] == "agent got: hello"
-    assert "orchestrator to helper" in client.text("agent_read", {"name": "helper"})
+    assert "test to helper" in client.text("agent_read", {"name": "helper"})
 
 
 def test_a_turn_that_is_not_done_is_an_error_and_has_no_answer(client):

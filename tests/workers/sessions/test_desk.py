@@ -3,9 +3,10 @@
 import pytest
 
 from pipeyard.bus.client import Client
-from pipeyard.bus.context import Context, service
-from pipeyard.bus.contracts.sessions import Prompt, Target
+from pipeyard.bus.context import Context
+from pipeyard.bus.contracts import procedures
 from pipeyard.bus.errors import Fault
+from pipeyard.bus.wire import OWNER
 from support import wait_for
 from support.pi import EVERYTHING, Api
 
@@ -143,27 +144,16 @@ def test_batches(pi):
     assert [results[at]["result"]["status"] for at in (0, 5, 6)] == ["accepted", "deleted", "created"]
 
 
-def test_the_ops_for_other_workers(pi):
+def test_a_script_asks_a_session_only_if_its_caller_may_read_the_answer(pi):
     session = pi.create()
-    with pi.yard.entered(), Client() as bus:
-        typed, served = Context.current(bus.name), Context.current(bus.name, served=True)
-
-        def refusal(op, body, timeout=60):
-            with pytest.raises(Fault) as caught:
-                bus.call(service("history"), op, body, timeout=timeout)
-            return caught.value.code
-
-        assert refusal("last_answer", Target(typed, session)) == "NOT_FOUND"
-        assert refusal("send", Prompt(served, session, "hi")) == "INVALID_OWNER_CONFIG"
+    with pi.yard.entered(), Client(OWNER) as bus:
+        served = Context.current(bus.name, served=True)
         served.owner = str(pi.owner({"folder": "/", "send": True}))
-        assert refusal("send", Prompt(served, session, "hi", wait=True)) == DENIED
+        with pytest.raises(Fault, match=DENIED):
+            bus.run(procedures.ask_session, served, session, "hi", 60)
+    assert pi.model.requests == []
 
-        long = "y" * 150_000
-        answer = bus.call(service("history"), "send", Prompt(typed, session, long, "any ID", wait=True))
-        assert (answer.json()["status"], answer.blob.decode()) == ("accepted", f"echo: {long}")
-        assert bus.call(service("history"), "last_answer", Target(typed, session)).blob == answer.blob
-        assert refusal("last_answer", Target(served, session)) == DENIED
 
-        assert refusal("send", Prompt(typed, session, "sleep 600", wait=True), timeout=2) == "DEADLINE"
-        queued = bus.call(service("history"), "send", Prompt(served, session, "next"))
-        assert queued.json()["disposition"] == "queued"
+def test_a_script_gets_a_long_answer_whole(pi):
+    long = "y" * 150_000
+    assert pi.yard.ok("sh", f"ask {pi.create()}", stdin=long) == f"echo: {long}\n"

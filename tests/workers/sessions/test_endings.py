@@ -6,9 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 from pipeyard.bus import errors
+from pipeyard.bus.contracts import driver
 from pipeyard.bus.contracts.supervisor import Status, SupervisorStatus
 from pipeyard.bus.errors import Fault
-from pipeyard.workers.sessions.endings import _explained
+from pipeyard.workers.sessions.endings import explained
 
 
 @pytest.mark.parametrize("code", [errors.DEADLINE, errors.OUTCOME_UNKNOWN])
@@ -21,5 +22,5 @@ def test_a_turn_still_ends_when_the_supervisor_fails_to_give_its_status_once(cod
         return SimpleNamespace(value=Status(SupervisorStatus(1, 1, 1.0, "0", False, 1, None), [], []))
 
     lost = Fault(errors.OUTCOME_UNKNOWN, "The worker died.")
-    explaining = _explained(SimpleNamespace(ask=ask), SimpleNamespace(id="session"), lost)
+    explaining = explained(SimpleNamespace(ask=ask), driver.route_to("ps_1"), lost)
     assert asyncio.run(asyncio.wait_for(explaining, 30)).code == errors.RUNTIME_DISCONNECTED

@@ -1,7 +1,7 @@
 import hashlib
 import os
 
-from pipeyard.bus.contracts.session_tools import ListArgs
+from pipeyard.bus.contracts.pi_tools import ListArgs
 from pipeyard.workers.sessions import listing
 
 

@@ -118,9 +118,9 @@ def test_a_watch_ends_when_its_session_is_deleted(crew, yard):
     assert f"{name} was deleted" in yard.finish(watcher).err
 
 
-def test_a_request_id_of_a_deleted_session_says_so(crew, yard, deleted):
+def test_a_request_id_of_a_deleted_session_stays_taken(crew, yard, deleted):
     error = yard.fails(1, "agent", "send", crew.hire(), "hello", "--request-id", "of-the-deleted")
-    assert f"{deleted} that was deleted" in error
+    assert "REQUEST_ID_CONFLICT" in error
 
 
 def test_wait_tells_of_turns_that_failed_since_the_inbox_was_last_empty(crew, yard):

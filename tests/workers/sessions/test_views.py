@@ -2,12 +2,12 @@ import json
 
 import pytest
 
-from pipeyard.bus.contracts.agent import Mark
-from pipeyard.bus.contracts.session_tools import ReadArgs, StopArgs
-from pipeyard.bus.contracts.sessions import Stopped
+from pipeyard.bus.contracts.driver import Mark
+from pipeyard.bus.contracts.pi_api import Stopped
+from pipeyard.bus.contracts.pi_text import page_text, to_json, units
+from pipeyard.bus.contracts.pi_tools import ReadArgs, StopArgs
 from pipeyard.workers.lib.pi_live.holders import digest
 from pipeyard.workers.sessions.library import Library
-from pipeyard.workers.sessions.text import page_text, to_json, units
 from pipeyard.workers.sessions.views import Answer
 
 AWKWARD = 'a😀"\\\n\ud800é\u2028' * 90

@@ -6,10 +6,11 @@ from contextlib import suppress
 
 from ....bus import codec, errors
 from ....bus.codec import Json
-from ....bus.contracts import agent
-from ....bus.contracts.agent import Launch
+from ....bus.contracts import driver
+from ....bus.contracts.driver import Launch
 from ....bus.contracts.transcript import Notice
 from ....bus.errors import Fault, Refused
+from ....bus.operation import Empty
 from ....bus.system import processes
 from ....bus.system.clock import Clock
 from ....bus.system.lines import PipeReader, Tail
@@ -34,8 +35,8 @@ class PiWorker(LiveSession):
     def __init__(self, route: Route) -> None:
         self._launch = launch = codec.decode(route.config, Launch)
         super().__init__(route, launch.cwd, launch.name)
-        self.bind(agent.HOLD_PROMPTS, self._hold_prompts)
-        self.bind(agent.VACATE, self._vacate)
+        self.bind(driver.HOLD_PROMPTS, self._hold_prompts)
+        self.bind(driver.VACATE, self._vacate)
         self._own_tools = OwnTools(route.name, launch)
         self._child: Child | None = None
         self._tail = Tail()
@@ -130,7 +131,7 @@ class PiWorker(LiveSession):
     async def _vacate(self, _: None, job: Job) -> None:
         """End the run, so that the file records that, and then the worker."""
         with suppress(Fault, TimeoutError):
-            await asyncio.wait_for(self.stop_work(agent.Stop(), job), 3)
+            await asyncio.wait_for(self.stop_work(Empty(), job), 3)
         self.leave_after_replies()
 
     def on_event(self, event: Json) -> None:

@@ -8,10 +8,9 @@ from contextlib import suppress
 
 from ....bus import codec
 from ....bus.codec import as_list, as_object
-from ....bus.contracts.agent import Launch
+from ....bus.contracts.driver import Launch
 from ....bus.errors import Fault
-from ....bus.system import paths
-from ...lib import jsonc
+from ....bus.system import jsonc, paths
 from ...lib.pi_files.records import open_session, parse_entry
 
 _LIMITING = {"--tools", "-t", "--no-tools", "-nt", "--no-builtin-tools", "-nbt", "--exclude-tools", "-xt"}

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 from ....bus.errors import INVALID_CONFIG, STORE_FAILED, Fault
 from ....bus.system import paths
-from ..repositories import in_main_checkout
+from ....bus.system.repositories import in_main_checkout
 from . import document
 
 

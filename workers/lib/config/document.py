@@ -16,8 +16,8 @@ from msgspec import Struct
 from ....bus.codec import Json, is_list, is_object
 from ....bus.context import Stamp, stamp
 from ....bus.errors import INVALID_CONFIG, Fault, Refused, suggestion
+from ....bus.system import jsonc
 from ....bus.system.files import read_text
-from .. import jsonc
 
 S = TypeVar("S", bound=Struct)
 Keys = tuple[str | int, ...]

@@ -7,11 +7,11 @@ from functools import cache
 
 from ....bus import codec
 from ....bus.codec import Json, as_list, as_object, is_list, is_object
-from ....bus.contracts import sessions
+from ....bus.contracts import pi_api
+from ....bus.contracts.catalog import own_tools as declared_tools
 from ....bus.contracts.mcp import Catalog, is_for_models
-from ....bus.contracts.own_tools import OWN_TOOLS
 from ....bus.contracts.servers import Server
-from ....bus.contracts.toolspec import Tool, describe
+from ....bus.contracts.toolspec import Tool
 from ..schemas import resolve_ref
 from .loader import Config
 
@@ -24,13 +24,13 @@ _COMBINERS = ("anyOf", "oneOf", "allOf")
 @cache
 def _own_tools() -> bytes:
     """As text, so that each menu gets a copy that it may change."""
-    return codec.dumps(list(map(describe, OWN_TOOLS)))
+    return codec.dumps(declared_tools())
 
 
 def own_tools(config: Config, servers: dict[str, Server]) -> list[Tool]:
     listed = codec.decode(_own_tools(), list[Tool])
-    if not (sessions.named_owner_file(config.context) or config.watch(sessions.default_owner_file())):
-        listed = [tool for tool in listed if tool.kind != sessions.SERVICE.kind]
+    if not (pi_api.named_owner_file(config.context) or config.watch(pi_api.default_owner_file())):
+        listed = [tool for tool in listed if tool.kind != pi_api.SERVICE.kind]
     for tool in listed:
         if pipe_name := tool.definition["inputSchema"]["properties"].get("pipe_name"):
             pipe_name["enum"] = [*([""] if tool.name == "pipe_agent_handoff" else []), *config.pipes]

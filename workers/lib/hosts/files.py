@@ -10,9 +10,8 @@ from dataclasses import dataclass
 
 from ....bus.codec import as_list
 from ....bus.errors import INVALID_CONFIG, Fault
-from ....bus.system import paths
+from ....bus.system import jsonc, paths
 from ....bus.system.files import read_text
-from .. import jsonc
 
 _BOMS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 

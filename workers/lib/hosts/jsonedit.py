@@ -4,8 +4,8 @@ import json
 import re
 from dataclasses import dataclass
 
-from .. import jsonc
-from ..jsonc import KeyPath
+from ....bus.system import jsonc
+from ....bus.system.jsonc import KeyPath
 
 _SPACE = re.compile(r"[\s,:]*")
 _COMMA = re.compile(r"(?>\s|//[^\r\n]*+|(?>/\*.*?\*/))*+,", re.DOTALL)

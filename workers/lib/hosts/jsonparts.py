@@ -10,8 +10,8 @@ from typing import Any
 
 from ....bus.codec import Json, as_list, as_object, is_list, is_object
 from ....bus.errors import INVALID_CONFIG, Fault
-from .. import jsonc
-from ..jsonc import KeyPath
+from ....bus.system import jsonc
+from ....bus.system.jsonc import KeyPath
 from . import jsonedit
 from .files import File
 from .parts import SERVER, Kept, Part, Setting

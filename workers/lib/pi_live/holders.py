@@ -8,8 +8,8 @@ from contextlib import suppress
 from ....bus import codec, errors
 from ....bus.aclient import AsyncClient
 from ....bus.context import Stamp, stamp
-from ....bus.contracts import agent, supervisor
-from ....bus.contracts.agent import KEY_PREFIX, route_to
+from ....bus.contracts import driver, supervisor
+from ....bus.contracts.driver import KEY_PREFIX, route_to
 from ....bus.errors import Fault
 from ....bus.system import paths
 
@@ -35,7 +35,7 @@ async def by_session(bus: AsyncClient) -> dict[str, supervisor.WorkerStatus]:
 async def claim(bus: AsyncClient, session_id: str, pid: int) -> int:
     """The new generation, once our own Pi is idle and gone. Meanwhile that Pi takes no more prompts."""
     route = route_to(session_id)
-    notice = asyncio.create_task(bus.ask(agent.HOLD_PROMPTS(None, to=route)))
+    notice = asyncio.create_task(bus.ask(driver.HOLD_PROMPTS(None, to=route)))
     try:
         return (await bus.ask(supervisor.CLAIM(supervisor.Claim(route, pid)))).value.generation
     finally:

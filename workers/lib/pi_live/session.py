@@ -6,10 +6,11 @@ from contextlib import suppress
 
 from ....bus import errors
 from ....bus.codec import Json, as_list, as_object
-from ....bus.contracts import agent
-from ....bus.contracts.agent import Admitted, Halted, Live, Mark, Prompt, Shell, ShellResult
-from ....bus.contracts.sessions import Coverage
+from ....bus.contracts import driver
+from ....bus.contracts.driver import Admitted, Live, Mark, Prompt, Shell
+from ....bus.contracts.pi_api import Coverage, ShellRun, Stopped
 from ....bus.errors import Fault, Refused
+from ....bus.operation import Empty
 from ....bus.wire import Route
 from ..pi_files.records import timestamp
 from ..runtime import Job
@@ -32,7 +33,7 @@ class LiveSession(SessionWorker):
 
     def __init__(self, route: Route, folder: str, name: str = "") -> None:
         super().__init__(route, folder, name)
-        self.bind(agent.BASH, self._bash)
+        self.bind(driver.BASH, self._bash)
         self.dialogs: dict[str, Json] = {}
         self.stopping = False
         self._admission = asyncio.Lock()  # held until Pi acknowledges, even if the caller has gone
@@ -204,14 +205,12 @@ class LiveSession(SessionWorker):
         self.prompted(prompt, begins_turn=disposition == "started")
         return Admitted(
             status="accepted",
-            turn=prompt.turn,
             disposition=disposition,
-            completion="not_tracked",
             after_settlement=self.last_settlement,
             mark=mark,
         )
 
-    async def stop_work(self, stop: agent.Stop, job: Job) -> Halted:
+    async def stop_work(self, _request: Empty, job: Job) -> Stopped:
         if self.fault:  # Pi is gone, and the worker about to leave
             job.began = False
             await asyncio.Future[None]()
@@ -231,7 +230,7 @@ class LiveSession(SessionWorker):
             if admitted:
                 self._release_admission()
 
-    async def _abort(self, admitted: bool) -> Halted:
+    async def _abort(self, admitted: bool) -> Stopped:
         queue, shell, idle = await self.rpc.ask("clear_queue"), True, False
         try:
             await self.rpc.ask("abort_bash")
@@ -242,16 +241,16 @@ class LiveSession(SessionWorker):
                 await self.rpc.ask("abort")
                 idle = admitted
         texts = [*as_list(queue.get("steering")), *as_list(queue.get("followUp"))]
-        return Halted(
+        return Stopped(
             status="accepted",
             acknowledgement="idle" if idle else "requested",
             coverage=Coverage(run=True, queue=queue.get("complete", True), bash=shell),
             generation=self.generation,
             includes_editor_draft=False,
-            text="\n\n".join(map(str, texts)),
+            withdrawn_text="\n\n".join(map(str, texts)),
         )
 
-    async def _bash(self, shell: Shell, job: Job) -> ShellResult:
+    async def _bash(self, shell: Shell, job: Job) -> ShellRun:
         job.began = False
         await self.verify()
         self.admit(job, shell.profile)
@@ -263,18 +262,18 @@ class LiveSession(SessionWorker):
             self.changed()
             result = await self.rpc.ask("bash", command=shell.command)
         except PiRejected as refusal:
-            return ShellResult(status="rejected", reason=refusal.code, message=refusal.message)
+            return ShellRun(status="rejected", reason=refusal.code, message=refusal.message)
         except asyncio.CancelledError:
             self.rpc.tell("abort_bash")
             raise
         finally:
             self._shell = False
             self.changed()
-        return ShellResult(
+        return ShellRun(
             status="accepted",
             completion="native_bash_result",
             generation=self.generation,
-            text=result.get("output", ""),
+            output=result.get("output", ""),
             exit_code=result.get("exitCode"),
             cancelled=result.get("cancelled"),
             truncated=result.get("truncated"),

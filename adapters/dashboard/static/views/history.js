@@ -52,7 +52,6 @@ export function render({ params, page, tree, spent }) {
 }
 
 function outcome(record) {
-  if (record.kind === "turn" && record.outcome === "ok") return badge("done");
   return record.outcome === "replayed" && record.code ? badge("failed", "replayed failure") : badge(record.outcome);
 }
 

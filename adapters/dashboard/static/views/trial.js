@@ -22,7 +22,7 @@ export function trial(server, tool) {
     results.set(key, { outcome: "running", time: now() });
     dispatchEvent(new Event("redraw"));
     const result = await call("call", { server, tool: tool.name, arguments: args }).then(
-      ({ text, content }) => ({ outcome: "ok", text: text || `No text. Blocks: ${content.map((block) => block.type).join(", ") || "none"}.` }),
+      ({ text, content }) => ({ outcome: "done", text: text || `No text. Blocks: ${content.map((block) => block.type).join(", ") || "none"}.` }),
       (fault) => ({ outcome: outcomeOf(fault), text: fault.message }),
     );
     results.set(key, { ...result, time: now() });

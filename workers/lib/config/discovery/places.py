@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from .....bus.context import Context
-from ...repositories import main_folder
+from .....bus.system.repositories import main_folder
 from ..document import Keys
 from . import stores
 

@@ -1,0 +1,401 @@
+"""The sessions worker, for agents of any kind: named sessions, their inboxes, and their turns."""
+
+import os
+import time
+from typing import Annotated, ClassVar, Literal
+
+from msgspec import Meta, Struct, field
+
+from .. import errors
+from ..arguments import INCIDENTAL, INPUT, Count, arg
+from ..errors import Fault
+from ..operation import OWNERS, Operation
+from ..outcomes import OPEN, Ending, Open
+from ..system import paths
+from ..system.text import one_line, printable
+from ..wire import ALWAYS
+from .driver import Permissions
+from .pi_api import SERVICE
+from .toolspec import Arguments
+from .transcript import Entry, Notice, Text, ToolUse, Usage
+
+TurnState = Literal[Open, Ending]
+FOREVER = 1e7  # seconds: a wait ends with its turn, unless its caller sets a time
+STORE = "sessions.db"
+
+_CODES = {
+    "cut": errors.TURN_CUT,
+    "failed": errors.TURN_FAILED,
+    "stopped": errors.TURN_STOPPED,
+    "interrupted": errors.OUTCOME_UNKNOWN,
+}
+_VERBS = {
+    "cut": "was cut short",
+    "failed": "failed",
+    "stopped": "was stopped",
+    "interrupted": "was interrupted",
+}
+
+
+class HandedOver(Struct):
+    """What a turn that began as a handoff knows of it."""
+
+    ref: str  # of the original
+    characters: int
+    sender: str | None = None
+
+
+class Turn(Struct, kw_only=True):
+    """One prompt, and what came of it. Times are seconds since 1970."""
+
+    id: str
+    session_id: str
+    session: str  # its name, or else its ID
+    state: TurnState = "queued"
+    reason: str = ""  # what it waits for, or why it is not done
+    sender: str
+    request_id: str | None = None
+    text: str
+    answer: str = ""  # unless it is done, this is only as far as the agent got
+    queued_at: float
+    started_at: float | None = None  # None for as long as the agent is not known to have it
+    ended_at: float | None = None
+    usage: Usage | None = None
+    notices: list[str] = field(default_factory=list[str])
+    hops: int = 0  # how many agents have passed this work on
+    handoff: HandedOver | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.state in OPEN
+
+    def failure(self) -> Fault | None:
+        """None only if it is done. For a turn that is still open, the wait for it is what failed."""
+        if self.is_open:
+            why = f" {self.reason}" if self.reason else ""
+            fix = f"It goes on: `pipeyard agent wait {self.session}` waits for it."
+            return Fault(errors.DEADLINE, f"The turn of {self.session} is still {self.state}.{why} {fix}")
+        if self.state == "done":
+            return None
+        return Fault(
+            _CODES[self.state], f"The turn of {self.session} {_VERBS[self.state]}. {self.reason}".strip()
+        )
+
+
+class Agent(Struct, kw_only=True):
+    name: str | None
+    id: str
+    kind: str
+    folder: str
+    branch: str | None = None  # of its worktree
+    model: str | None = None
+    mode: str | None = None  # the permission mode; None until an agent that has one has said which
+    state: Literal["idle", "queued", "running", "waiting"] = "idle"
+    doing: str = ""
+    live: bool = False  # its process is running
+    queued: int = 0
+    last_turn: TurnState | None = None  # of those that have ended
+    created_at: float = 0
+    profile: str | None = None
+    permissions: Permissions = "ask"
+    token_budget: int | None = None
+    tokens_used: int | None = None  # only with a budget
+
+
+_SESSION = "a session's name, its ID, or the beginning of that"
+Name = Annotated[str, arg(_SESSION, "subject", completes="sessions")]
+
+
+class Create(Struct, omit_defaults=True):
+    """Create a named session. `kind` is pi, claude, codex, gemini, opencode or qwen; `worktree` is a git branch."""
+
+    name: Annotated[str, arg("it holds in all worktrees of this repository", "subject")]
+    kind: Annotated[str, arg("a built-in kind, or one from the config")] = "pi"
+    model: Annotated[str | None, arg("default: the agent's own")] = None
+    folder: Annotated[
+        str | None, arg("where it works; default: here", offered="place", flag="--dir", tool_name="dir")
+    ] = None
+    worktree: Annotated[str | None, arg("work in a git worktree of this branch", metavar="BRANCH")] = None
+    mode: Annotated[str | None, arg("one of the agent's permission modes", offered="owner")] = None
+    profile: Annotated[str | None, arg("it binds the session and its shell", flag="--as")] = None
+    permissions: Annotated[Permissions, arg("what becomes of its own tools' requests")] = "ask"
+    token_budget: Annotated[Count | None, arg("past this, turns wait for approval", metavar="N")] = None
+
+
+class Send(Struct, omit_defaults=True):
+    name: Name
+    text: str
+    steer: bool = False
+
+
+class HandOver(Struct):
+    """A handoff's last step. Its key is the handoff's, and so is the receipt."""
+
+    name: Name
+    text: Annotated[str, INPUT]  # which the reference stands for
+    handoff: HandedOver
+    hops: int = 0  # of the turn whose answer this is, and one more
+    request_id: Annotated[str | None, INCIDENTAL] = None
+
+
+class TurnQuery(Struct, omit_defaults=True):
+    """A turn by its ID, or by the key of the request that made it."""
+
+    id: str = ""
+    key: str = ""
+    wait: bool = False  # until it has ended, or the time is nearly up
+    sent_to: str | None = None  # as its sender may see it, who needs no grant to read. It names the session
+
+
+class Found(Struct):
+    turn: Turn
+    code: str | None = None  # of the fault that ended it
+    entry_id: str | None = None  # these two are Pi's, of the answer
+    stop_reason: str | None = None
+
+
+class AgentsQuery(Struct, omit_defaults=True):
+    """List this repository's sessions."""
+
+    everywhere: Annotated[bool, arg("those of other repositories too", flag="--all")] = False
+
+
+class Named(Struct):
+    name: Name
+
+
+def may_be_any_session() -> bool:
+    """If not, a question about names is not worth starting the sessions worker."""
+    return os.path.exists(paths.state_file(STORE))
+
+
+class Receiver(Struct):
+    session_id: str | None  # None if no session has that name
+    names: list[str]  # of the sessions that the caller may know of
+    caller: str | None = None  # the session in which the caller runs, if any
+    absence: str = ""  # what became of a session of that name, if there is one that the caller may have meant
+
+
+class Wait(Struct, omit_defaults=True):
+    """Wait until sessions have finished. Gives each one's last turn, in whatever state."""
+
+    names: Annotated[list[str], Meta(min_length=1), arg(_SESSION, metavar="NAME...", completes="sessions")]
+    any: Annotated[bool, arg("return as soon as one has finished")] = False
+
+
+class Rested(Struct):
+    """A session whose inbox is empty; or, if the time was up, one whose last turn is still open."""
+
+    session: str
+    turn: Turn | None  # None if it has never been sent one
+
+
+class Withdrawal(Struct):
+    stopped: list[Turn]  # these had begun
+    withdrawn: list[Turn]  # the agent never got these
+
+
+class Deleted(Struct):
+    agent: Agent
+    withdrawn: list[Turn]
+    notices: list[str]
+
+
+class Reading(Struct, omit_defaults=True):
+    """Read a session's latest turns. They come oldest first, each with what the agent said and did."""
+
+    name: Name
+    limit: Annotated[Count, arg("how many of the latest turns", metavar="N")] = 50
+
+
+class Story(Struct):
+    turn: Turn
+    activities: list[Text | ToolUse | Notice]  # whole messages, and each tool as it was last seen
+
+    def text(self, most: int | None = None) -> str:
+        """For people. `most` bounds each message."""
+        turn = self.turn
+
+        def indented(text: str) -> str:
+            more = f"… ({len(text) - most:,} more characters)" if most and len(text) > most else ""
+            return "\n".join(f"  {line}" for line in (text[:most].strip() + more).splitlines())
+
+        def clock(when: float) -> str:
+            return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(when))
+
+        lines = [f"{clock(turn.queued_at)} {turn.sender} to {turn.session}", indented(turn.text)]
+        if turn.started_at:
+            lines.append(f"{clock(turn.started_at)} {turn.session}")
+        for activity in self.activities:
+            lines.append(indented(activity.text if isinstance(activity, Text) else describe(activity)))
+        if turn.answer and not any(isinstance(activity, Text) for activity in self.activities):
+            lines.append(indented(turn.answer))
+        took = f" after {turn.ended_at - turn.started_at:.1f} s" if turn.started_at and turn.ended_at else ""
+        ending = f"{turn.state}{took}{f': {turn.reason}' if turn.reason else ''}"
+        lines.append(f"{clock(turn.ended_at)} {ending}" if turn.ended_at else ending)
+        return printable("\n".join(filter(None, lines)))
+
+
+def describe(activity: ToolUse | Notice) -> str:
+    if isinstance(activity, Notice):
+        return f"[notice] {activity.text}"
+    why = f": {one_line(activity.output, 200)}" if activity.status == "failed" and activity.output else ""
+    return f"[tool {activity.status}] {one_line(activity.title, 200)}{why}"
+
+
+class Follow(Struct):
+    """What transcripts have gained, waiting up to 30 seconds for it. Begin with no position for each session's
+    name, which stands for its running turn or else its end, and go on with the positions that come back."""
+
+    positions: dict[str, Annotated[int, Meta(ge=0, le=2**53)] | None]
+
+
+class Gained(Struct):
+    entries: dict[str, list[Entry]]
+    positions: dict[str, int | None]
+
+
+class Grant(Struct):
+    """Let MCP clients drive sessions in this project. This writes a starter owner file, or adds one rule to yours."""
+
+    owner_file: Annotated[
+        str | None, arg("default: the one that `serve` reads", flag="--owner", metavar="FILE")
+    ] = None
+
+
+class Granted(Struct):
+    path: str
+    folder: str
+    changed: bool
+
+
+TURN_HANDLE = "turn:"
+
+CREATE = Operation(
+    SERVICE,
+    "agents.create",
+    Create,
+    Agent,
+    changes="session",
+    within="repository",
+    repeat=ALWAYS,
+    timeout=300,
+    offered="api",
+    command="agent create",
+    tool="agent_create",
+)
+# The reply of these two is the ID of the turn.
+SEND = Operation(
+    SERVICE, "agents.send", Send, str, changes="send", within="repository", verb="send", repeat=ALWAYS
+)
+HAND_OVER = Operation(SERVICE, "agents.hand_over", HandOver, str, changes="send", verb="send", repeat=ALWAYS)
+STOP = Operation(
+    SERVICE,
+    "agents.stop",
+    Named,
+    Withdrawal,
+    changes="session",
+    within="repository",
+    verb="command",
+    timeout=180,
+    help="Stop a session's turn, and take back what is queued.",
+    offered="api",
+    command="agent stop",
+    tool="agent_stop",
+)
+DELETE = Operation(
+    SERVICE,
+    "agents.delete",
+    Named,
+    Deleted,
+    changes="session",
+    within="repository",
+    verb="delete",
+    timeout=300,
+    help="Stop a session, and delete it. A worktree that holds uncommitted work is kept.",
+    offered="api",
+    command="agent delete",
+)
+GRANT = Operation(
+    SERVICE,
+    "agents.grant",
+    Grant,
+    Granted,
+    changes="command",
+    repeat=1,
+    permission=OWNERS,
+    offered="python",
+    command="agent grant",
+)
+LIST = Operation(
+    SERVICE,
+    "agents.list",
+    AgentsQuery,
+    list[Agent],
+    repeat=1,
+    offered="api",
+    command="agent list",
+    tool="agent_list",
+)
+READ = Operation(
+    SERVICE, "agents.read", Reading, list[Story], verb="read", repeat=1, offered="api", command="agent read"
+)
+FOLLOW = Operation(SERVICE, "agents.follow", Follow, Gained, repeat=ALWAYS, timeout=3600, offered="api")
+# The notes of these three say what they are waiting for.
+WAIT = Operation(
+    SERVICE,
+    "agents.wait",
+    Wait,
+    list[Rested],
+    str,
+    repeat=ALWAYS,
+    timeout=FOREVER,
+    offered="api",
+    command="agent wait",
+)
+TURN = Operation(SERVICE, "agents.find_turn", TurnQuery, Found, str, repeat=ALWAYS, timeout=FOREVER)
+# The answer that a handoff takes from a session, once that is idle. An answer that is not done is an error.
+ANSWER = Operation(
+    SERVICE, "agents.last_answer", Named, Turn, str, verb="read", repeat=ALWAYS, timeout=FOREVER
+)
+RECEIVER = Operation(SERVICE, "agents.receiver", Named, Receiver, repeat=ALWAYS)
+
+_Seconds = Annotated[float, Meta(ge=0, le=3600)]
+
+
+class AgentTool(Arguments, kw_only=True):
+    kind: ClassVar[str] = SERVICE.kind
+    timeout: ClassVar[float] = 3700
+
+
+class AgentSend(AgentTool, kw_only=True):
+    """Queue a prompt; wait gives the answer. A request_id sends once, and without text reattaches."""
+
+    tool = "agent_send"
+    name: str
+    text: str | None = None
+    wait: bool = False
+    steer: bool = False
+    request_id: str | None = None
+
+
+class AgentWait(AgentTool, kw_only=True):
+    """Wait up to timeout seconds for the agents, or any one, and get their last answers."""
+
+    tool = "agent_wait"
+    read_only = True
+    names: Annotated[list[str], Meta(min_length=1)]
+    any: bool = False
+    timeout_: _Seconds = field(default=3600, name="timeout")
+
+
+class AgentRead(AgentTool, kw_only=True):
+    """Read an agent's latest turns."""
+
+    tool = "agent_read"
+    read_only = True
+    name: str
+    limit: Annotated[int, Meta(ge=1)] = 3
+
+
+TOOLS = [AgentSend, AgentWait, AgentRead]
