@@ -1,4 +1,4 @@
-"""Writes doc/cli.md from the commands' declarations. Run it with .venv/bin/python."""
+"""Writes doc/reference/cli.md from the commands' declarations. Run it with .venv/bin/python."""
 
 from collections import Counter
 from pathlib import Path
@@ -9,7 +9,7 @@ from typer.core import TyperOption
 from pipeyard.adapters.cli.derived import Group
 from pipeyard.adapters.cli.main import areas, load
 
-PAGE = Path(__file__).parents[1] / "doc/cli.md"
+PAGE = Path(__file__).parents[1] / "doc/reference/cli.md"
 INTRODUCTION = """\
 # Commands
 

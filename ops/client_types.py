@@ -3,6 +3,7 @@
 import inspect
 import json
 import re
+import sys
 import types
 import typing
 from pathlib import Path
@@ -184,11 +185,11 @@ def script_table():
     return "\n".join([f"// {NOTE}", about, "export const METHODS = {", *rows, "};", ""])
 
 
-def files():
+def files(adapters=ADAPTERS):
     made = {"python/yard.pyi": python_stub(), "js/api.d.ts": script_types(), "js/methods.js": script_table()}
-    return {ADAPTERS / name: text for name, text in made.items()}
+    return {adapters / name: text for name, text in made.items()}
 
 
 if __name__ == "__main__":
-    for path, text in files().items():
+    for path, text in files(*map(Path, sys.argv[1:])).items():
         path.write_text(text)

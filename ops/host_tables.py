@@ -1,21 +1,21 @@
-"""Writes doc/discovery-hosts.md from the descriptions of the hosts. Run it with .venv/bin/python."""
+"""Writes doc/reference/discovery-hosts.md from the descriptions of the hosts. Run it with .venv/bin/python."""
 
 from pathlib import Path
 from string import ascii_uppercase
 
-from pipeyard.workers.lib.config import placeholders
-from pipeyard.workers.lib.config.discovery import dialect, search
+from pipeyard.workers.config import placeholders
+from pipeyard.workers.config.discovery import dialect, search
 
-PAGE = Path(__file__).parents[1] / "doc/discovery-hosts.md"
+PAGE = Path(__file__).parents[1] / "doc/reference/discovery-hosts.md"
 INTRODUCTION = """\
 # Hosts' files and keys
 
 What [discovery](discovery.md) reads of each host, and what each key does here. `ops/host_tables.py` writes
-this page from the descriptions in `workers/lib/config/discovery/`.
+this page from the descriptions in `workers/config/discovery/`.
 
 Files of servers are listed from the strongest to the weakest, and settings name their files by letter.
 A relative path is looked for in the caller's folder and upward to the repository's root, or further where
-it says so. `<apps>` is `~/Library/Application Support` or
+it says so. `<apps>` is `~/SessionFiles/Application Support` or
 `$XDG_CONFIG_HOME`, and `<repository>` is the main checkout of the caller's repository.
 """
 PLACEHOLDERS = {

@@ -11,8 +11,8 @@ import zmq
 from ..bus.errors import STORE_FAILED, UNAVAILABLE, Fault
 from ..bus.system import descendants, launch, logs
 from . import spawner
+from .connections import WANTED_LIMIT
 from .daemon import Daemon
-from .door import WANTED_LIMIT
 from .store import Store
 
 

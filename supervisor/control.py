@@ -21,13 +21,13 @@ from ..bus.rules import fit_target, ruling
 from ..bus.system import processes
 from ..bus.system.logs import Log
 from ..bus.wire import Frames, Message, Request
-from . import approvals_desk
-from .core import Core
-from .feed import Feed
-from .instructions import Announce, Ended, Ruled
-from .recorder import Recorder
+from . import approval_views
+from .core.instructions import Announce, Ended, Ruled
+from .core.machine import Core
+from .core.state import AT_REST, Holder, State, Waiter, Worker
+from .history_feed import Feed
 from .spawner import Usage, WorkerProcess, usage_of
-from .state import AT_REST, Holder, State, Waiter, Worker
+from .store_writer import Recorder
 
 _TROUBLE_SECONDS = 60  # how long a store error stays in the status
 
@@ -67,8 +67,8 @@ class Control:
         self._bind(approvals.LIST, self._list_approvals)
         self._bind(approvals.WATCH_SESSION, self._watch_session)
         self._bind(approvals.STANDING, lambda waiter, _: self._reply(waiter, core.approvals.standing))
-        self._bind(approvals.APPROVE, lambda waiter, wish: self._reply(waiter, core.approve(now(), wish)))
-        self._bind(approvals.DENY, lambda waiter, wish: self._reply(waiter, core.approvals.refuse(wish)))
+        self._bind(approvals.APPROVE, lambda waiter, wanted: self._reply(waiter, core.approve(now(), wanted)))
+        self._bind(approvals.DENY, lambda waiter, wanted: self._reply(waiter, core.approvals.refuse(wanted)))
 
     def _bind(self, op: Operation[RequestT, Any, Any], handler: Callable[[Waiter, RequestT], Rest]) -> None:
         self._ops[op.name] = lambda waiter, frames: handler(waiter, _body(op, frames))
@@ -105,7 +105,7 @@ class Control:
 
     def _list_approvals(self, waiter: Waiter, query: approvals.ApprovalsQuery) -> Rest:
         held = self._core.approvals
-        shown = approvals_desk.show(
+        shown = approval_views.show(
             self._now(),
             [held.find(query.id)] if query.id else list(held.waiting.values()),
             whole=bool(query.id),
@@ -116,10 +116,10 @@ class Control:
 
         return reply()
 
-    def _watch_session(self, waiter: Waiter, wish: approvals.InSession) -> None:
-        self._session_watchers[waiter] = wish.session
+    def _watch_session(self, waiter: Waiter, wanted: approvals.InSession) -> None:
+        self._session_watchers[waiter] = wanted.session
         self._core.calls.by_peer.setdefault(waiter[0], {})
-        self._tell_watchers_of(wish.session)
+        self._tell_watchers_of(wanted.session)
 
     def ruled(self, ruling: Ruled) -> None:
         if session := ruling.request.caller.session:

@@ -18,18 +18,19 @@ from ..bus.system.clock import Clock
 from ..bus.system.limits import limit
 from ..bus.system.tasks import Tasks
 from ..bus.wire import Error, Frames, Message
-from . import admission, approvals_desk, feed, spawner
-from . import instructions as do
+from . import approval_views, history_feed, spawner
+from .connections import Door
 from .control import Control
-from .core import Core
+from .core import admission
+from .core import instructions as do
+from .core.machine import Core
+from .core.policy import Policy
+from .core.state import Call, State, Waiter
 from .dispatcher import Dispatcher
-from .door import Door
 from .outbox import Outbox
-from .policy import Policy
-from .recorder import Recorder, Written
 from .spawner import WorkerProcess
-from .state import Call, State, Waiter
 from .store import Store
+from .store_writer import Recorder, Written
 
 _HOUSEKEEPING_SECONDS = 1
 _CATCH_UP_SECONDS = 0.02  # ZeroMQ does not say when one peer's queue has room again
@@ -51,9 +52,9 @@ class Daemon:
             cool_down=limit("COOL_DOWN_SECONDS"),
         )
         self._core = Core(policy, store.last_generation, random.Random())
-        self._core.approvals.standing = approvals_desk.load_standing(self._log.say)
+        self._core.approvals.standing = approval_views.load_standing(self._log.say)
         self._processes: dict[str, WorkerProcess] = {}
-        self._feed = feed.Feed(self._core, self._event, self._log.say)
+        self._feed = history_feed.Feed(self._core, self._event, self._log.say)
         self._control = Control(
             self._core, self._recorder, self._feed, self._processes, self._send, self._now, self._obstacle
         )
@@ -270,9 +271,9 @@ class Daemon:
                 self._feed.ruled(instruction)
                 self._control.ruled(instruction)
                 if kind == "asked" and (asked := self._core.approvals.waiting.get(request.serial)):
-                    self._tasks.start(approvals_desk.notify(self._now(), asked, self._log.say))
+                    self._tasks.start(approval_views.notify(self._now(), asked, self._log.say))
             case do.KeepStanding(standing):
-                approvals_desk.save_standing(standing)
+                approval_views.save_standing(standing)
             case do.Exit():
                 self._done.set()
 
@@ -286,7 +287,7 @@ class Daemon:
             self._send(peer, message, send.frames)
 
     def _send(self, peer: bytes, message: Message, frames: Frames = ()) -> bool:
-        if peer == feed.PEER:
+        if peer == history_feed.PEER:
             self._feed.receive(message, frames)
             return True
         sent = self._outbox.send(peer, message, frames)

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from ..bus import errors, wire
 from ..bus.system import logs
 from ..bus.wire import Error, Frames, Message
-from .core import Core
-from .instructions import Dispatch, Send
-from .recorder import Recorder, Written
-from .state import Receipt
+from .core.instructions import Dispatch, Send
+from .core.machine import Core
+from .core.state import Receipt
+from .store_writer import Recorder, Written
 
 _Lane = tuple[bytes, bytes]  # a worker's peer, and a client's
 

@@ -13,7 +13,7 @@ from ..bus import errors, wire
 from ..bus.sockets import Backlog, Reader, weight
 from ..bus.system.limits import limit
 from ..bus.wire import Error, Frames, Message, Note, Reply
-from .state import Waiter
+from .core.state import Waiter
 
 _NOTES_WAIT_OVER = 8 << 20  # with this much unread, a peer's notes wait here
 _WAITING_BYTES = 8 << 20  # and beyond this much of them, the oldest of its noisiest request are dropped

@@ -18,7 +18,7 @@ from ..bus.system import descendants, launch, paths, processes
 from ..bus.system.lines import PipeReader, PipeWriter, Tail
 from ..bus.system.logs import Log
 from ..bus.wire import Route
-from .state import Holder, Vitals
+from .core.state import Holder, Vitals
 
 _STOP_GRACE = 3.0
 _LOOK_SECONDS = 0.05

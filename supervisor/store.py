@@ -13,8 +13,8 @@ from ..bus.system.database import Database, evict
 from ..bus.system.limits import limit
 from ..bus.system.wall_clock import trusted_time
 from ..bus.wire import Error, Frames, Memo, Route, Ticket
+from .core.state import Holder, Receipt
 from .migrations import MIGRATIONS
-from .state import Holder, Receipt
 
 _Outcome = tuple[list[bytes], Error | None]
 _EVICTED = Error(

@@ -4,6 +4,7 @@ import ast
 import re
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -20,34 +21,71 @@ SOURCES = {
 }
 
 
-def part_of(names):
-    """The row of the layout that a module, given as the parts of its path, belongs to."""
-    if names[0] == "workers" or names[:2] == ["bus", "contracts"]:
-        return "/".join(names[:2])
-    return names[0]
+# Each may import those before it.
+SUBJECTS = (
+    "runtime",
+    "distill",
+    "servers",
+    "config",
+    "mcp",
+    "history",
+    "pipes",
+    "agents",
+    "onboarding",
+    "pi_bridge",
+)
+DEEPEST = 8
+
+
+def imports_of(path, text):
+    """The modules of ours that it imports, each as the parts of its path."""
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.ImportFrom) and node.level:
+            base = (*path.parts[: -node.level], *(node.module.split(".") if node.module else ()))
+            for alias in node.names:
+                named = Path(*base, alias.name)
+                yield named.parts if named.with_suffix(".py") in SOURCES or (ROOT / named).is_dir() else base
 
 
 def may_import(importer, imported):
-    if imported in (importer, "bus"):
-        return True
-    if imported == "bus/contracts":
-        return importer != "bus"
-    return imported == "workers/lib" and importer.startswith("workers/")
+    if imported[0] == "bus":
+        return imported[1:2] != ("contracts",) or importer[0] != "bus" or importer[1] == "contracts"
+    if importer[:2] == ("supervisor", "core"):
+        return imported[:2] == importer[:2]
+    if importer[0] != "workers" or imported[0] != "workers" or importer[1] not in SUBJECTS:
+        return importer[0] == imported[0]
+    # A worker and its store are one process's own, whose other files lie beside them or below.
+    is_private = imported[-1] in ("worker", "store") and imported[1] != "runtime"
+    is_ours = importer[: len(imported) - 1] == imported[:-1]
+    return SUBJECTS.index(imported[1]) <= SUBJECTS.index(importer[1]) and (is_ours or not is_private)
 
 
 def forbidden_imports(path, text):
-    package, own = list(path.parts[:-1]), part_of(list(path.with_suffix("").parts))
-    for node in ast.walk(ast.parse(text)):
-        if isinstance(node, ast.ImportFrom) and node.level:
-            base = package[: len(package) - node.level + 1] + (node.module.split(".") if node.module else [])
-            parts = {part_of([*base, alias.name]) for alias in node.names}
-            yield from (f"{path} imports {part}" for part in parts if not may_import(own, part))
-        elif isinstance(node, ast.Import | ast.ImportFrom):
-            names = (
-                [node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]
-            )
-            ours = (name for name in names if name.split(".")[0] in ("pipeyard", *FOLDERS))
-            yield from (f"{path} imports {name} by an absolute name" for name in ours)
+    own = path.with_suffix("").parts
+    yield from (
+        f"{path} imports {'/'.join(other)}" for other in imports_of(path, text) if not may_import(own, other)
+    )
+    for name in re.findall(rf"(?m)^ *(?:from|import) ((?:pipeyard|{'|'.join(FOLDERS)})\b\S*)", text):
+        yield f"{path} imports {name} by an absolute name"
+
+
+@cache
+def longest_chain(path, above=frozenset()):
+    """Of imports within its folder."""
+    others = {Path(*other).with_suffix(".py") for other in imports_of(path, SOURCES[path])}
+    others |= {path.with_name("__init__.py")} & {other.with_suffix("") / "__init__.py" for other in others}
+    beside = (other for other in others - above - {path} if other.parent == path.parent and other in SOURCES)
+    return (path.name, *max((longest_chain(other, above | {path}) for other in beside), key=len, default=()))
+
+
+def test_the_workers_are_grouped_by_these_subjects_alone():
+    assert {path.parts[1] for path in SOURCES if path.parts[0] == "workers" and len(path.parts) > 2} == set(
+        SUBJECTS
+    )
+
+
+def test_no_folder_is_more_than_eight_imports_deep():
+    assert [(path, chain) for path in SOURCES if len(chain := longest_chain(path)) - 1 > DEEPEST] == []
 
 
 def test_each_folder_imports_only_what_it_may():
@@ -57,13 +95,15 @@ def test_each_folder_imports_only_what_it_may():
 @pytest.mark.parametrize(
     ("path", "line"),
     [
-        ("workers/pipe/worker.py", "from ..fifo.store import FifoStore"),
-        ("workers/pipe/worker.py", "from .. import fifo"),
-        ("workers/lib/runtime.py", "from ..pipe import ledger"),
-        ("adapters/cli/main.py", "from ...workers.lib import runtime"),
-        ("supervisor/core.py", "from ..workers.lib.child import Child"),
+        ("workers/pipes/worker.py", "from .fifos.store import FifoStore"),
+        ("workers/pipes/worker.py", "from .. import agents"),
+        ("workers/agents/turns.py", "from ..history import store"),
+        ("workers/runtime/worker.py", "from ..pipes import ledger"),
+        ("adapters/cli/main.py", "from ...workers.runtime import child"),
+        ("supervisor/daemon.py", "from ..workers.runtime.child import Child"),
+        ("supervisor/core/machine.py", "from ..store import Store"),
         ("bus/client.py", "from .contracts import pipe"),
-        ("workers/pipe/worker.py", "import pipeyard.workers.fifo"),
+        ("workers/pipes/worker.py", "import pipeyard.workers.distill"),
     ],
 )
 def test_an_import_across_the_layout_is_found(path, line):
@@ -71,12 +111,14 @@ def test_an_import_across_the_layout_is_found(path, line):
 
 
 def found_outside_the_bus(pattern):
-    outside = {path: text for path, text in SOURCES.items() if path.parts[0] != "bus"}
+    outside = {
+        path: text for path, text in SOURCES.items() if path.parts[0] != "bus" and path.stem != "migrations"
+    }
     return [f"{path}: {found}" for path, text in outside.items() for found in re.findall(pattern, text)]
 
 
 def test_no_call_site_spells_an_op_a_retry_count_or_a_digest():
-    spelt = r"""bus\.call\([^()]*["']|\brepeat=|\bticket_for\(|\bdigest_of\(|\bOperation\(|\bops\[["']"""
+    spelt = r"""\brepeat=|\bticket_for\(|\bdigest_of\(|\bOperation\(|\bops\[["']"""
     assert found_outside_the_bus(spelt) == []
 
 

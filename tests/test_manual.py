@@ -8,14 +8,14 @@ import jsonschema
 import pytest
 
 from pipeyard.bus.system.limits import DEFAULTS
-from pipeyard.workers.lib.config.model import json_schema
+from pipeyard.workers.config.model import json_schema
 from support import BIN, ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "doc").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "doc").rglob("*.md"))]
 
 
 def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "doc" / page).read_text(), re.DOTALL)
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "doc/reference" / page).read_text(), re.DOTALL)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -31,7 +31,7 @@ def test_links_and_config_examples(page):
 
 
 def test_the_readme_lists_every_page_and_the_manual_every_limit():
-    assert all(f"(doc/{page.name})" in PAGES[0].read_text() for page in PAGES[1:])
+    assert all(f"({page.relative_to(ROOT)})" in PAGES[0].read_text() for page in PAGES[1:])
     manual = "".join(page.read_text() for page in PAGES)
     assert all(name in manual for name in DEFAULTS)
 
@@ -53,7 +53,7 @@ def test_the_examples_of_pipes_servers_handoffs_and_python(node, yard):
 
 def test_the_researcher_hands_over_to_the_writer_once(pi):
     findings = "\n".join(f"finding {n}: {'so it goes ' * 5}" for n in range(1, 601))
-    receipt, answer = pi.yard.ok(ROOT / "doc/researcher-to-writer.sh", findings, program=["sh"]).split(
+    receipt, answer = pi.yard.ok(ROOT / "examples/researcher-to-writer.sh", findings, program=["sh"]).split(
         "\n", 1
     )
     assert re.findall(r"finding (\d+)", answer) == ["20", "21", "22"]

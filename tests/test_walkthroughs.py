@@ -113,7 +113,7 @@ def clone(yard):
 
 
 def test_the_tutorial(clone):
-    page = ROOT / "doc/tutorial.md"
+    page = ROOT / "doc/guides/tutorial.md"
     assert Reader(clone).follow(page) == page.read_text().count("\n$ ")
 
 
@@ -129,4 +129,4 @@ def test_other_output_than_a_page_shows_is_noticed(printed):
 
 def test_the_reference_of_commands_is_current():
     script = ROOT / "ops/cli_reference.py"
-    assert runpy.run_path(script)["page"]() == (ROOT / "doc/cli.md").read_text(), f"Run {script}."
+    assert runpy.run_path(script)["page"]() == (ROOT / "doc/reference/cli.md").read_text(), f"Run {script}."

@@ -14,23 +14,23 @@ import uvloop
 
 from ..bus.system import descendants, launch
 from ..bus.wire import Route
-from .lib.runtime import UPGRADED, Worker
+from .runtime.worker import UPGRADED, Worker
 
 # By the kind that routes name: its module, and its class there.
 KINDS = {
-    "acp": ("agent.worker", "AcpWorker"),
-    "directory": ("directory.worker", "DirectoryWorker"),
-    "embedder": ("embedder.worker", "EmbedderWorker"),
-    "fifo": ("fifo.worker", "FifoWorker"),
-    "sessions": ("sessions.worker", "SessionsWorker"),
-    "hooks": ("hooks.worker", "HooksWorker"),
-    "history": ("journal.worker", "HistoryWorker"),
-    "login": ("login.worker", "LoginWorker"),
-    "mcp": ("mcp.worker", "McpWorker"),
-    "onboard": ("onboard.worker", "OnboardWorker"),
-    "pi": ("agent.drivers.pi", "PiWorker"),
-    "pipe": ("pipe.worker", "PipeWorker"),
-    "script": ("script.worker", "ScriptWorker"),
+    "acp": ("agents.acp.worker", "AcpWorker"),
+    "directory": ("mcp.directory.worker", "DirectoryWorker"),
+    "embedder": ("mcp.embedder.worker", "EmbedderWorker"),
+    "fifo": ("pipes.fifos.worker", "FifoWorker"),
+    "sessions": ("agents.worker", "SessionsWorker"),
+    "hooks": ("onboarding.hooks.worker", "HooksWorker"),
+    "history": ("history.worker", "HistoryWorker"),
+    "login": ("mcp.login.worker", "LoginWorker"),
+    "mcp": ("mcp.relay.worker", "McpWorker"),
+    "onboard": ("onboarding.worker", "OnboardWorker"),
+    "pi": ("agents.pi.worker", "PiWorker"),
+    "pipe": ("pipes.worker", "PipeWorker"),
+    "script": ("pipes.scripts.worker", "ScriptWorker"),
 }
 _STOP_SECONDS = 2.5
 

@@ -23,20 +23,25 @@ class Answer(Struct):
 
 @offered("agents.send")
 async def send(
-    asker: Requester, name: str, text: str | None = None, *, steer: bool = False, request_id: RequestId = None
+    requester: Requester,
+    name: str,
+    text: str | None = None,
+    *,
+    steer: bool = False,
+    request_id: RequestId = None,
 ) -> Turn:
     """Put a prompt in a session's inbox, on disk. With a request ID and no text, come back to that turn."""
     turn = await procedures.send_prompt(
-        asker.bus, asker.context, name, text, steer=steer, request_id=request_id
+        requester.bus, requester.context, name, text, steer=steer, request_id=request_id
     )
     for notice in turn.notices:
-        asker.say(notice)
+        requester.say(notice)
     return turn
 
 
 @offered("agents.ask")
 async def ask(
-    asker: Requester,
+    requester: Requester,
     name: str,
     text: str | None = None,
     *,
@@ -45,17 +50,17 @@ async def ask(
     timeout: Timeout = None,
 ) -> Answer:
     """Send a prompt, and wait for its answer. A turn that was cut, failed, stopped or interrupted is an error."""
-    turn = await send(asker, name, text, steer=steer, request_id=request_id)
-    return await answer(asker, turn.id, timeout=timeout)
+    turn = await send(requester, name, text, steer=steer, request_id=request_id)
+    return await answer(requester, turn.id, timeout=timeout)
 
 
 @offered("agents.answer")
-async def answer(asker: Requester, turn: str, *, timeout: Timeout = None) -> Answer:
+async def answer(requester: Requester, turn: str, *, timeout: Timeout = None) -> Answer:
     """Wait for the answer of the turn with this ID. After a timeout the turn goes on."""
-    return Answer.of(await procedures.await_turn(asker.bus, asker.context, turn, timeout=timeout))
+    return Answer.of(await procedures.await_turn(requester.bus, requester.context, turn, timeout=timeout))
 
 
 @offered("agents.turn")
-async def turn(asker: Requester, id: str) -> Turn:
+async def turn(requester: Requester, id: str) -> Turn:
     """A turn as it is now."""
-    return (await asker.ask(agents.TURN, agents.TurnQuery(id), timeout=60)).turn
+    return (await requester.ask(agents.TURN, agents.TurnQuery(id), timeout=60)).turn

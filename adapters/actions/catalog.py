@@ -11,9 +11,9 @@ from .requester import WRITTEN, Offer, Requester
 
 
 def _derived(op: Operation[Any, Any, Any]) -> Offer:
-    async def action(asker: Requester, *args: Any, timeout: float | None = None, **kwargs: Any) -> Any:
+    async def action(requester: Requester, *args: Any, timeout: float | None = None, **kwargs: Any) -> Any:
         request_id = kwargs.pop("request_id", None) if op.takes_id else None
-        return await asker.ask(op, op.request(*args, **kwargs), request_id, timeout)
+        return await requester.ask(op, op.request(*args, **kwargs), request_id, timeout)
 
     arguments = {argument.name: argument for argument in declared(op.request)}
     parameters = [

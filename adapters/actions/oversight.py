@@ -10,10 +10,10 @@ from .requester import Requester, offered
 
 
 @offered("approvals.list", "owner's api")
-async def waiting(asker: Requester, id: str = "") -> list[approvals.Approval]:
+async def waiting(requester: Requester, id: str = "") -> list[approvals.Approval]:
     """What waits for approval. Long arguments are whole only when one is asked for by its ID."""
     try:
-        return await asker.ask(approvals.LIST, approvals.ApprovalsQuery(id))
+        return await requester.ask(approvals.LIST, approvals.ApprovalsQuery(id))
     except Fault as fault:
         if fault.code != errors.NOT_RUNNING or id:
             raise
@@ -22,28 +22,28 @@ async def waiting(asker: Requester, id: str = "") -> list[approvals.Approval]:
 
 @offered("approvals.approve", "owner's api")
 async def approve(
-    asker: Requester, id: str, always: bool = False, answer: str | None = None
+    requester: Requester, id: str, always: bool = False, answer: str | None = None
 ) -> approvals.Answered:
     """Approve what waits. `answer` is for a dialog that wants one."""
-    return await asker.ask(approvals.APPROVE, approvals.Approve(id, always, answer))
+    return await requester.ask(approvals.APPROVE, approvals.Approve(id, always, answer))
 
 
 @offered("approvals.deny", "owner's api")
-async def deny(asker: Requester, id: str, reason: str = "") -> approvals.Answered:
+async def deny(requester: Requester, id: str, reason: str = "") -> approvals.Answered:
     """Deny what waits, or end a standing approval."""
-    return await asker.ask(approvals.DENY, approvals.Deny(id, reason))
+    return await requester.ask(approvals.DENY, approvals.Deny(id, reason))
 
 
 @offered("peek", "owner's api")
-async def peek(asker: Requester, ref: str) -> str:
+async def peek(requester: Requester, ref: str) -> str:
     """The original of distilled text, for a person to read. Unlike `expand`, it leaves the savings as they are."""
-    return codec.to_text((await asker.bus.ask(pipe.EXPAND(pipe.Expand(ref, counts=False)))).blob)
+    return codec.to_text((await requester.bus.ask(pipe.EXPAND(pipe.Expand(ref, counts=False)))).blob)
 
 
 @offered("tokens.create", "python")
-async def create_token(asker: Requester, name: str, profile: str | None = None) -> str:
+async def create_token(requester: Requester, name: str, profile: str | None = None) -> str:
     """A new bearer token, whose profile is by default the one of its name. Only its hash is stored."""
     secret = f"{profiles.TOKEN_PREFIX}{secrets.token_urlsafe(32)}"
     digest = hashlib.sha256(secret.encode()).hexdigest()
-    await asker.ask(profiles.CREATE_TOKEN, profiles.NewToken(name, profile or name, digest))
+    await requester.ask(profiles.CREATE_TOKEN, profiles.NewToken(name, profile or name, digest))
     return secret

@@ -11,7 +11,7 @@ from .requester import Requester, offered
 
 @offered("pi.read", "python")
 async def read(
-    asker: Requester,
+    requester: Requester,
     id: str,
     *,
     view: Literal["context", "tail", "overview", "summary", "raw"] = "context",
@@ -21,22 +21,22 @@ async def read(
     """A session's own entries, oldest first. This never starts Pi."""
     wanted: Json = {"session_id": id, "view": view, "query": query, "limit": min(limit or 50, 50)}
     return await procedures.read_session(
-        asker.bus, asker.context, wanted | {"max_chars": 32768}, limit, asker.say
+        requester.bus, requester.context, wanted | {"max_chars": 32768}, limit, requester.say
     )
 
 
 @offered("pi.bash", "python")
 async def bash(
-    asker: Requester, id: str, command: str, *, request_id: RequestId = None, timeout: Timeout = None
+    requester: Requester, id: str, command: str, *, request_id: RequestId = None, timeout: Timeout = None
 ) -> pi_api.ShellRun:
     """Run a shell command in a session, which records it. Its `exit_code` is yours to look at."""
-    changes = PiChanges(asker.bus, asker.context, request_id, timeout)
+    changes = PiChanges(requester.bus, requester.context, request_id, timeout)
     return succeeded(await changes.make(pi_api.BASH, pi_api.ShellCommand(id, command)))
 
 
 @offered("pi.restore", "python")
-async def restore(asker: Requester, id: str, *, request_id: RequestId = None) -> pi_api.Filed:
+async def restore(requester: Requester, id: str, *, request_id: RequestId = None) -> pi_api.Filed:
     """Bring a session back from the trash, by its ID or its restore token."""
     return succeeded(
-        await PiChanges(asker.bus, asker.context, request_id).make(pi_api.RESTORE, pi_api.Restore(id))
+        await PiChanges(requester.bus, requester.context, request_id).make(pi_api.RESTORE, pi_api.Restore(id))
     )

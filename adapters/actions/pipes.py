@@ -46,29 +46,45 @@ def _spooled(request: Run | Handoff, text: Data | None) -> Spool:
 
 
 async def through(
-    asker: Requester, request: Run | Handoff, text: Data | None, request_id: str | None, timeout: float | None
+    requester: Requester,
+    request: Run | Handoff,
+    text: Data | None,
+    request_id: str | None,
+    timeout: float | None,
 ) -> tuple[Response[Ran], str]:
     with _spooled(request, text) as given:
         ran, output = await procedures.run_pipe(
-            asker.bus, request, asker.context, given, request_id=request_id, timeout=timeout, say=asker.say
+            requester.bus,
+            request,
+            requester.context,
+            given,
+            request_id=request_id,
+            timeout=timeout,
+            say=requester.say,
         )
         with output:
             return ran, codec.to_text(b"".join(output.chunks()))
 
 
 async def hand_over(
-    asker: Requester, request: Handoff, text: Data | None, request_id: str | None, timeout: float | None
+    requester: Requester, request: Handoff, text: Data | None, request_id: str | None, timeout: float | None
 ) -> Delivered:
     with _spooled(request, text) as given:
         delivering = procedures.deliver(
-            asker.bus, request, asker.context, given, request_id=request_id, timeout=timeout, say=asker.say
+            requester.bus,
+            request,
+            requester.context,
+            given,
+            request_id=request_id,
+            timeout=timeout,
+            say=requester.say,
         )
         return (await delivering).value
 
 
 @offered("pipes.run", withheld=("manifest",))
 async def run(
-    asker: Requester,
+    requester: Requester,
     pipe: str,
     text: Data | None = None,
     *,
@@ -79,13 +95,13 @@ async def run(
 ) -> Output:
     """Run text through a named pipe. Empty text runs nothing; with no text at all, the pipe runs without input."""
     request = Run(pipe, tool="api:run", vars=vars or {}, manifest=manifest, no_input=text is None)
-    ran, output = await through(asker, request, text, request_id, timeout)
+    ran, output = await through(requester, request, text, request_id, timeout)
     return Output(text=output, replayed=ran.replayed)
 
 
 @offered("pipes.run_nodes")
 async def run_nodes(
-    asker: Requester,
+    requester: Requester,
     nodes: list[Json],
     text: Data | None = None,
     *,
@@ -94,13 +110,13 @@ async def run_nodes(
 ) -> Output:
     """Run text through a list of nodes, as a pipe would."""
     request = Run(nodes=codec.dumps(nodes).decode(), tool="api:run-nodes", no_input=text is None)
-    ran, output = await through(asker, request, text, request_id, timeout)
+    ran, output = await through(requester, request, text, request_id, timeout)
     return Output(text=output, replayed=ran.replayed)
 
 
 @offered("handoff")
 async def handoff(
-    asker: Requester,
+    requester: Requester,
     text: Data | None = None,
     *,
     sender: str | None = None,
@@ -115,13 +131,13 @@ async def handoff(
     """Shorten one agent's output for the next, to `budget` characters, keeping what bears on `focus` or `task`.
     With no text, `sender` is a session, and the text is its answer."""
     request = Handoff(sender, None, task, focus, budget, verbatim, pipe, with_ref=True)
-    ran, output = await through(asker, request, text, request_id, timeout)
+    ran, output = await through(requester, request, text, request_id, timeout)
     return Handed(text=output, replayed=ran.replayed, ref=ran.value.ref)
 
 
 @offered("deliver")
 async def deliver(
-    asker: Requester,
+    requester: Requester,
     to: str,
     text: Data | None = None,
     *,
@@ -136,49 +152,56 @@ async def deliver(
 ) -> Delivered:
     """Make a handoff, and put it in the inbox of a session, or else in a FIFO, with `task` as its instruction."""
     return await hand_over(
-        asker, Handoff(sender, to, task, focus, budget, verbatim, pipe), text, request_id, timeout
+        requester, Handoff(sender, to, task, focus, budget, verbatim, pipe), text, request_id, timeout
     )
 
 
 @offered("expand")
 async def expand(
-    asker: Requester, ref: str, *, lines: str = "", search: str = "", pointer: str | None = None
+    requester: Requester, ref: str, *, lines: str = "", search: str = "", pointer: str | None = None
 ) -> str:
     """The original of distilled text: all of it, some lines (`120-160`), a search, or a JSON pointer's value."""
-    return codec.to_text((await asker.bus.ask(pipe.EXPAND(pipe.Expand(ref, lines, search, pointer)))).blob)
+    return codec.to_text(
+        (await requester.bus.ask(pipe.EXPAND(pipe.Expand(ref, lines, search, pointer)))).blob
+    )
 
 
 @offered("sh", "python")
 async def sh(
-    asker: Requester, source: str, stdin: Data = "", *, request_id: RequestId = None, timeout: Timeout = None
+    requester: Requester,
+    source: str,
+    stdin: Data = "",
+    *,
+    request_id: RequestId = None,
+    timeout: Timeout = None,
 ) -> Output:
     """Run a script in the sandboxed shell, in which tools, pipes and FIFOs are commands."""
     order = script.RUN(
-        script.Script(source), asker.context, as_bytes(stdin), request_id=request_id, timeout=timeout
+        script.Script(source), requester.context, as_bytes(stdin), request_id=request_id, timeout=timeout
     )
-    done = await asker.bus.ask(order)
+    done = await requester.bus.ask(order)
     if done.value:
-        asker.say(done.value.rstrip())
+        requester.say(done.value.rstrip())
     return Output(text=codec.to_text(done.blob), replayed=done.replayed)
 
 
 @offered("fifos.put")
 async def put(
-    asker: Requester, name: str, text: Data, *, request_id: RequestId = None, timeout: Timeout = None
+    requester: Requester, name: str, text: Data, *, request_id: RequestId = None, timeout: Timeout = None
 ) -> fifo.Queued:
     """Leave a message in a FIFO. It is on disk when this returns."""
     order = fifo.PUT(
-        fifo.FifoPut(name), asker.context, as_bytes(text), request_id=request_id, timeout=timeout
+        fifo.FifoPut(name), requester.context, as_bytes(text), request_id=request_id, timeout=timeout
     )
-    return (await asker.bus.ask(order)).value
+    return (await requester.bus.ask(order)).value
 
 
 @offered("fifos.get")
-async def get(asker: Requester, name: str, *, wait: Seconds = 0, request_id: RequestId = None) -> Output:
+async def get(requester: Requester, name: str, *, wait: Seconds = 0, request_id: RequestId = None) -> Output:
     """Take the oldest message out of a FIFO; the error is EMPTY if none comes within `wait` seconds.
     Under a request ID, a reader that dies can ask for the same message again."""
     request = fifo.FifoGet(name, wait, os.getpid())
     message = await procedures.take_message(
-        asker.bus, request, asker.context, request_id=request_id, say=asker.say
+        requester.bus, request, requester.context, request_id=request_id, say=requester.say
     )
     return Output(text=codec.to_text(message))

@@ -25,7 +25,7 @@ class ToolResult(Struct, kw_only=True):
 
 @offered("call")
 async def call(
-    asker: Requester,
+    requester: Requester,
     server: str,
     tool: str,
     arguments: Json | None = None,
@@ -34,12 +34,12 @@ async def call(
     timeout: Timeout = None,
 ) -> ToolResult:
     """Call a tool of an MCP server. If the tool reports an error, that is TOOL_FAILED."""
-    bus, context = asker.bus, asker.context
+    bus, context = requester.bus, requester.context
     plan = directory.Plan(server, tool, [], arguments or {})
     answer = await procedures.call_tool(bus, plan, context, request_id=request_id, timeout=timeout)
     # A mapping may redact what models get, so it holds here as it does for an MCP client.
     may_be_shaped = context.served and not answer.value.error
-    if may_be_shaped and (await asker.ask(directory.DIRECTORY, Lookup())).has_mappings:
+    if may_be_shaped and (await requester.ask(directory.DIRECTORY, Lookup())).has_mappings:
         shaped = await bus.ask(pipe.SHAPE(pipe.Shape(f"{server}__{tool}"), context, answer.blob))
         answer = Response([answer.frames[0], shaped.value], answer.replayed, Verdict)
     result = codec.as_object(codec.loads(answer.blob))
@@ -52,46 +52,48 @@ async def call(
 
 
 @offered("servers.list")
-async def listing(asker: Requester) -> directory.ServerListing:
+async def listing(requester: Requester) -> directory.ServerListing:
     """The servers, each with its origin, state and known tools. This starts none of them."""
-    return await procedures.list_servers(asker.bus, asker.context)
+    return await procedures.list_servers(requester.bus, requester.context)
 
 
 @offered("servers.catalog")
-async def catalog(asker: Requester, server: str, *, fresh: bool = False, timeout: Timeout = None) -> Catalog:
+async def catalog(
+    requester: Requester, server: str, *, fresh: bool = False, timeout: Timeout = None
+) -> Catalog:
     """A server's tools, prompts and resources. `fresh` asks the server, not the cache."""
-    return await asker.ask(directory.CATALOG, Lookup(server, fresh), timeout=timeout)
+    return await requester.ask(directory.CATALOG, Lookup(server, fresh), timeout=timeout)
 
 
 @offered("servers.toggle", "owner's api")
 async def toggle(
-    asker: Requester, server: str, tool: str | None = None, *, enabled: bool, request_id: RequestId = None
+    requester: Requester, server: str, tool: str | None = None, *, enabled: bool, request_id: RequestId = None
 ) -> Toggled:
     """Switch a server, or one of its tools, on or off."""
-    return await asker.ask(
+    return await requester.ask(
         directory.TOGGLE, Toggle("enable" if enabled else "disable", server, tool), request_id
     )
 
 
 @offered("servers.allow_commands", "python")
-async def allow_commands(asker: Requester, server: str, *, request_id: RequestId = None) -> Toggled:
+async def allow_commands(requester: Requester, server: str, *, request_id: RequestId = None) -> Toggled:
     """Let a server from Pi's config run the `!command` values that it has now."""
-    return await asker.ask(directory.TOGGLE, Toggle("allow-commands", server), request_id)
+    return await requester.ask(directory.TOGGLE, Toggle("allow-commands", server), request_id)
 
 
 @offered("servers.login", "python")
 async def login(
-    asker: Requester, server: str, open_url: Callable[[str], object], *, timeout: Timeout = None
+    requester: Requester, server: str, open_url: Callable[[str], object], *, timeout: Timeout = None
 ) -> None:
     """Log in to a remote server. `open_url`, such as `webbrowser.open`, gets the address for the user."""
 
     def show(url: str) -> None:
         open_url(url)
 
-    await procedures.change_login(asker.bus, asker.context, server, show, timeout=timeout)
+    await procedures.change_login(requester.bus, requester.context, server, show, timeout=timeout)
 
 
 @offered("servers.logout", "python")
-async def logout(asker: Requester, server: str) -> None:
+async def logout(requester: Requester, server: str) -> None:
     """Revoke and delete a remote server's stored tokens."""
-    await procedures.change_login(asker.bus, asker.context, server, asker.say, logout=True)
+    await procedures.change_login(requester.bus, requester.context, server, requester.say, logout=True)

@@ -26,39 +26,39 @@ class Health(Struct):
 
 
 @offered("status")
-async def status(asker: Requester, *, usage: bool = True) -> Status:
+async def status(requester: Requester, *, usage: bool = True) -> Status:
     """The supervisor and its workers. `usage` adds memory and processor time. This starts nothing."""
-    found = await procedures.status_or_down(asker.bus, usage=usage)
-    for worker in found.workers if asker.context.served else ():
+    found = await procedures.status_or_down(requester.bus, usage=usage)
+    for worker in found.workers if requester.context.served else ():
         worker.session = None  # what a session does is for those with a grant to read it
     return found
 
 
 @offered("health")
-async def health(asker: Requester, *, timeout: Timeout = None) -> Health:
+async def health(requester: Requester, *, timeout: Timeout = None) -> Health:
     """Whether all is well, and if not, why. This starts nothing."""
-    found = await procedures.status_or_down(asker.bus, timeout=timeout)
+    found = await procedures.status_or_down(requester.bus, timeout=timeout)
     return msgspec.convert(monitoring.health_report(*monitoring.health(found)), Health)
 
 
 @offered("metrics", "python")
-async def metrics(asker: Requester, *, timeout: Timeout = None) -> str:
+async def metrics(requester: Requester, *, timeout: Timeout = None) -> str:
     """The metrics in Prometheus's text format. This starts nothing."""
     from ..metrics import scrape  # its library is slow to import, and few callers need it
 
-    return (await scrape(asker.bus, timeout)).decode()
+    return (await scrape(requester.bus, timeout)).decode()
 
 
 @offered("up", "owner's api")
-async def up(asker: Requester, *, timeout: Timeout = None) -> Status:
+async def up(requester: Requester, *, timeout: Timeout = None) -> Status:
     """Start the supervisor, if it is not running."""
-    return await procedures.start_supervisor(asker.bus, timeout)
+    return await procedures.start_supervisor(requester.bus, timeout)
 
 
 @offered("down", "python")
-async def down(asker: Requester, *, grace: Seconds = 30) -> bool:
+async def down(requester: Requester, *, grace: Seconds = 30) -> bool:
     """Stop the supervisor and all workers, giving their work `grace` seconds. False if it was not running."""
-    return await stop_supervisor(asker.bus, grace) is not None
+    return await stop_supervisor(requester.bus, grace) is not None
 
 
 async def stop_supervisor(bus: Bus, grace: float) -> int | None:
@@ -94,11 +94,11 @@ def not_started(session: str) -> Fault:
     return Refused(errors.NOT_FOUND, message)
 
 
-async def _instances(asker: Requester, name: str) -> list[WorkerStatus]:
-    workers = (await procedures.status(asker.bus)).workers
+async def _instances(requester: Requester, name: str) -> list[WorkerStatus]:
+    workers = (await procedures.status(requester.bus)).workers
     if named := [worker for worker in workers if name in (worker.name, worker.key)]:
         return named
-    session = await session_id(asker.bus, asker.context, name)
+    session = await session_id(requester.bus, requester.context, name)
     if named := [worker for worker in workers if worker.name == session]:
         return named
     if session:
@@ -107,15 +107,15 @@ async def _instances(asker: Requester, name: str) -> list[WorkerStatus]:
 
 
 @offered("workers.restart", "owner's api")
-async def restart(asker: Requester, worker: str, *, timeout: Timeout = None) -> list[str]:
+async def restart(requester: Requester, worker: str, *, timeout: Timeout = None) -> list[str]:
     """Restart every instance of a worker, given by its name, key or session. Returns their names."""
-    named = await _instances(asker, worker)
+    named = await _instances(requester, worker)
     # An instance that is at rest may stem from a config that has since been changed.
     chosen = [instance for instance in named if instance.state != "stopped"] or named[-1:]
     restarted: list[str] = []
     for instance in chosen:
         try:
-            await asker.bus.ask(supervisor.RESTART(WorkerKey(instance.key), timeout=timeout))
+            await requester.bus.ask(supervisor.RESTART(WorkerKey(instance.key), timeout=timeout))
             restarted.append(instance.name)
         except Fault as fault:
             if fault.code != errors.NOT_RUNNING or (instance is chosen[-1] and not restarted):
@@ -124,10 +124,10 @@ async def restart(asker: Requester, worker: str, *, timeout: Timeout = None) -> 
 
 
 @offered("workers.stop", "owner's api")
-async def stop(asker: Requester, worker: str, *, grace: Seconds = 30) -> None:
+async def stop(requester: Requester, worker: str, *, grace: Seconds = 30) -> None:
     """Stop every instance of a worker, and clear its failures. It starts again when it is needed."""
-    for instance in await _instances(asker, worker):
-        await asker.bus.ask(supervisor.STOP_WORKER(WorkerKey(instance.key, grace), timeout=grace + 15))
+    for instance in await _instances(requester, worker):
+        await requester.bus.ask(supervisor.STOP_WORKER(WorkerKey(instance.key, grace), timeout=grace + 15))
 
 
 def has_log(name: str) -> bool:
@@ -139,30 +139,30 @@ def log_names() -> set[str]:
 
 
 @offered("workers.log", "owner's api")
-async def log(asker: Requester, worker: str = "supervisor", *, lines: Count = 200) -> str:
+async def log(requester: Requester, worker: str = "supervisor", *, lines: Count = 200) -> str:
     """The last lines of a worker's log, as it wrote them."""
-    name = worker if has_log(worker) else await session_id(asker.bus, asker.context, worker)
+    name = worker if has_log(worker) else await session_id(requester.bus, requester.context, worker)
     if not (name and has_log(name)):
         raise not_started(worker) if name else errors.unknown("log", worker, log_names())
     return "".join(logs.LogReader(name).read().splitlines(keepends=True)[-lines:])
 
 
 @offered("receipt")
-async def receipt(asker: Requester, request_id: str) -> procedures.Receipt:
+async def receipt(requester: Requester, request_id: str) -> procedures.Receipt:
     """What became of a request ID. A prompt or a handoff is followed to its turn."""
-    found = await procedures.receipt(asker.bus, asker.context, request_id)
-    if asker.context.served:
+    found = await procedures.receipt(requester.bus, requester.context, request_id)
+    if requester.context.served:
         found.outcome = None  # a model gets that only by repeating the request, whose arguments it must know
     return found
 
 
 @offered("workers.events", "python")
 async def events(
-    asker: Requester, on_event: Callable[[supervisor.Event], object], *, backlog: bool = False
+    requester: Requester, on_event: Callable[[supervisor.Event], object], *, backlog: bool = False
 ) -> None:
     """Hear each worker's change of state, through restarts of the supervisor, until this is interrupted."""
 
     def hear(note: Note[supervisor.Event]) -> None:
         on_event(note.value)
 
-    await asker.bus.ask(supervisor.EVENTS(supervisor.EventsQuery(backlog)), hear)
+    await requester.bus.ask(supervisor.EVENTS(supervisor.EventsQuery(backlog)), hear)

@@ -91,12 +91,12 @@ class Direct(Invocation):
         import asyncio
 
         from ...bus.aclient import AsyncClient
-        from ..mcp.stdio import StdioFront
+        from ..mcp.stdio import StdioEndpoint
 
         async def serve() -> None:
             async with AsyncClient(caller) as bus:
                 view = make_view(bus, lambda notice: self.tell(f"pipeyard: {notice}"))
-                await StdioFront(view, earlier=self._handover).run()
+                await StdioEndpoint(view, earlier=self._handover).run()
 
         asyncio.run(serve())
 

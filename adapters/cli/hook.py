@@ -72,7 +72,7 @@ def _without_worker(
 ) -> tuple[HookExit, bytes]:
     """The worker's code in a process of its own, which knows how this host passes or withholds a result."""
     request = codec.dumps([hook, context, fault.code, fault.message])
-    argv = launch.module_command("workers.hooks")
+    argv = launch.module_command("workers.onboarding.hooks")
     done = subprocess.run(
         argv, input=request + b"\n" + payload, capture_output=True, env=cli.env, cwd=context.cwd
     )

@@ -6,12 +6,12 @@ from ...bus import errors
 from ...bus.aclient import AsyncClient
 from ...bus.context import Context
 from ...bus.contracts import pi_api
-from ...bus.contracts.pi_api import PiFront
+from ...bus.contracts.pi_api import PiEndpoint
 from ...bus.errors import Fault
 from ...bus.operation import Empty
 from ...bus.wire import Caller
 from ..mcp.pi import PiView
-from ..mcp.stdio import StdioFront
+from ..mcp.stdio import StdioEndpoint
 from .invocation import Invocation
 
 _OWNER_FILE_ERRORS = (
@@ -28,17 +28,17 @@ async def serve(cli: Invocation, caller: Caller, context: Context, owner: str | 
         context.client, context.served = bus.name, True
         context.model, context.owner = True, owner and context.path(owner)
         try:
-            front = (await bus.ask(pi_api.FRONT(Empty(), context))).value
+            front = (await bus.ask(pi_api.ENDPOINT(Empty(), context))).value
         except Fault as fault:
             if fault.code in _OWNER_FILE_ERRORS:
                 fault = Fault(errors.INVALID_CONFIG, str(fault))
             raise fault from None
         view = PiView(bus, context)
         if front.port is None:
-            return await StdioFront(view).run()
+            return await StdioEndpoint(view).run()
         http = asyncio.create_task(_listen(http_bus, context, front, front.port))
         if 0 not in cli.terminals:
-            stdio = asyncio.create_task(StdioFront(view).run())
+            stdio = asyncio.create_task(StdioEndpoint(view).run())
             await asyncio.wait([stdio, http], return_when=asyncio.FIRST_COMPLETED)
             if http.done() and isinstance(problem := http.exception(), Fault):
                 # Another front end may have the port.
@@ -50,7 +50,7 @@ async def serve(cli: Invocation, caller: Caller, context: Context, owner: str | 
         return await http
 
 
-async def _listen(bus: AsyncClient, context: Context, front: PiFront, port: int) -> None:
+async def _listen(bus: AsyncClient, context: Context, front: PiEndpoint, port: int) -> None:
     from ..http.server import load_token, serve_pi
 
     await serve_pi(bus, lambda _server, _session: PiView(bus, context), port, load_token(front.token_file))

@@ -12,8 +12,8 @@ from ...bus.client import Client
 from ...bus.system import logs, paths
 from ..cli import main as cli
 from ..launcher import protocol
-from . import exactness
-from .remote import Gone, Launcher, Leave, Remote
+from . import eligibility
+from .invocation import Gone, InFront, Launcher, Leave
 from .sessions import Sessions
 
 MOST_CALLERS = 1000  # any further ones run in their own Python
@@ -88,7 +88,7 @@ class Listener:
                     connection.close()
                     with self._lock:
                         self._busy -= 1
-            exactness.install.look_at_all()
+            eligibility.install.look_at_all()
 
     def _accept(self) -> socket.socket:
         while True:
@@ -102,8 +102,8 @@ class Listener:
         try:
             if (kind, version) != (protocol.HELLO, protocol.VERSION) or not has_room:
                 raise Leave
-            remote = Remote(launcher, memo, fields, spare, self._sessions)
-            if not exactness.could_stand_in(remote.script, remote.env):
+            remote = InFront(launcher, memo, fields, spare, self._sessions)
+            if not eligibility.could_stand_in(remote.script, remote.env):
                 raise Leave
             launcher.send(protocol.EXIT, cli.run(remote))
         except Leave:

@@ -13,10 +13,10 @@ from ...bus.system.text import printable
 from ..cli.invocation import MakeView, encoded
 from ..launcher import protocol
 from ..launcher.protocol import HEADER, Handover
-from .remote import MOST_INPUT, Gone, Leave
+from .invocation import MOST_INPUT, Gone, Leave
 
 if TYPE_CHECKING:
-    from ..mcp.stdio import StdioFront
+    from ..mcp.stdio import StdioEndpoint
 
 _MOST_OUTPUT = 4 << 20  # in one message
 _MOST_KEPT = 1 << 16  # bytes of input that a launcher keeps while no answer goes out
@@ -43,7 +43,7 @@ class _Relayed:
         self._is_heavy = False
         self.ending: type[BaseException] | None = None
 
-    def attach(self, front: "StdioFront") -> None:
+    def attach(self, front: "StdioEndpoint") -> None:
         self._front = front
         self._reader = PipeReader(self._fd, self._receive)
         self._watch = asyncio.create_task(self._reader.ended.wait())
@@ -127,10 +127,10 @@ class Sessions:
         """Called in the command's thread, which waits here for as long as the session lasts."""
         # Here, so that importing does not hold up the loop.
         from ..mcp import combined, endpoints, single  # noqa: F401  # pyright: ignore[reportUnusedImport]
-        from ..mcp.stdio import StdioFront
+        from ..mcp.stdio import StdioEndpoint
 
-        def make_front(bus: AsyncClient, link: _Relayed) -> StdioFront:
-            return StdioFront(make_view(bus, link.log), link, handover)
+        def make_front(bus: AsyncClient, link: _Relayed) -> StdioEndpoint:
+            return StdioEndpoint(make_view(bus, link.log), link, handover)
 
         ending = asyncio.run_coroutine_threadsafe(
             self._serve(connection, client, make_front), self._loop
@@ -143,7 +143,7 @@ class Sessions:
         self,
         connection: socket.socket,
         client: Client,
-        make_front: Callable[[AsyncClient, _Relayed], "StdioFront"],
+        make_front: Callable[[AsyncClient, _Relayed], "StdioEndpoint"],
     ) -> type[BaseException] | None:
         if self._closed:
             return Gone

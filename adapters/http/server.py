@@ -23,7 +23,7 @@ from ...bus.wire import Caller
 from .. import monitoring
 from ..mcp.combined import CombinedView
 from ..mcp.endpoints import MakeView
-from ..mcp.http import McpFront
+from ..mcp.http import McpEndpoint
 from ..mcp.view import say
 from . import listening
 from .api import routes
@@ -94,7 +94,7 @@ class _Server:
         self, bus: AsyncClient, make_view: MakeView, guard: Guard, max_body: int | None = None
     ) -> None:
         self._bus, self._guard, self._max_body = bus, guard, max_body
-        self._mcp = McpFront(make_view)
+        self._mcp = McpEndpoint(make_view)
         self._view = make_view(None, "")  # it only tells whose a token is
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

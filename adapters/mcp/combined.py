@@ -18,9 +18,9 @@ from ...bus.contracts.servers import Server
 from ...bus.contracts.toolspec import Tool
 from ...bus.errors import Fault
 from ...bus.operation import OWNERS, Empty, Note, target_from
-from . import eras, handles
-from .commons import changed_note, method_of
+from . import handles, protocol_versions
 from .exchange import Exchange, OnNote, Outcome
+from .shared_lookups import changed_note, method_of
 from .view import Say, View, request_id_of, say
 
 _CAPABILITIES: Json = {
@@ -71,7 +71,7 @@ def _permitted(tools: list[Tool]) -> list[Json]:
 class CombinedView(View):
     def __init__(self, bus: AsyncClient, context: Context, say: Say = say) -> None:
         super().__init__(bus, context, say=say)
-        self._menu = self.commons.resolved(MENU, context)
+        self._menu = self.shared.resolved(MENU, context)
         self._links: dict[str, str] = {}  # the server that gave each link to a resource that nobody lists
 
     async def describe(self) -> Catalog:
@@ -79,7 +79,9 @@ class CombinedView(View):
             notices = (await self.config(thorough=True)).notices
         except Fault as fault:
             notices = [str(fault)]
-        return Catalog(eras.EITHER, self.info, _CAPABILITIES, "\n\n".join([_INSTRUCTIONS, *notices]), {})
+        return Catalog(
+            protocol_versions.EITHER, self.info, _CAPABILITIES, "\n\n".join([_INSTRUCTIONS, *notices]), {}
+        )
 
     async def schema_of(self, tool: str, *, fresh: bool = False) -> object:
         tools = (await self._menu.get(thorough=fresh)).tools
@@ -295,7 +297,7 @@ class CombinedView(View):
                     for server in (await self.directory.get(thorough=True)).servers.values():
                         if not server.is_private:
                             watches.append(
-                                tasks.create_task(self.commons.watch_lists(server, Asker(), from_server))
+                                tasks.create_task(self.shared.watch_lists(server, Asker(), from_server))
                             )
                 with suppress(Fault):
                     tools = [tool.definition for tool in (await self._menu.get(thorough=True)).tools]

@@ -69,7 +69,7 @@ class _Client:
             self.token_watch.cancel()
 
 
-class McpFront:
+class McpEndpoint:
     def __init__(self, make_view: MakeView) -> None:
         self._make_view = make_view
         self._clients: dict[_Key, _Client] = {}

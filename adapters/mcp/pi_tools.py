@@ -53,7 +53,7 @@ async def call(bus: Bus, context: Context, name: str, arguments: Json, request_i
     assert issubclass(kind, SessionTool)
     try:
         if kind is pi_tools.BatchArgs:
-            await bus.ask(pi_api.FRONT(Empty(), context))  # an invalid owner file fails it as a whole
+            await bus.ask(pi_api.ENDPOINT(Empty(), context))  # an invalid owner file fails it as a whole
             return result_of(await pi_batch.run(arguments, lambda step: _perform(bus, context, step)))
         given = arguments | ({"request_id": request_id} if "request_id" in kind.__struct_fields__ else {})
         args = pi_tools.parse(kind, given)

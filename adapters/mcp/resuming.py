@@ -18,7 +18,7 @@ from ...bus.contracts.mcp import RpcError
 from ...bus.errors import Fault
 from ...bus.pending import SentRequests
 from ...bus.wire import Ticket
-from . import eras
+from . import protocol_versions
 from . import session as protocol
 from .exchange import Exchange, Outcome
 from .view import View
@@ -134,7 +134,9 @@ def failure(fault: Fault, exchange: Exchange, view: View) -> bytes:
     if exchange.method != "tools/call":
         return _error(fault, exchange.id)
     outcome = Outcome.of(mcp.text_result(str(fault), error=True) | {"_meta": {"pipeyard/error": fault.code}})
-    result = eras.restate(outcome, exchange.method, modern=exchange.modern, server_info=view.info)
+    result = protocol_versions.restate(
+        outcome, exchange.method, modern=exchange.modern, server_info=view.info
+    )
     return b'{"jsonrpc":"2.0","id":%s,"result":%s}' % (exchange.id, result)
 
 

@@ -19,7 +19,7 @@ from ...bus.errors import Fault
 from ...bus.operation import Note
 from ...bus.origin import acting_for
 from ...bus.system.tasks import Tasks
-from . import eras, pauses
+from . import input_requests, protocol_versions
 from .exchange import LOG_LEVELS, Backlog, Channel, Exchange, OnNote, Outcome, Questions, Send
 from .view import View
 
@@ -110,7 +110,7 @@ class Session:
         self._asker = Asker(f"{view.context.client}/{view.context.session}", log_level="info", paced=True)
         self._asker.client = client or servers.client_of(view.context)
         self._questions = Questions()
-        self._pauses = pauses.Pauses()
+        self._pauses = input_requests.Pauses()
         self._channel = Channel(self._asker, send, self._questions, backlog)
         self._channel.most_unread = _MOST_UNREAD_NEWS
         self._following: asyncio.Task[None] | None = None  # list changes
@@ -166,7 +166,9 @@ class Session:
         finally:
             if self.running.get(id) is task:
                 del self.running[id]
-        data = eras.restate(outcome, exchange.method, modern=exchange.modern, server_info=self.view.info)
+        data = protocol_versions.restate(
+            outcome, exchange.method, modern=exchange.modern, server_info=self.view.info
+        )
         head = b'{"jsonrpc":"2.0","id":%s,"%s":' % (id, b"error" if outcome.error else b"result")
         return [head, data, b"}"], as_object(codec.loads(data)).get("code", 0) if outcome.error else None
 
@@ -194,7 +196,7 @@ class Session:
                 return await self._serve(exchange)
         exchange.check_envelope()
         exchange.check_version()
-        if exchange.method not in pauses.METHODS:
+        if exchange.method not in input_requests.METHODS:
             with closing(exchange):
                 return await self._serve(exchange)
         if self._pauses.owns(exchange):
@@ -230,7 +232,7 @@ class Session:
 
     async def _description(self, *, modern: bool) -> Json:
         catalog = await self.view.describe()
-        offered = eras.capabilities(catalog, modern=modern)
+        offered = protocol_versions.capabilities(catalog, modern=modern)
         return {"capabilities": offered} | (
             {"instructions": catalog.instructions} if catalog.instructions else {}
         )

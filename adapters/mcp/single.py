@@ -12,8 +12,8 @@ from ...bus.contracts.directory import CATALOG, Lookup
 from ...bus.contracts.mcp import Asker, Catalog
 from ...bus.contracts.servers import Server, permitted_items
 from ...bus.errors import Fault
-from .commons import changed_note
 from .exchange import Exchange, OnNote, Outcome
+from .shared_lookups import changed_note
 from .view import Say, View, say
 
 
@@ -114,7 +114,7 @@ class ServerView(View):
                         on_note(changed_note("tools"))
                     last = server
                     if not server.is_private:
-                        watching = tasks.create_task(self.commons.watch_lists(server, Asker(), on_note))
+                        watching = tasks.create_task(self.shared.watch_lists(server, Asker(), on_note))
                 await self.directory.changed()
                 if watching:
                     watching.cancel()

@@ -27,7 +27,7 @@ _GRACE_SECONDS = 1.5  # for a receipt to answer a request whose time is up
 class Streams(Protocol):
     backlog: PipeWriter
 
-    def attach(self, front: "StdioFront") -> None:
+    def attach(self, front: "StdioEndpoint") -> None:
         """Begin to `feed` it."""
 
     def write(self, *parts: bytes) -> None: ...
@@ -42,7 +42,7 @@ class OwnStreams:
         self.backlog = PipeWriter(1, shared=True)
         self.write = self.backlog.write
 
-    def attach(self, front: "StdioFront") -> None:
+    def attach(self, front: "StdioEndpoint") -> None:
         reader = PipeReader(0, front.feed)
         self._watch = asyncio.create_task(reader.ended.wait())
         self._watch.add_done_callback(lambda _: front.feed(b""))
@@ -53,7 +53,7 @@ class OwnStreams:
         return not self.backlog.broken and has_reader(1)
 
 
-class StdioFront:
+class StdioEndpoint:
     def __init__(self, view: View, streams: Streams | None = None, earlier: Handover | None = None) -> None:
         """`earlier` is what the process that last had this client left behind."""
         self._view, self._streams, self._earlier = view, streams or OwnStreams(), earlier or Handover()

@@ -35,8 +35,8 @@ from ...bus.origin import acting_for
 from ...bus.system.tasks import Tasks
 from ...bus.system.text import printable
 from ...bus.wire import MODEL, Caller
-from .commons import Commons, Resolved, changed_note
 from .exchange import Exchange, OnNote, Outcome
+from .shared_lookups import Resolved, SharedLookups, changed_note
 
 Say = Callable[[str], None]
 
@@ -56,9 +56,9 @@ def once(say: Say) -> Say:
 class View(ABC):
     def __init__(self, bus: AsyncClient, context: Context, server: str = "", say: Say = say) -> None:
         self.bus, self.context, self.say = bus, context, say
-        self.commons = Commons.of(bus)
-        self.directory = self.commons.resolved(directory.DIRECTORY, context, server)
-        self.identity = self.commons.identity(context)
+        self.shared = SharedLookups.of(bus)
+        self.directory = self.shared.resolved(directory.DIRECTORY, context, server)
+        self.identity = self.shared.identity(context)
         self._unlimited = profiles.in_session(MODEL, context)
         self.info = OUR_INFO
         self.private_names: set[str] = set()  # of the servers that may be running for this client alone
@@ -77,7 +77,7 @@ class View(ABC):
         """Raises RpcError or Fault."""
 
     def take_token(self, digest: str | None) -> None:
-        self.identity = self.commons.identity(self.context, digest)
+        self.identity = self.shared.identity(self.context, digest)
 
     async def caller(self, *, thorough: bool = False) -> Caller:
         """Who the client is, with its profiles as the config has them now. Raises Fault."""
@@ -96,7 +96,7 @@ class View(ABC):
                         return Outcome.of({})
                 await self.identity.changed()
 
-        await self.commons.listen((self.identity, "revoked"), watch, lambda _: None)
+        await self.shared.listen((self.identity, "revoked"), watch, lambda _: None)
 
     async def require_readable(self, server: Server) -> None:
         """Raises Fault if the client may not read the server's resources. Nobody is asked about watching them."""
@@ -154,13 +154,13 @@ class View(ABC):
         """Pass on list changes, and what this client's own servers say outside calls, until cancelled."""
         watched: set[str] = set()
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self.commons.listen((type(self), self.directory), self.shared_changes, on_note))
-            tasks.create_task(self.commons.listen(self.identity, self._limit_changes, on_note))
+            tasks.create_task(self.shared.listen((type(self), self.directory), self.shared_changes, on_note))
+            tasks.create_task(self.shared.listen(self.identity, self._limit_changes, on_note))
             while True:
                 for key in self._used.keys() - watched:
                     watched.add(key)
                     news = self.on_server_change(on_note)
-                    tasks.create_task(self.commons.watch_lists(self._used[key], asker, news))
+                    tasks.create_task(self.shared.watch_lists(self._used[key], asker, news))
                 await self._used_more.wait()
 
     async def locate(self, uri: str) -> tuple[Server, str]:
@@ -187,7 +187,7 @@ class View(ABC):
         """Watch a resource, and move to the server's new instance when the config is edited."""
         while True:
             self._use(server)
-            watching = asyncio.create_task(self.commons.watch(server, asker, (uri,), on_note))
+            watching = asyncio.create_task(self.shared.watch(server, asker, (uri,), on_note))
             moved = asyncio.create_task(self.replacement_of(server))
             try:
                 await asyncio.wait([watching, moved], return_when=asyncio.FIRST_COMPLETED)

@@ -45,8 +45,8 @@ class _Connections:
         context = structs.replace(self.context, client=bus.name)
         caller = await profiles.identify(bus, OWNER, context)  # each time, since a profile may be edited
         with acting_for(caller):
-            asker = Requester(bus, caller, context, lambda notice: log.warning("%s", notice))
-            return await action(asker, *args, **kwargs)
+            requester = Requester(bus, caller, context, lambda notice: log.warning("%s", notice))
+            return await action(requester, *args, **kwargs)
 
 
 class _ApprovalNotice(Watcher):

@@ -60,18 +60,18 @@ class _Call:
             except Fault as fault:
                 return self._fall_back(fault, connection.context)
 
-    async def _perform(self, asker: Requester, timeout: float | None) -> str:
+    async def _perform(self, requester: Requester, timeout: float | None) -> str:
         request = self.request
         if isinstance(request, Run) or request.lenient:
-            ran, text = await pipes.through(asker, request, self.text, self.request_id, timeout)
+            ran, text = await pipes.through(requester, request, self.text, self.request_id, timeout)
             if ran.value.fallback:
                 log.warning("The pipe failed, so the original text is returned. %s", ran.value.fallback)
             return text if ran.value.changed else self.text
-        delivered = await pipes.hand_over(asker, request, self.text, self.request_id, timeout)
+        delivered = await pipes.hand_over(requester, request, self.text, self.request_id, timeout)
         if not request.awaited:
             return codec.dumps(delivered).decode()
         return Answer.of(
-            await procedures.await_receiver(asker.bus, asker.context, delivered, timeout=timeout)
+            await procedures.await_receiver(requester.bus, requester.context, delivered, timeout=timeout)
         ).text
 
     def _fall_back(self, fault: Fault, context: Context) -> str:

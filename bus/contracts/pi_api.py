@@ -181,7 +181,7 @@ class Location(Struct):
     path: str
 
 
-class PiFront(Struct):
+class PiEndpoint(Struct):
     """What `pi serve` needs of an owner file."""
 
     port: int | None = None
@@ -309,5 +309,5 @@ RESET = Operation(
     offered="python",
     command="pi reset",
 )
-FRONT = Operation(SERVICE, "pi.front", Empty, PiFront, repeat=1)
+ENDPOINT = Operation(SERVICE, "pi.endpoint", Empty, PiEndpoint, repeat=1)
 PRINCIPAL = Operation(SERVICE, "principal", Empty, str, repeat=1)  # whose request IDs a served caller's are

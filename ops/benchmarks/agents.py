@@ -1,6 +1,6 @@
 """What Pipeyard adds to an agent's turn, and the cost of many sessions."""
 
-from pipeyard.workers.lib.agent_kinds import KINDS
+from pipeyard.workers.agents.kinds import KINDS
 from support.lines import LineClient
 
 from .harness import Row, in_milliseconds, median_seconds, race

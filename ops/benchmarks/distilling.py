@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from pipeyard.workers.lib.distill import distill
+from pipeyard.workers.distill import distill
 from support import outputs
 
 from .harness import Row

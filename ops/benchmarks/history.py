@@ -9,7 +9,7 @@ from unittest import mock
 from pipeyard.bus.client import Client
 from pipeyard.bus.contracts import history
 from pipeyard.bus.wire import OWNER
-from pipeyard.workers.journal import store
+from pipeyard.workers.history import store
 from support import Yard
 from support.history import ask, record, writing
 from support.yard import PIPEYARD

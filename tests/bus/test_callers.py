@@ -10,7 +10,7 @@ from pipeyard.bus.client import Client
 from pipeyard.bus.context import Context
 from pipeyard.bus.contracts import pipe, script
 from pipeyard.bus.pending import Pending
-from pipeyard.workers.lib.runtime import Worker
+from pipeyard.workers.runtime.worker import Worker
 
 TOUCH = '[{"cmd": "touch", "args": ["made"]}]'
 

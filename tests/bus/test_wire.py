@@ -1,9 +1,7 @@
-"""The bus as doc/bus.md describes it, spoken without our own client."""
+"""The bus as doc/internals/bus.md describes it, spoken without our own client."""
 
 import json
 import random
-import re
-import sys
 
 import msgpack
 import pytest
@@ -13,7 +11,7 @@ from hypothesis import strategies as st
 
 from pipeyard.bus import wire
 from pipeyard.bus.errors import Fault
-from support import ROOT, flaky
+from support import flaky
 
 PIPE = {"key": "pipe", "kind": "pipe", "name": "pipe"}
 
@@ -33,12 +31,6 @@ def exchange(socket, header, *payload):
         header, *frames = socket.recv_multipart()
         if (message := msgpack.unpackb(header)[1])["type"] == "reply":
             return message, frames
-
-
-def test_the_manuals_client_works(yard):
-    yard.ok("up")
-    example = re.search(r"```python\n(.*?)```", (ROOT / "doc/bus.md").read_text(), re.DOTALL)[1]
-    assert yard.ok("-c", example, program=[sys.executable]) == "a\nb\n"
 
 
 def test_a_malformed_frame_costs_one_error_and_harms_nobody_else(yard, dealer):

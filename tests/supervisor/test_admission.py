@@ -7,9 +7,9 @@ from pipeyard.bus.contracts.approvals import Approve, Deny, Question
 from pipeyard.bus.errors import Fault
 from pipeyard.bus.rules import ALLOWED, ruling, tool_target
 from pipeyard.bus.wire import Caller, Profile
-from pipeyard.supervisor import admission
-from pipeyard.supervisor import instructions as do
-from pipeyard.supervisor.policy import Policy
+from pipeyard.supervisor.core.machine import admission
+from pipeyard.supervisor.core.machine import instructions as do
+from pipeyard.supervisor.core.policy import Policy
 from support.core_model import ROUTES, World
 
 WIDE = Profile("wide", ask=("s.ask",), deny=("s.deny",))

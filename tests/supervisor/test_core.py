@@ -6,7 +6,7 @@ import pytest
 
 from pipeyard.bus import wire
 from pipeyard.bus.wire import Route
-from pipeyard.supervisor.state import Vitals
+from pipeyard.supervisor.core.state import Vitals
 from support.core_model import ROUTES, World
 
 

@@ -8,8 +8,8 @@ from pipeyard.bus.system import limits, paths, processes
 from pipeyard.bus.system.database import Database
 from pipeyard.bus.wire import Route, Ticket
 from pipeyard.supervisor import spawner
+from pipeyard.supervisor.core.state import Receipt
 from pipeyard.supervisor.migrations import MIGRATIONS
-from pipeyard.supervisor.state import Receipt
 from pipeyard.supervisor.store import Store
 
 

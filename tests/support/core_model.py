@@ -5,10 +5,10 @@ from collections import Counter
 
 from pipeyard.bus import wire
 from pipeyard.bus.wire import Error, Request, Route, Ticket
-from pipeyard.supervisor import instructions as do
-from pipeyard.supervisor.core import Core
-from pipeyard.supervisor.policy import Policy
-from pipeyard.supervisor.state import Holder, Receipt, Vitals
+from pipeyard.supervisor.core.machine import Core
+from pipeyard.supervisor.core.machine import instructions as do
+from pipeyard.supervisor.core.policy import Policy
+from pipeyard.supervisor.core.state import Holder, Receipt, Vitals
 
 ROUTES = [Route("a", "k", "a", concurrency=2, revive=True), Route("b", "k", "b", idle=5, max_rss=9)]
 

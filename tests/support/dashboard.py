@@ -3,7 +3,7 @@
 import time
 
 from pipeyard.bus.contracts.history import Record
-from pipeyard.workers.journal import store
+from pipeyard.workers.history import store
 
 
 def start_ui(yard, **options):

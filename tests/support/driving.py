@@ -4,9 +4,9 @@ import asyncio
 from contextlib import asynccontextmanager
 
 from pipeyard.bus.contracts.transcript import Notice, Text, ToolUse
-from pipeyard.workers.agent.drivers.acp import AcpDriver
-from pipeyard.workers.lib.agent_kinds import acp_launch
-from pipeyard.workers.lib.driver import Observer
+from pipeyard.workers.agents.acp.conversation import AcpDriver
+from pipeyard.workers.agents.acp.interface import Observer
+from pipeyard.workers.agents.kinds import acp_launch
 
 
 class Recorder(Observer):

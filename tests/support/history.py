@@ -8,7 +8,7 @@ from unittest import mock
 from pipeyard.bus.client import Client
 from pipeyard.bus.contracts.history import Record
 from pipeyard.bus.wire import OWNER
-from pipeyard.workers.journal import store
+from pipeyard.workers.history import store
 
 
 def history(yard, *flags):

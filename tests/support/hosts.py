@@ -5,9 +5,9 @@ from pathlib import Path
 
 from pipeyard.bus import codec
 from pipeyard.bus.context import Context
-from pipeyard.workers.lib.config import servers
-from pipeyard.workers.lib.config.launch import Launch
-from pipeyard.workers.lib.config.loader import Config
+from pipeyard.workers.config import servers
+from pipeyard.workers.config.launch import Launch
+from pipeyard.workers.config.loader import Config
 
 
 def local(tag="", **more):
@@ -33,7 +33,7 @@ class Machine:
         self.cwd = self.project
 
     def path(self, name):
-        if name.startswith(("/etc/", "/Library/")):
+        if name.startswith(("/etc/", "/SessionFiles/")):
             return self.root / name[1:]
         return self.home / name[2:] if name.startswith("~/") else self.project / name
 
@@ -51,7 +51,7 @@ class Machine:
 
         class Confined(Context):
             def path(self, path, base=None):
-                is_system = path.startswith(("/etc/", "/Library/"))
+                is_system = path.startswith(("/etc/", "/SessionFiles/"))
                 return str(machine.path(path)) if is_system else super().path(path, base)
 
         return Config(Confined(str(self.cwd), self.env, served=served))

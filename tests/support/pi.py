@@ -81,7 +81,7 @@ class PiYard:
         )
 
     def file(self, session):
-        from pipeyard.workers.lib.pi_files.catalog import identify
+        from pipeyard.workers.agents.pi.files.catalog import identify
 
         found = ((path, identify(str(path))) for path in self.root.glob("*/*.jsonl"))
         return next(path for path, known in found if known and known.id == session)

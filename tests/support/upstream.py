@@ -10,13 +10,13 @@ import httpx2 as httpx
 from pipeyard.bus import codec
 from pipeyard.bus.context import Context
 from pipeyard.bus.contracts import mcp
-from pipeyard.workers.lib import http_client
-from pipeyard.workers.lib.config import servers
-from pipeyard.workers.lib.config.launch import Launch
-from pipeyard.workers.lib.config.loader import Config
-from pipeyard.workers.lib.logins import Login
-from pipeyard.workers.mcp.handshake import Handshake
-from pipeyard.workers.mcp.peer import Peer
+from pipeyard.workers.config import servers
+from pipeyard.workers.config.launch import Launch
+from pipeyard.workers.config.loader import Config
+from pipeyard.workers.config.logins import Login
+from pipeyard.workers.mcp import http_client
+from pipeyard.workers.mcp.relay.handshake import Handshake
+from pipeyard.workers.mcp.relay.peer import Peer
 
 
 def launch_of(name):
@@ -42,7 +42,7 @@ async def call(name, tool, seconds=60):
 
 
 async def log_in(name):
-    from pipeyard.workers.lib import oauth
+    from pipeyard.workers.mcp.login import oauth
 
     await oauth.log_in(Login(name, launch_of(name)), browse)
 

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from pipeyard.bus import wire
-from pipeyard.workers.lib.runtime import Worker
+from pipeyard.workers.runtime.worker import Worker
 
 
 class Leaver(Worker):
@@ -37,3 +37,13 @@ def test_a_job_that_had_not_begun_goes_to_the_next_generation_only(turns):
     worker = asyncio.run(scenario())
     assert worker.sent == [wire.Leave("key", frozenset(), None)]
     assert worker.effects == []
+
+
+async def test_a_task_that_fails_fails_its_worker():
+    async def broken():
+        raise OSError("unreadable")
+
+    worker, sent = Worker(wire.Route("key", "test", "test")), []
+    worker.send = sent.append
+    await asyncio.wait([worker.spawn(broken())])
+    assert worker.is_over and "unreadable" in sent[0].error.message

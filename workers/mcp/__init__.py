@@ -1,1 +1,1 @@
-"""Owns one MCP server and shares it between callers."""
+"""MCP servers: the relay, logins, catalogs, search and the directory."""

@@ -1,4 +1,4 @@
-"""`python -m pipeyard.workers.pi_bridge`, which a host starts and talks to. doc/pi-host-protocol.md says how."""
+"""`python -m pipeyard.workers.pi_bridge`, which a host starts and talks to. doc/reference/pi-host-protocol.md says how."""
 
 import asyncio
 import os
@@ -7,7 +7,7 @@ import sys
 import msgspec
 
 from ...bus.codec import Json
-from ..lib.pi_live.rpc import Rpc
+from ..agents.pi.live.rpc import Rpc
 from .bridge import Bridge
 from .link import Hello
 

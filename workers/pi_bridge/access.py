@@ -6,10 +6,10 @@ import os
 from ...bus.codec import Json
 from ...bus.errors import INVALID_CONFIG, Fault
 from ...bus.system import jsonc
-from ..lib.grants import SESSION_PERMISSIONS
-from ..lib.hosts import jsonedit
-from ..lib.hosts.files import File
-from ..lib.owner_file import OwnerFile
+from ..config.grants import SESSION_PERMISSIONS
+from ..config.hosts import jsonedit
+from ..config.hosts.files import File
+from ..config.owner_file import OwnerFile
 
 CHOICES: dict[str, Json] = {
     "Allow: read, send and stop": {"read": True, "send": True, "command": True},

@@ -9,14 +9,14 @@ from ...bus.codec import Json
 from ...bus.contracts import driver
 from ...bus.contracts.pi_api import ShellRun
 from ...bus.errors import Fault, Refused
-from ..lib.pi_files import unsaved
-from ..lib.pi_files.catalog import session_id
-from ..lib.pi_files.records import timestamp
-from ..lib.pi_live import holders, version
-from ..lib.pi_live.file_check import FileCheck
-from ..lib.pi_live.rpc import Rpc
-from ..lib.pi_live.session import LiveSession
-from ..lib.runtime import Job
+from ..agents.pi.files import unsaved
+from ..agents.pi.files.catalog import session_id
+from ..agents.pi.files.records import timestamp
+from ..agents.pi.live import holders, version
+from ..agents.pi.live.file_check import FileCheck
+from ..agents.pi.live.rpc import Rpc
+from ..agents.pi.live.session import LiveSession
+from ..runtime.worker import Job
 from .link import Hello, Screen
 
 _RETRY_SECONDS = 0.5

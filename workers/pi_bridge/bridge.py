@@ -19,10 +19,10 @@ from ...bus.errors import Fault
 from ...bus.origin import acting_for
 from ...bus.system.text import printable
 from ...bus.wire import MODEL, OWNER, Caller
-from ..lib.config.loader import Config
-from ..lib.config.profiles import caller_for
-from ..lib.pi_live import holders, version
-from ..lib.pi_live.rpc import Rpc
+from ..agents.pi.live import holders, version
+from ..agents.pi.live.rpc import Rpc
+from ..config.loader import Config
+from ..config.profiles import caller_for
 from . import results, scripts
 from .attachment import Attachment
 from .consulting import Consulting

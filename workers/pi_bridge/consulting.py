@@ -9,7 +9,7 @@ from ...bus.codec import Json
 from ...bus.contracts import approvals
 from ...bus.contracts.approvals import Question
 from ...bus.errors import Fault
-from ..lib.pi_files.catalog import session_id
+from ..agents.pi.files.catalog import session_id
 from .link import Hello, Screen
 
 _AT_A_SCREEN_SECONDS = 24 * 3600

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from ...bus.system.text import printable
-from ..lib.pi_live.rpc import Rpc
+from ..agents.pi.live.rpc import Rpc
 
 
 class Hello(Struct, rename="camel"):

@@ -10,9 +10,9 @@ from ...bus.contracts import directory, pi_api
 from ...bus.contracts.directory import Toggle
 from ...bus.errors import Fault
 from ...bus.system.text import one_line
-from ..lib.grants import SESSION_PERMISSIONS
-from ..lib.owner_file import OwnerFile
-from ..lib.pi_files.catalog import is_discoverable
+from ..agents.pi.files.catalog import is_discoverable
+from ..config.grants import SESSION_PERMISSIONS
+from ..config.owner_file import OwnerFile
 from . import access
 from .link import Screen
 from .toolbox import Toolbox

@@ -8,8 +8,8 @@ from ...bus.contracts import mcp, procedures
 from ...bus.contracts.pipe import PREVIEW_OVER, PipeExpand, Run
 from ...bus.contracts.toolspec import call_own_tool, describe
 from ...bus.system.spool import Spool
-from ..lib.config.loader import Config
-from ..lib.hosts.results import Care, care_for, is_mapped
+from ..config.hosts.results import Care, care_for, is_mapped
+from ..config.loader import Config
 
 
 def expand_tool() -> Json:

@@ -18,9 +18,9 @@ from ...bus.system import processes
 from ...bus.system.alarms import time_limit
 from ...bus.system.files import read_text
 from ...bus.system.lines import PipeReader, PipeWriter, Tail
-from ..lib.child import Child, find_program
-from ..lib.config.document import is_comment
-from ..lib.config.loader import Config
+from ..config.document import is_comment
+from ..config.loader import Config
+from ..runtime.child import Child, find_program
 from .consulting import Consulting
 from .link import Hello, Screen
 

@@ -16,11 +16,13 @@ from ...bus.contracts.servers import CATALOG, Server, call_tool
 from ...bus.contracts.tool_output import adds_to, output_of
 from ...bus.errors import Fault
 from ...bus.rules import permitted_tools
-from ..lib import calling, catalog_cache, clipboard
-from ..lib.config import document, menu, servers
-from ..lib.config.loader import Config
-from ..lib.pi_extension.install import agent_dir
-from ..lib.pi_live.holders import digest
+from ..agents.pi.extension.install import agent_dir
+from ..agents.pi.live.holders import digest
+from ..config import document, servers
+from ..config.loader import Config
+from ..mcp import calling, catalog_cache
+from ..mcp.directory import menu
+from ..servers import clipboard
 from .link import Hello, Screen
 
 STATES = ("connecting", "connected", "failed", "offline", "cached")

@@ -24,18 +24,18 @@ def _event(name: str, data: bytes, id: int | None = None) -> bytes:
 
 
 async def stream(
-    asker: Requester, after: int | None, check: Callable[[], Awaitable[object]]
+    requester: Requester, after: int | None, check: Callable[[], Awaitable[object]]
 ) -> AsyncGenerator[bytes]:
     """It goes on through restarts of the supervisor, and starts none. It ends when `check` raises Fault."""
     waiting = asyncio.Queue[bytes](_BACKLOG)
-    follows_records = asker.is_owner
-    with acting_for(asker.caller):
+    follows_records = requester.is_owner
+    with acting_for(requester.caller):
         if follows_records and after is None:
             with suppress(Fault):
-                after = await _latest_record(asker.bus)
-        sources = [asyncio.create_task(_workers(asker.bus, waiting))]
+                after = await _latest_record(requester.bus)
+        sources = [asyncio.create_task(_workers(requester.bus, waiting))]
         if follows_records:
-            sources.append(asyncio.create_task(_records(asker.bus, waiting, after)))
+            sources.append(asyncio.create_task(_records(requester.bus, waiting, after)))
     following = asyncio.create_task(waiting.get())
     try:
         yield _event("ready", b"{}", after)
@@ -84,8 +84,8 @@ async def _records(bus: Bus, waiting: asyncio.Queue[bytes], after: int | None) -
         try:
             if after is None:
                 after = await _latest_record(bus)
-            wish = history.Follow(after=after, wait=_FOLLOW_SECONDS)
-            page = (await bus.ask(history.FOLLOW(wish, start=False))).value
+            wanted = history.Follow(after=after, wait=_FOLLOW_SECONDS)
+            page = (await bus.ask(history.FOLLOW(wanted, start=False))).value
         except Fault:
             await asyncio.sleep(_FOLLOW_SECONDS)
             with suppress(Fault):

@@ -56,8 +56,8 @@ async def _serve(bus: Bus, identify: Identify, request: Request) -> Response:
         caller, context = await identify(request)
         # Even the owner's arguments are held to a model's limits here, so no request chooses what runs.
         context = structs.replace(context, model=True, no_programs=True, client=bus.name)
-        asker = Requester(bus, caller, context, notices.append)
-        response = await _route(request, asker, partial(identify, request))
+        requester = Requester(bus, caller, context, notices.append)
+        response = await _route(request, requester, partial(identify, request))
     except Fault as fault:
         response = error_response(fault)
     except ClientDisconnect:
@@ -70,7 +70,7 @@ async def _serve(bus: Bus, identify: Identify, request: Request) -> Response:
     return response
 
 
-async def _route(request: Request, asker: Requester, check: Callable[[], Awaitable[object]]) -> Response:
+async def _route(request: Request, requester: Requester, check: Callable[[], Awaitable[object]]) -> Response:
     name: str = request.path_params["name"]
     method = "POST" if name in ENDPOINTS else "GET"
     if name not in (*ENDPOINTS, "events", "openapi.json"):
@@ -81,9 +81,9 @@ async def _route(request: Request, asker: Requester, check: Callable[[], Awaitab
     if name == "openapi.json":
         return json_response(openapi.document())
     if name == "events":
-        stream = events.stream(asker, _cursor(request), check)
+        stream = events.stream(requester, _cursor(request), check)
         return StreamingResponse(stream, 200, {"cache-control": "no-store"}, "text/event-stream")
-    return await _perform(request, asker, ENDPOINTS[name])
+    return await _perform(request, requester, ENDPOINTS[name])
 
 
 def _cursor(request: Request) -> int | None:
@@ -93,13 +93,13 @@ def _cursor(request: Request) -> int | None:
     return int(given) if given else None
 
 
-async def _perform(request: Request, asker: Requester, endpoint: Offer) -> Response:
-    if endpoint.reach != "api" and not asker.is_owner:
+async def _perform(request: Request, requester: Requester, endpoint: Offer) -> Response:
+    if endpoint.reach != "api" and not requester.is_owner:
         why = "and whoever holds a token counts as a model. Use the `pipeyard` command or the dashboard."
         raise Fault(errors.DENIED, f"`{endpoint.name}` is for the owner alone, {why}")
     arguments = structs.asdict(await _read(request, request_of(endpoint.name)))
-    with acting_for(asker.caller):
-        work = asyncio.create_task(endpoint.action(asker, **arguments))
+    with acting_for(requester.caller):
+        work = asyncio.create_task(endpoint.action(requester, **arguments))
     # Work under a request ID outlasts its connection, so that asking again finds the outcome.
     watch = None if arguments.get("request_id") else asyncio.create_task(_cancel_on_leaving(request, work))
     try:

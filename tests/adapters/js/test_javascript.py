@@ -102,7 +102,9 @@ def test_the_types_and_the_version_are_those_of_the_api():
 
 
 def test_the_examples_of_the_manual_run(yard, front):
-    client, engine = re.findall(r"```js\n(.*?)```", (ROOT / "doc/javascript.md").read_text(), re.DOTALL)
+    client, engine = re.findall(
+        r"```js\n(.*?)```", (ROOT / "doc/reference/javascript.md").read_text(), re.DOTALL
+    )
     yard.write("token", front["token"] + "\n")
     yard.write("build.log", "fine\nError: no disk\n")
     client = client.replace("http://127.0.0.1:8765", front["url"]).replace(

@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from pipeyard.workers.lib.config import menu
+from pipeyard.workers.mcp.directory import menu
 from support import flaky, wait_for
 from support.lines import MODERN_META
 from support.servers import journal, odd

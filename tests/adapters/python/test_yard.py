@@ -6,10 +6,12 @@ import multiprocessing
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from operator import attrgetter
 
 import pytest
 
 from pipeyard import AsyncYard, Fault, Yard
+from pipeyard.bus.contracts.catalog import OPERATIONS
 from support import flaky, wait_for
 from support.crew import Crew
 
@@ -172,3 +174,10 @@ def test_a_client_goes_on_after_the_supervisor_was_stopped(yard):
     yard.up()
     assert yard.down(grace=1)
     assert yard.call("fx", "echo", {"text": "again"}).text == "again"
+
+
+@pytest.mark.parametrize("op", [op for op in OPERATIONS.values() if op.offered], ids=lambda op: op.name)
+def test_a_method_has_every_argument_of_its_operation(op):
+    assert (
+        set(op.request.__struct_fields__) <= inspect.signature(attrgetter(op.name)(Yard())).parameters.keys()
+    )

@@ -2,7 +2,7 @@ import base64
 import sys
 from pathlib import Path
 
-from pipeyard.workers.lib.clipboard import TERMINAL_KEY, osc52
+from pipeyard.workers.servers.clipboard import TERMINAL_KEY, osc52
 from support import PIPEYARD
 from support.lines import LineClient
 

@@ -13,7 +13,7 @@ from ....bus.codec import Json, as_object
 from ....bus.contracts import mcp
 from ....bus.errors import Fault
 from ....bus.system import launch
-from ...lib.clipboard import NAME, TERMINAL_KEY
+from . import NAME, TERMINAL_KEY
 
 _MAX_BYTES = 8 << 20
 _MAX_ENCODED = 100_000

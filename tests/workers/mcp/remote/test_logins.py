@@ -10,8 +10,8 @@ from fixtures.oauth_server import CLIENT, OAuthServer
 from mcp.client import oauth as sdk
 
 from pipeyard.bus.errors import Fault
-from pipeyard.workers.lib import oauth
-from pipeyard.workers.lib.logins import Login
+from pipeyard.workers.config.logins import Login
+from pipeyard.workers.mcp.login import oauth
 from support.servers import free_port
 from support.upstream import browse, call, connected, launch_of, log_in
 

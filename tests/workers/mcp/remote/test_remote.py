@@ -16,9 +16,9 @@ from pipeyard.bus.contracts.mcp import RpcError
 from pipeyard.bus.contracts.mcp_headers import flaw_in
 from pipeyard.bus.errors import Fault
 from pipeyard.bus.system import limits
-from pipeyard.workers.lib.secrets import Redactor
-from pipeyard.workers.mcp.refusals import retry_after
-from pipeyard.workers.mcp.remote import Events
+from pipeyard.workers.mcp.relay.refusals import retry_after
+from pipeyard.workers.mcp.relay.remote import Events
+from pipeyard.workers.runtime.secrets import Redactor
 from support.servers import free_port, remote_sdk_server
 from support.upstream import call, connected, log_in
 

@@ -1,1 +1,0 @@
-"""One worker for each live agent session."""

@@ -1,0 +1,1 @@
+"""Agent sessions: their names, inboxes, turns and worktrees."""

@@ -1,0 +1,86 @@
+"""Sessions of agents that speak ACP, as the sessions worker needs them. Their record is our own transcript."""
+
+import os
+import sys
+from contextlib import suppress
+
+from msgspec import structs
+
+from ....bus.aclient import AsyncClient
+from ....bus.context import Context
+from ....bus.contracts import driver, supervisor
+from ....bus.contracts.agents import Turn
+from ....bus.contracts.transcript import Ended
+from ....bus.system import launch
+from ....bus.wire import Route
+from ...config.owner_file import Principal, require_no_pi_limits
+from ...config.servers import milliseconds
+from .. import kinds
+from ..drivers import Driver, Report, approval_seconds, environment_of, require_folder
+from ..request import Request
+from ..store import SessionRecord, TurnRecord
+from ..transcripts import events_of
+
+# Not `pipeyard`, since Codex passes over a server whose name is in its own config.
+_SERVER_NAME = "pipeyard_session"
+_WITHOUT_ASKING = ["pipe_expand", "pipe_agent_handoff"]
+
+
+class AcpSessions(Driver):
+    def __init__(self, bus: AsyncClient) -> None:
+        self._bus = bus
+
+    def require_usable(self, owner: Principal, context: Context, session: SessionRecord) -> None:
+        require_no_pi_limits(owner)
+        kind = kinds.kind_named(session.kind, context)
+        kinds.program_of(kind, session.folder, context.env | kind.env)
+
+    async def begin(self, request: Request, session: SessionRecord) -> None:
+        session.id = driver.ACP_IDS + os.urandom(16).hex()
+
+    async def route(self, context: Context, session: SessionRecord) -> Route:
+        require_folder(session)
+        kind = kinds.kind_named(session.kind, structs.replace(session.origin or context, env=context.env))
+        env = environment_of(session, context.env)
+        ours = {
+            name: value for name, value in env.items() if name.startswith("PIPEYARD_") and name != launch.TAG
+        }
+        server = kinds.StdioServer(
+            _SERVER_NAME,
+            [sys.executable, "-P", "-m", "pipeyard", "serve"],
+            ours,
+            allowed_tools=_WITHOUT_ASKING,
+        )
+        launched = kinds.acp_launch(
+            kind, session.folder, env, model=session.model, mode=session.mode, servers=[server]
+        )
+        launched.name, launched.permissions = session.name or "", session.permissions
+        launched.approval_seconds = approval_seconds(context)
+        idle = milliseconds(context.env, "PIPEYARD_AGENT_IDLE_MS", 300)
+        return driver.route_to(session.id, launched, idle, session.folder, launched.name)
+
+    async def profile(self, context: Context) -> str:
+        return ""
+
+    async def ending(self, session: SessionRecord, record: TurnRecord, *, seen: bool) -> Report | None:
+        mark = record.life.admitted and record.life.admitted.mark
+        assert mark
+        endings = await events_of(self._bus, session.id, mark.joined or record.id, mark.offset)
+        if not (ended := next((event for event in endings if isinstance(event, Ended)), None)):
+            return None
+        return Report(Ended(structs.replace(ended.result, usage=None)) if mark.joined else ended)
+
+    async def later_answer(
+        self, request: Request, session: SessionRecord, last: TurnRecord | None
+    ) -> Turn | None:
+        return None
+
+    async def require_ours(self, session: SessionRecord) -> None:
+        pass
+
+    async def remove(self, request: Request, session: SessionRecord) -> None:
+        await self._bus.ask(
+            supervisor.RELEASE(supervisor.WorkerKey(driver.route_to(session.id).key, grace=0))
+        )
+        with suppress(FileNotFoundError):
+            os.unlink(kinds.conversation_file(session.id))

@@ -1,0 +1,145 @@
+"""Holds one session of an agent that speaks the Agent Client Protocol. For Pi, see `drivers/pi.py`."""
+
+import asyncio
+from contextlib import suppress
+
+from ....bus import codec, errors
+from ....bus.contracts import driver
+from ....bus.contracts.approvals import Question
+from ....bus.contracts.pi_api import Stopped
+from ....bus.contracts.transcript import Ended, Notice, TurnResult
+from ....bus.errors import Fault
+from ....bus.operation import Empty
+from ....bus.system import paths, processes
+from ....bus.wire import Route
+from ...runtime.worker import Job
+from ..kinds import AcpLaunch, conversation_file
+from ..session_worker import SessionWorker
+from ..transcripts import bounded
+from .conversation import AcpDriver
+from .interface import Observer, Permission, PermissionRequest
+
+
+class AcpWorker(SessionWorker, Observer):
+    def __init__(self, route: Route) -> None:
+        launch = codec.decode(route.config, AcpLaunch)
+        super().__init__(route, launch.cwd, launch.name)
+        self._conversation_file = conversation_file(route.name)
+        with suppress(FileNotFoundError), open(self._conversation_file, "rb") as file:
+            launch.conversation, launch.cost_so_far = codec.decode(
+                file.read(), tuple[str | None, float | None]
+            )
+        self._stored = (launch.conversation, launch.cost_so_far)
+        self._driver = AcpDriver(launch, self, self.log.write)
+        self._running: asyncio.Task[None] | None = None
+        self._questions: list[str] = []
+        self._permissions, self._approval_seconds = launch.permissions, launch.approval_seconds
+
+    async def start(self) -> None:
+        await self._driver.open()
+        self.child_pid = self._driver.pid
+        await super().start()
+
+    async def stop(self) -> None:
+        await self._driver.close()
+
+    async def check(self) -> None:
+        # The protocol has no ping. A command of the agent's may be stopped on purpose, as under a debugger.
+        await processes.until_not_stopped(self.child_pid)
+
+    @property
+    def occupied(self) -> bool:
+        return self._running is not None
+
+    @property
+    def question(self) -> str:
+        return self._questions[0] if self._questions else ""
+
+    async def take_prompt(self, prompt: driver.Prompt, job: Job) -> driver.Admitted:
+        if self.fault:  # the agent is gone, and the next generation gets this job
+            job.began = False
+            await asyncio.Future[None]()
+        mark, after = driver.Mark(self.transcript.size, ""), self.last_settlement
+        if self._running:
+            mark.joined = self.turn
+            if prompt.mode != "steer" or not await self._driver.steer(prompt.text):
+                return driver.Admitted(status="skipped", reason="busy", message="The session is busy.")
+            self.prompted(prompt, begins_turn=False)
+        else:
+            self.prompted(prompt, begins_turn=True)
+            self._running = self.spawn(self._run_turn(prompt))
+            await asyncio.sleep(0)  # in which the driver writes the prompt, and so has a conversation
+            self._store_conversation()
+            self.changed()
+        return driver.Admitted(
+            status="accepted",
+            disposition="queued" if mark.joined else "started",
+            after_settlement=after,
+            mark=mark,
+            permission_mode=self._driver.mode,
+            model=self._driver.model,
+        )
+
+    async def _run_turn(self, prompt: driver.Prompt) -> None:
+        try:
+            ended = Ended(bounded(await self._driver.run_turn(prompt.text)))
+        except Fault as fault:
+            ended = Ended(TurnResult("interrupted", reason=fault.message), unread=fault.untouched)
+        self._store_conversation()
+        self.write(prompt.turn, ended)
+        self._running = None
+        self.settled(aborted=ended.result.ending == "stopped")
+        self.changed()
+
+    def _store_conversation(self) -> None:
+        if (known := (self._driver.conversation, self._driver.cost_so_far)) == self._stored:
+            return
+        try:
+            # A new cost alone is not worth waiting for the disk.
+            paths.write_atomically(
+                self._conversation_file, codec.dumps(known), durable=known[0] != self._stored[0]
+            )
+            self._stored = known
+        except OSError as error:
+            self.record(
+                Notice(f"This conversation cannot be resumed, as its name could not be stored: {error}.")
+            )
+
+    async def stop_work(self, _request: Empty, job: Job) -> Stopped:
+        if running := self._running:
+            await self._driver.stop_turn()
+            await asyncio.wait([running])
+        return Stopped(status="accepted", acknowledgement="idle", generation=self.generation)
+
+    async def describe(self, _request: None, _job: Job) -> driver.Live:
+        return driver.Live(self.generation, None, {"idle": not self.occupied})
+
+    # What the driver tells us
+
+    async def permit(self, request: PermissionRequest) -> Permission:
+        if self._permissions == "allow":
+            return "allow"
+        why = "The session is set to refuse."
+        if self._permissions == "ask":
+            shown = {"title": request.title, "tool": request.tool, "input": request.arguments}
+            question = Question(
+                target="", arguments=shown, kind="permission", reason="The agent asks to use a tool."
+            )
+            self._questions.append(request.title)
+            self.changed()
+            try:
+                return (
+                    "always" if (await self.ask_owner(question, self._approval_seconds)).always else "allow"
+                )
+            except Fault as fault:
+                why = fault.message
+            finally:
+                self._questions.remove(request.title)
+                self.changed()
+        self.record(
+            Notice(f"The agent asked for permission, and was refused: {request.title.rstrip('.')}. {why}")
+        )
+        return "refuse"
+
+    def lost(self, cause: str) -> None:
+        self.give_up(Fault(errors.RUNTIME_DISCONNECTED, cause))

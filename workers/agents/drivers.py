@@ -1,0 +1,98 @@
+"""What the sessions worker needs of each way to drive an agent. It needs that whether or not the agent is running."""
+
+import os
+import shutil
+import sys
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from ...bus import codec, errors
+from ...bus.context import LIMITS_VARIABLE, Context, limits_of
+from ...bus.contracts.agents import Turn
+from ...bus.contracts.profiles import AS_VARIABLE
+from ...bus.contracts.transcript import Ended
+from ...bus.errors import Refused
+from ...bus.system import launch
+from ...bus.wire import Route
+from ..config.owner_file import Principal
+from ..config.servers import milliseconds
+from .request import Request
+from .store import SessionRecord, TurnRecord
+
+
+@dataclass
+class Report:
+    """How a turn ended."""
+
+    ended: Ended
+    code: str | None = None
+    entry_id: str | None = None  # these two are the agent's own, of the answer
+    stop_reason: str | None = None
+
+
+class Driver(ABC):
+    @abstractmethod
+    def require_usable(self, owner: Principal, context: Context, session: SessionRecord) -> None:
+        """Raises Fault if a session like this one cannot be made."""
+
+    @abstractmethod
+    async def begin(self, request: Request, session: SessionRecord) -> None:
+        """Give a new session its ID, and whatever else it needs before its first turn."""
+
+    @abstractmethod
+    async def route(self, context: Context, session: SessionRecord) -> Route:
+        """The route that starts its agent for this caller. Raises Fault if none may or can be started."""
+
+    @abstractmethod
+    async def profile(self, context: Context) -> str:
+        """What a running agent must have been started with, to serve this caller. Raises Fault."""
+
+    @abstractmethod
+    async def ending(self, session: SessionRecord, record: TurnRecord, *, seen: bool) -> Report | None:
+        """None if no end is on record. `seen` says that the agent which took the prompt went on to rest."""
+
+    @abstractmethod
+    async def later_answer(
+        self, request: Request, session: SessionRecord, last: TurnRecord | None
+    ) -> Turn | None:
+        """The end of an exchange that came after our last turn, and not through Pipeyard."""
+
+    @abstractmethod
+    async def require_ours(self, session: SessionRecord) -> None:
+        """Raises Refused if a person holds the session."""
+
+    @abstractmethod
+    async def remove(self, request: Request, session: SessionRecord) -> str | None:
+        """End its agent, and put its conversation away. Gives the token that restores it, if one does."""
+
+
+def require_folder(session: SessionRecord) -> None:
+    if not (os.path.isabs(session.folder) and os.path.isdir(session.folder)):
+        message = "The folder that this session works in does not exist. Bring it back, or create a session."
+        raise Refused(errors.EXECUTION_CWD_UNAVAILABLE, message)
+    require_nameable(session.folder)
+
+
+def require_nameable(folder: str) -> None:
+    """Agents are told their folder in JSON."""
+    if not codec.well_formed(folder)[1]:
+        raise Refused(
+            errors.INVALID_ARGUMENT,
+            f"The name of the folder {folder} is not UTF-8, which agents need. Rename it.",
+        )
+
+
+def approval_seconds(context: Context) -> float:
+    return milliseconds(context.env, "PIPEYARD_APPROVAL_MS", 3600)
+
+
+def environment_of(session: SessionRecord, env: dict[str, str]) -> dict[str, str]:
+    """That of whoever starts the agent, with the session's own name and limits, and `pipeyard` on its PATH."""
+    path = env.get("PATH", os.defpath)
+    if not shutil.which("pipeyard", path=path):
+        path += os.pathsep + os.path.dirname(sys.executable)
+    own = {name: value for name, value in env.items() if name not in (AS_VARIABLE, LIMITS_VARIABLE)}
+    if session.limits:
+        names = dict.fromkeys(profile.name for profile in session.limits.profiles)
+        own |= limits_of(session.limits) | {AS_VARIABLE: ",".join(names)}
+    return own | {launch.SESSION: session.id, "PATH": path}

@@ -1,0 +1,216 @@
+"""The kinds of agent that Pipeyard can drive, as rows of data, and how one of them is launched."""
+
+import os
+import sys
+import tomllib
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+from msgspec import Struct, field, structs
+
+from ...bus import errors
+from ...bus.context import Context
+from ...bus.contracts.driver import Permissions
+from ...bus.errors import Refused
+from ...bus.system import paths
+from ..config import placeholders
+from ..config.loader import Config
+from ..runtime.child import find_program, search_path
+
+
+class AgentKind(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    name: str
+    driver: Literal["pi", "acp"] = "acp"
+    command: tuple[str, ...]
+    env: dict[str, str] = field(default_factory=dict[str, str])  # this wins over the caller's
+    install: str = ""  # the command that installs it
+    login: str = ""  # what to do when it has no credentials
+    without_servers: str = ""  # what to do when it passes over the MCP servers that it is given
+
+    # With neither of these, a model is chosen through the protocol. A permission mode always is.
+    model_flag: str = ""
+    model_variable: str = ""
+
+    password_variable: str = ""  # it listens on a port, which is open to every user unless this is set
+    mode_in_codex_config: bool = False  # its adapter passes over the sandbox that the user configured
+
+
+def _npm(package: str) -> str:
+    return f"npm install -g {package}"
+
+
+KINDS: dict[str, AgentKind] = {
+    kind.name: kind
+    for kind in (
+        AgentKind(
+            name="pi",
+            driver="pi",
+            command=("pi",),
+            install=_npm("@earendil-works/pi-coding-agent"),
+            login="Run `pi`, and use /login.",
+            model_flag="--model",
+        ),
+        AgentKind(
+            name="claude",
+            command=("claude-agent-acp",),
+            install=_npm("@agentclientprotocol/claude-agent-acp"),
+            login="Run `claude`, and use /login, or set ANTHROPIC_API_KEY.",
+            model_variable="ANTHROPIC_MODEL",
+        ),
+        AgentKind(
+            name="codex",
+            command=("codex-acp",),
+            install=_npm("@agentclientprotocol/codex-acp"),
+            login="Run `codex login`.",
+            mode_in_codex_config=True,
+        ),
+        AgentKind(
+            name="gemini",
+            command=("gemini", "--acp"),
+            env={"GEMINI_CLI_NO_RELAUNCH": "true"},  # or it is two processes, and twice the memory
+            install=_npm("@google/gemini-cli"),
+            login="Run `gemini`, and use /auth.",
+            without_servers="Gemini starts none in a folder that it does not trust: run `gemini` there once.",
+            model_flag="--model",
+        ),
+        AgentKind(
+            name="opencode",
+            command=("opencode", "acp"),
+            install=_npm("opencode-ai"),
+            login="Run `opencode auth login`.",
+            password_variable="OPENCODE_SERVER_PASSWORD",
+        ),
+        AgentKind(
+            name="qwen",
+            command=("qwen", "--acp"),
+            env={"QWEN_CODE_LEGACY_MCP_BLOCKING": "1"},  # or its first turn may lack the servers' tools
+            install=_npm("@qwen-code/qwen-code"),
+            login="Run `qwen`, and use /auth.",
+            model_flag="--model",
+        ),
+        # It needs no model and no key, so that a script can be tried for free.
+        AgentKind(name="stand-in", command=(sys.executable, "-P", "-m", "pipeyard.workers.servers.stand_in")),
+    )
+}
+
+
+def configured_kind(name: str, command: Sequence[str], env: Mapping[str, str] | None = None) -> AgentKind:
+    """The row for an entry of a config's `agents`. One that runs a built-in kind's program gets its quirks."""
+    if isinstance(command, str) or not command or not command[0]:
+        problem = f'The agent {name!r} needs a `command`, as a list such as ["my-agent", "--acp"].'
+        raise Refused(errors.INVALID_CONFIG, problem)
+    acp_kinds = {kind.command[0]: kind for kind in KINDS.values() if kind.driver == "acp"}
+    like = acp_kinds.get(os.path.basename(command[0])) or (
+        KINDS[name] if KINDS.get(name) in acp_kinds.values() else AgentKind(name=name, command=())
+    )
+    return structs.replace(like, name=name, command=tuple(command), env={**like.env, **(env or {})})
+
+
+class StdioServer(Struct, omit_defaults=True):
+    """An MCP server for the agent to start."""
+
+    name: str
+    argv: list[str]
+    env: dict[str, str] = field(default_factory=dict[str, str])
+    allowed_tools: list[str] = field(
+        default_factory=list[str]
+    )  # nobody is asked for permission to call these
+
+
+class AcpLaunch(Struct, kw_only=True, omit_defaults=True):
+    kind: AgentKind
+    argv: list[str]
+    cwd: str
+    env: dict[str, str]
+    model: str | None = None
+    mode: str | None = None  # None keeps the permission mode that the agent's user configured
+    conversation: str | None = None  # the one to resume
+    cost_so_far: float | None = None  # without the driver's last figure, a resumed turn may report no cost
+    name: str = ""  # of the session, for `status`
+    permissions: Permissions = "ask"
+    approval_seconds: float = 3600
+    servers: list[StdioServer] = field(default_factory=list[StdioServer])
+
+
+def acp_launch(
+    kind: AgentKind,
+    cwd: str,
+    env: Mapping[str, str],
+    *,
+    model: str | None = None,
+    mode: str | None = None,
+    conversation: str | None = None,
+    cost_so_far: float | None = None,
+    servers: Sequence[StdioServer] = (),
+) -> AcpLaunch:
+    """The same arguments give the same launch. Raises Fault, marked untouched."""
+    if not os.path.isdir(cwd):
+        raise Refused(errors.NOT_FOUND, f"There is no folder {cwd} for {kind.name} to work in.")
+    env = {**env, **kind.env, "PWD": cwd}
+    argv = [program_of(kind, cwd, env), *kind.command[1:]]
+    if model and kind.model_flag:
+        argv.append(f"{kind.model_flag}={model}")
+    if model and kind.model_variable:
+        env[kind.model_variable] = model
+    if kind.mode_in_codex_config and (configured := _codex_mode(env)):
+        env.setdefault("INITIAL_AGENT_MODE", configured)
+    # Codex gives a server almost none of its own environment, and these lead to the right supervisor.
+    folders = {
+        name: value for name, value in env.items() if name == "PIPEYARD_HOME" or name.startswith("XDG_")
+    }
+    return AcpLaunch(
+        kind=kind,
+        argv=argv,
+        cwd=cwd,
+        env=env,
+        model=model,
+        mode=mode,
+        conversation=conversation,
+        cost_so_far=cost_so_far,
+        servers=[structs.replace(server, env=folders | server.env) for server in servers],
+    )
+
+
+def conversation_file(session_id: str) -> str:
+    """Holds the agent's own name for a session, once there is something to resume."""
+    return os.path.join(paths.state_dir("transcripts"), f"{session_id}.conversation")
+
+
+def program_of(kind: AgentKind, cwd: str, env: Mapping[str, str]) -> str:
+    """The path of a kind's program. Raises a Fault that says how to install it."""
+    command = kind.command[0]
+    if program := find_program(command, cwd, env):
+        return program
+    fix = f"Install it with `{kind.install}`." if kind.install else "Check its `command` under `agents`."
+    searched = cwd if os.sep in command else os.pathsep.join(search_path(env))
+    problem = f"The agent {kind.name} needs the program {command!r}, which was not found."
+    raise Refused(errors.START_FAILED, f"{problem} {fix} Searched: {searched}")
+
+
+def _codex_mode(env: Mapping[str, str]) -> str | None:
+    """The adapter's name for the sandbox in the user's config.toml."""
+    home = env.get("CODEX_HOME") or os.path.join(env.get("HOME", "/"), ".codex")
+    try:
+        with open(os.path.join(home, "config.toml"), encoding="utf-8-sig") as file:
+            config = tomllib.loads(file.read())
+    except (OSError, ValueError):
+        return None  # Codex itself reports a file that it cannot read
+    sandbox = config.get("sandbox_mode")
+    if sandbox == "danger-full-access" and config.get("approval_policy") == "never":
+        return "agent-full-access"
+    return sandbox if sandbox in ("read-only", "workspace-write") else None
+
+
+def kind_named(name: str, context: Context) -> AgentKind:
+    """A config's own kind comes before a built-in one. Raises Fault."""
+    config = Config(context)
+    entries = {key: entry for settings in reversed(config.settings) for key, entry in settings.agents.items()}
+    if entry := entries.get(name):
+        scope = placeholders.Scope(context, config.env, config.project)
+        program, *arguments = [placeholders.shell(word, scope) for word in entry.command]
+        env = {key: placeholders.shell(str(value), scope) for key, value in entry.env.items()}
+        located = context.path(program, config.project) if os.sep in program else program
+        return configured_kind(name, [located, *arguments], env)
+    if name not in KINDS:
+        raise errors.unknown("kind of agent", name, [*KINDS, *entries], config.notices)
+    return KINDS[name]

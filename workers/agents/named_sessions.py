@@ -1,0 +1,196 @@
+"""Creating, listing and deleting sessions."""
+
+import asyncio
+import os
+import re
+import time
+from collections.abc import Callable
+
+from ...bus import errors
+from ...bus.contracts import agents, driver, fifo, procedures, supervisor
+from ...bus.errors import Fault, Refused
+from ...bus.operation import Empty
+from ...bus.wire import Caller
+from ..config import profiles
+from ..config.grants import not_found
+from ..config.loader import Config
+from ..runtime.worker import Worker
+from . import kinds, worktrees
+from .drivers import Driver, require_nameable
+from .inbox import Inboxes
+from .lookup import Lookup
+from .request import Request
+from .store import SessionRecord, SessionStore, storable
+from .transcripts import Transcript
+from .turns import Turns
+
+_NAME = re.compile(r"[^\W_][\w.-]{0,63}")
+
+
+def limits_for_new_session(request: Request, profile: str | None) -> Caller | None:
+    """Its creator's profiles, and the one that is named. Raises Fault if that is no profile."""
+    creator = request.job.caller
+    bound = Caller().narrowed(creator.name, creator.profiles)
+    if profile is not None and all(known.name != profile for known in bound.profiles):
+        bound = bound.narrowed(profile, profiles.find(Config(request.context, tolerant=True), profile))
+    return bound if bound.profiles else None
+
+
+class Sessions:
+    def __init__(
+        self,
+        worker: Worker,
+        store: SessionStore,
+        lookup: Lookup,
+        inboxes: Inboxes,
+        turns: Turns,
+        driver_of: Callable[[str], Driver],
+    ) -> None:
+        self._worker, self._store, self._lookup = worker, store, lookup
+        self._inboxes, self._turns, self._driver_of = inboxes, turns, driver_of
+        # Git does not like two new worktrees at once, nor we two of one name, or one in a worktree that is going.
+        self._changing = asyncio.Lock()
+
+    async def create(self, request: Request, wanted: agents.Create) -> agents.Agent:
+        def made() -> SessionRecord | None:
+            """By an earlier dispatch of this request."""
+            return next((s for s in self._store.sessions.values() if s.key == request.job.key), None)
+
+        with errors.before_any_effect():
+            if not (session := made()):
+                draft = await self._draft(request, wanted)
+                shown = {
+                    "kind": wanted.kind,
+                    "model": wanted.model,
+                    "folder": wanted.folder,
+                    "worktree": wanted.worktree,
+                }
+                await self._lookup.approve(request, draft, "create", **shown)
+                async with self._changing:
+                    session = made() or await self._make(request, draft)
+        self._inboxes.named_by(session.id, request.context)
+        return self.describe(session)
+
+    async def _draft(self, request: Request, wanted: agents.Create) -> SessionRecord:
+        """The session as it will be, but for its ID and its worktree."""
+        context, owner = request.context, await request.owner()
+        if not _NAME.fullmatch(wanted.name) or wanted.name.startswith((driver.PI_IDS, driver.ACP_IDS)):
+            rule = "1 to 64 letters, digits, dots, dashes and underscores, and may not begin like an ID"
+            raise Refused(errors.INVALID_ARGUMENT, f"A session's name must be {rule}.")
+        for what, value in (("folder", wanted.folder), ("model", wanted.model), ("mode", wanted.mode)):
+            if "\0" in (value or "") or (what == "model" and (value or "").startswith("-")):
+                raise Refused(errors.INVALID_ARGUMENT, f"{value!r} cannot be the name of a {what}.")
+        by_id = {folder.id: folder.path for folder in owner.settings.folders}
+        folder = os.path.realpath(by_id.get(wanted.folder or "") or context.path(wanted.folder or "."))
+        if "new_session" not in owner.grants.in_repository(folder):
+            raise not_found("folder")
+        if not os.path.isdir(folder):
+            raise Refused(errors.NOT_FOUND, f"There is no folder {folder}.")
+        require_nameable(folder)
+        if wanted.mode and context.model:
+            raise Refused(errors.DENIED, "Only the owner chooses a permission mode.")
+        if wanted.permissions == "allow" and (context.model or request.job.caller.session):
+            raise Refused(errors.DENIED, "Only the owner lets a session's tools run unasked.")
+        return SessionRecord(
+            id="",
+            key=request.job.key,
+            folder=folder,
+            kind=wanted.kind,
+            name=wanted.name,
+            scope=self._lookup.scope(context),
+            model=wanted.model,
+            mode=wanted.mode,
+            branch=wanted.worktree,
+            creator=owner.settings.principal if context.served else None,
+            origin=storable(context),
+            created_at=time.time(),
+            limits=limits_for_new_session(request, wanted.profile),
+            permissions=wanted.permissions,
+            token_budget=wanted.token_budget,
+        )
+
+    async def _make(self, request: Request, session: SessionRecord) -> SessionRecord:
+        context, name = request.context, session.title
+        # A handoff's receiver is a session or else a FIFO, so one name cannot be both.
+        if name in self._lookup.nearby(context):
+            fix = f"Choose another name, or run `pipeyard agent delete {name}`."
+            raise Refused(errors.NAME_TAKEN, f"There is a session named {name} already. {fix}")
+        if any(box.name == name for box in (await self._worker.bus.ask(fifo.LIST(Empty(), context))).value):
+            raise Refused(errors.NAME_TAKEN, f"{name} is the name of a FIFO. Choose another.")
+        is_pi = kinds.kind_named(session.kind, context).driver == "pi"
+        driving = self._driver_of(driver.PI_IDS if is_pi else driver.ACP_IDS)
+        driving.require_usable(await request.owner(), context, session)
+        if session.branch is not None:
+            session.folder, session.made_worktree = await worktrees.provide(
+                session.folder, session.branch, context.env
+            )
+        await driving.begin(request, session)
+        self._store.save_session(session)
+        return session
+
+    async def list(self, request: Request, query: agents.AgentsQuery) -> list[agents.Agent]:
+        sessions = self._store.sessions if query.everywhere else self._lookup.nearby(request.context)
+        readable = await self._lookup.readable(
+            request, [session for session in sessions.values() if session.name]
+        )
+        status = await procedures.status(self._worker.bus)
+        return [self.describe(session, status) for session in readable]
+
+    def describe(self, session: SessionRecord, status: supervisor.Status | None = None) -> agents.Agent:
+        described = agents.Agent(
+            name=session.name,
+            id=session.id,
+            kind=session.kind,
+            folder=session.folder,
+            branch=session.branch,
+            model=session.reported_model or session.model,
+            mode=session.reported_mode or session.mode,
+            last_turn=self._store.last_state(session.id, ended=True),
+            created_at=session.created_at,
+            profile=session.limits and session.limits.name,
+            permissions=session.permissions,
+            token_budget=session.token_budget,
+            tokens_used=session.token_budget and session.tokens_used,
+        )
+        if (worker := status and status.worker(driver.route_to(session.id).key)) and worker.pid:
+            described.live = True
+            if worker.busy:
+                described.state, described.doing = "running", worker.session.doing if worker.session else ""
+        if waiting := self._inboxes.turns_of(session.id):
+            head = self._inboxes.shown(next((r for r in waiting if r.life.is_with_agent), waiting[0]))
+            described.queued = sum(not record.life.is_with_agent for record in waiting)
+            described.doing = head.reason or described.doing
+            if head.state in ("running", "waiting") or (head.state == "queued" and described.state == "idle"):
+                described.state = head.state
+        return described
+
+    async def delete(self, request: Request, session: SessionRecord) -> tuple[agents.Deleted, str | None]:
+        """Also the token that restores its conversation, if one does."""
+        await self._lookup.approve(request, session, "delete")
+        await self._driver_of(session.id).require_ours(session)
+        return await self._worker.to_the_end(self._delete(request, session))
+
+    async def _delete(self, request: Request, session: SessionRecord) -> tuple[agents.Deleted, str | None]:
+        with self._inboxes.paused(session.id, closed=True):
+            deleted = agents.Deleted(
+                self.describe(session), (await self._turns.stop(session)).turns.withdrawn, []
+            )
+            if token := await self._driver_of(session.id).remove(request, session):
+                deleted.notices.append(
+                    f"Pi's file is in the trash: `pipeyard pi restore {session.id}` brings it back."
+                )
+            try:
+                self._store.forget_session(session.id)
+            except Refused as refusal:  # its agent is gone by now
+                raise Fault(refusal.code, refusal.message) from None
+            Transcript(session.id).delete()
+        if path := session.made_worktree:
+            deleted.notices.append(await self._give_up_worktree(path, request.context.env))
+        return deleted, token
+
+    async def _give_up_worktree(self, path: str, env: dict[str, str]) -> str:
+        async with self._changing:
+            for other in self._store.sessions.values():
+                if other.name and (other.folder + os.sep).startswith(path + os.sep):
+                    return f"The worktree {path} is kept, as {other.title} works there."
+            return await worktrees.remove_if_clean(path, env)

@@ -1,0 +1,183 @@
+"""Pi's sessions, as the sessions worker needs them. Their record is Pi's own file, which is read only here."""
+
+import asyncio
+import os
+from contextlib import suppress
+
+from msgspec import UNSET, structs
+
+from ....bus import codec, errors
+from ....bus.aclient import AsyncClient
+from ....bus.context import Context
+from ....bus.contracts import driver
+from ....bus.contracts.agents import Turn, TurnState
+from ....bus.contracts.transcript import Ended, TurnResult
+from ....bus.errors import Fault, Refused
+from ....bus.wire import Route
+from ...config.owner_file import PiRuntime, Principal
+from ...config.servers import BASE_ENV, milliseconds
+from ...runtime.child import find_program
+from .. import kinds
+from ..drivers import Driver, Report, approval_seconds, environment_of, require_folder
+from ..request import Owners, Request
+from ..store import SessionRecord, TurnRecord
+from .files import files
+from .files.catalog import identify
+from .live import holders, version
+from .session_files import SessionFiles
+
+_PI_ENV = ("PI_CODING_AGENT_DIR", "PI_PACKAGE_DIR", "PI_OFFLINE", "PI_SKIP_VERSION_CHECK")
+_VACATE_SECONDS = 60
+_STATES: dict[str | None, TurnState] = {  # by Pi's stop reason
+    None: "interrupted",
+    "toolUse": "interrupted",
+    "aborted": "stopped",
+    "length": "cut",
+    "error": "failed",
+}
+
+
+class PiSessions(Driver):
+    def __init__(self, bus: AsyncClient, owners: Owners, library: SessionFiles) -> None:
+        self._bus, self._owners, self._library = bus, owners, library
+        self._removing = asyncio.Lock()  # all our claims are in one process's name
+
+    def require_usable(self, owner: Principal, context: Context, session: SessionRecord) -> None:
+        if session.mode:
+            raise Refused(errors.INVALID_ARGUMENT, "Pi has no permission modes. Leave out --mode.")
+        _program(context)
+
+    async def begin(self, request: Request, session: SessionRecord) -> None:
+        file = await request.as_owner(
+            lambda owner: files.create(
+                owner.settings.session_roots[0], session.folder, flat=owner.settings.flat_root
+            )
+        )
+        session.id, session.path = file.id, file.path
+
+    async def route(self, context: Context, session: SessionRecord) -> Route:
+        require_folder(session)
+        if holders.bar_stamp(session.id):
+            message = f"The owner released this session. `pipeyard pi reset {session.id}` lets it be resumed."
+            raise Refused(errors.COLD_REACQUIRE_BLOCKED, message)
+        settings = await self._owners.settings_for(context)
+        runtime = settings.pi_runtime or PiRuntime()
+        argv = [_program(context), "--mode", "rpc", "--session", session.path, *settings.pi_args]
+        if session.model:
+            argv += ["--model", session.model]
+        if runtime.tools is not None:
+            argv += ["--tools", ",".join(runtime.tools)] if runtime.tools else ["--no-tools"]
+        env = environment_of(session, _inherited(context, runtime)) | {holders.WORKER_VARIABLE: session.path}
+        dialogs = milliseconds(
+            context.env, "PIPEYARD_PI_DIALOG_MS", approval_seconds(context) if session.name else 60
+        )
+        name, profile = session.name or "", await self.profile(context)
+        launched = driver.Launch(
+            argv, session.folder, env, session.path, profile, dialogs, name, session.permissions
+        )
+        idle = milliseconds(context.env, "PIPEYARD_PI_IDLE_MS", 300)
+        return driver.route_to(session.id, launched, idle, session.folder, name)
+
+    async def profile(self, context: Context) -> str:
+        settings = await self._owners.settings_for(context)
+        limits = (settings.pi_runtime, settings.pi_args)
+        return holders.digest(codec.dumps(limits).decode()) if any(limits) else ""
+
+    async def ending(self, session: SessionRecord, record: TurnRecord, *, seen: bool) -> Report | None:
+        admitted, is_told = record.life.admitted, record.life.stop_key is not None
+        assert admitted and admitted.mark
+        # A Pi that died may never have written the prompt, and then the next one in the file is another's.
+        mark = structs.replace(admitted.mark, first=admitted.mark.first and seen)
+        answer, usage = await self._owners.run(lambda: self._library.exchange(session.path, mark))
+        if not answer:
+            stopped = TurnResult("stopped", reason="Pi was stopped before it had answered.")
+            return (
+                Report(Ended(TurnResult("done") if admitted.disposition == "handled" else stopped))
+                if seen
+                else None
+            )
+
+        result = TurnResult("done", answer.text, usage=usage)
+        report = Report(Ended(result), None, answer.entry_id, answer.stop_reason)
+        if answer.stop_reason == "aborted" or (is_told and answer.stop_reason in ("toolUse", "error")):
+            result.ending, result.reason = "stopped", "It was told to stop."
+            if not (seen or is_told):  # Pi also aborts its run when its worker goes, which nobody asked for
+                result.ending, result.reason = "interrupted", "Pi was shut down meanwhile."
+        elif answer.stop_reason == "toolUse":
+            if not seen:
+                return None
+            result.ending, result.reason = "cut", "Pi ended its run after a tool call, with no answer."
+        elif answer.stop_reason == "length":
+            result.ending, result.reason = "cut", "The model reached its token limit."
+        elif answer.error:
+            result.ending, result.reason, report.code = "failed", answer.error, errors.PROVIDER_ERROR
+        return report
+
+    async def later_answer(
+        self, request: Request, session: SessionRecord, last: TurnRecord | None
+    ) -> Turn | None:
+        route, leaf = driver.route_to(session.id), UNSET
+        try:
+            await self._bus.ask(driver.SETTLE(driver.Settle(), to=route, timeout=request.remaining))
+            leaf = (await self._bus.ask(driver.STATE(None, to=route))).value.leaf_id
+        except Fault as fault:
+            if fault.code == errors.DEADLINE:
+                raise Refused(fault.code, f"{session.title} is still at work.") from None
+        answer = await self._owners.run(lambda: self._library.last_answer(session.path, leaf))
+        if not answer or (last and answer.entry_id == last.entry_id):
+            return None
+        if last and last.life.ending != "done" and answer.time <= (last.life.ended_at or 0):
+            return None  # our last turn left no answer of its own in the file
+        turn = Turn(
+            id="", session_id=session.id, session=session.title, sender="", text="", queued_at=answer.time
+        )
+        turn.state, turn.answer, turn.reason = (
+            _STATES.get(answer.stop_reason, "done"),
+            answer.text,
+            answer.error or "",
+        )
+        return turn
+
+    async def require_ours(self, session: SessionRecord) -> None:
+        holder = (await holders.by_session(self._bus)).get(session.id)
+        if holder and holder.kind == "host" and holder.pid != os.getpid():
+            raise Refused(
+                errors.OWNER_STILL_ALIVE, f"A person's Pi, process {holder.pid}, has this session open."
+            )
+
+    async def remove(self, request: Request, session: SessionRecord) -> str | None:
+        """We hold the session's place while its file moves, so that no Pi has it or can open it."""
+        async with self._removing:
+            vacate = asyncio.create_task(self._vacate(session.id))
+            try:
+                await asyncio.wait_for(holders.claim(self._bus, session.id, os.getpid()), _VACATE_SECONDS)
+                vacate.cancel()
+                return await self._owners.run(lambda: (file := identify(session.path)) and files.trash(file))
+            except TimeoutError:
+                raise Fault(errors.OWNER_STILL_ALIVE, "The session's Pi did not exit. Try again.") from None
+            finally:
+                vacate.cancel()
+                await asyncio.shield(holders.give_back(self._bus, session.id, os.getpid()))
+
+    async def _vacate(self, session_id: str) -> None:
+        with suppress(Fault):  # a person's Pi has no such op
+            await self._bus.ask(driver.VACATE(None, to=driver.route_to(session_id)))
+
+
+def _program(context: Context) -> str:
+    name = context.env.get("PIPEYARD_PI") or "pi"
+    if not (program := find_program(name, context.cwd, context.env)):
+        fix = f"Install it with `{kinds.KINDS['pi'].install}`, or set PIPEYARD_PI to its path."
+        raise Refused(errors.RUNTIME_START_FAILED, f"Pi was not found as {name!r}. {fix}")
+    version.check(version.of_program(program))
+    return program
+
+
+def _inherited(context: Context, runtime: PiRuntime) -> dict[str, str]:
+    env = dict(context.env)
+    if runtime.inherit_env is not None and runtime.inherit_env is not True:
+        named = (*_PI_ENV, *(runtime.inherit_env or ()))
+        env = {name: value for name, value in env.items() if name in named or BASE_ENV.fullmatch(name)}
+    if agent_dir := runtime.agent_dir or env.get("PI_CODING_AGENT_DIR"):
+        env["PI_CODING_AGENT_DIR"] = context.path(agent_dir)  # Pi starts in another folder than the caller
+    return env

@@ -1,0 +1,162 @@
+"""The one interface behind which every driver stands: the operations of `contracts/agent.py`."""
+
+import asyncio
+from abc import ABC, abstractmethod
+
+from ...bus import errors, origin
+from ...bus.codec import Json
+from ...bus.contracts import approvals, driver
+from ...bus.contracts.pi_api import Stopped
+from ...bus.contracts.pi_tools import Settlement
+from ...bus.contracts.transcript import Activity, Ended, Notice, Prompted, ToolUse
+from ...bus.errors import Fault
+from ...bus.operation import Empty
+from ...bus.rules import named_target
+from ...bus.system.tasks import News
+from ...bus.system.text import one_line
+from ...bus.wire import About, Caller, Route
+from ..runtime.worker import Job, Worker
+from .pi.files.records import timestamp
+from .transcripts import Transcript
+
+_PROMPT_PREVIEW = 2000
+_NOBODY_TO_ASK = (errors.NOT_RUNNING, errors.CLOSING, errors.UNAVAILABLE)
+
+
+class SessionWorker(Worker, ABC):
+    """Holds one live session. The inbox gives it a prompt, waits for it to settle, and reads the result."""
+
+    def __init__(self, route: Route, folder: str, name: str = "") -> None:
+        super().__init__(route)
+        self.bind(driver.SEND, self.take_prompt)
+        self.bind(driver.STOP, self.stop_work)
+        self.bind(driver.STATE, self.describe)
+        self.bind(driver.SETTLE, self._settle)
+        self.bind(driver.UNWRITTEN, self._tell_unwritten)
+        self.generation = 0
+        self.fault: Fault | None = None  # why this generation is ending
+        self.transcript = Transcript(route.name)
+        self.turn = ""  # the one that is running, if it came through Pipeyard
+        self.settlement: Json = {"sequence": 0, "observed_at": None, "aborted": None}
+        self._name, self._folder = name, folder
+        self._task = self._tool = ""
+        self._cause = ""  # the request that brought the running turn
+        self._reported: tuple[bool, About] | None = None
+        self._news = News()
+        self._unwritten: dict[
+            str, list[Notice | Ended]
+        ] = {}  # by turn: the mark of a gap, and perhaps the end
+
+    @abstractmethod
+    async def take_prompt(self, prompt: driver.Prompt, job: Job) -> driver.Admitted:
+        """Return once the agent has it. Leave `job.began` false for as long as it certainly has not."""
+
+    @abstractmethod
+    async def stop_work(self, _request: Empty, job: Job) -> Stopped: ...
+
+    @abstractmethod
+    async def describe(self, _request: None, _job: Job) -> driver.Live: ...
+
+    @property
+    @abstractmethod
+    def occupied(self) -> bool:
+        """Whether a prompt would have to wait."""
+
+    @property
+    @abstractmethod
+    def question(self) -> str:
+        """What a person is being asked, if anything."""
+
+    async def serve(self, generation: int) -> None:
+        self.generation = generation
+        await super().serve(generation)
+
+    async def start(self) -> None:
+        """A subclass calls this last. Reports from before the hello were not heard."""
+        self._reported = None
+        asyncio.get_running_loop().call_soon(self.changed)
+
+    @property
+    def last_settlement(self) -> Settlement:
+        return Settlement(self.generation, self.settlement["sequence"])
+
+    def changed(self) -> None:
+        doing = self.question and f"asking: {self.question}"
+        doing = doing or (self._tool or self._task or "working" if self.occupied else "idle")
+        report = (self.occupied, About(self._name, one_line(self._folder), one_line(doing, 120)))
+        if report != self._reported:
+            self._reported = report
+            self.report(busy=report[0], about=report[1])
+        self._news.tell()
+
+    def prompted(self, prompt: driver.Prompt, *, begins_turn: bool) -> None:
+        self._name = prompt.name or self._name
+        if begins_turn:
+            self.turn, self._task = prompt.turn, prompt.text[:200]
+            self._cause = job.cause if (job := origin.CURRENT.get()) else ""
+        self.write(prompt.turn, Prompted(prompt.sender, prompt.text[:_PROMPT_PREVIEW]))
+
+    async def ask_owner(self, question: approvals.Question, seconds: float) -> approvals.Consent:
+        """In the session's own name, whoever sent the turn. Raises Fault unless it is approved."""
+        title = self._name or self.route.name
+        question.target, question.folder = named_target("agent", title), self._folder
+        deadline = self.clock.now() + seconds
+        try:
+            with origin.acting_for(Caller("model", title, session=self.route.name), self._cause):
+                return await approvals.ask_owner(self.bus, question, seconds)
+        except Fault as fault:
+            if fault.code in _NOBODY_TO_ASK:
+                # This worker ends with its supervisor. Told no first, the agent could end the turn as done.
+                await asyncio.sleep(deadline - self.clock.now())
+            raise
+
+    def record(self, activity: Activity) -> None:
+        self.write(self.turn, activity)
+        if isinstance(activity, ToolUse):
+            self._tool = activity.title if activity.status == "running" else ""
+            self.changed()
+
+    def write(self, turn: str, event: Prompted | Activity | Ended) -> None:
+        if not turn:  # what a person types into their own Pi is not ours to record
+            return
+        try:
+            for gap in self._unwritten.get(turn, ())[:1]:
+                self.transcript.append(turn, gap)
+                del self._unwritten[turn]
+            self.transcript.append(turn, event)
+        except OSError as error:
+            gap = Notice(
+                f"Some of what the agent said and did is missing here. Its transcript failed: {error}."
+            )
+            self._unwritten = {turn: [gap, event] if isinstance(event, Ended) else [gap]}
+
+    async def _tell_unwritten(self, turn: str, _job: Job) -> list[Notice | Ended]:
+        return self._unwritten.get(turn, [])
+
+    def settled(self, *, aborted: bool) -> None:
+        sequence = self.settlement["sequence"] + 1
+        self.settlement = {"sequence": sequence, "observed_at": timestamp(), "aborted": aborted}
+        self.turn = self._task = self._tool = ""
+
+    def give_up(self, fault: Fault) -> Fault:
+        if not self.fault:
+            self.fault = fault
+            self.changed()
+            self.leave_after_replies(fault)
+        return self.fault
+
+    async def _settle(self, wanted: driver.Settle, job: Job) -> str:
+        told = ""
+        while True:
+            if wanted.generation is not None:
+                if str(wanted.generation) != str(self.generation):
+                    return "generation_changed"
+                if self.settlement["sequence"] > wanted.sequence:
+                    return "settled"
+            if self.fault:
+                raise self.fault
+            if wanted.generation is None and not self.occupied:
+                return "settled"
+            if self.question != told:
+                job.note(told := self.question)
+            await self._news.wait()

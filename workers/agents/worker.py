@@ -1,0 +1,171 @@
+"""The sessions worker: names, inboxes and rights. Every request about a session passes here."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+from ...bus.arguments import subject_of
+from ...bus.contracts import agents, driver, pi_api
+from ...bus.errors import Fault
+from ...bus.operation import LOCAL_IDS, Empty, Operation, ReplyT, RequestT
+from ...bus.rules import named_target
+from ...bus.system import launch
+from ...bus.wire import About
+from ..runtime.worker import Job, Worker
+from . import write_owner_file
+from .acp.sessions import AcpSessions
+from .drivers import Driver
+from .endings import TurnRun
+from .inbox import Inboxes
+from .lookup import Lookup
+from .named_sessions import Sessions
+from .pi.changes import PiApi
+from .pi.reading import Reader
+from .pi.session_files import SessionFiles
+from .pi.sessions import PiSessions
+from .read_turns import Stories
+from .request import Owners, Request
+from .store import SessionRecord, SessionStore
+from .transcripts import Transcript
+from .turn_states import Life
+from .turns import Turns
+from .waits import Waits
+
+_PRUNE_SECONDS = 3600
+
+
+class SessionsWorker(Worker):
+    _turns_lock: int | None = None
+
+    async def start(self) -> None:
+        bus, store, library = self.bus, SessionStore(), SessionFiles()
+        self._store, self._owners, self._lookup = store, Owners(store), Lookup(bus, store, library)
+        self._library = library
+        pi, acp, lookup = PiSessions(bus, self._owners, library), AcpSessions(bus), self._lookup
+
+        def driver_of(session_id: str) -> Driver:
+            return acp if session_id.startswith(driver.ACP_IDS) else pi
+
+        inboxes: Inboxes = Inboxes(
+            self,
+            store,
+            lambda record: TurnRun(self, store, inboxes, driver_of(record.session_id), record).to_its_end(),
+        )
+        self._turns = Turns(self, store, lookup, inboxes, driver_of)
+        self._sessions = Sessions(self, store, lookup, inboxes, self._turns, driver_of)
+        waits, stories = Waits(store, lookup, inboxes, driver_of), Stories(store, lookup, inboxes)
+        changes = PiApi(bus, store, library, lookup, inboxes, self._turns, self._sessions, pi)
+        reader = Reader(bus, store, library, lookup, inboxes)
+
+        self.bind(
+            agents.GRANT, lambda wanted, job: asyncio.to_thread(write_owner_file.grant, wanted, job.context)
+        )
+        self._bind(agents.CREATE, self._sessions.create)
+        self._bind(agents.LIST, self._sessions.list)
+        self._bind(agents.TURN, waits.turn)
+        self._bind(agents.WAIT, waits.rest)
+        self._bind(agents.FOLLOW, stories.follow)
+        self._bind(agents.RECEIVER, self._receiver)
+        self._bind_on_session(agents.SEND, self._send)
+        self._bind_on_session(agents.HAND_OVER, self._hand_over)
+        self._bind_on_session(agents.STOP, self._stop)
+        self._bind_on_session(agents.DELETE, self._delete)
+        self._bind_on_session(agents.READ, stories.read)
+        self._bind_on_session(agents.ANSWER, waits.answer)
+
+        self._bind(pi_api.PRINCIPAL, self._principal)
+        self._bind(pi_api.REACH, self._reach)
+        self._bind(pi_api.ENDPOINT, reader.endpoint)
+        self._bind(pi_api.LIST, reader.listing)
+        self._bind(pi_api.READ, reader.read)
+        self._bind(pi_api.TRASH, reader.trash)
+        self._bind(pi_api.CREATE, changes.create)
+        self._bind(pi_api.RESTORE, changes.restore)
+        self._bind_on_session(pi_api.LOCATE, reader.locate)
+        self._bind_on_session(pi_api.SEND, changes.send)
+        self._bind_on_session(pi_api.STOP, changes.stop)
+        self._bind_on_session(pi_api.BASH, changes.bash)
+        self._bind_on_session(pi_api.DELETE, changes.delete)
+        self._bind_on_session(pi_api.RELEASE, changes.release)
+        self._bind_on_session(pi_api.RESET, changes.reset)
+
+        self.every(_PRUNE_SECONDS, self._prune)
+        asyncio.get_running_loop().call_soon(inboxes.resume)  # after the hello, so that its reports are heard
+
+    def _bind(
+        self, op: Operation[RequestT, ReplyT, Any], handler: Callable[[Request, RequestT], Awaitable[ReplyT]]
+    ) -> None:
+        async def handle(arguments: RequestT, job: Job) -> ReplyT:
+            reply = await handler(Request(self._owners, job), arguments)
+            if isinstance(reply, pi_api.Outcome) and (failure := reply.failure()):
+                job.tell_of_failure(failure.code, failure.message)
+            return reply
+
+        self.bind(op, handle)
+
+    def _bind_on_session(
+        self,
+        op: Operation[RequestT, ReplyT, Any],
+        handler: Callable[[Request, SessionRecord, RequestT], Awaitable[ReplyT]],
+    ) -> None:
+        """The handler gets the session that the operation names, if the caller may do the operation's verb to it."""
+
+        async def handle(request: Request, arguments: RequestT) -> ReplyT:
+            assert op.verb
+            session = await self._lookup.reach(request, subject_of(arguments), op.verb)
+            request.job.memo.target = named_target("agent", session.title)
+            return await handler(request, session, arguments)
+
+        self._bind(op, handle)
+
+    def report(self, *, busy: bool, about: About | None = None) -> None:
+        super().report(busy=busy, about=about)
+        if busy and self._turns_lock is None:
+            with suppress(Fault):  # then an upgrade waits for the turn, as for any other work
+                self._turns_lock = launch.take_lock(launch.TURNS_LOCK)
+        elif not busy and self._turns_lock is not None:
+            os.close(self._turns_lock)
+            self._turns_lock = None
+
+    def _prune(self) -> None:
+        for session_id in self._store.prune():
+            Transcript(session_id).delete()
+
+    async def _send(self, request: Request, session: SessionRecord, send: agents.Send) -> str:
+        return (
+            await self._turns.submit(
+                request, session, send.text, Life(if_busy="steer" if send.steer else "queue")
+            )
+        ).id
+
+    async def _hand_over(self, request: Request, session: SessionRecord, over: agents.HandOver) -> str:
+        request.job.memo.refs = (over.handoff.ref,)
+        return (await self._turns.submit(request, session, over.text, Life(), over)).id
+
+    async def _stop(self, request: Request, session: SessionRecord, _: agents.Named) -> agents.Withdrawal:
+        await self._lookup.approve(request, session, "stop")
+        return (await self._turns.stop(session)).turns
+
+    async def _delete(self, request: Request, session: SessionRecord, _: agents.Named) -> agents.Deleted:
+        return (await self._sessions.delete(request, session))[0]
+
+    async def _receiver(self, request: Request, named: agents.Named) -> agents.Receiver:
+        context, lookup = request.context, self._lookup
+        own, session_id = lookup.calling_session(context), await lookup.id_of(request, named.name)
+        names = lookup.visible_names(context) if own or not context.served else []
+        return agents.Receiver(
+            session_id, names, own and own.title, "" if session_id else lookup.absence(context, named.name)
+        )
+
+    async def _reach(self, request: Request, wanted: pi_api.Reach) -> str:
+        if wanted.verb == "new_session":
+            await request.as_owner(lambda owner: self._library.folder(owner, wanted.id))
+            return wanted.id
+        return (await self._lookup.reach(request, wanted.id, wanted.verb, in_trash=True)).id
+
+    async def _principal(self, request: Request, _: Empty) -> str:
+        with suppress(Fault):  # without an owner file, only a session's colleagues can be reached
+            return (await request.owner()).settings.principal
+        return LOCAL_IDS

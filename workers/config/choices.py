@@ -1,0 +1,57 @@
+"""What the user has decided through commands: which folders to trust, which servers and tools are on."""
+
+import json
+import os
+
+import msgspec
+from msgspec import Struct, field
+
+from ...bus.errors import INVALID_CONFIG, STORE_FAILED, Fault
+from ...bus.system import paths
+from ...bus.system.repositories import in_main_checkout
+from . import document
+
+
+class ServerChoice(Struct, omit_defaults=True):
+    enabled: bool | None = None
+    despite: list[str] = field(default_factory=list[str])  # the hosts' settings that `enabled` overrides
+    tools: dict[str, bool] = field(default_factory=dict[str, bool])
+    commands: list[str] = field(default_factory=list[str])  # digests of `!command` values that may run
+
+
+class Choices(Struct):
+    version: int = 1
+    trusted: list[str] = field(default_factory=list[str])
+    servers: dict[str, dict[str, ServerChoice]] = field(default_factory=dict[str, dict[str, ServerChoice]])
+
+    def trusts(self, folder: str) -> bool:
+        """Exactly that folder: trusting a home or a projects folder must not trust every clone in it.
+
+        A worktree of a trusted repository is the same project, so it shares the trust.
+        """
+        return os.path.realpath(folder) in self.trusted or in_main_checkout(folder) in self.trusted
+
+    def of(self, origin: str, server: str) -> ServerChoice:
+        return self.servers.get(origin, {}).get(server) or ServerChoice()
+
+
+def path() -> str:
+    return os.path.join(paths.config_dir(), "choices.json")
+
+
+def load() -> Choices:
+    if not os.path.exists(path()):
+        return Choices()
+    try:
+        return msgspec.convert(document.read(path()).value, Choices)
+    except ValueError as error:
+        raise Fault(INVALID_CONFIG, f"{path()}: {error}. Mend the file, or delete it.") from None
+
+
+def save(choices: Choices) -> None:
+    """Only the config worker writes, and there is one of it, so no lock is needed."""
+    try:
+        os.makedirs(paths.config_dir(), 0o700, exist_ok=True)
+        paths.write_atomically(path(), json.dumps(msgspec.to_builtins(choices), indent=2).encode() + b"\n")
+    except OSError as error:
+        raise Fault(STORE_FAILED, f"Cannot write {path()}: {error.strerror}.") from None

@@ -1,0 +1,166 @@
+"""A config file that can say where each of its values stands, and turns them into types."""
+
+import io
+import json
+import re
+import tomllib
+from collections import Counter, OrderedDict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any, TypeVar, cast, get_args, get_origin
+
+import msgspec
+from msgspec import Struct
+
+from ...bus.codec import Json, is_list, is_object
+from ...bus.context import Stamp, stamp
+from ...bus.errors import INVALID_CONFIG, Fault, Refused, suggestion
+from ...bus.system import jsonc
+from ...bus.system.files import read_text
+
+S = TypeVar("S", bound=Struct)
+Keys = tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class Problem:
+    file: str
+    line: int
+    key: str
+    message: str
+    fatal: bool = True  # otherwise the entry still works, and only `verify` speaks up
+
+    def __str__(self) -> str:
+        where = f"{self.file}:{self.line}" if self.line else self.file
+        return f"{where}: {self.key}: {self.message}" if self.key else f"{where}: {self.message}"
+
+
+def refusal(problems: list[Problem]) -> Fault:
+    return Refused(INVALID_CONFIG, "\n".join(str(p) for p in problems if p.fatal))
+
+
+class Document:
+    def __init__(self, path: str, text: str) -> None:
+        """Raises Fault if the text cannot be parsed."""
+        self.path, self._text = path, text
+        try:
+            self.value: Any = tomllib.loads(text) if path.endswith(".toml") else jsonc.parse(text, path)
+        except (ValueError, RecursionError) as error:
+            raise Fault(INVALID_CONFIG, f"{path}: not valid TOML. {error}.") from None
+
+    @cached_property
+    def _lines(self) -> dict[Keys, int]:
+        if not self.path.endswith(".toml"):
+            return jsonc.key_lines(self._text)
+        tables = ((re.match(r"\s*\[([^\]]+)\]", line), n) for n, line in enumerate(self._text.split("\n"), 1))
+        return {tuple(part.strip("\"' ") for part in m[1].split(".")): n for m, n in tables if m}
+
+    @cached_property
+    def repeated_keys(self) -> list[Keys]:
+        """Those that stand twice in one object, of which only the last counts. Lists are not looked into."""
+
+        def repeated(members: tuple[tuple[str, Any], ...], keys: Keys) -> Iterator[Keys]:
+            yield from (
+                (*keys, key) for key, count in Counter(key for key, _ in members).items() if count > 1
+            )
+            for key, value in members:
+                if isinstance(value, tuple):
+                    yield from repeated(cast(Any, value), (*keys, key))
+
+        if self.path.endswith(".toml") or not is_object(self.value):
+            return []
+        return list(repeated(json.loads(jsonc.strip(self._text), object_pairs_hook=tuple), ()))
+
+    def problem(self, keys: Keys, message: str, *, fatal: bool = True) -> Problem:
+        line = next((self._lines[keys[:n]] for n in range(len(keys), -1, -1) if keys[:n] in self._lines), 1)
+        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in keys).lstrip(".")
+        return Problem(self.path, line, key, message, fatal)
+
+    def build(self, kind: type[S], value: object, keys: Keys, problems: list[Problem]) -> S | None:
+        """The value as this type, or None if it is unusable. Every problem is noted, not only the first."""
+        before = len(problems)
+        built = self._convert(kind, value, keys, problems)
+        return None if any(problem.fatal for problem in problems[before:]) else built
+
+    def _convert(self, kind: Any, value: object, keys: Keys, problems: list[Problem]) -> Any:
+        inner = _struct_in(kind)
+        if inner and is_object(value) and get_origin(kind) not in (list, dict):
+            return self._convert_struct(inner, value, keys, problems)
+        if inner and is_list(value) and get_origin(kind) is list:
+            items = enumerate(value)
+            return [self._convert(get_args(kind)[0], item, (*keys, n), problems) for n, item in items]
+        if inner and is_object(value) and get_origin(kind) is dict:
+            members = value.items()
+            return {
+                key: self._convert(get_args(kind)[1], item, (*keys, key), problems) for key, item in members
+            }
+        try:
+            return msgspec.convert(value, kind, strict=False)
+        except ValueError as error:
+            choices = ", ".join(_words_of(kind))
+            cause = f"Expected one of {choices}" if choices else str(error).replace("`", "")
+            problems.append(self.problem(keys, f"{cause}."))
+            return None
+
+    def _convert_struct(self, kind: type[S], value: Json, keys: Keys, problems: list[Problem]) -> S | None:
+        fields, given = _fields(kind), dict[str, Any]()
+        for key, member in value.items():
+            if field := fields.get(key):
+                if member is not None or type(None) in get_args(field.type):
+                    given[field.name] = self._convert(field.type, member, (*keys, key), problems)
+            elif not is_comment(key):
+                problems.append(self.unknown_key(keys, key, fields))
+        missing = [field.name for field in fields.values() if field.required and field.name not in given]
+        problems.extend(self.problem(keys, f"The key {name!r} is missing.") for name in missing)
+        return None if missing else kind(**given)
+
+    def unknown_key(self, keys: Keys, key: str, known: dict[str, Any]) -> Problem:
+        # To ignore a misspelt `on_error` would let through what the pipe is there to hold back.
+        if "on_error" in known and re.sub(r"[\W_]", "", key.lower()) == "onerror":
+            return self.problem((*keys, key), "Write this key as on_error.")
+        return self.problem((*keys, key), f"Unknown key, ignored.{suggestion(key, known)}", fatal=False)
+
+
+def is_comment(key: str) -> bool:
+    return key.startswith(("_", "//", "$")) or key == "comment"
+
+
+@cache
+def _fields(kind: type[Struct]) -> dict[str, msgspec.structs.FieldInfo]:
+    return {field.encode_name: field for field in msgspec.structs.fields(kind)}
+
+
+def _words_of(kind: Any) -> list[str]:
+    """The strings that a Literal allows, wherever it stands in the type."""
+    return [kind] if isinstance(kind, str) else [word for part in get_args(kind) for word in _words_of(part)]
+
+
+def _struct_in(kind: Any) -> type[Struct] | None:
+    if isinstance(kind, type) and issubclass(kind, Struct):
+        return kind
+    return next(filter(None, map(_struct_in, get_args(kind))), None)
+
+
+_documents: OrderedDict[str, tuple[Stamp, Document]] = OrderedDict()
+
+
+def read(path: str) -> Document:
+    """Parsed again only when the file has changed."""
+    current, cached = stamp(path), _documents.get(path)
+    if not cached or cached[0] != current:
+        _documents[path] = cached = (current, Document(path, read_text(path)))
+        if len(_documents) > 128:
+            _documents.popitem(last=False)
+    return cached[1]
+
+
+def read_env_file(path: str) -> dict[str, str]:
+    from dotenv import dotenv_values
+
+    values = dotenv_values(
+        stream=io.StringIO(read_text(path)), interpolate=False
+    )  # its ${X} would read the daemon's
+    if any("\0" in f"{key}{value}" for key, value in values.items()):
+        raise Fault(INVALID_CONFIG, f"{path} holds a NUL character, which no variable can.")
+    return {key: value for key, value in values.items() if value is not None}

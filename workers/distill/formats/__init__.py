@@ -1,0 +1,1 @@
+"""One way to shorten for each kind of text."""

@@ -1,0 +1,172 @@
+"""The secrets that the history knows of, and other people's data made fit to keep: masked, then bounded."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from pydantic_core import from_json
+
+from ...bus import codec
+from ...bus.codec import Json, as_object, is_list, is_object
+from ...bus.context import Context, Stamp, stamp
+from ...bus.contracts.history_feed import CLIPPED_AT
+from ...bus.errors import Fault
+from ..config import servers
+from ..config.launch import Launch
+from ..config.loader import Config
+from ..runtime.secrets import MASK, Redactor, is_secret_name, secrets_among
+
+LONGEST_TEXT = 1000  # characters of one value
+_ARGUMENT_CHARACTERS = 4000  # of all the values of one record
+_DEEPEST = 8
+_MOST_SECRETS = 2000
+_MOST_SOURCES = 64
+_INNOCENT = re.compile(r"author(?!i[sz])|keyword|keyboard|input_key|tokens$", re.IGNORECASE)
+_ASSIGNED = re.compile(r"""(?<![\w-])([\w-]{1,64})(\\?["']?\s?[=:]\s?\\?["']?)(?=([^\s"'&,;\\]{6,}))""")
+_BEARER = re.compile(r"\b(?:Bearer|Basic) ([\w.~+/=-]{16,})")
+
+
+def _names_a_secret(name: str) -> bool:
+    return is_secret_name(_INNOCENT.sub("", name))
+
+
+def _among(named: Iterable[tuple[str, object]]) -> list[str]:
+    return secrets_among((_INNOCENT.sub("", name), v) for name, v in named if isinstance(v, str))
+
+
+class Secrets:
+    """Those of every server, config and environment that it has been shown, for one may be passed to another."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, None] = {}
+        self._launches: set[bytes] = set()
+        self._contexts: dict[bytes, dict[str, Stamp]] = {}
+        self._redactor: Redactor | None = None
+
+    def _learn(self, secrets: Iterable[str]) -> None:
+        for secret, _ in map(codec.well_formed, secrets):
+            if secret not in self._known:
+                self._redactor = None
+            self._known.pop(secret, None)
+            self._known[secret] = None
+        while len(self._known) > _MOST_SECRETS:
+            del self._known[next(iter(self._known))]
+            self._launches.clear()  # so that one which is still in use is learnt again
+            self._contexts.clear()
+
+    def learn_launch(self, config: bytes) -> None:
+        if config and config not in self._launches:
+            if len(self._launches) > _MOST_SOURCES:
+                self._launches.clear()
+            self._launches.add(config)
+            with suppress(ValueError):
+                self._learn(codec.decode(config, Launch).secrets)
+
+    def learn_context(self, encoded: bytes) -> None:
+        try:
+            context = codec.decode(encoded, Context)
+        except ValueError:
+            return
+        key = codec.dumps((context.cwd, context.env, context.config, context.served))
+        if key in self._contexts and all(stamp(path) == known for path, known in self._contexts[key].items()):
+            return
+        if len(self._contexts) > _MOST_SOURCES:
+            self._contexts.clear()
+        self._learn(_among(context.env.items()))
+        with suppress(Fault, OSError):
+            config = Config(context, tolerant=True)
+            self._learn(_among(config.env.items()))
+            self._learn(secret for file in config.files for secret in _in_variables(file.document.value))
+            for server in servers.resolve_all(config).values():
+                self.learn_launch(server.route.config if server.route else b"")
+            self._contexts[key] = config.stamps
+
+    @property
+    def redactor(self) -> Redactor:
+        self._redactor = self._redactor or Redactor(list(self._known))
+        return self._redactor
+
+    def parse(self, frame: bytes) -> Json:
+        if len(frame) < CLIPPED_AT:
+            return _object_in(frame)
+        # Where it was clipped, the start of a secret could be left, which no longer looks like one.
+        doubtful = 2 * max(map(len, self._known), default=0)
+        cleaned = self.redactor.clean(frame)
+        return _object_in(cleaned[: max(len(cleaned) - doubtful, len(cleaned) // 2)])
+
+
+def _object_in(frame: bytes) -> Json:
+    """As much of it as there is."""
+    with suppress(ValueError):
+        return as_object(codec.loads(frame))
+    with suppress(ValueError):
+        return as_object(from_json(codec.to_unicode(frame)[0], allow_partial="trailing-strings"))
+    return {}
+
+
+def _assigned(text: str) -> Iterator[tuple[str, str]]:
+    """Names with their values, but not an error's words, as in `Unauthorized: expired`."""
+    for name, sign, value in _ASSIGNED.findall(text):
+        if sign[0] != ":" or len(value) >= 20 or any(map(str.isdigit, value)):
+            yield name, value
+
+
+def _in_variables(value: object) -> Iterator[str]:
+    """The secrets in each `env` and `vars` of a config, such as those of an agent or a pipe's node."""
+    for key, member in value.items() if is_object(value) else enumerate(codec.as_list(value)):
+        if key in ("env", "vars"):
+            yield from (found for found in _among(as_object(member).items()) if "${" not in found)
+        else:
+            yield from _in_variables(member)
+
+
+class Masker:
+    """For one record. What its arguments call a secret is masked in its other texts too, as errors quote them."""
+
+    def __init__(self, secrets: Secrets) -> None:
+        self._redactor, self._own = secrets.redactor, list[str]()
+        self._room = _ARGUMENT_CHARACTERS
+
+    def name(self, text: str) -> str:
+        return self._redactor.text(codec.well_formed(text)[0])[:LONGEST_TEXT]
+
+    def text(self, text: str, most: int = LONGEST_TEXT) -> str:
+        text = self._redactor.text(codec.well_formed(text)[0])
+        near = text[: 2 * most]
+        self._own += _among(_assigned(near))
+        self._own += [*secrets_among([("", near)]), *_BEARER.findall(near)]
+        if self._own:
+            text = Redactor(self._own).text(text)
+        cut = f"{text[:most]}… ({len(text) - most:,} or more characters left out)"
+        return cut if len(text) > most else text
+
+    def arguments(self, value: object, depth: int = 0, *, secret: bool = False) -> Any:
+        self._room -= 4
+        if isinstance(value, str):
+            if secret:
+                self._own += _among([("secret", value)])
+                return MASK
+            kept = self.text(value, max(80, min(LONGEST_TEXT, self._room // 2)))
+            self._room -= len(kept)
+            return kept
+        if not (is_object(value) or is_list(value)):
+            shown = codec.dumps(value).decode()
+            return value if len(shown) < 20 and self._redactor.text(shown) == shown else self.text(shown, 80)
+        if depth >= _DEEPEST:
+            return "…"
+        if is_list(value):
+            items: list[object] = []
+            for item in value:
+                if self._room <= 0:
+                    return [*items, f"… ({len(value) - len(items):,} more)"]
+                items.append(self.arguments(item, depth + 1, secret=secret))
+            return items
+        value, members = as_object(value), Json()
+        self._own += _among(value.items())
+        for key, member in value.items():
+            if self._room <= 0:
+                return members | {"…": f"{len(value) - len(members):,} more"}
+            self._room -= len(name := self.name(key)[:100])
+            members[name] = self.arguments(member, depth + 1, secret=secret or _names_a_secret(key))
+        return members

@@ -1,1 +1,0 @@
-"""Code that workers share, and that is no process itself."""

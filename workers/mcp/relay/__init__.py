@@ -1,0 +1,1 @@
+"""The worker that each MCP server has."""

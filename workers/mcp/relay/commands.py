@@ -1,0 +1,35 @@
+"""Config values that come from running a command."""
+
+import asyncio
+import subprocess
+
+from ....bus import codec, errors
+from ....bus.errors import Fault
+from ....bus.system.lines import PipeReader
+from ...config.launch import Launch
+from ...runtime.child import Child
+
+
+async def run_commands(launch: Launch) -> None:
+    """Replace each allowed `!command` value by the command's output."""
+    for values in (launch.env, launch.headers):
+        for key, value in values.items():
+            if value in launch.commands:
+                values[key] = await _output_of(value[1:], key, launch)
+                launch.secrets.extend(word for word in values[key].split()[-1:] if len(word) >= 6)
+
+
+async def _output_of(command: str, key: str, launch: Launch) -> str:
+    child = Child(["/bin/sh", "-c", command], launch.cwd, launch.env, stdin=subprocess.DEVNULL)
+    output = bytearray()
+    readers = [PipeReader(child.stdout, output.extend), PipeReader(child.stderr, lambda _: None)]
+    try:
+        await asyncio.wait([child.exit], timeout=30)
+        if not child.exit.done() or child.exit.result():
+            raise Fault(errors.START_FAILED, f"The command that gives the value of {key} failed.")
+        await readers[0].finish()
+        return codec.to_text(bytes(output)).strip()
+    finally:
+        for reader in readers:
+            reader.close()
+        child.close()

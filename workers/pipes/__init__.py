@@ -1,0 +1,1 @@
+"""Pipes, handoffs, scripts and FIFOs."""

@@ -1,0 +1,1 @@
+"""What it takes to be a worker: its jobs and tasks, its children, and one pool of helper processes."""

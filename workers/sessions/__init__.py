@@ -1,1 +1,0 @@
-"""Agent sessions as callers see them: listing, reading and driving them, under grants."""
