@@ -157,7 +157,7 @@ class Delivery:
             folder=session.scope or session.folder,
         )
         try:
-            consent = await AsyncRetrying(  # trouble other than a denial is no answer
+            consent: approvals.Consent = await AsyncRetrying(  # trouble other than a denial is no answer
                 retry=retry_if_exception(
                     lambda error: isinstance(error, Fault) and error.code != errors.DENIED
                 ),

@@ -43,23 +43,23 @@ class Driver(ABC):
     async def route(self, context: Context, session: SessionRecord) -> Route:
         """The route that starts its agent for this caller. Raises Fault if none may or can be started."""
 
-    @abstractmethod
     async def profile(self, context: Context) -> str:
         """What a running agent must have been started with, to serve this caller. Raises Fault."""
+        return ""
 
     @abstractmethod
     async def ending(self, session: SessionRecord, record: TurnRecord, *, seen: bool) -> Report | None:
         """None if no end is on record. `seen` says that the agent which took the prompt went on to rest."""
 
-    @abstractmethod
     async def later_answer(
         self, request: Request, session: SessionRecord, last: TurnRecord | None
     ) -> Turn | None:
         """The end of an exchange that came after our last turn, and not through Pipeyard."""
+        return None
 
-    @abstractmethod
     async def require_ours(self, session: SessionRecord) -> None:
         """Raises Refused if a person holds the session."""
+        return
 
     @abstractmethod
     async def remove(self, request: Request, session: SessionRecord) -> str | None:

@@ -13,7 +13,7 @@ from ...bus.aclient import AsyncClient
 from ...bus.contracts import agents, approvals, driver, procedures, supervisor
 from ...bus.contracts.transcript import Ended, Notice, TurnResult, Usage
 from ...bus.errors import Fault, Refused
-from ...bus.operation import Note
+from ...bus.operation import Note, Response
 from ...bus.origin import acting_for
 from ...bus.system.logs import Log
 from ...bus.wire import Route
@@ -140,7 +140,10 @@ class TurnRun:
             reraise=True,
         )
         try:
-            return (await retrying(self._bus.ask, order, partial(self._hear, "agent", "It asks: {}"))).value
+            settled: Response[str] = await retrying(
+                self._bus.ask, order, partial(self._hear, "agent", "It asks: {}")
+            )
+            return settled.value
         except Fault as fault:
             return await explained(self._bus, self._route, fault)
 

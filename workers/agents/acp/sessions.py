@@ -9,7 +9,6 @@ from msgspec import structs
 from ....bus.aclient import AsyncClient
 from ....bus.context import Context
 from ....bus.contracts import driver, supervisor
-from ....bus.contracts.agents import Turn
 from ....bus.contracts.transcript import Ended
 from ....bus.system import launch
 from ....bus.wire import Route
@@ -59,9 +58,6 @@ class AcpSessions(Driver):
         idle = milliseconds(context.env, "PIPEYARD_AGENT_IDLE_MS", 300)
         return driver.route_to(session.id, launched, idle, session.folder, launched.name)
 
-    async def profile(self, context: Context) -> str:
-        return ""
-
     async def ending(self, session: SessionRecord, record: TurnRecord, *, seen: bool) -> Report | None:
         mark = record.life.admitted and record.life.admitted.mark
         assert mark
@@ -69,14 +65,6 @@ class AcpSessions(Driver):
         if not (ended := next((event for event in endings if isinstance(event, Ended)), None)):
             return None
         return Report(Ended(structs.replace(ended.result, usage=None)) if mark.joined else ended)
-
-    async def later_answer(
-        self, request: Request, session: SessionRecord, last: TurnRecord | None
-    ) -> Turn | None:
-        return None
-
-    async def require_ours(self, session: SessionRecord) -> None:
-        pass
 
     async def remove(self, request: Request, session: SessionRecord) -> None:
         await self._bus.ask(

@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import BinaryIO
 
 from ....bus.codec import Json
-from ....bus.contracts.pi_tools import ListArgs
+from ....bus.contracts.pi_api import SessionsQuery
 from ....bus.errors import Fault
 from ....bus.operation import Verb
 from ...config.grants import SESSION_PERMISSIONS, Grants
@@ -57,7 +57,7 @@ class Lister:
         self._digests: dict[str, tuple[Session, _Digest]] = {}
 
     def page(
-        self, owner: Principal, sessions: list[Session], args: ListArgs, live: Mapping[str, Json]
+        self, owner: Principal, sessions: list[Session], args: SessionsQuery, live: Mapping[str, Json]
     ) -> Json:
         # The path settles ties, so that pages neither repeat nor miss a row.
         sessions.sort(key=attrgetter("path"), reverse=True)

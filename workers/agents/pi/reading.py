@@ -14,7 +14,6 @@ from ....bus.codec import Json
 from ....bus.contracts import driver, pi_api, pi_tools, supervisor
 from ....bus.contracts.driver import Live, Settle
 from ....bus.contracts.pi_api import Liveness, SessionPage, Waited
-from ....bus.contracts.pi_tools import ListArgs
 from ....bus.errors import Fault
 from ....bus.operation import Empty, Response
 from ..inbox import Inboxes
@@ -48,10 +47,9 @@ class Reader:
         return pi_api.Location(session.path)
 
     async def listing(self, request: Request, query: pi_api.SessionsQuery) -> SessionPage:
-        args = ListArgs(query=query.query, offset=query.offset, limit=query.limit)
         held = await holders.by_session(self.bus)
         live = {id: {"live": _liveness(holder)} for id, holder in held.items()}
-        page = await request.as_owner(lambda owner: self.library.list_sessions(owner, args, live))
+        page = await request.as_owner(lambda owner: self.library.list_sessions(owner, query, live))
         listed = msgspec.convert(page, SessionPage)
         listed.sessions = [row for row in listed.sessions if not self.lookup.hides(row.session_id)]
         for row in listed.sessions:

@@ -8,7 +8,8 @@ from msgspec import UNSET
 from ....bus import errors
 from ....bus.codec import Json
 from ....bus.contracts.driver import Mark
-from ....bus.contracts.pi_tools import ListArgs, ReadArgs
+from ....bus.contracts.pi_api import SessionsQuery
+from ....bus.contracts.pi_tools import ReadArgs
 from ....bus.contracts.transcript import Usage
 from ....bus.errors import Fault
 from ....bus.operation import Verb
@@ -61,7 +62,9 @@ class SessionFiles:
         owner.grants.require(session.id, session.cwd, permission)
         return session
 
-    def list_sessions(self, owner: Principal, args: ListArgs, live: Mapping[str, Json] | None = None) -> Json:
+    def list_sessions(
+        self, owner: Principal, args: SessionsQuery, live: Mapping[str, Json] | None = None
+    ) -> Json:
         """`live` maps session IDs to fields for their rows. Only readable rows get them."""
         roots = owner.settings.session_roots
         new, sessions = list(unsaved.sessions(roots)), self._catalog.scan(roots)
@@ -111,14 +114,6 @@ class SessionFiles:
                 errors.INVALID_PROJECT_FOLDER, f"Folder {folder_id} is no directory; create it first."
             )
         return os.path.realpath(path)
-
-    def create(self, owner: Principal, folder_id: str) -> Session:
-        settings = owner.settings
-        return files.create(settings.session_roots[0], self.folder(owner, folder_id), flat=settings.flat_root)
-
-    def delete(self, owner: Principal, session_id: str) -> str:
-        """Returns the restore token. The caller sees to it that no Pi has the file open."""
-        return files.trash(self.find(owner, session_id, "delete"))
 
     def trashed(self, owner: Principal) -> list[files.Trashed]:
         """What the owner may restore, last deleted first."""

@@ -5,6 +5,7 @@ import pytest
 
 from pipeyard.bus.contracts.pi_tools import ListArgs, parse, read_args
 from pipeyard.bus.errors import Fault
+from pipeyard.workers.agents.pi.files import files
 from pipeyard.workers.agents.pi.files.catalog import session_id
 from pipeyard.workers.agents.pi.session_files import SessionFiles
 from pipeyard.workers.config.owner_file import OwnerFile, machine_owner
@@ -62,6 +63,12 @@ class Shelf:
 
     def grant(self, *grants, **changes):
         self.owner = OwnerFile(self.write_owner(grants=grants, **changes)).current()
+
+    def create(self, folder_id):
+        return files.create(str(self.root), self.library.folder(self.owner, folder_id), flat=False)
+
+    def delete(self, session_id):
+        return files.trash(self.library.find(self.owner, session_id, "delete"))
 
     def list(self, **args):
         return self.library.list_sessions(self.owner, parse(ListArgs, args))

@@ -5,7 +5,7 @@ from pipeyard.workers.agents.pi.session_files import SessionFiles
 
 
 def test_create(shelf):
-    session = shelf.library.create(shelf.owner, str(shelf.home))
+    session = shelf.create(str(shelf.home))
     path = Path(session.path)
     assert path.parent == shelf.root / f"-{str(shelf.home).replace('/', '-')}--"
     assert (path.stat().st_mode & 0o777, path.parent.stat().st_mode & 0o777) == (0o600, 0o700)
@@ -20,8 +20,8 @@ def test_create_needs_a_listed_and_granted_folder(shelf, fails):
     shelf.grant({"folder": str(shelf.home), "new_session": True}, folders=folders)
     for folder_id in ("top", "unknown", str(shelf.home)):
         with fails("NOT_FOUND_OR_DENIED"):
-            shelf.library.create(shelf.owner, folder_id)
-    assert shelf.library.create(shelf.owner, "home").cwd == str(shelf.home)
+            shelf.create(folder_id)
+    assert shelf.create("home").cwd == str(shelf.home)
 
 
 def test_delete_and_restore(shelf, fails):
@@ -29,7 +29,7 @@ def test_delete_and_restore(shelf, fails):
     session.say("keep me")
     content = session.path.read_bytes()
     for by_token in (True, False):
-        token = shelf.library.delete(shelf.owner, session.id)
+        token = shelf.delete(session.id)
         assert (shelf.root / "project/.pi-mcp-trash" / token / "one.jsonl").read_bytes() == content
         assert shelf.list()["sessions"] == []
         with fails("NOT_FOUND_OR_DENIED"):
@@ -42,7 +42,7 @@ def test_delete_and_restore(shelf, fails):
 
 def test_restore_needs_the_grant_and_overwrites_nothing(shelf, fails):
     session = shelf.session()
-    token = shelf.library.delete(shelf.owner, session.id)
+    token = shelf.delete(session.id)
     session.path.write_text("newer")
     with fails("RESTORE_CONFLICT"):
         shelf.library.restore(shelf.owner, token)
@@ -56,5 +56,5 @@ def test_a_linked_trash_is_refused(shelf, fails):
     session = shelf.session()
     (shelf.root / ".pi-mcp-trash").symlink_to(shelf.home)
     with fails("OPERATION_FAILED"):
-        shelf.library.delete(shelf.owner, session.id)
+        shelf.delete(session.id)
     assert session.path.exists()
