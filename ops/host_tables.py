@@ -15,7 +15,7 @@ this page from the descriptions in `workers/config/discovery/`.
 
 Files of servers are listed from the strongest to the weakest, and settings name their files by letter.
 A relative path is looked for in the caller's folder and upward to the repository's root, or further where
-it says so. `<apps>` is `~/SessionFiles/Application Support` or
+it says so. `<apps>` is `~/Library/Application Support` or
 `$XDG_CONFIG_HOME`, and `<repository>` is the main checkout of the caller's repository.
 """
 PLACEHOLDERS = {

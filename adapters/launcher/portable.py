@@ -16,7 +16,7 @@ _FIRST_WAITS, _WAITS = (0.25, 0.75), (2.0, 8.0)  # seconds of silence before a p
 
 def _connect() -> _socket.socket | None:
     chosen, xdg = os.environ.get("PIPEYARD_HOME"), os.environ.get("XDG_STATE_HOME")
-    default = "~/SessionFiles/Application Support" if sys.platform == "darwin" else "~/.local/state"
+    default = "~/Library/Application Support" if sys.platform == "darwin" else "~/.local/state"
     state = f"{chosen}/state" if chosen else f"{xdg or default}/pipeyard"
     front = _socket.socket(_socket.AF_UNIX)
     try:

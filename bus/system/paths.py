@@ -15,7 +15,7 @@ def _folder(xdg_variable: str, default: str) -> str:
     """The folder that platformdirs would name, without the 18 ms of importing it."""
     if base := os.environ.get(xdg_variable, "").strip():
         return os.path.join(base, "pipeyard")
-    base = "~/SessionFiles/Application Support" if sys.platform == "darwin" else default
+    base = "~/Library/Application Support" if sys.platform == "darwin" else default
     return os.path.join(os.path.expanduser(base), "pipeyard")
 
 

@@ -109,3 +109,11 @@ def test_the_default_folders_are_those_of_platformdirs(monkeypatch, tmp_path):
         assert paths.state_dir() == platformdirs.user_state_dir("pipeyard")
         monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "c"))
         monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "s"))
+
+
+def test_on_macos_the_default_folder_is_in_application_support(monkeypatch, tmp_path):
+    monkeypatch.setattr(paths.sys, "platform", "darwin")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in ("PIPEYARD_HOME", "XDG_STATE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    assert paths.state_dir() == str(tmp_path / "Library/Application Support/pipeyard")

@@ -7,8 +7,8 @@ from pipeyard.bus.contracts.approvals import Approve, Deny, Question
 from pipeyard.bus.errors import Fault
 from pipeyard.bus.rules import ALLOWED, ruling, tool_target
 from pipeyard.bus.wire import Caller, Profile
-from pipeyard.supervisor.core.machine import admission
-from pipeyard.supervisor.core.machine import instructions as do
+from pipeyard.supervisor.core import admission
+from pipeyard.supervisor.core import instructions as do
 from pipeyard.supervisor.core.policy import Policy
 from support.core_model import ROUTES, World
 
@@ -127,7 +127,7 @@ def test_the_model_notices_a_core_that_lets_everything_through(monkeypatch):
 
 
 def test_the_model_notices_a_core_that_does_not_wait_for_approval(monkeypatch):
-    monkeypatch.setattr("pipeyard.supervisor.approvals.Approvals.holds", lambda *_: False)
+    monkeypatch.setattr("pipeyard.supervisor.core.approvals.Approvals.holds", lambda *_: False)
     with pytest.raises(AssertionError, match="unapproved"):
         run_randomly(range(5))
 

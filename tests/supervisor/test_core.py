@@ -22,7 +22,7 @@ def test_guarantees_hold_under_random_events(block):
 
 
 def test_the_model_notices_a_core_that_forgets_its_receipts(monkeypatch):
-    monkeypatch.setattr("pipeyard.supervisor.calls.Calls.recognise", lambda *_: False)
+    monkeypatch.setattr("pipeyard.supervisor.core.calls.Calls.recognise", lambda *_: False)
     world = World()
     world.request(ticket="t")
     world.hello()

@@ -5,8 +5,8 @@ from collections import Counter
 
 from pipeyard.bus import wire
 from pipeyard.bus.wire import Error, Request, Route, Ticket
+from pipeyard.supervisor.core import instructions as do
 from pipeyard.supervisor.core.machine import Core
-from pipeyard.supervisor.core.machine import instructions as do
 from pipeyard.supervisor.core.policy import Policy
 from pipeyard.supervisor.core.state import Holder, Receipt, Vitals
 

@@ -33,7 +33,7 @@ class Machine:
         self.cwd = self.project
 
     def path(self, name):
-        if name.startswith(("/etc/", "/SessionFiles/")):
+        if name.startswith(("/etc/", "/Library/")):
             return self.root / name[1:]
         return self.home / name[2:] if name.startswith("~/") else self.project / name
 
@@ -51,7 +51,7 @@ class Machine:
 
         class Confined(Context):
             def path(self, path, base=None):
-                is_system = path.startswith(("/etc/", "/SessionFiles/"))
+                is_system = path.startswith(("/etc/", "/Library/"))
                 return str(machine.path(path)) if is_system else super().path(path, base)
 
         return Config(Confined(str(self.cwd), self.env, served=served))

@@ -15,7 +15,7 @@ from support.servers import odd
 
 PLACES = {
     "claude-code.json": ".mcp.json",
-    "claude-desktop.json": "~/SessionFiles/Application Support/Claude/claude_desktop_config.json",
+    "claude-desktop.json": "~/Library/Application Support/Claude/claude_desktop_config.json",
     "cursor.json": ".cursor/mcp.json",
     "vscode.json": ".vscode/mcp.json",
     "codex.toml": "~/.codex/config.toml",

@@ -37,7 +37,7 @@ FILES = {
     "~/.cline/data/settings/cline_mcp_settings.json": listed(s={"transport": local("found", type="stdio")}),
     "/etc/claude-code/managed-settings.json": {"managedMcpServers": ONE["mcpServers"]},
     "/etc/codex/config.toml": CODEX,
-    "/SessionFiles/Application Support/GeminiCli/settings.json": ONE,
+    "/Library/Application Support/GeminiCli/settings.json": ONE,
 }
 
 

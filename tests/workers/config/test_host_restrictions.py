@@ -57,7 +57,7 @@ SWITCHES = [
         "deniedMcpServers",
         CLAUDE
         | {
-            "/SessionFiles/Managed Preferences/com.anthropic.claudecode.plist": plistlib.dumps(
+            "/Library/Managed Preferences/com.anthropic.claudecode.plist": plistlib.dumps(
                 {"deniedMcpServers": [{"serverName": "off"}]}, fmt=plistlib.FMT_BINARY
             )
         },

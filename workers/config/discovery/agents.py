@@ -22,7 +22,7 @@ _COPILOT_SETTINGS = (
     user(f"{_COPILOT_HOME}/settings.json", f"{_COPILOT_HOME}/config.json"),
 )
 COPILOT_MANAGED = (
-    Place("managed", ("/SessionFiles/Managed Preferences/com.github.copilot.plist",)),
+    Place("managed", ("/Library/Managed Preferences/com.github.copilot.plist",)),
     managed("github-copilot", "GitHubCopilot", "managed-settings.json"),
 )
 _COPILOT_KEYS = {
@@ -64,7 +64,7 @@ _CLAUDE_STATE = ("${CLAUDE_CONFIG_DIR:-~}/.claude.json",)
 _CLAUDE_LOCAL = Place("local", _CLAUDE_STATE, within=("projects", REPOSITORY))
 _CLAUDE_EXCLUSIVE = managed("claude-code", "ClaudeCode", "managed-mcp.json")
 _CLAUDE_MANAGED = (
-    Place("managed", ("/SessionFiles/Managed Preferences/com.anthropic.claudecode.plist",)),
+    Place("managed", ("/Library/Managed Preferences/com.anthropic.claudecode.plist",)),
     managed("claude-code", "ClaudeCode", "managed-settings.d/*.json", "managed-settings.json"),
 )
 _CLAUDE_SETTINGS = (

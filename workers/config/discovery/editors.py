@@ -29,7 +29,7 @@ DESKTOP = Dialect(
     rules=(
         rule(
             "isLocalDevMcpEnabled",
-            (Place("managed", ("/SessionFiles/Managed Preferences/com.anthropic.claudefordesktop.plist",)),),
+            (Place("managed", ("/Library/Managed Preferences/com.anthropic.claudefordesktop.plist",)),),
             server_rules.off_if(False),
         ),
     ),

@@ -20,7 +20,7 @@ def _like_opencode(title: str, name: str, checked: str) -> Dialect:
 
     config_home = f"${{XDG_CONFIG_HOME:-~/.config}}/{name}"
     files = (
-        Place("managed", (f"/SessionFiles/Managed Preferences/ai.{name}.managed.plist",)),
+        Place("managed", (f"/Library/Managed Preferences/ai.{name}.managed.plist",)),
         managed(name, name, *names),
         Place("local", (f"{prefix}_CONFIG_CONTENT",), inline="%s"),
         user(*inside(f"${{{prefix}_CONFIG_DIR}}"), *inside(f"~/.{name}")),

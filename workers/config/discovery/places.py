@@ -37,7 +37,7 @@ class Place:
 
 
 def managed(name: str, mac_name: str, *files: str) -> Place:
-    folders = (f"/etc/{name}", f"/SessionFiles/Application Support/{mac_name}")
+    folders = (f"/etc/{name}", f"/Library/Application Support/{mac_name}")
     return Place("managed", tuple(f"{folder}/{file}" for folder in folders for file in files))
 
 
@@ -108,7 +108,7 @@ class Locator:
     def _expand(self, template: str) -> Iterator[str]:
         env = self._context.env
         if template.startswith(APPS):
-            apps = ["${XDG_CONFIG_HOME:-~/.config}", "~/SessionFiles/Application Support"]
+            apps = ["${XDG_CONFIG_HOME:-~/.config}", "~/Library/Application Support"]
             for folder in reversed(apps) if sys.platform == "darwin" else apps:
                 yield from self._expand(template.replace(APPS, folder))
             return
