@@ -44,6 +44,11 @@ def sessions_text(workers: list[WorkerStatus]) -> str:
     return table(("SESSION", "FOLDER", "DOING"), rows) if rows else ""
 
 
+def daemons_text(status: Status) -> str:
+    rows = [(daemon.program, daemon.started_by, f"kill {daemon.pid}") for daemon in status.left_running]
+    return table(("LEFT RUNNING, AS OTHERS MAY USE IT", "STARTED BY", "TO END IT"), rows) if rows else ""
+
+
 def status_text(status: Status) -> str:
     workers = sorted(status.workers, key=lambda worker: (worker.kind, worker.name))
     heads = ("WORKER", "KIND", "STATE", "GEN", "PID", "RESTARTS", "ACTIVE", "CALLS", "MEMORY")
@@ -66,6 +71,7 @@ def status_text(status: Status) -> str:
                 headline(status),
                 table(heads, rows) if rows else "",
                 sessions_text(workers),
+                daemons_text(status),
                 "\n".join(problems),
             ],
         )

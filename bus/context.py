@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from . import codec
 from .errors import INVALID_ARGUMENT, Fault
+from .system import launch
 from .wire import Caller, Route
 
 Stamp = tuple[int, int, int] | None
@@ -37,7 +38,7 @@ class Context(Struct, omit_defaults=True):
             raise Fault(
                 INVALID_ARGUMENT, "The working directory no longer exists. Change to one that does."
             ) from None
-        return cls(cwd, dict(os.environ), config, served=served, client=client)
+        return cls(cwd, launch.own_environment(), config, served=served, client=client)
 
     def narrow_to(self, caller: Caller) -> None:
         """A context may claim fewer rights than its request's caller has, and never more."""

@@ -9,22 +9,21 @@ import uvloop
 import zmq
 
 from ..bus.errors import STORE_FAILED, UNAVAILABLE, Fault
-from ..bus.system import descendants, launch, logs
-from . import spawner
+from ..bus.system import descendants, launch, logs, processes
 from .connections import WANTED_LIMIT
 from .daemon import Daemon
+from .image import Image
+from .spawner import Tracker
 from .store import Store
 
 
-async def _serve(lock: int, detached: bool) -> None:
+async def _serve(lock: int, detached: bool, tracker: Tracker, image: Image | None) -> None:
     store = Store()
     try:
-        launch.sign(lock)
+        launch.sign(lock, inherited=detached)
     except OSError as error:
         raise Fault(STORE_FAILED, f"Cannot write beside {store.path}: {error.strerror}.") from None
-    # One owner at a time: whatever the last supervisor left goes before anything new starts.
-    descendants.sweep(spawner.tag_prefix())
-    server = Daemon(store, lock)
+    server = Daemon(store, lock, tracker, image)
     if detached:
         _leave_caller()
     await server.run()
@@ -69,7 +68,18 @@ def main() -> int:
     try:
         lock = int(sys.argv[1]) if detached else _wait_for_lock()
         os.set_inheritable(lock, False)
-        uvloop.run(_serve(lock, detached))
+        os.umask(launch.USUAL_UMASK)
+        # One owner at a time: whatever the last supervisor left goes before anything new starts.
+        daemons = descendants.end_what_was_abandoned()
+        # Forking without exec is unsafe on macOS, whose system libraries keep threads of their own.
+        image = (
+            Image.from_this_process()
+            if processes.LINUX and os.environ.get("PIPEYARD_START") != "exec"
+            else None
+        )
+        if not processes.adopt_orphans() and image:
+            image = image.close()
+        uvloop.run(_serve(lock, detached, Tracker(daemons), image))
     except Fault as fault:
         print(fault, file=sys.stdout if detached else sys.stderr, flush=True)
         return fault.exit_code

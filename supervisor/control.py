@@ -26,7 +26,7 @@ from .core.instructions import Announce, Ended, Ruled
 from .core.machine import Core
 from .core.state import AT_REST, Holder, State, Waiter, Worker
 from .history_feed import Feed
-from .spawner import Usage, WorkerProcess, usage_of
+from .spawner import Spawner, WorkerProcess
 from .store_writer import Recorder
 
 _TROUBLE_SECONDS = 60  # how long a store error stays in the status
@@ -41,13 +41,14 @@ class Control:
         core: Core,
         store: Recorder,
         feed: Feed,
+        spawner: Spawner,
         children: dict[str, WorkerProcess],
         send: Callable[[bytes, Message, Frames], bool],
         now: Callable[[], float],
         obstacle: Callable[[], str | None],
     ) -> None:
         """`now` is the core's clock. `obstacle` says why a new call could not be served, if that is so."""
-        self._now, self._obstacle, self._feed = now, obstacle, feed
+        self._now, self._obstacle, self._feed, self._spawner = now, obstacle, feed, spawner
         self._core, self._store, self._children, self._send = core, store, children, send
         self._started = self._now()
         self._events: deque[Event] = deque(maxlen=200)
@@ -222,9 +223,9 @@ class Control:
             self._describe(now, worker) for worker in self._core.fleet.workers.values() if _notable(worker)
         ]
         pids = [worker.pid for worker in workers if worker.pid]
-        usage = await asyncio.to_thread(usage_of, pids) if query.usage else {}
+        usage = await asyncio.to_thread(processes.usage_of, pids) if query.usage else {}
         for worker in workers:
-            use = usage.get(worker.pid or 0, Usage())
+            use = usage.get(worker.pid or 0, processes.Usage())
             worker.rss_bytes, worker.cpu_s = use.rss, round(use.cpu, 2)
         own = supervisor.SupervisorStatus(
             pid=os.getpid(),
@@ -237,9 +238,11 @@ class Control:
             denials=self._core.approvals.denials,
             waiting_approvals=len(self._core.approvals.waiting),
             turns=dict(self._feed.turns),
+            image_pid=self._spawner.image_pid,
         )
         failures = [event for event in self._events if event.failure][-20:]
-        self._reply(waiter, Status(own, workers, failures))
+        left = self._spawner.tracker.last_seen().daemons()
+        self._reply(waiter, Status(own, workers, failures, left_running=left))
 
     def _describe(self, now: float, worker: Worker) -> WorkerStatus:
         route, tally = worker.route, worker.tally

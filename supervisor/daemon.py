@@ -27,8 +27,9 @@ from .core.machine import Core
 from .core.policy import Policy
 from .core.state import Call, State, Waiter
 from .dispatcher import Dispatcher
+from .image import Image
 from .outbox import Outbox
-from .spawner import WorkerProcess
+from .spawner import Spawner, Tracker, WorkerProcess
 from .store import Store
 from .store_writer import Recorder, Written
 
@@ -39,7 +40,7 @@ _SIGNAL_GRACE = 5
 
 
 class Daemon:
-    def __init__(self, store: Store, lock: int) -> None:
+    def __init__(self, store: Store, lock: int, tracker: Tracker, image: Image | None) -> None:
         self._loop = asyncio.get_running_loop()
         self._store, self._lock = store, lock
         self._now = Clock().now  # which housekeeping keeps running
@@ -53,10 +54,19 @@ class Daemon:
         )
         self._core = Core(policy, store.last_generation, random.Random())
         self._core.approvals.standing = approval_views.load_standing(self._log.say)
+        self._spawner = Spawner(tracker, image, self._log.say)
         self._processes: dict[str, WorkerProcess] = {}
+        self._spawning: dict[str, asyncio.Task[None]] = {}
         self._feed = history_feed.Feed(self._core, self._event, self._log.say)
         self._control = Control(
-            self._core, self._recorder, self._feed, self._processes, self._send, self._now, self._obstacle
+            self._core,
+            self._recorder,
+            self._feed,
+            self._spawner,
+            self._processes,
+            self._send,
+            self._now,
+            self._obstacle,
         )
         self._tasks = Tasks(self._task_failed)
         self._inspecting: set[str] = set()
@@ -98,6 +108,7 @@ class Daemon:
         housekeeping.cancel()
         await self._recorder.close()
         await self._feed.close()
+        await self._spawner.close()
         self._control.farewell()
         self._log.say("supervisor stopped")
         self._reader.close()
@@ -121,9 +132,9 @@ class Daemon:
                 self._recorder.prune(set(fleet.workers))
             self._outbox.tidy(self._core.calls.by_peer, fleet.by_peer)
             if all(worker.idle and worker.state is not State.STARTING for worker in fleet.workers.values()):
-                spawner.tracker.at_work.clear()
+                self._spawner.tracker.at_work.clear()
             else:
-                spawner.tracker.at_work.set()
+                self._spawner.tracker.at_work.set()
             await asyncio.sleep(_HOUSEKEEPING_SECONDS)
 
     def _holds_lock(self) -> bool:
@@ -242,8 +253,8 @@ class Daemon:
             case do.Send():
                 self._send_in_turn(instruction)
             case do.Dispatch():
-                if not spawner.tracker.at_work.is_set():
-                    spawner.tracker.at_work.set()
+                if not self._spawner.tracker.at_work.is_set():
+                    self._spawner.tracker.at_work.set()
                 self._dispatcher.dispatch(self._now(), instruction)
             case do.Ended():
                 self._feed.ended(instruction)
@@ -252,9 +263,8 @@ class Daemon:
             case do.Withdraw(ticket):
                 self._recorder.withdraw(ticket)
             case do.Spawn(route, generation):
-                self._tasks.start(
-                    self._spawn(route, generation, self._recorder.place(route, generation, None))
-                )
+                written = self._recorder.place(route, generation, None)
+                self._spawning[route.key] = self._tasks.start(self._spawn(route, generation, written))
             case do.Stop(key, generation):
                 self._tasks.start(self._stop(key, generation))
             case do.Own(route, generation, owner):
@@ -309,11 +319,14 @@ class Daemon:
         try:
             if fault or not self._door.has_room_for_worker():
                 raise fault or Fault(errors.BUSY, self._door.shortage())
-            self._processes[route.key] = WorkerProcess(route, self._store.epoch, generation, exited)
+            self._processes[route.key] = process = await self._spawner.start(route)
+            process.assign(route, generation, exited)
         except (OSError, Fault) as error:
             exited(f"Cannot start the worker of {route.name}: {error}", False)
 
     async def _stop(self, key: str, generation: int) -> None:
+        if spawning := self._spawning.pop(key, None):
+            await asyncio.wait([spawning])
         if process := self._processes.get(key):
             await process.stop()
             del self._processes[key]

@@ -12,7 +12,7 @@ from contextlib import suppress
 import msgspec
 import uvloop
 
-from ..bus.system import descendants, launch
+from ..bus.system import descendants, launch, processes
 from ..bus.wire import Route
 from .runtime.worker import UPGRADED, Worker
 
@@ -32,7 +32,16 @@ KINDS = {
     "pipe": ("pipes.worker", "PipeWorker"),
     "script": ("pipes.scripts.worker", "ScriptWorker"),
 }
+# The image loads the first two for every cold start, and the others since they may have many processes. The rest
+# is loaded after the fork, as some of it starts threads.
+_WARM = ("directory", "mcp", "acp", "pi")
 _STOP_SECONDS = 2.5
+
+
+def warm_up(*kinds: str) -> None:
+    """In the image from which workers are forked."""
+    for kind in set(kinds or _WARM[:2]) & set(_WARM):
+        importlib.import_module(f".{KINDS[kind][0]}", __package__)
 
 
 def _watch_lifeline(loop: asyncio.AbstractEventLoop, cut: asyncio.Event) -> None:
@@ -47,7 +56,9 @@ def _watch_lifeline(loop: asyncio.AbstractEventLoop, cut: asyncio.Event) -> None
 
 def _exit() -> None:
     try:
-        descendants.sweep(os.environ[launch.TAG], grace=0.5)
+        lineage = descendants.own_lineage()
+        lineage.look()
+        lineage.end(os.environ[launch.TAG], grace=0.5)
     finally:
         os._exit(0)
 
@@ -58,6 +69,7 @@ async def _main(kind: str) -> None:
         sys.exit(f"There is no worker {kind!r} for this caller. {UPGRADED}")
     assignment = sys.stdin.buffer.read(int.from_bytes(sys.stdin.buffer.read(4)))
     route, generation = msgspec.msgpack.decode(assignment, type=tuple[Route, int])
+    processes.adopt_orphans()
     loop, cut = asyncio.get_running_loop(), asyncio.Event()
     threading.Thread(target=_watch_lifeline, args=(loop, cut), daemon=True).start()
     loop.add_signal_handler(signal.SIGTERM, cut.set)

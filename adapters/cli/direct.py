@@ -14,6 +14,7 @@ from ...bus.contracts import front
 from ...bus.errors import Fault
 from ...bus.operation import Empty
 from ...bus.pending import Pending, name_of, not_running
+from ...bus.system import launch
 from ...bus.system.limits import limit
 from ...bus.system.spool import unread
 from ...bus.wire import ALWAYS, OWNER, Caller, Request
@@ -29,7 +30,7 @@ _LEAST_ROOM = 16  # where workers are rationed more tightly than this, the front
 
 class Direct(Invocation):
     def __init__(self, words: list[str], handover: Handover | None = None) -> None:
-        super().__init__(words, dict(os.environ), os.getpid(), filter(os.isatty, range(3)))
+        super().__init__(words, launch.own_environment(), os.getpid(), filter(os.isatty, range(3)))
         self.has_stdin &= sys.stdin is not None
         # The number of a descriptor that was closed may by now be one of our own sockets.
         self._closed = {fd for fd, stream in ((1, sys.stdout), (2, sys.stderr)) if stream is None}

@@ -11,16 +11,19 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from ...bus.context import stamp
-from ...bus.system import launch
+from ...bus.system import launch, restrictions
 
 _OF_THE_PROCESS = re.compile(
     r"PIPEYARD_MAX_(?!INFLIGHT|QUEUED|WORKERS)|PYTHON(?!UNBUFFERED|DONTWRITEBYTECODE)|COVERAGE_|(PI_MCP_LOG|TZ)\Z"
 )
 _FIRST_LETTERS = ("PI", "PY", "CO", "TZ")  # spares most names the pattern
 _PLAIN_LOCALES = ("", "C", "POSIX")
+_RESTRICTIONS = launch.inherited_restrictions()
 
 
-def could_stand_in(script: str, env: dict[str, str]) -> bool:
+def could_stand_in(script: str, env: dict[str, str], pid: int) -> bool:
+    if _RESTRICTIONS and restrictions.are_tighter(_RESTRICTIONS, restrictions.of(pid)):
+        return False  # its own Python may replace the supervisor
     return _settings(env) == _OURS and _is_utf8(env) and _is_our_install(script) and install.is_current()
 
 

@@ -103,7 +103,7 @@ class Listener:
             if (kind, version) != (protocol.HELLO, protocol.VERSION) or not has_room:
                 raise Leave
             remote = InFront(launcher, memo, fields, spare, self._sessions)
-            if not eligibility.could_stand_in(remote.script, remote.env):
+            if not eligibility.could_stand_in(remote.script, remote.env, remote.pid):
                 raise Leave
             launcher.send(protocol.EXIT, cli.run(remote))
         except Leave:

@@ -130,6 +130,10 @@ static void say_hello(const char *folder) {
     add_field(&fields, folder);
     add_field(&fields, numbers);
     for (char **word = words + 1; *word; word++) add_field(&fields, *word);
+    mode_t mask = umask(0);
+    umask(mask);
+    snprintf(numbers, sizeof numbers, "PIPEYARD_UMASK=%03o", (unsigned)mask);
+    add_field(&fields, numbers); /* the first of a name counts */
     for (char **variable = environ; *variable; variable++) add_field(&fields, *variable);
     say(HELLO, VERSION, fields.bytes, fields.size);
     free(fields.bytes);

@@ -42,6 +42,8 @@ class _Conversation:
         terminals = sum(os.isatty(fd) << fd for fd in range(3))
         numbers = f"{os.getpid()} {terminals} 0 0 {len(sys.argv) - 1}"
         fields = [os.path.realpath(sys.argv[0]), os.getcwd(), numbers, *sys.argv[1:]]
+        os.umask(umask := os.umask(0o077))
+        fields.append(f"PIPEYARD_UMASK={umask:03o}")  # the first of a name counts
         fields += map("=".join, os.environ.items())
         self.say(protocol.HELLO, protocol.VERSION, os.fsencode("\0".join(fields) + "\0"))
 

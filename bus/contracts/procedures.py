@@ -27,7 +27,12 @@ async def status(bus: Bus, *, usage: bool = False, timeout: float = 5) -> superv
     except Fault as fault:
         if fault.code != errors.NOT_RUNNING:
             raise
-        return supervisor.Status(None, [], [])
+    down = supervisor.Status(None, [], [])
+    if usage:  # as that asks for what takes a while to read
+        from ..system.descendants import Lineage
+
+        down.left_running = Lineage.recorded(only_abandoned=True).daemons()
+    return down
 
 
 async def status_or_down(bus: Bus, *, usage: bool = False, timeout: float | None = None) -> supervisor.Status:

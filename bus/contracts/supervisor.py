@@ -7,6 +7,7 @@ from msgspec import UNSET, Struct, UnsetType, field
 from ..errors import Fault
 from ..operation import LOCAL_IDS, OWNERS, SUPERVISOR, Empty, Operation
 from ..outcomes import Outcome
+from ..system.ownership import Daemon
 from ..wire import About, Route
 
 
@@ -34,6 +35,7 @@ class SupervisorStatus(Struct):
     denials: int = 0
     waiting_approvals: int = 0
     turns: dict[str, int] = field(default_factory=dict[str, int])  # that have ended, by outcome
+    image_pid: int | None = None  # of the process from which workers are forked
 
 
 class WorkerStatus(Struct):
@@ -69,6 +71,7 @@ class Status(Struct):
     workers: list[WorkerStatus]
     recent_errors: list[Event]
     reason: str | UnsetType = UNSET  # why it is down, if there is more to say than that it is not running
+    left_running: list[Daemon] = field(default_factory=list[Daemon])
 
     def worker(self, key: str) -> WorkerStatus | None:
         return next((worker for worker in self.workers if worker.key == key), None)

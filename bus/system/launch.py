@@ -5,20 +5,26 @@ import json
 import os
 import sys
 import time
+from collections.abc import Generator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache
 
 from .. import VERSION
 from ..errors import STORE_FAILED, UNAVAILABLE, Fault, Refused
-from . import build, paths
+from . import build, paths, restrictions
 
 # The daemon outlives its first caller, so it keeps none of that caller's secrets.
 _DESKTOP = ("DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "DBUS_SESSION_BUS_ADDRESS")  # for `notify`
 _KEPT = ("PATH", "HOME", "LANG", "TMPDIR", "TZ", "PI_MCP_LOG", "LD_LIBRARY_PATH", *_DESKTOP)
 _KEPT_PREFIXES = ("PIPEYARD_", "XDG_", "LC_", "PYTHON", "COVERAGE_", "OTEL_")
-TAG = "PIPEYARD_TAG"  # marks every process of a worker, wherever it wanders
+TAG = "PIPEYARD_TAG"  # tells which worker, and which of its programs, a process of ours comes from
 INDEPENDENT = {TAG: "independent"}  # for a program that must outlive the worker that starts it
 SESSION = "PIPEYARD_SESSION"  # the ID of the agent session in which a process runs
-_DROPPED = (TAG, SESSION, "PIPEYARD_INPUT_", "PIPEYARD_AS", "PIPEYARD_LIMITS")
+UMASK = (
+    "PIPEYARD_UMASK"  # a caller's umask travels with its environment, as far as the programs that run for it
+)
+USUAL_UMASK = 0o022
+_DROPPED = (TAG, SESSION, UMASK, "PIPEYARD_INPUT_", "PIPEYARD_AS", "PIPEYARD_LIMITS")
 # Of the operations and their envelope. In every release `status`, `down` and `upgrade` stay the same, and so
 # does what starts and drives an agent, since a supervisor serves on through an upgrade while agents work.
 REVISION = 2
@@ -58,15 +64,17 @@ def _is_held(name: str) -> bool:
     return lock is None
 
 
-def sign(lock: int) -> None:
-    """The first line is what every release reads. The second names the build, for that pid alone."""
+def sign(lock: int, *, inherited: bool) -> None:
+    """The first line is what every release reads. The second names the build, for that pid alone. The third has the
+    restrictions that it `inherited` from whoever happened to start it. Those of a service are meant."""
     pid = os.getpid()
-    text = f"{VERSION} {pid}".ljust(63) + f"\n{json.dumps([pid, *build.ours()[1:], REVISION])}\n"
+    lines = ([pid, *build.ours()[1:], REVISION], [pid, restrictions.of(pid) if inherited else {}])
+    text = f"{VERSION} {pid}".ljust(63) + "\n" + "".join(f"{json.dumps(line)}\n" for line in lines)
     os.pwrite(lock, text.encode(), 0)  # in place, since a full disk may have no block for a new file
 
 
 def is_outdated() -> bool:
-    """Whether the supervisor that last signed the lock should give way to this build."""
+    """Whether the supervisor that last signed the lock should give way to this build, or to this caller."""
     try:
         return _gives_way(_signature(), int(time.monotonic()))
     except (IndexError, ValueError, TypeError):
@@ -100,7 +108,42 @@ def _gives_way(signature: str, _second: int) -> bool:
     version, pid = first.split()
     if not second.startswith(f"[{pid},"):  # signed by a release that did not name its build
         return build.version_number(version) <= build.version_number(VERSION)
-    return build.Build(version, *json.loads(second)[1:5]).gives_way_to(build.ours())
+    theirs, ours = build.Build(version, *json.loads(second)[1:5]), build.ours()
+    if (inherited := inherited_restrictions()) and restrictions.are_tighter(
+        inherited, restrictions.of(os.getpid())
+    ):
+        return not ours.gives_way_to(theirs)  # or that would replace its successor again
+    return theirs.gives_way_to(ours)
+
+
+def inherited_restrictions() -> restrictions.Restrictions:
+    """Those of the supervisor that last signed the lock."""
+    first, _, third, *_ = [*_signature().split("\n"), "", ""]
+    return json.loads(third)[1] if third.startswith(f"[{first.strip().rpartition(' ')[2]},") else {}
+
+
+def own_environment() -> dict[str, str]:
+    """This process's, as a caller sends it."""
+    umask = os.umask(
+        0o077
+    )  # it cannot be read without being set, and another thread may make a file meanwhile
+    os.umask(umask)
+    return {**os.environ, UMASK: f"{umask:03o}"}
+
+
+def umask_of(env: Mapping[str, str]) -> int:
+    given = env.get(UMASK, "")
+    return int(given, 8) if len(given) == 3 and set(given) <= set("01234567") else USUAL_UMASK
+
+
+@contextmanager
+def callers_umask(env: Mapping[str, str]) -> Generator[None]:
+    """Around the making of a caller's files. It holds for the whole process, so await nothing inside."""
+    before = os.umask(umask_of(env))
+    try:
+        yield
+    finally:
+        os.umask(before)
 
 
 def daemon_environment() -> dict[str, str]:

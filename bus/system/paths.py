@@ -48,10 +48,15 @@ def state_file(name: str) -> str:
 
 
 def state_id() -> str:
-    """A short name for this state folder, the same in every process."""
+    """A short name for this very state folder. One at the same path in a container, or a copy, has another."""
+    status = os.stat(state_dir())
+    return _short(f"{os.uname().nodename} {status.st_dev} {status.st_ino}")
+
+
+def _short(text: str) -> str:
     from hashlib import sha256
 
-    return sha256(os.fsencode(os.path.realpath(state_dir()))).hexdigest()[:16]
+    return sha256(os.fsencode(text)).hexdigest()[:16]
 
 
 def socket_path() -> str:
@@ -59,7 +64,9 @@ def socket_path() -> str:
     if len(os.fsencode(path)) <= _SOCKET_PATH_BYTES and path.isascii():
         return path
     # Not TMPDIR: every caller must arrive at the same place, whatever its environment.
-    return os.path.join(private(f"/tmp/pipeyard-{os.getuid()}", links=False), f"{state_id()}.sock")
+    return os.path.join(
+        private(f"/tmp/pipeyard-{os.getuid()}", links=False), f"{_short(os.path.dirname(path))}.sock"
+    )
 
 
 def private(folder: str, *, links: bool = True) -> str:

@@ -17,6 +17,8 @@ _PARTS = {
     "pipeyard.supervisor": "supervisor",
     "pipeyard.workers": "workers",
     "pipeyard.adapters.front": "front",
+    "pipeyard front": "front",
+    "pipeyard mcp": "workers",
     "--http": "HTTP front",
     "serve": "launcher",
 }

@@ -30,7 +30,7 @@ def _stdio(yard, mcporter, mux):
         "Pipeyard": StdioClient(yard, *_OURS),
         "mcporter": StdioClient(yard, *mcporter, "serve", "--stdio"),
         "FastMCP": StdioClient(yard, *peers.fastmcp(), _CONFIG),
-    } | ({"mcp-mux": StdioClient(yard, *mux)} if mux else {})
+    } | ({"mcp-mux": StdioClient(yard, *mux, *flaky()["command"])} if mux else {})
     times = race({name: client.echo for name, client in clients.items()}, rounds=15, repeats=60)
     relay = times["Pipeyard"] / times["bare relay"]
     figures = f"{in_milliseconds(times)}: {relay:.2f} times the relay"

@@ -27,7 +27,7 @@ def run(yard):
     sizes = {"Pipeyard": _megabytes(yard, yard.command, "serve", "--server", "flaky")}
     yard.ok("down")
     with peers.mux(yard) as mux:
-        sizes |= {"mcp-mux": _megabytes(yard, *mux)} if mux else {}
+        sizes |= {"mcp-mux": _megabytes(yard, *mux, *flaky()["command"])} if mux else {}
     each = ", ".join(f"{name} {size[1]:.2f} MB" for name, size in sizes.items())
     yield Row("Each further stdio client", each)
     ten = ", ".join(f"{name} {size[0]:.0f} MB" for name, size in sizes.items())

@@ -3,10 +3,15 @@
 import shutil
 import subprocess
 import sys
-from contextlib import contextmanager
+import tempfile
+from contextlib import ExitStack, closing, contextmanager
+from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
-from support import ROOT, Yard, flaky, wait_for
+from support import ROOT, Yard
+from support.releases import SECOND as RELEASE
+from support.releases import YardOf
 
 FOLDER = ROOT / ".tools/peers"
 QUIET = {"FASTMCP_CHECK_FOR_UPDATES": "off", "NO_UPDATE_NOTIFIER": "1", "CPP_TELEMETRY_DISABLED": "true"}
@@ -38,22 +43,47 @@ def python_peer(name: str) -> Path:
 
 @contextmanager
 def mux(yard: Yard):
-    """The command that puts mcp-mux before the small server, or None if it is not on PATH."""
+    """The command that puts mcp-mux before the server's command that follows, or None if it is not on PATH."""
     if not (program := shutil.which("mcp-mux")):
         yield None
         return
     (sockets := yard.folder / "mux").mkdir(exist_ok=True)
     own = ["env", f"TMPDIR={sockets}", program]  # so that it has a daemon of its own
     try:
-        yield [*own, *flaky()["command"]]
+        yield own
     finally:
         yard.run("stop", "--force", program=own)
 
 
-def start_front(yard: Yard) -> None:
-    """As a user's first few commands would."""
-    wait_for(lambda: yard.ok("list") and yard.workers("front"))
-    yard.worker("front", state="ready")
+@cache
+def installed(commit: str | None) -> Path:
+    """The `pipeyard` of a commit, or of the checkout as it is, installed as a user would have it."""
+    folder = FOLDER / f"pipeyard-{commit or 'checkout'}"
+    if not (commit and (folder / "bin/pipeyard").exists()):
+        with tempfile.TemporaryDirectory() as source:
+            tree = commit or _git("stash", "create").decode().strip() or "HEAD"
+            subprocess.run(["tar", "-x", "-C", source], input=_git("archive", tree), check=True)
+            subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+            install = [folder / "bin/pip", "install", "--quiet", "-c", ROOT / "ops/constraints.txt", source]
+            subprocess.run(install, check=True, stdout=sys.stderr)
+    return folder / "bin/pipeyard"
+
+
+def _git(*arguments: str) -> bytes:
+    return subprocess.check_output(["git", *arguments], cwd=ROOT)
+
+
+@contextmanager
+def with_release(yard: Yard, **config):
+    """A yard for the checkout and one for the last release, by name."""
+    with ExitStack() as stack:
+        yards = {}
+        for name, commit in (("Pipeyard", None), (RELEASE, RELEASE)):
+            command = installed(commit)
+            install = SimpleNamespace(command=command, python=command.with_name("python"))
+            yards[name] = stack.enter_context(closing(YardOf(yard.folder / name, install)))
+            yards[name].configure(**config)
+        yield yards
 
 
 def fastmcp() -> list[str]:

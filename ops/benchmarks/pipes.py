@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from support import BIN, PIPEYARD
+from support.launchers import start_front
 
 from . import peers
 from .harness import Row, in_milliseconds, race
@@ -73,6 +74,6 @@ def _two_servers(yard):
 
 
 def run(yard):
-    peers.start_front(yard)
+    start_front(yard)
     yield _streaming(yard)
     yield _two_servers(yard)

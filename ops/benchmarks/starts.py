@@ -5,12 +5,13 @@ import subprocess
 import sys
 
 from support import flaky
+from support.launchers import start_front
 
 from . import peers
 from .clients import StdioClient
-from .harness import Row, in_milliseconds, race
+from .harness import Row, in_milliseconds, of_release, race
 
-_ROUNDS = 25
+_ROUNDS = 60
 _CONFIG = {
     "servers": {"flaky": flaky()},
     "pipes": {"upper": [{"cmd": "tr", "args": ["a-z", "A-Z"]}]},
@@ -45,16 +46,18 @@ def _hook_payloads(size):
 
 
 def _row(measure, times):
-    return Row(measure, in_milliseconds(times, 1))
+    return Row(measure, in_milliseconds(times, 1) + of_release(times))
 
 
 def run(yard):
-    with peers.mux(yard) as mux:
-        yard.configure(**_CONFIG)
-        peers.start_front(yard)
+    with peers.mux(yard) as mux, peers.with_release(yard, **_CONFIG) as yards:
+        for each in yards.values():
+            start_front(each)
 
         def timed(words, inputs, wanted, **env):
-            return race({"Pipeyard": _command(yard, words, inputs(), wanted, **env)}, _ROUNDS)
+            return race(
+                {name: _command(y, words, inputs(), wanted, **env) for name, y in yards.items()}, _ROUNDS
+            )
 
         def always(data):
             return lambda: iter(lambda: data, None)
@@ -67,10 +70,12 @@ def run(yard):
         yield _row("`run` of one `tr`", timed(["run", "upper"], always(b"hi"), b"HI"))
         yield _row("`pipeyard tool` with no front", timed(tool, always(b""), b"hi", PIPEYARD_DIRECT="1"))
 
-        launches = {"Pipeyard": (yard, yard.command, "serve", "--server", "flaky")}
-        launches |= {"mcp-mux": (yard, *mux)} if mux else {}
-        opened = []
-        times = race({n: lambda a=a: opened.append(StdioClient(*a)) for n, a in launches.items()}, _ROUNDS)
-        for client in opened:
-            client.close()
+        launches = {name: (y, y.command, "serve", "--server", "flaky") for name, y in yards.items()}
+        launches |= {"mcp-mux": (yard, *mux, *flaky()["command"])} if mux else {}
+        opened = {name: [] for name in launches}
+        times = race({n: lambda n=n: opened[n].append(StdioClient(*launches[n])) for n in launches}, _ROUNDS)
         yield _row("Launch to tools/list", times)
+        for client in (client for clients in opened.values() for client in clients[1:]):
+            client.close()
+        times = race({name: clients[0].echo for name, clients in opened.items()}, rounds=60, repeats=60)
+        yield Row("Warm small call, stdio", in_milliseconds(times, 3) + of_release(times))

@@ -26,7 +26,8 @@ def mac(yard):
 
 
 def await_record(yard, pid):
-    wait_for(lambda: str(pid) in json.loads((yard.state / "processes.json").read_text())[0])
+    wait_for((yard.state / "processes.json").exists)
+    wait_for(lambda: str(pid) in json.loads((yard.state / "processes.json").read_text())["members"])
 
 
 def detached_by_a_server(yard):

@@ -22,6 +22,12 @@ finally:
 """
 
 
+def start_front(yard):
+    """As a user's first few commands would."""
+    wait_for(lambda: yard.ok("list") and yard.workers("front"))
+    yard.worker("front", state="ready")
+
+
 def build_launchers(folder):
     """`pipeyard` under the sanitizers, finding its own file as it must without /proc; and `portable`."""
     checks = [

@@ -43,14 +43,14 @@ def _released_package(commit):
 class Install:
     """A virtual environment that holds the released code, and borrows the dependencies of this one."""
 
-    def __init__(self, folder, commit):
+    def __init__(self, folder, package):
         venv.create(folder, symlinks=True)
         self.python, self.command = folder / "bin/python", folder / "bin/pipeyard"
         packages = next(folder.glob("lib/python*/site-packages"))
         # A plain path, so that the borrowed folder's own link to the checkout is not followed.
         (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
         self._package = packages / "pipeyard"
-        self._package.symlink_to(_released_package(commit))
+        self._package.symlink_to(package)
         self.command.write_text(
             f"#!{self.python}\nfrom pipeyard.adapters.cli.main import main\nraise SystemExit(main())\n"
         )
@@ -87,5 +87,17 @@ class YardOf(Yard):
 @contextmanager
 def released_yard(folders, commit):
     """A yard that runs the released code, until `yard.install.upgrade()`. `folders` is `tmp_path_factory`."""
-    with closing(YardOf(folders.mktemp("yard"), Install(folders.mktemp("released"), commit))) as yard:
+    install = Install(folders.mktemp("released"), _released_package(commit))
+    with closing(YardOf(folders.mktemp("yard"), install)) as yard:
         yield yard
+
+
+@contextmanager
+def copied_yard(folders):
+    """A yard that runs a copy of the checkout, and that copy, for a test to change."""
+    package = folders.mktemp("copy") / "pipeyard"
+    shutil.copytree(ROOT / "ops/package", package)
+    for folder in FOLDERS:
+        shutil.copytree(ROOT / folder, package / folder)
+    with closing(YardOf(folders.mktemp("yard"), Install(folders.mktemp("install"), package))) as yard:
+        yield yard, package

@@ -57,6 +57,8 @@ class Yard:
         self._processes = []
         if os.environ.get("SIMULATE_MACOS"):
             self.simulate_macos()
+        if os.environ.get("START_WORKERS_BY_EXEC"):
+            self.env["PIPEYARD_START"] = "exec"
 
     def simulate_macos(self):
         """For every process that starts from now on."""

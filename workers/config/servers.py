@@ -15,6 +15,7 @@ from ...bus.contracts.mcp import UPSTREAM_VARIABLE
 from ...bus.contracts.servers import CLIENT_VARIABLE, Server
 from ...bus.errors import INVALID_CONFIG, Fault
 from ...bus.system import paths
+from ...bus.system.launch import umask_of
 from ...bus.system.text import one_line, printable
 from ...bus.wire import Route
 from ..runtime import child
@@ -30,7 +31,7 @@ from .model import Scalar, ServerEntry
 from .placeholders import Scope
 
 BASE_ENV = re.compile(
-    r"PATH|HOME|USER|LOGNAME|SHELL|TERM|TMPDIR|TZ|LANG|LANGUAGE|LC_\w+|XDG_\w+|PIPEYARD_HOME"
+    r"PATH|HOME|USER|LOGNAME|SHELL|TERM|TMPDIR|TZ|LANG|LANGUAGE|LC_\w+|XDG_\w+|PIPEYARD_(HOME|UMASK)"
     r"|(?i:(https?|all|no)_proxy)|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|NODE_EXTRA_CA_CERTS"
     r"|DISPLAY|WAYLAND_DISPLAY|XAUTHORITY|DBUS_SESSION_BUS_ADDRESS"
 )
@@ -228,7 +229,7 @@ class _Resolver:
         server.transport, server.catalog_key = launch.transport, launch.catalog_key
         server.offline = env.get("PI_OFFLINE", "").lower() in ("1", "true", "yes")
         server.route = Route(
-            key=f"mcp:{digest(launch.catalog_key, scope[entry.share], context.home)}",
+            key=f"mcp:{digest(launch.catalog_key, scope[entry.share], context.home, remote or umask_of(env))}",
             kind="mcp",
             name=printable(server.name).replace("\n", " ")[:200],
             config=codec.dumps(launch),

@@ -6,6 +6,7 @@ from string import Template
 
 from ...bus.contracts.onboard import Report
 from ...bus.errors import Fault
+from ...bus.system import launch
 from ..config.hosts.files import File, is_inside
 from ..config.hosts.parts import Kept, Part, Setting
 
@@ -100,7 +101,8 @@ class Plan:
                 if dry_run:
                     self.report.diff += file.diff(name)
                 else:
-                    file.save(self._root)
+                    with launch.callers_umask(self.setting.context.env):
+                        file.save(self._root)
             except Fault as fault:
                 self.report.problems.append(fault.message)
                 continue

@@ -4,6 +4,7 @@ from ...bus import errors
 from ...bus.contracts import onboard
 from ...bus.contracts.onboard import Aliases, Onboard, Report
 from ...bus.errors import Fault
+from ...bus.system import launch
 from ...bus.wire import Route
 from ..agents.pi.extension.install import install
 from ..runtime.worker import Job, Worker
@@ -29,7 +30,8 @@ class OnboardWorker(Worker):
         return aliases.change(wanted, job.context)
 
     async def _pi_extension(self, wanted: onboard.PiExtension, job: Job) -> list[str]:
-        return install(job.context, remove=wanted.remove, dry_run=wanted.dry_run)
+        with launch.callers_umask(job.context.env):
+            return install(job.context, remove=wanted.remove, dry_run=wanted.dry_run)
 
     async def _pipe_onboard(self, given: onboard.PipeOnboard, job: Job) -> str:
         job.context.model = True

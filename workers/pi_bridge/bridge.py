@@ -17,6 +17,7 @@ from ...bus.contracts.pipe import PREVIEW_OVER
 from ...bus.contracts.pipe_files import forbids_fallback
 from ...bus.errors import Fault
 from ...bus.origin import acting_for
+from ...bus.system import launch
 from ...bus.system.text import printable
 from ...bus.wire import MODEL, OWNER, Caller
 from ..agents.pi.live import holders, version
@@ -42,7 +43,9 @@ class Bridge:
         path = hello.file and os.path.realpath(hello.file)
         self._managed = path is not None and os.environ.get(holders.WORKER_VARIABLE) == path
         self._bus, self._screen = AsyncClient(MODEL, nested=self._managed), Screen(rpc)
-        self._context = Context(hello.cwd, dict(os.environ), served=True, model=True, client=self._bus.name)
+        self._context = Context(
+            hello.cwd, launch.own_environment(), served=True, model=True, client=self._bus.name
+        )
         self._eager = os.environ.get("PI_MCP_EAGER", "").lower() in ("1", "true", "yes")
         self._toolbox = Toolbox(self._bus, hello, self._screen, self._changed)
         self._scripts = scripts.Scripts(

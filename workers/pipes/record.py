@@ -6,11 +6,13 @@ import re
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
+from typing import IO, Any
 
 from ...bus import errors
 from ...bus.codec import Json
 from ...bus.context import Context
 from ...bus.errors import Fault
+from ...bus.system import launch
 from ...bus.system.spool import Spool
 from ..config.model import Logging, Node, Pipe
 from ..runtime.secrets import MASK, Redactor, is_secret_name, secrets_among
@@ -24,14 +26,19 @@ def _file_name(text: str) -> str:
     return re.sub(r"[^\w-]", "_", text)
 
 
+def _opened(context: Context, path: str, mode: str) -> IO[Any]:
+    with launch.callers_umask(context.env):
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        return open(path, mode)
+
+
 def tee(context: Context, node: Node, data: Spool, tool: str) -> None:
     assert node.tee
     path = node.tee.path.replace("{iso_date}", _now()[:10]).replace(
         "{tool_name}", _file_name(tool or "unknown")
     )
     try:
-        os.makedirs(os.path.dirname(path := context.path(path)), exist_ok=True)
-        with open(path, "ab" if node.tee.mode == "append" else "wb") as file:
+        with _opened(context, context.path(path), "ab" if node.tee.mode == "append" else "wb") as file:
             file.writelines(data.chunks())
             file.write(f"\n--- [Context-Pipe: Tee @ {node.label} | {_now()}] ---\n".encode(errors="replace"))
     except (OSError, ValueError) as error:
@@ -117,8 +124,7 @@ class Record:
             copy += 1
             path = context.path(f"{stem}-{copy}.json")
         try:
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            with open(path, "w") as file:
+            with _opened(context, path, "w") as file:
                 file.write(redactor.text(json.dumps(manifest, indent=2)))
         except (OSError, ValueError) as error:
             self._say(f"warning: the manifest was not written: {error}")

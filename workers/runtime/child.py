@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
-from ...bus.system import descendants, launch, processes
+from ...bus.system import descendants, launch, ownership, processes
 
 _SWEEP_GRACE = 0.2
 
@@ -26,7 +26,7 @@ class Child:
     ) -> None:
         """Raises OSError, or ValueError for a NUL in an argument."""
         quiet = subprocess.DEVNULL
-        self._guard = subprocess.Popen(
+        self._guard = processes.start(
             descendants.GUARD,
             stdin=subprocess.PIPE,
             stdout=quiet,
@@ -34,12 +34,13 @@ class Child:
             env={"PATH": os.defpath},
             process_group=0,
         )
-        self._tag = descendants.program_tag(os.environ.get(launch.TAG, ""), self._guard.pid)
+        self._tag = ownership.program_tag(os.environ.get(launch.TAG, ""), self._guard.pid)
         try:
-            self._process = subprocess.Popen(
+            self._process = processes.start(
                 argv,
                 cwd=cwd,
-                env={**env, launch.TAG: self._tag},
+                env={name: env[name] for name in env if name != launch.UMASK} | {launch.TAG: self._tag},
+                umask=launch.umask_of(env),
                 stdin=stdin,
                 stdout=stdout,
                 stderr=subprocess.PIPE,
@@ -91,10 +92,10 @@ class Child:
         await asyncio.to_thread(lambda: self._lineage().end(self._tag, _SWEEP_GRACE))
 
     def _lineage(self) -> descendants.Lineage:
-        lineage = descendants.Lineage.recorded()
+        lineage = descendants.own_lineage()
         for process in (self._guard, self._process):
             if process.returncode is None:  # or its pid may be another's by now
-                lineage.add(process.pid, self._tag)
+                lineage.add_program(process.pid, self._tag)
         lineage.look()
         return lineage
 

@@ -57,7 +57,7 @@ def test_an_install_that_is_changed_in_place_replaces_itself_once(install, tmp_p
 
 def test_the_first_releases_signature_is_understood_both_ways():
     lock = launch.take_lock()
-    launch.sign(lock)
+    launch.sign(lock, inherited=False)
     with open(paths.state_file("supervisor.lock")) as file:
         assert file.read().split()[0] == VERSION and not launch.is_outdated()
     for version, outdated in ((VERSION, True), ("99.0", False)):

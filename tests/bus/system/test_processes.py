@@ -3,9 +3,11 @@
 import fcntl
 import json
 import os
+import signal
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -38,7 +40,8 @@ def shell():
         with suppress(psutil.Error):
             process.kill()
     for root in roots:
-        root.communicate()
+        with root:
+            pass
 
 
 def test_birth_tells_processes_apart_and_ends_with_the_process(either_way, shell):
@@ -59,41 +62,47 @@ def test_birth_ignores_a_step_of_the_clock(either_way, monkeypatch):
     assert processes.birth(pid) == born
 
 
-def test_an_orphan_is_known_by_its_session_even_if_its_parent_was_never_seen(either_way, shell):
-    root, bystander = shell("read _; (sleep 300 & echo $!)"), shell("read _")
+def ended_under(root):
     lineage = descendants.Lineage()
-    lineage.add(root.pid, "ours:")
+    lineage.add_root(root.pid, "ours:")
     lineage.look()
-    root.stdin.write(b"\n")
-    orphan = root.next_pid()
-    root.wait()
     lineage.end("ours:")
+
+
+def test_an_orphan_is_known_by_its_session_even_if_its_parent_was_never_seen(either_way, shell):
+    root, bystander = shell("(sleep 300 & echo $!); read _"), shell("read _")
+    orphan = root.next_pid()
+    wait_for(lambda: not psutil.Process(root.pid).children())
+    ended_under(root)
     assert gone(orphan) and not gone(bystander.pid)
 
 
-def test_an_independent_program_and_its_children_are_spared(shell):
-    ((name, value),) = launch.INDEPENDENT.items()
-    program = (
-        "import subprocess as s; c = s.Popen(['sleep', '300'], env={}); print(c.pid, flush=True); c.wait()"
-    )
-    root = shell(f'{name}={value} {sys.executable} -c "{program}" & read _')
-    kept = root.next_pid()
-    lineage = descendants.Lineage()
-    lineage.add(root.pid, "ours:")
-    lineage.end("ours:")
-    assert gone(root.pid) and not gone(kept, psutil.Process(kept).ppid())
+def test_a_tag_in_its_environment_makes_no_process_ours(either_way, shell):
+    root, stranger = shell("read _"), shell(f"{launch.TAG}=ours: sleep 300 & echo $!; read _").next_pid()
+    ended_under(root)
+    assert gone(root.pid) and not gone(stranger)
 
 
-@pytest.mark.parametrize("record", ["reused", "torn"])
-def test_a_stale_record_ends_nobody(shell, record):
-    bystander = shell("read _")
-    text = json.dumps(
-        [{bystander.pid: ["ours:", ["an earlier boot/1", 1, bystander.pid, bystander.pid]]}, []]
-    )
-    with open(paths.state_file("processes.json"), "w") as file:
-        file.write(text if record == "reused" else text[:20])
-    descendants.sweep("ours:")
-    assert not gone(bystander.pid)
+def test_a_process_that_has_only_the_same_pid_gets_no_signal(either_way, shell):
+    bystander = shell("read _; echo alive")
+    earlier = processes.read(bystander.pid)._replace(born=0)
+    processes.send(earlier, signal.SIGKILL)
+    assert bystander.communicate(b"\n")[0] == b"alive\n"
+
+
+@pytest.mark.parametrize("flaw", ["reused pid", "another boot", "torn", "living keeper", None])
+def test_only_a_true_record_of_a_supervisor_that_is_gone_ends_anything(shell, flaw):
+    recorded, lineage = shell("read _"), descendants.Lineage()
+    lineage.add_root(recorded.pid, "ours:")
+    lineage.record()
+    file = Path(paths.state_file("processes.json"))
+    record = json.loads(file.read_text())
+    record["keeper"][-1] -= flaw != "living keeper"
+    record["members"][str(recorded.pid)]["process"][-1] -= flaw == "reused pid"
+    record["numbering"] += "x" * (flaw == "another boot")
+    file.write_text(json.dumps(record)[: 20 if flaw == "torn" else None])
+    descendants.end_what_was_abandoned()
+    assert gone(recorded.pid) == (flaw is None)
 
 
 def test_stores_ask_for_a_full_sync():

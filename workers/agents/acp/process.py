@@ -5,9 +5,7 @@ import re
 import secrets
 import traceback
 from collections.abc import Callable, Generator
-from contextlib import contextmanager, suppress
-
-import psutil
+from contextlib import contextmanager
 
 from ....bus import codec, errors
 from ....bus.codec import Json
@@ -119,18 +117,15 @@ class AgentProcess(JsonRpcPeer):
 
     def not_running(self, servers: list[StdioServer]) -> list[StdioServer]:
         """Those of which no process is found below the agent. This blocks."""
-        commands: list[list[str]] = []
-        with suppress(psutil.Error):
-            for process in psutil.Process(self.pid).children(recursive=True):
-                with suppress(psutil.Error):
-                    commands.append(process.cmdline())
+        commands = [processes.command_line(pid) for pid in processes.family(self.pid)[1:]]
 
         def is_running(server: StdioServer) -> bool:
             # A script or a launcher puts an interpreter in front, but the arguments stay.
             ending = server.argv[1:] or server.argv
             return any(command[-len(ending) :] == ending for command in commands)
 
-        return [server for server in servers if not is_running(server)]
+        # A process whose arguments cannot be read may be any of them.
+        return [server for server in servers if all(commands) and not is_running(server)]
 
     def dismiss(self, why: str) -> None:
         """Begin to end it. `why` follows "The agent NAME", unless it has ended by itself."""

@@ -57,22 +57,18 @@ class File:
                 os.unlink(self.path)
                 _prune(os.path.dirname(self.path), root)
                 return
-            _make_folder(os.path.dirname(self.path))
-            paths.write_atomically(self.path, self.bom + self.text.encode(_BOMS.get(self.bom, "utf-8")))
-            os.chmod(self.path, self.mode)
+            os.makedirs(os.path.dirname(self.path), 0o755, exist_ok=True)
+            paths.write_atomically(
+                self.path, self.bom + self.text.encode(_BOMS.get(self.bom, "utf-8")), self.mode
+            )
+            if self.before is not None:  # the umask is only for new files
+                os.chmod(self.path, self.mode)
         except OSError as error:
             raise Fault(INVALID_CONFIG, f"Cannot write {self.path}: {error.strerror}.") from None
 
 
 def is_inside(path: str, folder: str) -> bool:
     return os.path.commonpath([folder, path]) == folder
-
-
-def _make_folder(folder: str) -> None:
-    if not os.path.isdir(folder):
-        _make_folder(os.path.dirname(folder))
-        os.mkdir(folder)
-        os.chmod(folder, stat.S_IMODE(os.stat(os.path.dirname(folder)).st_mode) & 0o2775)  # not our own umask
 
 
 def _prune(folder: str, root: str) -> None:

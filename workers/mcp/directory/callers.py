@@ -4,10 +4,8 @@ import asyncio
 import hmac
 import json
 import os
-import signal
 import subprocess
 import time
-from contextlib import suppress
 
 import msgspec
 
@@ -18,11 +16,13 @@ from ....bus.contracts.approvals import Approval
 from ....bus.contracts.profiles import Identify, Identity, NewToken, Revoke, Token
 from ....bus.errors import Fault, Refused
 from ....bus.operation import Empty
-from ....bus.system import paths
+from ....bus.system import paths, processes
+from ....bus.system.lines import PipeReader, PipeWriter, Tail
 from ....bus.system.text import one_line
 from ...config import document
 from ...config.loader import Config
 from ...config.profiles import NAME, caller_for, find
+from ...runtime.child import Child
 from ...runtime.worker import Job, Worker
 
 
@@ -124,26 +124,21 @@ async def _notify(approval: Approval, job: Job) -> None:
 async def _run(argv: list[str], folder: str, env: dict[str, str], stdin: bytes, timeout: float) -> str | None:
     """What went wrong, if anything did."""
     try:
-        process = await asyncio.create_subprocess_exec(
-            *argv,
-            cwd=folder,
-            env=env,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-        )
+        child = Child(argv, folder, env, stdout=subprocess.DEVNULL)
     except (OSError, ValueError) as error:
         return f"The notify command {argv[0]} cannot be run: {error}."
+    said = Tail(300)
+    writer, reader = PipeWriter(child.stdin), PipeReader(child.stderr, said.feed)
     try:
-        _, stderr = await asyncio.wait_for(process.communicate(stdin), timeout)
+        async with asyncio.timeout(timeout):
+            writer.write(stdin)
+            await writer.drained.wait()
+            child.close_stdin()
+            status = await asyncio.shield(child.exit)
+            await reader.ended.wait()  # for what it has left to do in the background
     except TimeoutError:
         return f"The notify command did not finish in {timeout:.0f} s."
     finally:
-        if process.returncode is None:
-            with suppress(OSError):
-                os.killpg(process.pid, signal.SIGKILL)
-    said = one_line(stderr.decode(errors="replace"), 300)
-    return (
-        f"The notify command exited with status {process.returncode}. {said}" if process.returncode else None
-    )
+        for end in (writer, reader, child):
+            end.close()
+    return f"The notify command {processes.describe_exit(status)}. {one_line(said)}" if status else None

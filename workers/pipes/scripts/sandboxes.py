@@ -7,13 +7,10 @@ has a process to itself, which can be measured and killed, and whose crash harms
 import asyncio
 import contextvars
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
-
-import psutil
 
 from ....bus import errors
 from ....bus.errors import Fault
-from ....bus.system import launch
+from ....bus.system import launch, processes
 from ....bus.system.clock import Clock
 from ....bus.system.limits import exceeded, limit
 from ....bus.system.tasks import Tasks
@@ -45,19 +42,13 @@ class Sandboxes:
             helper, keep = self._pool.take(), False
             try:
                 finish = await _Run(helper, serve).to_its_end(start)
-                keep = finish.idle and _memory_of(helper) < _REUSE_BELOW_BYTES
+                keep = finish.idle and processes.memory(helper.child.pid) < _REUSE_BELOW_BYTES
                 return finish
             finally:
                 self._pool.give_back(helper) if keep else helper.close()
 
     def close(self) -> None:
         self._pool.close()
-
-
-def _memory_of(helper: Helper) -> int:
-    with suppress(psutil.Error):
-        return psutil.Process(helper.child.pid).memory_info().rss
-    return 0
 
 
 class _Run:
@@ -98,7 +89,7 @@ class _Run:
                 fault = Fault(errors.SCRIPT_FAILED, f"The script's interpreter {ending}. {hint}")
             elif used > limit("SCRIPT_SECONDS"):
                 fault = exceeded("SCRIPT_SECONDS", "The script's running time in seconds")
-            elif _memory_of(self._helper) > limit("SCRIPT_MEMORY_BYTES"):
+            elif processes.memory(self._helper.child.pid) > limit("SCRIPT_MEMORY_BYTES"):
                 fault = exceeded("SCRIPT_MEMORY_BYTES", "The script's memory in bytes")
             else:
                 continue
