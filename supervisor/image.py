@@ -7,7 +7,6 @@ It has no thread and no bus socket. A worker's route, which may hold secrets, go
 import asyncio
 import gc
 import os
-import runpy
 import signal
 import socket
 import subprocess
@@ -88,12 +87,12 @@ def _serve(fd: int) -> NoReturn:
     """Until the supervisor's end of the link closes."""
     try:
         _detach(fd)
-        entry = import_module("pipeyard.workers.__main__")
-        entry.warm_up()
+        workers = import_module("pipeyard.workers.__main__")
+        workers.warm_up()
         with socket.socket(fileno=fd) as link:
             while (message := socket.recv_fds(link, _ORDER_BYTES, 2))[0]:
                 order, streams = msgspec.json.decode(message[0], type=Order), message[1]
-                entry.warm_up(order.kind)
+                workers.warm_up(order.kind)
                 link.send(_fork(order, *streams))
                 for stream in streams:
                     os.close(stream)
@@ -140,7 +139,7 @@ def _become(order: Order, stdin: int, stdout: int) -> NoReturn:
     os.environ[launch.TAG], sys.argv = order.tag, ["", order.kind]
     _show_as(order.kind)
     try:
-        runpy.run_module(f"pipeyard.{order.module}", run_name="__main__")
+        import_module(f"pipeyard.{order.module}.__main__").main()
     except SystemExit as end:
         print(end, file=sys.stderr, flush=True)
     except BaseException:

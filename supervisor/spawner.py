@@ -28,7 +28,7 @@ class Tracker:
     """Keeps the record of what workers have started. It looks from a thread, to keep off the loop."""
 
     def __init__(self, lineage: descendants.Lineage) -> None:
-        self._lineage, self._lock = lineage, threading.Lock()
+        self._lineage, self._lock, self._is_finished = lineage, threading.Lock(), False
         self.at_work = threading.Event()  # while no worker is, few processes begin
         lineage.add_root(os.getpid(), "", "a worker that was killed")  # whose orphans come to us
         threading.Thread(target=self._keep_looking, daemon=True).start()
@@ -48,10 +48,20 @@ class Tracker:
         with self._lock:
             return descendants.Lineage(self._lineage.members)
 
+    def finish(self) -> None:
+        """End any orphan that came to us with no sign of its worker."""
+        with self._lock:
+            self._is_finished = True
+            self._lineage.look()
+            self._lineage.end("")
+            self._lineage.record_last()
+
     def _keep_looking(self) -> None:
         while True:
             time.sleep(_LOOK_SECONDS)
             with self._lock:
+                if self._is_finished:
+                    return
                 self._lineage.glance()
                 self._lineage.record()
             self.at_work.wait(_IDLE_LOOK_SECONDS)
@@ -134,11 +144,10 @@ class Spawner:
         )
 
     async def close(self) -> None:
-        """Also ends any orphan that came to us with no sign of its worker."""
         image, self._image = self._image, None
         if image:
             image.close()
-        await asyncio.to_thread(lambda: self.tracker.look().end(""))
+        await asyncio.to_thread(self.tracker.finish)
 
 
 _Way = Callable[[Order, int, int], Awaitable["subprocess.Popen[bytes] | processes.Adopted | None"]]

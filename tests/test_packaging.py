@@ -28,7 +28,7 @@ def test_short_commands_import_nothing_heavy(yard):
     for command in (["run", "standard-distill"], ["tool", "--help"], ["status"]):
         imported = yard.run(*command, stdin="x", env={"PYTHONPROFILEIMPORTTIME": "1"}).err
         names = {line.rpartition("|")[2].strip() for line in imported.splitlines()}
-        assert "zmq" in names and not names & {"asyncio", "mcp", "psutil", "rich", "sqlite3"}
+        assert "zmq" in names and not names & {"asyncio", "mcp", "psutil", "pydantic", "rich", "sqlite3"}
 
 
 def pip(*arguments):

@@ -41,7 +41,12 @@ _STOP_SECONDS = 2.5
 def warm_up(*kinds: str) -> None:
     """In the image from which workers are forked."""
     for kind in set(kinds or _WARM[:2]) & set(_WARM):
-        importlib.import_module(f".{KINDS[kind][0]}", __package__)
+        _class_of(kind).warm_up()
+
+
+def _class_of(kind: str) -> type[Worker]:
+    module, name = KINDS[kind]
+    return getattr(importlib.import_module(f".{module}", __package__), name)
 
 
 def _watch_lifeline(loop: asyncio.AbstractEventLoop, cut: asyncio.Event) -> None:
@@ -74,8 +79,7 @@ async def _main(kind: str) -> None:
     threading.Thread(target=_watch_lifeline, args=(loop, cut), daemon=True).start()
     loop.add_signal_handler(signal.SIGTERM, cut.set)
 
-    module, name = KINDS[kind]
-    worker: Worker = getattr(importlib.import_module(f".{module}", __package__), name)(route)
+    worker = _class_of(kind)(route)
     loop.set_exception_handler(lambda _, event: worker.task_failed(event.get("exception"), event["message"]))
     serving, ending = asyncio.create_task(worker.serve(generation)), asyncio.create_task(cut.wait())
     await asyncio.wait([serving, ending], return_when=asyncio.FIRST_COMPLETED)
@@ -87,5 +91,9 @@ async def _main(kind: str) -> None:
     _exit()
 
 
-if __name__ == "__main__":
+def main() -> None:
     uvloop.run(_main(sys.argv[1]))
+
+
+if __name__ == "__main__":
+    main()

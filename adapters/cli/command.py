@@ -7,7 +7,7 @@ in `options.py`, whose fields become its flags. One that is a single operation i
 import inspect
 import re
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Annotated, Any, ClassVar, get_origin
 
 import typer
@@ -103,6 +103,8 @@ class Command:
         self.add_to(app, "command", summary)
         made = get_command(app)
         assert isinstance(made, TyperCommand)
+        for param in made.params:
+            param.process_value = partial(_converted, param, param.process_value)
         return made
 
     def run(self, cli: Invocation, name: str, summary: str, words: list[str]) -> int:
@@ -163,6 +165,20 @@ class Command:
             else:
                 arguments.append(word)
         return [*flags, "--", *arguments]
+
+
+def _converted(param: Any, by_typer: Callable[[Any, Any], object], ctx: Any, value: Any) -> object:
+    """Typer converts with pydantic, whose import doubles the time of a command with no front. So it is not asked
+    about what was left out, what stays text, or what has a parser of ours."""
+    described = param.type_descriptor
+    if value is param.default and not (param.required or param.callback):
+        return value
+    if value and (parser := described.parameter_info.parser):
+        try:
+            return [parser(item) for item in value] if param.multiple else parser(value)
+        except ValueError as error:
+            raise typer.BadParameter(str(error), ctx, param) from None
+    return value if described.annotation is str and isinstance(value, str) else by_typer(ctx, value)
 
 
 def _is_argument(word: str) -> bool:

@@ -68,7 +68,7 @@ async def _main(route: Route, generation: int) -> None:
         await listener.close()
 
 
-if __name__ == "__main__":
+def main() -> None:
     for name in _WARM_COMMANDS:
         cli.load(name)
     gc.freeze()
@@ -78,3 +78,7 @@ if __name__ == "__main__":
         _main(*msgspec.msgpack.decode(assignment, type=tuple[Route, int]))
     )
     os._exit(0)  # whatever is still running is carried on by its launcher
+
+
+if __name__ == "__main__":
+    main()

@@ -52,6 +52,13 @@ class Lineage:
                 paths.write_atomically(_record_path(), data, durable=False)
                 self._recorded = dict(self.members)
 
+    def record_last(self) -> None:
+        """When all else has been ended, only daemons are worth a record."""
+        self.record()
+        if not self.daemons():
+            with suppress(OSError, Fault):
+                os.unlink(_record_path())
+
     def add_root(self, pid: int, tag: str, name: str = "") -> None:
         """This process, or a child of it that has not been waited for."""
         if process := processes.read(pid):
@@ -139,4 +146,4 @@ def _serves(pid: int) -> bool:
 
 
 def _record_path() -> str:
-    return paths.state_file("processes.json")
+    return paths.state_file(launch.PROCESS_RECORD)

@@ -28,6 +28,7 @@ _DROPPED = (TAG, SESSION, UMASK, "PIPEYARD_INPUT_", "PIPEYARD_AS", "PIPEYARD_LIM
 # Of the operations and their envelope. In every release `status`, `down` and `upgrade` stay the same, and so
 # does what starts and drives an agent, since a supervisor serves on through an upgrade while agents work.
 REVISION = 2
+PROCESS_RECORD = "processes.json"  # after a clean stop, it exists only if daemons were left running
 TURNS_LOCK = "turns.lock"  # the sessions worker holds it while an agent is at work
 
 

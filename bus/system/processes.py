@@ -1,6 +1,7 @@
 """The one place that reads, signals and waits for processes. What only Linux can do stands beside the portable way."""
 
 import asyncio
+import ctypes
 import os
 import signal
 import socket
@@ -22,7 +23,7 @@ T = TypeVar("T")
 LINUX = sys.platform == "linux"
 # On macOS, psutil raises SystemError for a process whose arguments it cannot read.
 _UNREADABLE = (psutil.Error, OSError, SystemError, ValueError, OverflowError)
-_PR_SET_CHILD_SUBREAPER = 36
+_LIBC, _PR_SET_CHILD_SUBREAPER = ctypes.CDLL(None), 36
 
 # Reading
 
@@ -170,11 +171,15 @@ async def until_not_stopped(pid: int, *, with_descendants: bool = False) -> None
 # Signalling
 
 
+def _pidfd(pid: int) -> int | None:
+    with suppress(OSError, AttributeError):  # an old kernel has none
+        return os.pidfd_open(pid) if LINUX else None
+    return None
+
+
 def send(process: Process, *signals: int) -> None:
     """To this very process. On Linux a pidfd sees to that, even if it ends at the last moment."""
-    handle = None
-    with suppress(OSError, AttributeError):  # an old kernel has none
-        handle = os.pidfd_open(process.pid) if LINUX else None
+    handle = _pidfd(process.pid)
     with suppress(OSError):
         for sig in signals if lives(process) else ():
             os.kill(process.pid, sig) if handle is None else signal.pidfd_send_signal(handle, sig)
@@ -221,9 +226,7 @@ def adopt_orphans() -> bool:
     """Become the parent of every descendant that loses its own, so that none is lost from sight. Only Linux can."""
     if not LINUX:
         return False
-    import ctypes
-
-    if ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0):
+    if _LIBC.prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0):
         return False
     threading.Thread(target=_reap, daemon=True).start()
     return True
@@ -248,12 +251,24 @@ def exit_of(child: "subprocess.Popen[bytes] | Adopted") -> asyncio.Future[int]:
     loop = asyncio.get_running_loop()
     status: asyncio.Future[int] = loop.create_future()
 
+    def settle(code: int) -> None:
+        if not status.done():
+            status.set_result(code)
+
+    def ended(handle: int) -> None:
+        loop.remove_reader(handle)
+        os.close(handle)
+        settle(child.wait())
+
     def wait() -> None:
         code = child.wait()
         with suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(lambda: status.done() or status.set_result(code))
+            loop.call_soon_threadsafe(settle, code)
 
-    threading.Thread(target=wait, daemon=True).start()
+    if (handle := _pidfd(child.pid)) is None:
+        threading.Thread(target=wait, daemon=True).start()
+    else:
+        loop.add_reader(handle, ended, handle)
     return status
 
 

@@ -17,6 +17,7 @@ from support import Yard, flaky, wait_for
 from support.pi import pi_in
 from support.processes import command_line
 
+from .bystanders import Bystanders
 from .history import History, Usage, violations
 from .load import KINDS, UNCERTAIN, Client
 from .sessions import Sessions
@@ -26,11 +27,11 @@ _PIPE = [
     {"type": "mcp", "server": "flaky0", "tool": "append", "input_key": "path"},
     {"cmd": "tr", "args": ["a-z", "A-Z"]},
 ]
-_VICTIMS = {"server": 4, "worker": 4, "adapter": 2, "front": 2, "supervisor": 2}
+_VICTIMS = {"server": 4, "worker": 4, "adapter": 2, "front": 2, "image": 2, "supervisor": 2}
 
 
 class Run:
-    def __init__(self, options, yard, pi):
+    def __init__(self, options, yard, pi, bystanders):
         self.options, self.yard = options, yard
         self.rng, self.history = random.Random(options.seed), History()
         (yard.folder / "effects").mkdir()
@@ -41,7 +42,8 @@ class Run:
             Client(f"c{n}", options.seed, yard, owner, self.sessions, self.history)
             for n in range(options.clients)
         ]
-        self._wakers = []
+        self._wakers, self._bystanders = [], bystanders
+        bystanders.arrive(self.sessions.crew)
 
     def _status(self):
         with suppress(Exception):  # the supervisor may be dying or stopped
@@ -57,6 +59,7 @@ class Run:
             "server": [worker["child_pid"] for worker in status["workers"]],
             "worker": [worker["pid"] for worker in status["workers"] if worker["kind"] != "front"],
             "front": [worker["pid"] for worker in status["workers"] if worker["kind"] == "front"],
+            "image": [status["supervisor"] and status["supervisor"]["image_pid"]],
             "adapter": [
                 client.adapter and client.adapter.process.poll() is None and client.adapter.process.pid
             ],
@@ -69,7 +72,7 @@ class Run:
         with suppress(psutil.NoSuchProcess):
             victim.send_signal(signal.SIGSTOP if stop else signal.SIGKILL)
             self.history.faults.append(f"{'stop' if stop else 'kill'} {kind}")
-        # Half of the stopped servers, workers and fronts stay so, for the supervisor to replace.
+        # Half of the stopped servers, workers, fronts and images stay so, for the supervisor to replace.
         if stop and (kind in ("adapter", "supervisor") or rng.random() < 0.5):
             client.stopped_for += pause * (kind == "adapter")
             self._wakers.append(threading.Timer(pause, _resume, [victim]))
@@ -176,7 +179,7 @@ class Run:
                 pass
         self.sessions.drain()
         history.fates = self.sessions.fates()
-        self.yard.ok("down")
+        history.harmed = self._bystanders.harmed()
         for file in (self.yard.folder / "effects").iterdir():
             history.effects[file.name] = len(file.read_text().split())
         history.effects.update(self.sessions.arrivals())
@@ -202,8 +205,8 @@ def main() -> int:
     with tempfile.TemporaryDirectory(prefix="chaos-") as folder:
         yard = Yard(folder)
         try:
-            with pi_in(yard) as pi:
-                run = Run(options, yard, pi)
+            with pi_in(yard) as pi, closing(Bystanders(yard)) as bystanders:
+                run = Run(options, yard, pi, bystanders)
                 run.storm()
                 run.aftermath()
         finally:

@@ -42,6 +42,7 @@ class History:
     effects: Counter[str] = field(default_factory=Counter)  # how often each was found, afterwards
     fates: dict[str, Fate] = field(default_factory=dict)
     orphans: list[str] = field(default_factory=list)
+    harmed: list[str] = field(default_factory=list)  # of the bystanders
     unhealed: list[str] = field(default_factory=list)
     before: dict[str, Usage] = field(default_factory=dict)
     after: dict[str, Usage] = field(default_factory=dict)
@@ -88,6 +89,7 @@ def violations(history: History) -> list[str]:
         if attempt.outcome in ("INTERNAL", "BAD_MESSAGE", "REQUEST_ID_CONFLICT", "wrong"):
             found.append(f"{attempt.name} got a wrong answer: {attempt.text}")
     found += [f"orphan: {orphan}" for orphan in history.orphans]
+    found += [f"{what} did not survive" for what in history.harmed]
     found += [f"{what} did not recover" for what in history.unhealed]
     for name, after in history.after.items():
         before = history.before.get(name, after)

@@ -45,6 +45,7 @@ def arrived(fate):
         (History([Attempt("tool", "a", True, 10, 16, "DEADLINE")]), "deadline"),
         (History([Attempt("tool", "a", True, 10, 1, "INTERNAL")]), "wrong answer"),
         (History(orphans=["1 sleep"]), "orphan"),
+        (History(harmed=["the user's worktree"]), "did not survive"),
         (History(unhealed=["pipe"]), "did not recover"),
         (History(before={"s": Usage(30e6, 20)}, after={"s": Usage(60e6, 20)}), "grew"),
         (History(before={"s": Usage(30e6, 20)}, after={"s": Usage(30e6, 40)}), "grew"),

@@ -79,7 +79,7 @@ def test_the_status_says_who_started_a_daemon_and_how_to_end_it(yard, tmux, then
 
 def test_a_job_that_the_user_detaches_in_that_tmux_server_survives(any_yard, tmux):
     _, name = agent_that_started(any_yard, tmux)
-    tmux("run-shell", f"setsid -f sh -c 'echo $$ > {any_yard.folder}/job; exec sleep 300' >&- 2>&-")
+    tmux("new", "-d", f"trap '' HUP; setsid -f sh -c 'echo $$ > {any_yard.folder}/job; exec sleep 300'")
     job = psutil.Process(int(wait_for(lambda: lines_of(any_yard.folder / "job"))[0]))
     any_yard.ok("agent", "delete", name)
     any_yard.ok("down")

@@ -51,6 +51,11 @@ def test_a_caller_shares_no_server_that_has_a_laxer_umask(lax):
     assert modes(lax, "by-server") == {"0o600"}
 
 
+def test_callers_with_the_two_usual_umasks_share_one_server(lax):
+    shell(lax, "for mask in 002 022; do umask $mask; pipeyard tool flaky where --no-input; done")
+    assert len(lax.workers("flaky")) == 1 and modes(lax, "by-server") == {"0o644"}
+
+
 @pytest.mark.parametrize("hampered", ["nice -n 5 pipeyard", "ulimit -f 200000; pipeyard"])
 @pytest.mark.parametrize("front", [False, True], ids=["direct", "front"])
 def test_a_supervisor_that_is_more_limited_than_its_caller_is_replaced(yard, hampered, front):

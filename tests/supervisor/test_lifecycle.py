@@ -37,7 +37,7 @@ def test_ten_clients_make_one_server_process(yard):
 
 
 def test_status_and_health_start_nothing(yard):
-    assert yard.json("status") == {"supervisor": None, "workers": [], "recent_errors": []}
+    assert yard.json("status") == {"supervisor": None, "workers": [], "recent_errors": [], "left_running": []}
     assert yard.run("health").code == 2
     assert "not running" in yard.run("down").err
     assert not yard.processes()

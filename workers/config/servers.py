@@ -15,7 +15,7 @@ from ...bus.contracts.mcp import UPSTREAM_VARIABLE
 from ...bus.contracts.servers import CLIENT_VARIABLE, Server
 from ...bus.errors import INVALID_CONFIG, Fault
 from ...bus.system import paths
-from ...bus.system.launch import umask_of
+from ...bus.system.launch import UMASK, USUAL_UMASK, umask_of
 from ...bus.system.text import one_line, printable
 from ...bus.wire import Route
 from ..runtime import child
@@ -31,7 +31,7 @@ from .model import Scalar, ServerEntry
 from .placeholders import Scope
 
 BASE_ENV = re.compile(
-    r"PATH|HOME|USER|LOGNAME|SHELL|TERM|TMPDIR|TZ|LANG|LANGUAGE|LC_\w+|XDG_\w+|PIPEYARD_(HOME|UMASK)"
+    r"PATH|HOME|USER|LOGNAME|SHELL|TERM|TMPDIR|TZ|LANG|LANGUAGE|LC_\w+|XDG_\w+|PIPEYARD_HOME"
     r"|(?i:(https?|all|no)_proxy)|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|NODE_EXTRA_CA_CERTS"
     r"|DISPLAY|WAYLAND_DISPLAY|XAUTHORITY|DBUS_SESSION_BUS_ADDRESS"
 )
@@ -179,11 +179,13 @@ class _Resolver:
             and entry.share != "global"
         ):
             inherited.setdefault(variable, self._project)  # where it runs, so no caller who shares it differs
+        # 002 and 022 are both usual, and must not cost a second instance.
+        umask = USUAL_UMASK | (0 if remote else umask_of(context.env))
         launch = Launch(
             catalog_key="",
             transport={None: "auto", "sse": "sse"}.get(entry.type, "http") if remote else "stdio",
             cwd="/" if remote else self._folder(),
-            env=inherited | {UPSTREAM_VARIABLE: paths.state_id()},
+            env=inherited | {UPSTREAM_VARIABLE: paths.state_id(), UMASK: f"{umask:03o}"},
             commands=self._commands,
             protocol=entry.protocol,
             connect_timeout=entry.startup_timeout or milliseconds(env, "PI_MCP_CONNECT_TIMEOUT_MS", 60),
@@ -229,7 +231,7 @@ class _Resolver:
         server.transport, server.catalog_key = launch.transport, launch.catalog_key
         server.offline = env.get("PI_OFFLINE", "").lower() in ("1", "true", "yes")
         server.route = Route(
-            key=f"mcp:{digest(launch.catalog_key, scope[entry.share], context.home, remote or umask_of(env))}",
+            key=f"mcp:{digest(launch.catalog_key, scope[entry.share], context.home, umask)}",
             kind="mcp",
             name=printable(server.name).replace("\n", " ")[:200],
             config=codec.dumps(launch),

@@ -109,6 +109,10 @@ class Worker:
 
     # For subclasses to override
 
+    @classmethod
+    def warm_up(cls) -> None:
+        """Do once, in the image, what each forked worker would otherwise do and keep for itself."""
+
     async def start(self) -> None:
         """Get ready for jobs. A Fault from here reaches the callers that are waiting."""
 

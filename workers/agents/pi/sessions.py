@@ -13,6 +13,7 @@ from ....bus.contracts import driver
 from ....bus.contracts.agents import Turn, TurnState
 from ....bus.contracts.transcript import Ended, TurnResult
 from ....bus.errors import Fault, Refused
+from ....bus.system.launch import UMASK
 from ....bus.wire import Route
 from ...config.owner_file import PiRuntime, Principal
 from ...config.servers import BASE_ENV, milliseconds
@@ -176,7 +177,7 @@ def _program(context: Context) -> str:
 def _inherited(context: Context, runtime: PiRuntime) -> dict[str, str]:
     env = dict(context.env)
     if runtime.inherit_env is not None and runtime.inherit_env is not True:
-        named = (*_PI_ENV, *(runtime.inherit_env or ()))
+        named = (*_PI_ENV, UMASK, *(runtime.inherit_env or ()))
         env = {name: value for name, value in env.items() if name in named or BASE_ENV.fullmatch(name)}
     if agent_dir := runtime.agent_dir or env.get("PI_CODING_AGENT_DIR"):
         env["PI_CODING_AGENT_DIR"] = context.path(agent_dir)  # Pi starts in another folder than the caller

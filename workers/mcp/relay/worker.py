@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NoReturn
 
+import msgspec
 from msgspec import structs
 
 from ....bus import codec, errors
@@ -61,6 +62,11 @@ class McpWorker(Worker):
         self.bind(servers.WATCH, self._watch)
         self.bind(servers.CATALOG, self._current_catalog)
         self.bind(servers.NOTIFY, self._notify)
+
+    @classmethod
+    def warm_up(cls) -> None:
+        for kind in (Launch, Catalog, Asker, Verdict, Watch):
+            msgspec.json.Decoder(kind)  # which stays with the type
 
     def _say(self, text: str) -> None:
         self.log.say(self._redactor.text(text)[:2000])
