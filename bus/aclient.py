@@ -14,7 +14,7 @@ from .errors import BUSY, CLOSING, UNAVAILABLE, Fault
 from .operation import Note, NoteT, Order, ReplyT, Response
 from .pending import SENT, UPGRADE, Pending, not_running, reconnecting
 from .sockets import Line, Reader
-from .system import launch
+from .system import launch, service
 from .system.alarms import Alarm
 from .wire import Caller, Frames
 
@@ -217,7 +217,7 @@ class AsyncClient:
         try:
             starting = (call for call in urgent if self._starts_only_for in (None, call.request.op))
             if any(call.starts_supervisor for call in starting):
-                return await asyncio.to_thread(launch.start_supervisor)
+                return await asyncio.to_thread(service.start_supervisor)
             if urgent and not launch.is_running():
                 raise not_running()
         except Fault as fault:

@@ -14,7 +14,7 @@ from .errors import CLOSING
 from .operation import Bus, Note, NoteT, Order, ReplyT, Response
 from .pending import UPGRADE, Pending, not_running, reconnecting
 from .sockets import Line
-from .system import clock, launch
+from .system import clock, launch, service
 from .wire import Caller, Request
 
 T = TypeVar("T")
@@ -147,7 +147,7 @@ class Client:
             self.watcher.finds_no_supervisor()
             if not pending.starts_supervisor and not launch.is_running():
                 raise not_running()
-            if not (pending.starts_supervisor and launch.start_supervisor()):
+            if not (pending.starts_supervisor and service.start_supervisor()):
                 return False
 
     def _poll(self, pending: Pending, *watched: sockets.Socket) -> bool:

@@ -57,6 +57,7 @@ COMMANDS = {
     "Operation": {
         "up": ("operation", "Start the supervisor, as any other command would"),
         "down": ("operation", "Let the work in hand finish, then stop everything"),
+        "service": ("service", "Install or remove a systemd or launchd service for the supervisor"),
         "status": ("operation", "Show the supervisor and its workers"),
         "health": ("watching", "Say in one line, and by exit code, whether all is well"),
         "metrics": ("watching", "Print the metrics in Prometheus's text format"),

@@ -25,13 +25,21 @@ def up_command(
     cli: Invocation,
     actor: Actor,
     foreground: Annotated[
-        bool, Option("--foreground", help="stay in front, as under systemd or launchd")
+        bool,
+        Option(
+            "--foreground", help="stay in front, for a service manager; take over once no agent is at work"
+        ),
     ] = False,
     timeout: Timeout = None,
 ) -> None:
     bus = actor.client()
     if foreground:
-        _stop(bus, 30)  # one that some command started gives way to the service
+        # One that some command started gives way, but not in the middle of an agent's turn.
+        if workers.agents_are_at_work():
+            cli.tell("Waiting for the running supervisor's agents to finish.")
+        while workers.agents_are_at_work():
+            time.sleep(0.5)
+        _stop(bus, timeout or 600)
         argv = launch.module_command("supervisor")
         env = launch.daemon_environment()
         os.chdir("/")

@@ -86,6 +86,14 @@ class Actor(Options):
         with self.cli.new_client(caller) as bus:
             return bus.run(profiles.identify, caller, context), context
 
+    def require_owner(self, command: str) -> None:
+        """For a command that acts as the owner by itself, where the supervisor could not refuse it."""
+        caller, _ = self.identify(OWNER, self.config, self.cli.cwd or "/")
+        if caller.profiles or caller.session:
+            who = "under a profile" if caller.profiles else "inside an agent session"
+            fix = "Run it in a terminal of your own."
+            raise Fault(errors.DENIED, f"`{command}` acts as the owner, so it does not run {who}. {fix}")
+
     def connect(
         self, config: str | None = None, *, caller: Caller = OWNER, cwd: str | None = None
     ) -> tuple[Client, Context]:

@@ -1,0 +1,1 @@
+"""Running the supervisor under systemd or launchd."""
