@@ -2,8 +2,6 @@
 
 import itertools
 import json
-import os
-import signal
 import subprocess
 
 from .agents import prompts_in, stand_in
@@ -71,7 +69,7 @@ class Crew:
             "sessions": self.yard.worker("sessions")["pid"],
             "supervisor": self.yard.status()["supervisor"]["pid"],
         }
-        os.kill(pids[victim], signal.SIGKILL)
+        self.yard.process(pids[victim]).kill()
         wait_for(lambda: gone(pids[victim]))
 
 

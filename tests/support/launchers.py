@@ -78,7 +78,7 @@ class WayYard(Yard):
 
     def signal_front(self, number):
         pid = self.worker("front", state="ready")["pid"]
-        os.kill(pid, number)
+        self.process(pid).send_signal(number)
         if number == signal.SIGKILL:
             wait_for(lambda: gone(pid))
         return pid

@@ -138,7 +138,14 @@ class Yard:
             return msgspec.to_builtins(bus.run(procedures.status, timeout=30))
 
     def supervisor(self):
-        return psutil.Process(self.status()["supervisor"]["pid"])
+        return self.process(self.status()["supervisor"]["pid"])
+
+    def process(self, pid):
+        """For a test to signal. It is one of this yard's, which None (to psutil, ourselves) or a stale pid is not."""
+        assert pid, "There is no such process."
+        process = psutil.Process(pid)
+        assert process.environ().get("HOME") == str(self.home), f"{process} is not this yard's."
+        return process
 
     def workers(self, name):
         return [worker for worker in self.status()["workers"] if worker["name"] == name]

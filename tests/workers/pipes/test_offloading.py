@@ -7,7 +7,6 @@ import sqlite3
 import time
 from contextlib import closing
 
-import psutil
 import pytest
 
 from pipeyard.bus.errors import Fault
@@ -29,7 +28,7 @@ async def pool():
 
 
 def helpers_of(yard, worker):
-    children = psutil.Process(yard.worker(worker)["pid"]).children()
+    children = yard.process(yard.worker(worker)["pid"]).children()
     return with_argument("pipeyard.workers.runtime.offload_child", children)
 
 

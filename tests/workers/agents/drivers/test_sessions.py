@@ -69,7 +69,7 @@ def test_a_kill_around_a_send_never_sends_twice_and_leaves_nothing(pi):
             "worker": worker["pid"],
             "supervisor": pi.yard.status()["supervisor"]["pid"],
         }
-        psutil.Process(pids[victim]).kill()
+        pi.yard.process(pids[victim]).kill()
 
         assert api.end(begun)["status"] == "unknown"
         assert api("send", session, **held)["status"] == "unknown"

@@ -1,6 +1,5 @@
 """Limits, and the processes that make them hold."""
 
-import psutil
 import pytest
 
 from support import flaky, gone, wait_for
@@ -10,7 +9,7 @@ ENDLESS_FILTER = "jq -n 'last(repeat(1))'"
 
 
 def sandboxes(yard):
-    children = psutil.Process(yard.worker("script", state="ready")["pid"]).children()
+    children = yard.process(yard.worker("script", state="ready")["pid"]).children()
     return [child for child in children if "sandbox" in " ".join(command_line(child))]
 
 
@@ -75,7 +74,7 @@ def test_a_killed_worker_leaves_no_sandbox_and_its_script_is_not_run_again(yard)
     running = yard.start("sh", script, "--no-input", "--request-id", "once")
     assert yard.ok("fifo", "get", "signs", "--wait", 60) == "began\n"
     (busy,) = sandboxes(yard)
-    busy.parent().kill()
+    yard.process(yard.worker("script")["pid"]).kill()
     assert yard.finish(running).code == 3
     wait_for(lambda: gone(busy.pid))
     assert "OUTCOME_UNKNOWN" in yard.fails(3, "sh", script, "--request-id", "once")
