@@ -33,6 +33,11 @@ class Log:
             finally:
                 os.close(fd)
 
+    def delete(self) -> None:
+        for path in (self._path, f"{self._path}.1"):
+            with suppress(OSError):
+                os.unlink(path)
+
     def say(self, text: str) -> None:
         self.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} pipeyard: {text}\n".encode(errors="replace"))
 

@@ -10,6 +10,7 @@ from ...bus import errors
 from ...bus.contracts import agents, driver, fifo, procedures, supervisor
 from ...bus.errors import Fault, Refused
 from ...bus.operation import Empty
+from ...bus.system.logs import Log
 from ...bus.wire import Caller
 from ..config import profiles
 from ..config.grants import not_found
@@ -184,6 +185,7 @@ class Sessions:
             except Refused as refusal:  # its agent is gone by now
                 raise Fault(refusal.code, refusal.message) from None
             Transcript(session.id).delete()
+            Log(session.id).delete()
         if path := session.made_worktree:
             deleted.notices.append(await self._give_up_worktree(path, request.context.env))
         return deleted, token

@@ -3,18 +3,12 @@
 import hashlib
 import os
 import re
-import time
-from contextlib import suppress
 
 from ...bus import errors
 from ...bus.errors import Fault
 from ...bus.system import paths
 from ...bus.system.limits import limit
 from ...bus.system.spool import Spool
-from ...bus.system.wall_clock import trusted_time
-
-_SPOOL_SECONDS = 24 * 3600
-_DRAFT_SECONDS = 600
 
 
 def _path(ref: str) -> str:
@@ -64,22 +58,3 @@ def load(ref: str) -> bytes:
             f"There is no original {ref}, and asking again will not help. Originals are kept for {kept}."
         )
         raise Fault(errors.NOT_FOUND, message) from None
-
-
-def prune() -> None:
-    _prune(paths.state_dir("originals"), limit("KEEP_SECONDS"), limit("KEEP_BYTES"))
-    _prune(paths.state_dir("spool"), _SPOOL_SECONDS, None)  # left by processes that were killed
-
-
-def _prune(folder: str, seconds: float, size: int | None) -> None:
-    files: list[tuple[float, int, str]] = []
-    for entry in list(os.scandir(folder)):
-        with suppress(OSError):
-            files.append((entry.stat().st_mtime, entry.stat().st_size, entry.path))
-    total, oldest = 0, trusted_time() - seconds
-    for position, (used, length, path) in enumerate(sorted(files, reverse=True)):
-        total += length
-        abandoned = path.endswith(".tmp") and used < time.time() - _DRAFT_SECONDS  # its writer was killed
-        if abandoned or used < oldest or (position and size is not None and total > size):
-            with suppress(OSError):
-                os.unlink(path)

@@ -10,6 +10,7 @@ from ...bus.codec import Json
 from ...bus.contracts import history, mcp, pipe, procedures
 from ...bus.contracts.pipe import Expand, Handoff, Ran, Run, Shape, Stats
 from ...bus.errors import Refused
+from ...bus.system import pruning
 from ...bus.system.spool import Spool, copy_lines, spool_path
 from ...bus.wire import Route
 from ..config import guard
@@ -58,7 +59,7 @@ class PipeWorker(Worker):
 
     async def _prune(self) -> None:
         self._ledger.prune()
-        await asyncio.to_thread(originals.prune)
+        await asyncio.to_thread(pruning.prune)
 
     async def _run_pipe(self, request: Run, job: Job) -> tuple[Ran, bytes]:
         with _input_of(request, job) as data:
