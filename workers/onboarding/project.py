@@ -1,5 +1,6 @@
 """Installs Pipeyard in a project's hosts."""
 
+import itertools
 import os
 
 import msgspec
@@ -14,7 +15,7 @@ from ...bus.contracts.pipe import PREVIEW_OVER
 from ...bus.errors import Fault, Refused
 from ..config.hosts import table
 from ..config.hosts.hook_formats import After
-from ..config.hosts.parts import Setting
+from ..config.hosts.parts import Part, Setting
 from ..config.hosts.table import Host
 from ..config.loader import Config
 from .plan import Plan
@@ -25,11 +26,15 @@ async def onboard(bus: AsyncClient, wanted: Onboard, context: Context) -> Report
     context = config.context
     hosts = _hosts(wanted, Setting(context), project)
     plan = Plan(Setting(context), project, remove=wanted.remove, confined=context.model)
+    bridged = False
     for host in hosts:
-        plan.take(host.name, host.parts)
-    plan.carry_out(
-        dry_run=wanted.dry_run, besides=_bridge(wanted, context) if any(h.bridged for h in hosts) else []
-    )
+        if wanted.remove and (other := _other_user(host, config, project)):
+            plan.take(host.name, itertools.filterfalse(_is_per_user, host.parts))
+            plan.report.lines.append(f"Kept what {host.title} has for all projects, since {other} uses it.")
+        else:
+            plan.take(host.name, host.parts)
+            bridged |= host.bridged
+    plan.carry_out(dry_run=wanted.dry_run, besides=_bridge(wanted, context) if bridged else [])
     lines = plan.report.lines
     if hosts:
         lines.insert(0, f"{', '.join(host.title for host in hosts)} in {project}:")
@@ -58,6 +63,24 @@ async def onboard(bus: AsyncClient, wanted: Onboard, context: Context) -> Report
     return plan.report
 
 
+def _is_per_user(part: Part) -> bool:
+    return part.places[0].startswith(("~", "$"))
+
+
+def _other_user(host: Host, config: Config, project: str) -> str | None:
+    """Another project that needs the host's per-user parts. Onboarding has trusted each one."""
+    if not (host.bridged or any(map(_is_per_user, host.parts))):
+        return None
+    others = (folder for folder in config.choices.trusted if folder != os.path.realpath(project))
+    return next((folder for folder in others if _is_installed(host, Setting(config.context), folder)), None)
+
+
+def _is_installed(host: Host, setting: Setting, project: str) -> bool:
+    trial = Plan(setting, project, remove=True, confined=True)
+    trial.take(host.name, itertools.filterfalse(_is_per_user, host.parts))
+    return bool(trial.changed)
+
+
 def _bridge(wanted: Onboard, context: Context) -> list[str]:
     if context.model:
         return ["Left out the bridge, which is outside the project. The user can run `pipeyard pi install`."]
@@ -78,11 +101,6 @@ def _project(wanted: Onboard, context: Context) -> tuple[Config, str]:
 
 
 def _hosts(wanted: Onboard, setting: Setting, project: str) -> list[Host]:
-    def is_installed(host: Host) -> bool:
-        trial = Plan(setting, project, remove=True, confined=True)
-        trial.take(host.name, host.parts)
-        return bool(trial.changed)
-
     if wanted.hosts:
         try:
             names = {table.named(name).name for name in wanted.hosts}
@@ -90,7 +108,7 @@ def _hosts(wanted: Onboard, setting: Setting, project: str) -> list[Host]:
         except Fault as fault:
             raise Refused(errors.INVALID_ARGUMENT, fault.message) from None
     if wanted.remove:
-        return list(filter(is_installed, table.HOSTS))
+        return [host for host in table.HOSTS if _is_installed(host, setting, project)]
     if detected := table.detect(setting.context.env, project):
         return detected
     message = f"Cannot tell which host you use. Name one of {', '.join(table.NAMES)}."

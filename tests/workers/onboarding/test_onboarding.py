@@ -256,3 +256,15 @@ def test_aliases_work_in_a_new_shell_and_come_out_again(warm):
     warm.ok("aliases", "remove", "--shells", "sh")
     client.text("pipe_remove_aliases")
     assert snapshot(warm) == before
+
+
+@pytest.mark.parametrize("host", ["windsurf", "pi"])
+def test_what_a_host_has_for_all_projects_goes_with_the_last_of_them(warm, host):
+    other = warm.write(warm.folder / f"other-{host}/.git/HEAD", "").parents[1]
+    warm.ok("onboard", host, cwd=other)
+    before = snapshot(warm)
+    warm.ok("onboard", host)
+    assert f"since {other} uses it" in warm.run("onboard", "--remove").err
+    assert before and snapshot(warm) == before
+    warm.ok("onboard", "--remove", cwd=other)
+    assert snapshot(warm) == {}
