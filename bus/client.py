@@ -44,6 +44,9 @@ class Watcher:
 
     def needs_approval(self, waiting: wire.Waiting) -> None: ...
 
+    def replayed(self, request_id: str) -> None:
+        """Nothing ran now: the answer is the stored outcome of that ID."""
+
     def rest(self) -> None:
         """The wait is over."""
 
@@ -186,6 +189,8 @@ class Client:
                 case wire.Reply() as reply if reply.id == id:
                     pending.answered(reply)
                     if not reply.error:
+                        if reply.replayed and (ticket := pending.request.ticket) and ticket.keep:
+                            self.watcher.replayed(ticket.id)
                         return Response(frames, reply.replayed, order.reply, pending.age())
                     if reply.error.code != CLOSING:
                         raise reply.fault()

@@ -76,8 +76,6 @@ class Derived(Command):
             timeout=timeout,
             on_note=lambda note: cli.show_progress(note.value),
         )
-        if reply.replayed:
-            cli.tell(f"pipeyard: replayed the outcome of request {request_id}")
         if output.json or not self._render:
             output.as_json(reply.value)
         return self._render(output, request, reply.value) if self._render else 0

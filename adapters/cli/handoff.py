@@ -68,7 +68,7 @@ def handoff_command(
         ),
     ] = None,
 ) -> int:
-    """With no mapping configured, the text is distilled. With --from SESSION and no input, the text is that
+    """If no mapping matches, the text is distilled. With --from SESSION and no input, the text is that
     session's answer, for which it waits."""
     data = piping.read() if output is None else Spool(os.fsencode(output))
     handoff = Handoff(sender, receiver, task, focus, budget, verbatim, pipe_name)
@@ -87,8 +87,6 @@ def handoff_command(
         say=cli.tell,
     )
     delivered = receipt.value
-    if receipt.replayed:
-        cli.tell(f"pipeyard: replayed the outcome of request {piping.request_id}")
     if not wait:
         cli.write(receipt.frames[:1], end_line=not piping.raw)
         return 0

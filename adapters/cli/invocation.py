@@ -129,6 +129,9 @@ class Invocation(Watcher, ABC):
         how = f"The owner can give it with `pipeyard approve {waiting.approval}`."
         self.tell(f"pipeyard: {one_line(waiting.target, 200)} is waiting for approval. {how}")
 
+    def replayed(self, request_id: str) -> None:
+        self.tell(f"pipeyard: replayed the outcome of request {request_id}")
+
     def show_progress(self, news: str) -> None:
         self.progress = news
 

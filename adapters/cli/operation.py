@@ -162,13 +162,18 @@ def _receipt_text(receipt: procedures.Receipt) -> str:
             f"sent at  {time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(receipt.created))}",
         ]
     if receipt.error:
-        lines.append(f"error    {receipt.error.code}: {receipt.error.message}")
+        # A tool's own error is in its result.
+        lines.append(f"error    {receipt.error.code}: {receipt.error.message or _outcome_text(outcome)}")
     elif turn:
         lines.append(f"answer   {_beginning(turn.answer)}" if turn.state == "done" else turn.reason)
     elif outcome is not None:
-        text = outcome if isinstance(outcome, str) else codec.dumps(outcome).decode()
-        lines.append(f"outcome  {_beginning(mcp.text_of(codec.as_object(outcome)) or text)}")
+        lines.append(f"outcome  {_outcome_text(outcome)}")
     return printable("\n".join(filter(None, lines)))
+
+
+def _outcome_text(outcome: object) -> str:
+    text = outcome if isinstance(outcome, str) else codec.dumps(outcome).decode()
+    return _beginning(mcp.text_of(codec.as_object(outcome)) or text)
 
 
 def _beginning(text: str) -> str:

@@ -1,5 +1,6 @@
 """Commands about pipes."""
 
+import codecs
 from typing import Annotated
 
 from typer import Argument, Option
@@ -17,13 +18,13 @@ from .options import Actor, Config, Input, Output, Pairs, RequestId, Timeout, pa
 
 class Piping(Input):
     config: Config = None
-    raw: Annotated[bool, Option("--raw", help="add no final newline, as for binary output")] = False
+    raw: Annotated[bool, Option("--raw", help="add no final newline to text")] = False
     request_id: RequestId = None
     timeout: Timeout = None
 
     def run(self, actor: Actor, request: Run | pipe.Handoff, data: Spool) -> None:
         bus, context = actor.connect(self.config)
-        answer, output = bus.run(
+        _, output = bus.run(
             procedures.run_pipe,
             request,
             context,
@@ -33,9 +34,15 @@ class Piping(Input):
             say=self.cli.tell,
         )
         with output:
-            if answer.replayed:
-                self.cli.tell(f"pipeyard: replayed the outcome of request {self.request_id}")
-            self.cli.write(output.chunks(), end_line=not self.raw)
+            self.cli.write(output.chunks(), end_line=not self.raw and _is_text(next(output.chunks(), b"")))
+
+
+def _is_text(beginning: bytes) -> bool:
+    """A newline would spoil anything else, such as an archive."""
+    try:
+        return "\0" not in codecs.getincrementaldecoder("utf-8")().decode(beginning)
+    except UnicodeDecodeError:
+        return False
 
 
 class _Running(Piping):

@@ -25,8 +25,6 @@ def sh_command(
     bus, context = actor.connect(config)
     stdin = input.read().read("a script")
     answer = bus.ask(RUN(Script(script), context, stdin, request_id=request_id, timeout=timeout))
-    if answer.replayed:
-        cli.tell(f"pipeyard: replayed the outcome of request {request_id}")
     cli.write([answer.blob], end_line=False)
     if stderr := answer.value:
         cli.tell(stderr.removesuffix("\n"))

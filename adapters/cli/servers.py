@@ -102,8 +102,6 @@ def tool_command(
         more_arguments=more_arguments,
         on_note=(lambda note: _note_progress(cli, note)) if cli.every else None,
     )
-    if answer.replayed:
-        cli.tell(f"pipeyard: replayed the outcome of request {request_id}")
     if verbose:
         cli.tell(f"pipeyard: {server}.{tool} took {(time.monotonic() - started) * 1000:.0f} ms")
     return _print_answer(cli, answer, f"{server}.{tool}", save, as_json=output.json)

@@ -331,7 +331,12 @@ class Receipt(supervisor.ReceiptReport):
 
 async def receipt(bus: Bus, context: Context, request_id: str, whose: str | None = None) -> Receipt:
     """Raises RECEIPT_NOT_FOUND."""
-    stored = await _stored(bus, context, request_id, whose)
+    try:
+        stored = await _stored(bus, context, request_id, whose)
+    except Fault as fault:
+        if fault.code == errors.RECEIPT_NOT_FOUND:
+            launch.require_our_revision()  # an older supervisor has no receipt for a prompt that is running
+        raise
     found = stored.body(Receipt)
     if frames := [frame for frame in stored.frames[1:] if frame]:
         found.outcome = frames[-1].decode(errors="replace")

@@ -164,7 +164,8 @@ class Passage:
             for notice in config.notices:  # an untrusted project's mappings are passed over
                 say(notice)
         name = request.pipe or config.mapped_pipe(request.tool, self.data.characters())
-        if not name and self.handoff and not config.mappings:
+        # A mapping for some tool says nothing of other senders. One by size says what is short enough.
+        if not name and self.handoff and not any(m.trigger.startswith("size:") for m in config.mappings):
             name = DEFAULT_PIPE
         if not name:
             return None

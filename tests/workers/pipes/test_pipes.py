@@ -1,5 +1,6 @@
 """Pipes, from the shell."""
 
+import gzip
 import hashlib
 import json
 import random
@@ -178,3 +179,17 @@ def test_an_mcp_node_types_its_variables_and_says_what_it_could_not_carry(yard):
     ]
     done = yard.run("tool", "odd", "give", "--args", json.dumps({"result": {"content": blocks}}))
     assert done.out == "inside\n" and "not text" in done.err
+
+
+def test_binary_output_gains_no_newline(yard):
+    packed = yard.run("run-dynamic", '[{"cmd": "gzip"}]', stdin="text").stdout
+    assert gzip.decompress(packed) == b"text"
+
+
+@pytest.mark.parametrize(("trigger", "is_distilled"), [("tool:^Bash$", True), ("size:>900000", False)])
+def test_a_handoff_that_no_mapping_matches_is_distilled_unless_one_allows_its_size(
+    yard, trigger, is_distilled
+):
+    yard.configure(mappings=[{"trigger": trigger, "pipe": "standard-distill"}])
+    log = "".join(f"step {n} is done\n" for n in range(2000))
+    assert (yard.ok("handoff", "--from", "builder", stdin=log) != log) == is_distilled
