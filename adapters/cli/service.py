@@ -76,6 +76,8 @@ def _remove(cli: Invocation, actor: Actor, dry_run: _DryRun = False) -> None:
     actor.require_owner("pipeyard service")
     manager = managers.find(definition.name())
     if not definition.installed(manager):
+        if not dry_run:
+            service.forget()  # its file may have been deleted by hand
         return cli.tell(f"There is no service at {manager.path}.")
     _take_out(cli, manager, dry_run=dry_run)
     return cli.tell(f"{'Would remove' if dry_run else 'Removed'} {manager.path}.")
