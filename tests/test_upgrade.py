@@ -9,7 +9,7 @@ import pytest
 from fixtures.oauth_server import OAuthServer
 
 from support import flaky, gone, wait_for
-from support.crew import Crew
+from support.crew import Crew, make_repository
 from support.history import history
 from support.json_api import Api
 from support.pi import pi_in
@@ -80,6 +80,9 @@ def store_agents_and_history(old):
     old.yard.ok("handoff", "--to", "w", "--wait", "--request-id", "to a session", stdin="second")
     old.token_of_nightly = old.yard.ok("tokens", "create", "nightly").strip()
     old.stories, old.agents = old.yard.json("agent", "read", "w"), old.yard.json("agent", "list")
+    old.repository = old.yard.write(old.yard.folder / "repository/code.txt", "code\n").parent
+    make_repository(old.repository)
+    crew.hire("--worktree", "fix", name="fixer", cwd=old.repository)
     old.records, old.usage = history(old.yard), old.yard.json("usage")
 
 
@@ -257,7 +260,7 @@ second_only = pytest.mark.parametrize("before", [SECOND], indirect=True)
 @second_only
 def test_sessions_keep_their_turns_and_their_totals(before):
     assert before.yard.json("agent", "read", "w") == before.stories
-    assert before.crew.row("w") == before.agents[0] | {"live": False}
+    assert before.crew.row("w") == before.agents[0] | {"live": False, "base": None, "notices": []}
 
 
 @second_only
@@ -283,6 +286,15 @@ def test_the_history_is_kept_with_one_word_for_done(before):
     ]
     assert history(before.yard)[: len(kept)] == kept
     assert before.yard.json("usage")["total"] == before.usage["total"]
+
+
+@second_only
+def test_a_session_goes_on_in_its_worktree_which_nothing_proves_to_be_ours(before):
+    yard, there = before.yard, {"cwd": before.repository}
+    before.crew.ask("fixer", "[[run: git mv code.txt moved.txt]]", **there)
+    assert "code.txt => moved.txt" in yard.ok("agent", "diff", "fixer", "--stat", **there)
+    assert "is kept" in yard.run("agent", "delete", "fixer", "--force", **there).err
+    assert (yard.folder / "repository.worktrees/fix/moved.txt").exists()
 
 
 @second_only

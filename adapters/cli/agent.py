@@ -21,12 +21,13 @@ _SESSION = "a session's name, its ID, or the beginning of that"
     agents.CREATE,
     "pipeyard agent create writer",
     "pipeyard agent create fixer --kind claude --worktree fix-login",
+    "pipeyard agent create porter --worktree backport --base v1.4",
     "pipeyard agent create checker --as reviewer --token-budget 500000",
 )
 def _create(output: Output, _: agents.Create, agent: agents.Agent) -> None:
     """Prints its ID. The agent starts with its first prompt."""
     output.text(agent.id)
-    output.remark(f"{agent.name} is a {agent.kind} session in {agent.folder}.")
+    output.remark("\n".join([f"{agent.name} is a {agent.kind} session in {agent.folder}.", *agent.notices]))
 
 
 @command(
@@ -131,6 +132,32 @@ def _read(output: Output, reading: agents.Reading, stories: list[agents.Story]) 
         )
 
 
+@renders(agents.DIFF, "pipeyard agent diff fixer --stat", "pipeyard agent diff fixer | git apply")
+def _diff(output: Output, diff: agents.Diff, changes: agents.Changes) -> None:
+    """This starts no agent, and changes nothing in the repository."""
+    if not changes.files:
+        output.remark(f"{diff.name} has changed nothing since {changes.base[:9]}.")
+    elif diff.stat:
+        output.quote(_counts(changes))
+    elif 1 in output.cli.terminals:
+        output.quote(changes.patch)
+    else:  # byte for byte, so that it applies
+        output.text(changes.patch)
+    output.remark("\n".join(changes.notices))
+
+
+def _counts(changes: agents.Changes) -> str:
+    files = changes.files
+    counts = ["binary" if file.added is None else f"+{file.added} -{file.removed}" for file in files]
+    names = [f"{file.renamed_from} => {file.path}" if file.renamed_from else file.path for file in files]
+    width = max(map(len, counts))
+    lines = [f"{count:<{width}}  {name}" for count, name in zip(counts, names, strict=True)]
+    total = f"+{sum(file.added or 0 for file in files)} -{sum(file.removed or 0 for file in files)}"
+    return "\n".join(
+        [*lines, f"{total} in {len(files)} file{'s' * (len(files) > 1)} since {changes.base[:9]}"]
+    )
+
+
 @renders(agents.STOP, "pipeyard agent stop writer")
 def _stop(output: Output, named: agents.Named, taken: agents.Withdrawal) -> int:
     """Prints the prompts that were queued, which the agent will no longer get."""
@@ -144,7 +171,7 @@ def _stop(output: Output, named: agents.Named, taken: agents.Withdrawal) -> int:
 
 
 @renders(agents.DELETE, "pipeyard agent delete writer")
-def _delete(output: Output, named: agents.Named, deleted: agents.Deleted) -> None:
+def _delete(output: Output, named: agents.Delete, deleted: agents.Deleted) -> None:
     """Prints the prompts that were queued."""
     output.quote("\n\n".join(turn.text for turn in deleted.withdrawn))
     output.remark("\n".join([f"Deleted {named.name}.", *deleted.notices]))
@@ -157,7 +184,7 @@ def _grant(output: Output, _: agents.Grant, granted: agents.Granted) -> None:
 
 
 agent_command = Group(
-    *(_create, _wait, _list, _read, _stop, _delete, _grant),
+    *(_create, _wait, _list, _read, _diff, _stop, _delete, _grant),
     send=(_send, "Put a prompt in a session's inbox"),
     watch=(_watch, "Stream what sessions say and do"),
 )

@@ -88,6 +88,7 @@ class Agent(Struct, kw_only=True):
     kind: str
     folder: str
     branch: str | None = None  # of its worktree
+    base: str | None = None  # the commit at which it began
     model: str | None = None
     mode: str | None = None  # the permission mode; None until an agent that has one has said which
     state: Literal["idle", "queued", "running", "waiting"] = "idle"
@@ -100,6 +101,7 @@ class Agent(Struct, kw_only=True):
     permissions: Permissions = "ask"
     token_budget: int | None = None
     tokens_used: int | None = None  # only with a budget
+    notices: list[str] = field(default_factory=list[str])  # from `create`: how its worktree came about
 
 
 _SESSION = "a session's name, its ID, or the beginning of that"
@@ -107,7 +109,7 @@ Name = Annotated[str, arg(_SESSION, "subject", completes="sessions")]
 
 
 class Create(Struct, omit_defaults=True):
-    """Create a named session. `kind` is pi, claude, codex, gemini, opencode or qwen; `worktree` is a git branch."""
+    """Create a session of pi, claude, codex, gemini, opencode or qwen. `worktree` is a git branch."""
 
     name: Annotated[str, arg("it holds in all worktrees of this repository", "subject")]
     kind: Annotated[str, arg("a built-in kind, or one from the config")] = "pi"
@@ -120,6 +122,7 @@ class Create(Struct, omit_defaults=True):
     profile: Annotated[str | None, arg("it binds the session and its shell", flag="--as")] = None
     permissions: Annotated[Permissions, arg("what becomes of its own tools' requests")] = "ask"
     token_budget: Annotated[Count | None, arg("past this, turns wait for approval", metavar="N")] = None
+    base: Annotated[str | None, arg("where a new branch starts; default: HEAD", metavar="REF")] = None
 
 
 class Send(Struct, omit_defaults=True):
@@ -195,10 +198,38 @@ class Withdrawal(Struct):
     withdrawn: list[Turn]  # the agent never got these
 
 
+class Delete(Struct, omit_defaults=True):
+    """Stop a session, and delete it. A worktree that holds uncommitted or ignored files is kept."""
+
+    name: Name
+    force: Annotated[bool, arg("remove a worktree that Pipeyard made, whatever it holds")] = False
+
+
 class Deleted(Struct):
     agent: Agent
     withdrawn: list[Turn]
     notices: list[str]
+
+
+class Diff(Struct, omit_defaults=True):
+    """Show all that a session has changed, committed or not. New files count, unless git ignores them."""
+
+    name: Name
+    stat: Annotated[bool, arg("only the files, with their counts of lines")] = False
+
+
+class ChangedFile(Struct):
+    path: str  # from the root of the checkout
+    added: int | None  # lines; None in a binary file
+    removed: int | None
+    renamed_from: str | None = None
+
+
+class Changes(Struct):
+    base: str  # the commit with which the files are compared
+    files: list[ChangedFile] = field(default_factory=list[ChangedFile])
+    patch: str = ""  # empty with `stat`
+    notices: list[str] = field(default_factory=list[str])
 
 
 class Reading(Struct, omit_defaults=True):
@@ -306,13 +337,12 @@ STOP = Operation(
 DELETE = Operation(
     SERVICE,
     "agents.delete",
-    Named,
+    Delete,
     Deleted,
     changes="session",
     within="repository",
     verb="delete",
     timeout=300,
-    help="Stop a session, and delete it. A worktree that holds uncommitted work is kept.",
     offered="api",
     command="agent delete",
 )
@@ -339,6 +369,17 @@ LIST = Operation(
 )
 READ = Operation(
     SERVICE, "agents.read", Reading, list[Story], verb="read", repeat=1, offered="api", command="agent read"
+)
+DIFF = Operation(
+    SERVICE,
+    "agents.diff",
+    Diff,
+    Changes,
+    verb="read",
+    repeat=1,
+    timeout=300,
+    offered="api",
+    command="agent diff",
 )
 FOLLOW = Operation(SERVICE, "agents.follow", Follow, Gained, repeat=ALWAYS, timeout=3600, offered="api")
 # The notes of these three say what they are waiting for.

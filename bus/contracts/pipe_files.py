@@ -7,14 +7,20 @@ from collections.abc import Iterator
 from ..codec import as_list, as_object
 from ..context import Context
 from ..errors import Fault
-from ..system import jsonc, paths
+from ..system import jsonc, paths, repositories
 from ..system.files import read_text
 
 
 def project_pipe_files(context: Context) -> Iterator[str]:
-    """Where a project's pipes.json may be, nearest first. The search ends at a repository's root."""
+    """Where a project's pipes.json may be, nearest first. The search ends at a repository's root.
+
+    What a worktree lacks, as git does not track it, is looked for in its project's checkout.
+    """
+    twins = repositories.twins(context.cwd)
     for folder in context.upward():
         yield os.path.join(folder, "pipes.json")
+        if folder in twins:
+            yield os.path.join(twins[folder], "pipes.json")
         if os.path.exists(os.path.join(folder, ".git")):
             return
 

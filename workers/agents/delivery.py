@@ -3,6 +3,7 @@
 Each offer goes under a ticket. So after any crash the supervisor's receipt says whether the agent was given it.
 """
 
+import asyncio
 import time
 from collections import Counter
 from contextlib import suppress
@@ -22,11 +23,13 @@ from .drivers import Driver
 from .inbox import Inboxes
 from .store import SessionRecord, SessionStore, TurnRecord
 from .turn_states import Cleared, FoundBusy, Held, Offered, Taken, TurnedAway
+from .worktrees import making
 
 _TICKETS = "turn"
 _START_TRIES = 3
 _HANDOVER_TRIES = 4
 _ADMISSION_SECONDS = 30
+_WORKTREE_SECONDS = 600
 _NEEDS_ENV = "The agent must be started again, in the environment of the next command that names the session."
 HANDOVERS = (errors.HANDOFF_PENDING, errors.RUNTIME_PROFILE_DIFFERS)
 # These refusals say that nothing was sent, and that a later offer may be taken.
@@ -103,6 +106,7 @@ class Delivery:
         record, env = self._record, self._inboxes.environment_for(self._record)
         with errors.before_any_effect():
             profile = await self._driver.profile(record.context)
+            notices = [] if env is None or record.life.offered_at else await self._prepare(session, env)
         mode = "steer" if record.life.if_busy == "steer" else "idle_only"
         text, name = self._store.text(record), session.name or ""
         prompt = driver.Prompt(text, mode, profile, _ADMISSION_SECONDS, record.id, record.sender, name)
@@ -110,7 +114,7 @@ class Delivery:
             prompt, to=driver.route_to(session.id), request_id=_ticket_id(record), ids_of=_TICKETS
         )
         context = None if env is None else structs.replace(record.context, env=env)
-        await self._inboxes.step(record, Offered(time.time()))
+        await self._inboxes.step(record, Offered(time.time()), notices=(*record.notices, *notices))
         try:
             return await ask_agent(self._bus, self._driver, session, order, context)
         except Refused as refusal:
@@ -122,6 +126,20 @@ class Delivery:
             if refusal.code != errors.NOT_RUNNING:
                 raise
         return None
+
+    async def _prepare(self, session: SessionRecord, env: dict[str, str]) -> list[str]:
+        try:
+            notices = await asyncio.wait_for(making.prepare(session, env), _WORKTREE_SECONDS)
+        except TimeoutError:
+            problem = (
+                f"Git did not make its worktree again in {_WORKTREE_SECONDS} s. Check its hooks and filters."
+            )
+            raise Fault(errors.WORKTREE_FAILED, problem) from None
+        if notices:  # an agent that is running still stands in the folder that was deleted
+            for other in list(self._store.sessions.values()):
+                if other.worktree and session.worktree and other.worktree.root == session.worktree.root:
+                    await _make_way(self._bus, other.id)
+        return notices
 
     async def _await_environment(self) -> None:
         await self._inboxes.step(self._record, Held("environment", _NEEDS_ENV))
@@ -203,7 +221,7 @@ async def ask_agent(
 
 
 async def _make_way(bus: AsyncClient, session_id: str) -> None:
-    """An idle agent of ours that was started for another caller gives way, so that the next try starts one."""
+    """An idle agent of ours ends, so that the next try starts another."""
     worker = (await procedures.status(bus)).worker(driver.route_to(session_id).key)
     if worker and worker.kind != "host" and not (worker.busy or worker.claimed_by):
         await bus.ask(supervisor.RELEASE(supervisor.WorkerKey(worker.key, driver.SEND.timeout)))

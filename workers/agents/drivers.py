@@ -16,6 +16,7 @@ from ...bus.system import launch
 from ...bus.wire import Route
 from ..config.owner_file import Principal
 from ..config.servers import milliseconds
+from ..runtime import environment
 from .request import Request
 from .store import SessionRecord, TurnRecord
 
@@ -91,8 +92,9 @@ def environment_of(session: SessionRecord, env: dict[str, str]) -> dict[str, str
     path = env.get("PATH", os.defpath)
     if not shutil.which("pipeyard", path=path):
         path += os.pathsep + os.path.dirname(sys.executable)
-    own = {name: value for name, value in env.items() if name not in (AS_VARIABLE, LIMITS_VARIABLE)}
+    own = environment.portable(env)
+    own = {name: value for name, value in own.items() if name not in (AS_VARIABLE, LIMITS_VARIABLE)}
     if session.limits:
         names = dict.fromkeys(profile.name for profile in session.limits.profiles)
         own |= limits_of(session.limits) | {AS_VARIABLE: ",".join(names)}
-    return own | {launch.SESSION: session.id, "PATH": path}
+    return own | {launch.SESSION: session.id, "PATH": path, "PWD": session.folder}

@@ -16,9 +16,9 @@ def skipped(context: Context, session: SessionRecord) -> list[str]:
     """A sentence for each config file whose guards do not apply."""
     there = Context(session.folder, context.env)
     wanted = _guarding_files(there)
-    if (main := repositories.in_main_checkout(session.folder)) != session.folder:
+    if (main := repositories.in_project(session.folder)) != session.folder:
         # A file that is checked out in both guards each of them.
-        twins = set(map(repositories.in_main_checkout, wanted))
+        twins = set(map(repositories.in_project, wanted))
         wanted += [
             path for path in _guarding_files(Context(main, context.env)) if path not in {*twins, *wanted}
         ]

@@ -18,6 +18,15 @@ from ..config.loader import Config
 from ..runtime.child import find_program, search_path
 
 
+class TrustedFolders(Struct, frozen=True):
+    """Where an agent lists the folders whose settings it obeys."""
+
+    variable: str  # names another file
+    home_variable: str
+    home: str
+    file: str
+
+
 class AgentKind(Struct, frozen=True, kw_only=True, omit_defaults=True):
     name: str
     driver: Literal["pi", "acp"] = "acp"
@@ -34,6 +43,11 @@ class AgentKind(Struct, frozen=True, kw_only=True, omit_defaults=True):
     password_variable: str = ""  # it listens on a port, which is open to every user unless this is set
     mode_in_codex_config: bool = False  # its adapter passes over the sandbox that the user configured
 
+    guards: tuple[
+        str, ...
+    ] = ()  # a project's files and folders that can limit it, which a worktree needs too
+    trust: TrustedFolders | None = None
+
 
 def _npm(package: str) -> str:
     return f"npm install -g {package}"
@@ -49,6 +63,7 @@ KINDS: dict[str, AgentKind] = {
             install=_npm("@earendil-works/pi-coding-agent"),
             login="Run `pi`, and use /login.",
             model_flag="--model",
+            guards=(".pi/settings.json", ".pi/extensions"),
         ),
         AgentKind(
             name="claude",
@@ -56,6 +71,7 @@ KINDS: dict[str, AgentKind] = {
             install=_npm("@agentclientprotocol/claude-agent-acp"),
             login="Run `claude`, and use /login, or set ANTHROPIC_API_KEY.",
             model_variable="ANTHROPIC_MODEL",
+            guards=(".claude/settings.json", ".claude/settings.local.json", ".claude/hooks"),
         ),
         AgentKind(
             name="codex",
@@ -63,6 +79,7 @@ KINDS: dict[str, AgentKind] = {
             install=_npm("@agentclientprotocol/codex-acp"),
             login="Run `codex login`.",
             mode_in_codex_config=True,
+            guards=(".codex/config.toml", ".codex/rules", ".codex/hooks.json", ".codex/hooks"),
         ),
         AgentKind(
             name="gemini",
@@ -72,6 +89,10 @@ KINDS: dict[str, AgentKind] = {
             login="Run `gemini`, and use /auth.",
             without_servers="Gemini starts none in a folder that it does not trust: run `gemini` there once.",
             model_flag="--model",
+            guards=(".gemini/settings.json", ".gemini/policies", ".gemini/hooks", ".geminiignore"),
+            trust=TrustedFolders(
+                "GEMINI_CLI_TRUSTED_FOLDERS_PATH", "GEMINI_CLI_HOME", "~", ".gemini/trustedFolders.json"
+            ),
         ),
         AgentKind(
             name="opencode",
@@ -79,6 +100,14 @@ KINDS: dict[str, AgentKind] = {
             install=_npm("opencode-ai"),
             login="Run `opencode auth login`.",
             password_variable="OPENCODE_SERVER_PASSWORD",
+            guards=(
+                "opencode.json",
+                "opencode.jsonc",
+                ".opencode/opencode.json",
+                ".opencode/opencode.jsonc",
+                ".opencode/plugin",
+                ".opencode/plugins",
+            ),
         ),
         AgentKind(
             name="qwen",
@@ -87,6 +116,10 @@ KINDS: dict[str, AgentKind] = {
             install=_npm("@qwen-code/qwen-code"),
             login="Run `qwen`, and use /auth.",
             model_flag="--model",
+            guards=(".qwen/settings.json", ".qwen/hooks", ".qwenignore"),
+            trust=TrustedFolders(
+                "QWEN_CODE_TRUSTED_FOLDERS_PATH", "QWEN_HOME", "~/.qwen", "trustedFolders.json"
+            ),
         ),
         # It needs no model and no key, so that a script can be tried for free.
         AgentKind(name="stand-in", command=(sys.executable, "-P", "-m", "pipeyard.workers.servers.stand_in")),

@@ -10,6 +10,7 @@ from ...bus.contracts import approvals, driver
 from ...bus.errors import Refused
 from ...bus.operation import Verb
 from ...bus.system import launch, repositories
+from ...bus.system.repositories import is_within
 from ..config.grants import EVERYTHING, Resource, decide, not_found
 from .pi.files.catalog import Session
 from .pi.session_files import SessionFiles
@@ -18,10 +19,6 @@ from .store import SessionRecord, SessionStore
 
 _ID = re.compile(f"(?:{driver.PI_IDS}|{driver.ACP_IDS})[0-9a-f]*")
 _ID_LENGTH = 35
-
-
-def _within(folder: str, outer: str) -> bool:
-    return folder == outer or folder.startswith(outer.rstrip(os.sep) + os.sep)
 
 
 def _resource(session: SessionRecord) -> Resource:
@@ -46,7 +43,7 @@ class Lookup:
         in_repository = repositories.checkout_around(cwd) is not None
         found: dict[str, SessionRecord] = {}
         for session in self._store.sessions.values():
-            is_near = _within(session.folder, scope) if in_repository else _within(cwd, session.scope)
+            is_near = is_within(session.folder, scope) if in_repository else is_within(cwd, session.scope)
             if session.name and session.scope == scope:
                 found[session.name] = session
             elif session.name and (is_near or session.folder == cwd):

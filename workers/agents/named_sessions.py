@@ -4,19 +4,25 @@ import asyncio
 import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack
+from weakref import WeakValueDictionary
+
+from msgspec import structs
 
 from ...bus import errors
 from ...bus.contracts import agents, driver, fifo, procedures, supervisor
 from ...bus.errors import Fault, Refused
 from ...bus.operation import Empty
+from ...bus.system import repositories
 from ...bus.system.logs import Log
 from ...bus.wire import Caller
 from ..config import profiles
 from ..config.grants import not_found
 from ..config.loader import Config
+from ..runtime.git import Git
 from ..runtime.worker import Worker
-from . import kinds, worktrees
+from . import kinds
 from .drivers import Driver, require_nameable
 from .inbox import Inboxes
 from .lookup import Lookup
@@ -24,6 +30,7 @@ from .request import Request
 from .store import SessionRecord, SessionStore, storable
 from .transcripts import Transcript
 from .turns import Turns
+from .worktrees import changes, making, removal
 
 _NAME = re.compile(r"[^\W_][\w.-]{0,63}")
 
@@ -49,14 +56,14 @@ class Sessions:
     ) -> None:
         self._worker, self._store, self._lookup = worker, store, lookup
         self._inboxes, self._turns, self._driver_of = inboxes, turns, driver_of
-        # Git does not like two new worktrees at once, nor we two of one name, or one in a worktree that is going.
-        self._changing = asyncio.Lock()
+        self._naming = WeakValueDictionary[tuple[str, str], asyncio.Lock]()  # by scope and name
 
     async def create(self, request: Request, wanted: agents.Create) -> agents.Agent:
         def made() -> SessionRecord | None:
             """By an earlier dispatch of this request."""
             return next((s for s in self._store.sessions.values() if s.key == request.job.key), None)
 
+        notices: Sequence[str] = ()
         with errors.before_any_effect():
             if not (session := made()):
                 draft = await self._draft(request, wanted)
@@ -65,12 +72,14 @@ class Sessions:
                     "model": wanted.model,
                     "folder": wanted.folder,
                     "worktree": wanted.worktree,
+                    "base": wanted.base,
                 }
                 await self._lookup.approve(request, draft, "create", **shown)
-                async with self._changing:
-                    session = made() or await self._make(request, draft)
+                async with self._naming.setdefault((draft.scope, wanted.name), asyncio.Lock()):
+                    if not (session := made()):
+                        session, notices = draft, await self._make(request, draft, wanted.base)
         self._inboxes.named_by(session.id, request.context)
-        return self.describe(session)
+        return structs.replace(self.describe(session), notices=[*notices])
 
     async def _draft(self, request: Request, wanted: agents.Create) -> SessionRecord:
         """The session as it will be, but for its ID and its worktree."""
@@ -81,6 +90,10 @@ class Sessions:
         for what, value in (("folder", wanted.folder), ("model", wanted.model), ("mode", wanted.mode)):
             if "\0" in (value or "") or (what == "model" and (value or "").startswith("-")):
                 raise Refused(errors.INVALID_ARGUMENT, f"{value!r} cannot be the name of a {what}.")
+        if wanted.base is not None and wanted.worktree is None:
+            raise Refused(
+                errors.INVALID_ARGUMENT, "--base says where a new branch starts. Name that with --worktree."
+            )
         by_id = {folder.id: folder.path for folder in owner.settings.folders}
         folder = os.path.realpath(by_id.get(wanted.folder or "") or context.path(wanted.folder or "."))
         if "new_session" not in owner.grants.in_repository(folder):
@@ -110,7 +123,8 @@ class Sessions:
             token_budget=wanted.token_budget,
         )
 
-    async def _make(self, request: Request, session: SessionRecord) -> SessionRecord:
+    async def _make(self, request: Request, session: SessionRecord, base: str | None) -> Sequence[str]:
+        """Complete the draft, and store it. Gives notices."""
         context, name = request.context, session.title
         # A handoff's receiver is a session or else a FIFO, so one name cannot be both.
         if name in self._lookup.nearby(context):
@@ -118,16 +132,18 @@ class Sessions:
             raise Refused(errors.NAME_TAKEN, f"There is a session named {name} already. {fix}")
         if any(box.name == name for box in (await self._worker.bus.ask(fifo.LIST(Empty(), context))).value):
             raise Refused(errors.NAME_TAKEN, f"{name} is the name of a FIFO. Choose another.")
-        is_pi = kinds.kind_named(session.kind, context).driver == "pi"
-        driving = self._driver_of(driver.PI_IDS if is_pi else driver.ACP_IDS)
+        kind, git = kinds.kind_named(session.kind, context), Git(session.folder, context.env)
+        driving = self._driver_of(driver.PI_IDS if kind.driver == "pi" else driver.ACP_IDS)
         driving.require_usable(await request.owner(), context, session)
-        if session.branch is not None:
-            session.folder, session.made_worktree = await worktrees.provide(
-                session.folder, session.branch, context.env
-            )
-        await driving.begin(request, session)
-        self._store.save_session(session)
-        return session
+        async with AsyncExitStack() as held:
+            if session.branch is None:
+                session.base, notices = await changes.start_of(git), ()
+            else:  # locked until the session is stored, or a delete might take the worktree for unused
+                common = await held.enter_async_context(git.locked())
+                notices = await making.provide(git, common, session, base, kind.guards)
+            await driving.begin(request, session)
+            self._store.save_session(session)
+        return notices
 
     async def list(self, request: Request, query: agents.AgentsQuery) -> list[agents.Agent]:
         sessions = self._store.sessions if query.everywhere else self._lookup.nearby(request.context)
@@ -144,6 +160,7 @@ class Sessions:
             kind=session.kind,
             folder=session.folder,
             branch=session.branch,
+            base=session.base,
             model=session.reported_model or session.model,
             mode=session.reported_mode or session.mode,
             last_turn=self._store.last_state(session.id, ended=True),
@@ -165,13 +182,17 @@ class Sessions:
                 described.state = head.state
         return described
 
-    async def delete(self, request: Request, session: SessionRecord) -> tuple[agents.Deleted, str | None]:
+    async def delete(
+        self, request: Request, session: SessionRecord, *, force: bool = False
+    ) -> tuple[agents.Deleted, str | None]:
         """Also the token that restores its conversation, if one does."""
-        await self._lookup.approve(request, session, "delete")
+        await self._lookup.approve(request, session, "delete", force=force)
         await self._driver_of(session.id).require_ours(session)
-        return await self._worker.to_the_end(self._delete(request, session))
+        return await self._worker.to_the_end(self._delete(request, session, force))
 
-    async def _delete(self, request: Request, session: SessionRecord) -> tuple[agents.Deleted, str | None]:
+    async def _delete(
+        self, request: Request, session: SessionRecord, force: bool
+    ) -> tuple[agents.Deleted, str | None]:
         with self._inboxes.paused(session.id, closed=True):
             deleted = agents.Deleted(
                 self.describe(session), (await self._turns.stop(session)).turns.withdrawn, []
@@ -186,13 +207,16 @@ class Sessions:
                 raise Fault(refusal.code, refusal.message) from None
             Transcript(session.id).delete()
             Log(session.id).delete()
-        if path := session.made_worktree:
-            deleted.notices.append(await self._give_up_worktree(path, request.context.env))
+        if session.branch is not None:
+            deleted.notices.append(await self._give_up_worktree(session, request.context.env, force))
         return deleted, token
 
-    async def _give_up_worktree(self, path: str, env: dict[str, str]) -> str:
-        async with self._changing:
-            for other in self._store.sessions.values():
-                if other.name and (other.folder + os.sep).startswith(path + os.sep):
-                    return f"The worktree {path} is kept, as {other.title} works there."
-            return await worktrees.remove_if_clean(path, env)
+    async def _give_up_worktree(self, session: SessionRecord, env: dict[str, str], force: bool) -> str:
+        if not (worktree := session.worktree):
+            return f"The worktree of {session.branch} is kept, as Pipeyard has no record of making it."
+
+        def user() -> str | None:
+            others = (s for s in self._store.sessions.values() if s.name or self._inboxes.head(s.id))
+            return next((s.title for s in others if repositories.is_within(s.folder, worktree.root)), None)
+
+        return await removal.give_up(worktree, env, user, force=force)

@@ -23,6 +23,13 @@ from .turn_states import Life
 _FOREVER = 1 << 31
 
 
+class Worktree(Struct, frozen=True):
+    root: str
+    project: str  # the checkout whose config and guards hold there
+    is_ours: bool  # so it is made again if it goes. To be removed it needs its own mark too
+    guards: tuple[str, ...] = ()  # the files and folders by which the project limits this kind of agent
+
+
 class SessionRecord(Struct, kw_only=True, omit_defaults=True):
     """A session that was created under a name, or a Pi session that has been sent a turn."""
 
@@ -37,7 +44,8 @@ class SessionRecord(Struct, kw_only=True, omit_defaults=True):
     reported_model: str | None = None
     reported_mode: str | None = None
     branch: str | None = None
-    made_worktree: str | None = None  # its path, if Pipeyard made it
+    base: str | None = None  # the commit at which it began
+    worktree: Worktree | None = None  # an earlier release recorded only the branch
     creator: str | None = None  # the principal of an owner file; None for the machine's owner
     origin: Context | None = None  # where it was created, and so whose config describes its kind
     key: str = ""  # of the request that created it

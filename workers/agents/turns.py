@@ -23,6 +23,7 @@ from .request import Request
 from .store import SessionRecord, SessionStore, TurnRecord, storable
 from .transcripts import Transcript
 from .turn_states import IfBusy, Life
+from .worktrees import making
 
 _STOP_SECONDS = 60  # a driver gives its agent 15 s, and may then have to reopen the conversation
 
@@ -84,7 +85,7 @@ class Turns:
         ):
             require_no_pi_limits(await request.owner())
         await self._lookup.approve(request, session, "send", text=text, steer=if_busy == "steer")
-        if self._inboxes.head(session.id) or self._lookup.calling_session(context):
+        if self._inboxes.head(session.id) or self._lookup.calling_session(context) or making.is_lost(session):
             return
         try:  # a sender hears at once that the agent's program or folder is missing, unless the agent is running
             await self._driver_of(session.id).route(context, session)

@@ -32,6 +32,7 @@ from .transcripts import Transcript
 from .turn_states import Life
 from .turns import Turns
 from .waits import Waits
+from .worktrees import changes as diffs
 
 _PRUNE_SECONDS = 3600
 
@@ -72,6 +73,7 @@ class SessionsWorker(Worker):
         self._bind_on_session(agents.HAND_OVER, self._hand_over)
         self._bind_on_session(agents.STOP, self._stop)
         self._bind_on_session(agents.DELETE, self._delete)
+        self._bind_on_session(agents.DIFF, self._diff)
         self._bind_on_session(agents.READ, stories.read)
         self._bind_on_session(agents.ANSWER, waits.answer)
 
@@ -148,8 +150,13 @@ class SessionsWorker(Worker):
         await self._lookup.approve(request, session, "stop")
         return (await self._turns.stop(session)).turns
 
-    async def _delete(self, request: Request, session: SessionRecord, _: agents.Named) -> agents.Deleted:
-        return (await self._sessions.delete(request, session))[0]
+    async def _delete(
+        self, request: Request, session: SessionRecord, delete: agents.Delete
+    ) -> agents.Deleted:
+        return (await self._sessions.delete(request, session, force=delete.force))[0]
+
+    async def _diff(self, request: Request, session: SessionRecord, diff: agents.Diff) -> agents.Changes:
+        return await diffs.of(session, request.context.env, with_patch=not diff.stat)
 
     async def _receiver(self, request: Request, named: agents.Named) -> agents.Receiver:
         context, lookup = request.context, self._lookup

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 from ...bus.errors import INVALID_CONFIG, STORE_FAILED, Fault
 from ...bus.system import paths
-from ...bus.system.repositories import in_main_checkout
+from ...bus.system.repositories import in_project
 from . import document
 
 
@@ -29,10 +29,12 @@ class Choices(Struct):
 
         A worktree of a trusted repository is the same project, so it shares the trust.
         """
-        return os.path.realpath(folder) in self.trusted or in_main_checkout(folder) in self.trusted
+        return os.path.realpath(folder) in self.trusted or in_project(folder) in self.trusted
 
     def of(self, origin: str, server: str) -> ServerChoice:
-        return self.servers.get(origin, {}).get(server) or ServerChoice()
+        """What was switched off in a project is off in its worktrees too."""
+        own = self.servers.get(origin, {}).get(server)
+        return own or self.servers.get(in_project(origin), {}).get(server) or ServerChoice()
 
 
 def path() -> str:

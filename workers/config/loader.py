@@ -8,6 +8,7 @@ from ...bus.codec import as_list
 from ...bus.context import Context, Stamp, stamp
 from ...bus.contracts.pipe_files import project_pipe_files, user_pipe_files
 from ...bus.errors import Fault, Refused, unknown
+from ...bus.system import repositories
 from ..runtime import patterns
 from ..servers import clipboard
 from . import choices, document, pipefile
@@ -88,12 +89,17 @@ class Config:
             folder = os.path.realpath(os.path.dirname(self._project_file))
             # Desktop hosts and services start in one of these two, which says nothing of the project.
             if context.cwd in ("/", home) or folder in map(os.path.dirname, project_pipe_files(context)):
-                return folder
+                # Servers work in a worktree even if its config comes from the project's checkout.
+                return next((here for here, twin in self._twins.items() if twin == folder), folder)
         marks = (".git", ".mcp.json", ".pi/mcp.json")
         folders = (folder for folder in context.upward() if folder != home)
         return next(
             (f for f in folders if any(os.path.exists(os.path.join(f, m)) for m in marks)), context.cwd
         )
+
+    @cached_property
+    def _twins(self) -> dict[str, str]:
+        return repositories.twins(self.context.cwd)
 
     @cached_property
     def trusted(self) -> bool:
@@ -114,7 +120,10 @@ class Config:
     @cached_property
     def env(self) -> dict[str, str]:
         """The caller's environment, with the nearest .env filling what is unset."""
-        for folder in self.context.upward() if self.trusted else ():
+        folders = (
+            place for here in self.context.upward() for place in (here, self._twins.get(here)) if place
+        )
+        for folder in folders if self.trusted else ():
             path = os.path.join(folder, ".env")
             if self.watch(path) and os.path.isfile(path):
                 ours = folder == self.context.cwd or os.stat(path).st_uid in (0, os.getuid())

@@ -19,6 +19,7 @@ from ..drivers import Driver, Report, approval_seconds, environment_of, require_
 from ..request import Request
 from ..store import SessionRecord, TurnRecord
 from ..transcripts import events_of
+from ..worktrees import trust
 
 # Not `pipeyard`, since Codex passes over a server whose name is in its own config.
 _SERVER_NAME = "pipeyard_session"
@@ -41,6 +42,7 @@ class AcpSessions(Driver):
         require_folder(session)
         kind = kinds.kind_named(session.kind, structs.replace(session.origin or context, env=context.env))
         env = environment_of(session, context.env)
+        env |= trust.variables(session, kind, structs.replace(context, env=env | kind.env))
         ours = {
             name: value for name, value in env.items() if name.startswith("PIPEYARD_") and name != launch.TAG
         }
@@ -70,5 +72,6 @@ class AcpSessions(Driver):
         await self._bus.ask(
             supervisor.RELEASE(supervisor.WorkerKey(driver.route_to(session.id).key, grace=0))
         )
-        with suppress(FileNotFoundError):
-            os.unlink(kinds.conversation_file(session.id))
+        for path in (kinds.conversation_file(session.id), trust.file_of(session.id)):
+            with suppress(FileNotFoundError):
+                os.unlink(path)

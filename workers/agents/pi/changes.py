@@ -195,7 +195,7 @@ class PiApi:
     async def delete(self, request: Request, session: SessionRecord, _: pi_api.Target) -> Filed:
         require_pi(session)
         deleted, token = await self.sessions.delete(request, session)
-        worktree = deleted.notices[-1] if session.made_worktree else UNSET
+        worktree = deleted.notices[-1] if session.branch else UNSET
         return Filed(
             status="deleted", recoverable=bool(token), restore_token=token or UNSET, message=worktree
         )

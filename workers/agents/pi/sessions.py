@@ -22,6 +22,7 @@ from .. import kinds
 from ..drivers import Driver, Report, approval_seconds, environment_of, require_folder
 from ..request import Owners, Request
 from ..store import SessionRecord, TurnRecord
+from ..worktrees import trust
 from .files import files
 from .files.catalog import identify
 from .live import holders, version
@@ -63,12 +64,13 @@ class PiSessions(Driver):
             raise Refused(errors.COLD_REACQUIRE_BLOCKED, message)
         settings = await self._owners.settings_for(context)
         runtime = settings.pi_runtime or PiRuntime()
-        argv = [_program(context), "--mode", "rpc", "--session", session.path, *settings.pi_args]
+        env = environment_of(session, _inherited(context, runtime)) | {holders.WORKER_VARIABLE: session.path}
+        argv = [_program(context), "--mode", "rpc", "--session", session.path]
+        argv += [*trust.pi_arguments(session, structs.replace(context, env=env)), *settings.pi_args]
         if session.model:
             argv += ["--model", session.model]
         if runtime.tools is not None:
             argv += ["--tools", ",".join(runtime.tools)] if runtime.tools else ["--no-tools"]
-        env = environment_of(session, _inherited(context, runtime)) | {holders.WORKER_VARIABLE: session.path}
         dialogs = milliseconds(
             context.env, "PIPEYARD_PI_DIALOG_MS", approval_seconds(context) if session.name else 60
         )

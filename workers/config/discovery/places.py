@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from ....bus.context import Context
-from ....bus.system.repositories import main_folder
+from ....bus.system.repositories import main_folder, twins
 from ..document import Keys
 from . import stores
 
@@ -98,7 +98,9 @@ class Locator:
                     continue
                 # The servers of `backend/.mcp.json` run in backend.
                 runs_in = None if name.startswith(".") else os.path.dirname(os.path.join(folder, name))
-                for path in self._existing(folder, name):
+                # What a worktree lacks comes from its project's checkout, and still runs in the worktree.
+                twin = self._twins.get(folder)
+                for path in self._existing(folder, name) or (self._existing(twin, name) if twin else ()):
                     yield Source(path, "project", folder, place.within, runs_in)
         for name in place.paths:
             for folder, _ in self._repositories if name.startswith(REPOSITORY) else ():
@@ -144,6 +146,10 @@ class Locator:
         # In the home folder these names are the user's own files, which have their own places.
         home = os.path.realpath(self._context.home)
         return [folder for folder in self._context.upward() if folder != home]
+
+    @cached_property
+    def _twins(self) -> dict[str, str]:
+        return twins(self._context.cwd)
 
     @cached_property
     def _root(self) -> str | None:

@@ -1,5 +1,6 @@
 """Answers questions about a caller's config: its servers, pipes and tools."""
 
+import copy
 import json
 import os
 import time
@@ -18,7 +19,6 @@ from ....bus.errors import Fault
 from ....bus.operation import Empty
 from ....bus.wire import Route
 from ...config import choices, guard, model, servers
-from ...config.choices import ServerChoice
 from ...config.loader import Config
 from ...runtime.worker import Job, Worker, as_json
 from .. import calling, catalog_cache
@@ -124,7 +124,8 @@ class DirectoryWorker(Worker):
     async def _toggle(self, toggle: Toggle, job: Job) -> directory.Toggled:
         config = Config(job.context)
         server = servers.find(config, toggle.server)
-        choice = config.choices.servers.setdefault(server.origin, {}).setdefault(server.name, ServerChoice())
+        choice = copy.deepcopy(config.choices.of(server.origin, server.name))
+        config.choices.servers.setdefault(server.origin, {})[server.name] = choice
         commands = (
             servers.commands_in(config.servers[server.name]) if toggle.action == "allow-commands" else []
         )

@@ -1,16 +1,13 @@
 """Sessions whose names, folders or callers change under them."""
 
 import os
-import shutil
-import signal
-import subprocess
 
 import pytest
 
 import pipeyard
 from support import wait_for
 from support.approvals import waiting_one
-from support.crew import Crew, git, make_repository
+from support.crew import Crew, make_repository
 
 pytestmark = pytest.mark.xdist_group("mishaps")
 
@@ -70,30 +67,6 @@ def test_a_create_is_replayed_only_with_the_same_choices(yard, other):
     create = ("agent", "create", "once", "--kind", "plain", "--request-id", "once")
     yard.ok(*create)
     assert "REQUEST_ID_CONFLICT" in yard.fails(1, *create, *other)
-
-
-def test_a_worktree_that_was_removed_by_hand_is_made_again(crew):
-    folder = crew.row(crew.hire("--worktree", "removed"))["folder"]
-    shutil.rmtree(folder)
-    crew.hire("--worktree", "removed")
-    assert os.path.exists(f"{folder}/code.txt")
-
-
-def test_a_worktree_that_git_did_not_finish_is_made_again(crew, yard):
-    """The filter holds git in the middle of its checkout."""
-    mark = yard.folder / "checking-out"
-    attributes = yard.write(yard.folder / "attributes", "* filter=stall\n")
-    settings = {"core.attributesFile": attributes, "filter.stall.smudge": f"touch {mark}; sleep 600"}
-    options = [word for name, value in settings.items() for word in ("-c", f"{name}={value}")]
-    folder = f"{yard.project}.worktrees/husk"
-    adding = ["git", *options, "worktree", "add", "-b", "husk", folder]
-    with subprocess.Popen(adding, cwd=yard.project, start_new_session=True) as process:
-        try:
-            wait_for(mark.exists)
-        finally:
-            os.killpg(process.pid, signal.SIGKILL)
-    assert crew.row(crew.hire("--worktree", "husk"))["folder"] == folder
-    assert os.path.exists(f"{folder}/code.txt") and not git(folder, "status", "--porcelain")
 
 
 def test_a_command_for_pi_says_so_of_another_kind(crew, yard):

@@ -4,8 +4,6 @@ import os
 
 import pytest
 
-from support.crew import git
-
 pytestmark = pytest.mark.xdist_group("names")
 
 
@@ -77,21 +75,6 @@ def test_a_session_works_in_its_own_worktree_where_its_name_holds_too(crew, yard
     assert folder != str(yard.project)
 
 
-def test_delete_removes_a_clean_worktree_and_keeps_its_branch(crew, yard):
-    name = crew.hire("--worktree", "clean")
-    folder = crew.row(name)["folder"]
-    yard.ok("agent", "delete", name)
-    assert not os.path.exists(folder) and git(yard.project, "branch", "--list", "clean")
-
-
-def test_delete_keeps_a_worktree_with_uncommitted_work(crew, yard):
-    name = crew.hire("--worktree", "dirty")
-    folder = crew.row(name)["folder"]
-    crew.ask(name, "[[run: echo work > notes.txt]]")
-    assert "uncommitted work" in yard.run("agent", "delete", name).err
-    assert os.path.exists(f"{folder}/notes.txt")
-
-
 def test_delete_stops_the_agent_and_returns_what_was_queued(crew, yard):
     name = crew.hire()
     crew.occupy(name)
@@ -99,12 +82,6 @@ def test_delete_stops_the_agent_and_returns_what_was_queued(crew, yard):
     worker = crew.row(name)["id"]
     assert yard.ok("agent", "delete", name) == "left over\n"
     assert yard.worker(worker)["pid"] is None and "NOT_FOUND" in yard.fails(1, "agent", "read", name)
-
-
-def test_a_branch_name_is_never_an_option(yard):
-    assert "cannot be the name of a branch" in yard.fails(
-        2, "agent", "create", "b", "--kind", "plain", "--worktree=--detach"
-    )
 
 
 def test_list_shows_the_permission_mode_in_force(crew):

@@ -1,0 +1,127 @@
+"""All that has changed in a session's checkout since it began. This writes nothing there, and runs none of its code."""
+
+import os
+import re
+import shutil
+import tempfile
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from ....bus import errors
+from ....bus.contracts.agents import ChangedFile, Changes
+from ....bus.errors import Refused
+from ....bus.system import repositories
+from ....bus.system.limits import exceeded, limit
+from ...runtime.git import Git
+from ..store import SessionRecord
+from . import making, marks
+
+_INERT = {"core.fsmonitor": "", "core.hooksPath": os.devnull, "core.splitIndex": "false"}
+_OFFLINE = {"GIT_ALLOW_PROTOCOL": "", "GIT_LITERAL_PATHSPECS": "1"}  # a partial clone would fetch
+_PLAIN = ("--no-ext-diff", "--no-textconv", "--no-color", "--no-relative", "--find-renames")
+_SUBMODULES_APART = ("--ignore-submodules=dirty", "--submodule=short")  # or git runs itself there, unguarded
+_PROGRAM = re.compile(r"(filter\..+)\.(?:clean|process)|lfs\.extension\..+\.clean")
+_LFS = ("git-lfs clean -- %f", "git-lfs filter-process", "git-lfs filter-process --skip")
+
+
+async def of(session: SessionRecord, env: dict[str, str], *, with_patch: bool) -> Changes:
+    """Raises Fault."""
+    worktree, is_lost = session.worktree, making.is_lost(session)
+    git = Git(worktree.project if worktree and is_lost else session.folder, env, _OFFLINE, _INERT)
+    if not is_lost and await git.ask("rev-parse", "--is-inside-work-tree") != "true":
+        raise Refused(
+            errors.GIT_FAILED, f"{session.title} works in {session.folder}, which is no git checkout."
+        )
+    changes = Changes(session.base or await _likely_base(git, session))
+    if is_lost:
+        changes.notices.append(f"Its worktree is gone, so this is what the branch {session.branch} holds.")
+        await _compare(git, "", (changes.base, f"refs/heads/{session.branch}", "--"), changes, with_patch)
+    else:
+        root = await git.path("--show-toplevel")
+        # Rights go by a session's folder, and in a checkout that is not its own the rest is other people's.
+        part = "." if session.branch else os.path.relpath(session.folder, root)
+        await _add_checkout(git.at(root), root, part, changes.base, changes, with_patch)
+    if not session.branch:
+        changes.notices.append(f"{session.title} has no worktree, so others' changes in its folder show too.")
+    if len(changes.patch) > limit("MAX_ANSWER_BYTES"):
+        too_large = exceeded("MAX_ANSWER_BYTES", "The size of the diff")
+        raise Refused(too_large.code, f"{too_large.message} --stat lists its files.")
+    return changes
+
+
+async def _likely_base(git: Git, session: SessionRecord) -> str:
+    """For a session whose start is not on record: where it parted from the project's HEAD."""
+    head = await git.at(repositories.in_project(session.folder)).commit_of("HEAD")
+    return (head and await git.ask("merge-base", "HEAD", head)) or await _empty_tree(git)
+
+
+async def start_of(git: Git) -> str | None:
+    """What to record for a session that begins in this folder."""
+    if repositories.checkout_around(git.folder):
+        with suppress(errors.Fault):  # a session needs no git
+            return await git.commit_of("HEAD") or await _empty_tree(git)
+    return None
+
+
+async def _empty_tree(git: Git) -> str:
+    return (await git.run("hash-object", "-t", "tree", os.devnull)).strip()
+
+
+async def _add_checkout(
+    git: Git, root: str, part: str, base: str, changes: Changes, with_patch: bool
+) -> None:
+    prefix, mark = f"{git.folder}/".removeprefix(f"{root}/"), marks.of(root)
+    new: list[str] = []
+    for name in await git.names("ls-files", "--others", "--exclude-standard", "--", part):
+        if name.endswith("/"):
+            changes.notices.append(f"{prefix}{name} is a new repository, whose files are not shown.")
+        elif not (mark and mark.is_copy(root, prefix + name)):
+            new.append(name)
+
+    # Git compares only what its index lists, so the new files go into a copy of that.
+    with tempfile.TemporaryDirectory() as scratch:
+        with suppress(FileNotFoundError):  # with its time, by which git knows what to read again
+            shutil.copy2(await git.path("--git-path", "index"), f"{scratch}/index")
+        Path(scratch, "info").mkdir()
+        Path(scratch, "info/alternates").write_bytes(os.fsencode(await git.path("--git-path", "objects")))
+        Path(scratch, "new").write_bytes(os.fsencode("\0".join(new)))
+        aside = replace(
+            git,
+            variables={**_OFFLINE, "GIT_INDEX_FILE": f"{scratch}/index", "GIT_OBJECT_DIRECTORY": scratch},
+            settings={**_INERT, "lfs.storage": f"{scratch}/lfs", **await _without_own_filters(git)},
+        )
+        if new:
+            listed = (f"--pathspec-from-file={scratch}/new", "--pathspec-file-nul")
+            await aside.run("add", "--intent-to-add", "--sparse", *listed)
+        await _compare(aside, prefix, (base, "--", part), changes, with_patch)
+
+    for path in await git.submodules(part):
+        if os.path.exists(f"{(submodule := git.at(path)).folder}/.git"):
+            began = await git.ask("rev-parse", "-q", "--verify", f"{base}:{path}")
+            if began := (began and await submodule.commit_of(began)) or await submodule.commit_of("HEAD"):
+                await _add_checkout(submodule, root, ".", began, changes, with_patch)
+
+
+async def _without_own_filters(git: Git) -> dict[str, str]:
+    """Settings that switch off the filters of the repository's own config. The user's, and LFS, still run."""
+    words, settings = await git.names("config", "--list", "--show-scope"), dict[str, str]()
+    for scope, setting in zip(words[::2], words[1::2], strict=True):
+        name, _, command = setting.partition("\n")
+        if scope in ("local", "worktree") and command not in _LFS and (program := _PROGRAM.fullmatch(name)):
+            settings |= {name: ""} | ({f"{program[1]}.required": "false"} if program[1] else {})
+    return settings
+
+
+async def _compare(git: Git, prefix: str, what: tuple[str, ...], changes: Changes, with_patch: bool) -> None:
+    options = (*_PLAIN, *_SUBMODULES_APART)
+    words = iter(await git.names("diff", "--numstat", *options, *what))
+    for word in words:
+        added, removed, path = word.split("\t", 2)
+        old, path = (None, path) if path else (prefix + next(words), next(words))
+        counts = (None, None) if added == "-" else (int(added), int(removed))
+        changes.files.append(ChangedFile(prefix + path, *counts, renamed_from=old))
+    if with_patch:
+        changes.patch += await git.run(
+            "diff", *options, f"--src-prefix=a/{prefix}", f"--dst-prefix=b/{prefix}", *what
+        )

@@ -1,0 +1,189 @@
+"""Finds or makes a branch's worktree, and makes it again if its folder was cleaned away."""
+
+import asyncio
+import itertools
+import os
+import re
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager, suppress
+
+from ....bus import errors
+from ....bus.errors import Fault, Refused
+from ....bus.system import paths, repositories
+from ...runtime.git import Git
+from ..store import SessionRecord, Worktree
+from . import branches, contents, marks
+
+_HOOK_JOB_SECONDS = 600  # for what a post-checkout hook starts in the background
+
+
+@contextmanager
+def _explaining_disk_errors() -> Generator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Fault(errors.WORKTREE_FAILED, f"The worktree cannot be made ready: {error}.") from None
+
+
+async def provide(
+    git: Git, common: str, session: SessionRecord, base: str | None, guards: Sequence[str]
+) -> list[str]:
+    """Move a new session into its branch's worktree. The repository must be locked. Gives notices, or raises Fault."""
+    assert session.branch is not None
+    start = await branches.resolve(git, session.branch, base)
+    is_checkout = await git.ask("rev-parse", "--is-inside-work-tree") == "true"
+    checkout = await git.path("--show-toplevel") if is_checkout else repositories.scope_of(common)
+    inside = os.path.relpath(session.folder, checkout) if is_checkout else "."
+    project = git.at(repositories.project_of(checkout))
+    if is_checkout and project.folder == common:  # a bare repository has no config of its own
+        project = git.at(checkout)
+    guards = sorted({os.path.normpath(f"{folder}/{guard}") for folder in (".", inside) for guard in guards})
+
+    with _explaining_disk_errors():
+        if root := await _existing(git, common, start.branch):
+            notices = [str(start), "That has a worktree already, which is used as it is."]
+        else:
+            await contents.require_committed(project, guards)
+            root = await _free_folder(git.at(repositories.main_folder(checkout)), common, start.branch)
+            notices = [str(start), *await _make_with_branch(git, project, root, start)]
+        await asyncio.to_thread(contents.carry_guards, root, project.folder, guards)
+        notices += await asyncio.to_thread(contents.differing_guards, root, project.folder, guards)
+    folder = os.path.normpath(os.path.join(root, inside))
+    session.folder = folder if os.path.isdir(folder) else root
+    session.branch, session.base = start.branch, start.commit
+    session.worktree = Worktree(root, project.folder, bool(marks.of(root)), tuple(guards))
+    return notices
+
+
+def is_lost(session: SessionRecord) -> bool:
+    """Whether its worktree is one of ours that must be made again."""
+    if not (session.worktree and session.worktree.is_ours):
+        return False
+    root = session.worktree.root
+    records = repositories.records_of(root)
+    return marks.lock_of(records) == marks.UNFINISHED if records else not os.path.exists(f"{root}/.git")
+
+
+async def prepare(session: SessionRecord, env: dict[str, str]) -> list[str]:
+    """Before a turn. Gives notices if the worktree had to be made again. Raises Fault."""
+    if not (worktree := session.worktree):
+        return []
+    notices: list[str] = []
+    with _explaining_disk_errors():
+        if is_lost(session):
+            project = Git(worktree.project, env)
+            async with project.locked() as common:
+                if is_lost(session):  # another session that works there may have come first
+                    notices = await _make_again(project, common, worktree.root, session.branch or "")
+        if os.path.isdir(worktree.root):
+            await asyncio.to_thread(contents.carry_guards, worktree.root, worktree.project, worktree.guards)
+    return notices
+
+
+async def _make_again(project: Git, common: str, root: str, branch: str) -> list[str]:
+    await _clear_unfinished(project, common)
+    if marks.read(records := repositories.worktrees_of(common).get(root)):
+        with open(f"{records}/HEAD", "rb") as file:  # the agent may have gone to another branch, or to none
+            head = os.fsdecode(file.read()).strip().removeprefix("ref: refs/heads/")
+        branch = head if await project.commit_of(head) else branch
+        with suppress(FileNotFoundError):
+            os.rmdir(root)
+        await project.run("worktree", "remove", root)
+    if not await project.commit_of(branch):
+        fix = "Bring the branch back, or create another session."
+        raise Refused(
+            errors.WORKTREE_FAILED, f"The worktree {root} is gone, and so is its branch {branch}. {fix}"
+        )
+    notice = (
+        f"The worktree {root} was gone, so it was made again from {branch}, without any uncommitted work."
+    )
+    return [notice, *await _make(project, project, root, branch)]
+
+
+async def _existing(git: Git, common: str, branch: str) -> str | None:
+    """The worktree in which the branch is checked out. Raises Refused if that is one that a session cannot use."""
+    await _clear_unfinished(git, common)
+    listing = await git.run("worktree", "list", "--porcelain")
+    if not (
+        found := re.search(rf"(?m)^worktree (.+)\nHEAD .+\nbranch refs/heads/{re.escape(branch)}$", listing)
+    ):
+        return None
+    root = os.path.realpath(found[1])
+    if not (records := repositories.worktrees_of(common).get(root)):
+        problem = "the repository's first checkout. Choose another, or leave out --worktree."
+    elif repositories.records_of(root):
+        if os.path.exists(f"{records}/index"):
+            return root
+        problem = (
+            f"{root}, which git has not finished. If it was cut off, `git worktree remove -f -f` removes it."
+        )
+    elif marks.lock_of(records) is not None:
+        problem = (
+            f"{root}, which is locked and is not there. Mount its disk, or run `git worktree unlock` on it."
+        )
+    elif marks.read(records) and not os.path.exists(root):
+        await git.run("worktree", "remove", root)
+        return None
+    else:
+        problem = (
+            f"{root}, which is gone. Run `git worktree repair` where it is now, or `git worktree prune`."
+        )
+    raise Refused(errors.WORKTREE_FAILED, f"The branch {branch} is checked out in {problem}")
+
+
+async def _clear_unfinished(git: Git, common: str) -> None:
+    """Nobody is at work on these, as we hold the repository's lock."""
+    for root, records in repositories.worktrees_of(common).items():
+        if marks.lock_of(records) == marks.UNFINISHED:
+            await git.attempt("worktree", "remove", "--force", "--force", root)
+
+
+async def _free_folder(main: Git, common: str, branch: str) -> str:
+    """Beside the repository; for a submodule, beside its superproject, whose checkout must stay clean."""
+    name = branch
+    while outer := await main.ask("rev-parse", "--show-superproject-working-tree"):
+        name, main = f"{os.path.basename(main.folder)}-{name}", main.at(outer)
+    first = os.path.join(os.path.realpath(f"{main.folder}.worktrees"), re.sub(r"[^\w.-]", "-", name)[:80])
+    taken = repositories.worktrees_of(common)
+    folders = itertools.chain([first], (f"{first}-{number}" for number in itertools.count(2)))
+    return next(folder for folder in folders if folder not in taken and not os.path.lexists(folder))
+
+
+async def _make_with_branch(git: Git, project: Git, root: str, start: branches.Start) -> list[str]:
+    if start.source is None:
+        return await _make(git, project, root, start.branch)
+    await git.run(
+        "branch", "--track" if start.upstream else "--no-track", start.branch, start.upstream or start.commit
+    )
+    try:
+        return await _make(git, project, root, start.branch)
+    except BaseException:
+        if await git.commit_of(f"refs/heads/{start.branch}") == start.commit:
+            await git.attempt("branch", "-D", start.branch)
+        raise
+
+
+async def _make(git: Git, project: Git, root: str, branch: str) -> list[str]:
+    """All of it, or nothing."""
+    has_hook = os.path.exists(await git.path("--git-path", "hooks/post-checkout"))
+    try:
+        adding = ("worktree", "add", "-q", "--lock", "--reason", marks.UNFINISHED, root, branch)
+        added = await git.attempt(*adding, linger=_HOOK_JOB_SECONDS if has_hook else 0)
+        records = repositories.records_of(root)
+        # Git undoes a checkout that fails, but not one whose hook does.
+        if not records or added.status < 0 or marks.lock_of(records) != marks.UNFINISHED:
+            raise Fault(
+                errors.WORKTREE_FAILED, f"Git could not make a worktree for {branch}: {added.complaint}"
+            )
+        notices = [f"The post-checkout hook failed. {added.complaint}".strip()] if added.status else []
+        paths.write_atomically(f"{records}/{repositories.PROJECT_FILE}", os.fsencode(project.folder))
+        tree, mark = git.at(root), marks.Mark(paths.state_dir())
+        notices += await contents.clone_submodules(tree, project, mark)
+        if await project.ask("rev-parse", "--is-inside-work-tree") == "true":
+            notices += await contents.copy_included(tree, project, mark)
+        marks.write(root, mark)
+        await git.run("worktree", "unlock", root)
+    except BaseException:
+        await _clear_unfinished(git, await git.path("--git-common-dir"))
+        raise
+    return notices

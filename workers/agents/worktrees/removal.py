@@ -1,0 +1,85 @@
+"""Removes a worktree that we made, unless that would lose something that we did not put there."""
+
+import asyncio
+import os
+import shlex
+from collections.abc import Callable
+from contextlib import suppress
+
+from ....bus.errors import Fault
+from ....bus.system import repositories
+from ...runtime.git import Git
+from ..store import Worktree
+from . import marks
+
+_SECONDS = 240  # within the time of a delete
+_NAMED = 3  # of the files that keep a worktree
+
+
+async def give_up(
+    worktree: Worktree, env: dict[str, str], user: Callable[[], str | None], *, force: bool
+) -> str:
+    """Says what became of it. Its branch always stays. `user` names another session that works there."""
+    git = Git(worktree.project if os.path.isdir(worktree.project) else worktree.root, env)
+    try:
+        async with asyncio.timeout(_SECONDS), git.locked() as common:
+            outcome = await _remove(git, common, worktree, user, force)
+    except (Fault, OSError) as error:  # its session is gone by now, so this is no failure of the delete
+        outcome = f"could not be removed: {str(error) or 'Git took too long.'}"
+    return f"The worktree {worktree.root} {outcome}"
+
+
+async def _remove(
+    git: Git, common: str, worktree: Worktree, user: Callable[[], str | None], force: bool
+) -> str:
+    root, tree = worktree.root, git.at(worktree.root)
+    records, is_there = repositories.worktrees_of(common).get(root), os.path.exists(root)
+    if not (records and (mark := marks.read(records))):
+        return "is kept, as Pipeyard has no record of making it." if is_there else "was gone already."
+    if (reason := marks.lock_of(records)) is not None:
+        return f"is kept, as it is locked. {reason}".strip()
+    if is_there and not repositories.records_of(root):
+        return "is kept, as that folder no longer belongs to the repository."
+    fix = f"`git worktree remove --force {shlex.quote(root)}` removes it."
+    if is_there and not force and (loss := await _loss(tree, root, mark)):
+        return f"is kept, as it holds {loss}. {fix}"
+    head = git.at(records)
+    is_detached = await head.ask("--git-dir=.", "symbolic-ref", "-q", "HEAD") is None
+    if is_detached and not force:
+        return f"is kept, as its commits may be on no branch. {fix}"
+    if other := user():
+        return f"is kept, as {other} works there."
+    await git.run("worktree", "remove", "--force", root)  # git refuses any that has a submodule otherwise
+    if (parent := os.path.dirname(root)).endswith(".worktrees"):
+        with suppress(OSError):  # unless it is empty
+            os.rmdir(parent)
+    return "was removed. Its branch stays." if is_there else "was gone already."
+
+
+async def _loss(git: Git, root: str, mark: marks.Mark) -> str | None:
+    """What would go with this checkout, which is the worktree or a submodule in it."""
+    prefix = f"{git.folder}/".removeprefix(f"{root}/")
+    everything = ("--no-renames", "--untracked-files=all", "--ignored", "--ignore-submodules=dirty")
+    entries = [(entry[:2], prefix + entry[3:]) for entry in await git.names("status", *everything)]
+    work = [name for state, name in entries if state != "!!" and not mark.is_copy(root, name)]
+    ignored = [name for state, name in entries if state == "!!" and not mark.is_copy(root, name)]
+    # Status passes over edits to a file that is marked assume-unchanged or skip-worktree.
+    unwatched = [prefix + entry[2:] for entry in await git.names("ls-files", "-v") if entry[0] in "hsS"]
+    work += [name for name in unwatched if os.path.lexists(os.path.join(root, name))]
+    for what, names in (("uncommitted work", work), ("files that git ignores", ignored)):
+        if names:
+            more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
+            return f"{what}: {', '.join(names[:_NAMED])}{more}"
+
+    for path in await git.submodules():
+        submodule, name = git.at(path), prefix + path
+        if not os.path.exists(f"{submodule.folder}/.git"):
+            if os.path.isdir(submodule.folder) and os.listdir(submodule.folder):
+                return f"uncommitted work in {name}"
+            continue
+        elsewhere = ("--not", "--remotes", *filter(None, [mark.submodules.get(name)]))
+        if await submodule.run("rev-list", "-1", "HEAD", "--branches", "--glob=refs/stash*", *elsewhere):
+            return f"commits of the submodule {name} that were not pushed"
+        if loss := await _loss(submodule, root, mark):
+            return loss
+    return None
