@@ -2,11 +2,12 @@
 import type { Options, Reply, Request, Session } from "./index.js";
 
 export interface About { name?: string; folder?: string; doing?: string }
-export interface Agent { name: string | null; id: string; kind: string; folder: string; branch?: string | null; model?: string | null; mode?: string | null; state?: "idle" | "queued" | "running" | "waiting"; doing?: string; live?: boolean; queued?: number; last_turn?: "cut" | "done" | "failed" | "interrupted" | "queued" | "running" | "stopped" | "waiting" | null; created_at?: number; profile?: string | null; permissions?: "allow" | "ask" | "refuse"; token_budget?: number | null; tokens_used?: number | null }
+export interface Agent { name: string | null; id: string; kind: string; folder: string; branch?: string | null; base?: string | null; model?: string | null; mode?: string | null; state?: "idle" | "queued" | "running" | "waiting"; doing?: string; live?: boolean; queued?: number; last_turn?: "cut" | "done" | "failed" | "interrupted" | "queued" | "running" | "stopped" | "waiting" | null; created_at?: number; profile?: string | null; permissions?: "allow" | "ask" | "refuse"; token_budget?: number | null; tokens_used?: number | null; notices?: Array<string> }
 export interface AgentsAnswerRequest { turn: string; timeout?: number | null }
 export interface AgentsAskRequest { name: string; text?: string | null; steer?: boolean; request_id?: string | null; timeout?: number | null }
-export interface AgentsCreateRequest { name: string; kind?: string; model?: string | null; worktree?: string | null; profile?: string | null; permissions?: "allow" | "ask" | "refuse"; token_budget?: number | null; request_id?: string | null; timeout?: number | null }
-export interface AgentsDeleteRequest { name: string; request_id?: string | null; timeout?: number | null }
+export interface AgentsCreateRequest { name: string; kind?: string; model?: string | null; worktree?: string | null; profile?: string | null; permissions?: "allow" | "ask" | "refuse"; token_budget?: number | null; base?: string | null; request_id?: string | null; timeout?: number | null }
+export interface AgentsDeleteRequest { name: string; force?: boolean; request_id?: string | null; timeout?: number | null }
+export interface AgentsDiffRequest { name: string; stat?: boolean; timeout?: number | null }
 export interface AgentsFollowRequest { positions: { [key: string]: number | null }; timeout?: number | null }
 export interface AgentsListRequest { everywhere?: boolean; timeout?: number | null }
 export interface AgentsReadRequest { name: string; limit?: number; timeout?: number | null }
@@ -24,6 +25,8 @@ export interface ApprovalsStandingRequest { timeout?: number | null }
 export interface BalanceSheet { total: Totals; by_pipe: { [key: string]: Totals }; by_tool: { [key: string]: Totals }; by_agent: { [key: string]: Totals }; note: string }
 export interface CallRequest { server: string; tool: string; arguments?: { [key: string]: unknown } | null; request_id?: string | null; timeout?: number | null }
 export interface Catalog { version: string; info: { [key: string]: unknown }; capabilities: { [key: string]: unknown }; instructions: string | null; lists: { [key: string]: Array<{ [key: string]: unknown }> }; failed?: { [key: string]: string }; fetched?: number; lifetime?: number; program?: { [key: string]: [number, number, number] | null } }
+export interface ChangedFile { path: string; added: number | null; removed: number | null; renamed_from?: string | null }
+export interface Changes { base: string; files?: Array<ChangedFile>; patch?: string; notices?: Array<string> }
 export interface Deleted { agent: Agent; withdrawn: Array<Turn>; notices: Array<string> }
 export interface DeliverRequest { to: string; text?: string | null; sender?: string | null; task?: string; focus?: string; budget?: number | null; verbatim?: boolean; pipe?: string | null; request_id?: string | null; timeout?: number | null }
 export interface Delivered { status?: "delivered"; from: string | null; to: string; ref: string; characters: number; via: "agent" | "fifo" | "pi"; message?: number; disposition?: string | null; turn?: string; notices?: Array<string> }
@@ -99,6 +102,7 @@ export interface Endpoints {
   "agents.ask": { request: AgentsAskRequest; reply: Answer };
   "agents.create": { request: AgentsCreateRequest; reply: Agent };
   "agents.delete": { request: AgentsDeleteRequest; reply: Deleted };
+  "agents.diff": { request: AgentsDiffRequest; reply: Changes };
   "agents.follow": { request: AgentsFollowRequest; reply: Gained };
   "agents.list": { request: AgentsListRequest; reply: Array<Agent> };
   "agents.read": { request: AgentsReadRequest; reply: Array<Story> };
@@ -141,8 +145,9 @@ export interface Endpoints {
 export interface AgentsMethods {
   /** Wait for the answer of the turn with this ID. After a timeout the turn goes on. */ answer(turn: Request<"agents.answer">["turn"], options?: Options<"agents.answer", "turn">): Reply<"agents.answer">;
   /** Send a prompt, and wait for its answer. A turn that was cut, failed, stopped or interrupted is an error. */ ask(name: Request<"agents.ask">["name"], text?: Request<"agents.ask">["text"], options?: Options<"agents.ask", "name" | "text">): Reply<"agents.ask">;
-  /** Create a named session. `kind` is pi, claude, codex, gemini, opencode or qwen; `worktree` is a git branch. */ create(name: Request<"agents.create">["name"], options?: Options<"agents.create", "name">): Promise<Session>;
-  /** Stop a session, and delete it. A worktree that holds uncommitted work is kept. */ delete(name: Request<"agents.delete">["name"], options?: Options<"agents.delete", "name">): Reply<"agents.delete">;
+  /** Create a session of pi, claude, codex, gemini, opencode or qwen. `worktree` is a git branch. */ create(name: Request<"agents.create">["name"], options?: Options<"agents.create", "name">): Promise<Session>;
+  /** Stop a session, and delete it. A worktree that holds uncommitted or ignored files is kept. */ delete(name: Request<"agents.delete">["name"], options?: Options<"agents.delete", "name">): Reply<"agents.delete">;
+  /** Show all that a session has changed, committed or not. New files count, unless git ignores them. */ diff(name: Request<"agents.diff">["name"], options?: Options<"agents.diff", "name">): Reply<"agents.diff">;
   /** What transcripts have gained, waiting up to 30 seconds for it. Begin with no position for each session's name, which stands for its running turn or else its end, and go on with the positions that come back. */ follow(positions: Request<"agents.follow">["positions"], options?: Options<"agents.follow", "positions">): Reply<"agents.follow">;
   /** List this repository's sessions. */ list(options?: Options<"agents.list", never>): Reply<"agents.list">;
   /** Read a session's latest turns. They come oldest first, each with what the agent said and did. */ read(name: Request<"agents.read">["name"], options?: Options<"agents.read", "name">): Reply<"agents.read">;
@@ -185,7 +190,8 @@ export interface YardMethods {
 }
 export interface SessionMethods {
   /** Send a prompt, and wait for its answer. A turn that was cut, failed, stopped or interrupted is an error. */ ask(text?: Request<"agents.ask">["text"], options?: Options<"agents.ask", "name" | "text">): Reply<"agents.ask">;
-  /** Stop a session, and delete it. A worktree that holds uncommitted work is kept. */ delete(options?: Options<"agents.delete", "name">): Reply<"agents.delete">;
+  /** Stop a session, and delete it. A worktree that holds uncommitted or ignored files is kept. */ delete(options?: Options<"agents.delete", "name">): Reply<"agents.delete">;
+  /** Show all that a session has changed, committed or not. New files count, unless git ignores them. */ diff(options?: Options<"agents.diff", "name">): Reply<"agents.diff">;
   /** Read a session's latest turns. They come oldest first, each with what the agent said and did. */ read(options?: Options<"agents.read", "name">): Reply<"agents.read">;
   /** Put a prompt in a session's inbox, on disk. With a request ID and no text, come back to that turn. */ send(text?: Request<"agents.send">["text"], options?: Options<"agents.send", "name" | "text">): Reply<"agents.send">;
   /** Stop a session's turn, and take back what is queued. */ stop(options?: Options<"agents.stop", "name">): Reply<"agents.stop">;

@@ -5,6 +5,7 @@ export const METHODS = {
   "agents.ask": ["name", "text"],
   "agents.create": ["name"],
   "agents.delete": ["name"],
+  "agents.diff": ["name"],
   "agents.follow": ["positions"],
   "agents.list": [],
   "agents.read": ["name"],
