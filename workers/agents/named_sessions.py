@@ -138,9 +138,8 @@ class Sessions:
         async with AsyncExitStack() as held:
             if session.branch is None:
                 session.base, notices = await changes.start_of(git), ()
-            else:  # locked until the session is stored, or a delete might take the worktree for unused
-                common = await held.enter_async_context(git.locked())
-                notices = await making.provide(git, common, session, base, kind.guards)
+            else:
+                notices = await held.enter_async_context(making.place(git, session, base, kind.guards))
             await driving.begin(request, session)
             self._store.save_session(session)
         return notices

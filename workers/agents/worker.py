@@ -156,7 +156,7 @@ class SessionsWorker(Worker):
         return (await self._sessions.delete(request, session, force=delete.force))[0]
 
     async def _diff(self, request: Request, session: SessionRecord, diff: agents.Diff) -> agents.Changes:
-        return await diffs.of(session, request.context.env, with_patch=not diff.stat)
+        return await diffs.of(session, request.context, with_patch=not diff.stat)
 
     async def _receiver(self, request: Request, named: agents.Named) -> agents.Receiver:
         context, lookup = request.context, self._lookup

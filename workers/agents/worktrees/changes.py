@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ....bus import errors
+from ....bus.context import Context
 from ....bus.contracts.agents import ChangedFile, Changes
 from ....bus.errors import Refused
 from ....bus.system import repositories
@@ -25,22 +26,24 @@ _PROGRAM = re.compile(r"(filter\..+)\.(?:clean|process)|lfs\.extension\..+\.clea
 _LFS = ("git-lfs clean -- %f", "git-lfs filter-process", "git-lfs filter-process --skip")
 
 
-async def of(session: SessionRecord, env: dict[str, str], *, with_patch: bool) -> Changes:
+async def of(session: SessionRecord, context: Context, *, with_patch: bool) -> Changes:
     """Raises Fault."""
     worktree, is_lost = session.worktree, making.is_lost(session)
-    git = Git(worktree.project if worktree and is_lost else session.folder, env, _OFFLINE, _INERT)
+    folder = (worktree.project if is_lost else worktree.root) if worktree else session.folder
+    git = Git(folder, context.env, _OFFLINE, _INERT)
     if not is_lost and await git.ask("rev-parse", "--is-inside-work-tree") != "true":
-        raise Refused(
-            errors.GIT_FAILED, f"{session.title} works in {session.folder}, which is no git checkout."
-        )
+        raise Refused(errors.GIT_FAILED, f"{session.title} works in {folder}, which is no git checkout.")
     changes = Changes(session.base or await _likely_base(git, session))
     if is_lost:
+        if not (tip := await git.commit_of(f"refs/heads/{session.branch}")):
+            raise Refused(errors.NOT_FOUND, f"Its worktree is gone, and so is the branch {session.branch}.")
         changes.notices.append(f"Its worktree is gone, so this is what the branch {session.branch} holds.")
-        await _compare(git, "", (changes.base, f"refs/heads/{session.branch}", "--"), changes, with_patch)
+        await _compare(git, "", (changes.base, tip, "--"), changes, with_patch)
     else:
         root = await git.path("--show-toplevel")
-        # Rights go by a session's folder, and in a checkout that is not its own the rest is other people's.
-        part = "." if session.branch else os.path.relpath(session.folder, root)
+        # A grant covers a session's folder, and not the rest of a checkout that a person made.
+        is_whole = (worktree and worktree.is_ours) or (session.branch and not context.served)
+        part = "." if is_whole else os.path.relpath(session.folder, root)
         await _add_checkout(git.at(root), root, part, changes.base, changes, with_patch)
     if not session.branch:
         changes.notices.append(f"{session.title} has no worktree, so others' changes in its folder show too.")
@@ -60,7 +63,10 @@ async def start_of(git: Git) -> str | None:
     """What to record for a session that begins in this folder."""
     if repositories.checkout_around(git.folder):
         with suppress(errors.Fault):  # a session needs no git
-            return await git.commit_of("HEAD") or await _empty_tree(git)
+            if head := await git.commit_of("HEAD"):
+                return head
+            if await git.ask("symbolic-ref", "HEAD"):  # a branch with no commit yet
+                return await _empty_tree(git)
     return None
 
 

@@ -6,6 +6,8 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 from ....bus import errors
 from ....bus.errors import Fault, Refused
@@ -27,16 +29,15 @@ async def clone_submodules(tree: Git, project: Git, mark: Mark, prefix: str = ""
         # A sparse checkout may leave it out, and a hook may have fetched it.
         if not os.path.isdir(clone.folder) or os.listdir(clone.folder):
             continue
-        if not os.path.exists(f"{source.folder}/.git"):
+        if not (os.path.exists(f"{source.folder}/.git") and await source.commit_of(commit)):
             fix = "`git submodule update --init` fetches it."
-            notices.append(f"The submodule {prefix}{path} is empty, as it is in the project. {fix}")
+            notices.append(f"The submodule {prefix}{path} is empty, as the project lacks its commit. {fix}")
             continue
-        await tree.run("clone", "-q", "--no-checkout", "--origin=origin", "--", source.folder, clone.folder)
-        url = await source.ask("config", "remote.origin.url")
-        if url and not await clone.commit_of(commit):
-            await clone.run("fetch", "-q", "--", url, commit)
-        await clone.run("checkout", "-q", "--detach", commit)
-        if url:  # only now, so that LFS took its files from the project's copy
+        local = replace(tree, settings={"protocol.file.allow": "always"})
+        await local.run("clone", "-q", "--no-checkout", "--origin=origin", "--", source.folder, clone.folder)
+        await clone.run("checkout", "-q", "--no-recurse-submodules", "--detach", commit)
+        # Only now, so that LFS took its files from the project's copy.
+        if url := await source.ask("config", "remote.origin.url"):
             await clone.run("config", "--", "remote.origin.url", url)
         if prefix:  # the top level shares the project's config, in which it is registered already
             await tree.attempt("submodule", "init", "--", path)
@@ -74,7 +75,12 @@ def _copy(source: str, root: str, name: str, mark: Mark) -> None:
             errors.WORKTREE_FAILED, f"Cannot copy {name}, as a link in {root} leads out of that folder."
         )
     os.makedirs(os.path.dirname(target), exist_ok=True)
-    shutil.copy2(source, target, follow_symlinks=False)
+    with suppress(FileNotFoundError):  # an earlier copy, which may be read-only
+        os.unlink(target)
+    if os.path.islink(source):  # a relative link would lead elsewhere from here
+        os.symlink(os.path.realpath(source), target)
+    else:
+        shutil.copy2(source, target)
     mark.files[name] = marks.stamp(target) or ""
 
 
@@ -100,10 +106,14 @@ def carry_guards(root: str, project: str, guards: Sequence[str]) -> None:
         return
     before = dict(mark.files)
     for name in names:
-        source, target = os.path.realpath(os.path.join(project, name)), os.path.join(root, name)
+        source, target = os.path.join(project, name), os.path.join(root, name)
         if os.path.exists(target):
             mark.files.setdefault(name, "")
-            is_due = mark.is_copy(root, name) and marks.stamp(source) != mark.files[name]
+            is_due = (
+                mark.is_copy(root, name)
+                and not os.path.islink(target)
+                and marks.stamp(source) != mark.files[name]
+            )
         else:  # `git clean` may have taken our copy. To delete one of the branch's own is the session's work.
             is_due = mark.files.get(name) != ""
         if is_due:
@@ -118,7 +128,10 @@ def differing_guards(root: str, project: str, guards: Sequence[str]) -> list[str
 
 
 def _files(root: str, names: Sequence[str]) -> Iterator[str]:
-    for path in (os.path.join(root, name) for name in names):
-        walk = os.walk(path, followlinks=True)
-        below = [os.path.join(folder, name) for folder, _, files in walk for name in files]
-        yield from (os.path.relpath(file, root) for file in (path, *below) if os.path.isfile(file))
+    """Those of these names and below them. A link counts as a file, and is not followed."""
+    for name in names:
+        path = os.path.join(root, name)
+        if os.path.isdir(path) and not os.path.islink(path):
+            yield from _files(root, [os.path.join(name, inner) for inner in sorted(os.listdir(path))])
+        elif os.path.isfile(path) or os.path.isdir(path):
+            yield name

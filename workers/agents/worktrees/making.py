@@ -4,8 +4,8 @@ import asyncio
 import itertools
 import os
 import re
-from collections.abc import Generator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncGenerator, Generator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 
 from ....bus import errors
 from ....bus.errors import Fault, Refused
@@ -18,17 +18,32 @@ _HOOK_JOB_SECONDS = 600  # for what a post-checkout hook starts in the backgroun
 
 
 @contextmanager
-def _explaining_disk_errors() -> Generator[None]:
+def _as_worktree_failure() -> Generator[None]:
     try:
         yield
     except OSError as error:
         raise Fault(errors.WORKTREE_FAILED, f"The worktree cannot be made ready: {error}.") from None
+    except Fault as fault:
+        code = errors.WORKTREE_FAILED if fault.code == errors.GIT_FAILED else fault.code
+        raise Fault(code, fault.message) from None
 
 
-async def provide(
+@asynccontextmanager
+async def place(
+    git: Git, session: SessionRecord, base: str | None, guards: Sequence[str]
+) -> AsyncGenerator[list[str]]:
+    """Move a new session into its branch's worktree, and give notices. Raises Fault.
+
+    Store the session inside this, or a delete might take the worktree for unused.
+    """
+    with _as_worktree_failure():
+        async with git.locked() as common:
+            yield await _place(git, common, session, base, guards)
+
+
+async def _place(
     git: Git, common: str, session: SessionRecord, base: str | None, guards: Sequence[str]
 ) -> list[str]:
-    """Move a new session into its branch's worktree. The repository must be locked. Gives notices, or raises Fault."""
     assert session.branch is not None
     start = await branches.resolve(git, session.branch, base)
     is_checkout = await git.ask("rev-parse", "--is-inside-work-tree") == "true"
@@ -39,15 +54,14 @@ async def provide(
         project = git.at(checkout)
     guards = sorted({os.path.normpath(f"{folder}/{guard}") for folder in (".", inside) for guard in guards})
 
-    with _explaining_disk_errors():
-        if root := await _existing(git, common, start.branch):
-            notices = [str(start), "That has a worktree already, which is used as it is."]
-        else:
-            await contents.require_committed(project, guards)
-            root = await _free_folder(git.at(repositories.main_folder(checkout)), common, start.branch)
-            notices = [str(start), *await _make_with_branch(git, project, root, start)]
-        await asyncio.to_thread(contents.carry_guards, root, project.folder, guards)
-        notices += await asyncio.to_thread(contents.differing_guards, root, project.folder, guards)
+    if root := await _existing(git, common, start.branch):
+        notices = [str(start), "That has a worktree already, which is used as it is."]
+    else:
+        await contents.require_committed(project, guards)
+        root = await _free_folder(git.at(repositories.main_folder(checkout)), common, start.branch)
+        notices = [str(start), *await _make_with_branch(git, project, root, start)]
+    await asyncio.to_thread(contents.carry_guards, root, project.folder, guards)
+    notices += await asyncio.to_thread(contents.differing_guards, root, project.folder, guards)
     folder = os.path.normpath(os.path.join(root, inside))
     session.folder = folder if os.path.isdir(folder) else root
     session.branch, session.base = start.branch, start.commit
@@ -69,7 +83,7 @@ async def prepare(session: SessionRecord, env: dict[str, str]) -> list[str]:
     if not (worktree := session.worktree):
         return []
     notices: list[str] = []
-    with _explaining_disk_errors():
+    with _as_worktree_failure():
         if is_lost(session):
             project = Git(worktree.project, env)
             async with project.locked() as common:
@@ -82,7 +96,8 @@ async def prepare(session: SessionRecord, env: dict[str, str]) -> list[str]:
 
 async def _make_again(project: Git, common: str, root: str, branch: str) -> list[str]:
     await _clear_unfinished(project, common)
-    if marks.read(records := repositories.worktrees_of(common).get(root)):
+    records = repositories.worktrees_of(common).get(root)
+    if records and marks.read(records) and marks.lock_of(records) is None:
         with open(f"{records}/HEAD", "rb") as file:  # the agent may have gone to another branch, or to none
             head = os.fsdecode(file.read()).strip().removeprefix("ref: refs/heads/")
         branch = head if await project.commit_of(head) else branch

@@ -208,10 +208,10 @@ def test_a_checkout_that_a_crash_cut_off_is_made_anew(repo):
     gate, holder = stall(repo)
     creating = repo.yard.start(*repo.creating("--worktree", "fix"), cwd=repo.folder)
     pid = wait_for(holder)
-    os.killpg(os.getpgid(pid), signal.SIGSTOP)  # so that git cannot clear up
-    group = os.getpgid(pid)
-    os.kill(repo.yard.worker("sessions")["pid"], signal.SIGKILL)
-    wait_for(lambda: gone(pid) or os.killpg(group, signal.SIGKILL))
+    worker = repo.yard.worker("sessions")["pid"]
+    os.kill(worker, signal.SIGSTOP)  # so that neither it nor git can clear up
+    os.killpg(os.getpgid(pid), signal.SIGKILL)
+    os.kill(worker, signal.SIGKILL)
     gate.touch()
     assert repo.yard.finish(creating).code == 0
     assert repo.shell("cat code.txt") == "code" and os.listdir(f"{repo.folder}.worktrees") == ["fix"]
@@ -254,3 +254,8 @@ def test_a_worktree_comes_back_on_the_branch_that_its_agent_went_to(repo):
 def test_a_worktree_that_was_cleaned_away_is_made_again_for_a_new_session(repo):
     shutil.rmtree(repo.hire(name="first").folder)
     assert (repo.hire().folder / "code.txt").exists()
+
+
+def test_a_folder_outside_any_repository_gets_no_worktree(crew):
+    error = crew.yard.fails(1, "agent", "create", "w", "--kind", "plain", "--worktree", "fix")
+    assert "WORKTREE_FAILED" in error and "not a git repository" in error

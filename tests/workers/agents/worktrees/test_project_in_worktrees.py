@@ -63,6 +63,19 @@ def test_an_untracked_guard_is_copied_and_kept_up_to_date(guarded):
     assert not guarded.agent("diff", "w").out and "was removed" in guarded.delete()
 
 
+def test_a_guard_that_is_a_link_leads_to_the_same_place_from_a_worktree(guarded):
+    shared = guarded.write(f"{guarded.folder}-shared/guard.sh", "guard").parent
+    (guarded.folder / ".gemini/hooks").symlink_to(f"../../{shared.name}")
+    guarded.hire()
+    assert guarded.shell("cat .gemini/hooks/guard.sh") == "guard"
+    assert "was removed" in guarded.delete() and (shared / "guard.sh").exists()
+
+
+def test_create_says_that_a_branch_has_its_own_version_of_a_guard(guarded):
+    guarded.commit(GUARD, "loose"), guarded.git("branch", "old"), guarded.commit(GUARD, "strict")
+    assert f"{GUARD} differs" in guarded.hire("old").said
+
+
 def test_an_uncommitted_edit_to_a_guard_refuses_a_worktree(guarded):
     guarded.commit(GUARD, "loose"), guarded.write(GUARD, "strict")
     assert "Commit them" in guarded.refusal("--worktree", "fix") and guarded.branches() == ["main"]
