@@ -89,9 +89,10 @@ def document(api):
 
 
 def requests_from(document, seed):
-    rng, schemas = random.Random(seed), document["components"]["schemas"]
+    schemas = document["components"]["schemas"]
     for path, methods in document["paths"].items():
         if operation := methods.get("post"):
+            rng = random.Random(f"{seed}{path}")  # so that a new endpoint changes no other's requests
             schema = operation["requestBody"]["content"]["application/json"]["schema"]
             fields = schemas[schema["$ref"].rpartition("/")[2]]["properties"]
             for _ in range(ROUNDS):
