@@ -13,7 +13,7 @@ import zmq
 
 from ..bus import errors, sockets, wire
 from ..bus.errors import Fault
-from ..bus.system import build, logs, paths
+from ..bus.system import build, logs, paths, pruning
 from ..bus.system.clock import Clock
 from ..bus.system.limits import limit
 from ..bus.system.tasks import Tasks
@@ -130,6 +130,7 @@ class Daemon:
             if now - pruned > _PRUNE_SECONDS:
                 pruned = now
                 self._recorder.prune(set(fleet.workers))
+                self._tasks.start(asyncio.to_thread(pruning.prune))
             self._outbox.tidy(self._core.calls.by_peer, fleet.by_peer)
             if all(worker.idle and worker.state is not State.STARTING for worker in fleet.workers.values()):
                 self._spawner.tracker.at_work.clear()

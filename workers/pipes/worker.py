@@ -10,7 +10,6 @@ from ...bus.codec import Json
 from ...bus.contracts import history, mcp, pipe, procedures
 from ...bus.contracts.pipe import Expand, Handoff, Ran, Run, Shape, Stats
 from ...bus.errors import Refused
-from ...bus.system import pruning
 from ...bus.system.spool import Spool, copy_lines, spool_path
 from ...bus.wire import Route
 from ..config import guard
@@ -51,15 +50,11 @@ class PipeWorker(Worker):
         }
 
     async def start(self) -> None:
-        self.every(_PRUNE_SECONDS, self._prune)
+        self.every(_PRUNE_SECONDS, self._ledger.prune)
 
     async def stop(self) -> None:
         self._offload.close()
         await self._ledger.written()
-
-    async def _prune(self) -> None:
-        self._ledger.prune()
-        await asyncio.to_thread(pruning.prune)
 
     async def _run_pipe(self, request: Run, job: Job) -> tuple[Ran, bytes]:
         with _input_of(request, job) as data:

@@ -87,3 +87,9 @@ def test_the_way_back_that_a_delete_names_works_for_a_named_session(yard):
     session = yard.ok("agent", "create", "short-lived")
     (undo,) = re.findall("`pipeyard (.*)`", yard.run("pi", "delete", "short-lived").err)
     assert yard.ok(*undo.split()) == session
+
+
+def test_the_receipt_of_a_shell_command_that_failed_says_so(yard, pi):
+    yard.fails(1, "pi", "bash", pi.create(), "exit 3", "--request-id", "A")
+    done = yard.run("receipt", "A")
+    assert done.code == 1 and "exited with status 3" in done.out

@@ -176,7 +176,16 @@ class PiApi:
         )
         retrying = AsyncRetrying(retry=handing_over, stop=stop_after_attempt(_HANDOVER_TRIES), reraise=True)
         async with self._telling_of_start(request, session.id):
-            return await retrying(delivery.ask_agent, self.bus, self.pi, session, order, request.context)
+            ran: ShellRun = await retrying(
+                delivery.ask_agent, self.bus, self.pi, session, order, request.context
+            )
+        if ran.cancelled:
+            request.job.tell_of_failure(errors.CANCELLED, "The command was stopped.")
+        elif ran.exit_code:
+            request.job.tell_of_failure(
+                errors.TOOL_FAILED, f"The command exited with status {ran.exit_code}."
+            )
+        return ran
 
     async def create(self, request: Request, wanted: pi_api.Create) -> Filed:
         folder = await request.as_owner(lambda owner: self.library.folder(owner, wanted.folder))
