@@ -15,7 +15,7 @@ from .operation import Note, NoteT, Order, ReplyT, Response
 from .pending import SENT, UPGRADE, Pending, not_running, reconnecting
 from .sockets import Line, Reader
 from .system import launch, service
-from .system.alarms import Alarm
+from .system.clock import TICK
 from .wire import Caller, Frames
 
 
@@ -74,9 +74,6 @@ class _Call(Pending):
         if not self.answer.done():
             self.answer.set_exception(fault)
 
-    def expire(self) -> None:
-        self.fail(self.overdue())
-
 
 class AsyncClient:
     def __init__(
@@ -96,6 +93,7 @@ class AsyncClient:
         self._calls: dict[int, _Call] = {}
         self._offers: dict[str, frozenset[str]] = {}
         self._last_id = 0
+        self._timer: asyncio.TimerHandle | None = None
 
     async def __aenter__(self) -> Self:
         return self
@@ -111,7 +109,9 @@ class AsyncClient:
             self._connection.close()
         if self._prepared:
             self._prepared.close()
-        self._connection = self._connecting = self._prepared = None
+        if self._timer:
+            self._timer.cancel()
+        self._connection = self._connecting = self._prepared = self._timer = None
         for call in self._calls.values():
             call.answer.cancel()
 
@@ -126,7 +126,8 @@ class AsyncClient:
         if sent := SENT.get():
             sent.enter(call)
         self._send(call)
-        timer = None if call.request.standing else Alarm(call.patience, call.expire)
+        if not (self._timer or call.request.standing):
+            self._timer = asyncio.get_running_loop().call_later(TICK, self._expire)
         try:
             return await call.answer
         except asyncio.CancelledError:
@@ -135,8 +136,15 @@ class AsyncClient:
             raise
         finally:
             del self._calls[id]
-            if timer:
-                timer.cancel()
+
+    def _expire(self) -> None:
+        """One timer serves all calls, since each has more patience than a tick. It also keeps their clocks running."""
+        timed = [call for call in self._waiting() if not call.request.standing]
+        for call in timed:
+            if call.patience() <= 0:
+                call.fail(call.overdue())
+        left = [call.patience() for call in timed if not call.answer.done()]
+        self._timer = asyncio.get_running_loop().call_later(min(TICK, *left), self._expire) if left else None
 
     def could_repeat(self, requests: list[Pending]) -> bool:
         """Whether the work that made these requests could begin again elsewhere, and have no second effect."""

@@ -3,8 +3,6 @@
 A worker sets this once for each job, so no call site passes it on.
 """
 
-from collections.abc import Generator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -21,11 +19,14 @@ class Origin(NamedTuple):
 CURRENT: ContextVar[Origin | None] = ContextVar("origin", default=None)
 
 
-@contextmanager
-def acting_for(caller: Caller, cause: str = "") -> Generator[None]:
+class acting_for:  # a class, as a generator would cost each tool call several times as much
     """For work that is done later or for one of many clients, such as a message that waited in a FIFO."""
-    earlier = CURRENT.set(Origin(caller, cause))
-    try:
-        yield
-    finally:
-        CURRENT.reset(earlier)
+
+    def __init__(self, caller: Caller, cause: str = "") -> None:
+        self._origin = Origin(caller, cause)
+
+    def __enter__(self) -> None:
+        self._earlier = CURRENT.set(self._origin)
+
+    def __exit__(self, *_: object) -> None:
+        CURRENT.reset(self._earlier)

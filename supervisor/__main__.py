@@ -11,19 +11,21 @@ import zmq
 from ..bus.errors import STORE_FAILED, UNAVAILABLE, Fault
 from ..bus.system import descendants, launch, logs, processes
 from .connections import WANTED_LIMIT
-from .daemon import Daemon
 from .image import Image
-from .spawner import Tracker
-from .store import Store
 
 
-async def _serve(lock: int, detached: bool, tracker: Tracker, image: Image | None) -> None:
+async def _serve(lock: int, detached: bool, daemons: descendants.Lineage, image: Image | None) -> None:
+    # Late, so that the image loads its code meanwhile, and has none of ours.
+    from .daemon import Daemon
+    from .spawner import Tracker
+    from .store import Store
+
     store = Store()
     try:
         launch.sign(lock, inherited=detached)
     except OSError as error:
         raise Fault(STORE_FAILED, f"Cannot write beside {store.path}: {error.strerror}.") from None
-    server = Daemon(store, lock, tracker, image)
+    server = Daemon(store, lock, Tracker(daemons), image)
     if detached:
         _leave_caller()
     await server.run()
@@ -79,7 +81,7 @@ def main() -> int:
         )
         if not processes.adopt_orphans() and image:
             image = image.close()
-        uvloop.run(_serve(lock, detached, Tracker(daemons), image))
+        uvloop.run(_serve(lock, detached, daemons, image))
     except Fault as fault:
         print(fault, file=sys.stdout if detached else sys.stderr, flush=True)
         return fault.exit_code

@@ -1,5 +1,6 @@
 """How a caller comes by its profiles: by name, from its environment, or by an HTTP token."""
 
+from functools import lru_cache
 from typing import Annotated
 
 from msgspec import Struct, field, structs
@@ -90,6 +91,11 @@ def known_as(caller: Caller, name: object) -> Caller:
     """An MCP client with no profile and no session goes by the name that it gives. That earns it no right."""
     if caller.profiles or caller.session or not (name and isinstance(name, str)):
         return caller
+    return _renamed(caller, name[:1000])
+
+
+@lru_cache(maxsize=256)  # it is asked at every call
+def _renamed(caller: Caller, name: str) -> Caller:
     return structs.replace(caller, name=one_line(name, 100))
 
 
