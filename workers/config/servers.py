@@ -19,7 +19,7 @@ from ...bus.system.launch import UMASK, USUAL_UMASK, umask_of
 from ...bus.system.text import one_line, printable
 from ...bus.wire import Route
 from ..runtime import child
-from ..runtime.secrets import secrets_among
+from ..runtime.secrets import SHORTEST, flags_in, secrets_among
 from .choices import ServerChoice
 from .discovery.reading import Off
 from .discovery.search import Declared
@@ -198,7 +198,7 @@ class _Resolver:
         else:
             launch.argv = self._argv(launch.env)
         self.at = ()
-        launch.secrets = self._secrets(launch, configured)
+        launch.secrets = self._secrets(launch)
         what = (
             launch.argv,
             launch.cwd,
@@ -354,18 +354,12 @@ class _Resolver:
             return [self._expand_all(item, *at) for item in value]
         return self._expand(value, *at) if isinstance(value, str) else value
 
-    def _secrets(self, launch: Launch, configured: dict[str, str]) -> list[str]:
+    def _secrets(self, launch: Launch) -> list[str]:
         address = urlsplit(launch.url)
-        flags = [
-            (flag, value) for flag, equals, value in (word.partition("=") for word in launch.argv) if equals
-        ]
-        flags += [
-            (flag, word) for flag, word in zip(launch.argv, launch.argv[1:], strict=False) if flag[:1] == "-"
-        ]
         headers = [(name, value.split()[-1]) for name, value in launch.headers.items() if value]
-        named = [*configured.items(), *self._scope.used.items(), *parse_qsl(address.query), *flags, *headers]
-        found = secrets_among(named)
+        named = [*launch.env.items(), *self._scope.used.items(), *parse_qsl(address.query), *headers]
+        found = secrets_among([*named, *flags_in(launch.argv)])
         found += [address.password or "", str(as_object(launch.oauth).get("clientSecret") or "")]
         unnamed = (v for k, v in (*self._scope.used.items(), *headers) if not BASE_ENV.fullmatch(k))
         found += [value for value in unnamed if len(value) >= _TOKEN_LENGTH and not value.startswith("/")]
-        return sorted({value for value in found if len(value) >= 6}, key=len, reverse=True)
+        return sorted({value for value in found if len(value) >= SHORTEST}, key=len, reverse=True)

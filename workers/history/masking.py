@@ -1,6 +1,5 @@
 """The secrets that the history knows of, and other people's data made fit to keep: masked, then bounded."""
 
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -15,24 +14,13 @@ from ...bus.errors import Fault
 from ..config import servers
 from ..config.launch import Launch
 from ..config.loader import Config
-from ..runtime.secrets import MASK, Redactor, is_secret_name, secrets_among
+from ..runtime.secrets import MASK, Redactor, is_secret_name, secrets_among, secrets_in
 
 LONGEST_TEXT = 1000  # characters of one value
 _ARGUMENT_CHARACTERS = 4000  # of all the values of one record
 _DEEPEST = 8
 _MOST_SECRETS = 2000
 _MOST_SOURCES = 64
-_INNOCENT = re.compile(r"author(?!i[sz])|keyword|keyboard|input_key|tokens$", re.IGNORECASE)
-_ASSIGNED = re.compile(r"""(?<![\w-])([\w-]{1,64})(\\?["']?\s?[=:]\s?\\?["']?)(?=([^\s"'&,;\\]{6,}))""")
-_BEARER = re.compile(r"\b(?:Bearer|Basic) ([\w.~+/=-]{16,})")
-
-
-def _names_a_secret(name: str) -> bool:
-    return is_secret_name(_INNOCENT.sub("", name))
-
-
-def _among(named: Iterable[tuple[str, object]]) -> list[str]:
-    return secrets_among((_INNOCENT.sub("", name), v) for name, v in named if isinstance(v, str))
 
 
 class Secrets:
@@ -73,10 +61,10 @@ class Secrets:
             return
         if len(self._contexts) > _MOST_SOURCES:
             self._contexts.clear()
-        self._learn(_among(context.env.items()))
+        self._learn(secrets_among(context.env.items()))
         with suppress(Fault, OSError):
             config = Config(context, tolerant=True)
-            self._learn(_among(config.env.items()))
+            self._learn(secrets_among(config.env.items()))
             self._learn(secret for file in config.files for secret in _in_variables(file.document.value))
             for server in servers.resolve_all(config).values():
                 self.learn_launch(server.route.config if server.route else b"")
@@ -92,7 +80,7 @@ class Secrets:
             return _object_in(frame)
         # Where it was clipped, the start of a secret could be left, which no longer looks like one.
         doubtful = 2 * max(map(len, self._known), default=0)
-        cleaned = self.redactor.clean(frame)
+        cleaned = self.redactor.known(frame)
         return _object_in(cleaned[: max(len(cleaned) - doubtful, len(cleaned) // 2)])
 
 
@@ -105,18 +93,11 @@ def _object_in(frame: bytes) -> Json:
     return {}
 
 
-def _assigned(text: str) -> Iterator[tuple[str, str]]:
-    """Names with their values, but not an error's words, as in `Unauthorized: expired`."""
-    for name, sign, value in _ASSIGNED.findall(text):
-        if sign[0] != ":" or len(value) >= 20 or any(map(str.isdigit, value)):
-            yield name, value
-
-
 def _in_variables(value: object) -> Iterator[str]:
     """The secrets in each `env` and `vars` of a config, such as those of an agent or a pipe's node."""
     for key, member in value.items() if is_object(value) else enumerate(codec.as_list(value)):
         if key in ("env", "vars"):
-            yield from (found for found in _among(as_object(member).items()) if "${" not in found)
+            yield from (found for found in secrets_among(as_object(member).items()) if "${" not in found)
         else:
             yield from _in_variables(member)
 
@@ -128,31 +109,32 @@ class Masker:
         self._redactor, self._own = secrets.redactor, list[str]()
         self._room = _ARGUMENT_CHARACTERS
 
+    def _known(self, text: str) -> str:
+        return codec.to_text(self._redactor.known(codec.well_formed(text)[0].encode()))
+
     def name(self, text: str) -> str:
-        return self._redactor.text(codec.well_formed(text)[0])[:LONGEST_TEXT]
+        return self._known(text)[:LONGEST_TEXT]
 
     def text(self, text: str, most: int = LONGEST_TEXT) -> str:
-        text = self._redactor.text(codec.well_formed(text)[0])
-        near = text[: 2 * most]
-        self._own += _among(_assigned(near))
-        self._own += [*secrets_among([("", near)]), *_BEARER.findall(near)]
-        if self._own:
-            text = Redactor(self._own).text(text)
-        cut = f"{text[:most]}… ({len(text) - most:,} or more characters left out)"
-        return cut if len(text) > most else text
+        text = self._known(text)
+        near, rest = text[: 2 * most], text[2 * most :]
+        self._own += secrets_in(near)
+        text = Redactor(self._own).text(near)
+        left_out = len(text[most:]) + len(rest)
+        return f"{text[:most]}… ({left_out:,} or more characters left out)" if left_out else text
 
     def arguments(self, value: object, depth: int = 0, *, secret: bool = False) -> Any:
         self._room -= 4
         if isinstance(value, str):
             if secret:
-                self._own += _among([("secret", value)])
+                self._own += secrets_among([("secret", value)])
                 return MASK
             kept = self.text(value, max(80, min(LONGEST_TEXT, self._room // 2)))
             self._room -= len(kept)
             return kept
         if not (is_object(value) or is_list(value)):
             shown = codec.dumps(value).decode()
-            return value if len(shown) < 20 and self._redactor.text(shown) == shown else self.text(shown, 80)
+            return value if len(shown) < 20 and self._known(shown) == shown else self.text(shown, 80)
         if depth >= _DEEPEST:
             return "…"
         if is_list(value):
@@ -163,10 +145,10 @@ class Masker:
                 items.append(self.arguments(item, depth + 1, secret=secret))
             return items
         value, members = as_object(value), Json()
-        self._own += _among(value.items())
+        self._own += secrets_among(value.items())
         for key, member in value.items():
             if self._room <= 0:
                 return members | {"…": f"{len(value) - len(members):,} more"}
             self._room -= len(name := self.name(key)[:100])
-            members[name] = self.arguments(member, depth + 1, secret=secret or _names_a_secret(key))
+            members[name] = self.arguments(member, depth + 1, secret=secret or is_secret_name(key))
         return members

@@ -21,6 +21,7 @@ from ...bus.system.lines import PipeReader, PipeWriter, Tail
 from ..config.document import is_comment
 from ..config.loader import Config
 from ..runtime.child import Child, find_program
+from ..runtime.secrets import MaskedTail, Redactor
 from .consulting import Consulting
 from .link import Hello, Screen
 
@@ -167,7 +168,8 @@ class Scripts:
             )
         except (OSError, ValueError) as error:
             raise _failure(hook, f"could not be started: {error}") from None
-        out, err, writer = Tail(_MAX_OUTPUT_BYTES), Tail(10_000), PipeWriter(child.stdin)
+        out, writer = Tail(_MAX_OUTPUT_BYTES), PipeWriter(child.stdin)
+        err = MaskedTail(Redactor.of(context.env), size=10_000)
         readers = [PipeReader(child.stdout, out.feed), PipeReader(child.stderr, err.feed)]
         try:
             async with time_limit(hook.timeout):

@@ -6,14 +6,15 @@ import re
 import signal
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from ...bus.errors import Fault
 from ...bus.system import processes
 from ...bus.system.clock import Clock
-from ...bus.system.lines import PipeReader, PipeWriter, Tail
+from ...bus.system.lines import PipeReader, PipeWriter
 from ...bus.system.spool import Spool, unread
 from ..runtime.child import Child
+from ..runtime.secrets import MaskedTail
 
 _POLL_SECONDS = 0.05
 _BACKED_UP = 16_384  # the smallest pipe that our platforms have
@@ -25,8 +26,8 @@ class Stage:
     argv: Sequence[str]
     timeout: float
     ok_codes: Sequence[int] | None  # None accepts any exit status
+    stderr: MaskedTail
     status: int = 0
-    stderr: Tail = field(default_factory=Tail)
     used: float = 0
 
 

@@ -24,6 +24,7 @@ from ..distill.options import options_from
 from ..mcp import calling
 from ..mcp.tool_arguments import typed_variables
 from ..runtime.offload import Offload
+from ..runtime.secrets import MaskedTail, Redactor
 from . import distilling, record
 from .chain import Chain, Stage, StageFailed
 
@@ -244,7 +245,11 @@ class Walk:
             except Fault as fault:
                 raise self._failure(node, f"failed. {fault.message}") from None
             judges = node.type == "validator" and node.branches
-            stages.append(Stage(argv, node.timeout or self._timeout, None if judges else node.ok_exit_codes))
+            ok_codes, stderr = (
+                None if judges else node.ok_exit_codes,
+                MaskedTail(Redactor.of(self._env, argv)),
+            )
+            stages.append(Stage(argv, node.timeout or self._timeout, ok_codes, stderr))
         node, last, output = group[-1], stages[-1], self._setting.spool()
         self._setting.began = True
         try:

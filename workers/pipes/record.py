@@ -15,7 +15,7 @@ from ...bus.errors import Fault
 from ...bus.system import launch
 from ...bus.system.spool import Spool
 from ..config.model import Logging, Node, Pipe
-from ..runtime.secrets import MASK, Redactor, is_secret_name, secrets_among
+from ..runtime.secrets import MASK, Redactor, is_secret_name
 
 
 def _now() -> str:
@@ -108,14 +108,14 @@ class Record:
         if not self._manifest:
             return
         # A node may have printed a secret, so the whole text is masked, not only the variables.
-        redactor = Redactor(secrets_among([*self._env.items(), *variables.items()]))
+        redactor = Redactor.of(self._env | variables)
         manifest = {
             "pipe": self._pipe.name,
             "vars": {name: MASK if is_secret_name(name) else v for name, v in variables.items()},
             "startedAt": self._started,
             "completedAt": _now(),
             "status": "pass" if output else "fail",
-            "finalOutput": output.head(2000) if output else "",
+            "finalOutput": redactor.text(output.head(4000))[:2000] if output else "",
             "steps": self._steps,
         }
         stem = f".pipe_cache/{_file_name(self._pipe.name)}-{datetime.now(UTC):%Y%m%dT%H%M%SZ}"

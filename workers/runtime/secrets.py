@@ -1,70 +1,111 @@
-"""What counts as a secret, and keeping secrets out of logs, errors, caches and records."""
+"""What counts as a secret, and keeping secrets out of logs, errors, caches and records.
+
+A secret is known by its name, as a variable, flag or header, or else by its shape in a text.
+"""
 
 import json
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
 
 from ...bus import codec
 from ...bus.contracts.mcp import Catalog
+from ...bus.system.lines import Tail
 
-_PROSE = ("description", "title", "instructions", "default", "examples", "_meta")
 MASK = "[secret]"
-_SECRET_NAME = re.compile(
-    r"key|token|secret|passw|credential|auth|cookie|dsn|(?:\b|_)pat(?:\b|_)", re.IGNORECASE
+SHORTEST = 6  # masking less than this would riddle ordinary text
+_LONGEST_LINE = 1 << 16  # that a stream holds back
+_PROSE = ("description", "title", "instructions", "default", "examples", "_meta")
+
+# These are compiled on first use, which a worker's start need not wait for.
+_SECRET_NAME = r"key|token|secret|passw|passphrase|credential|auth|cookie|dsn|_pwd|(?:\b|_)pa(?:t|ss)(?:\b|_)"
+_INNOCENT = r"author(?!i[sz])|keyword|keyboard|input_key|(?<!api_)(?<!access_)tokens$|^.*(?:error|exception)$"
+_URL_PASSWORD = r"://[^/:@\s]*:([^/\s\"]+)@"
+_SHAPES = (
+    _URL_PASSWORD,
+    r"(?:Bearer|Basic) ([\w.~+/=-]{16,})",
+    r"\b((?:gh[pousr]_|github_pat_|glpat-|sk-|xox[abprs]-)[\w-]{20,})",
 )
-_URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
-_SHORTEST = 6  # masking less than this would riddle ordinary text
+_ASSIGNED = r"""(?<![\w-])([\w-]{1,64}+)(\\?["']?\s?[=:]\s?\\?["']?)(?=([^\s"'&,;\\]{6,4096}))"""
+_VARIABLE_OR_PLACE = r"[A-Z][A-Z\d]*_[A-Z\d_]+\b|https?://|~?/"
 
 
 def is_secret_name(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name))
+    return bool(re.search(_SECRET_NAME, re.sub(_INNOCENT, "", name.lower())))
 
 
-def secrets_among(named: Iterable[tuple[str, str]]) -> list[str]:
+def secrets_among(named: Iterable[tuple[str, object]]) -> list[str]:
     """The values whose names speak of a secret, and the passwords in any value that holds an address."""
     found: list[str] = []
     for name, value in named:
-        found += [value] if is_secret_name(name) else []
-        found += _URL_PASSWORD.findall(value)
-    return [value for value in found if len(value) >= _SHORTEST]
+        if isinstance(value, str):
+            # As in SSH_AUTH_SOCK, the path of a file is no secret, and an error about it needs it.
+            if is_secret_name(name) and not (value.startswith("/") and os.path.exists(value)):
+                found.append(value)
+            found += re.findall(_URL_PASSWORD, value)
+    return [value for value in found if len(value) >= SHORTEST]
+
+
+def flags_in(argv: Sequence[str]) -> list[tuple[str, str]]:
+    joined = [(flag, value) for flag, equals, value in (word.partition("=") for word in argv) if equals]
+    return joined + [(flag, word) for flag, word in pairwise(argv) if flag[:1] == "-" and "=" not in flag]
+
+
+def secrets_in(text: str) -> list[str]:
+    """What has the shape of a secret."""
+    return [text[start:end] for start, end in _shaped(text) if end - start >= SHORTEST]
+
+
+def _shaped(text: str) -> Iterator[tuple[int, int]]:
+    for shape in _SHAPES:
+        yield from (match.span(1) for match in re.finditer(shape, text))
+    for match in re.finditer(_ASSIGNED, text):
+        name, sign, value = match.groups()
+        if is_secret_name(name) and not value.startswith(MASK):
+            # A colon also begins an error's words, as in `Unauthorized: expired` and `No token: GH_TOKEN is unset`.
+            is_random = len(value) >= 20 or any(map(str.isdigit, value))
+            if sign[0] != ":" or (is_random and not re.match(_VARIABLE_OR_PLACE, value)):
+                yield match.span(3)
 
 
 class Redactor:
-    def __init__(self, secrets: list[str]) -> None:
+    def __init__(self, secrets: Iterable[str]) -> None:
         spellings = {text for secret in secrets for text in (secret, json.dumps(secret)[1:-1])}
+        # Output comes by lines, so each line of a key counts by itself.
+        lines = {line.strip() for text in spellings for line in text.splitlines()}
+        spellings |= {line for line in lines if len(line) >= SHORTEST}
         self._secrets = sorted(map(codec.to_bytes, spellings), key=len, reverse=True)
-        self._held = b""
 
-    def clean(self, data: bytes) -> bytes:
+    @classmethod
+    def of(cls, env: Mapping[str, str], argv: Sequence[str] = ()) -> "Redactor":
+        """For what a program says that was started with these."""
+        return cls(secrets_among([*env.items(), *flags_in(argv)]))
+
+    def known(self, data: bytes) -> bytes:
+        """Without the secrets that it was given. This is for names and schemas, where a guess would do harm."""
         for secret in self._secrets:
             data = data.replace(secret, MASK.encode())
         return data
 
     def text(self, text: str) -> str:
-        return codec.to_text(self.clean(codec.to_bytes(text)))
-
-    def feed(self, chunk: bytes) -> bytes:
-        """For a stream: an ending that may be the start of a secret waits for the next chunk."""
-        data = self.clean(self._held + chunk)
-        starts = (
-            n for s in self._secrets for n in range(1, min(len(s), len(data) + 1)) if data.endswith(s[:n])
-        )
-        keep = len(data) - max(starts, default=0)
-        self._held = data[keep:]
-        return data[:keep]
-
-    def flush(self) -> bytes:
-        held, self._held = self._held, b""
-        return held
+        """Also without what has the shape of one, since a program may fetch secrets of its own."""
+        text = codec.to_text(self.known(codec.to_bytes(text)))
+        kept, position = list[str](), 0
+        for start, end in sorted(_shaped(text)):
+            if start >= position:
+                kept.append(text[position:start])
+            position = max(position, end)
+        return MASK.join([*kept, text[position:]])
 
     def catalog(self, catalog: Catalog) -> bytes:
         """For the cache. Names must stay true, so only prose is masked; resources that show a secret are left out."""
         data = codec.dumps(catalog)
-        if self.clean(data) == data:
+        if self.known(data) == data:
             return data
         masked = codec.as_object(self._mask_prose(codec.loads(data), prose=False))
         for method in ("resources/list", "resources/templates/list"):
-            if self.clean(listed := codec.dumps(masked["lists"].get(method))) != listed:
+            if self.known(listed := codec.dumps(masked["lists"].get(method))) != listed:
                 del masked["lists"][method]
                 masked["failed"][method] = ""  # so that the server is asked
         return codec.dumps(masked)
@@ -78,4 +119,41 @@ class Redactor:
             return {key: self._mask_prose(value[key], prose=mark) for key, mark in marks.items()}
         if codec.is_list(value):
             return [self._mask_prose(item, prose=prose) for item in value]
-        return self.text(value) if prose and isinstance(value, str) else value
+        if prose and isinstance(value, str):
+            return codec.to_text(self.known(codec.to_bytes(value)))
+        return value
+
+
+class MaskedTail:
+    """What a child says beside its work: masked as it comes, passed on to a log, and its end kept for errors."""
+
+    def __init__(
+        self, redactor: Redactor, log: Callable[[bytes], None] | None = None, size: int = 2000
+    ) -> None:
+        self._redactor, self._log, self._tail = redactor, log, Tail(size)
+        self._held = b""
+
+    def feed(self, chunk: bytes) -> None:
+        """An unfinished line waits for the next chunk, as it may end in the start of a secret."""
+        data = self._held + chunk
+        end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+        if len(data) - end > _LONGEST_LINE:
+            data = self._redactor.known(data)
+            end = max(0, len(data) - _LONGEST_LINE // 2)
+        self._held = data[end:]
+        self.add(data[:end])
+
+    def add(self, lines: bytes) -> None:
+        if lines:
+            masked = self._redactor.text(lines.decode(errors="replace")).encode()
+            self._tail.feed(masked)
+            if self._log:
+                self._log(masked)
+
+    def flush(self) -> None:
+        held, self._held = self._held, b""
+        self.add(held)
+
+    def __str__(self) -> str:
+        self.flush()
+        return str(self._tail)

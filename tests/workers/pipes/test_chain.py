@@ -6,6 +6,7 @@ import pytest
 
 from pipeyard.bus.system.spool import Spool
 from pipeyard.workers.pipes.chain import Chain, Stage, StageFailed
+from pipeyard.workers.runtime.secrets import MaskedTail, Redactor
 
 pytestmark = pytest.mark.anyio
 # A writer can wait until its reader has gone.
@@ -17,7 +18,7 @@ AWAIT_READER = (
 
 async def run(folder, *scripts):
     with Spool() as output:
-        stages = [Stage(["sh", "-c", script], 30, [0]) for script in scripts]
+        stages = [Stage(["sh", "-c", script], 30, [0], MaskedTail(Redactor([]))) for script in scripts]
         await Chain(stages, str(folder), {"PATH": os.environ["PATH"]}).run(Spool(), output)
         return output.read("the test")
 

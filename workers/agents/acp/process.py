@@ -1,7 +1,6 @@
 """An agent's process, and the JSON-RPC on its standard streams."""
 
 import asyncio
-import re
 import secrets
 import traceback
 from collections.abc import Callable, Generator
@@ -11,16 +10,14 @@ from ....bus import codec, errors
 from ....bus.codec import Json
 from ....bus.errors import Refused
 from ....bus.system import processes
-from ....bus.system.lines import LineSplitter, PipeReader, PipeWriter, Tail
+from ....bus.system.lines import LineSplitter, PipeReader, PipeWriter
 from ....bus.system.spool import unread
 from ...runtime.child import Child
 from ...runtime.jsonrpc import JsonRpcPeer, Message, request_bytes, result_of
-from ...runtime.secrets import Redactor
+from ...runtime.secrets import MaskedTail, Redactor
 from ..kinds import AcpLaunch, StdioServer
 
 _AGENT_METHODS = ("session/update", "session/request_permission", "$/cancel_request")
-_SECRET_NAME = re.compile("(KEY|TOKEN|SECRET|PASSWORD)$")
-_SHORTEST_SECRET = 8
 
 
 class AgentProcess(JsonRpcPeer):
@@ -32,13 +29,7 @@ class AgentProcess(JsonRpcPeer):
         env = dict(launch.env)
         if (variable := launch.kind.password_variable) and not env.get(variable):
             env[variable] = secrets.token_urlsafe()
-        self.redactor = Redactor(
-            [
-                value
-                for name, value in env.items()
-                if _SECRET_NAME.search(name) and len(value) >= _SHORTEST_SECRET
-            ]
-        )
+        self.redactor = Redactor.of(env, launch.argv)
         try:
             self._child = child = Child(launch.argv, launch.cwd, env)
         except (OSError, ValueError) as error:
@@ -46,11 +37,11 @@ class AgentProcess(JsonRpcPeer):
         self.pid = child.pid
         self.bytes_sent = 0
         self.bytes_read: int | None = None  # the most that it can have read, known once it has ended
-        self._tail = Tail()
+        self._tail = MaskedTail(self.redactor, log)
         self._stdin = PipeWriter(child.stdin)
         self._lines = LineSplitter(self._on_line, self.too_long)
         self._stdout = PipeReader(child.stdout, self._lines.feed)
-        self._stderr = PipeReader(child.stderr, lambda chunk: self._record(self.redactor.feed(chunk)))
+        self._stderr = PipeReader(child.stderr, self._tail.feed)
         # Why we end it, or None if it has stopped reading of its own accord.
         self._dismissed = asyncio.Future[str | None]()
         self._life = asyncio.create_task(self._live())
@@ -71,7 +62,7 @@ class AgentProcess(JsonRpcPeer):
         return method in _AGENT_METHODS or not behind_junk
 
     def _skipped(self, data: bytes) -> None:
-        self._record(self.redactor.clean(data) + b"\n")  # it may say why it cannot start on either stream
+        self._tail.add(data + b"\n")  # it may say why it cannot start on either stream
 
     def _on_line(self, line: bytes) -> None:
         try:
@@ -79,11 +70,7 @@ class AgentProcess(JsonRpcPeer):
         except Exception as error:
             # Such as a full disk. A turn must not go on, or pass for done, with a gap in its transcript.
             self.dismiss(f"was ended, as what it sent could not be recorded: {error}")
-            self._log(traceback.format_exc().encode(errors="replace"))
-
-    def _record(self, chunk: bytes) -> None:
-        self._tail.feed(chunk)
-        self._log(chunk)
+            self._log(self.redactor.text(traceback.format_exc()).encode(errors="replace"))
 
     def _write(self, line: bytes) -> None:
         self._stdin.write(line, b"\n")
@@ -112,7 +99,6 @@ class AgentProcess(JsonRpcPeer):
             return result_of(await answer)
 
     def last_words(self) -> str:
-        self._record(self.redactor.flush())
         return f" The end of its output:\n{self._tail}" if str(self._tail) else ""
 
     def not_running(self, servers: list[StdioServer]) -> list[StdioServer]:

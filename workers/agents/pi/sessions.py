@@ -18,6 +18,7 @@ from ....bus.wire import Route
 from ...config.owner_file import PiRuntime, Principal
 from ...config.servers import BASE_ENV, milliseconds
 from ...runtime.child import find_program
+from ...runtime.secrets import Redactor
 from .. import kinds
 from ..drivers import Driver, Report, approval_seconds, environment_of, require_folder
 from ..request import Owners, Request
@@ -113,7 +114,8 @@ class PiSessions(Driver):
         elif answer.stop_reason == "length":
             result.ending, result.reason = "cut", "The model reached its token limit."
         elif answer.error:
-            result.ending, result.reason, report.code = "failed", answer.error, errors.PROVIDER_ERROR
+            result.ending, report.code = "failed", errors.PROVIDER_ERROR
+            result.reason = Redactor(()).text(answer.error)  # a provider may quote the key that it refuses
         return report
 
     async def later_answer(

@@ -13,10 +13,11 @@ from ....bus.errors import Fault, Refused
 from ....bus.operation import Empty
 from ....bus.system import processes
 from ....bus.system.clock import Clock
-from ....bus.system.lines import PipeReader, Tail
+from ....bus.system.lines import PipeReader
 from ....bus.system.text import one_line
 from ....bus.wire import Route
 from ...runtime.child import Child
+from ...runtime.secrets import MaskedTail, Redactor
 from ...runtime.worker import Job
 from . import dialogs
 from .files.records import timestamp
@@ -39,7 +40,8 @@ class PiWorker(LiveSession):
         self.bind(driver.VACATE, self._vacate)
         self._own_tools = OwnTools(route.name, launch)
         self._child: Child | None = None
-        self._tail = Tail()
+        self._redactor = Redactor.of(launch.env, launch.argv)
+        self._tail = MaskedTail(self._redactor, self.log.write)
         self._handoffs = 0
         self._answering: dict[str, asyncio.Task[None]] = {}  # by dialog
         self._is_ready = False
@@ -54,7 +56,7 @@ class PiWorker(LiveSession):
             raise Fault(errors.START_FAILED, f"Cannot start Pi on this session: {error}.") from None
         self.child_pid = child.pid
         self.rpc = Rpc(child.stdout, child.stdin, self.on_event)
-        self._stderr = PipeReader(child.stderr, self._record)
+        self._stderr = PipeReader(child.stderr, self._tail.feed)
         ended, probe = self.spawn(self._await_end(child)), self.spawn(self.pi_state())
         clock = Clock()
         deadline = clock.now() + self.route.boot - 3  # before the supervisor's, which has no stderr to show
@@ -76,11 +78,8 @@ class PiWorker(LiveSession):
             await child.stop(0.8)
             self.rpc.close()
             self._stderr.close()
+            self._tail.flush()
             child.close()
-
-    def _record(self, chunk: bytes) -> None:
-        self._tail.feed(chunk)
-        self.log.write(chunk)
 
     def _explained(self, what: str) -> str:
         for dialog in list(self.dialogs.values())[:1]:
@@ -136,7 +135,8 @@ class PiWorker(LiveSession):
 
     def on_event(self, event: Json) -> None:
         if event.get("type") == "extension_error":
-            self.log.say(f"the extension {event.get('extensionPath')} failed: {event.get('error')}")
+            failure = f"the extension {event.get('extensionPath')} failed: {event.get('error')}"
+            self.log.say(self._redactor.text(failure))
         elif event.get("type") == "extension_ui_request" and event.get("method") in dialogs.METHODS:
             id, seconds = str(event.get("id")), self._launch.dialog_seconds
             self.dialogs[id] = {

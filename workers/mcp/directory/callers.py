@@ -23,6 +23,7 @@ from ...config import document
 from ...config.loader import Config
 from ...config.profiles import NAME, caller_for, find
 from ...runtime.child import Child
+from ...runtime.secrets import Redactor
 from ...runtime.worker import Job, Worker
 
 
@@ -127,7 +128,7 @@ async def _run(argv: list[str], folder: str, env: dict[str, str], stdin: bytes, 
         child = Child(argv, folder, env, stdout=subprocess.DEVNULL)
     except (OSError, ValueError) as error:
         return f"The notify command {argv[0]} cannot be run: {error}."
-    said = Tail(300)
+    said = Tail(100_000)
     writer, reader = PipeWriter(child.stdin), PipeReader(child.stderr, said.feed)
     try:
         async with asyncio.timeout(timeout):
@@ -141,4 +142,5 @@ async def _run(argv: list[str], folder: str, env: dict[str, str], stdin: bytes, 
     finally:
         for end in (writer, reader, child):
             end.close()
-    return f"The notify command {processes.describe_exit(status)}. {one_line(said)}" if status else None
+    masked = one_line(Redactor.of(env, argv).text(str(said)), 300)
+    return f"The notify command {processes.describe_exit(status)}. {masked}" if status else None

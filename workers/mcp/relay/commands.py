@@ -8,6 +8,7 @@ from ....bus.errors import Fault
 from ....bus.system.lines import PipeReader
 from ...config.launch import Launch
 from ...runtime.child import Child
+from ...runtime.secrets import SHORTEST
 
 
 async def run_commands(launch: Launch) -> None:
@@ -16,7 +17,7 @@ async def run_commands(launch: Launch) -> None:
         for key, value in values.items():
             if value in launch.commands:
                 values[key] = await _output_of(value[1:], key, launch)
-                launch.secrets.extend(word for word in values[key].split()[-1:] if len(word) >= 6)
+                launch.secrets.extend(word for word in values[key].split()[-1:] if len(word) >= SHORTEST)
 
 
 async def _output_of(command: str, key: str, launch: Launch) -> str:

@@ -48,7 +48,7 @@ def retry_after(response: httpx.Response) -> float | None:
 
 def refusal(name: str, launch: Launch, response: httpx.Response, body: bytes) -> BadStatus:
     status, wait = response.status_code, retry_after(response)
-    said = Redactor(launch.secrets).clean(body)[:_QUOTED_BYTES].decode(errors="replace")
+    said = Redactor(launch.secrets).text(body.decode(errors="replace"))
     message = f"{host_of(launch.url)} answered HTTP {status}: {one_line(said, _QUOTED_BYTES)}".rstrip(": ")
     demand = _demand_in(response)
     if status == 401 or (status == 403 and demand.widens):

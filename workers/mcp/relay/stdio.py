@@ -8,10 +8,10 @@ from ....bus import codec, errors
 from ....bus.errors import Fault, Refused
 from ....bus.system import processes
 from ....bus.system.limits import limit
-from ....bus.system.lines import LineSplitter, PipeReader, PipeWriter, Tail
+from ....bus.system.lines import LineSplitter, PipeReader, PipeWriter
 from ....bus.system.spool import unread
 from ...runtime.child import Child
-from ...runtime.secrets import Redactor
+from ...runtime.secrets import MaskedTail, Redactor
 from .transport import Outgoing, Transport, Unsent
 
 
@@ -30,22 +30,17 @@ class StdioTransport(Transport):
             self._outlet.close()
             raise Fault(errors.START_FAILED, f"Cannot run {self.launch.argv[0]}: {error.strerror}.") from None
         self.pid = child.pid
-        self._tail = Tail()
-        self._redactor = Redactor(self.launch.secrets)
+        self._tail = MaskedTail(Redactor(self.launch.secrets), self.log)
         self._stdin = PipeWriter(outlet)
         self._lines = LineSplitter(self._on_line, self.listener.too_long)
         self._stdout = PipeReader(child.stdout, self._lines.feed)
-        self._stderr = PipeReader(child.stderr, lambda chunk: self._record(self._redactor.feed(chunk)))
+        self._stderr = PipeReader(child.stderr, self._tail.feed)
         self._watch = asyncio.create_task(self._await_end(child))
 
     def _on_line(self, line: bytes) -> None:
         if not self._inlet.closed and self.has_read_all():
             self._inlet.close()  # from now on a write fails if the server has closed its input
         self.listener.receive(line)
-
-    def _record(self, chunk: bytes) -> None:
-        self._tail.feed(chunk)
-        self.log(chunk)
 
     async def _await_end(self, child: Child) -> None:
         closed = asyncio.create_task(self._stdout.ended.wait())
@@ -60,7 +55,6 @@ class StdioTransport(Transport):
         self.listener.lost(f"The server {self.name} {how}.{self.last_words()}")
 
     def last_words(self) -> str:
-        self._record(self._redactor.flush())
         return f" The end of its stderr:\n{self._tail}" if str(self._tail) else ""
 
     def has_read_all(self) -> bool:
@@ -85,5 +79,5 @@ class StdioTransport(Transport):
             await child.stop(close_stdin=self._outlet.close)
             self._stdout.close()
             self._stderr.close()
-            self._record(self._redactor.flush())
+            self._tail.flush()
             child.close()

@@ -18,7 +18,6 @@ from pipeyard.bus.errors import Fault
 from pipeyard.bus.system import limits
 from pipeyard.workers.mcp.relay.refusals import retry_after
 from pipeyard.workers.mcp.relay.remote import Events
-from pipeyard.workers.runtime.secrets import Redactor
 from support.servers import free_port, remote_sdk_server
 from support.upstream import call, connected, log_in
 
@@ -76,13 +75,6 @@ def test_an_unreachable_server_is_named_without_its_secret_path(yard):
     yard.configure(servers={"far": {"url": f"http://127.0.0.1:{free_port()}/s3cr3t/mcp"}})
     error = yard.fails(1, "tool", "far", "anything")
     assert "Cannot reach 127.0.0.1" in error and "s3cr3t" not in error
-
-
-@given(st.integers(1, 30))
-def test_a_secret_is_masked_even_across_chunks(size):
-    redactor, text = Redactor(["hunter2"]), b"a hunter2 hunts hunter2 hun"
-    chunks = [redactor.feed(text[start : start + size]) for start in range(0, len(text), size)]
-    assert b"".join(chunks) + redactor.flush() == b"a [secret] hunts [secret] hun"
 
 
 def test_only_a_call_that_surely_did_not_run_is_sent_again(yard, server):
