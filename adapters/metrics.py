@@ -6,9 +6,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from ..bus.contracts import procedures
 from ..bus.contracts.supervisor import Status
-from ..bus.operation import Bus
 from ..bus.outcomes import ENDINGS
 from ..bus.system.text import one_line
 from . import monitoring
@@ -89,8 +87,3 @@ def exposition(status: Status) -> bytes:
     registry = CollectorRegistry()
     registry.register(_Snapshot(status))
     return generate_latest(registry)
-
-
-async def scrape(bus: Bus, timeout: float | None = None) -> bytes:
-    """A supervisor that cannot answer is shown as down. This starts nothing."""
-    return exposition(await procedures.status_or_down(bus, usage=True, timeout=timeout))

@@ -1,12 +1,15 @@
 """What profiles say about a target. The supervisor enforces this; others use it to leave things out of lists."""
 
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from . import origin
 from .codec import Json
 from .wire import Profile
+
+T = TypeVar("T")
 
 KINDS = ("pipe:", "fifo:", "agent:")  # how targets begin that are no server's tool
 _LONGEST = 1000  # a header's field holds 1024
@@ -51,6 +54,32 @@ def is_denied(target: str) -> bool:
     """To the caller for whom this code is running."""
     profiles = current_profiles()
     return bool(profiles) and ruling(profiles, target).verdict == "deny"
+
+
+def denies_server(profiles: tuple[Profile, ...], server: str) -> bool:
+    """Whether they leave nothing of a server to use, whichever tools it has."""
+    # Only a rule for all of its tools names one that no server could have.
+    any_tool = tool_target(server, "\0\0")
+    for profile in profiles:
+        if any(_matches(rule.lower(), any_tool.lower()) for rule in profile.deny):
+            return True
+        usable = (*(profile.allow or ()), *profile.ask)
+        if profile.allow is not None and not any(is_about(rule, server) for rule in usable):
+            return True
+    return False
+
+
+def is_about(rule: str, server: str) -> bool:
+    """Whether a rule may name a tool of this server. The names of both may have dots in them."""
+    parts, target = rule.lower().split("."), tool_target(server, "").lower()
+    heads = (".".join(parts[:count]) + "." for count in range(1, len(parts)))
+    return rule == "*" or any(_matches(head, target) for head in heads)
+
+
+def permitted_servers(servers: Mapping[str, T]) -> dict[str, T]:
+    """By name, those of which the caller for whom this code is running may use anything."""
+    profiles = current_profiles()
+    return {name: server for name, server in servers.items() if not denies_server(profiles, name)}
 
 
 def permitted_tools(server: str, tools: list[Json]) -> list[Json]:

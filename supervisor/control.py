@@ -20,7 +20,7 @@ from ..bus.outcomes import outcome_of
 from ..bus.rules import fit_target, ruling
 from ..bus.system import processes
 from ..bus.system.logs import Log
-from ..bus.wire import Frames, Message, Request
+from ..bus.wire import Caller, Frames, Message, Request
 from . import approval_views
 from .core.instructions import Announce, Ended, Ruled
 from .core.machine import Core
@@ -28,6 +28,7 @@ from .core.state import AT_REST, Holder, State, Waiter, Worker
 from .history_feed import Feed
 from .spawner import Spawner, WorkerProcess
 from .store_writer import Recorder
+from .visibility import shown_event, shown_worker, viewer_of
 
 _TROUBLE_SECONDS = 60  # how long a store error stays in the status
 
@@ -51,15 +52,13 @@ class Control:
         self._now, self._obstacle, self._feed, self._spawner = now, obstacle, feed, spawner
         self._core, self._store, self._children, self._send = core, store, children, send
         self._started = self._now()
-        self._events: deque[Event] = deque(maxlen=200)
-        self._subscribers: set[Waiter] = set()
+        self._events: deque[tuple[Event, str]] = deque(maxlen=200)  # each with its worker's title
+        self._subscribers: dict[Waiter, Caller] = {}
         self._session_watchers: dict[Waiter, str] = {}  # with the ID of the session
         self._awaiting_exit: list[Waiter] = []
         self._releases: list[tuple[Waiter, Worker]] = []
         self.trouble: tuple[float, str] = (-math.inf, "")
         self._ops: dict[str, Callable[[Waiter, Frames], Rest]] = {}
-        self._bind(supervisor.STATUS, self._status)
-        self._bind(supervisor.EVENTS, self._subscribe)
         self._bind(supervisor.RESTART, self._restart)
         self._bind(supervisor.RELEASE, self._release)
         self._bind(supervisor.CLAIM, self._claim)
@@ -79,7 +78,11 @@ class Control:
         answers = request.op in (approvals.APPROVE.name, approvals.DENY.name)
         if not self._core.admits(waiter, request, frames, answers=answers):
             return None
-        # These two need to know who is asking.
+        # These need to know who is asking.
+        if request.op == supervisor.STATUS.name:
+            return self._status(waiter, _body(supervisor.STATUS, frames), viewer_of(request))
+        if request.op == supervisor.EVENTS.name:
+            return self._subscribe(waiter, _body(supervisor.EVENTS, frames), viewer_of(request))
         if request.op == approvals.ADMIT.name:
             question = _body(approvals.ADMIT, frames, any_text=True)
             return self._core.question(self._now(), waiter, request, frames, question)
@@ -190,38 +193,43 @@ class Control:
         )
         return self._reply(waiter, summary, *(receipt.frames or ()))
 
-    def _subscribe(self, waiter: Waiter, query: supervisor.EventsQuery) -> None:
-        self._subscribers.add(waiter)
+    def _subscribe(self, waiter: Waiter, query: supervisor.EventsQuery, viewer: Caller) -> None:
+        self._subscribers[waiter] = viewer
         self._core.calls.by_peer.setdefault(waiter[0], {})
-        for event in self._events if query.backlog else ():
+        for event, title in self._events if query.backlog else ():
+            self._tell(waiter, shown_event(viewer, event, title))
+
+    def _tell(self, waiter: Waiter, event: Event | None) -> None:
+        if event:
             self._send(waiter[0], wire.Note(waiter[1]), [codec.dumps(event)])
 
     def unsubscribe(self, waiter: Waiter) -> None:
-        self._subscribers.discard(waiter)
+        self._subscribers.pop(waiter, None)
         self._session_watchers.pop(waiter, None)
 
     def forget(self, peer: bytes) -> None:
-        self._subscribers = {waiter for waiter in self._subscribers if waiter[0] != peer}
+        self._subscribers = {waiter: who for waiter, who in self._subscribers.items() if waiter[0] != peer}
         for waiter in [waiter for waiter in self._session_watchers if waiter[0] == peer]:
             del self._session_watchers[waiter]
 
     def announce(self, change: Announce) -> None:
         event = Event(time.time(), self._store.epoch, **asdict(change))
-        self._events.append(event)
+        named = (w for w in self._core.fleet.workers.values() if w.route.name == change.name)
+        title = next(((w.about and w.about.name) or w.route.title for w in named), "") or change.name
+        self._events.append((event, title))
         reason = f": {change.reason}" if change.reason else ""
         Log(change.name).say(f"generation {change.generation} is {change.state}{reason}")
-        for peer, id in list(self._subscribers):
-            self._send(peer, wire.Note(id), [codec.dumps(event)])
+        for waiter, viewer in list(self._subscribers.items()):
+            self._tell(waiter, shown_event(viewer, event, title))
         for waiter, worker in list(self._releases):
             if worker.route.key not in self._children:
                 self._releases.remove((waiter, worker))
                 self._reply(waiter, Empty())
 
-    async def _status(self, waiter: Waiter, query: supervisor.StatusQuery) -> None:
+    async def _status(self, waiter: Waiter, query: supervisor.StatusQuery, viewer: Caller) -> None:
         now = self._now()
-        workers = [
-            self._describe(now, worker) for worker in self._core.fleet.workers.values() if _notable(worker)
-        ]
+        described = (self._describe(now, w) for w in self._core.fleet.workers.values() if _notable(w))
+        workers = [shown for worker in described if (shown := shown_worker(viewer, worker))]
         pids = [worker.pid for worker in workers if worker.pid]
         usage = await asyncio.to_thread(processes.usage_of, pids) if query.usage else {}
         for worker in workers:
@@ -240,8 +248,10 @@ class Control:
             turns=dict(self._feed.turns),
             image_pid=self._spawner.image_pid,
         )
-        failures = [event for event in self._events if event.failure][-20:]
-        left = self._spawner.tracker.last_seen().daemons()
+        events = (shown_event(viewer, event, title) for event, title in self._events)
+        failures = [event for event in events if event and event.failure][-20:]
+        is_owner = viewer.role == "owner" and not viewer.profiles  # a daemon's row names a session
+        left = self._spawner.tracker.last_seen().daemons() if is_owner else []
         self._reply(waiter, Status(own, workers, failures, left_running=left))
 
     def _describe(self, now: float, worker: Worker) -> WorkerStatus:

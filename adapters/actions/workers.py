@@ -28,10 +28,7 @@ class Health(Struct):
 @offered("status")
 async def status(requester: Requester, *, usage: bool = True) -> Status:
     """The supervisor and its workers. `usage` adds memory and processor time. This starts nothing."""
-    found = await procedures.status_or_down(requester.bus, usage=usage)
-    for worker in found.workers if requester.context.served else ():
-        worker.session = None  # what a session does is for those with a grant to read it
-    return found
+    return await procedures.status_or_down(requester.bus, usage=usage)
 
 
 @offered("health")
@@ -44,9 +41,9 @@ async def health(requester: Requester, *, timeout: Timeout = None) -> Health:
 @offered("metrics", "python")
 async def metrics(requester: Requester, *, timeout: Timeout = None) -> str:
     """The metrics in Prometheus's text format. This starts nothing."""
-    from ..metrics import scrape  # its library is slow to import, and few callers need it
+    from ..metrics import exposition  # its library is slow to import, and few callers need it
 
-    return (await scrape(requester.bus, timeout)).decode()
+    return exposition(await procedures.status_or_down(requester.bus, usage=True, timeout=timeout)).decode()
 
 
 @offered("up", "owner's api")
@@ -136,6 +133,11 @@ async def stop(requester: Requester, worker: str, *, grace: Seconds = 30) -> Non
         await requester.bus.ask(supervisor.STOP_WORKER(WorkerKey(instance.key, grace), timeout=grace + 15))
 
 
+def logs_denied() -> Fault:
+    why = "since a log holds what was done for every caller, and this caller has a profile"
+    return Refused(errors.DENIED, f"Logs are for the owner alone, {why}.")
+
+
 def has_log(name: str) -> bool:
     return any(os.path.exists(logs.log_path(name) + end) for end in ("", ".1"))
 
@@ -147,6 +149,8 @@ def log_names() -> set[str]:
 @offered("workers.log", "owner's api")
 async def log(requester: Requester, worker: str = "supervisor", *, lines: Count = 200) -> str:
     """The last lines of a worker's log, as it wrote them."""
+    if not requester.is_owner:
+        raise logs_denied()
     name = worker if has_log(worker) else await session_id(requester.bus, requester.context, worker)
     if not (name and has_log(name)):
         raise not_started(worker) if name else errors.unknown("log", worker, log_names())
@@ -158,7 +162,10 @@ async def receipt(requester: Requester, request_id: str) -> procedures.Receipt:
     """What became of a request ID. A prompt or a handoff is followed to its turn."""
     found = await procedures.receipt(requester.bus, requester.context, request_id)
     if requester.context.served:
-        found.outcome = None  # a model gets that only by repeating the request, whose arguments it must know
+        # The ID may be the owner's, so a model gets these only by repeating the request, with its arguments.
+        found.outcome = None
+        if found.error and not found.turn:
+            found.error.message = "Send the request again under this ID to see why."
     return found
 
 

@@ -8,7 +8,7 @@ import typer
 
 from ...bus.client import Client
 from ...bus.context import Context
-from ...bus.contracts import agents, directory, procedures
+from ...bus.contracts import agents, directory, procedures, profiles
 from ...bus.errors import Fault
 from ...bus.operation import Empty
 from ...bus.wire import OWNER
@@ -24,6 +24,7 @@ def _names(find: Callable[[Client, Context, str], list[str]]) -> Callable[[typer
         with suppress(Fault), Client(OWNER) as bus:
             # As if served: pressing Tab in a stranger's checkout must not act on its config.
             context = Context.current(bus.name, ctx.params.get("config"), served=True)
+            bus.caller = bus.run(profiles.identify, OWNER, context)
             names = find(bus, context, ctx.params.get("server") or "")
             # Typer hands a name to the shell as it is, so only plain ones are offered.
             return [name for name in names if all(c.isalnum() or c in "_-.:/@+" for c in name)]

@@ -91,7 +91,7 @@ class Invocation(Watcher, ABC):
     # For commands
 
     def observer(self) -> Client:
-        """A client for looking at the supervisor. A command that acts gets its client from `Actor`."""
+        """A client that sees all that the owner does. What a command shows or does goes through `Actor`."""
         return self.closing.enter_context(self.new_client(OWNER))
 
     def write(self, chunks: Iterable[bytes], *, end_line: bool = True) -> None:

@@ -89,9 +89,9 @@ def down_command(
 
 
 @command("pipeyard status --json", resident=True)
-def status_command(cli: Invocation, output: Output) -> None:
+def status_command(actor: Actor, output: Output) -> None:
     """This never starts a supervisor."""
-    output.report(cli.observer().run(procedures.status, usage=True), monitoring.status_text)
+    output.report(actor.look(lambda bus: procedures.status(bus, usage=True)), monitoring.status_text)
 
 
 @command("pipeyard restart github")
@@ -109,12 +109,15 @@ def restart_command(
 @command("pipeyard logs github -n 20 --follow")
 def logs_command(
     cli: Invocation,
+    actor: Actor,
     worker: Annotated[
         str, Argument(help="a worker's name, `supervisor` or `trace`", autocompletion=completion.workers)
     ] = "supervisor",
     lines: Annotated[int, Option("-n", "--lines", min=1, metavar="N", help="how many lines")] = 200,
     follow: Annotated[bool, Option("-f", "--follow", help="go on printing what is added")] = False,
 ) -> None:
+    if actor.names_a_profile:
+        raise workers.logs_denied()
     context = Context(cli.cwd or "/", cli.env)
     if not workers.has_log(worker) and (session := cli.observer().run(workers.session_id, context, worker)):
         if not (follow or workers.has_log(session)):

@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -13,7 +13,9 @@ from ...bus import codec, errors
 from ...bus.client import Client
 from ...bus.context import Context
 from ...bus.contracts import profiles
+from ...bus.contracts.supervisor import Status
 from ...bus.errors import Fault
+from ...bus.operation import Bus
 from ...bus.system.limits import exceeded, limit
 from ...bus.system.spool import Spool, copy_lines
 from ...bus.system.text import printable
@@ -108,6 +110,17 @@ class Actor(Options):
         client, context = self.connect(self.config, cwd=self.cli.cwd or "/")
         caller = client.caller or OWNER
         return client.run(lambda bus: action(Requester(bus, caller, context, self.cli.tell), *args, **kwargs))
+
+    @property
+    def names_a_profile(self) -> bool:
+        return profiles.names_a_profile(Context("/", self.cli.env, profile=self.as_profile))
+
+    def look(self, ask: Callable[[Bus], Coroutine[Any, Any, Status]]) -> Status:
+        """The status, as this caller may see it. Learning a profile would start a supervisor, so that comes second."""
+        status = self.cli.observer().run(ask)
+        if not (self.names_a_profile and status.supervisor):
+            return status
+        return Status(status.supervisor, [], []) if status.supervisor.draining else self.client().run(ask)
 
     def client(self) -> Client:
         """For requests that carry no context, and so need no working directory."""

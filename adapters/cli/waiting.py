@@ -3,7 +3,7 @@
 from ...bus.client import Client
 from ...bus.contracts import procedures
 from ...bus.errors import Fault
-from ...bus.wire import OWNER, Request
+from ...bus.wire import Request
 
 _PATIENCE = 0.25
 
@@ -15,7 +15,7 @@ def describe(request: Request, progress: str) -> str:
     if progress:
         return f"{name}: {progress}"
     try:
-        with Client(OWNER) as bus:
+        with Client(request.caller) as bus:
             status = bus.run(procedures.status, timeout=_PATIENCE)
     except Fault:
         return "waiting for the supervisor, which does not answer"

@@ -18,25 +18,26 @@ from .options import Actor, Output, Timeout, seconds
 
 
 @command("pipeyard health --timeout 2 || echo 'needs a look'", resident=True)
-def health_command(cli: Invocation, output: Output, timeout: Timeout = None) -> int:
+def health_command(actor: Actor, output: Output, timeout: Timeout = None) -> int:
     """Exits with 0 if all is well, 1 if something is degraded, and 2 if the supervisor is down."""
-    code, line = monitoring.health(
-        cli.observer().run(procedures.status_or_down, timeout=timeout, usage=False)
-    )
+    code, line = monitoring.health(actor.look(lambda bus: procedures.status_or_down(bus, timeout=timeout)))
     output.report(monitoring.health_report(code, line), lambda _: line)
     return code
 
 
 @command("pipeyard metrics > pipeyard.prom")
-def metrics_command(cli: Invocation, timeout: Timeout = None) -> None:
-    from ..metrics import scrape
+def metrics_command(cli: Invocation, actor: Actor, timeout: Timeout = None) -> None:
+    from ..metrics import exposition
 
-    cli.write([cli.observer().run(scrape, timeout)])
+    cli.write(
+        [exposition(actor.look(lambda bus: procedures.status_or_down(bus, usage=True, timeout=timeout)))]
+    )
 
 
 @command("pipeyard events --backlog --json")
 def events_command(
     cli: Invocation,
+    actor: Actor,
     output: Output,
     backlog: Annotated[bool, Option("--backlog", help="begin with the recent events")] = False,
 ) -> None:
@@ -48,7 +49,10 @@ def events_command(
         line = f"{when} {event.name} #{event.generation} {event.state} {event.reason}"
         cli.write(note.frames if output.json else [one_line(line).encode()])
 
-    cli.observer().ask(supervisor.EVENTS(supervisor.EventsQuery(backlog)), show)
+    observer = cli.observer()
+    while actor.names_a_profile and not observer.run(procedures.status_or_down).supervisor:
+        time.sleep(0.5)  # learning the profile would start one
+    actor.client().ask(supervisor.EVENTS(supervisor.EventsQuery(backlog)), show)
 
 
 @command("pipeyard top --interval 5")

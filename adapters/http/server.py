@@ -16,7 +16,9 @@ from ...bus import codec, errors
 from ...bus.aclient import AsyncClient
 from ...bus.context import Context
 from ...bus.contracts import procedures
+from ...bus.contracts.supervisor import Status
 from ...bus.errors import Fault
+from ...bus.origin import acting_for
 from ...bus.system import paths
 from ...bus.system.files import read_text
 from ...bus.wire import Caller
@@ -128,17 +130,26 @@ class _Server:
         session = f"api-{(digest or '')[:12]}"  # each token has its own instances of private servers
         return await self._view.caller(), structs.replace(self._view.context, session=session)
 
+    async def _status(self, request: Request, *, usage: bool = False) -> Status:
+        """As the token may see it. Learning its profiles may start a supervisor, so that comes second."""
+        digest = await self._token_of(request.scope)
+        status = await procedures.status_or_down(self._bus)
+        if not status.supervisor or status.supervisor.draining:
+            return Status(status.supervisor, [], [], status.reason)
+        self._view.take_token(digest)
+        with acting_for(await self._view.caller()):
+            return await procedures.status_or_down(self._bus, usage=usage)
+
     async def health(self, request: Request) -> Response:
-        await self._token_of(request.scope)
-        code, line = monitoring.health(await procedures.status_or_down(self._bus))
+        code, line = monitoring.health(await self._status(request))
         # One broken server is no reason for an orchestrator to restart all the others.
         return json_response(codec.dumps(monitoring.health_report(code, line)), 503 if code == 2 else 200)
 
     async def metrics(self, request: Request) -> Response:
         from .. import metrics
 
-        await self._token_of(request.scope)
-        return Response(await metrics.scrape(self._bus), headers={"content-type": metrics.CONTENT_TYPE})
+        text = metrics.exposition(await self._status(request, usage=True))
+        return Response(text, headers={"content-type": metrics.CONTENT_TYPE})
 
     async def run(self, port: int, routes: list[BaseRoute], known: str) -> None:
         async def unknown(request: Request) -> Response:

@@ -46,10 +46,17 @@ def _under_alias(prompt: Json) -> Json:
     return {key: value for key, value in prompt.items() if key != "alias"} | {"name": prompt["alias"]}
 
 
+def _definition(tool: Tool) -> Json:
+    if not (names := list(rules.permitted_servers(dict.fromkeys(tool.searches)))):
+        return tool.definition
+    listed = ", ".join(names[:40]) + (", …" if len(names) > 40 else "")
+    return tool.definition | {"description": f"{tool.definition['description']} Servers: {listed}."}
+
+
 def _permitted(tools: list[Tool]) -> list[Json]:
     """The definitions, without what the current caller's profiles deny. The tools are shared, and stay whole."""
     if not rules.current_profiles():
-        return [tool.definition for tool in tools]
+        return list(map(_definition, tools))
     shown: list[Json] = []
     for tool in tools:
         target = (
@@ -57,7 +64,7 @@ def _permitted(tools: list[Tool]) -> list[Json]:
         )
         if tool.permission == OWNERS or (target and rules.is_denied(target)):
             continue
-        shown.append(copy.deepcopy(tool.definition))
+        shown.append(copy.deepcopy(_definition(tool)))
         if tool.kind and (choice := shown[-1]["inputSchema"]["properties"].get("pipe_name")):
             denied = {
                 name for name in choice["enum"] if name and rules.is_denied(rules.named_target("pipe", name))
@@ -119,7 +126,9 @@ class CombinedView(View):
         if name not in directory.servers:
             directory = await self.config(thorough=True)
         if name not in directory.servers:
-            raise errors.unknown("server", name, directory.servers, directory.notices)
+            raise errors.unknown(
+                "server", name, rules.permitted_servers(directory.servers), directory.notices
+            )
         return await self.own(directory.servers[name])
 
     async def _relay(self, exchange: Exchange, server: Server) -> Outcome:

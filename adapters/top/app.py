@@ -18,6 +18,7 @@ from ...bus.system import logs
 from ...bus.system.text import one_line, printable
 from ...bus.wire import Caller
 from .. import monitoring
+from ..actions.workers import logs_denied
 from .approvals import ApprovalsScreen
 
 _COLUMNS = {"STATE": 12, "GEN": 3, "MEM": 7, "CPU": 4, "CALLS/S": 7, "P50": 6, "P95": 6, "ERR": 4}
@@ -90,7 +91,7 @@ class Top(App[None]):
 
     def __init__(self, interval: float, caller: Caller) -> None:
         super().__init__()
-        self._interval = interval
+        self._interval, self._caller = interval, caller
         self._bus = AsyncClient(caller)
         self._head, self._errors = Static(id="head"), Static(id="errors")
         self._sessions = Static(id="sessions")
@@ -176,7 +177,9 @@ class Top(App[None]):
         self.push_screen(ApprovalsScreen(self._bus))
 
     def action_log(self) -> None:
-        if worker := self._chosen():
+        if self._caller.profiles:
+            self.notify(logs_denied().message, severity="error", markup=False)
+        elif worker := self._chosen():
             self.push_screen(LogScreen(worker.name))
 
     def on_data_table_row_selected(self) -> None:

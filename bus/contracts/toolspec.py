@@ -43,6 +43,7 @@ class Tool(Struct, omit_defaults=True):
     resumable_if: str = ""  # an argument that, if true, makes it one that `Operation.resumes`
     timeout: float = 600
     permission: str = ""  # as an operation's
+    searches: tuple[str, ...] = ()  # servers, of which its description names those that a client may use
 
 
 class ToolCall(Struct):

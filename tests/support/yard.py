@@ -133,8 +133,9 @@ class Yard:
 
         from pipeyard.bus.client import Client
         from pipeyard.bus.contracts import procedures
+        from pipeyard.bus.wire import OWNER
 
-        with mock.patch.dict(os.environ, PIPEYARD_HOME=self.env["PIPEYARD_HOME"]), Client() as bus:
+        with mock.patch.dict(os.environ, PIPEYARD_HOME=self.env["PIPEYARD_HOME"]), Client(OWNER) as bus:
             return msgspec.to_builtins(bus.run(procedures.status, timeout=30))
 
     def supervisor(self):

@@ -8,6 +8,7 @@ from ...bus.codec import as_list
 from ...bus.context import Context, Stamp, stamp
 from ...bus.contracts.pipe_files import project_pipe_files, user_pipe_files
 from ...bus.errors import Fault, Refused, unknown
+from ...bus.rules import is_denied, named_target, permitted_servers
 from ...bus.system import repositories
 from ..runtime import patterns
 from ..servers import clipboard
@@ -145,7 +146,8 @@ class Config:
 
     def pipe(self, name: str) -> Pipe:
         if name not in self.pipes:
-            raise unknown("pipe", name, self.pipes, self.notices)
+            known = (pipe for pipe in self.pipes if not is_denied(named_target("pipe", pipe)))
+            raise unknown("pipe", name, known, self.notices)
         return self.pipes[name].usable()
 
     def reach_of(self, pipe: Pipe) -> list[Pipe]:
@@ -221,7 +223,7 @@ class Config:
         for declared in self._candidates():
             if declared.name == name:
                 return declared
-        raise unknown("server", name, self.servers, [*self.notices, *self.passed_over])
+        raise unknown("server", name, permitted_servers(self.servers), [*self.notices, *self.passed_over])
 
     @property
     def passed_over(self) -> list[str]:

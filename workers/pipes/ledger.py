@@ -13,6 +13,7 @@ from ...bus.codec import Json
 from ...bus.contracts.history import Savings, SavingsQuery
 from ...bus.contracts.pipe import BalanceSheet, Stats, Totals
 from ...bus.errors import Fault
+from ...bus.rules import current_profiles, is_denied, named_target
 from ...bus.system import paths
 from ...bus.system.database import Database
 from ...bus.system.logs import Log
@@ -99,7 +100,11 @@ class Ledger:
     async def sheet(self, wanted: Stats) -> BalanceSheet:
         """Raises Fault if the store cannot be used."""
         await self.written()
-        return await self._offload.run(_size() // _BYTES_PER_WEIGHT, _sheet, wanted)
+        sheet = await self._offload.run(_size() // _BYTES_PER_WEIGHT, _sheet, wanted)
+        if current_profiles():  # tools and agents go by free labels, of which no rule can judge
+            sheet.by_tool, sheet.by_agent = {}, {}
+            sheet.by_pipe = {pipe: totals for pipe, totals in sheet.by_pipe.items() if _is_shown(pipe)}
+        return sheet
 
     async def savings(self, wanted: SavingsQuery) -> list[Savings]:
         await self.written()
@@ -107,7 +112,14 @@ class Ledger:
 
     async def last(self, count: int) -> list[Json]:
         await self.written()
-        return await self._offload.run(min(_size(), count * _ROW_BYTES), _last, count)
+        rows = await self._offload.run(min(_size(), count * _ROW_BYTES), _last, count)
+        if current_profiles():
+            return [row | {"session": "", "tool": "", "agent": ""} for row in rows if _is_shown(row["pipe"])]
+        return rows
+
+
+def _is_shown(pipe: str) -> bool:
+    return not is_denied(named_target("pipe", pipe))
 
 
 def _open() -> Database:

@@ -4,7 +4,7 @@ from ....bus.codec import Json
 from ....bus.contracts.directory import Inventory, MappingSummary, PipeSummary, ServerRow, ServerSummary
 from ....bus.contracts.mcp import Catalog, is_for_models
 from ....bus.contracts.servers import Server
-from ....bus.rules import is_denied, named_target, permitted_tools
+from ....bus.rules import is_denied, named_target, permitted_servers, permitted_tools
 from ...config.loader import Config
 from ...runtime import child
 from ...servers import clipboard
@@ -34,10 +34,11 @@ def listing(config: Config) -> Inventory:
         for name, entry in config.pipes.items()
         if not is_denied(named_target("pipe", name))
     ]
+    mappings = (mapping for mapping in config.mappings if not is_denied(named_target("pipe", mapping.pipe)))
     return Inventory(
         pipes,
-        [MappingSummary(mapping.trigger, mapping.pipe) for mapping in config.mappings],
-        [ServerSummary(name, entry.source.path) for name, entry in config.servers.items()],
+        [MappingSummary(mapping.trigger, mapping.pipe) for mapping in mappings],
+        [ServerSummary(name, entry.source.path) for name, entry in permitted_servers(config.servers).items()],
         [name for name in _PROGRAMS if child.find_program(name, config.context.cwd, config.env)],
         config.notices,
     )

@@ -34,9 +34,8 @@ def own_tools(config: Config, servers: dict[str, Server]) -> list[Tool]:
     for tool in listed:
         if pipe_name := tool.definition["inputSchema"]["properties"].get("pipe_name"):
             pipe_name["enum"] = [*([""] if tool.name == "pipe_agent_handoff" else []), *config.pipes]
-        if tool.name == "pipe_list_shadow_tools" and (names := [n for n, s in servers.items() if s.enabled]):
-            more = ", …" if len(names) > 40 else ""
-            tool.definition["description"] += f" Servers: {', '.join(names[:40])}{more}."
+        if tool.name == "pipe_list_shadow_tools":
+            tool.searches = tuple(name for name, server in servers.items() if server.enabled)
     return listed
 
 

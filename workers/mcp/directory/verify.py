@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import asdict
 
+from ....bus import rules
 from ....bus.aclient import AsyncClient
 from ....bus.context import Context
 from ....bus.contracts.directory import Finding, Trial, Verification
@@ -27,7 +28,7 @@ async def verify(bus: AsyncClient, context: Context, timeout: float) -> Verifica
     config = Config(context, tolerant=True)
     problems = [problem for file in config.files for problem in file.problems]
     resolved: list[Server] = []
-    for declared in config.servers.values():
+    for declared in rules.permitted_servers(config.servers).values():
         found: list[Problem] = []
         server = servers.resolve(config, declared, found)
         problems += found if server.enabled else []

@@ -15,7 +15,7 @@ from ....bus.contracts import directory, mcp, supervisor
 from ....bus.contracts.directory import Directory, Lookup, Menu, Plan, Planned, Toggle, Trust
 from ....bus.contracts.mcp import Catalog
 from ....bus.contracts.servers import Server, permitted_items
-from ....bus.errors import Fault
+from ....bus.errors import Fault, Refused
 from ....bus.operation import Empty
 from ....bus.wire import Route
 from ...config import choices, guard, model, servers
@@ -52,7 +52,9 @@ class DirectoryWorker(Worker):
 
     async def _directory(self, lookup: Lookup, job: Job) -> Directory:
         config = Config(job.context)
-        found = _chosen(config, lookup.server)
+        # All of them, since clients with other profiles share this answer.
+        name = lookup.server
+        found = {name: servers.find(config, name)} if name else servers.resolve_all(config)
         return Directory(found, config.stamps, config.notices, bool(config.mappings))
 
     async def _menu(self, lookup: Lookup, job: Job) -> Menu:
@@ -78,7 +80,7 @@ class DirectoryWorker(Worker):
     async def _offers(self, lookup: Lookup, job: Job) -> directory.Offers:
         """Every server's prompts and resources. Each prompt gains the name that it has on the combined endpoint."""
         config = Config(job.context)
-        enabled = [server for server in servers.resolve_all(config).values() if server.enabled]
+        enabled = [server for server in _chosen(config, "").values() if server.enabled]
         # Hosts ask for these on opening a folder, and even the user's own server may load code from there.
         foreign = not config.trusted and os.path.exists(os.path.join(config.project, ".git"))
         methods, notices = [method for method in mcp.LISTS if method != "tools/list"], list[str]()
@@ -94,7 +96,7 @@ class DirectoryWorker(Worker):
         }
 
     async def _catalog(self, lookup: Lookup, job: Job) -> Catalog:
-        server = servers.find(Config(job.context), lookup.server)
+        server = _permitted_server(Config(job.context), lookup.server)
         fresh = lookup.fresh and not server.offline
         catalog = _permitted(
             server.name, await calling.catalog_of(self.bus, server, job.remaining, fresh=fresh)
@@ -223,6 +225,15 @@ def _permitted(server: str, catalog: Catalog) -> Catalog:
     return msgspec.structs.replace(catalog, lists=lists)
 
 
+def _permitted_server(config: Config, name: str) -> Server:
+    """One that is denied as a whole is neither shown nor started."""
+    if rules.denies_server(profiles := rules.current_profiles(), name):
+        raise Refused(errors.DENIED, rules.ruling(profiles, rules.tool_target(name, "*")).reason)
+    return servers.find(config, name)
+
+
 def _chosen(config: Config, name: str) -> dict[str, Server]:
-    """That server, or all of them."""
-    return {name: servers.find(config, name)} if name else servers.resolve_all(config)
+    """That server, or all that the caller may use."""
+    if name:
+        return {name: _permitted_server(config, name)}
+    return rules.permitted_servers(servers.resolve_all(config))
