@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 import time
 from typing import Annotated, Literal
 
@@ -19,6 +18,7 @@ from ...bus.errors import Fault
 from ...bus.operation import Note, Response
 from ...bus.system.text import one_line, table
 from . import completion, saving
+from .browser import open_privately
 from .command import command
 from .derived import renders
 from .invocation import Invocation
@@ -221,15 +221,9 @@ def login_command(
     timeout: Timeout = None,
 ) -> None:
     def open_url(url: str) -> None:
-        import threading
-        import webbrowser
-
         cli.tell(f"To log in to {server}, open {url}")
-        # Without a display, `webbrowser` would start a text browser over our terminal.
-        if not no_browser and (
-            sys.platform == "darwin" or {"BROWSER", "DISPLAY", "WAYLAND_DISPLAY"} & set(cli.env)
-        ):
-            threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
+        if not no_browser:
+            open_privately(cli, url)
 
     bus, context = actor.connect(config)
     bus.run(procedures.change_login, context, server, open_url, logout=logout, timeout=timeout)

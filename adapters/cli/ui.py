@@ -1,7 +1,5 @@
 """`pipeyard ui`."""
 
-import threading
-import webbrowser
 from typing import Annotated
 
 import uvloop
@@ -13,6 +11,7 @@ from ...bus.context import Context
 from ...bus.contracts import procedures, supervisor
 from ...bus.errors import Fault
 from ...bus.wire import OWNER, Caller
+from .browser import open_privately
 from .command import command
 from .invocation import Invocation, encoded
 from .options import Actor, Config
@@ -47,6 +46,6 @@ async def _serve(cli: Invocation, caller: Caller, context: Context, port: int, *
             dashboard = Dashboard(bus, caller, context, listener.getsockname()[1])
             cli.write([encoded(dashboard.address)])
             cli.tell("pipeyard: this address works once. Ctrl+C closes the dashboard, and your agents go on.")
-            if browse:  # which, with some browsers, lasts until they exit
-                threading.Thread(target=webbrowser.open, args=[dashboard.address], daemon=True).start()
+            if browse:
+                open_privately(cli, dashboard.address)
             await listening.server_of(dashboard.app).serve([listener])

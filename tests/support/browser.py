@@ -6,6 +6,8 @@ from contextlib import contextmanager
 
 import pytest
 
+from .waiting import wait_for
+
 _PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
 _MACOS = "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"
 # No name but loopback's resolves, so a page that needs the network fails here too.
@@ -32,6 +34,15 @@ def launched(home):
         chromium = playwright.chromium.launch(executable_path=program, args=_FLAGS, env=environment)
         yield chromium
         chromium.close()
+
+
+def opened_by(yard, *command):
+    """Starts a command that opens the user's browser. Gives its process, and that browser's one argument."""
+    opened = yard.folder / f"opened-{os.urandom(4).hex()}"
+    program = yard.write(yard.folder / "browser", f'#!/bin/sh\nprintf %s "$*" > {opened}\n')
+    program.chmod(0o700)
+    process = yard.start(*command, env={"BROWSER": str(program)})
+    return process, wait_for(lambda: opened.exists() and opened.read_text())
 
 
 @pytest.fixture(scope="module")

@@ -1,12 +1,8 @@
 """Who may start the dashboard, and who gets in."""
 
-import json
-import sys
-
 import httpx2
 import pytest
 
-from support import wait_for
 from support.dashboard import start_ui
 
 pytestmark = pytest.mark.xdist_group("dashboard-access")
@@ -64,15 +60,6 @@ def test_only_the_owner_starts_it(ui, module_yard, variable, why):
 def test_a_port_that_is_taken_is_named(ui, module_yard):
     port = ui.base_url.port
     assert f"Cannot listen on port {port}" in module_yard.fails(2, "ui", "--no-browser", "--port", port)
-
-
-def test_the_users_browser_gets_the_printed_address(ui, module_yard):
-    opened = module_yard.folder / "opened"
-    script = f"#!{sys.executable}\nimport sys\nopen({json.dumps(str(opened))}, 'w').write(sys.argv[1])\n"
-    program = module_yard.write("browser", script)
-    program.chmod(0o700)
-    address = module_yard.start("ui", env={"BROWSER": str(program)}).stdout.readline().decode().strip()
-    assert wait_for(lambda: opened.exists() and opened.read_text()) == address
 
 
 def test_a_view_that_polls_does_not_undo_down(ui, module_yard):
