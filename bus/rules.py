@@ -61,7 +61,7 @@ def denies_server(profiles: tuple[Profile, ...], server: str) -> bool:
     # Only a rule for all of its tools names one that no server could have.
     any_tool = tool_target(server, "\0\0")
     for profile in profiles:
-        if any(_matches(rule.lower(), any_tool.lower()) for rule in profile.deny):
+        if any(names(rule, any_tool, any_case=True) for rule in profile.deny):
             return True
         usable = (*(profile.allow or ()), *profile.ask)
         if profile.allow is not None and not any(is_about(rule, server) for rule in usable):
@@ -73,7 +73,7 @@ def is_about(rule: str, server: str) -> bool:
     """Whether a rule may name a tool of this server. The names of both may have dots in them."""
     parts, target = rule.lower().split("."), tool_target(server, "").lower()
     heads = (".".join(parts[:count]) + "." for count in range(1, len(parts)))
-    return rule == "*" or any(_matches(head, target) for head in heads)
+    return rule == "*" or any(names(head, target) for head in heads)
 
 
 def permitted_servers(servers: Mapping[str, T]) -> dict[str, T]:
@@ -89,16 +89,18 @@ def permitted_tools(server: str, tools: list[Json]) -> list[Json]:
 def _ruling_of(profile: Profile, target: str) -> Ruling:
     whose = f"The profile {profile.name}"
     # A server may ignore the case of a name, so the rules that restrict do too.
-    if rule := next((rule for rule in profile.deny if _matches(rule.lower(), target.lower())), None):
+    if rule := next((rule for rule in profile.deny if names(rule, target, any_case=True)), None):
         return Ruling("deny", f'{whose} denies {target}, by "{rule}" in its deny list ({profile.file}).')
-    if rule := next((rule for rule in profile.ask if _matches(rule.lower(), target.lower())), None):
+    if rule := next((rule for rule in profile.ask if names(rule, target, any_case=True)), None):
         return Ruling("ask", f'{whose} has "{rule}" in its ask list ({profile.file}).', profile.folder)
-    if profile.allow is not None and not any(_matches(rule, target) for rule in profile.allow):
+    if profile.allow is not None and not any(names(rule, target) for rule in profile.allow):
         return Ruling("deny", f"{whose} denies {target}, which is not in its allow list ({profile.file}).")
     return ALLOWED
 
 
-def _matches(rule: str, target: str) -> bool:
+def names(rule: str, target: str, *, any_case: bool = False) -> bool:
     """A rule for tools, such as `*.read_*`, never names a pipe whose name has a dot in it."""
+    if any_case:
+        rule, target = rule.lower(), target.lower()
     same_kind = rule == "*" or rule.startswith(KINDS) == target.startswith(KINDS)
     return same_kind and (rule == target or fnmatchcase(target, rule))

@@ -5,10 +5,10 @@ import json
 import re
 import tomllib
 from collections import Counter, OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any, TypeVar, cast, get_args, get_origin
+from typing import Any, TypeVar, get_args, get_origin
 
 import msgspec
 from msgspec import Struct
@@ -58,15 +58,15 @@ class Document:
 
     @cached_property
     def repeated_keys(self) -> list[Keys]:
-        """Those that stand twice in one object, of which only the last counts. Lists are not looked into."""
+        """Those that stand twice in one object, of which only the last counts."""
 
-        def repeated(members: tuple[tuple[str, Any], ...], keys: Keys) -> Iterator[Keys]:
-            yield from (
-                (*keys, key) for key, count in Counter(key for key, _ in members).items() if count > 1
-            )
-            for key, value in members:
-                if isinstance(value, tuple):
-                    yield from repeated(cast(Any, value), (*keys, key))
+        def repeated(value: Any, keys: Keys) -> Iterator[Keys]:
+            members: Sequence[tuple[str | int, Any]] = list(enumerate(value)) if is_list(value) else value
+            counts = Counter(key for key, _ in members)
+            yield from ((*keys, key) for key, count in counts.items() if count > 1)
+            for key, member in members:
+                if isinstance(member, tuple | list):
+                    yield from repeated(member, (*keys, key))
 
         if self.path.endswith(".toml") or not is_object(self.value):
             return []

@@ -12,8 +12,8 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from ...bus import errors
 from ...bus.errors import Fault, Refused
 from ...bus.operation import Verb
-from ...bus.system import jsonc
 from ...bus.system.files import read_text
+from .document import Document
 from .grants import PERMISSIONS, Grants, Rule
 
 _T = TypeVar("_T")
@@ -144,12 +144,14 @@ class OwnerFile:
             text = read_text(self.path)
             if self._last and self._last[0] == text:
                 return self._last[1]
-            data = jsonc.parse(text, self.path)
+            source = Document(self.path, text)
         except Fault as fault:
             raise Fault(_INVALID, fault.message) from None
         except OSError as error:
             raise self._fault(_INVALID, f"it cannot be read ({error.strerror})") from None
-        document = self._convert(data, _Document, _INVALID, "$")
+        for keys in source.repeated_keys[:1]:  # the last would win, and drop a denial unseen
+            raise Fault(_INVALID, str(source.problem(keys, "This key stands twice. Merge the two.")))
+        document = self._convert(source.value, _Document, _INVALID, "$")
         self._last = text, document
         return document
 
@@ -217,6 +219,11 @@ class OwnerFile:
                 # A rule stays where it first led. Otherwise swapping a granted folder
                 # for a link to / would grant the whole machine on the next request.
                 place = self._resolve(grant.folder, _INVALID, f"{where}.folder")
+                if "*" in place and not os.path.exists(place):
+                    problem = (
+                        f"{where}.folder is no pattern: name one folder, and the rule covers all below it"
+                    )
+                    raise self._fault(_INVALID, problem)
                 pinned = self._pinned.setdefault(grant.folder, place)
                 rules.append(Rule(pinned, values))
                 if place != pinned:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from fnmatch import fnmatchcase
 
 from msgspec import structs
 
@@ -18,11 +19,21 @@ from ...bus.rules import KINDS
 from ...bus.system.files import read_text
 from ...bus.wire import Caller, Profile
 from . import document
-from .document import Document, Problem, is_comment, refusal
+from .document import Document, Keys, Problem, is_comment, refusal
 from .loader import Config
 from .model import ProfileEntry
 
 NAME = re.compile(r"\w[\w.-]{0,63}")
+_FORMS = "Use SERVER.TOOL, pipe:NAME, fifo:NAME or agent:NAME."
+_OWN_TARGETS = ("pipeyard.pipe_read_file", "pipeyard.pipe_analyze_file")
+_MISTAKES = (
+    (r"[,;|{}]|[.:]\S*\s+\S*[.:]", "Give each pattern a string of its own."),
+    (r"[.:]\s|\s[.:]", "Take out the space."),
+    (r"^!", "There is no negation. Put it in the other list."),
+    (r"^[A-Z]\w*\(.*\)$", f"That is a rule for an agent's own tools, and belongs in its settings. {_FORMS}"),
+    (r"[\\^$\[]|\.[+(]|_\.\*", "A rule is no regular expression. It has only *, ? and [abc]."),
+    (r"^(?:tools?|servers?|mcp|sessions?|pipes|fifos|agents):", _FORMS),
+)
 
 
 def caller_for(config: Config, caller: Caller, *, or_default: bool = False) -> Caller:
@@ -57,6 +68,18 @@ def problems_in(source: Document) -> list[Problem]:
     for name in _entries(source):
         _read(source, name, problems)
     return problems + _repeats(source, None)
+
+
+def rules_in(source: Document) -> Iterator[tuple[Keys, str]]:
+    """Each rule of a good form, with its place."""
+    for name in _entries(source):
+        profile = _read(source, name, [])
+        for key, rules in _lists_of(profile) if profile else ():
+            yield from ((("profiles", name, key, n), rule) for n, rule in enumerate(rules) if not _flaw(rule))
+
+
+def _lists_of(profile: Profile) -> list[tuple[str, tuple[str, ...]]]:
+    return [("allow", profile.allow or ()), ("ask", profile.ask), ("deny", profile.deny)]
 
 
 def _inherited(text: str) -> Caller:
@@ -137,17 +160,37 @@ def _read(source: Document, name: str, problems: list[Problem]) -> Profile | Non
         problems.append(source.problem(keys, "A profile's name is up to 64 letters, digits, dots, - and _."))
     if not entry:
         return None
-    for key, rules in (("allow", entry.allow or []), ("ask", entry.ask), ("deny", entry.deny)):
+    allow = None if entry.allow is None else tuple(entry.allow)
+    profile = Profile(name, allow, tuple(entry.ask), tuple(entry.deny), source.path)
+    for key, rules in _lists_of(profile):
         flaws = ((index, _flaw(rule)) for index, rule in enumerate(rules))
         problems += (source.problem((*keys, key, index), flaw) for index, flaw in flaws if flaw)
-    allow = None if entry.allow is None else tuple(entry.allow)
-    return Profile(name, allow, tuple(entry.ask), tuple(entry.deny), source.path)
+    return profile
 
 
 def _flaw(rule: str) -> str | None:
     if rule != rule.strip() or not rule.isprintable():
         return f"{rule!r} has a space at its edge, or a character that cannot be seen."
-    if rule == "*" or (rule not in KINDS and rule.startswith(KINDS)) or "." in rule.strip("."):
+    # In brackets any character is meant as it stands, so that every name can be written.
+    bare = re.sub(r"\[!?\]?[^\]]*\]", "?", rule)
+    if fix := next((fix for mistake, fix in _MISTAKES if re.search(mistake, bare)), None):
+        return f"{rule!r} names nothing. {fix}"
+    if rule == "*" or (rule not in KINDS and rule.startswith(KINDS)):
         return None
-    hint = f' For every tool of a server, write "{rule.rstrip(".")}.*".' if rule and ":" not in rule else ""
-    return f"{rule!r} names nothing. Use SERVER.TOOL, pipe:NAME, fifo:NAME or agent:NAME.{hint}"
+    meant = _from_hosts_name(rule) if "__" in bare.partition(".")[0] else rule
+    if meant.startswith("pipeyard.") and not any(fnmatchcase(target, meant) for target in _OWN_TARGETS):
+        own = " and ".join(_OWN_TARGETS)
+        return f"{rule!r} names nothing. Of our own tools, rules name only {own}. {_FORMS}"
+    if meant != rule:
+        return f'{rule!r} is how a host names tools. Write "{meant}".'
+    if "." in rule.strip("."):
+        return None
+    found = re.fullmatch(r"([\w *?-]+)(?:[./]([\w*?-]*))?", rule)
+    hint = f' Perhaps write "{found[1]}.{found[2] or "*"}".' if found else ""
+    return f"{rule!r} names nothing. {_FORMS}{hint}"
+
+
+def _from_hosts_name(rule: str) -> str:
+    """For SERVER__TOOL, with the prefixes that a host gives to its own servers' tools and to ours."""
+    name = re.sub(r"^mcp__(pipeyard__(?=.+__))?|\.\*$", "", rule).replace("__", ".", 1)
+    return name if "." in name else f"{name}.*"

@@ -1,6 +1,7 @@
 """Finds every problem in a caller's config, and tries each server."""
 
 import asyncio
+from collections.abc import Iterator
 from dataclasses import asdict
 
 from ....bus import rules
@@ -22,6 +23,7 @@ from .. import calling
 from . import inventory
 
 _STARTS_AT_ONCE = 4
+_METHODS = ("resources/read", "prompts/get", "completion/complete", "tasks/get", "tasks/list", "tasks/cancel")
 
 
 async def verify(bus: AsyncClient, context: Context, timeout: float) -> Verification:
@@ -67,6 +69,10 @@ async def verify(bus: AsyncClient, context: Context, timeout: float) -> Verifica
         problems += (file.document.problem(("fifos", name), flaw) for name, flaw in flaws if flaw)
         for entry in file.pipes.values():
             problems += entry.problems + _check_pipe(config, entry, catalogs)
+    notes = _notes(config, resolved)
+    idle = [] if rules.current_profiles() else list(_idle_rules(config, catalogs))
+    problems += (problem for problem in idle if problem.fatal)
+    notes += (str(problem) for problem in idle if not problem.fatal)
     listed = [
         Finding(str(problem), **asdict(problem))
         for problem in sorted(problems, key=lambda p: (p.file, p.line))
@@ -74,9 +80,7 @@ async def verify(bus: AsyncClient, context: Context, timeout: float) -> Verifica
     notices = [notice for notice in config.notices if notice not in map(str, problems)]
     unread = [*(fault.message for fault in config.failures), *notices]
     files = [*(file.document.path for file in config.files), *(server.origin for server in resolved)]
-    return Verification(
-        list(dict.fromkeys(files)), [*map(Finding, unread), *listed], tried, _notes(config, resolved)
-    )
+    return Verification(list(dict.fromkeys(files)), [*map(Finding, unread), *listed], tried, notes)
 
 
 def _notes(config: Config, resolved: list[Server]) -> list[str]:
@@ -93,6 +97,24 @@ def _notes(config: Config, resolved: list[Server]) -> list[str]:
         advice = "Here they get a fixed set. If one needs more, name the variables in its inherit_env."
         notes.append(f"{', '.join(stinted)}: In their hosts, these get all of your variables. {advice}")
     return [*notes, *config.passed_over]
+
+
+def _idle_rules(config: Config, catalogs: dict[str, Catalog]) -> Iterator[Problem]:
+    """Rules of a good form that name nothing here. One of the user's own may be meant for another project."""
+    targets = [rules.named_target("pipe", name) for name in (*config.pipes, "dynamic")]
+    for server, catalog in catalogs.items():
+        names = (*(str(tool.get("name")) for tool in catalog.tools), *_METHODS)
+        targets += (rules.tool_target(server, name) for name in names)
+    for file in config.files:
+        is_own = file.document.path in user_pipe_files(config.context)
+        for keys, rule in profiles.rules_in(file.document):
+            about = [server for server in config.servers if rules.is_about(rule, server)]
+            # Sessions and FIFOs come and go, and a server that was not tried may have any tool.
+            if rule.startswith(("agent:", "fifo:", "pipeyard.")) or not catalogs.keys() >= set(about):
+                continue
+            if not any(rules.names(rule, target, any_case=keys[2] != "allow") for target in targets):
+                message = f"{rule!r} names no tool or pipe that is here.{suggestion(rule, targets)}"
+                yield file.document.problem(keys, message, fatal=bool(about) or not is_own)
 
 
 def _check_pipe(config: Config, entry: PipeEntry, catalogs: dict[str, Catalog]) -> list[Problem]:
