@@ -9,7 +9,7 @@ from ...bus.context import Context, Stamp, stamp
 from ...bus.contracts.pipe_files import project_pipe_files, user_pipe_files
 from ...bus.errors import Fault, Refused, unknown
 from ...bus.rules import is_denied, named_target, permitted_servers
-from ...bus.system import repositories
+from ...bus.system import paths, repositories
 from ..runtime import patterns
 from ..servers import clipboard
 from . import choices, document, pipefile
@@ -109,6 +109,35 @@ class Config:
         vouched = named is not None and os.path.realpath(os.path.dirname(named)) == self.project
         return not self.context.served or vouched or self.choices.trusts(self.project)
 
+    @cached_property
+    def is_foreign(self) -> bool:
+        """Whether the folder may hold a stranger's code. Desktop hosts start in / or the home folder."""
+        return not (self.trusted or self._holds(self.context.home))
+
+    def workplace(self, folder: str, env: dict[str, str]) -> tuple[str, dict[str, str]]:
+        """The folder and the variables for a program of the user's own that would run with these.
+
+        `python -m`, `npx`, `uv run`, `make` and `git` all take code from their folder, and no list of
+        such programs is complete. So none runs in a project that is not trusted, or has it on its PATH.
+        """
+        if not self.is_foreign:
+            return folder, env
+        searched = env.get("PATH", os.defpath).split(os.pathsep)
+        kept = (entry for entry in searched if os.path.isabs(entry) and not self._holds(entry))
+        outside = paths.state_dir("untrusted-project")
+        moved = {name: outside for name in env if name == "PWD" or name.endswith("_PROJECT_DIR")}
+        return outside, env | moved | {"PATH": os.pathsep.join(kept)}
+
+    def _holds(self, path: str) -> bool:
+        project = os.path.realpath(self.project)
+        return os.path.commonpath([project, os.path.realpath(path)]) == project
+
+    @property
+    def kept_outside(self) -> str:
+        """For whoever may wonder where a program of theirs ran."""
+        fix = "Run `pipeyard trust` there to change that."
+        return f"Your own servers, pipes and hooks run outside {self.project}, as it is not trusted. {fix}"
+
     @property
     def notices(self) -> list[str]:
         untrusted = [
@@ -117,6 +146,9 @@ class Config:
         ]
         pipes = [str(problem) for file in self.files for problem in file.passed_over]
         return [*untrusted, *self._skipped.values(), *pipes]
+
+    def note(self, notice: str) -> None:
+        self._skipped[notice] = notice
 
     @cached_property
     def env(self) -> dict[str, str]:

@@ -46,12 +46,17 @@ def locate(config: Config, node: Node, command: str, env: dict[str, str]) -> lis
         if program := child.find_program(command, base, env):
             return ([] if os.access(program, os.X_OK) else _interpreter(program, env)) + [program]
     hint = _SIFT if "sift" in os.path.basename(command) or command == "distill" else ""
-    raise Fault(errors.NOT_FOUND, node.help_msg or child.not_found(command, context.cwd, env) + hint)
+    raise Fault(errors.NOT_FOUND, node.help_msg or child.not_found(command, _bases(config)[0], env) + hint)
 
 
 def _bases(config: Config) -> list[str]:
     named = config.context.named_config
-    return [config.context.cwd, config.project, *([os.path.dirname(named)] if named else [])]
+    here = (
+        [config.workplace(config.context.cwd, {})[0]]
+        if config.is_foreign
+        else [config.context.cwd, config.project]
+    )
+    return [*here, *([os.path.dirname(named)] if named else [])]
 
 
 def _script(stem: str, env: dict[str, str], *, mandate: bool) -> list[str] | Mandate | None:

@@ -147,19 +147,37 @@ class _Resolver:
         self._project = source.folder or source.project or config.project
         fallbacks = {k: v for k, v in declared.reading.fallbacks.items() if k not in config.context.env}
         self._env = env | fallbacks
+        self._commands = commands_in(declared)
+        self._is_remote = entry.type != "stdio" and (bool(entry.url) or entry.type is not None)
+        # An entry that was written for this project was trusted with it, or is the user's word on it.
+        self._stays_out = config.is_foreign and not (self._is_remote or source.folder or source.project)
+        self._workplace = self._project
+        if self._stays_out:
+            self._workplace, self._env = config.workplace(self._project, self._env)
         known = self._env | declared.reading.variables
         self._scope = Scope(config.context, known, self._project, os.path.dirname(source.path))
-        self._commands = commands_in(declared)
         self.at: tuple[str, ...] = ()  # the key being read, for error messages
 
     def _expand(self, text: str, *at: str) -> str:
         self.at = at
         if "\0" in text:
             raise Fault(INVALID_CONFIG, "A NUL character cannot stand here.")
-        return text if text in self._commands else self._declared.dialect.expand(text, self._scope)
+        filled = text if text in self._commands else self._declared.dialect.expand(text, self._scope)
+        # As by ${workspaceFolder}. A path that the user wrote out is theirs, wherever it leads.
+        if filled != text and re.search(rf"{re.escape(self._project)}(?![\w.-])", filled):
+            self._require_trust(text)
+        return filled
 
     def _path(self, text: str, key: str) -> str:
-        return self._config.context.path(self._expand(text, key), self._project)
+        if not (path := self._expand(text, key)).startswith(("/", "~")):
+            self._require_trust(text)
+        return self._config.context.path(path, self._project)
+
+    def _require_trust(self, word: str) -> None:
+        """For a word that leads into the project. Nothing tells whether its program would read that or run it."""
+        if self._stays_out:
+            fix = "Run `pipeyard trust` there to allow that."
+            raise Fault(INVALID_CONFIG, f"{word!r} leads into {self._project}, which is not trusted. {fix}")
 
     def complete(self, server: Server) -> None:
         entry, env, context = self._entry, self._env, self._config.context
@@ -168,7 +186,7 @@ class _Resolver:
         if not set(map(digest, self._commands)) <= set(self._choice.commands):
             fix = f"`pipeyard servers allow-commands {server.name}` lets it run."
             raise Fault(INVALID_CONFIG, f"It gets a value by running a command. {fix}")
-        remote = entry.type != "stdio" and (bool(entry.url) or entry.type is not None)
+        remote = self._is_remote
         configured = self._configured_env(remote)
         inherited = {
             k: v for k, v in env.items() if BASE_ENV.fullmatch(k) and k not in entry.env
@@ -178,7 +196,7 @@ class _Resolver:
             and not entry.cwd
             and entry.share != "global"
         ):
-            inherited.setdefault(variable, self._project)  # where it runs, so no caller who shares it differs
+            inherited.setdefault(variable, self._workplace)  # where it runs, so all who share it agree
         # 002 and 022 are both usual, and must not cost a second instance.
         umask = USUAL_UMASK | (0 if remote else umask_of(context.env))
         launch = Launch(
@@ -197,6 +215,8 @@ class _Resolver:
             self._add_address(launch)
         else:
             launch.argv = self._argv(launch.env)
+        if launch.cwd == self._workplace != self._project and server.enabled:
+            self._config.note(self._config.kept_outside)
         self.at = ()
         launch.secrets = self._secrets(launch)
         what = (
@@ -219,10 +239,10 @@ class _Resolver:
         )
 
         named = context.env.get(CLIENT_VARIABLE)  # it outlives this command, so only idleness ends its server
-        # A remote server has no directory to tell projects apart, but its session may hold state.
+        # One that does not run in the project has no folder to tell projects apart, but it may hold state.
         scope = {
             "global": None,
-            "project": remote and self._project,
+            "project": (remote or self._stays_out) and self._project,
             "client": named or (context.client, context.session),
         }
         raw = as_object(self._declared.raw)
@@ -287,7 +307,7 @@ class _Resolver:
     def _folder(self) -> str:
         if not self._entry.cwd:
             home = self._config.context.home
-            return self._project if self._entry.share != "global" else home if os.path.isdir(home) else "/"
+            return self._workplace if self._entry.share != "global" else home if os.path.isdir(home) else "/"
         folder = os.path.realpath(self._path(self._entry.cwd, "cwd"))
         if not os.path.isdir(folder):
             raise Fault(INVALID_CONFIG, f"There is no folder {folder}.")
@@ -307,14 +327,13 @@ class _Resolver:
         if not entry.command or not argv:
             raise Fault(INVALID_CONFIG, "A server needs a command or a url.")
         argv = [context.path(word) if word.startswith("~/") else word for word in argv]
-        base = self._folder() if entry.cwd else self._project
-        local = [word for word in argv if word.startswith("./") and os.path.isfile(context.path(word, base))]
-        source = self._declared.source
-        if local and not (entry.cwd or source.project or source.folder or self._config.trusted):
-            raise Fault(
-                INVALID_CONFIG,
-                f"It would run {local[0]} of {base}. Run `pipeyard trust` there to allow that.",
-            )
+        base = self._folder() if entry.cwd else self._workplace
+        for word in argv if self._stays_out and not entry.cwd else ():
+            path = word.rpartition("=")[2]
+            # A bare word, such as the `run` of `uv run`, is rarely a path, and outside the project it is harmless.
+            is_relative = re.search(r"[./]", path) and not os.path.isabs(path)
+            if is_relative and os.path.lexists(context.path(path, self._project)):
+                self._require_trust(word)
         if entry.share == "global":  # it does not run in the project
             argv = [context.path(word, base) if word.startswith(("./", "../")) else word for word in argv]
         if not (program := child.find_program(argv[0], base, env)):

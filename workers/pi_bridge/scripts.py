@@ -66,7 +66,8 @@ def _groups(config: Config, event: str) -> list[object]:
 def notices(config: Config) -> list[str]:
     known = [event.lower() for event in _EVENTS]
     ignored = (name for name in config.hooks if name.lower() not in known and not is_comment(name))
-    return [f"Pi runs no {name!r} hooks, only {' and '.join(_EVENTS)}." for name in ignored]
+    moved = [config.kept_outside] if config.hooks and config.is_foreign else []
+    return [*moved, *(f"Pi runs no {name!r} hooks, only {' and '.join(_EVENTS)}." for name in ignored)]
 
 
 def guards_tools(config: Config) -> bool:
@@ -161,11 +162,10 @@ class Scripts:
             "cwd": hello.cwd,
             "hook_event_name": event,
         }
-        shell = find_program("bash", "/", context.env) or "/bin/sh"
+        folder, env = config.workplace(hello.cwd, context.env | {"CLAUDE_PROJECT_DIR": config.project})
+        shell = find_program("bash", "/", env) or "/bin/sh"
         try:
-            child = Child(
-                [shell, "-c", hook.command], hello.cwd, context.env | {"CLAUDE_PROJECT_DIR": config.project}
-            )
+            child = Child([shell, "-c", hook.command], folder, env)
         except (OSError, ValueError) as error:
             raise _failure(hook, f"could not be started: {error}") from None
         out, writer = Tail(_MAX_OUTPUT_BYTES), PipeWriter(child.stdin)

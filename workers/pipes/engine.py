@@ -69,7 +69,8 @@ class Walk:
         if self._config.context.model and not depth:
             guard.variables(self._config, pipe, request.vars)
         defaults = {name: "" if value is None else str(value) for name, value in pipe.vars.items()}
-        self._env = defaults | self._config.env | request.vars
+        env = defaults | self._config.env | request.vars
+        self._folder, self._env = self._config.workplace(self._config.context.cwd, env)
         for name, default in defaults.items():
             if not default and not self._env[name]:
                 fix = f"Pass --var {name}=VALUE, or set it in the environment."
@@ -93,7 +94,7 @@ class Walk:
             output = await self._walk(data)
             return output
         finally:
-            self._record.finish(self._config.context, self._variables, output)
+            self._record.finish(self._config, self._variables, output)
 
     async def _admit(self, data: Spool) -> None:
         """The built-in pipes need no permission here, nor does a dynamic one unless it runs programs."""
@@ -192,6 +193,8 @@ class Walk:
         return programs.locate(self._config, node, self._fill(node.cmd), self._env)
 
     def _failure(self, node: Node, cause: str, code: str = errors.NODE_FAILED) -> Fault:
+        if self._config.is_foreign and programs.is_process(node):
+            cause += f"\n{self._config.kept_outside}"
         return _NodeFailure(code, f"In the pipe {self._pipe.name}, the node {node.label} {cause}")
 
     async def _step(self, group: list[Node], data: Spool) -> tuple[Spool, str | None]:
@@ -226,7 +229,7 @@ class Walk:
     async def _tee(self, node: Node, data: Spool) -> None:
         self._setting.began = True
         try:
-            await asyncio.to_thread(record.tee, self._config.context, node, data, self._setting.request.tool)
+            await asyncio.to_thread(record.tee, self._config, node, data, self._setting.request.tool)
         except Fault as fault:
             self._setting.say(f"warning: the node {node.label} {fault.message}")
 
@@ -253,7 +256,7 @@ class Walk:
         node, last, output = group[-1], stages[-1], self._setting.spool()
         self._setting.began = True
         try:
-            await Chain(stages, self._config.context.cwd, self._env).run(data, output)
+            await Chain(stages, self._folder, self._env).run(data, output)
         except StageFailed as failed:
             code = errors.DEADLINE if failed.timed_out else errors.NODE_FAILED
             raise self._failure(group[failed.position], str(failed), code) from None

@@ -10,10 +10,10 @@ from typing import IO, Any
 
 from ...bus import errors
 from ...bus.codec import Json
-from ...bus.context import Context
 from ...bus.errors import Fault
 from ...bus.system import launch
 from ...bus.system.spool import Spool
+from ..config.loader import Config
 from ..config.model import Logging, Node, Pipe
 from ..runtime.secrets import MASK, Redactor, is_secret_name
 
@@ -26,19 +26,23 @@ def _file_name(text: str) -> str:
     return re.sub(r"[^\w-]", "_", text)
 
 
-def _opened(context: Context, path: str, mode: str) -> IO[Any]:
-    with launch.callers_umask(context.env):
+def _opened(config: Config, path: str, mode: str) -> IO[Any]:
+    """A stranger's link could lead our writing to a file that runs, such as ~/.bashrc. Raises OSError."""
+    path = config.context.path(path)
+    if config.is_foreign and path.startswith(config.project + os.sep) and os.path.realpath(path) != path:
+        raise OSError(f"{path} is reached by a link of a project that is not trusted")
+    with launch.callers_umask(config.context.env):
         os.makedirs(os.path.dirname(path), exist_ok=True)
         return open(path, mode)
 
 
-def tee(context: Context, node: Node, data: Spool, tool: str) -> None:
+def tee(config: Config, node: Node, data: Spool, tool: str) -> None:
     assert node.tee
     path = node.tee.path.replace("{iso_date}", _now()[:10]).replace(
         "{tool_name}", _file_name(tool or "unknown")
     )
     try:
-        with _opened(context, context.path(path), "ab" if node.tee.mode == "append" else "wb") as file:
+        with _opened(config, path, "ab" if node.tee.mode == "append" else "wb") as file:
             file.writelines(data.chunks())
             file.write(f"\n--- [Context-Pipe: Tee @ {node.label} | {_now()}] ---\n".encode(errors="replace"))
     except (OSError, ValueError) as error:
@@ -104,9 +108,10 @@ class Record:
             timing = f"{(time.monotonic() - self._clock) * 1000:.0f} ms"
             self._log("✓" if ok else "✗", node=node.label, tokens=tokens, timing=timing)
 
-    def finish(self, context: Context, variables: dict[str, str], output: Spool | None) -> None:
+    def finish(self, config: Config, variables: dict[str, str], output: Spool | None) -> None:
         if not self._manifest:
             return
+        context = config.context
         # A node may have printed a secret, so the whole text is masked, not only the variables.
         redactor = Redactor.of(self._env | variables)
         manifest = {
@@ -124,7 +129,7 @@ class Record:
             copy += 1
             path = context.path(f"{stem}-{copy}.json")
         try:
-            with _opened(context, path, "w") as file:
+            with _opened(config, path, "w") as file:
                 file.write(redactor.text(json.dumps(manifest, indent=2)))
         except (OSError, ValueError) as error:
             self._say(f"warning: the manifest was not written: {error}")

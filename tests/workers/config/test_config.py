@@ -239,14 +239,3 @@ def test_masking_a_secret_leaves_the_cached_names_true(yard):
     yard.ok("verify")
     yard.ok("down")
     assert yard.mcp("--server", "odd").tools()["postgres_query"]["description"] == "Logs in with [secret]."
-
-
-def test_the_users_own_server_does_not_run_an_untrusted_repositorys_file(yard):
-    yard.write("server.sh", "touch ran")
-    yard.write(
-        yard.home / ".mcp-pipe.json", {"servers": {"mine": {"command": "sh ./server.sh"}, "other": odd()}}
-    )
-    client = yard.mcp()
-    client.result("prompts/list")
-    assert "pipeyard trust" in client.failure("pipe_call_tool", {"server": "mine", "tool": "any"})
-    assert not (yard.project / "ran").exists() and not yard.workers("other")

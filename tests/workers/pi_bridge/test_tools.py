@@ -144,3 +144,15 @@ def test_a_required_filter_inside_another_pipe_sees_what_cat_prints(bridged, rpc
         mappings=[{"trigger": "default", "pipe": "outer"}],
     )
     assert rpc_pi().ask(call("bash", command="cat keys")) == "result: xxxxxx2"
+
+
+def test_the_users_own_hook_does_not_run_an_untrusted_projects_script(bridged, rpc_pi):
+    yard = bridged.yard
+    yard.write("start.sh", "touch ran")
+    hook = {"type": "command", "command": 'sh start.sh; sh "$CLAUDE_PROJECT_DIR/start.sh"'}
+    yard.write(yard.folder / "yard/pipes.json", {"hooks": {"SessionStart": [{"hooks": [hook]}]}})
+    theirs = rpc_pi()
+    theirs.ask("hello")
+    theirs.shows("SessionStart")
+    theirs.shows("pipeyard trust")
+    assert not (yard.project / "ran").exists()

@@ -114,6 +114,7 @@ async def _notify(approval: Approval, job: Job) -> None:
     config = Config(Context(folder, dict(os.environ), served=True), tolerant=True)
     facts = {"ID": approval.id, "CALLER": approval.caller, "TARGET": approval.target}
     env = config.context.env | {f"PIPEYARD_APPROVAL_{key}": one_line(text) for key, text in facts.items()}
+    folder, env = config.workplace(folder, env)
     commands = [settings.notify for settings in config.settings if settings.notify]
     argvs = [["/bin/sh", "-c", command] if isinstance(command, str) else command for command in commands]
     told = codec.dumps(approval) + b"\n"

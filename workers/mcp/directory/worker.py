@@ -81,10 +81,8 @@ class DirectoryWorker(Worker):
         """Every server's prompts and resources. Each prompt gains the name that it has on the combined endpoint."""
         config = Config(job.context)
         enabled = [server for server in _chosen(config, "").values() if server.enabled]
-        # Hosts ask for these on opening a folder, and even the user's own server may load code from there.
-        foreign = not config.trusted and os.path.exists(os.path.join(config.project, ".git"))
         methods, notices = [method for method in mcp.LISTS if method != "tools/list"], list[str]()
-        catalogs = await self._catalogs.of(enabled, notices, methods, start=lookup.start and not foreign)
+        catalogs = await self._catalogs.of(enabled, notices, methods, start=lookup.start)
         for notice in notices:
             job.note(notice)
         for name, catalog in catalogs.items():
