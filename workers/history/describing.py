@@ -26,7 +26,8 @@ def describe(record: Record, details: Details | None, secrets: Secrets, *, keep_
     if record.kind in ("handoff", "send") and not record.sender:
         record.sender = record.caller
     mask = Masker(secrets)
-    arguments = mask.arguments(record.arguments) if record.arguments else None
+    # Arguments that are not to be kept are secrets to the reason, which may quote them.
+    arguments = mask.arguments(record.arguments, secret=not keep_arguments) if record.arguments else None
     record.arguments = arguments if keep_arguments else None
     record.task = mask.text(record.task) if record.task and keep_arguments else None
     record.reason = record.reason and mask.text(record.reason)

@@ -14,7 +14,7 @@ from ...bus.errors import Fault
 from ..config import servers
 from ..config.launch import Launch
 from ..config.loader import Config
-from ..runtime.secrets import MASK, Redactor, is_secret_name, secrets_among, secrets_in
+from ..runtime.secrets import MASK, SHORTEST, Redactor, is_secret_name, secrets_among, secrets_in
 
 LONGEST_TEXT = 1000  # characters of one value
 _ARGUMENT_CHARACTERS = 4000  # of all the values of one record
@@ -127,7 +127,7 @@ class Masker:
         self._room -= 4
         if isinstance(value, str):
             if secret:
-                self._own += secrets_among([("secret", value)])
+                self._own += [value] if len(value) >= SHORTEST else []
                 return MASK
             kept = self.text(value, max(80, min(LONGEST_TEXT, self._room // 2)))
             self._room -= len(kept)

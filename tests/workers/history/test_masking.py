@@ -27,10 +27,10 @@ def secrets(tmp_path):
     return known
 
 
-def kept(secrets, arguments, reason=""):
+def kept(secrets, arguments, reason="", keep_arguments=True):
     params = codec.dumps({"name": "t", "arguments": arguments})[:CLIPPED_AT]
     details = Details("mcp", "tools/call:t", [params], reason.encode())
-    describe(made := record(1), details, secrets, keep_arguments=True)
+    describe(made := record(1), details, secrets, keep_arguments=keep_arguments)
     return made
 
 
@@ -59,6 +59,11 @@ def test_what_is_masked(secrets, given, expected):
 
 def test_an_error_that_quotes_a_secret_argument_is_masked(secrets):
     assert kept(secrets, {"token": "only-here"}, "bad only-here").reason == "bad [secret]"
+
+
+def test_an_error_does_not_quote_arguments_that_are_left_out(secrets):
+    made = kept(secrets, {"note": {"text": "a private matter"}}, "bad a private matter", keep_arguments=False)
+    assert (made.arguments, made.reason) == (None, "bad [secret]")
 
 
 @pytest.mark.parametrize("cut", [1000, CLIPPED_AT - 40])
