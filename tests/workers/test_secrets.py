@@ -76,6 +76,10 @@ def test_a_notify_command_that_fails_leaves_no_secret(yard):
         ("mysql://me:p@ss-word@db/x", "mysql://me:[secret]@db/x"),
         ("Authorization: Bearer abcdefghijklmnop1", "Authorization: Bearer [secret]"),
         ('{"db_pass": "letmein"}', '{"db_pass": "[secret]"}'),
+        (
+            "path=/a?Token=abcdefgh&task-number-0123456789-0123456789",
+            "path=/a?Token=[secret]&task-number-0123456789-0123456789",
+        ),
         (f"Incorrect key sk-{'a1' * 12}.", "Incorrect key [secret]."),
     ],
 )

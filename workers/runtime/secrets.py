@@ -25,9 +25,14 @@ _URL_PASSWORD = r"://[^/:@\s]*:([^/\s\"]+)@"
 _SHAPES = (
     _URL_PASSWORD,
     r"(?:Bearer|Basic) ([\w.~+/=-]{16,})",
-    r"\b((?:gh[pousr]_|github_pat_|glpat-|sk-|xox[abprs]-)[\w-]{20,})",
+    r"((?:gh[pousr]_|github_pat_|glpat-|sk-(?<!\wsk-)|xox[abprs]-)[\w-]{20,})",
 )
-_ASSIGNED = r"""(?<![\w-])([\w-]{1,64}+)(\\?["']?\s?[=:]\s?\\?["']?)(?=([^\s"'&,;\\]{6,4096}))"""
+# The end of a name that may be a secret's, and its sign. Looking at every word would cost a loud server dearly.
+_ASSIGNED = (
+    r"(?:key|token|secret|pass|pat|pwd|credential|auth|cookie|dsn)[\w-]{0,64}+"
+    r"""(\\?["']?\s?[=:]\s?\\?["']?)"""
+)
+_VALUE = r"""[^\s"'&,;\\]{6,4096}"""
 _VARIABLE_OR_PLACE = r"[A-Z][A-Z\d]*_[A-Z\d_]+\b|https?://|~?/"
 
 
@@ -60,13 +65,18 @@ def secrets_in(text: str) -> list[str]:
 def _shaped(text: str) -> Iterator[tuple[int, int]]:
     for shape in _SHAPES:
         yield from (match.span(1) for match in re.finditer(shape, text))
-    for match in re.finditer(_ASSIGNED, text):
-        name, sign, value = match.groups()
-        if is_secret_name(name) and not value.startswith(MASK):
+    lowered, end = text.encode("ascii", "replace").decode().lower(), 0  # with each character in its place
+    for match in re.finditer(_ASSIGNED, lowered):
+        if match.start() < end:
+            continue
+        name = re.split(r"[^\w-]", lowered[max(0, match.start() - 16) : match.start(1)])[-1]
+        if is_secret_name(name) and (found := re.compile(_VALUE).match(text, match.end())):
+            value = found[0]
             # A colon also begins an error's words, as in `Unauthorized: expired` and `No token: GH_TOKEN is unset`.
             is_random = len(value) >= 20 or any(map(str.isdigit, value))
-            if sign[0] != ":" or (is_random and not re.match(_VARIABLE_OR_PLACE, value)):
-                yield match.span(3)
+            if match[1][0] != ":" or (is_random and not re.match(_VARIABLE_OR_PLACE, value)):
+                end = found.end()
+                yield found.span()
 
 
 class Redactor:
