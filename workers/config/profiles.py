@@ -67,7 +67,7 @@ def problems_in(source: Document) -> list[Problem]:
     problems: list[Problem] = []
     for name in _entries(source):
         _read(source, name, problems)
-    return problems + _repeats(source, None)
+    return problems + _repeats(source, None) + _misspellings(source)
 
 
 def rules_in(source: Document) -> Iterator[tuple[Keys, str]]:
@@ -131,7 +131,7 @@ def _entries(source: Document) -> dict[str, object]:
 def _definitions(config: Config, name: str) -> list[Profile]:
     found: list[Profile] = []
     for source in _sources(config):
-        problems = _repeats(source, name)
+        problems = _repeats(source, name) + _misspellings(source)
         given = as_object(source.value).get("profiles")
         if given is not None and not is_object(given):
             problems.append(
@@ -149,6 +149,12 @@ def _repeats(source: Document, name: str | None) -> list[Problem]:
     ours = (keys for keys in source.repeated_keys if keys[0] == "profiles" and not is_comment(str(keys[-1])))
     message = "This key stands twice. Merge the two."
     return [source.problem(keys, message) for keys in ours if name is None or keys[1:2] in ((), (name,))]
+
+
+def _misspellings(source: Document) -> list[Problem]:
+    """Passed over like other unknown keys, one would leave MCP clients without their `default`."""
+    keys = (key for key in as_object(source.value) if key.strip().lower() in ("profile", "profiles"))
+    return [source.problem((key,), "Write this key as profiles.") for key in keys if key != "profiles"]
 
 
 def _read(source: Document, name: str, problems: list[Problem]) -> Profile | None:

@@ -64,6 +64,11 @@ def test_a_profile_with_such_a_rule_runs_nothing(module_yard):
     assert "profiles.p.deny[0]" in module_yard.fails(2, "tool", "notes", "echo", "-a", "text=x", "--as", "p")
 
 
+def test_a_misspelt_key_does_not_lift_the_default_profile(module_yard):
+    module_yard.configure(servers={"notes": flaky()}, profile={"default": {"deny": ["notes.echo"]}})
+    assert "Write this key as profiles" in module_yard.mcp("--server", "notes").failure("echo", {"text": "x"})
+
+
 def test_verify_finds_a_rule_for_a_tool_server_or_pipe_that_is_not_there(module_yard):
     rules = ["notes.apend", "note.*", "pipe:none", "notes.ECHO", "*.resources/read", "agent:later", "*"]
     module_yard.configure(servers={"notes": flaky()}, profiles={"p": {"deny": rules}})
