@@ -168,8 +168,8 @@ def test_the_notify_command_can_reach_the_desktop_and_gets_no_keys(tmp_path_fact
 
 def test_an_untrusted_project_cannot_set_the_notify_command(yard):
     clone = yard.folder / "clone"
-    yard.write(clone / "pipes.json", CONFIG | {"pipes": [], "notify": "touch by-the-project"})
-    users = yard.write(yard.folder / "yard/pipes.json", {"notify": ["sh", "-c", "touch by-the-user; exit 3"]})
+    yard.write(clone / "pipes.json", CONFIG | {"pipes": [], "notify": f"touch {clone}/by-the-project"})
+    users = yard.write(yard.folder / "yard/pipes.json", {"notify": f"touch {clone}/by-the-user; exit 3"})
     call = append(yard, "x", cwd=clone)
     wait_for(lambda: "exited with status 3" in (yard.state / "logs/supervisor.log").read_text())
     assert (clone / "by-the-user").exists() and not (clone / "by-the-project").exists()
