@@ -10,7 +10,7 @@ from ...bus import codec, errors, outcomes
 from ...bus.client import Client
 from ...bus.context import Context
 from ...bus.contracts import mcp, procedures
-from ...bus.system import launch, logs
+from ...bus.system import launch, logs, paths
 from ...bus.system.text import printable
 from .. import monitoring
 from ..actions import workers
@@ -91,7 +91,14 @@ def down_command(
 @command("pipeyard status --json", resident=True)
 def status_command(actor: Actor, output: Output) -> None:
     """This never starts a supervisor."""
-    output.report(actor.look(lambda bus: procedures.status(bus, usage=True)), monitoring.status_text)
+    status = actor.look(lambda bus: procedures.status(bus, usage=True))
+    if not (status.supervisor or actor.names_a_profile) and os.path.exists(
+        paths.state_file(launch.PROCESS_RECORD)
+    ):
+        from ...bus.system.descendants import Lineage  # late, since it brings psutil with it
+
+        status.left_running = Lineage.recorded(only_abandoned=True).daemons()
+    output.report(status, monitoring.status_text)
 
 
 @command("pipeyard restart github")

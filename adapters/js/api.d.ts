@@ -27,6 +27,7 @@ export interface CallRequest { server: string; tool: string; arguments?: { [key:
 export interface Catalog { version: string; info: { [key: string]: unknown }; capabilities: { [key: string]: unknown }; instructions: string | null; lists: { [key: string]: Array<{ [key: string]: unknown }> }; failed?: { [key: string]: string }; fetched?: number; lifetime?: number; program?: { [key: string]: [number, number, number] | null } }
 export interface ChangedFile { path: string; added: number | null; removed: number | null; renamed_from?: string | null }
 export interface Changes { base: string; files?: Array<ChangedFile>; patch?: string; notices?: Array<string> }
+export interface Daemon { pid: number; program: string; started_by: string }
 export interface Deleted { agent: Agent; withdrawn: Array<Turn>; notices: Array<string> }
 export interface DeliverRequest { to: string; text?: string | null; sender?: string | null; task?: string; focus?: string; budget?: number | null; verbatim?: boolean; pipe?: string | null; request_id?: string | null; timeout?: number | null }
 export interface Delivered { status?: "delivered"; from: string | null; to: string; ref: string; characters: number; via: "agent" | "fifo" | "pi"; message?: number; disposition?: string | null; turn?: string; notices?: Array<string> }
@@ -76,10 +77,10 @@ export interface ServersListRequest {  }
 export interface ServersToggleRequest { server: string; tool?: string | null; enabled: boolean; request_id?: string | null }
 export interface Spent { name: string; start?: number | null; turns?: number; input_tokens?: number | null; output_tokens?: number | null; cost?: { [key: string]: number }; turns_without_tokens?: number; turns_without_cost?: number }
 export interface Standing { id: string; caller: string; target: string; folder: string }
-export interface Status { supervisor: SupervisorStatus | null; workers: Array<WorkerStatus>; recent_errors: Array<Event>; reason?: string }
+export interface Status { supervisor: SupervisorStatus | null; workers: Array<WorkerStatus>; recent_errors: Array<Event>; reason?: string; left_running?: Array<Daemon> }
 export interface StatusRequest { usage?: boolean }
 export interface Story { turn: Turn; activities: Array<Text | ToolUse | Notice> }
-export interface SupervisorStatus { pid: number; epoch: number; uptime_s: number; version: string; draining: boolean; clients: number; last_error: string | null; denials?: number; waiting_approvals?: number; turns?: { [key: string]: number } }
+export interface SupervisorStatus { pid: number; epoch: number; uptime_s: number; version: string; draining: boolean; clients: number; last_error: string | null; denials?: number; waiting_approvals?: number; turns?: { [key: string]: number }; image_pid?: number | null }
 export interface Text { type: "text"; text: string; thought?: boolean }
 export interface Toggled { origin: string; commands: Array<string> }
 export interface ToolResult { text: string; content: Array<{ [key: string]: unknown }>; structured?: unknown; replayed?: boolean }

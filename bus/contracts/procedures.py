@@ -1,7 +1,6 @@
 """What takes several operations. Each procedure is written once: await it, or give it to `Client.run`."""
 
 import hashlib
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -13,7 +12,7 @@ from ..codec import Json
 from ..context import Context
 from ..errors import Fault, Refused
 from ..operation import LOCAL_IDS, Bus, Empty, Note, NoteT, Operation, ReplyT, RequestT, Response
-from ..system import launch, paths
+from ..system import launch
 from ..system.spool import Spool
 from . import agents, directory, fifo, history, login, pi_api, pipe, servers, supervisor
 from .mcp import Asker, Verdict
@@ -29,12 +28,7 @@ async def status(bus: Bus, *, usage: bool = False, timeout: float = 5) -> superv
     except Fault as fault:
         if fault.code != errors.NOT_RUNNING:
             raise
-    down = supervisor.Status(None, [], [])
-    if usage and os.path.exists(paths.state_file(launch.PROCESS_RECORD)):
-        from ..system.descendants import Lineage
-
-        down.left_running = Lineage.recorded(only_abandoned=True).daemons()
-    return down
+        return supervisor.Status(None, [], [])
 
 
 async def status_or_down(bus: Bus, *, usage: bool = False, timeout: float | None = None) -> supervisor.Status:

@@ -4,8 +4,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from pydantic_core import from_json
-
 from ...bus import codec
 from ...bus.codec import Json, as_object, is_list, is_object
 from ...bus.context import Context, Stamp, stamp
@@ -88,6 +86,8 @@ def _object_in(frame: bytes) -> Json:
     """As much of it as there is."""
     with suppress(ValueError):
         return as_object(codec.loads(frame))
+    from pydantic_core import from_json  # late, since it takes 3 MB, and few frames are clipped
+
     with suppress(ValueError):
         return as_object(from_json(codec.to_unicode(frame)[0], allow_partial="trailing-strings"))
     return {}
