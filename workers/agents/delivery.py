@@ -107,7 +107,8 @@ class Delivery:
         with errors.before_any_effect():
             profile = await self._driver.profile(record.context)
             notices = [] if env is None or record.life.offered_at else await self._prepare(session, env)
-        mode = "steer" if record.life.if_busy == "steer" else "idle_only"
+        life = record.life
+        mode = "steer" if life.if_busy == "steer" else "native" if life.agent_judges else "idle_only"
         text, name = self._store.text(record), session.name or ""
         prompt = driver.Prompt(text, mode, profile, _ADMISSION_SECONDS, record.id, record.sender, name)
         order = driver.SEND(

@@ -24,6 +24,7 @@ class Life(Struct, frozen=True, omit_defaults=True):
     phase: Phase = "queued"
     if_busy: IfBusy = "queue"
     is_urgent: bool = False  # its sender is waiting to hear, so a refusal ends it
+    agent_judges: bool = False  # whether it is too busy. Pi takes a prompt beside a shell command
     reason: str = ""  # what it waits for, or why it is not done
     hold: Hold | None = None
     cleared: frozenset[Hold] = frozenset()  # the owner has let it go past these

@@ -16,6 +16,7 @@ from ...bus.system.limits import exceeded, limit
 from ...bus.system.lines import PipeReader, Tail
 from . import environment
 from .child import Child, find_program
+from .secrets import Redactor
 
 _CLEAN_UP_SECONDS = 2  # in which a git that is told to end removes its lock files and what is half made
 _LOCK_POLL_SECONDS = 0.05
@@ -117,7 +118,7 @@ class Git:
             close()
         if len(output) > limit("MAX_MESSAGE_BYTES"):
             raise exceeded("MAX_MESSAGE_BYTES", f"The output of `git {arguments[0]}`")
-        return Result(status, os.fsdecode(bytes(output)), str(complaint).strip())
+        return Result(status, os.fsdecode(bytes(output)), Redactor.of(self.env).text(str(complaint)).strip())
 
     def _start(self, arguments: tuple[str, ...]) -> Child:
         if not (program := find_program("git", "/", self.env)):

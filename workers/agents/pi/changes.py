@@ -68,9 +68,8 @@ class PiApi:
         try:
             if if_busy == "refuse" and not self.turns.made_by(request, session):
                 await self._await_acknowledgement(session, send.patience)
-            record = await self.turns.submit(
-                request, session, send.text, Life(if_busy=if_busy, is_urgent=if_busy != "queue")
-            )
+            life = Life(if_busy=if_busy, is_urgent=if_busy != "queue", agent_judges=send.mode == "native")
+            record = await self.turns.submit(request, session, send.text, life)
             return await self._acknowledge(request, record)
         except Refused as refusal:
             request.job.memo.handle = ""

@@ -117,6 +117,14 @@ def test_a_replayed_stop_stops_no_later_run(pi, api):
     assert not api.activity(session)["idle"]
 
 
+def test_a_native_prompt_is_taken_beside_a_shell_command(api, session):
+    api.begin("bash", session, command="sleep 600")
+    wait_for(lambda: api.activity(session)["bash_running"])
+    assert api("send", session, text="hi", mode="idle_only")["status"] == "skipped"
+    assert api("send", session, text="hi")["status"] == "accepted"
+    api("stop", session)
+
+
 def test_bash_gives_the_output_and_the_exit_code(pi, api, session):
     ran = api("bash", session, command="pwd; exit 3")
     assert (ran["output"], ran["exitCode"]) == (f"{pi.yard.project}\n", 3)

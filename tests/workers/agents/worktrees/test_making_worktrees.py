@@ -159,6 +159,13 @@ def test_a_hook_that_fails_is_reported_and_the_session_works(repo):
     assert repo.shell("cat code.txt") == "code"
 
 
+def test_what_a_failing_hook_prints_of_a_secret_is_masked(repo):
+    repo.yard.env["GH_PAT"] = "a-value-of-no-known-shape"
+    repo.hook("post-checkout", 'echo "bad login $GH_PAT" >&2; exit 1')
+    said = repo.hire().said
+    assert "bad login" in said and repo.yard.env["GH_PAT"] not in said
+
+
 def test_a_job_that_a_hook_leaves_running_is_not_waited_for_and_can_finish(repo):
     gate, done = repo.folder / "gate", repo.folder / "done"
     repo.hook("post-checkout", f"(until [ -e {gate} ]; do sleep 0.05; done; seq 99999; touch {done}) &")
