@@ -90,8 +90,9 @@ class Client:
         pending = Pending(self._last_id, order, self.caller)
         while True:
             line = self._connect(pending)
-            outdated = order.route and self.watcher.replaces_outdated and launch.should_replace()
-            if order.route and not outdated:
+            checks_build = order.route and self.watcher.replaces_outdated
+            outdated = checks_build and launch.should_replace()
+            if checks_build and not outdated:
                 launch.require_our_revision()
             self.watcher.sending(pending)
             sockets.send(line.socket, [wire.pack(UPGRADE)] if outdated else pending.outgoing())

@@ -7,7 +7,7 @@ in `options.py`, whose fields become its flags. One that is a single operation i
 import inspect
 import re
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Annotated, Any, ClassVar, get_origin
 
 import typer
@@ -29,6 +29,7 @@ class Options:
         vars(self).update(values)
 
     @classmethod
+    @cache
     def flags(cls) -> list[inspect.Parameter]:
         hints = {k: v for base in reversed(cls.__mro__) for k, v in inspect.get_annotations(base).items()}
         return [
@@ -51,9 +52,29 @@ _Help = Annotated[bool, typer.Option(*HELP_FLAGS, is_eager=True, hidden=True, ca
 
 
 class _Typed(TyperCommand):
-    """Examples keep their lines, which Typer would fill as a paragraph."""
+    """Typer's command, without the work that the front would repeat for every caller."""
+
+    _parser: Any = None
+
+    def make_parser(self, ctx: Any) -> Any:
+        self._parser = self._parser or super().make_parser(ctx)
+        return self._parser
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if ctx.resilient_parsing:  # for completion
+            return super().parse_args(ctx, args)
+        given, extra, _ = self.make_parser(ctx).parse_args(args)
+        for param in sorted(self.params, key=lambda param: not param.is_eager):
+            if given.get(param.name) in (None, ()) and not param.required:
+                ctx.params[param.name] = param.default
+            else:
+                param.handle_parse_result(ctx, given, extra)
+        if extra:
+            ctx.fail(f"Got unexpected extra argument(s) ({' '.join(extra)})")
+        return extra
 
     def format_epilog(self, ctx: Any, formatter: Any) -> None:
+        """Examples keep their lines, which Typer would fill as a paragraph."""
         if self.epilog:
             formatter.write(f"\nExamples:\n{self.epilog}\n")
 
@@ -69,26 +90,28 @@ class Command:
         self.resident, self._usage_status = resident, usage_status
         self._parameters = inspect.signature(action).parameters.values()
 
+    def _call(self, cli: Invocation, values: dict[str, Any]) -> int:
+        """Typer's own way to call keeps the values in one dict, which the front's threads would share."""
+        if not self.resident:
+            cli.need_own_process()
+        for parameter in self._parameters:
+            if (kind := parameter.annotation) is Invocation:
+                values[parameter.name] = cli
+            elif _is_options(kind):
+                values[parameter.name] = kind(
+                    cli, **{flag.name: values.pop(flag.name) for flag in kind.flags()}
+                )
+        return self._action(**values) or 0
+
     def add_to(self, app: typer.Typer, name: str, summary: str) -> None:
-        def perform(_context: typer.Context, _help: bool, **values: Any) -> int:
-            cli: Invocation = _context.obj
-            if not self.resident:
-                cli.need_own_process()
-            for parameter in self._parameters:
-                if (kind := parameter.annotation) is Invocation:
-                    values[parameter.name] = cli
-                elif _is_options(kind):
-                    values[parameter.name] = kind(
-                        cli, **{flag.name: values.pop(flag.name) for flag in kind.flags()}
-                    )
-            return self._action(**values) or 0
+        def declaration() -> None: ...
 
         own = [p for p in self._parameters if not (p.annotation is Invocation or _is_options(p.annotation))]
-        flags = [keyword("_context", typer.Context), *(p.replace(kind=p.KEYWORD_ONLY) for p in own)]
+        flags = [p.replace(kind=p.KEYWORD_ONLY) for p in own]
         flags += [
             flag for p in self._parameters if _is_options(p.annotation) for flag in p.annotation.flags()
         ]
-        declare(perform, [*flags, keyword("_help", _Help, False)])
+        declare(declaration, [*flags, keyword("_help", _Help, False)])
         app.command(
             name,
             cls=_Typed,
@@ -96,7 +119,7 @@ class Command:
             short_help=summary,
             epilog="\n".join(f"  {example}" for example in self.examples),
             add_help_option=False,
-        )(perform)
+        )(declaration)
 
     def typed(self, summary: str = "") -> TyperCommand:
         app = typer.Typer(add_completion=False, rich_markup_mode=None)
@@ -109,8 +132,7 @@ class Command:
 
     def run(self, cli: Invocation, name: str, summary: str, words: list[str]) -> int:
         try:
-            with self._parser.make_context(name, self._normalized(words), obj=cli) as context:
-                return self._parser.invoke(context)
+            values = self._parser.make_context(name, self._normalized(words)).params
         except _HelpWanted:
             typed = self.typed(summary)
             return show_usage(
@@ -126,6 +148,8 @@ class Command:
             hint = " Put --arg before each KEY=VALUE." if is_pair else ""
             cli.tell(f"{usage}\n{name}: {cause}{hint}\n`{name} --help` tells more.")
             return self._usage_status
+        del values["_help"]
+        return self._call(cli, values)
 
     @cached_property
     def _parser(self) -> TyperCommand:
@@ -169,10 +193,8 @@ class Command:
 
 def _converted(param: Any, by_typer: Callable[[Any, Any], object], ctx: Any, value: Any) -> object:
     """Typer converts with pydantic, whose import doubles the time of a command with no front. So it is not asked
-    about what was left out, what stays text, or what has a parser of ours."""
+    about what stays text, or has a parser of ours."""
     described = param.type_descriptor
-    if value is param.default and not (param.required or param.callback):
-        return value
     if value and (parser := described.parameter_info.parser):
         try:
             return [parser(item) for item in value] if param.multiple else parser(value)

@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import sys
+import threading
 import time
 from collections.abc import Generator, Mapping
 from contextlib import contextmanager
@@ -24,6 +25,7 @@ UMASK = (
     "PIPEYARD_UMASK"  # a caller's umask travels with its environment, as far as the programs that run for it
 )
 USUAL_UMASK = 0o022
+_changing_umask = threading.Lock()
 _DROPPED = (TAG, SESSION, UMASK, "PIPEYARD_INPUT_", "PIPEYARD_AS", "PIPEYARD_LIMITS")
 # Of the operations and their envelope. In every release `status`, `down` and `upgrade` stay the same, and so
 # does what starts and drives an agent, since a supervisor serves on through an upgrade while agents work.
@@ -125,10 +127,9 @@ def inherited_restrictions() -> restrictions.Restrictions:
 
 def own_environment() -> dict[str, str]:
     """This process's, as a caller sends it."""
-    umask = os.umask(
-        0o077
-    )  # it cannot be read without being set, and another thread may make a file meanwhile
-    os.umask(umask)
+    # It cannot be read without being set, and another thread may make a file meanwhile.
+    with _changing_umask:
+        os.umask(umask := os.umask(0o077))
     return {**os.environ, UMASK: f"{umask:03o}"}
 
 
@@ -140,11 +141,12 @@ def umask_of(env: Mapping[str, str]) -> int:
 @contextmanager
 def callers_umask(env: Mapping[str, str]) -> Generator[None]:
     """Around the making of a caller's files. It holds for the whole process, so await nothing inside."""
-    before = os.umask(umask_of(env))
-    try:
-        yield
-    finally:
-        os.umask(before)
+    with _changing_umask:
+        before = os.umask(umask_of(env))
+        try:
+            yield
+        finally:
+            os.umask(before)
 
 
 def daemon_environment() -> dict[str, str]:
