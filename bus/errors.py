@@ -161,7 +161,7 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 
 def unknown(kind: str, name: str, known: Iterable[str], notices: Iterable[str] = ()) -> Fault:
-    names = sorted(known)
+    names = sorted(set(known))
     listed = ", ".join(names[:30]) + (", …" if len(names) > 30 else "")
     hint = suggestion(name, names) or (f" There are: {listed}." if names else f" There are no {kind}s here.")
     return Refused(NOT_FOUND, " ".join([f"There is no {kind} named {name!r}.{hint}", *notices]))

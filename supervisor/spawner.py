@@ -30,7 +30,7 @@ class Tracker:
     def __init__(self, lineage: descendants.Lineage) -> None:
         self._lineage, self._lock, self._is_finished = lineage, threading.Lock(), False
         self.at_work = threading.Event()  # while no worker is, few processes begin
-        lineage.add_root(os.getpid(), "", "a worker that was killed")  # whose orphans come to us
+        lineage.add_root(os.getpid(), "", "a worker that has ended")  # whose orphans come to us
         threading.Thread(target=self._keep_looking, daemon=True).start()
 
     def add(self, pid: int, tag: str, name: str) -> None:

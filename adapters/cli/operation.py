@@ -61,6 +61,9 @@ def _stop(bus: Client, grace: float) -> bool:
     from ...bus.system.processes import start_time
 
     if (pid := bus.run(workers.stop_supervisor, grace)) is None:
+        from ...bus.system.descendants import end_what_was_abandoned
+
+        end_what_was_abandoned()  # by one that was killed with its workers
         return False
     bus.close()
     alive = retry_if_result(lambda started: started is not None)

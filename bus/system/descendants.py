@@ -16,6 +16,7 @@ from .text import one_line
 # whatever signal, the guard ends the group. While it lives, the group's id cannot be reused.
 GUARD = ["/bin/sh", "-c", "trap '' TERM HUP; read _; kill -TERM 0; kill -CONT 0; sleep 1; kill -KILL 0"]
 _THOROUGH_SECONDS = 1.0
+_PERHAPS_YOU = "a daemon, perhaps for you"
 
 
 class _Record(msgspec.Struct):
@@ -86,9 +87,11 @@ class Lineage:
 
     def _survey(self, table: ownership.Table, *, asks: bool) -> None:
         now = time.monotonic()
-        self.members = ownership.survey(table, self.members, now, _declared_tag)
+        members = ownership.survey(table, self.members, now, _declared_tag)
+        self.members = ownership.with_daemons_noted(
+            members, self.members, now, lambda pid: asks and _serves(pid)
+        )
         if asks:
-            self.members = ownership.with_daemons_noted(self.members, now, _serves)
             self._next_thorough = now + _THOROUGH_SECONDS
 
     def end(self, prefix: str, grace: float = 1.0) -> None:
@@ -112,7 +115,7 @@ class Lineage:
         """Those that are left running, each without its own children."""
         left = {pid: m for pid, m in self.members.items() if m.shared and processes.lives(m.process)}
         return [
-            Daemon(pid, one_line(processes.name(pid)), member.root.name)
+            Daemon(pid, one_line(processes.name(pid)), member.root.name if member.serves else _PERHAPS_YOU)
             for pid, member in left.items()
             if member.process.parent not in left
         ]

@@ -39,7 +39,8 @@ class Member(Struct, frozen=True):
     tag: str  # its root's, and then that of the program which the root ran
     first_seen: float
     daemon_from: float | None = None  # set while nothing of ours is the parent of its session
-    shared: bool = False  # it is a daemon that others may use, or may come from one
+    serves: bool = False  # it is a daemon that others may use
+    shared: bool = False  # it is such a daemon, or may come from one
 
     @property
     def is_root(self) -> bool:
@@ -81,7 +82,8 @@ def survey(table: Table, known: Members, now: float, declared: Callable[[int], s
                 not kin.is_root and (process.parent == kin.process.pid or not kin.is_in_roots_session),
             )
             if not is_placed and not (tag := declared(process.pid)).startswith(kin.root.tag):
-                tag = program_tag(kin.root.tag, process.group)
+                is_in_group = process.session == kin.root.process.session  # of a program
+                tag = program_tag(kin.root.tag, process.group) if is_in_group else kin.root.tag
             members[process.pid] = Member(process, kin.root, tag, now, shared=is_placed and kin.shared)
     return _with_orphans_noted(members, now)
 
@@ -124,24 +126,33 @@ def _with_orphans_noted(members: Members, now: float) -> Members:
     return members
 
 
-def with_daemons_noted(members: Members, now: float, serves: Callable[[int], bool]) -> Members:
-    """A daemon has left both its parent and its session, and `serves` others. All that it starts may be theirs."""
-    shared = {
-        pid
+def with_daemons_noted(
+    members: Members, known: Members, now: float, serves: Callable[[int], bool]
+) -> Members:
+    """A daemon has left both its parent and its session, and `serves` others. All that it starts may be theirs.
+
+    `known` are the members before this survey, since a daemon may have started something and ended since.
+    """
+    members = {
+        pid: replace(member, shared=True, serves=True)
+        if not member.shared and member.daemon_from is not None and member.daemon_from <= now and serves(pid)
+        else member
         for pid, member in members.items()
-        if member.shared or (member.daemon_from is not None and member.daemon_from <= now and serves(pid))
     }
-    # A root also inherits the orphans of a daemon's users, so one of unknown parents may be such.
-    shared |= {
-        pid
-        for pid, member in members.items()
-        if member.daemon_from == 0
-        for daemon in (members[other] for other in shared)
-        if daemon.tag.startswith(member.root.tag) and daemon.process.born <= member.process.born
+    daemons = [member for member in (*members.values(), *known.values()) if member.shared]
+    sessions = {
+        member.process.session
+        for member in members.values()
+        if member.shared or any(_may_come_from(member, daemon) for daemon in daemons)
     }
-    sessions = {members[pid].process.session for pid in shared}
     shared = _with_descendants(members, [pid for pid in members if members[pid].process.session in sessions])
     return {pid: replace(member, shared=True) if pid in shared else member for pid, member in members.items()}
+
+
+def _may_come_from(member: Member, daemon: Member) -> bool:
+    """A root also inherits the orphans of a daemon's users. Only the tag of another program rules that out."""
+    tags_fit = daemon.tag.startswith(member.tag) or member.tag.startswith(daemon.tag)
+    return member.daemon_from == 0 and tags_fit and daemon.process.born <= member.process.born
 
 
 def to_end(

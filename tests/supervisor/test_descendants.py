@@ -76,7 +76,8 @@ def test_a_stray_ends_when_the_supervisor_is_killed_before_it_has_seen_it(mac):
     wait_for(lambda: gone(stray))
 
 
-def test_the_next_supervisor_ends_the_strays_of_a_worker_that_was_killed_with_the_last(mac):
+@pytest.mark.parametrize("command", ["up", "down"])
+def test_the_next_up_or_down_ends_the_strays_of_a_worker_that_was_killed_with_its_supervisor(mac, command):
     stray = detached_by_a_server(mac)
     await_record(mac, stray)
     victims = [mac.status()["supervisor"]["pid"], mac.worker("odd")["pid"]]
@@ -85,7 +86,7 @@ def test_the_next_supervisor_ends_the_strays_of_a_worker_that_was_killed_with_th
             os.kill(pid, sig)
     wait_for(lambda: gone(*victims))
     assert not gone(stray)
-    mac.ok("up")
+    mac.ok(command)
     assert gone(stray)
 
 

@@ -1,10 +1,12 @@
 """Work runs in its own caller's limits, never in those of whoever happened to start the supervisor."""
 
 import json
+import os
 import subprocess
 
 import pytest
 
+from pipeyard.bus.system import restrictions
 from support import flaky, wait_for
 from support.crew import Crew
 from support.launchers import start_front
@@ -66,12 +68,24 @@ def test_a_supervisor_that_is_more_limited_than_its_caller_is_replaced(yard, ham
     assert yard.ok("run-dynamic", SHOW, "--no-input") == shell(yard, "echo $(nice) $(ulimit -f)")
 
 
-def test_a_supervisor_that_cannot_write_the_project_is_replaced(yard):
-    if subprocess.run("unshare --mount true", shell=True, capture_output=True).returncode:
-        pytest.skip("needs a mount namespace")
-    shell(yard, "mount --bind -o ro . . && pipeyard up", "unshare", "--mount")
+@pytest.mark.parametrize(
+    "confining",
+    [
+        "unshare --mount sh -c 'mount --bind -o ro . . && pipeyard up'",
+        "unshare --mount sh -c 'mount -t tmpfs none . && pipeyard up'",
+        "unshare --net pipeyard up",
+    ],
+    ids=["read-only", "hidden", "no network"],
+)
+def test_a_supervisor_that_was_started_in_a_sandbox_is_replaced(yard, confining):
+    if subprocess.run("unshare --mount --net true", shell=True, capture_output=True).returncode:
+        pytest.skip("needs namespaces")
+    if "--net" in confining and restrictions.of(os.getpid()).get("no network"):
+        pytest.skip("needs a network")
+    shell(yard, confining)
+    first = yard.supervisor()
     yard.ok("run-dynamic", SHOW, "--no-input")
-    assert (yard.project / "made").exists()
+    assert yard.supervisor() != first and (yard.project / "made").exists()
 
 
 def test_callers_with_different_limits_do_not_take_turns_at_replacing_it(yard):

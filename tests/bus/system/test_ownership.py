@@ -86,7 +86,9 @@ class Watcher:
     def look(self):
         kernel, tasks = self.kernel, self.kernel.tasks
         members = ownership.survey(kernel.table(), self.members, kernel.now, lambda pid: tasks[pid].tag)
-        self.members = ownership.with_daemons_noted(members, kernel.now, lambda pid: tasks[pid].listens)
+        self.members = ownership.with_daemons_noted(
+            members, self.members, kernel.now, lambda pid: tasks[pid].listens
+        )
 
     def would_end(self, own_pid=None):
         self.look()
@@ -154,6 +156,26 @@ def test_an_orphan_that_may_be_a_daemons_users_is_left():
     job = kernel.fork(shell)
     kernel.exit(shell)
     assert job.parent == kernel.worker.pid and watcher.would_end() == {agent.pid}
+
+
+def test_such_an_orphan_is_left_though_the_daemon_ended_before_the_next_look():
+    kernel, watcher, agent, daemon = with_a_daemon(has_subreaper=True)
+    kernel.fork(shell := kernel.setsid(kernel.fork(daemon)))
+    kernel.exit(shell)
+    kernel.exit(daemon)
+    assert watcher.would_end() == {agent.pid}
+
+
+def test_a_daemon_does_not_shelter_the_orphans_of_another_program():
+    kernel, watcher = watched()
+    orphans = []
+    for tag in (f"{TAG}1:", f"{TAG}2:"):
+        program = kernel.fork(kernel.worker)
+        program.tag = tag
+        orphans.append(kernel.setsid(kernel.fork(program)))
+        kernel.exit(program)
+    orphans[0].listens = True
+    assert watcher.would_end() == {orphans[1].pid}
 
 
 @SYSTEMS
