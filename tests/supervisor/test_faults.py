@@ -189,4 +189,4 @@ def test_a_vanished_clients_call_is_cancelled_unless_it_has_a_request_id(yard):
     client.process.kill()
     yard.worker("odd", inflight=1)
     gate.touch()
-    wait_for(lambda: yard.json("receipt", "kept")["state"] == "done")
+    wait_for(lambda: yard.run("receipt", "kept").code == 0)

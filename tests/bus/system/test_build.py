@@ -73,7 +73,9 @@ def test_a_supervisor_whose_install_was_deleted_is_replaced(yard):
     for folder in ("adapters", "bus", "supervisor", "workers"):
         shutil.copytree(ROOT / folder, packages / "pipeyard" / folder)
     (packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
-    yard.ok("up", program=(other / "bin/python", "-m", "pipeyard"))
+    yard.ok(
+        "list", program=(other / "bin/python", "-m", "pipeyard")
+    )  # after which the image writes no more bytecode
     shutil.rmtree(other)
     wait_for(lambda: "changed or deleted" in yard.run("health").out)
     assert yard.ok("run-dynamic", '[{"cmd": "rev"}]', stdin="ab\n") == "ba\n"

@@ -17,6 +17,7 @@ from pipeyard.workers.agents.acp.interface import PermissionRequest
 from pipeyard.workers.agents.kinds import StdioServer, acp_launch, configured_kind
 from support import PIPEYARD, Yard, flaky, gone, wait_for
 from support.agents import prompts_in, stand_in
+from support.crew import Crew
 from support.driving import Recorder, driving, long_command, until
 
 
@@ -179,15 +180,17 @@ async def test_a_crash_interrupts_the_turn_and_loses_the_agent(place):
         assert caught.value.untouched and len(seen.losses) == 1
 
 
-async def test_the_command_of_a_killed_agent_is_gone_before_the_turn_ends(place):
-    command, pid = long_command(place)
-    async with agent(place) as (driver, seen):
-        turn = await begin(driver, seen, f"[[run: {command}]]")
-        await until(pid)
-        os.kill(driver.pid, signal.SIGKILL)
-        assert (
-            (await turn).ending == "interrupted" and gone(pid()) and seen.statuses == ["running", "stopped"]
-        )
+def test_the_command_of_a_killed_agent_is_gone_before_the_turn_ends(yard):
+    """In a real worker, since only that inherits the orphan."""
+    crew, (command, pid) = Crew(yard), long_command(yard)
+    crew.send(name := crew.hire(), f"[[run: {command}]]")
+    wait_for(pid)
+    if "SIMULATE_MACOS" in os.environ:
+        wait_for(lambda: f'"{pid()}"' in (yard.state / "processes.json").read_text())
+    crew.kill("agent", name)
+    assert yard.run("agent", "wait", name).code == 3 and gone(pid())
+    (story,) = yard.json("agent", "read", name)
+    assert story["turn"]["state"] == "interrupted" and story["activities"][0]["status"] == "stopped"
 
 
 async def test_a_turn_that_cannot_be_recorded_does_not_hang(place):
