@@ -102,6 +102,8 @@ def test_a_stubborn_server_behind_a_shell_does_not_outlive_us(yard, victims):
 def test_a_grandchild_in_a_session_of_its_own_is_swept(yard, victim):
     yard.configure(servers={"odd": odd()})
     escaped = int(yard.ok("tool", "odd", "escape"))
+    if "SIMULATE_MACOS" in os.environ:  # there it must have been seen while it had a parent
+        wait_for(lambda: f'"{escaped}"' in "".join(lines_of(yard.state / "processes.json")))
     os.kill(pid_of(yard, victim, "odd"), signal.SIGKILL)
     wait_for(lambda: gone(escaped))
 

@@ -80,6 +80,8 @@ def test_a_supervisor_that_is_more_limited_than_its_caller_is_replaced(yard, ham
 def test_a_supervisor_that_was_started_in_a_sandbox_is_replaced(yard, confining):
     if subprocess.run("unshare --mount --net true", shell=True, capture_output=True).returncode:
         pytest.skip("needs namespaces")
+    if "SIMULATE_MACOS" in os.environ:
+        pytest.skip("only Linux tells of its sandboxes")
     if "--net" in confining and restrictions.of(os.getpid()).get("no network"):
         pytest.skip("needs a network")
     shell(yard, confining)
