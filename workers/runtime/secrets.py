@@ -19,17 +19,24 @@ _LONGEST_LINE = 1 << 16  # that a stream holds back
 _PROSE = ("description", "title", "instructions", "default", "examples", "_meta")
 
 # These are compiled on first use, which a worker's start need not wait for.
-_SECRET_NAME = r"key|token|secret|passw|passphrase|credential|auth|cookie|dsn|_pwd|(?:\b|_)pa(?:t|ss)(?:\b|_)"
+_SECRET_NAME = (
+    r"key|token|secret|passw|passphrase|credential|auth|cookie|dsn|webhook|hook_url"
+    r"|_pwd|_pw_|pw\b|(?:\b|_)pa(?:t|ss)(?:\b|_)"
+)
 _INNOCENT = r"author(?!i[sz])|keyword|keyboard|input_key|(?<!api_)(?<!access_)tokens$|^.*(?:error|exception)$"
-_URL_PASSWORD = r"://[^/:@\s]*:([^/\s\"]+)@"
+_IN_ADDRESS = (
+    # A password. It may hold a slash, unless it then reads as a port and a path, as in `host:3000/@vite`.
+    r'://[^/:@\s\[]*:([^/\s"]+|(?!\d+[/,;?])[^@\s"]{1,256}+)@',
+    r'://([^/:@?\s"]{16,}+)(?::|:x-oauth-basic)?@',  # a token in the place of the user's name
+)
 _SHAPES = (
-    _URL_PASSWORD,
+    *_IN_ADDRESS,
     r"(?:Bearer|Basic) ([\w.~+/=-]{16,})",
     r"((?:gh[pousr]_|github_pat_|glpat-|sk-(?<!\wsk-)|xox[abprs]-)[\w-]{20,})",
 )
 # The end of a name that may be a secret's, and its sign. Looking at every word would cost a loud server dearly.
 _ASSIGNED = (
-    r"(?:key|token|secret|pass|pat|pwd|credential|auth|cookie|dsn)[\w-]{0,64}+"
+    r"(?:key|token|secret|pass|pat|pw|credential|auth|cookie|dsn|hook)[\w-]{0,64}+"
     r"""(\\?["']?\s?[=:]\s?\\?["']?)"""
 )
 _VALUE = r"""[^\s"'&,;\\]{6,4096}"""
@@ -41,14 +48,14 @@ def is_secret_name(name: str) -> bool:
 
 
 def secrets_among(named: Iterable[tuple[str, object]]) -> list[str]:
-    """The values whose names speak of a secret, and the passwords in any value that holds an address."""
+    """The values whose names speak of a secret, and the password or token of any address in a value."""
     found: list[str] = []
     for name, value in named:
         if isinstance(value, str):
             # As in SSH_AUTH_SOCK, the path of a file is no secret, and an error about it needs it.
             if is_secret_name(name) and not (value.startswith("/") and os.path.exists(value)):
                 found.append(value)
-            found += re.findall(_URL_PASSWORD, value)
+            found += (secret for shape in _IN_ADDRESS for secret in re.findall(shape, value))
     return [value for value in found if len(value) >= SHORTEST]
 
 
