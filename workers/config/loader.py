@@ -112,7 +112,7 @@ class Config:
     @cached_property
     def is_foreign(self) -> bool:
         """Whether the folder may hold a stranger's code. Desktop hosts start in / or the home folder."""
-        return not (self.trusted or self._holds(self.context.home))
+        return not (self.trusted or _holds(self.project, self.context.home))
 
     def workplace(self, folder: str, env: dict[str, str]) -> tuple[str, dict[str, str]]:
         """The folder and the variables for a program of the user's own that would run with these.
@@ -123,14 +123,20 @@ class Config:
         if not self.is_foreign:
             return folder, env
         searched = env.get("PATH", os.defpath).split(os.pathsep)
-        kept = (entry for entry in searched if os.path.isabs(entry) and not self._holds(entry))
+        kept = (entry for entry in searched if os.path.isabs(entry) and not _holds(self._foreign_root, entry))
         outside = paths.state_dir("untrusted-project")
         moved = {name: outside for name in env if name == "PWD" or name.endswith("_PROJECT_DIR")}
         return outside, env | moved | {"PATH": os.pathsep.join(kept)}
 
-    def _holds(self, path: str) -> bool:
-        project = os.path.realpath(self.project)
-        return os.path.commonpath([project, os.path.realpath(path)]) == project
+    @cached_property
+    def _foreign_root(self) -> str:
+        """A project may be one package or submodule of a checkout, all of which is the stranger's."""
+        root = self.project
+        while outer := repositories.checkout_around(os.path.dirname(root)):
+            if _holds(outer, self.context.home) or self.choices.trusts(outer):
+                break
+            root = outer
+        return root
 
     @property
     def kept_outside(self) -> str:
@@ -271,6 +277,10 @@ class Config:
         yield from self._search.candidates(self._sources)
         entry = clipboard.entry(self.context.cwd, self.roots)
         yield self._search.built_in(clipboard.NAME, clipboard.ORIGIN, entry)
+
+
+def _holds(folder: str, path: str) -> bool:
+    return repositories.is_within(os.path.realpath(path), os.path.realpath(folder))
 
 
 def distilling_pipe(name: str, description: str = "") -> Pipe:
