@@ -18,6 +18,8 @@ from . import build, paths, restrictions
 _DESKTOP = ("DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "DBUS_SESSION_BUS_ADDRESS")  # for `notify`
 _KEPT = ("PATH", "HOME", "LANG", "TMPDIR", "TZ", "PI_MCP_LOG", "LD_LIBRARY_PATH", *_DESKTOP)
 _KEPT_PREFIXES = ("PIPEYARD_", "XDG_", "LC_", "PYTHON", "COVERAGE_", "OTEL_")
+# As in workers/runtime/secrets.py, which is too dear to import here. A name is matched with a `_` after it.
+_SECRET_WORDS = "KEY TOKEN SECRET PASS PW_ _PWD _PAT_ CREDENTIAL AUTH COOKIE DSN WEBHOOK HOOK_URL"
 TAG = "PIPEYARD_TAG"  # tells which worker, and which of its programs, a process of ours comes from
 INDEPENDENT = {TAG: "independent"}  # for a program that must outlive the worker that starts it
 SESSION = "PIPEYARD_SESSION"  # the ID of the agent session in which a process runs
@@ -149,16 +151,19 @@ def callers_umask(env: Mapping[str, str]) -> Generator[None]:
             os.umask(before)
 
 
+def _is_kept(name: str) -> bool:
+    if name.startswith("PIPEYARD_") and any(word in f"{name.upper()}_" for word in _SECRET_WORDS.split()):
+        return False
+    return (name in _KEPT or name.startswith(_KEPT_PREFIXES)) and not name.startswith(_DROPPED)
+
+
 def daemon_environment() -> dict[str, str]:
-    env = {
-        k: v
-        for k, v in os.environ.items()
-        if (k in _KEPT or k.startswith(_KEPT_PREFIXES)) and not k.startswith(_DROPPED)
-    }
+    env = {name: value for name, value in os.environ.items() if _is_kept(name)}
     if home := paths.home():
         env["PIPEYARD_HOME"] = home
     if search := env.get("PYTHONPATH"):
-        env["PYTHONPATH"] = os.pathsep.join(os.path.abspath(entry) for entry in search.split(os.pathsep))
+        # An empty or relative entry means the first caller's folder, which may hold a stranger's code.
+        env["PYTHONPATH"] = os.pathsep.join(filter(os.path.isabs, search.split(os.pathsep)))
     return env
 
 

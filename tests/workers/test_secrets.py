@@ -2,6 +2,7 @@
 
 import json
 
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -51,6 +52,21 @@ def test_a_pipes_program_that_fails_leaves_no_secret(blurting):
     assert not files_with_a_secret(blurting)
 
 
+def test_a_program_that_prints_its_environment_leaves_no_secret(blurting):
+    env = {
+        "DATABASE_URL": "postgres://app:hush-with/slash@db/app",
+        "REMOTE": "https://hush-as-the-user-name@git.example/app.git",
+        "SLACK_WEBHOOK_URL": "https://hooks.example/hush-in-path",
+        "DB_PW": "hush-by-short-name",
+    }
+    program = blurting.write("print-env", f"#!/bin/sh\nprintenv {' '.join(env)} >&2; exit 3\n")
+    program.chmod(0o700)
+    config = blurting.write("printing.json", {"pipes": [{"name": "env", "nodes": [{"cmd": str(program)}]}]})
+    said = blurting.fails(1, "run", "env", "--config", str(config), stdin="x", env=env)
+    assert "postgres://app:[secret]@db/app\nhttps://[secret]@git.example/app.git\n[secret]\n[secret]" in said
+    assert not files_with_a_secret(blurting)
+
+
 def test_pi_leaves_no_secret_in_its_log(pi):
     pi.extension(
         "blurt",
@@ -69,11 +85,22 @@ def test_a_notify_command_that_fails_leaves_no_secret(yard):
     wait_for(lambda: "API_TOKEN=[secret]" in yard.run("logs").out)
 
 
+def test_the_supervisor_keeps_its_first_callers_settings_and_none_of_its_secrets(yard):
+    secrets = dict.fromkeys(("PIPEYARD_MY_TOKEN", "PIPEYARD_DB_PW"), "hush-kept")
+    settings = {"PIPEYARD_KEEP_SECONDS": "900", "OTEL_EXPORTER_OTLP_CLIENT_KEY": "/dev/null"}
+    yard.ok("up", env=secrets | settings)
+    kept = psutil.Process(yard.status()["supervisor"]["pid"]).environ()
+    assert {name: kept[name] for name in secrets | settings if name in kept} == settings
+
+
 @pytest.mark.parametrize(
     ("said", "shown"),
     [
         ("redis://:pw@cache", "redis://:[secret]@cache"),
         ("mysql://me:p@ss-word@db/x", "mysql://me:[secret]@db/x"),
+        ("mysql://me:a/b+c@db/x?as=me@home", "mysql://me:[secret]@db/x?as=me@home"),
+        ("https://0123456789abcdef:x-oauth-basic@git/x", "https://[secret]:[secret]@git/x"),
+        ("DB_PW=letmein WEBHOOK_URL=https://hooks.example/a1", "DB_PW=[secret] WEBHOOK_URL=[secret]"),
         ("Authorization: Bearer abcdefghijklmnop1", "Authorization: Bearer [secret]"),
         ('{"db_pass": "letmein"}', '{"db_pass": "[secret]"}'),
         (
@@ -92,6 +119,8 @@ def test_a_secret_that_nobody_named_is_known_by_its_shape(said, shown):
     [
         "KeyError: 'GITHUB_PERSONAL_ACCESS_TOKEN'",
         "Missing token: S3_UPLOAD_TOKEN is not set",
+        "Not found: http://localhost:3000/@vite/client, http://[::1]:4873/@scope/name or ssh://git@host/x",
+        "PWD=/some/folder PW_BROWSER=chromium",
         "To authenticate: https://login.example/device",
         "Cannot reach the agent at /dev/null, as Someone Else; limit 128000",
     ],

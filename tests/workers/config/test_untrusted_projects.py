@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from support import FIXTURES, flaky, wait_for
+from support.crew import make_repository
 
 pytestmark = pytest.mark.xdist_group("untrusted-projects")
 
@@ -130,3 +131,21 @@ def test_the_notify_command_does_not_run_the_repositorys_code(yard):
     own_config(yard, notify=BY_MODULE, pipes=pipes, profiles=profiles)
     yard.mcp("--as", "careful").begin("pipe_run", {"pipe_name": "p", "input_text": "text"})
     wait_for(lambda: "No module named my_server" in yard.ok("logs"))
+
+
+def test_a_program_is_not_looked_for_in_the_checkout_around_the_project(yard):
+    own_config(yard, pipes=[{"name": "mine", "nodes": [{"cmd": "helper"}]}])
+    checkout = yard.folder / "packages"
+    package = yard.write(checkout / "package/.mcp.json", {}).parent
+    shutil.copytree(yard.project / "bin", checkout / "bin")
+    make_repository(checkout)
+    client = yard.mcp(cwd=package, env={"PATH": f"{checkout}/bin:{yard.env['PATH']}"})
+    assert "not found" in str(client.call("pipe_run", {"pipe_name": "mine", "input_text": "text"}))
+
+
+def test_the_supervisor_does_not_import_from_its_first_callers_folder(yard):
+    # The caller's own Python does import this, before any of our code runs.
+    trap = f"import os\nif os.getcwd() == '/': open('{yard.folder}/ran', 'w').close()"
+    folder = yard.write(yard.folder / "first/sitecustomize.py", trap).parent
+    yard.ok("down")
+    yard.ok("servers", cwd=folder, env={"PYTHONPATH": ":.:/nowhere"})
