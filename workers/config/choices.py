@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 from ...bus.errors import INVALID_CONFIG, STORE_FAILED, Fault
 from ...bus.system import paths
-from ...bus.system.repositories import in_project
+from ...bus.system.repositories import PROJECT_FILE, checkout_around, in_project, records_of
 from . import document
 
 
@@ -25,11 +25,14 @@ class Choices(Struct):
     servers: dict[str, dict[str, ServerChoice]] = field(default_factory=dict[str, dict[str, ServerChoice]])
 
     def trusts(self, folder: str) -> bool:
-        """Exactly that folder: trusting a home or a projects folder must not trust every clone in it.
+        """Exactly that folder: trusting a home or a projects folder must not trust every clone in it."""
+        return os.path.realpath(folder) in self.trusted or self.lender_of(folder) is not None
 
-        A worktree of a trusted repository is the same project, so it shares the trust.
-        """
-        return os.path.realpath(folder) in self.trusted or in_project(folder) in self.trusted
+    def lender_of(self, folder: str) -> str | None:
+        """The trusted project for which we made this worktree. Any other may hold a stranger's branch."""
+        records = (checkout := checkout_around(folder)) and records_of(checkout)
+        is_ours = records and os.path.exists(os.path.join(records, PROJECT_FILE))
+        return project if is_ours and (project := in_project(folder)) in self.trusted else None
 
     def of(self, origin: str, server: str) -> ServerChoice:
         """What was switched off in a project is off in its worktrees too."""

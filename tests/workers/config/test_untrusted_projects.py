@@ -8,7 +8,8 @@ import sys
 import pytest
 
 from support import FIXTURES, flaky, wait_for
-from support.crew import make_repository
+from support.agents import stand_in
+from support.crew import git, make_repository
 
 pytestmark = pytest.mark.xdist_group("untrusted-projects")
 
@@ -149,3 +150,35 @@ def test_the_supervisor_does_not_import_from_its_first_callers_folder(yard):
     folder = yard.write(yard.folder / "first/sitecustomize.py", trap).parent
     yard.ok("down")
     yard.ok("servers", cwd=folder, env={"PYTHONPATH": ":.:/nowhere"})
+
+
+@pytest.fixture
+def trusted(yard, request):
+    """A trusted repository of the user's, with a pipe."""
+    own_config(yard, agents={"plain": stand_in()})
+    folder = yard.folder / request.node.name[-30:]
+    yard.write(folder / "pipes.json", {"pipes": [{"name": "committed", "nodes": [{"cmd": "cat"}]}]})
+    make_repository(folder)
+    yard.ok("trust", cwd=folder)
+    return folder
+
+
+def has_its_pipe(client):
+    return "committed" in client.text("list_pipes", {}).split("\n\n")[0]
+
+
+def test_a_worktree_that_the_user_made_has_a_trust_of_its_own(yard, trusted):
+    git(trusted, "worktree", "add", tree := f"{trusted}-pull-request")
+    assert not has_its_pipe(client := yard.mcp(cwd=tree))
+    yard.ok("trust", cwd=tree)
+    assert has_its_pipe(client)
+    yard.ok("trust", "--revoke", cwd=tree)
+    assert not has_its_pipe(client)
+
+
+def test_revoking_in_a_sessions_worktree_is_refused_and_names_where_it_works(yard, trusted):
+    tree = yard.json("agent", "create", "w", "--kind", "plain", "--worktree", "fix", cwd=trusted)["folder"]
+    assert f"`pipeyard trust --revoke` in {trusted}," in yard.fails(2, "trust", "--revoke", cwd=tree)
+    assert has_its_pipe(client := yard.mcp(cwd=tree))
+    yard.ok("trust", "--revoke", cwd=trusted)
+    assert not has_its_pipe(client)

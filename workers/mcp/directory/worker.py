@@ -170,6 +170,10 @@ class DirectoryWorker(Worker):
         saved.trusted = sorted(
             set(saved.trusted) - set(folders) if trust.revoke else {*saved.trusted, *folders}
         )
+        if trust.revoke and (lender := next(filter(None, map(saved.lender_of, folders)), None)):
+            cause = f"{config.project} stays trusted, as Pipeyard made this worktree for {lender}."
+            fix = f"Run `pipeyard trust --revoke` in {lender}, and then here."
+            raise Refused(errors.INVALID_ARGUMENT, f"{cause} {fix}")
         choices.save(saved)
         return directory.Trusted(folders, [path for path, folder in files.items() if folder in folders])
 
