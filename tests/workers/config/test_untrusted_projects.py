@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 
+import psutil
 import pytest
 
 from support import FIXTURES, flaky, wait_for
@@ -182,3 +183,18 @@ def test_revoking_in_a_sessions_worktree_is_refused_and_names_where_it_works(yar
     assert has_its_pipe(client := yard.mcp(cwd=tree))
     yard.ok("trust", "--revoke", cwd=trusted)
     assert not has_its_pipe(client)
+
+
+def test_revoking_stops_the_projects_servers_and_no_others(yard, client, trusted):
+    own_config(yard, servers={"mine": flaky()})
+    theirs = {"near": flaky(env={"CALLER": "${CALLER:-}"}), "everywhere": flaky(share="global")}
+    yard.write(trusted / "pipes.json", {"servers": theirs})
+    git(trusted, "commit", "-qam", "servers")
+    git(trusted, "worktree", "add", tree := f"{trusted}-tree")
+    host = yard.mcp(cwd=trusted, env={"CALLER": "host"})
+    pids = [json.loads(call(host, name))["pid"] for name in theirs]
+    pids.append(json.loads(yard.ok("tool", "near", "where", cwd=tree))["pid"])
+    elsewhere = call(client, "mine")
+    yard.ok("trust", "--revoke", cwd=trusted)
+    assert not any(map(psutil.pid_exists, pids)) and call(client, "mine") == elsewhere
+    assert {worker["state"] for name in theirs for worker in yard.workers(name)} <= {"stopped"}

@@ -1,5 +1,6 @@
 """Answers questions about a caller's config: its servers, pipes and tools."""
 
+import asyncio
 import copy
 import json
 import os
@@ -17,6 +18,7 @@ from ....bus.contracts.mcp import Catalog
 from ....bus.contracts.servers import Server, permitted_items
 from ....bus.errors import Fault, Refused
 from ....bus.operation import Empty
+from ....bus.system.repositories import in_project
 from ....bus.wire import Route
 from ...config import choices, guard, model, servers
 from ...config.loader import Config
@@ -175,7 +177,24 @@ class DirectoryWorker(Worker):
             fix = f"Run `pipeyard trust --revoke` in {lender}, and then here."
             raise Refused(errors.INVALID_ARGUMENT, f"{cause} {fix}")
         choices.save(saved)
-        return directory.Trusted(folders, [path for path, folder in files.items() if folder in folders])
+        done = directory.Trusted(folders, [path for path, folder in files.items() if folder in folders])
+        if trust.revoke:
+            await self._stop_servers(done, job)
+        return done
+
+    async def _stop_servers(self, revoked: directory.Trusted, job: Job) -> None:
+        """Found by place and name, as a worker's key depends on the environment of whoever called it."""
+        config = Config(msgspec.structs.replace(job.context, served=False, config=None), tolerant=True)
+        theirs = {name: d.source for name, d in config.servers.items() if d.source.path in revoked.files}
+        places = {*revoked.folders, *(source.folder for source in theirs.values())}
+        status = (await self.bus.ask(supervisor.STATUS(supervisor.StatusQuery(usage=False)))).value
+        releases = (
+            self.bus.ask(supervisor.RELEASE(supervisor.WorkerKey(worker.key, grace=5)))
+            for worker in status.workers
+            if worker.kind == "mcp"
+            and (places & {worker.scope, in_project(worker.scope)} if worker.scope else worker.name in theirs)
+        )
+        await asyncio.gather(*releases)
 
     async def _verify(self, _: Empty, job: Job) -> directory.Verification:
         from .verify import verify
