@@ -42,6 +42,9 @@ async def clone_submodules(tree: Git, project: Git, mark: Mark, prefix: str = ""
         if prefix:  # the top level shares the project's config, in which it is registered already
             await tree.attempt("submodule", "init", "--", path)
         mark.submodules[prefix + path] = commit
+        mark.cloned += (
+            await clone.run("rev-list", "--all", "--reflog", "--not", "--remotes", commit)
+        ).split()
         notices += await clone_submodules(clone, source, mark, f"{prefix}{path}/")
     return notices
 

@@ -18,6 +18,7 @@ class Mark(Struct):
     # The files that we copied, with their stamps. A guard that came with the checkout has an empty one.
     files: dict[str, str] = field(default_factory=dict[str, str])
     submodules: dict[str, str] = field(default_factory=dict[str, str])  # the commit at which each began
+    cloned: list[str] = field(default_factory=list[str])  # other commits that came with them, on no branch
 
     def is_copy(self, root: str, name: str) -> bool:
         """Whether we put that file there, and nobody has changed it since."""

@@ -5,6 +5,7 @@ import os
 import shlex
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from ....bus.errors import Fault
 from ....bus.system import repositories
@@ -77,9 +78,25 @@ async def _loss(git: Git, root: str, mark: marks.Mark) -> str | None:
             if os.path.isdir(submodule.folder) and os.listdir(submodule.folder):
                 return f"uncommitted work in {name}"
             continue
-        elsewhere = ("--not", "--remotes", *filter(None, [mark.submodules.get(name)]))
-        if await submodule.run("rev-list", "-1", "HEAD", "--branches", "--glob=refs/stash*", *elsewhere):
-            return f"commits of the submodule {name} that were not pushed"
-        if loss := await _loss(submodule, root, mark):
+        if loss := await _loss(submodule, root, mark) or await _unpushed(submodule, name, mark):
             return loss
+    return await _shelved_loss(git.at(await git.path("--git-path", "modules")), prefix, mark)
+
+
+async def _shelved_loss(modules: Git, prefix: str, mark: marks.Mark) -> str | None:
+    """Git keeps a submodule's repository in this folder, even once that is no longer checked out."""
+    for folder, inner, files in os.walk(modules.folder):
+        if "HEAD" in files and "objects" in inner:
+            inner[:] = {"modules"}.intersection(inner)
+            own = replace(modules.at(folder), variables={"GIT_DIR": ".", "GIT_WORK_TREE": "."})
+            if loss := await _unpushed(own, prefix + os.path.relpath(folder, modules.folder), mark):
+                return loss
+    return None
+
+
+async def _unpushed(submodule: Git, name: str, mark: marks.Mark) -> str | None:
+    """The reflog counts, as a branch of the superproject may point at a commit that nothing else names."""
+    elsewhere = ("--not", "--remotes", *mark.submodules.values(), *mark.cloned)
+    if commit := await submodule.run("rev-list", "-1", "--ignore-missing", "--all", "--reflog", *elsewhere):
+        return f"commits of the submodule {name} that were not pushed, such as {commit[:9]}"
     return None

@@ -99,3 +99,20 @@ def test_a_file_that_we_copied_keeps_the_worktree_only_once_it_is_edited(repo, e
     edited and tree.write(".env", "another\n")
     repo.delete()
     assert tree.folder.exists() == edited
+
+
+@pytest.mark.parametrize("leave", [("update",), ("deinit", "-f", "lib")])
+def test_a_submodules_commit_that_is_no_longer_checked_out_keeps_the_worktree(repo, leave):
+    repo.add_submodule()
+    tree = repo.hire()
+    commit = repo.another(tree.folder / "lib").commit("code.txt", "work\n")
+    tree.git("commit", "-qam", "move lib"), tree.git("switch", "-qc", "other", "main")
+    tree.git("submodule", *leave)
+    assert f"lib that were not pushed, such as {commit[:9]}" in repo.delete() and tree.folder.exists()
+
+
+def test_commits_that_came_from_the_projects_submodule_do_not_keep_the_worktree(repo):
+    lib = repo.add_submodule()
+    lib.git("switch", "-q", "--detach"), lib.commit("code.txt", "release\n"), lib.git("tag", "v1")
+    repo.hire().git("submodule", "deinit", "-f", "lib")
+    assert "was removed" in repo.delete()
