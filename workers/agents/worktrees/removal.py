@@ -41,6 +41,8 @@ async def _remove(
         return f"is kept, as it is locked. {reason}".strip()
     if is_there and not repositories.records_of(root):
         return "is kept, as that folder no longer belongs to the repository."
+    if nested := await asyncio.to_thread(_worktree_inside, root):
+        return f"is kept, as another worktree lies inside it: {nested}. `git worktree move` takes that out."
     fix = f"`git worktree remove --force {shlex.quote(root)}` removes it."
     if is_there and not force and (loss := await _loss(tree, root, mark)):
         return f"is kept, as it holds {loss}. {fix}"
@@ -55,6 +57,12 @@ async def _remove(
         with suppress(OSError):  # unless it is empty
             os.rmdir(parent)
     return "was removed. Its branch stays." if is_there else "was gone already."
+
+
+def _worktree_inside(root: str) -> str | None:
+    """Of this repository or any other."""
+    checkouts = (folder for folder, _, files in os.walk(root) if ".git" in files and folder != root)
+    return next(filter(repositories.records_of, checkouts), None)
 
 
 async def _loss(git: Git, root: str, mark: marks.Mark) -> str | None:

@@ -116,3 +116,10 @@ def test_commits_that_came_from_the_projects_submodule_do_not_keep_the_worktree(
     lib.git("switch", "-q", "--detach"), lib.commit("code.txt", "release\n"), lib.git("tag", "v1")
     repo.hire().git("submodule", "deinit", "-f", "lib")
     assert "was removed" in repo.delete()
+
+
+@pytest.mark.parametrize("same_repository", [True, False])
+def test_a_worktree_inside_ours_keeps_it_even_under_force(repo, same_repository):
+    mine = repo.hire().folder / "out/mine"
+    (repo if same_repository else repo.another()).git("worktree", "add", "-q", mine)
+    assert f"lies inside it: {mine}" in repo.delete("--force") and (mine / "code.txt").exists()
