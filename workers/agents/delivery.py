@@ -23,7 +23,7 @@ from .drivers import Driver
 from .inbox import Inboxes
 from .store import SessionRecord, SessionStore, TurnRecord
 from .turn_states import Cleared, FoundBusy, Held, Offered, Taken, TurnedAway
-from .worktrees import making
+from .worktrees import making, moves
 
 _TICKETS = "turn"
 _START_TRIES = 3
@@ -129,6 +129,7 @@ class Delivery:
         return None
 
     async def _prepare(self, session: SessionRecord, env: dict[str, str]) -> list[str]:
+        moved = await self._follow_worktree(session, env)
         try:
             notices = await asyncio.wait_for(making.prepare(session, env), _WORKTREE_SECONDS)
         except TimeoutError:
@@ -140,7 +141,15 @@ class Delivery:
             for other in list(self._store.sessions.values()):
                 if other.worktree and session.worktree and other.worktree.root == session.worktree.root:
                     await _make_way(self._bus, other.id)
-        return notices
+        return [*moved, *notices]
+
+    async def _follow_worktree(self, session: SessionRecord, env: dict[str, str]) -> list[str]:
+        if (moved := await moves.followed(session, env)) is session:
+            return []
+        await _make_way(self._bus, session.id)  # a running agent knows only the old path
+        self._store.change_session(session.id, folder=moved.folder, worktree=moved.worktree)
+        session.folder, session.worktree = moved.folder, moved.worktree
+        return [f"Its worktree was moved, so it now works in {session.folder}."]
 
     async def _await_environment(self) -> None:
         await self._inboxes.step(self._record, Held("environment", _NEEDS_ENV))

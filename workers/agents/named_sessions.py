@@ -30,7 +30,7 @@ from .request import Request
 from .store import SessionRecord, SessionStore, storable
 from .transcripts import Transcript
 from .turns import Turns
-from .worktrees import changes, making, removal
+from .worktrees import changes, making, moves, removal
 
 _NAME = re.compile(r"[^\W_][\w.-]{0,63}")
 
@@ -211,11 +211,12 @@ class Sessions:
         return deleted, token
 
     async def _give_up_worktree(self, session: SessionRecord, env: dict[str, str], force: bool) -> str:
-        if not (worktree := session.worktree):
+        if not (worktree := (await moves.followed(session, env)).worktree):
             return f"The worktree of {session.branch} is kept, as Pipeyard has no record of making it."
 
-        def user() -> str | None:
+        def user(roots: Sequence[str]) -> str | None:
             others = (s for s in self._store.sessions.values() if s.name or self._inboxes.head(s.id))
-            return next((s.title for s in others if repositories.is_within(s.folder, worktree.root)), None)
+            there = (s.title for s in others for root in roots if repositories.is_within(s.folder, root))
+            return next(there, None)
 
         return await removal.give_up(worktree, env, user, force=force)

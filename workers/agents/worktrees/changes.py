@@ -16,7 +16,7 @@ from ....bus.system import repositories
 from ....bus.system.limits import exceeded, limit
 from ...runtime.git import Git
 from ..store import SessionRecord
-from . import making, marks
+from . import making, marks, moves
 
 _INERT = {"core.fsmonitor": "", "core.hooksPath": os.devnull, "core.splitIndex": "false"}
 _OFFLINE = {"GIT_ALLOW_PROTOCOL": "", "GIT_LITERAL_PATHSPECS": "1"}  # a partial clone would fetch
@@ -28,6 +28,7 @@ _LFS = ("git-lfs clean -- %f", "git-lfs filter-process", "git-lfs filter-process
 
 async def of(session: SessionRecord, context: Context, *, with_patch: bool) -> Changes:
     """Raises Fault."""
+    session = await moves.followed(session, context.env)
     worktree, is_lost = session.worktree, making.is_lost(session)
     folder = (worktree.project if is_lost else worktree.root) if worktree else session.folder
     git = Git(folder, context.env, _OFFLINE, _INERT)
@@ -38,6 +39,7 @@ async def of(session: SessionRecord, context: Context, *, with_patch: bool) -> C
         if not (tip := await git.commit_of(f"refs/heads/{session.branch}")):
             raise Refused(errors.NOT_FOUND, f"Its worktree is gone, and so is the branch {session.branch}.")
         changes.notices.append(f"Its worktree is gone, so this is what the branch {session.branch} holds.")
+        changes.notices.append(f"If you moved it, {moves.REPAIR}.")
         await _compare(git, "", (changes.base, tip, "--"), changes, with_patch)
     else:
         root = await git.path("--show-toplevel")

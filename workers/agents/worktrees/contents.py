@@ -107,7 +107,9 @@ def carry_guards(root: str, project: str, guards: Sequence[str]) -> None:
             problem = f"{missing[0]} guards this agent in {project}, and your worktree {root} lacks it."
             raise Refused(errors.WORKTREE_FAILED, f"{problem} Copy it there, or choose another branch.")
         return
-    before = dict(mark.files)
+    before, is_moved = dict(mark.files), root not in mark.roots
+    if is_moved:  # a session is about to know it by this folder
+        mark.roots.append(root)
     for name in names:
         source, target = os.path.join(project, name), os.path.join(root, name)
         if os.path.exists(target):
@@ -121,7 +123,7 @@ def carry_guards(root: str, project: str, guards: Sequence[str]) -> None:
             is_due = mark.files.get(name) != ""
         if is_due:
             _copy(source, root, name, mark)
-    if mark.files != before:
+    if is_moved or mark.files != before:
         marks.write(root, mark)
 
 

@@ -12,7 +12,7 @@ from ....bus.errors import Fault, Refused
 from ....bus.system import paths, repositories
 from ...runtime.git import Git
 from ..store import SessionRecord, Worktree
-from . import branches, contents, marks
+from . import branches, contents, marks, moves
 
 _HOOK_JOB_SECONDS = 600  # for what a post-checkout hook starts in the background
 
@@ -96,14 +96,15 @@ async def prepare(session: SessionRecord, env: dict[str, str]) -> list[str]:
 
 async def _make_again(project: Git, common: str, root: str, branch: str) -> list[str]:
     await _clear_unfinished(project, common)
-    records = repositories.worktrees_of(common).get(root)
+    records, notices = repositories.worktrees_of(common).get(root), list[str]()
     if records and marks.read(records) and marks.lock_of(records) is None:
         with open(f"{records}/HEAD", "rb") as file:  # the agent may have gone to another branch, or to none
             head = os.fsdecode(file.read()).strip().removeprefix("ref: refs/heads/")
         branch = head if await project.commit_of(head) else branch
         with suppress(FileNotFoundError):
             os.rmdir(root)
-        await project.run("worktree", "remove", root)
+        await moves.vacate(project, root, records)
+        notices.append(moves.SET_ASIDE)
     if not await project.commit_of(branch):
         fix = "Bring the branch back, or create another session."
         raise Refused(
@@ -112,7 +113,7 @@ async def _make_again(project: Git, common: str, root: str, branch: str) -> list
     notice = (
         f"The worktree {root} was gone, so it was made again from {branch}, without any uncommitted work."
     )
-    return [notice, *await _make(project, project, root, branch)]
+    return [notice, *notices, *await _make(project, project, root, branch)]
 
 
 async def _existing(git: Git, common: str, branch: str) -> str | None:
@@ -137,7 +138,7 @@ async def _existing(git: Git, common: str, branch: str) -> str | None:
             f"{root}, which is locked and is not there. Mount its disk, or run `git worktree unlock` on it."
         )
     elif marks.read(records) and not os.path.exists(root):
-        await git.run("worktree", "remove", root)
+        await moves.vacate(git, root, records)
         return None
     else:
         problem = (
@@ -159,7 +160,8 @@ async def _free_folder(main: Git, common: str, branch: str) -> str:
     while outer := await main.ask("rev-parse", "--show-superproject-working-tree"):
         name, main = f"{os.path.basename(main.folder)}-{name}", main.at(outer)
     first = os.path.join(os.path.realpath(f"{main.folder}.worktrees"), re.sub(r"[^\w.-]", "-", name)[:80])
-    taken = repositories.worktrees_of(common)
+    known = repositories.worktrees_of(common)
+    taken = {*known, *(root for mark in map(marks.read, known.values()) if mark for root in mark.roots)}
     folders = itertools.chain([first], (f"{first}-{number}" for number in itertools.count(2)))
     return next(folder for folder in folders if folder not in taken and not os.path.lexists(folder))
 
@@ -192,7 +194,8 @@ async def _make(git: Git, project: Git, root: str, branch: str) -> list[str]:
             )
         notices = [f"The post-checkout hook failed. {added.complaint}".strip()] if added.status else []
         paths.write_atomically(f"{records}/{repositories.PROJECT_FILE}", os.fsencode(project.folder))
-        tree, mark = git.at(root), marks.Mark(paths.state_dir())
+        tree, mark = git.at(root), marks.Mark(paths.state_dir(), [root])
+        marks.tether(root, records)
         notices += await contents.clone_submodules(tree, project, mark)
         if await project.ask("rev-parse", "--is-inside-work-tree") == "true":
             notices += await contents.copy_included(tree, project, mark)

@@ -9,12 +9,14 @@ from ....bus import codec
 from ....bus.system import paths, repositories
 
 _FILE = "pipeyard.json"
+_TWIN = "pipeyard-link"  # a hard link to the worktree's .git file
 # Git writes this lock before anything else, and we lift it last. So it marks a worktree that no session has had.
 UNFINISHED = "Pipeyard has not finished this worktree, and will remove it"
 
 
 class Mark(Struct):
     home: str  # another Pipeyard's sessions are unknown here, so its worktrees are not ours
+    roots: list[str] = field(default_factory=list[str])  # each folder in which a session has known it
     # The files that we copied, with their stamps. A guard that came with the checkout has an empty one.
     files: dict[str, str] = field(default_factory=dict[str, str])
     submodules: dict[str, str] = field(default_factory=dict[str, str])  # the commit at which each began
@@ -57,3 +59,19 @@ def write(root: str, mark: Mark) -> None:
     if not (records := repositories.records_of(root)):
         raise FileNotFoundError(f"{root} is no longer a worktree")
     paths.write_atomically(f"{records}/{_FILE}", codec.dumps(mark))
+
+
+def erase(records: str) -> None:
+    os.unlink(f"{records}/{_FILE}")
+
+
+def tether(root: str, records: str) -> None:
+    with suppress(OSError):  # not every file system can
+        os.link(f"{root}/.git", f"{records}/{_TWIN}")
+
+
+def still_exists(records: str) -> bool:
+    """Whether its folder is somewhere on the disk where it was made. False does not prove that it was deleted."""
+    with suppress(OSError):
+        return os.stat(f"{records}/{_TWIN}").st_nlink > 1
+    return False

@@ -11,16 +11,16 @@ from ....bus.errors import Fault
 from ....bus.system import repositories
 from ...runtime.git import Git
 from ..store import Worktree
-from . import marks
+from . import marks, moves
 
 _SECONDS = 240  # within the time of a delete
 _NAMED = 3  # of the files that keep a worktree
 
 
 async def give_up(
-    worktree: Worktree, env: dict[str, str], user: Callable[[], str | None], *, force: bool
+    worktree: Worktree, env: dict[str, str], user: Callable[[list[str]], str | None], *, force: bool
 ) -> str:
-    """Says what became of it. Its branch always stays. `user` names another session that works there."""
+    """Says what became of it. Its branch always stays. `user` names another session in any of some folders."""
     git = Git(worktree.project if os.path.isdir(worktree.project) else worktree.root, env)
     try:
         async with asyncio.timeout(_SECONDS), git.locked() as common:
@@ -31,7 +31,7 @@ async def give_up(
 
 
 async def _remove(
-    git: Git, common: str, worktree: Worktree, user: Callable[[], str | None], force: bool
+    git: Git, common: str, worktree: Worktree, user: Callable[[list[str]], str | None], force: bool
 ) -> str:
     root, tree = worktree.root, git.at(worktree.root)
     records, is_there = repositories.worktrees_of(common).get(root), os.path.exists(root)
@@ -41,6 +41,8 @@ async def _remove(
         return f"is kept, as it is locked. {reason}".strip()
     if is_there and not repositories.records_of(root):
         return "is kept, as that folder no longer belongs to the repository."
+    if not is_there and marks.still_exists(records):
+        return f"is kept, as it was moved without git. To use it, {moves.REPAIR}."
     if nested := await asyncio.to_thread(_worktree_inside, root):
         return f"is kept, as another worktree lies inside it: {nested}. `git worktree move` takes that out."
     fix = f"`git worktree remove --force {shlex.quote(root)}` removes it."
@@ -50,13 +52,16 @@ async def _remove(
     is_detached = await head.ask("--git-dir=.", "symbolic-ref", "-q", "HEAD") is None
     if is_detached and not force:
         return f"is kept, as its commits may be on no branch. {fix}"
-    if other := user():
+    if other := user([root, *mark.roots]):
         return f"is kept, as {other} works there."
-    await git.run("worktree", "remove", "--force", root)  # git refuses any that has a submodule otherwise
+    if is_there:
+        await git.run("worktree", "remove", "--force", root)  # git refuses any that has a submodule otherwise
+    else:
+        await moves.vacate(git, root, records)
     if (parent := os.path.dirname(root)).endswith(".worktrees"):
         with suppress(OSError):  # unless it is empty
             os.rmdir(parent)
-    return "was removed. Its branch stays." if is_there else "was gone already."
+    return "was removed. Its branch stays." if is_there else f"was gone already. {moves.SET_ASIDE}"
 
 
 def _worktree_inside(root: str) -> str | None:
