@@ -5,7 +5,7 @@ import filecmp
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -98,10 +98,40 @@ async def require_committed(project: Git, guards: Sequence[str]) -> None:
             raise Refused(errors.WORKTREE_FAILED, f"{problem} Commit them, or leave out --worktree.")
 
 
-def carry_guards(root: str, project: str, guards: Sequence[str]) -> None:
-    """Give the worktree those that it has never had, and keep our copies up to date. This blocks."""
-    names, mark = list(_files(project, guards)), marks.of(root)
-    if not mark:
+async def guards_to_copy(tree: Git, project: Git, guards: Sequence[str], mark: Mark) -> list[str]:
+    """Raises Refused if one is needed that the project keeps out of git, and the worktree would not."""
+    root, names = tree.folder, await asyncio.to_thread(lambda: list(_files(project.folder, guards)))
+    missing = {name for name in names if not os.path.lexists(f"{root}/{name}") and mark.files.get(name) != ""}
+    private = missing | {name for name in names if name in mark.files and mark.is_copy(root, name)}
+    if private:
+        listed = await project.attempt(
+            "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", *guards
+        )
+        private -= {*listed.output.split("\0")}
+    if private:
+        unquoted = replace(tree, settings={"core.quotePath": "false"})
+        private -= {
+            *(await unquoted.attempt("check-ignore", "--no-index", "--", *private)).output.split("\n")
+        }
+    for name in private - missing:  # our copy, from before the agent went to this branch
+        os.unlink(f"{root}/{name}")
+    is_first_checkout = os.path.isdir(f"{project.folder}/.git")
+    if needed := sorted(private - {_READ_FROM_FIRST_CHECKOUT} if is_first_checkout else private):
+        problem = f"{needed[0]} guards this agent, but this branch does not ignore it, so a copy might be committed."
+        fix = f"Add it to {await project.path('--git-path', 'info/exclude')}, which holds on every branch."
+        raise Refused(errors.WORKTREE_FAILED, f"{problem} {fix}")
+    return [name for name in names if name not in private]
+
+
+async def carry_guards(tree: Git, project: Git, guards: Sequence[str]) -> None:
+    """Give the worktree those that it has never had, and keep our copies up to date."""
+    mark = marks.of(tree.folder)
+    names = await guards_to_copy(tree, project, guards, mark) if mark else _files(project.folder, guards)
+    await asyncio.to_thread(_carry, tree.folder, project.folder, names)
+
+
+def _carry(root: str, project: str, names: Iterable[str]) -> None:
+    if not (mark := marks.of(root)):
         needed = (name for name in names if name != _READ_FROM_FIRST_CHECKOUT)
         if missing := [name for name in needed if not os.path.exists(os.path.join(root, name))]:
             problem = f"{missing[0]} guards this agent in {project}, and your worktree {root} lacks it."

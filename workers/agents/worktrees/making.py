@@ -59,8 +59,8 @@ async def _place(
     else:
         await contents.require_committed(project, guards)
         root = await _free_folder(git.at(repositories.main_folder(checkout)), common, start.branch)
-        notices = [str(start), *await _make_with_branch(git, project, root, start)]
-    await asyncio.to_thread(contents.carry_guards, root, project.folder, guards)
+        notices = [str(start), *await _make_with_branch(git, project, root, start, guards)]
+    await contents.carry_guards(git.at(root), project, guards)
     notices += await asyncio.to_thread(contents.differing_guards, root, project.folder, guards)
     folder = os.path.normpath(os.path.join(root, inside))
     session.folder = folder if os.path.isdir(folder) else root
@@ -82,15 +82,14 @@ async def prepare(session: SessionRecord, env: dict[str, str]) -> list[str]:
     """Before a turn. Gives notices if the worktree had to be made again. Raises Fault."""
     if not (worktree := session.worktree):
         return []
-    notices: list[str] = []
+    project, notices = Git(worktree.project, env), list[str]()
     with _as_worktree_failure():
         if is_lost(session):
-            project = Git(worktree.project, env)
             async with project.locked() as common:
                 if is_lost(session):  # another session that works there may have come first
                     notices = await _make_again(project, common, worktree.root, session.branch or "")
         if os.path.isdir(worktree.root):
-            await asyncio.to_thread(contents.carry_guards, worktree.root, worktree.project, worktree.guards)
+            await contents.carry_guards(project.at(worktree.root), project, worktree.guards)
     return notices
 
 
@@ -166,21 +165,23 @@ async def _free_folder(main: Git, common: str, branch: str) -> str:
     return next(folder for folder in folders if folder not in taken and not os.path.lexists(folder))
 
 
-async def _make_with_branch(git: Git, project: Git, root: str, start: branches.Start) -> list[str]:
+async def _make_with_branch(
+    git: Git, project: Git, root: str, start: branches.Start, guards: Sequence[str]
+) -> list[str]:
     if start.source is None:
-        return await _make(git, project, root, start.branch)
+        return await _make(git, project, root, start.branch, guards)
     await git.run(
         "branch", "--track" if start.upstream else "--no-track", start.branch, start.upstream or start.commit
     )
     try:
-        return await _make(git, project, root, start.branch)
+        return await _make(git, project, root, start.branch, guards)
     except BaseException:
         if await git.commit_of(f"refs/heads/{start.branch}") == start.commit:
             await git.attempt("branch", "-D", start.branch)
         raise
 
 
-async def _make(git: Git, project: Git, root: str, branch: str) -> list[str]:
+async def _make(git: Git, project: Git, root: str, branch: str, guards: Sequence[str] = ()) -> list[str]:
     """All of it, or nothing."""
     has_hook = os.path.exists(await git.path("--git-path", "hooks/post-checkout"))
     try:
@@ -199,6 +200,7 @@ async def _make(git: Git, project: Git, root: str, branch: str) -> list[str]:
         notices += await contents.clone_submodules(tree, project, mark)
         if await project.ask("rev-parse", "--is-inside-work-tree") == "true":
             notices += await contents.copy_included(tree, project, mark)
+        await contents.guards_to_copy(tree, project, guards, mark)  # a refusal now leaves nothing behind
         marks.write(root, mark)
         await git.run("worktree", "unlock", root)
     except BaseException:

@@ -161,3 +161,27 @@ def test_a_session_gets_the_users_variables_but_not_those_of_the_callers_agent_o
     ]
     answer = crew.ask(crew.hire(), "[[run: env]]", env=dict.fromkeys([*theirs, *users], "x"))
     assert {line.removesuffix("=x") for line in answer.splitlines() if line.endswith("=x")} == set(users)
+
+
+def test_a_branch_that_would_commit_an_ignored_guard_is_refused_until_it_is_excluded(guarded):
+    guarded.git("branch", "old"), guarded.commit(".gitignore", GUARD)
+    assert ".git/info/exclude" in guarded.refusal("--worktree", "old")
+    assert not os.path.exists(f"{guarded.folder}.worktrees/old")
+    guarded.write(".git/info/exclude", GUARD)
+    assert (guarded.hire("old").folder / GUARD).exists()
+
+
+def test_the_copy_of_a_guard_is_taken_back_from_a_branch_that_would_commit_it(guarded):
+    guarded.git("branch", "old"), guarded.commit(".gitignore", GUARD)
+    tree = guarded.hire()
+    tree.git("switch", "-q", "old")
+    done = guarded.yard.run("agent", "send", "w", "hi", "--wait", cwd=guarded.folder)
+    assert "does not ignore it" in done.err and not (tree.folder / GUARD).exists()
+
+
+def test_claude_goes_without_a_copy_of_local_settings_that_would_be_committed(repo):
+    local = ".claude/settings.local.json"
+    repo.write("pipes.json", {"agents": {"claude": stand_in()}}), repo.write(local, {})
+    repo.git("branch", "old"), repo.commit(".gitignore", local)
+    repo.agent("create", "w", "--kind", "claude", "--worktree", "old")
+    assert not os.path.exists(f"{repo.folder}.worktrees/old/{local}")
