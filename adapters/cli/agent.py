@@ -1,5 +1,6 @@
 """`pipeyard agent`: named sessions of any kind of coding agent."""
 
+import re
 from typing import Annotated
 
 import msgspec
@@ -15,6 +16,7 @@ from .invocation import Invocation
 from .options import Actor, Output, RequestId, Timeout, prompt_from
 
 _SESSION = "a session's name, its ID, or the beginning of that"
+_BINARY = re.compile(r"(?m)^GIT binary patch\n(?:(?:literal|delta) \d+\n(?:.+\n)+\n)+")
 
 
 @renders(
@@ -132,7 +134,11 @@ def _read(output: Output, reading: agents.Reading, stories: list[agents.Story]) 
         )
 
 
-@renders(agents.DIFF, "pipeyard agent diff fixer --stat", "pipeyard agent diff fixer | git apply")
+@renders(
+    agents.DIFF,
+    "pipeyard agent diff fixer --stat",
+    'pipeyard agent diff fixer | git -C "$(git rev-parse --show-toplevel)" apply',
+)
 def _diff(output: Output, diff: agents.Diff, changes: agents.Changes) -> None:
     """This starts no agent, and changes nothing in the repository."""
     if not changes.files:
@@ -140,7 +146,7 @@ def _diff(output: Output, diff: agents.Diff, changes: agents.Changes) -> None:
     elif diff.stat:
         output.quote(_counts(changes))
     elif 1 in output.cli.terminals:
-        output.quote(changes.patch)
+        output.quote(_BINARY.sub("Binary files differ\n", changes.patch))
     else:  # byte for byte, so that it applies
         output.text(changes.patch)
     output.remark("\n".join(changes.notices))

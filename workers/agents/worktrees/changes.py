@@ -24,6 +24,8 @@ _PLAIN = ("--no-ext-diff", "--no-textconv", "--no-color", "--no-relative", "--fi
 _SUBMODULES_APART = ("--ignore-submodules=dirty", "--submodule=short")  # or git runs itself there, unguarded
 _PROGRAM = re.compile(r"(filter\..+)\.(?:clean|process)|lfs\.extension\..+\.clean")
 _LFS = ("git-lfs clean -- %f", "git-lfs filter-process", "git-lfs filter-process --skip")
+_NO_LFS = {"filter.lfs.clean": "", "filter.lfs.process": "", "filter.lfs.required": "false"}
+_FILES_AT_ONCE = 2000  # on one command line
 
 
 async def of(session: SessionRecord, context: Context, *, with_patch: bool) -> Changes:
@@ -102,6 +104,9 @@ async def _add_checkout(
         if new:
             listed = (f"--pathspec-from-file={scratch}/new", "--pathspec-file-nul")
             await aside.run("add", "--intent-to-add", "--sparse", *listed)
+        await _watch_everything(aside, part)
+        if with_patch:  # a submodule's clone shares no LFS store with the project
+            await _stage_lfs_contents(aside, (base, "--", part) if prefix else ("--", part))
         await _compare(aside, prefix, (base, "--", part), changes, with_patch)
 
     for path in await git.submodules(part):
@@ -109,6 +114,37 @@ async def _add_checkout(
             began = await git.ask("rev-parse", "-q", "--verify", f"{base}:{path}")
             if began := (began and await submodule.commit_of(began)) or await submodule.commit_of("HEAD"):
                 await _add_checkout(submodule, root, ".", began, changes, with_patch)
+
+
+async def _watch_everything(aside: Git, part: str) -> None:
+    """Git passes over a file that is marked assume-unchanged or skip-worktree."""
+    entries = await aside.names("ls-files", "-v", "--", part)
+    assumed = [entry[2:] for entry in entries if entry[0] in "hs"]
+    skipped = [e[2:] for e in entries if e[0] in "sS" and os.path.lexists(f"{aside.folder}/{e[2:]}")]
+    await _on_files(aside, ("update-index", "--no-assume-unchanged"), assumed)
+    await _on_files(aside, ("update-index", "--no-skip-worktree"), skipped)
+
+
+async def _stage_lfs_contents(aside: Git, what: tuple[str, ...]) -> None:
+    """Give the files that differ their contents, in place of pointers to objects that the project lacks."""
+    by_attribute = replace(aside, variables={**aside.variables, "GIT_LITERAL_PATHSPECS": "0"})
+    if in_lfs := {*await by_attribute.names("ls-files", ":(attr:filter=lfs)")}:
+        changed = await aside.names(
+            "diff", "--name-only", "--diff-filter=d", *_PLAIN, *_SUBMODULES_APART, *what
+        )
+        names, raw = (
+            sorted(in_lfs.intersection(changed)),
+            replace(aside, settings={**aside.settings, **_NO_LFS}),
+        )
+        await _on_files(raw, ("add", "--renormalize", "--sparse"), names)
+        await _on_files(
+            raw, ("update-index", "--assume-unchanged"), names
+        )  # or the diff would read them again
+
+
+async def _on_files(git: Git, command: tuple[str, ...], names: list[str]) -> None:
+    for start in range(0, len(names), _FILES_AT_ONCE):
+        await git.run(*command, "--", *names[start : start + _FILES_AT_ONCE])
 
 
 async def _without_own_filters(git: Git) -> dict[str, str]:
@@ -131,5 +167,5 @@ async def _compare(git: Git, prefix: str, what: tuple[str, ...], changes: Change
         changes.files.append(ChangedFile(prefix + path, *counts, renamed_from=old))
     if with_patch:
         changes.patch += await git.run(
-            "diff", *options, f"--src-prefix=a/{prefix}", f"--dst-prefix=b/{prefix}", *what
+            "diff", "--binary", *options, f"--src-prefix=a/{prefix}", f"--dst-prefix=b/{prefix}", *what
         )

@@ -106,3 +106,32 @@ def test_python_gets_the_same_changes(repo, monkeypatch):
         with pipeyard.Yard() as yard:
             assert "+++ b/new.txt" in yard.agents.diff("w").patch
         monkeypatch.undo()
+
+
+def apply_from_a_subfolder(repo):
+    recipe = 'mkdir sub; cd sub; pipeyard agent diff w | git -C "$(git rev-parse --show-toplevel)" apply'
+    repo.yard.ok("-c", recipe, program=["sh"], cwd=repo.folder)
+
+
+def test_a_binary_file_applies(repo):
+    repo.hire().write("image", b"\0\xff")
+    apply_from_a_subfolder(repo)
+    assert (repo.folder / "image").read_bytes() == b"\0\xff"
+
+
+@pytest.mark.skipif(not shutil.which("git-lfs"), reason="this needs git-lfs")
+def test_edited_new_and_committed_files_in_lfs_apply_whole(repo):
+    repo.git("lfs", "install", "--local")
+    repo.commit(".gitattributes", "*.bin filter=lfs -text\n"), repo.commit("edited.bin", b"\0old")
+    tree, files = repo.hire(), {"edited.bin": b"\0new" * 999, "new.bin": b"text\n", "committed.bin": b"\0"}
+    for name, content in files.items():
+        (tree.commit if name == "committed.bin" else tree.write)(name, content)
+    apply_from_a_subfolder(repo)
+    assert {name: (repo.folder / name).read_bytes() for name in files} == files
+
+
+@pytest.mark.parametrize("flag", ["--assume-unchanged", "--skip-worktree"])
+def test_an_edit_that_git_was_told_to_overlook_counts(repo, flag):
+    tree = repo.hire()
+    tree.git("update-index", flag, "code.txt"), tree.write("code.txt", "edit\n")
+    assert changed(repo) == {"code.txt": (1, 1)}
