@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from ....bus import errors
 from ....bus.errors import Fault, Refused
@@ -77,7 +78,8 @@ def _copy(source: str, root: str, name: str, mark: Mark) -> None:
         raise Fault(
             errors.WORKTREE_FAILED, f"Cannot copy {name}, as a link in {root} leads out of that folder."
         )
-    os.makedirs(os.path.dirname(target), exist_ok=True)
+    for folder, original in reversed(list(zip(Path(name).parents, Path(source).parents, strict=False))):
+        Path(root, folder).mkdir(original.stat().st_mode & 0o777 | 0o700, exist_ok=True)
     with suppress(FileNotFoundError):  # an earlier copy, which may be read-only
         os.unlink(target)
     if os.path.islink(source):  # a relative link would lead elsewhere from here

@@ -184,6 +184,7 @@ async def _make_with_branch(
 async def _make(git: Git, project: Git, root: str, branch: str, guards: Sequence[str] = ()) -> list[str]:
     """All of it, or nothing."""
     has_hook = os.path.exists(await git.path("--git-path", "hooks/post-checkout"))
+    had_parent = os.path.exists(parent := os.path.dirname(root))
     try:
         adding = ("worktree", "add", "-q", "--lock", "--reason", marks.UNFINISHED, root, branch)
         added = await git.attempt(*adding, linger=_HOOK_JOB_SECONDS if has_hook else 0)
@@ -205,5 +206,8 @@ async def _make(git: Git, project: Git, root: str, branch: str, guards: Sequence
         await git.run("worktree", "unlock", root)
     except BaseException:
         await _clear_unfinished(git, await git.path("--git-common-dir"))
+        if not had_parent:
+            with suppress(OSError):  # unless it is empty
+                os.rmdir(parent)
         raise
     return notices

@@ -202,7 +202,7 @@ def test_an_interrupted_create_ends_git_and_leaves_nothing(repo):
     pid = wait_for(holder)
     creating.send_signal(signal.SIGINT)
     wait_for(lambda: gone(pid) and repo.branches() == ["main"])
-    assert not os.path.exists(f"{repo.folder}.worktrees/fix")
+    assert not os.path.exists(f"{repo.folder}.worktrees")
 
 
 def test_two_creates_of_one_name_make_one_worktree(repo):

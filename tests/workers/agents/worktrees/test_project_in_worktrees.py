@@ -185,3 +185,9 @@ def test_claude_goes_without_a_copy_of_local_settings_that_would_be_committed(re
     repo.git("branch", "old"), repo.commit(".gitignore", local)
     repo.agent("create", "w", "--kind", "claude", "--worktree", "old")
     assert not os.path.exists(f"{repo.folder}.worktrees/old/{local}")
+
+
+def test_a_private_folder_is_private_in_the_worktree(repo):
+    repo.write(".worktreeinclude", "out/\n"), repo.write("out/keys/key", "secret")
+    (repo.folder / "out").chmod(0o700)
+    assert (repo.hire().folder / "out").stat().st_mode & 0o777 == 0o700
