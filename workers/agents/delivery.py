@@ -147,6 +147,7 @@ class Delivery:
         if (moved := await moves.followed(session, env)) is session:
             return []
         await _make_way(self._bus, session.id)  # a running agent knows only the old path
+        await self._driver.move(session, moved.folder)
         self._store.change_session(session.id, folder=moved.folder, worktree=moved.worktree)
         session.folder, session.worktree = moved.folder, moved.worktree
         return [f"Its worktree was moved, so it now works in {session.folder}."]

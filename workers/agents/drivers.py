@@ -62,6 +62,10 @@ class Driver(ABC):
         """Raises Refused if a person holds the session."""
         return
 
+    async def move(self, session: SessionRecord, folder: str) -> None:
+        """Let its conversation go on in another folder. Raises Fault."""
+        return
+
     @abstractmethod
     async def remove(self, request: Request, session: SessionRecord) -> str | None:
         """End its agent, and put its conversation away. Gives the token that restores it, if one does."""

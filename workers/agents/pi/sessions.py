@@ -2,7 +2,8 @@
 
 import asyncio
 import os
-from contextlib import suppress
+from collections.abc import AsyncGenerator
+from contextlib import asynccontextmanager, suppress
 
 from msgspec import UNSET, structs
 
@@ -43,7 +44,7 @@ _STATES: dict[str | None, TurnState] = {  # by Pi's stop reason
 class PiSessions(Driver):
     def __init__(self, bus: AsyncClient, owners: Owners, library: SessionFiles) -> None:
         self._bus, self._owners, self._library = bus, owners, library
-        self._removing = asyncio.Lock()  # all our claims are in one process's name
+        self._claiming = asyncio.Lock()  # all our claims are in one process's name
 
     def require_usable(self, owner: Principal, context: Context, session: SessionRecord) -> None:
         if session.mode:
@@ -150,19 +151,29 @@ class PiSessions(Driver):
                 errors.OWNER_STILL_ALIVE, f"A person's Pi, process {holder.pid}, has this session open."
             )
 
+    async def move(self, session: SessionRecord, folder: str) -> None:
+        await self.require_ours(session)
+        async with self._holding(session.id, vacate=False):
+            await self._owners.run(lambda: (file := identify(session.path)) and files.set_cwd(file, folder))
+
     async def remove(self, request: Request, session: SessionRecord) -> str | None:
-        """We hold the session's place while its file moves, so that no Pi has it or can open it."""
-        async with self._removing:
-            vacate = asyncio.create_task(self._vacate(session.id))
+        async with self._holding(session.id, vacate=True):
+            return await self._owners.run(lambda: (file := identify(session.path)) and files.trash(file))
+
+    @asynccontextmanager
+    async def _holding(self, session_id: str, *, vacate: bool) -> AsyncGenerator[None]:
+        """We hold the session's place while its file changes, so that no Pi has it or can open it."""
+        async with self._claiming:
+            vacating = asyncio.create_task(self._vacate(session_id) if vacate else asyncio.sleep(0))
             try:
-                await asyncio.wait_for(holders.claim(self._bus, session.id, os.getpid()), _VACATE_SECONDS)
-                vacate.cancel()
-                return await self._owners.run(lambda: (file := identify(session.path)) and files.trash(file))
+                await asyncio.wait_for(holders.claim(self._bus, session_id, os.getpid()), _VACATE_SECONDS)
+                vacating.cancel()
+                yield
             except TimeoutError:
                 raise Fault(errors.OWNER_STILL_ALIVE, "The session's Pi did not exit. Try again.") from None
             finally:
-                vacate.cancel()
-                await asyncio.shield(holders.give_back(self._bus, session.id, os.getpid()))
+                vacating.cancel()
+                await asyncio.shield(holders.give_back(self._bus, session_id, os.getpid()))
 
     async def _vacate(self, session_id: str) -> None:
         with suppress(Fault):  # a person's Pi has no such op

@@ -4,6 +4,8 @@ import shutil
 
 import pytest
 
+from support.crew import git, make_repository
+
 pytestmark = pytest.mark.xdist_group("moved-worktrees")
 
 
@@ -58,3 +60,13 @@ def test_a_worktree_that_went_to_another_disk_keeps_an_index_of_its_own(repo, tr
     assert "git worktree repair" in repo.agent(*words).err
     moved.git("worktree", "repair")
     assert moved.git("status", "-sb").splitlines() == ["## HEAD (no branch)", "A  staged.txt"]
+
+
+def test_pi_follows_a_move_by_git(pi):
+    yard, moved = pi.yard, f"{pi.yard.project}-moved"
+    make_repository(yard.project)
+    folder = yard.json("agent", "create", "w", "--worktree", "fix")["folder"]
+    yard.ok("agent", "send", "w", "first words", "--wait")
+    git(yard.project, "worktree", "move", folder, moved)
+    assert moved in yard.ok("agent", "send", "w", 'call bash {"command": "pwd"}', "--wait")
+    assert "first words" in next(pi.profile.glob("sessions/*/*.jsonl")).read_text()

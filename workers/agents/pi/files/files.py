@@ -1,4 +1,4 @@
-"""The only writes: a new session file, a move to the trash, and the move back."""
+"""The only writes: a new session file, a change of its working folder, a move to the trash, and the move back."""
 
 import os
 import re
@@ -11,9 +11,9 @@ from dataclasses import dataclass
 
 from .....bus import codec, errors
 from .....bus.errors import Fault
-from .....bus.system.paths import flush_to_disk
+from .....bus.system.paths import flush_to_disk, write_atomically
 from .catalog import Session, identify, session_id
-from .records import Header, timestamp
+from .records import Header, parse, timestamp
 
 TRASH = ".pi-mcp-trash"
 
@@ -44,6 +44,14 @@ def create(root: str, cwd: str, *, flat: bool) -> Session:
             flush_to_disk(file.fileno())
         _sync(folder)
         return Session(session_id(path, header.id), path, header, os.stat(path).st_mtime_ns)
+
+
+def set_cwd(session: Session, cwd: str) -> None:
+    """Pi works in the folder that the header names, and will not start without it. Pi must have exited first."""
+    with session.open() as file, _reporting(f"change the folder of session {session.id}"):
+        file.seek(0)
+        header = next(entry for entry in map(parse, file) if entry is not None)
+        write_atomically(session.path, codec.dumps(header | {"cwd": cwd}) + b"\n" + file.read())
 
 
 def trash(session: Session) -> str:
