@@ -48,6 +48,10 @@ async def _remove(
     fix = f"`git worktree remove --force {shlex.quote(root)}` removes it."
     if is_there and not force and (loss := await _loss(tree, root, mark)):
         return f"is kept, as it holds {loss}. {fix}"
+    if not (is_there or force) and (loss := await _shelved_loss(git.at(f"{records}/modules"), "", mark)):
+        return (
+            f"is gone, but {records}/modules holds {loss}. Fetch them before `git worktree prune` drops them."
+        )
     head = git.at(records)
     is_detached = await head.ask("--git-dir=.", "symbolic-ref", "-q", "HEAD") is None
     if is_detached and not force:

@@ -123,3 +123,11 @@ def test_a_worktree_inside_ours_keeps_it_even_under_force(repo, same_repository)
     mine = repo.hire().folder / "out/mine"
     (repo if same_repository else repo.another()).git("worktree", "add", "-q", mine)
     assert f"lies inside it: {mine}" in repo.delete("--force") and (mine / "code.txt").exists()
+
+
+def test_a_submodules_commit_that_outlived_the_worktree_is_named(repo):
+    repo.add_submodule()
+    tree = repo.hire()
+    commit = repo.another(tree.folder / "lib").commit("code.txt", "work\n")
+    tree.git("submodule", "deinit", "-f", "lib"), shutil.rmtree(tree.folder)
+    assert commit[:9] in repo.delete()
