@@ -1,6 +1,5 @@
 """`pipeyard agent`: named sessions of any kind of coding agent."""
 
-import re
 from typing import Annotated
 
 import msgspec
@@ -16,7 +15,6 @@ from .invocation import Invocation
 from .options import Actor, Output, RequestId, Timeout, prompt_from
 
 _SESSION = "a session's name, its ID, or the beginning of that"
-_BINARY = re.compile(r"(?m)^GIT binary patch\n(?:(?:literal|delta) \d+\n(?:.+\n)+\n)+")
 
 
 @renders(
@@ -146,7 +144,7 @@ def _diff(output: Output, diff: agents.Diff, changes: agents.Changes) -> None:
     elif diff.stat:
         output.quote(_counts(changes))
     elif 1 in output.cli.terminals:
-        output.quote(_BINARY.sub("Binary files differ\n", changes.patch))
+        output.quote(changes.readable_patch())
     else:  # byte for byte, so that it applies
         output.text(changes.patch)
     output.remark("\n".join(changes.notices))

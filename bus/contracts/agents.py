@@ -1,6 +1,7 @@
 """The sessions worker, for agents of any kind: named sessions, their inboxes, and their turns."""
 
 import os
+import re
 import time
 from typing import Annotated, ClassVar, Literal
 
@@ -230,6 +231,11 @@ class Changes(Struct):
     files: list[ChangedFile] = field(default_factory=list[ChangedFile])
     patch: str = ""  # empty with `stat`
     notices: list[str] = field(default_factory=list[str])
+
+    def readable_patch(self) -> str:
+        """The patch, with binary files only named."""
+        contents = r"(?m)^GIT binary patch\n(?:(?:literal|delta) \d+\n(?:.+\n)+\n)+"
+        return re.sub(contents, "Binary files differ\n", self.patch)
 
 
 class Reading(Struct, omit_defaults=True):

@@ -52,6 +52,10 @@ async def of(session: SessionRecord, context: Context, *, with_patch: bool) -> C
     if not session.branch:
         changes.notices.append(f"{session.title} has no worktree, so others' changes in its folder show too.")
     if len(changes.patch) > limit("MAX_ANSWER_BYTES"):
+        changes.patch = changes.readable_patch()
+        fix = "To take them, have the session commit, and merge its branch."
+        changes.notices.append(f"Its binary files are too large to include, so this may not apply. {fix}")
+    if len(changes.patch) > limit("MAX_ANSWER_BYTES"):
         too_large = exceeded("MAX_ANSWER_BYTES", "The size of the diff")
         raise Refused(too_large.code, f"{too_large.message} --stat lists its files.")
     return changes

@@ -1,6 +1,9 @@
 """`agent diff`."""
 
 import json
+import os
+import pty
+import random
 import shutil
 
 import pytest
@@ -135,3 +138,20 @@ def test_an_edit_that_git_was_told_to_overlook_counts(repo, flag):
     tree = repo.hire()
     tree.git("update-index", flag, "code.txt"), tree.write("code.txt", "edit\n")
     assert changed(repo) == {"code.txt": (1, 1)}
+
+
+def test_a_binary_file_that_is_too_large_is_only_named(repo):
+    tree = repo.hire()
+    tree.write("a-film", random.Random(0).randbytes(7 << 20)), tree.write("code.txt", "edit\n")
+    done = repo.agent("diff", "w")
+    assert "Binary files differ\ndiff" in done.out and "+edit" in done.out and "too large" in done.err
+
+
+def test_a_terminal_is_only_told_that_a_binary_file_differs(repo):
+    repo.hire().write("image", b"\0\xff")
+    ours, theirs = pty.openpty()
+    repo.yard.ok("-c", f"pipeyard agent diff w >{os.ttyname(theirs)}", program=["sh"], cwd=repo.folder)
+    os.write(theirs, b"end\n")
+    with open(ours, "rb") as terminal, open(theirs):
+        shown = b"".join(iter(terminal.readline, b"end\r\n"))
+    assert b"Binary files differ" in shown and b"literal" not in shown
