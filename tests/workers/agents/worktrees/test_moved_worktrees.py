@@ -70,3 +70,13 @@ def test_pi_follows_a_move_by_git(pi):
     git(yard.project, "worktree", "move", folder, moved)
     assert moved in yard.ok("agent", "send", "w", 'call bash {"command": "pwd"}', "--wait")
     assert "first words" in next(pi.profile.glob("sessions/*/*.jsonl")).read_text()
+
+
+def test_a_running_pi_is_deleted_with_the_worktree_that_git_moved(pi):
+    yard, moved = pi.yard, f"{pi.yard.project}-moved"
+    make_repository(yard.project)
+    folder = yard.json("agent", "create", "w", "--worktree", "fix")["folder"]
+    yard.ok("agent", "send", "w", "hello", "--wait")
+    git(yard.project, "worktree", "move", folder, moved)
+    said = yard.run("agent", "delete", "w").err
+    assert "in the trash" in said and f"{moved} was removed" in said
