@@ -19,6 +19,7 @@ _PARTS = {
     "pipeyard.adapters.front": "front",
     "pipeyard front": "front",
     "pipeyard mcp": "workers",
+    "pipeyard history": "history",
     "--http": "HTTP front",
     "serve": "launcher",
 }
