@@ -81,7 +81,7 @@ def in_main_checkout(folder: str) -> str:
 
 def in_project(path: str) -> str:
     """The same place in the checkout whose config and trust a worktree shares. Any other path stays as it is."""
-    checkout = checkout_around(path)
+    checkout = _linked_around(path)
     if checkout and (project := project_of(checkout)) != checkout:
         return moved(os.path.realpath(path), checkout, project)
     return path
@@ -90,12 +90,18 @@ def in_project(path: str) -> str:
 def twins(folder: str) -> dict[str, str]:
     """`in_project` of each folder from this one up to its worktree's root. Empty outside a linked worktree."""
     found: dict[str, str] = {}
-    folder = os.path.realpath(folder)
-    if (checkout := checkout_around(folder)) and (project := project_of(checkout)) != checkout:
+    if (checkout := _linked_around(folder)) and (project := project_of(checkout)) != checkout:
+        folder = os.path.realpath(folder)
         while checkout not in found:
             found[folder] = moved(folder, checkout, project)
             folder = os.path.dirname(folder)
     return found
+
+
+def _linked_around(folder: str) -> str | None:
+    """Every request asks, and an ordinary checkout is quickly told by its `.git` being a folder."""
+    checkout = checkout_around(folder)
+    return checkout if checkout and not os.path.isdir(f"{checkout}/.git") else None
 
 
 def moved(path: str, checkout: str, other: str) -> str:
