@@ -124,6 +124,10 @@ class AcpDriver:
             ) as coming:
                 self._response = coming
                 response = result_of(await self._await_response(coming))
+            if response.get("stopReason") == "cancelled" and not (turn.stopping or process.usable):
+                # Its top process died, and this is what the rest said as we ended it.
+                await process.end("has ended")
+                raise ServerLost(errors.OUTCOME_UNKNOWN, str(process.cause))
             result = turn.result(response.get("stopReason"))
         except RpcError as error:
             result = turn.result_of_error(error, self._launch.kind.login)

@@ -9,6 +9,7 @@ import psutil
 import pytest
 from fixtures.any_model import INPUT_TOKENS, OUTPUT_TOKENS
 
+from pipeyard.bus.system import descendants
 from pipeyard.workers.agents.kinds import KINDS, StdioServer
 from support import PIPEYARD, flaky, gone
 from support.agents import REAL_KINDS, needs, scripted
@@ -104,8 +105,11 @@ async def test_a_kill_leaves_nothing_and_the_conversation_resumes(model, yard, k
         seen.decision = "allow"
         await first.run_turn("The word is marzipan. [[say: noted]]")
         turn = await begin(first, f"[[run: {command}]]", pid)
+        lineage = descendants.own_lineage()  # which a supervisor keeps, and here there is none
+        lineage.look()
+        lineage.record()
         os.kill(first.pid, signal.SIGKILL)
-        assert (await turn).ending == "interrupted" and len(seen.losses) == 1
+        assert (ended := await turn).ending == "interrupted" and len(seen.losses) == 1, ended
         assert not leftovers(yard) and gone(pid())
 
     (yard.project / "command.pid").unlink()
