@@ -33,7 +33,9 @@ libc.getchar()
 
 
 def start_with_256_files(yard):
-    yard.ok("-c", 'ulimit -n 256; exec "$0" up', PIPEYARD, program=["sh"])
+    """As a service does. Any other supervisor would give way to the first caller with a higher limit."""
+    yard.start("-c", 'ulimit -n 256; exec "$0" up --foreground', PIPEYARD, program=["sh"])
+    wait_for(lambda: yard.status()["supervisor"])
 
 
 @pytest.fixture(params=["bus peers", "bare sockets"])
