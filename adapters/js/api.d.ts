@@ -53,7 +53,7 @@ export interface HistoryTreeRequest { id: string; timeout?: number | null }
 export interface HistoryUsageRequest { since?: number | null; by?: "caller" | "model" | "session"; bucket?: number | null; timeout?: number | null }
 export interface Inventory { pipes: Array<PipeSummary>; mappings: Array<MappingSummary>; servers: Array<ServerSummary>; programs: Array<string>; notices: Array<string> }
 export interface MappingSummary { trigger: string; pipe: string }
-export interface Notice { type: "notice"; text: string }
+export interface Notice { type: "notice"; text: string; passing?: boolean }
 export interface Output { text: string; replayed?: boolean }
 export interface Page { records: Array<Record>; older: number | null; newer: number; notices: Array<string> }
 export interface PeekRequest { ref: string }
@@ -88,7 +88,7 @@ export interface ToolUse { type: "tool"; id: string; title: string; status: "don
 export interface Totals { runs: number; failed: number; chars_in: number; chars_out: number; chars_expanded: number; chars_saved: number; tokens_saved: number; mean_ms: number }
 export interface Tree { record: Record; causes: Array<Record>; effects: Array<Record>; complete?: boolean }
 export interface Turn { id: string; session_id: string; session: string; state?: "cut" | "done" | "failed" | "interrupted" | "queued" | "running" | "stopped" | "waiting"; reason?: string; sender: string; request_id?: string | null; text: string; answer?: string; queued_at: number; started_at?: number | null; ended_at?: number | null; usage?: Usage | null; notices?: Array<string>; hops?: number; handoff?: HandedOver | null }
-export interface TurnResult { ending: "cut" | "done" | "failed" | "interrupted" | "stopped"; answer?: string; reason?: string; usage?: Usage | null }
+export interface TurnResult { ending: "cut" | "done" | "failed" | "interrupted" | "stopped"; answer?: string; reason?: string; usage?: Usage | null; cause?: "full_context" | "login" | "max_silence" | "max_time" | "other" | "overload" | "token_budget" | "usage_limit" | null; resets_at?: number | null }
 export interface UpRequest { timeout?: number | null }
 export interface Usage { input_tokens?: number | null; output_tokens?: number | null; cost?: number | null; currency?: string | null; model?: string | null }
 export interface UsageReport { rows: Array<Spent>; total: Spent; notices: Array<string> }

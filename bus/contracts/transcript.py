@@ -7,6 +7,11 @@ from msgspec import Struct
 from ..codec import Json
 from ..outcomes import Ending
 
+# Why a turn failed, or waits. A rate limit is a usage limit that passes sooner.
+Trouble = Literal["usage_limit", "overload", "login", "full_context", "other"]
+Bound = Literal["max_time", "max_silence", "token_budget"]  # which of ours cut it
+Cause = Literal[Trouble, Bound]
+
 
 class Usage(Struct, omit_defaults=True):
     """What one turn used, as the agent reports it. None means that it reported nothing."""
@@ -17,12 +22,18 @@ class Usage(Struct, omit_defaults=True):
     currency: str | None = None
     model: str | None = None
 
+    @property
+    def tokens(self) -> int:
+        return (self.input_tokens or 0) + (self.output_tokens or 0)
+
 
 class TurnResult(Struct, omit_defaults=True):
     ending: Ending
     answer: str = ""  # the agent's last message, or as much as there was of it
     reason: str = ""  # a sentence on why it is not done
     usage: Usage | None = None
+    cause: Cause | None = None
+    resets_at: float | None = None  # when a limit passes, if the agent tells. Seconds since 1970
 
 
 class Text(Struct, tag="text", omit_defaults=True):
@@ -42,10 +53,11 @@ class ToolUse(Struct, tag="tool", omit_defaults=True):
     output: str = ""  # its beginning
 
 
-class Notice(Struct, tag="notice"):
+class Notice(Struct, tag="notice", omit_defaults=True):
     """Something that the sender should know, and that is no part of the answer."""
 
     text: str
+    passing: bool = False  # such as a retry: it is shown as it happens, and is no warning afterwards
 
 
 class Prompted(Struct, tag="prompt"):

@@ -14,10 +14,13 @@ class Recorder(Observer):
 
     def __init__(self):
         self.activities, self.requests, self.losses, self.log = [], [], [], bytearray()
-        self.decision, self.withdrawn = "refuse", 0
+        self.decision, self.withdrawn, self.usages = "refuse", 0, []
 
     def record(self, activity):
         self.activities.append(activity)
+
+    def spent(self, usage):
+        self.usages.append(usage)
 
     async def permit(self, request):
         self.requests.append(request)

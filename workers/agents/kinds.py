@@ -16,6 +16,7 @@ from ...bus.system import paths
 from ..config import placeholders
 from ..config.loader import Config
 from ..runtime.child import find_program, search_path
+from . import failures
 
 
 class TrustedFolders(Struct, frozen=True):
@@ -36,6 +37,8 @@ class AgentKind(Struct, frozen=True, kw_only=True, omit_defaults=True):
     login: str = ""  # what to do when it has no credentials
     without_servers: str = ""  # what to do when it passes over the MCP servers that it is given
 
+    signs: failures.Signs = failures.Signs()
+
     # With neither of these, a model is chosen through the protocol. A permission mode always is.
     model_flag: str = ""
     model_variable: str = ""
@@ -47,6 +50,9 @@ class AgentKind(Struct, frozen=True, kw_only=True, omit_defaults=True):
         str, ...
     ] = ()  # a project's files and folders that can limit it, which a worktree needs too
     trust: TrustedFolders | None = None
+
+
+_STAND_IN = "pipeyard.workers.servers.stand_in"
 
 
 def _npm(package: str) -> str:
@@ -122,7 +128,7 @@ KINDS: dict[str, AgentKind] = {
             ),
         ),
         # It needs no model and no key, so that a script can be tried for free.
-        AgentKind(name="stand-in", command=(sys.executable, "-P", "-m", "pipeyard.workers.servers.stand_in")),
+        AgentKind(name="stand-in", command=(sys.executable, "-P", "-m", _STAND_IN), signs=failures.STAND_IN),
     )
 }
 
@@ -133,7 +139,8 @@ def configured_kind(name: str, command: Sequence[str], env: Mapping[str, str] | 
         problem = f'The agent {name!r} needs a `command`, as a list such as ["my-agent", "--acp"].'
         raise Refused(errors.INVALID_CONFIG, problem)
     acp_kinds = {kind.command[0]: kind for kind in KINDS.values() if kind.driver == "acp"}
-    like = acp_kinds.get(os.path.basename(command[0])) or (
+    program = sys.executable if _STAND_IN in command else os.path.basename(command[0])
+    like = acp_kinds.get(program) or (
         KINDS[name] if KINDS.get(name) in acp_kinds.values() else AgentKind(name=name, command=())
     )
     return structs.replace(like, name=name, command=tuple(command), env={**like.env, **(env or {})})

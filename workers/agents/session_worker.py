@@ -8,7 +8,7 @@ from ...bus.codec import Json
 from ...bus.contracts import approvals, driver
 from ...bus.contracts.pi_api import Stopped
 from ...bus.contracts.pi_tools import Settlement
-from ...bus.contracts.transcript import Activity, Ended, Notice, Prompted, ToolUse
+from ...bus.contracts.transcript import Activity, Ended, Notice, Prompted, ToolUse, Usage
 from ...bus.errors import Fault
 from ...bus.operation import Empty
 from ...bus.rules import named_target
@@ -40,6 +40,7 @@ class SessionWorker(Worker, ABC):
         self.settlement: Json = {"sequence": 0, "observed_at": None, "aborted": None}
         self._name, self._folder = name, folder
         self._task = self._tool = ""
+        self._usage: Usage | None = None
         self._cause = ""  # the request that brought the running turn
         self._reported: tuple[bool, About] | None = None
         self._news = News()
@@ -115,6 +116,11 @@ class SessionWorker(Worker, ABC):
         if isinstance(activity, ToolUse):
             self._tool = activity.title if activity.status == "running" else ""
             self.changed()
+
+    def spent(self, usage: Usage) -> None:
+        """What the running turn has used so far."""
+        self._usage = usage
+        self.changed()
 
     def write(self, turn: str, event: Prompted | Activity | Ended) -> None:
         if not turn:  # what a person types into their own Pi is not ours to record

@@ -15,9 +15,10 @@ from ..kinds import AcpLaunch
 from .interface import Observer
 from .permissions import Permissions
 from .process import AgentProcess
+from .reports import Reports
 from .session import Session
-from .turn import NEEDS_LOGIN, Turn, describe, text_of
-from .usage import Meter
+from .tools import text_of
+from .turn import NEEDS_LOGIN, Turn, describe
 
 START_SECONDS = 120.0
 STOP_SECONDS = 15.0  # after this, an agent that has not ended its turn is ended itself
@@ -41,7 +42,7 @@ class AcpDriver:
         self._session: Session
         self._started = self._opened = self._prompted = self._loss_is_known = False
         self._permissions = Permissions(observer, launch.servers)
-        self._meter = Meter(launch.cost_so_far)
+        self._reports = Reports(launch, observer, launch.cost_so_far)
         self._turn = Turn(observer.record)
         self._response: asyncio.Future[Message] | None = None  # to the running turn's prompt
         self._stop_asked = asyncio.Future[None]()
@@ -53,7 +54,7 @@ class AcpDriver:
     @property
     def cost_so_far(self) -> float | None:
         """The agent's figure for the whole conversation, to be kept for the launch that resumes it."""
-        return self._meter.cost_so_far
+        return self._reports.cost_so_far
 
     async def open(self) -> None:
         """Start the agent, and begin or resume its conversation. Raises Fault."""
@@ -68,7 +69,7 @@ class AcpDriver:
             raise Refused(errors.START_FAILED, self._why_not_started(error)) from None
         if not session.resumed:
             self.conversation = None  # most agents keep nothing of it before its first prompt
-            self._meter = Meter(0.0)
+            self._reports = Reports(self._launch, self._observer, 0.0)
         self._show_settings()
         self._opened = True
         self._report_loss()
@@ -112,12 +113,13 @@ class AcpDriver:
             raise Refused(errors.UNAVAILABLE, str(process.cause))
         self._turn = turn = self._turn.unfinished()
         self._stop_asked = asyncio.Future[None]()
-        self._meter.begin_turn()
+        self._reports.begin_turn(session.id)
         self._prompted = True
         self._record_notices()
         resumable_before, self.conversation = self.conversation, session.id
         sent_before = process.bytes_sent
         response: Json = {}
+        refusal: RpcError | None = None
         try:
             with process.request(
                 "session/prompt", {"sessionId": session.id, "prompt": _blocks(text)}
@@ -130,7 +132,7 @@ class AcpDriver:
                 raise ServerLost(errors.OUTCOME_UNKNOWN, str(process.cause))
             result = turn.result(response.get("stopReason"))
         except RpcError as error:
-            result = turn.result_of_error(error, self._launch.kind.login)
+            result, refusal = turn.result_of_error(error, self._launch.kind.login), error
         except Fault as fault:
             await process.end("was ended, as its answer could not be read")
             if process.bytes_read is not None and process.bytes_read <= sent_before and not turn.stopping:
@@ -142,8 +144,8 @@ class AcpDriver:
             result = TurnResult("stopped", turn.answer, "It was told to stop.")
         if turn.stopping or process.cause:
             turn.end_tools()
+        result = await self._reports.complete(result, response, refusal, self.model)
         result.reason = process.redactor.text(result.reason)
-        result.usage = self._meter.end_turn(response, self.model)
         if result.ending == "done" and self._unchecked_servers:
             await self._check_servers()
         return result
@@ -239,7 +241,8 @@ class AcpDriver:
 
     def _on_update(self, update: Json) -> None:
         kind = update.get("sessionUpdate")
-        self._meter.read(update)
+        if self._reports.read(update):
+            return
         if kind in ("current_mode_update", "config_option_update"):
             self._session.read_settings(update)
             self._show_settings()

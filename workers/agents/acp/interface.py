@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ....bus.codec import Json
-from ....bus.contracts.transcript import Activity
+from ....bus.contracts.transcript import Activity, Usage
 
 Permission = Literal["allow", "always", "refuse"]
 
@@ -22,6 +22,10 @@ class PermissionRequest:
 class Observer(ABC):
     @abstractmethod
     def record(self, activity: Activity) -> None: ...
+
+    @abstractmethod
+    def spent(self, usage: Usage) -> None:
+        """What the running turn has used so far, whenever that grows. A budget is checked against it."""
 
     @abstractmethod
     async def permit(self, request: PermissionRequest) -> Permission:

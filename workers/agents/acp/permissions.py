@@ -8,7 +8,8 @@ from ....bus.contracts.transcript import Notice
 from ....bus.errors import Fault
 from ..kinds import StdioServer
 from .interface import Observer, Permission, PermissionRequest
-from .turn import Tool, Turn
+from .tools import Tool
+from .turn import Turn
 
 # The kinds of option that carry out a decision, best first. Their IDs differ between agents.
 _OPTION_KINDS: dict[Permission, tuple[str, ...]] = {

@@ -2,73 +2,18 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Literal
 
-from ....bus import codec
-from ....bus.codec import Json, as_list, as_object
+from ....bus.codec import Json, as_object
 from ....bus.contracts.mcp import RpcError
 from ....bus.contracts.transcript import Activity, Text, ToolUse, TurnResult
 from ....bus.system.text import one_line
+from .tools import OUTPUT_KEPT, Tool, text_of
 
-_OUTPUT_KEPT = 2000
 _AT_TOKEN_LIMIT = "The answer reached the model's limit of tokens."
 _LIMITS = {"max_tokens": _AT_TOKEN_LIMIT, "max_turn_requests": "The turn reached the agent's limit of steps."}
 _CODEX_AT_TOKEN_LIMIT = re.compile(r"reason: max_output_tokens\b")
 NEEDS_LOGIN = (-32000, 401)  # Gemini passes on the HTTP status
-
-
-@dataclass
-class Tool:
-    """An agent sends a tool call in pieces, each with only the fields that changed."""
-
-    id: str
-    fields: Json = field(default_factory=dict[str, object])
-    terminal_output: str = ""
-    state: Literal["unannounced", "running", "ended"] = "unannounced"
-    held: bool = False  # it was asked about, and has not been allowed
-
-    def merge(self, update: Json) -> None:
-        meta = as_object(update.get("_meta"))
-        if len(self.terminal_output) < _OUTPUT_KEPT:
-            self.terminal_output += str(as_object(meta.get("terminal_output_delta")).get("data", ""))
-        self.fields |= {key: value for key, value in update.items() if value is not None} | {
-            "_meta": as_object(self.fields.get("_meta")) | meta
-        }
-
-    @property
-    def title(self) -> str:
-        return str(self.fields.get("title") or self.name)
-
-    @property
-    def input(self) -> Json:
-        return as_object(self.fields.get("rawInput"))
-
-    @property
-    def name(self) -> str:
-        """`mcp__SERVER__TOOL`, or else a class such as `execute`. It never comes from text that a model wrote."""
-        meta = as_object(self.fields.get("_meta"))
-        if gemini := as_object(as_object(meta.get("gemini-cli")).get("mcp")):
-            return f"mcp__{gemini.get('server_name')}__{gemini.get('tool_name')}"
-        if meta.get("is_mcp_tool_call"):  # Codex
-            return f"mcp__{self.input.get('server')}__{self.input.get('tool')}"
-        name = str(as_object(meta.get("claudeCode")).get("toolName") or meta.get("toolName"))
-        return name if name.startswith("mcp__") else str(self.fields.get("kind") or "other")
-
-    @property
-    def output(self) -> str:
-        raw = self.fields.get("rawOutput")
-        if isinstance(raw, str):
-            return raw[:_OUTPUT_KEPT]
-        blocks = [as_object(block).get("content") for block in as_list(self.fields.get("content"))]
-        blocks += as_list(as_object(as_object(raw).get("result")).get("content"))
-        text = "\n".join(filter(None, map(text_of, blocks))) or self.terminal_output
-        return (text or (codec.dumps(raw).decode() if raw else ""))[:_OUTPUT_KEPT]
-
-
-def text_of(content: object) -> str:
-    block = as_object(content)
-    return str(block.get("text") or block.get("uri") or "")
 
 
 def describe(error: RpcError) -> str:
@@ -145,7 +90,7 @@ class Turn:
         self._announce(tool)
         tool.state = "ended"
         output = tool.output if tool.fields.get("status") in ("completed", "failed") else tool.terminal_output
-        self._record(ToolUse(tool.id, tool.title, status, tool.input or None, output[:_OUTPUT_KEPT]))
+        self._record(ToolUse(tool.id, tool.title, status, tool.input or None, output[:OUTPUT_KEPT]))
 
     def asked_about(self, tool_call: Json) -> Tool:
         tool = self._tool(tool_call)

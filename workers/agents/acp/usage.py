@@ -27,6 +27,13 @@ class Meter:
                 self._cost_before = 0.0  # it has begun to count again
             self.cost_so_far, self._currency = amount, str(cost.get("currency") or "") or None
 
+    @property
+    def so_far(self) -> Usage | None:
+        """Of the running turn."""
+        if not self._requests:
+            return None
+        return Usage(sum(read for read, _ in self._requests), sum(written for _, written in self._requests))
+
     def begin_turn(self) -> None:
         if self._cost_before is None:
             self._cost_before = self.cost_so_far

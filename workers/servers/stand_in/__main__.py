@@ -10,6 +10,7 @@ run in order:
     [[hang]]                wait until the turn is stopped
     [[say: TEXT]]           send TEXT now; several of these stream
     [[think: TEXT]]         send a thought
+    [[spend: TOKENS]]       report a request to a model that used this many
     [[history]]             say the conversation's earlier prompts, a line each
     [[run: COMMAND]]        run a shell command in the session's folder, and say its output
     [[ask: COMMAND]]        the same, if the client gives permission; else say "refused"
@@ -19,6 +20,7 @@ run in order:
     [[cut]]                 end the turn at max_tokens
     [[end: REASON]]         end the turn with any stop reason
     [[fail: TEXT]]          answer the prompt with an error
+    [[limit: SECONDS]]      meet a usage limit that resets then; asked to go on, follow the rest
     [[crash]]               exit at once, with status 70
 
 If a directive says anything, that takes the place of the usual answer. A tool call starts a new
@@ -27,6 +29,9 @@ message, and a turn's answer is its last message. Steering is said back as "stee
 FOLDER holds each conversation, so that it can be resumed, and `prompts.jsonl`, which gets a line
 {"conversation", "name", "cwd", "pid", "time", "text", "steering"} for every prompt before anything is done
 for it. The default is $STAND_IN_FOLDER, or else pipeyard/stand-in in the user's state folder.
+
+While FOLDER holds `trouble.json`, every prompt fails as that says, such as {"cause": "overload"}. The causes are
+usage_limit, overload, login and full_context. With "resets_at", in seconds since 1970, it passes then.
 
 A turn reports a token for each word, and a running cost of 0.01 USD a turn. The permission modes are
 `default`, and `allow`, which never asks. The models are `plain` and `fancy`.

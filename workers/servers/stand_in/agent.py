@@ -1,6 +1,7 @@
 """The stand-in's side of the Agent Client Protocol. It holds one session at a time."""
 
 import json
+import math
 import os
 import sys
 import threading
@@ -124,6 +125,7 @@ class Agent:
         text = self._keep(params["prompt"], steering=False)
         if self._busy:
             raise Failure(-32603, "A prompt came while another was running.")
+        self._meet_trouble()
         asks = self._settings["mode"] == "default"
         self._turn = turn = Turn(self._client, self._cwd, self._servers, self._history[:-1], asks=asks)
         self._busy = True
@@ -140,6 +142,15 @@ class Agent:
             self._client.send(id=id, **reply)
 
         threading.Thread(target=work, daemon=True).start()
+
+    def _meet_trouble(self) -> None:
+        try:
+            with open(os.path.join(self._folder, "trouble.json"), "rb") as file:
+                trouble: Json = json.load(file)
+        except FileNotFoundError:
+            return
+        if time.time() < trouble.get("resets_at", math.inf):
+            raise Failure.of(trouble)
 
     def _steer(self, params: Json) -> Json:
         if not (self._busy and self._turn and self._turn.steer(_text_of(params["prompt"]))):

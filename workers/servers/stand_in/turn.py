@@ -8,21 +8,30 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
 
 Json = dict[str, Any]
-_NAMES = "sleep|wait|hang|say|think|history|run|ask|insist|call|expand|cut|end|fail|crash"
+_NAMES = "sleep|wait|hang|say|think|history|run|ask|insist|call|expand|cut|end|fail|limit|spend|crash"
 _DIRECTIVE = re.compile(rf"\[\[({_NAMES})(?:: ?(.*?))?\]\](?!\])", re.DOTALL)
 _REFERENCE = re.compile(r"^\[Handoff .*?\bref ([\w-]+)", re.MULTILINE)
+_GO_ON = "[Pipeyard]"  # how a prompt begins that asks it to go on with an earlier one
 _POLL_SECONDS = 0.01
 
 
 class Failure(Exception):
     def __init__(self, code: int, message: str) -> None:
-        self.error = {"code": code, "message": message}
+        self.error: Json = {"code": code, "message": message}
+
+    @classmethod
+    def of(cls, trouble: Json) -> "Failure":
+        code = -32000 if trouble["cause"] == "login" else -32603
+        failure = cls(code, f"The stand-in has met trouble: {trouble['cause']}.")
+        failure.error["data"] = trouble
+        return failure
 
 
 def _line(message: Json) -> bytes:
@@ -119,12 +128,17 @@ class Turn:
         self._command: subprocess.Popen[bytes] | None = None
         self._leaves_command = False
         self._said: list[str] = []
+        self._spent = 0
         self._steering: list[str] | None = []  # None once it is too late
         self._steering_lock = threading.Lock()
 
     def run(self, prompt: str, name: str) -> Json:
         reason = None
-        for directive, value in _DIRECTIVE.findall(prompt):
+        directives: list[tuple[str, str]] = _DIRECTIVE.findall(prompt)
+        names = [directive for directive, _ in directives]
+        if prompt.startswith(_GO_ON) and "limit" in names:
+            del directives[: names.index("limit") + 1]
+        for directive, value in directives:
             reason = self._follow(directive, value, prompt)
             if reason or self._cancelled.is_set():
                 break
@@ -137,7 +151,7 @@ class Turn:
                 self._say(f"{name} got: {_DIRECTIVE.sub('', prompt).strip()}")
             for text in steering:
                 self._say(f"\nsteered: {text}")
-        read, written = len(prompt.split()), len("".join(self._said).split())
+        read, written = len(prompt.split()) + self._spent, len("".join(self._said).split())
         usage = {"inputTokens": read, "outputTokens": written, "totalTokens": read + written}
         return {"stopReason": reason or "end_turn", "usage": usage}
 
@@ -185,6 +199,14 @@ class Turn:
                 return "max_tokens"
             case "end":
                 return value
+            case "limit":
+                raise Failure.of({"cause": "usage_limit", "resets_at": time.time() + float(value)})
+            case "spend":
+                self._spent += int(value)
+                usage = {"inputTokens": int(value), "outputTokens": 0, "totalTokens": int(value)}
+                self._client.update(
+                    "agent_message_chunk", content={"type": "text", "text": ""}, _meta={"usage": usage}
+                )
             case "fail":
                 raise Failure(-32603, value or "It was told to fail.")
             case _:
