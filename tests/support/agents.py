@@ -11,7 +11,7 @@ import sys
 from contextlib import contextmanager
 
 import pytest
-from fixtures.any_model import DirectedModel
+from fixtures.listed_model import ListedModel
 
 from .yard import ROOT
 
@@ -111,7 +111,7 @@ REAL_KINDS = [pytest.param(kind, marks=needs(kind)) for kind in _SET_UP]
 
 @contextmanager
 def scripted(yard, kind, *, asks=True):
-    """Sets up the yard's home and `env` so that this kind runs on a `DirectedModel`, and gives that model.
+    """Sets up the yard's home and `env` so that this kind runs on a `ListedModel`, and gives that model.
 
     With `asks`, the agent asks permission for a command that writes. Ask for the `node` fixture before `yard`.
     """
@@ -126,7 +126,7 @@ def scripted(yard, kind, *, asks=True):
         escalation = {"sandbox_permissions": "require_escalated", "justification": "Run it"}
         return "^exec_command$", {"cmd": command, "yield_time_ms": 30_000} | (escalation if asks else {})
 
-    with DirectedModel(shell) as model:
+    with ListedModel(shell) as model:
         yard.env |= _SET_UP[kind](yard, model.url, asks)
         yard.env["PATH"] = os.pathsep.join([str(AGENTS_BIN), yard.env["PATH"]])
         yield model
