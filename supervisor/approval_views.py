@@ -25,21 +25,28 @@ def show(now: float, waiting: list[Asked], *, whole: bool = False) -> asyncio.Fu
     deadlines = [max(asked.waiters.values()) for asked in waiting]
 
     def shown(asked: Asked, deadline: float) -> Approval:
-        question, arguments = asked.question, _arguments_of(asked)
-        brief = arguments if whole else _shortened(arguments)
+        question = asked.question
+        texts = [_arguments_of(asked), question.command, question.diff]
+        arguments, command, diff = brief = texts if whole else as_list(_shortened(texts))
         return Approval(
             id=asked.id,
             kind=question.kind,
             caller=asked.caller,
+            session=asked.session,
             target=question.target,
-            arguments=brief,
+            arguments=arguments,
+            command=str(command),
+            paths=question.paths,
+            diff=str(diff),
             reason=question.reason,
             folder=question.folder,
             asked_at=round(epoch + asked.arrived, 3),
             expires_at=round(epoch + deadline, 3),
             choices=question.choices,
             needs_answer=question.needs_answer,
-            shortened=brief != arguments,
+            default=question.default,
+            always=asked.always,
+            shortened=brief != texts,
         )
 
     return asyncio.get_running_loop().run_in_executor(None, lambda: list(map(shown, waiting, deadlines)))

@@ -66,6 +66,7 @@ class Control:
         self._bind(supervisor.UPGRADE, lambda waiter, _: self._drain(waiter, math.inf))
         self._bind(approvals.LIST, self._list_approvals)
         self._bind(approvals.WATCH_SESSION, self._watch_session)
+        self._bind(approvals.FORGET_SESSION, self._forget_session)
         self._bind(approvals.STANDING, lambda waiter, _: self._reply(waiter, core.approvals.standing))
         self._bind(approvals.APPROVE, lambda waiter, wanted: self._reply(waiter, core.approve(now(), wanted)))
         self._bind(approvals.DENY, lambda waiter, wanted: self._reply(waiter, core.approvals.refuse(wanted)))
@@ -119,6 +120,10 @@ class Control:
             self._reply(waiter, await shown)
 
         return reply()
+
+    def _forget_session(self, waiter: Waiter, wanted: approvals.InSession) -> None:
+        self._core.approvals.forget_session(wanted.session)
+        self._reply(waiter, None)
 
     def _watch_session(self, waiter: Waiter, wanted: approvals.InSession) -> None:
         self._session_watchers[waiter] = wanted.session

@@ -16,7 +16,7 @@ from .invocation import Invocation, encoded
 from .options import Actor, Config, Output
 
 Id = Annotated[str, Argument(help="from `pipeyard approvals`")]
-_ARGUMENTS_WIDTH = 70
+_SUMMARY_WIDTH = 70
 
 
 @command("pipeyard approvals", "pipeyard approvals 3f9a1c-17", "pipeyard approvals --always", resident=True)
@@ -36,26 +36,28 @@ def _waiting_table(waiting: list[Approval]) -> str:
     if not waiting:
         return "Nothing waits for approval."
     rows = [
-        (a.id, a.caller, a.target, a.time_left(), one_line(a.arguments_text(), _ARGUMENTS_WIDTH))
+        (a.id, a.session, a.caller, a.target, a.time_left(), one_line(a.summary(), _SUMMARY_WIDTH))
         for a in waiting
     ]
-    is_cut = any(
-        len(approval.arguments_text()) > _ARGUMENTS_WIDTH or approval.choices for approval in waiting
-    )
-    hint = "\n\n`pipeyard approvals ID` shows all of one." if is_cut else ""
-    return table(("ID", "CALLER", "TARGET", "LEFT", "ARGUMENTS"), rows) + hint
+    listed = table(("ID", "SESSION", "CALLER", "TARGET", "LEFT", "WHAT"), rows)
+    return f"{listed}\n\n`pipeyard approvals ID` shows all of one."
 
 
 def _standing_table(standing: list[Standing]) -> str:
     if not standing:
         return "Nothing is approved for always."
-    rows = ((s.id, s.caller, s.target, s.folder) for s in standing)
-    return f"{table(('ID', 'CALLER', 'TARGET', 'PROJECT'), rows)}\n\n`pipeyard deny ID` ends one."
+    rows = ((s.id, s.caller, s.target, s.folder, s.covers or "every use") for s in standing)
+    return f"{table(('ID', 'CALLER', 'TARGET', 'PROJECT', 'COVERS'), rows)}\n\n`pipeyard deny ID` ends one."
 
 
-@renders(approvals.APPROVE, "pipeyard approve 3f9a1c-17", "pipeyard approve 3f9a1c-17 --always")
-def approve_command(output: Output, approve: Approve, done: approvals.Answered) -> None:
-    output.remark(one_line(f"Approved {done.target} for {done.caller}{', from now on' * approve.always}."))
+@renders(
+    approvals.APPROVE,
+    "pipeyard approve 3f9a1c-17",
+    "pipeyard approve 3f9a1c-17 Staging",
+    "pipeyard approve 3f9a1c-17 --always",
+)
+def approve_command(output: Output, _: Approve, done: approvals.Answered) -> None:
+    output.remark(one_line(f"Approved {done.target} for {done.caller}. {done.effect}"))
 
 
 @command("pipeyard deny 3f9a1c-17 'not on a Friday'", resident=True)

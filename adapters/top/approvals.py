@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from rich.text import Text
 from textual.app import ComposeResult
-from textual.binding import BindingType
+from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
 from textual.screen import Screen
 from textual.widgets import Footer, Static
@@ -24,6 +24,10 @@ class ApprovalsScreen(Screen[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
         ("y", "approve(False)", "Approve"),
         ("Y", "approve(True)", "Always"),
+        *(
+            Binding(str(number), f"choose({number})", "Choose", show=number == 1, key_display="1-9")
+            for number in range(1, 10)
+        ),
         ("n", "deny", "Deny"),
         ("space", "next", "Next"),
         ("escape,a", "app.pop_screen", "Back"),
@@ -80,6 +84,11 @@ class ApprovalsScreen(Screen[None]):
         if self._shown:
             await self._answer(approvals.APPROVE(Approve(self._shown.id, always)), "Approved")
 
+    async def action_choose(self, number: int) -> None:
+        if self._shown and number <= len(self._shown.choices):
+            chosen = Approve(self._shown.id, answer=self._shown.choices[number - 1])
+            await self._answer(approvals.APPROVE(chosen), "Approved")
+
     async def action_deny(self) -> None:
         if self._shown:
             await self._answer(approvals.DENY(Deny(self._shown.id)), "Denied")
@@ -90,7 +99,7 @@ class ApprovalsScreen(Screen[None]):
         except Fault as fault:
             self.notify(one_line(fault.message, 300), severity="error", markup=False)
             return
-        self.notify(one_line(f"{verb} {done.target}.", 200), markup=False, timeout=2)
+        self.notify(one_line(f"{verb} {done.target}. {done.effect}", 200), markup=False, timeout=2)
         # Not on to the next: a key that bounces must not answer two.
         self._shown = None
         self._body.update("")

@@ -1,10 +1,11 @@
 """What waits for the owner's word. A request is kept here as it came, so what runs is what was shown."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ...bus import codec, errors, wire
-from ...bus.contracts.approvals import Answered, Approve, Consent, Deny, Question, Standing
+from ...bus.contracts.approvals import Answered, Approve, Consent, Deny, Question, Standing, denial
 from ...bus.errors import Fault
 from ...bus.rules import Ruling
 from ...bus.wire import Error, Frames, Request, Ticket
@@ -14,6 +15,10 @@ from .policy import Policy
 from .state import Waiter
 
 _DEEPEST_CAUSE = 32
+_ALWAYS = {
+    "rule": "every use of this target by this caller, in this project",
+    "budget": "all later turns: the session's budget ends",
+}
 
 
 @dataclass(slots=True, eq=False)
@@ -22,6 +27,7 @@ class Asked:
     frames: Frames
     question: Question
     arrived: float
+    session: str  # by name
     waiters: dict[Waiter, float]  # each with its own deadline; a repeated request ID adds one
 
     @property
@@ -33,13 +39,43 @@ class Asked:
         return self.request.caller.label
 
     @property
-    def subject(self) -> tuple[str, str, str]:
-        return self.caller, self.question.target, self.question.folder
+    def always(self) -> str:
+        return _ALWAYS.get(self.question.kind, self.question.always)
+
+    def standing(self, id: str) -> Standing | None:
+        """What to keep if it is approved for always."""
+        question = self.question
+        if question.kind == "rule":
+            return Standing(id, self.caller, question.target, question.folder)
+        if question.kind == "permission" and question.always:
+            session_id = self.request.caller.session
+            return Standing(id, self.caller, question.target, question.folder, question.always, session_id)
+        return None
+
+    def choice(self, answer: str | None) -> str | None:
+        """What an answer stands for. Raises Fault."""
+        question, choices = self.question, self.question.choices
+        numbered = {str(number): choice for number, choice in enumerate(choices, 1)}
+        if answer is None and question.needs_answer:
+            listed = f" The choices are: {', '.join(choices)}." if choices else ""
+            problem = f"This needs an answer: `pipeyard approve {self.id} ANSWER`.{listed}"
+        elif answer is None or answer in choices or (question.needs_answer and not choices):
+            return answer
+        elif answer in numbered:
+            return numbered[answer]
+        elif choices:
+            problem = f"The answer must be one of these, or its number: {', '.join(choices)}."
+        else:
+            problem = f"This takes no answer. Use `pipeyard approve {self.id}` alone."
+        raise Fault(errors.INVALID_ARGUMENT, problem)
 
 
 class Approvals:
-    def __init__(self, out: list[Instruction], calls: Calls, policy: Policy) -> None:
-        self._out, self._calls, self._policy = out, calls, policy
+    def __init__(
+        self, out: list[Instruction], calls: Calls, policy: Policy, name_of: Callable[[str], str]
+    ) -> None:
+        """`name_of` gives the name of the running session with an ID."""
+        self._out, self._calls, self._policy, self._name_of = out, calls, policy, name_of
         self.waiting: dict[str, Asked] = {}
         self.standing: list[Standing] = []
         self.denials = 0  # by a rule, by the owner, and for want of an answer
@@ -83,10 +119,12 @@ class Approvals:
 
     def holds(self, now: float, waiter: Waiter, request: Request, frames: Frames, question: Question) -> bool:
         """False if the owner has approved the like of it for always."""
-        asked = Asked(request, frames, question, now, {})
-        if question.kind == "rule" and any(
-            (s.caller, s.target, s.folder) == asked.subject for s in self.standing
-        ):
+        if question.kind == "rule":
+            session = request.caller.session and self._name_of(request.caller.session)
+        else:
+            session = question.target.removeprefix("agent:")
+        asked = Asked(request, frames, question, now, session, {})
+        if any(standing == asked.standing(standing.id) for standing in self.standing):
             return False
         mine = [other.frames for other in self.waiting.values() if other.caller == asked.caller]
         size = sum(len(frame) for payload in (*mine, frames) for frame in payload)
@@ -121,37 +159,27 @@ class Approvals:
             raise Fault(errors.NOT_FOUND, f"Nothing waits for approval under the ID {id!r}. {why}")
         return self.waiting[id]
 
-    def approve(self, wanted: Approve) -> Asked:
+    def approve(self, wanted: Approve) -> tuple[Asked, Answered]:
         """Raises Fault. A worker's question is answered here; any other request is the caller's to dispatch."""
         asked = self.find(wanted.id)
-        question = asked.question
-        if wanted.answer is None and question.needs_answer:
-            choices = f" The choices are: {', '.join(question.choices)}." if question.choices else ""
-            raise Fault(
-                errors.INVALID_ARGUMENT,
-                f"This needs an answer: `pipeyard approve {asked.id} ANSWER`.{choices}",
-            )
-        if wanted.answer is not None and not (question.needs_answer or question.choices):
-            raise Fault(
-                errors.INVALID_ARGUMENT, f"This takes no answer. Use `pipeyard approve {asked.id}` alone."
-            )
-        if wanted.answer is not None and question.choices and wanted.answer not in question.choices:
-            raise Fault(errors.INVALID_ARGUMENT, f"The answer must be one of: {', '.join(question.choices)}.")
-        if wanted.always and question.kind in ("hook", "dialog"):
-            raise Fault(
-                errors.INVALID_ARGUMENT, f"A {question.kind} is answered each time. Leave out --always."
-            )
+        answer = asked.choice(wanted.answer)
+        if wanted.always and not asked.always:
+            raise Fault(errors.INVALID_ARGUMENT, "This is answered each time. Leave out --always.")
         del self.waiting[asked.id]
+        question = asked.question
+        chosen = (answer or question.default) if len(question.choices) > 1 else ""
         self._out.append(
-            Ruled("approved", asked.request, asked.frames, "for always" if wanted.always else "", b"")
+            Ruled("approved", asked.request, asked.frames, "for always" if wanted.always else chosen, b"")
         )
-        if wanted.always and question.kind == "rule":
-            others = [s for s in self.standing if (s.caller, s.target, s.folder) != asked.subject]
-            self._keep_standing([*others, Standing(asked.id, *asked.subject)])
+        if wanted.always and (new := asked.standing(asked.id)):
+            self._keep_standing([*(s for s in self.standing if s != asked.standing(s.id)), new])
         if not asked.request.route:
             for waiter in asked.waiters:
-                self._calls.reply(waiter, [codec.dumps(Consent(wanted.always, wanted.answer))])
-        return asked
+                self._calls.reply(waiter, [codec.dumps(Consent(wanted.always, answer))])
+        effect = (
+            f"From now on, that covers {asked.always}." if wanted.always else chosen and f"Chosen: {chosen}"
+        )
+        return asked, Answered(asked.id, asked.caller, question.target, question.kind, effect)
 
     def refuse(self, wanted: Deny) -> Answered:
         """Raises Fault."""
@@ -159,12 +187,16 @@ class Approvals:
             self._keep_standing([standing for standing in self.standing if standing is not ended])
             return Answered(ended.id, ended.caller, ended.target, "standing")
         asked = self.find(wanted.id)
-        reason = f": {wanted.reason.rstrip('.')}" if wanted.reason else ""
         for waiter in list(asked.waiters):
             self._release(
-                asked, waiter, "refused", errors.DENIED, f"The owner denied {asked.question.target}{reason}."
+                asked, waiter, "refused", errors.DENIED, denial(asked.question.target, wanted.reason)
             )
         return Answered(asked.id, asked.caller, asked.question.target, asked.question.kind)
+
+    def forget_session(self, id: str) -> None:
+        kept = [standing for standing in self.standing if not id or standing.session_id != id]
+        if kept != self.standing:
+            self._keep_standing(kept)
 
     def _keep_standing(self, standing: list[Standing]) -> None:
         self.standing = standing

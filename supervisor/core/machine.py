@@ -31,8 +31,12 @@ class Core:
         self._drain_by: float | None = None
         self.holds_records = False  # the feed has some for the history, and a shutdown waits for that
         self.calls = Calls(self._out, f"{rng.getrandbits(24):06x}")
-        self.approvals = Approvals(self._out, self.calls, policy)
+        self.approvals = Approvals(self._out, self.calls, policy, self._session_name)
         self.fleet = Fleet(self._out, self.calls, policy, rng)
+
+    def _session_name(self, id: str) -> str:
+        routes = (worker.route for worker in self.fleet.workers.values())
+        return next((route.title for route in routes if route.name == id and route.title), id)
 
     def take(self) -> list[Instruction]:
         instructions = self._out[:]
@@ -297,12 +301,12 @@ class Core:
     def approve(self, now: float, wanted: Approve) -> Answered:
         """Raises Fault."""
         self.approvals.expire(now)
-        asked = self.approvals.approve(wanted)
+        asked, answered = self.approvals.approve(wanted)
         if asked.request.route:
             left = {waiter: deadline - now for waiter, deadline in asked.waiters.items()}
             asks = {waiter: structs.replace(asked.request, timeout=left[waiter]) for waiter in left}
             self._enqueue(now, asks, asked.frames, None)
-        return Answered(asked.id, asked.caller, asked.question.target, asked.question.kind)
+        return answered
 
     def restart(self, now: float, waiter: Waiter, worker: Worker) -> None:
         if worker.owner or self.draining:

@@ -3,7 +3,9 @@
 import asyncio
 from contextlib import asynccontextmanager
 
+from pipeyard.bus.contracts.approvals import Consent
 from pipeyard.bus.contracts.transcript import Notice, Text, ToolUse
+from pipeyard.bus.errors import DENIED, Refused
 from pipeyard.workers.agents.acp.conversation import AcpDriver
 from pipeyard.workers.agents.acp.interface import Observer
 from pipeyard.workers.agents.kinds import acp_launch
@@ -22,10 +24,12 @@ class Recorder(Observer):
     def spent(self, usage):
         self.usages.append(usage)
 
-    async def permit(self, request):
-        self.requests.append(request)
+    async def permit(self, title, question):
+        self.requests.append(question)
+        if self.decision == "refuse":
+            raise Refused(DENIED, "The owner denied it.")
         try:
-            return self.decision or await asyncio.Future()
+            return Consent() if self.decision else await asyncio.Future()
         except asyncio.CancelledError:
             self.withdrawn += 1
             raise

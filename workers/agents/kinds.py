@@ -44,6 +44,9 @@ class AgentKind(Struct, frozen=True, kw_only=True, omit_defaults=True):
     model_variable: str = ""
 
     password_variable: str = ""  # it listens on a port, which is open to every user unless this is set
+    withheld_options: tuple[
+        str, ...
+    ] = ()  # how the IDs begin of answers to its requests that nobody is offered
     mode_in_codex_config: bool = False  # its adapter passes over the sandbox that the user configured
 
     guards: tuple[
@@ -77,6 +80,7 @@ KINDS: dict[str, AgentKind] = {
             install=_npm("@agentclientprotocol/claude-agent-acp"),
             login="Run `claude`, and use /login, or set ANTHROPIC_API_KEY.",
             model_variable="ANTHROPIC_MODEL",
+            withheld_options=("exit-plan-clear",),  # a restart would bring the cleared conversation back
             guards=(".claude/settings.json", ".claude/settings.local.json", ".claude/hooks"),
         ),
         AgentKind(
@@ -84,6 +88,7 @@ KINDS: dict[str, AgentKind] = {
             command=("codex-acp",),
             install=_npm("@agentclientprotocol/codex-acp"),
             login="Run `codex login`.",
+            withheld_options=("allow_permissions_turn_strict",),  # this has a model decide, and not the owner
             mode_in_codex_config=True,
             guards=(".codex/config.toml", ".codex/rules", ".codex/hooks.json", ".codex/hooks"),
         ),

@@ -41,7 +41,7 @@ class AcpDriver:
         self._process: AgentProcess
         self._session: Session
         self._started = self._opened = self._prompted = self._loss_is_known = False
-        self._permissions = Permissions(observer, launch.servers)
+        self._permissions = Permissions(observer, launch, self._cancel)
         self._reports = Reports(launch, observer, launch.cost_so_far)
         self._turn = Turn(observer.record)
         self._response: asyncio.Future[Message] | None = None  # to the running turn's prompt
@@ -95,7 +95,7 @@ class AcpDriver:
             raise Refused(errors.UNAVAILABLE, "The agent has not been started.")
         self._idle.clear()
         try:
-            return await self._run(text)
+            return await self._permissions.explaining(self._run, text)
         except asyncio.CancelledError:
             # A prompt sent now would cancel the unfinished one, fail it, or take its answer.
             self._process.dismiss("was ended, as nobody waited for its turn any more")
@@ -156,7 +156,7 @@ class AcpDriver:
             async with time_limit(STOP_SECONDS):
                 # A cancel is lost on an agent that has not yet begun the turn, and nothing tells when it has.
                 while not response.done():
-                    self._process.tell(method="session/cancel", params={"sessionId": self._session.id})
+                    self._cancel()
                     await asyncio.wait([response], timeout=_CANCEL_AGAIN_SECONDS)
         except TimeoutError:
             await self._process.end("was ended, as it did not stop its turn when told to")
@@ -164,6 +164,9 @@ class AcpDriver:
             await self._process.end("has ended")
             raise ServerLost(errors.OUTCOME_UNKNOWN, str(self._process.cause))
         return await response
+
+    def _cancel(self) -> None:
+        self._process.tell(method="session/cancel", params={"sessionId": self._session.id})
 
     async def _end_commands(self, turn: Turn) -> None:
         """Codex leaves a command running when its turn is cancelled."""
@@ -206,10 +209,10 @@ class AcpDriver:
 
     async def stop_turn(self) -> None:
         """End the running turn and any command of it, so that `run_turn` returns it as stopped."""
+        self._permissions.withdraw_all()
         if self._is_prompting() and not self._turn.stopping:
             self._turn.stopping = True
             self._stop_asked.set_result(None)
-            self._permissions.withdraw_all()
         if self._response:
             await self._idle.wait()
 

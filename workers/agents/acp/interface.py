@@ -1,22 +1,9 @@
 """What a driver tells, and asks of, the worker that runs it."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Literal
 
-from ....bus.codec import Json
+from ....bus.contracts.approvals import Consent, Question
 from ....bus.contracts.transcript import Activity, Usage
-
-Permission = Literal["allow", "always", "refuse"]
-
-
-@dataclass(frozen=True)
-class PermissionRequest:
-    """An agent asks whether one of its own tools may run."""
-
-    title: str
-    tool: str  # a short name for the tool or its class, such as `execute`
-    arguments: Json
 
 
 class Observer(ABC):
@@ -28,8 +15,8 @@ class Observer(ABC):
         """What the running turn has used so far, whenever that grows. A budget is checked against it."""
 
     @abstractmethod
-    async def permit(self, request: PermissionRequest) -> Permission:
-        """This may wait for a person. Cancel it if the agent withdraws the request, or the turn is stopped."""
+    async def permit(self, title: str, question: Question) -> Consent:
+        """Waits for a person, and raises Fault unless they approve. Cancel it if the question is withdrawn."""
 
     @abstractmethod
     def lost(self, cause: str) -> None:

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from ....bus.aclient import AsyncClient
 from ....bus.context import Context
-from ....bus.contracts import driver, supervisor
+from ....bus.contracts import approvals, driver, supervisor
 from ....bus.contracts.transcript import Ended
 from ....bus.system import launch
 from ....bus.wire import Route
@@ -72,6 +72,7 @@ class AcpSessions(Driver):
         await self._bus.ask(
             supervisor.RELEASE(supervisor.WorkerKey(driver.route_to(session.id).key, grace=0))
         )
+        await self._bus.ask(approvals.FORGET_SESSION(approvals.InSession(session.id)))
         for path in (kinds.conversation_file(session.id), trust.file_of(session.id)):
             with suppress(FileNotFoundError):
                 os.unlink(path)

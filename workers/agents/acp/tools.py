@@ -23,7 +23,8 @@ class Tool:
         meta = as_object(update.get("_meta"))
         if len(self.terminal_output) < OUTPUT_KEPT:
             self.terminal_output += str(as_object(meta.get("terminal_output_delta")).get("data", ""))
-        self.fields |= {key: value for key, value in update.items() if value is not None} | {
+        # A request for permission may repeat a call with its input left empty.
+        self.fields |= {key: value for key, value in update.items() if value not in (None, {}, [])} | {
             "_meta": as_object(self.fields.get("_meta")) | meta
         }
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from ....bus import codec, errors
 from ....bus.contracts import driver
-from ....bus.contracts.approvals import Question
+from ....bus.contracts.approvals import Consent, Question
 from ....bus.contracts.pi_api import Stopped
 from ....bus.contracts.transcript import Ended, Notice, TurnResult
 from ....bus.errors import Fault
@@ -17,7 +17,7 @@ from ..kinds import AcpLaunch, conversation_file
 from ..session_worker import SessionWorker
 from ..transcripts import bounded
 from .conversation import AcpDriver
-from .interface import Observer, Permission, PermissionRequest
+from .interface import Observer
 
 
 class AcpWorker(SessionWorker, Observer):
@@ -33,7 +33,7 @@ class AcpWorker(SessionWorker, Observer):
         self._driver = AcpDriver(launch, self, self.log.write)
         self._running: asyncio.Task[None] | None = None
         self._questions: list[str] = []
-        self._permissions, self._approval_seconds = launch.permissions, launch.approval_seconds
+        self._approval_seconds = launch.approval_seconds
 
     async def start(self) -> None:
         await self._driver.open()
@@ -116,30 +116,14 @@ class AcpWorker(SessionWorker, Observer):
 
     # What the driver tells us
 
-    async def permit(self, request: PermissionRequest) -> Permission:
-        if self._permissions == "allow":
-            return "allow"
-        why = "The session is set to refuse."
-        if self._permissions == "ask":
-            shown = {"title": request.title, "tool": request.tool, "input": request.arguments}
-            question = Question(
-                target="", arguments=shown, kind="permission", reason="The agent asks to use a tool."
-            )
-            self._questions.append(request.title)
+    async def permit(self, title: str, question: Question) -> Consent:
+        self._questions.append(title)
+        self.changed()
+        try:
+            return await self.ask_owner(question, self._approval_seconds)
+        finally:
+            self._questions.remove(title)
             self.changed()
-            try:
-                return (
-                    "always" if (await self.ask_owner(question, self._approval_seconds)).always else "allow"
-                )
-            except Fault as fault:
-                why = fault.message
-            finally:
-                self._questions.remove(request.title)
-                self.changed()
-        self.record(
-            Notice(f"The agent asked for permission, and was refused: {request.title.rstrip('.')}. {why}")
-        )
-        return "refuse"
 
     def lost(self, cause: str) -> None:
         self.give_up(Fault(errors.RUNTIME_DISCONNECTED, cause))

@@ -23,11 +23,13 @@ def plain_yes(dialog: Json) -> Json | None:
 
 def question_of(dialog: Json) -> Question:
     shown = {key: dialog[key] for key in ("title", "message", "placeholder", "prefill") if dialog.get(key)}
+    yes = plain_yes(dialog)
     return Question(
         target="",
         arguments=shown,
         kind="dialog",
         reason=f"An extension of Pi's has opened a dialog ({dialog['method']}).",
         choices=_choices(dialog),
-        needs_answer=plain_yes(dialog) is None,
+        default=str((yes or {}).get("value", "")),
+        needs_answer=yes is None,
     )

@@ -7,6 +7,7 @@ from contextlib import suppress
 from ....bus import codec, errors
 from ....bus.codec import Json
 from ....bus.contracts import driver
+from ....bus.contracts.approvals import reason_in
 from ....bus.contracts.driver import Launch
 from ....bus.contracts.transcript import Notice
 from ....bus.errors import Fault, Refused
@@ -19,6 +20,7 @@ from ....bus.wire import Route
 from ...runtime.child import Child
 from ...runtime.secrets import MaskedTail, Redactor
 from ...runtime.worker import Job
+from ..denials import explanation
 from . import dialogs
 from .files.records import timestamp
 from .live.file_check import FileCheck
@@ -165,6 +167,9 @@ class PiWorker(LiveSession):
                 answer = (await self.ask_owner(dialogs.question_of(dialog), seconds)).answer
                 response = yes if answer is None else {"value": answer}
             except Fault as fault:
+                # A dialog's answer has no place for a reason. Pi reads this before its next request to the model.
+                if (reason := reason_in(fault)) and self.busy:
+                    self.rpc.tell("steer", message=explanation(str(dialog.get("title")), reason))
                 self.record(
                     Notice(
                         f"The dialog {one_line(dialog.get('title'), 200)!r} was cancelled. {fault.message}"

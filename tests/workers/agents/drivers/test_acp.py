@@ -13,7 +13,6 @@ import pytest
 from pipeyard.bus.contracts.transcript import Text, TurnResult, Usage
 from pipeyard.bus.errors import Fault
 from pipeyard.workers.agents.acp import conversation
-from pipeyard.workers.agents.acp.interface import PermissionRequest
 from pipeyard.workers.agents.kinds import StdioServer, acp_launch, configured_kind
 from support import PIPEYARD, Yard, flaky, gone, wait_for
 from support.agents import prompts_in, stand_in
@@ -93,7 +92,7 @@ async def test_an_allowed_command_runs_in_the_folder_and_environment(place):
         seen.decision = "allow"
         result = await driver.run_turn("[[ask: echo $WORD; pwd]]")
     assert result.answer == f"hello\n{place.project}" and seen.statuses == ["running", "done"]
-    assert seen.requests == [PermissionRequest("echo $WORD; pwd", "execute", {"command": "echo $WORD; pwd"})]
+    assert [request.command for request in seen.requests] == ["echo $WORD; pwd"]
 
 
 @pytest.mark.parametrize(("directive", "ending"), [("ask", "done"), ("insist", "failed")])

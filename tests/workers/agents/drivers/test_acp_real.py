@@ -54,7 +54,7 @@ async def test_turns_commands_and_failures(model, yard, kind):
         allowed = await driver.run_turn("[[run: touch allowed; echo made it]]")
         assert (allowed.ending, allowed.answer, seen.statuses) == ("done", "done", ["running", "done"])
         assert (yard.project / "allowed").exists() and "made it" in seen.tools[1].output
-        assert "touch allowed" in seen.requests[0].title and seen.requests[0].tool == "execute"
+        assert seen.requests[0].command == "touch allowed; echo made it"
 
         seen.decision = "refuse"
         refused = await driver.run_turn("[[run: touch refused]]")

@@ -1,0 +1,7 @@
+"""What an agent is told when the owner denies something with a reason."""
+
+from ...bus.system.text import one_line
+
+
+def explanation(denied: str, reason: str) -> str:
+    return f"I denied your request ({one_line(denied, 200)}), and it did not run. My reason: {reason}"
