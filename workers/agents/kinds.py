@@ -47,6 +47,7 @@ class AgentKind(Struct, frozen=True, kw_only=True, omit_defaults=True):
     withheld_options: tuple[
         str, ...
     ] = ()  # how the IDs begin of answers to its requests that nobody is offered
+    asks_before_input: bool = False  # its request for permission may overtake the report of the tool's input
     mode_in_codex_config: bool = False  # its adapter passes over the sandbox that the user configured
 
     guards: tuple[
@@ -111,6 +112,7 @@ KINDS: dict[str, AgentKind] = {
             install=_npm("opencode-ai"),
             login="Run `opencode auth login`.",
             password_variable="OPENCODE_SERVER_PASSWORD",
+            asks_before_input=True,
             guards=(
                 "opencode.json",
                 "opencode.jsonc",

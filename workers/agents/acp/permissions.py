@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
 
 from msgspec import structs
 
@@ -17,6 +19,7 @@ from .tools import Tool
 from .turn import Turn
 
 _CANCELLED = {"outcome": "cancelled"}
+_LATE_INPUT_SECONDS = 2
 
 
 class Permissions:
@@ -40,7 +43,8 @@ class Permissions:
 
         tool = turn.asked_about(as_object(params.get("toolCall")))
         options = [as_object(option) for option in as_list(params.get("options"))]
-        self._open[repr(id)] = task = asyncio.create_task(self._decide(tool, options, turn))
+        asked = replace(tool, fields=dict(tool.fields))  # later updates do not change what was asked
+        self._open[repr(id)] = task = asyncio.create_task(self._decide(tool, asked, options, turn))
         task.add_done_callback(finish)
         if turn.stopping or self._untold:
             task.cancel()
@@ -71,8 +75,12 @@ class Permissions:
             later.usage, result = _sum(result.usage, later.usage), later
         return result
 
-    async def _decide(self, tool: Tool, options: list[Json], turn: Turn) -> Json:
-        chosen = await self._choose(tool, self._ways_to_allow(tool, options))
+    async def _decide(self, tool: Tool, asked: Tool, options: list[Json], turn: Turn) -> Json:
+        if self._launch.kind.asks_before_input and self._launch.permissions == "ask":
+            with suppress(TimeoutError):
+                await asyncio.wait_for(tool.reported_running.wait(), _LATE_INPUT_SECONDS)
+        asked.fields["rawInput"] = tool.running_input | asked.input
+        chosen = await self._choose(asked, self._ways_to_allow(asked, options))
         if chosen:
             tool.held = False
         else:
@@ -115,5 +123,9 @@ class Permissions:
 def _sum(first: Usage | None, second: Usage | None) -> Usage | None:
     if not (first and second):
         return first or second
-    amounts = zip(structs.astuple(first), structs.astuple(second), strict=True)
-    return Usage(*(a + b if isinstance(a, int | float) and b else b or a for a, b in amounts))
+    return structs.replace(
+        second,
+        input_tokens=(first.input_tokens or 0) + (second.input_tokens or 0),
+        output_tokens=(first.output_tokens or 0) + (second.output_tokens or 0),
+        cost=first.cost + second.cost if first.cost and second.cost else first.cost or second.cost,
+    )

@@ -1,5 +1,6 @@
 """One call of an agent's own tools, put together from its updates."""
 
+import asyncio
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -18,6 +19,8 @@ class Tool:
     terminal_output: str = ""
     state: Literal["unannounced", "running", "ended"] = "unannounced"
     held: bool = False  # it was asked about, and has not been allowed
+    running_input: Json = field(default_factory=dict[str, object])  # as of the report that it is in progress
+    reported_running: asyncio.Event = field(default_factory=asyncio.Event)
 
     def merge(self, update: Json) -> None:
         meta = as_object(update.get("_meta"))
@@ -27,6 +30,10 @@ class Tool:
         self.fields |= {key: value for key, value in update.items() if value not in (None, {}, [])} | {
             "_meta": as_object(self.fields.get("_meta")) | meta
         }
+
+        if update.get("status") == "in_progress":
+            self.running_input = self.input
+            self.reported_running.set()
 
     @property
     def title(self) -> str:

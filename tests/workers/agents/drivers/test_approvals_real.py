@@ -29,7 +29,7 @@ def call(tool, **arguments):
 
 def asked(yard, prompt):
     yard.ok("agent", "send", "asker", prompt)
-    return waiting_one(yard)
+    return waiting_one(yard, 60)
 
 
 def ended(yard):
@@ -82,7 +82,7 @@ def test_an_edit_is_shown_with_its_path_and_diff(model, yard, kind):
     prompt = {
         "claude": call("Write", file_path=file, content="one\ntwo\n"),
         "codex": call("exec_command", cmd=patch),
-        "opencode": call("write", filePath=file, content="one\ntwo\n"),
+        "opencode": call("edit", filePath=file, oldString="", newString="one\ntwo\n"),
     }.get(kind, call("write_file", file_path=file, content="one\ntwo\n"))
     shown = asked(yard, prompt)
     assert shown["paths"] == [file] and shown["diff"].endswith("\n+one\n+two\n")
