@@ -16,8 +16,8 @@ export interface AgentsStopRequest { name: string; request_id?: string | null; t
 export interface AgentsTurnRequest { id: string }
 export interface AgentsWaitRequest { names: Array<string>; any?: boolean; timeout?: number | null }
 export interface Answer { text: string; turn: Turn }
-export interface Answered { id: string; caller: string; target: string; kind: "budget" | "dialog" | "hook" | "permission" | "rule" | "standing" }
-export interface Approval { id: string; kind: "budget" | "dialog" | "hook" | "permission" | "rule"; caller: string; target: string; arguments: unknown; reason: string; folder: string; asked_at: number; expires_at: number; choices?: Array<string>; needs_answer?: boolean; shortened?: boolean }
+export interface Answered { id: string; caller: string; target: string; kind: "budget" | "dialog" | "hook" | "permission" | "rule" | "standing"; effect?: string }
+export interface Approval { arguments?: unknown; command?: string; paths?: Array<string>; diff?: string; choices?: Array<string>; default?: string; needs_answer?: boolean; always?: string; id: string; kind: "budget" | "dialog" | "hook" | "permission" | "rule"; caller: string; session: string; target: string; reason: string; folder: string; asked_at: number; expires_at: number; shortened?: boolean }
 export interface ApprovalsApproveRequest { id: string; always?: boolean; answer?: string | null }
 export interface ApprovalsDenyRequest { id: string; reason?: string }
 export interface ApprovalsListRequest { id?: string }
@@ -76,7 +76,7 @@ export interface ServersCatalogRequest { server: string; fresh?: boolean; timeou
 export interface ServersListRequest {  }
 export interface ServersToggleRequest { server: string; tool?: string | null; enabled: boolean; request_id?: string | null }
 export interface Spent { name: string; start?: number | null; turns?: number; input_tokens?: number | null; output_tokens?: number | null; cost?: { [key: string]: number }; turns_without_tokens?: number; turns_without_cost?: number }
-export interface Standing { id: string; caller: string; target: string; folder: string }
+export interface Standing { id: string; caller: string; target: string; folder: string; covers?: string; session_id?: string }
 export interface Status { supervisor: SupervisorStatus | null; workers: Array<WorkerStatus>; recent_errors: Array<Event>; reason?: string; left_running?: Array<Daemon> }
 export interface StatusRequest { usage?: boolean }
 export interface Story { turn: Turn; activities: Array<Text | ToolUse | Notice> }
