@@ -4,7 +4,7 @@ import os
 import sys
 import tomllib
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct, field, structs
 
@@ -38,6 +38,8 @@ class AgentKind(Struct, frozen=True, kw_only=True, omit_defaults=True):
     without_servers: str = ""  # what to do when it passes over the MCP servers that it is given
 
     signs: failures.Signs = failures.Signs()
+    record: str = ""  # the format in which it keeps conversations; see `acp/own_records.py`
+    key_login: str = ""  # how it is made to use a key in its environment; see `acp/keys.py`
 
     # With neither of these, a model is chosen through the protocol. A permission mode always is.
     model_flag: str = ""
@@ -72,6 +74,7 @@ KINDS: dict[str, AgentKind] = {
             command=("pi",),
             install=_npm("@earendil-works/pi-coding-agent"),
             login="Run `pi`, and use /login.",
+            signs=failures.PI,
             model_flag="--model",
             guards=(".pi/settings.json", ".pi/extensions"),
         ),
@@ -80,6 +83,8 @@ KINDS: dict[str, AgentKind] = {
             command=("claude-agent-acp",),
             install=_npm("@agentclientprotocol/claude-agent-acp"),
             login="Run `claude`, and use /login, or set ANTHROPIC_API_KEY.",
+            signs=failures.CLAUDE,
+            record="claude",
             model_variable="ANTHROPIC_MODEL",
             withheld_options=("exit-plan-clear",),  # a restart would bring the cleared conversation back
             guards=(".claude/settings.json", ".claude/settings.local.json", ".claude/hooks"),
@@ -88,7 +93,10 @@ KINDS: dict[str, AgentKind] = {
             name="codex",
             command=("codex-acp",),
             install=_npm("@agentclientprotocol/codex-acp"),
-            login="Run `codex login`.",
+            login="Run `codex login`, or set CODEX_API_KEY.",
+            signs=failures.CODEX,
+            record="codex",
+            key_login="codex",
             withheld_options=("allow_permissions_turn_strict",),  # this has a model decide, and not the owner
             mode_in_codex_config=True,
             guards=(".codex/config.toml", ".codex/rules", ".codex/hooks.json", ".codex/hooks"),
@@ -98,7 +106,10 @@ KINDS: dict[str, AgentKind] = {
             command=("gemini", "--acp"),
             env={"GEMINI_CLI_NO_RELAUNCH": "true"},  # or it is two processes, and twice the memory
             install=_npm("@google/gemini-cli"),
-            login="Run `gemini`, and use /auth.",
+            login="Run `gemini`, and use /auth, or set GEMINI_API_KEY.",
+            signs=failures.GEMINI,
+            record="gemini",
+            key_login="gemini",
             without_servers="Gemini starts none in a folder that it does not trust: run `gemini` there once.",
             model_flag="--model",
             guards=(".gemini/settings.json", ".gemini/policies", ".gemini/hooks", ".geminiignore"),
@@ -111,6 +122,8 @@ KINDS: dict[str, AgentKind] = {
             command=("opencode", "acp"),
             install=_npm("opencode-ai"),
             login="Run `opencode auth login`.",
+            signs=failures.OPENCODE,
+            record="opencode",
             password_variable="OPENCODE_SERVER_PASSWORD",
             asks_before_input=True,
             guards=(
@@ -128,6 +141,8 @@ KINDS: dict[str, AgentKind] = {
             env={"QWEN_CODE_LEGACY_MCP_BLOCKING": "1"},  # or its first turn may lack the servers' tools
             install=_npm("@qwen-code/qwen-code"),
             login="Run `qwen`, and use /auth.",
+            signs=failures.QWEN,
+            record="qwen",
             model_flag="--model",
             guards=(".qwen/settings.json", ".qwen/hooks", ".qwenignore"),
             trust=TrustedFolders(
@@ -234,14 +249,18 @@ def program_of(kind: AgentKind, cwd: str, env: Mapping[str, str]) -> str:
     raise Refused(errors.START_FAILED, f"{problem} {fix} Searched: {searched}")
 
 
-def _codex_mode(env: Mapping[str, str]) -> str | None:
-    """The adapter's name for the sandbox in the user's config.toml."""
+def codex_config(env: Mapping[str, str]) -> dict[str, Any]:
     home = env.get("CODEX_HOME") or os.path.join(env.get("HOME", "/"), ".codex")
     try:
         with open(os.path.join(home, "config.toml"), encoding="utf-8-sig") as file:
-            config = tomllib.loads(file.read())
+            return tomllib.loads(file.read())
     except (OSError, ValueError):
-        return None  # Codex itself reports a file that it cannot read
+        return {}  # Codex itself reports a file that it cannot read
+
+
+def _codex_mode(env: Mapping[str, str]) -> str | None:
+    """The adapter's name for the sandbox in the user's config.toml."""
+    config = codex_config(env)
     sandbox = config.get("sandbox_mode")
     if sandbox == "danger-full-access" and config.get("approval_policy") == "never":
         return "agent-full-access"

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
+from msgspec import structs
+
 from ....bus import errors
 from ....bus.codec import Json, as_list, as_object
 from ....bus.contracts.mcp import METHOD_NOT_FOUND, RpcError, member
@@ -13,12 +15,13 @@ from ....bus.system.alarms import time_limit
 from ...runtime.jsonrpc import Message, ServerLost, result_of
 from ..kinds import AcpLaunch
 from .interface import Observer
+from .keys import variables_for_key
 from .permissions import Permissions
 from .process import AgentProcess
-from .reports import Reports
-from .session import Session
+from .reports import CLAUDE_METHOD, Reports
+from .session import AUTH_REQUIRED, Session
 from .tools import text_of
-from .turn import NEEDS_LOGIN, Turn, describe
+from .turn import Turn, describe
 
 START_SECONDS = 120.0
 STOP_SECONDS = 15.0  # after this, an agent that has not ended its turn is ended itself
@@ -42,7 +45,8 @@ class AcpDriver:
         self._session: Session
         self._started = self._opened = self._prompted = self._loss_is_known = False
         self._permissions = Permissions(observer, launch, self._cancel)
-        self._reports = Reports(launch, observer, launch.cost_so_far)
+        self._reports = Reports(launch, observer, resumed=True)
+        self._no_login = ""  # what it said, if it could not begin for want of one
         self._turn = Turn(observer.record)
         self._response: asyncio.Future[Message] | None = None  # to the running turn's prompt
         self._stop_asked = asyncio.Future[None]()
@@ -57,7 +61,23 @@ class AcpDriver:
         return self._reports.cost_so_far
 
     async def open(self) -> None:
-        """Start the agent, and begin or resume its conversation. Raises Fault."""
+        """Start the agent, and begin or resume its conversation. Raises Fault.
+
+        One that only lacks a login counts as open, and its turns fail with that cause.
+        """
+        await self._start()
+        if self._no_login and (variables := variables_for_key(self._launch)):
+            await self._process.end("was started again, to use its key")
+            self._launch, self._no_login = structs.replace(self._launch, env=self._launch.env | variables), ""
+            await self._start()
+        if not (self._session.resumed or self._no_login):
+            self.conversation = None  # most agents keep nothing of it before its first prompt
+            self._reports = Reports(self._launch, self._observer, resumed=False)
+        self._show_settings()
+        self._opened = True
+        self._report_loss()
+
+    async def _start(self) -> None:
         self._process = process = AgentProcess(self._launch, self._log)
         self._session = session = Session(process, self._launch, self._notice)
         self._started, self.pid = True, process.pid
@@ -66,13 +86,9 @@ class AcpDriver:
             async with time_limit(START_SECONDS):
                 await session.begin()
         except (ServerLost, RpcError, TimeoutError) as error:
-            raise Refused(errors.START_FAILED, self._why_not_started(error)) from None
-        if not session.resumed:
-            self.conversation = None  # most agents keep nothing of it before its first prompt
-            self._reports = Reports(self._launch, self._observer, 0.0)
-        self._show_settings()
-        self._opened = True
-        self._report_loss()
+            if not (isinstance(error, RpcError) and error.code == AUTH_REQUIRED):
+                raise Refused(errors.START_FAILED, self._why_not_started(error)) from None
+            self._no_login = self._why_not_started(error)
 
     def _why_not_started(self, error: ServerLost | RpcError | TimeoutError) -> str:
         process = self._process
@@ -82,10 +98,7 @@ class AcpDriver:
             return (
                 f"The agent {process.name} did not start within {START_SECONDS:.0f} s.{process.last_words()}"
             )
-        advice = self._launch.kind.login if error.code in NEEDS_LOGIN else ""
-        return process.redactor.text(
-            f"The agent {process.name} did not start. {describe(error)}\n{advice}".strip()
-        )
+        return process.redactor.text(f"The agent {process.name} did not start. {describe(error)}")
 
     async def run_turn(self, text: str) -> TurnResult:
         """Raises Fault, marked untouched, only if the prompt never reached the agent."""
@@ -93,6 +106,10 @@ class AcpDriver:
             raise Refused(errors.BUSY, "The agent is in the middle of a turn.")
         if not self._opened:
             raise Refused(errors.UNAVAILABLE, "The agent has not been started.")
+        if self._no_login:
+            return TurnResult(
+                "failed", reason=f"{self._no_login}\n{self._session.login_advice}", cause="login"
+            )
         self._idle.clear()
         try:
             return await self._permissions.explaining(self._run, text)
@@ -103,6 +120,7 @@ class AcpDriver:
         finally:
             self._turn, self._response = self._turn.unfinished(), None
             self._permissions.withdraw_all()
+            self._reports.stop_looking()
             self._idle.set()
             self._report_loss()
 
@@ -132,7 +150,7 @@ class AcpDriver:
                 raise ServerLost(errors.OUTCOME_UNKNOWN, str(process.cause))
             result = turn.result(response.get("stopReason"))
         except RpcError as error:
-            result, refusal = turn.result_of_error(error, self._launch.kind.login), error
+            result, refusal = turn.result_of_error(error), error
         except Fault as fault:
             await process.end("was ended, as its answer could not be read")
             if process.bytes_read is not None and process.bytes_read <= sent_before and not turn.stopping:
@@ -144,7 +162,9 @@ class AcpDriver:
             result = TurnResult("stopped", turn.answer, "It was told to stop.")
         if turn.stopping or process.cause:
             turn.end_tools()
-        result = await self._reports.complete(result, response, refusal, self.model)
+        result = self._reports.complete(result, response, refusal, self.model)
+        if result.cause == "login":
+            result.reason += f"\n{session.login_advice}"
         result.reason = process.redactor.text(result.reason)
         if result.ending == "done" and self._unchecked_servers:
             await self._check_servers()
@@ -239,6 +259,8 @@ class AcpDriver:
             self._process.tell(id=id, error={"code": METHOD_NOT_FOUND, "message": "Method not found"})
         elif method == "$/cancel_request":
             self._permissions.withdraw(params.get("requestId"))
+        elif method == CLAUDE_METHOD:
+            self._reports.read_claude(as_object(params.get("message")))
         elif method == "session/update" and self._session.id in ("", params.get("sessionId")):
             self._on_update(as_object(params.get("update")))
 

@@ -5,27 +5,32 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ....bus import VERSION, errors
-from ....bus.codec import Json, as_object, is_list
+from ....bus.codec import Json, as_list, as_object, is_list
 from ....bus.contracts.mcp import INTERNAL_ERROR, RpcError
-from ....bus.errors import Fault
+from ....bus.errors import Fault, Refused
+from ....bus.system.alarms import time_limit
 from ..kinds import AcpLaunch
 from .process import AgentProcess
+from .reports import CLAUDE_MESSAGES
 from .settings import Setting
 from .turn import describe
 
 _PROTOCOL_VERSION = 1
+AUTH_REQUIRED = -32000
 _RESOURCE_NOT_FOUND = -32002
 # The other agents have no code for it.
 _NO_SUCH_CONVERSATION = re.compile(
     r"no rollout found|session not found|no previous sessions|invalid session identifier", re.IGNORECASE
 )
 _CODEX_SERVER_WAIT_MS = 20_000
+_AUTHENTICATE_SECONDS = 20  # beyond this it is waiting for a person
 
 
 class Session:
     def __init__(self, process: AgentProcess, launch: AcpLaunch, notice: Callable[[str], None]) -> None:
         self._process, self._launch, self._notice = process, launch, notice
         self._capabilities: Json = {}
+        self._logins: list[Json] = []  # the ways to log in that the agent offers
         self.id = ""
         self.resumed = False
         self.can_steer = False
@@ -41,6 +46,37 @@ class Session:
     async def begin(self) -> None:
         """Raises Fault or RpcError."""
         await self._initialize()
+        try:
+            await self._enter()
+        except RpcError as error:
+            if error.code != AUTH_REQUIRED or not await self._authenticate():
+                raise
+            await self._enter()
+
+    async def _authenticate(self) -> bool:
+        """Some agents must be told to use the login that they have. Which of several is for a person to say.
+
+        The kinds that we know need no telling, and would store a key or change their user's settings.
+        """
+        if (
+            self._launch.kind.login
+            or len(self._logins) != 1
+            or self._logins[0].get("type", "agent") != "agent"
+        ):
+            return False
+        with suppress(RpcError, TimeoutError):
+            async with time_limit(_AUTHENTICATE_SECONDS):
+                await self._process.ask("authenticate", {"methodId": self._logins[0].get("id")})
+            return True
+        return False
+
+    @property
+    def login_advice(self) -> str:
+        ways = "; ".join(str(way.get("description") or way.get("name")).rstrip(".") for way in self._logins)
+        offered = f" It offers: {ways}." if ways else ""
+        return self._launch.kind.login or f"Log in with the agent's own program.{offered}"
+
+    async def _enter(self) -> None:
         if self._launch.conversation:
             await self._resume_if_kept(self._launch.conversation)
         if not self.resumed:
@@ -51,8 +87,8 @@ class Session:
             self.id = id
             self.read_settings(created)
         kind = self._launch.kind
-        await self._choose(self.mode, self._launch.mode)
         await self._choose(self.model, None if kind.model_flag or kind.model_variable else self._launch.model)
+        await self._choose(self.mode, self._launch.mode)  # last, as a change of model may change it
 
     @property
     def can_reopen(self) -> bool:
@@ -63,8 +99,8 @@ class Session:
         mode, model = self.mode.current, self.model.current
         await self.ask("session/close", {})
         self.read_settings(await self.ask("session/resume", self._surroundings()))
-        await self._choose(self.mode, mode)
         await self._choose(self.model, model)
+        await self._choose(self.mode, mode)
 
     async def _initialize(self) -> None:
         hello: Json = {
@@ -78,10 +114,11 @@ class Session:
             problem = f"does not speak version 1 of the Agent Client Protocol. It answered {version!r}."
             raise Fault(errors.START_FAILED, f"The agent {self._process.name} {problem}")
         self._capabilities = as_object(greeting.get("agentCapabilities"))
+        self._logins = list(map(as_object, as_list(greeting.get("authMethods"))))
         self.can_steer = bool(as_object(as_object(greeting.get("_meta")).get("steering")).get("supported"))
 
     def _offers(self, method: str) -> bool:
-        return as_object(self._capabilities.get("sessionCapabilities")).get(method) is not None
+        return as_object(self._capabilities.get("sessionCapabilities")).get(method) not in (None, False)
 
     def _surroundings(self) -> Json:
         servers = [
@@ -94,8 +131,11 @@ class Session:
             for server in self._launch.servers
         ]
         # Unless Codex waits for the servers, its first turn may lack their tools.
-        wait = {"mcpStartupAwaitTimeoutMs": _CODEX_SERVER_WAIT_MS}
-        return {"cwd": self._launch.cwd, "mcpServers": servers, "_meta": wait}
+        meta = {
+            "mcpStartupAwaitTimeoutMs": _CODEX_SERVER_WAIT_MS,
+            "claudeCode": {"emitRawSDKMessages": CLAUDE_MESSAGES},
+        }
+        return {"cwd": self._launch.cwd, "mcpServers": servers, "_meta": meta}
 
     async def _resume_if_kept(self, conversation: str) -> None:
         """Any other trouble is raised, since it may pass, and the conversation would be given up for nothing."""
@@ -135,3 +175,8 @@ class Session:
             response = await self.ask(*setting.request_for(wanted, self._process.name))
             setting.current = wanted
             self.read_settings(response)
+            if (
+                setting is self.mode and setting.current != wanted
+            ):  # it may allow what the wanted one does not
+                problem = f"was asked for the mode {wanted!r}, and is in the mode {setting.current!r}."
+                raise Refused(errors.INVALID_ARGUMENT, f"The agent {self._process.name} {problem}")

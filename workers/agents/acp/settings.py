@@ -24,7 +24,9 @@ class Setting:
         if isinstance(current := (older or message).get(f"current{title}Id"), str):
             self.current = current
         for option in map(as_object, as_list(message.get("configOptions"))):
-            if option.get("category", option.get("id")) == self.category:
+            if (option.get("category") or option.get("id")) == self.category and option.get(
+                "type"
+            ) != "boolean":
                 groups = map(as_object, as_list(option.get("options")))
                 choices = [as_object(c) for group in groups for c in as_list(group.get("options")) or [group]]
                 self._names = {str(c.get("value")): str(c.get("name")) for c in choices}

@@ -10,10 +10,9 @@ from ....bus.contracts.transcript import Activity, Text, ToolUse, TurnResult
 from ....bus.system.text import one_line
 from .tools import OUTPUT_KEPT, Tool, text_of
 
-_AT_TOKEN_LIMIT = "The answer reached the model's limit of tokens."
-_LIMITS = {"max_tokens": _AT_TOKEN_LIMIT, "max_turn_requests": "The turn reached the agent's limit of steps."}
+AT_TOKEN_LIMIT = "The answer reached the model's limit of tokens."
+_LIMITS = {"max_tokens": AT_TOKEN_LIMIT, "max_turn_requests": "The turn reached the agent's limit of steps."}
 _CODEX_AT_TOKEN_LIMIT = re.compile(r"reason: max_output_tokens\b")
-NEEDS_LOGIN = (-32000, 401)  # Gemini passes on the HTTP status
 
 
 def describe(error: RpcError) -> str:
@@ -127,7 +126,7 @@ class Turn:
         if self._error is not None:
             error = "".join(self._error).strip()
             if _CODEX_AT_TOKEN_LIMIT.search(error):
-                return TurnResult("cut", self.answer, _AT_TOKEN_LIMIT)
+                return TurnResult("cut", self.answer, AT_TOKEN_LIMIT)
             return TurnResult("failed", self.answer, error or "The agent reported an error.")
         if limit := _LIMITS.get(str(stop_reason)):
             return TurnResult("cut", self.answer, limit)
@@ -144,10 +143,9 @@ class Turn:
             reason = f"The agent ended the turn for a reason that Pipeyard does not know: {stop_reason!r}."
         return TurnResult("failed", self.answer, reason)
 
-    def result_of_error(self, error: RpcError, login: str) -> TurnResult:
+    def result_of_error(self, error: RpcError) -> TurnResult:
         if self.answer and str(error) in (self.answer, f"Internal error: {self.answer}"):
             self._messages.pop()  # Claude also says its error as a message
         if as_object(error.error.get("data")).get("errorKind") == "max_output_tokens":
-            return TurnResult("cut", self.answer, _AT_TOKEN_LIMIT)
-        advice = login if error.code in NEEDS_LOGIN else ""
-        return TurnResult("failed", self.answer, f"{describe(error)}\n{advice}".strip())
+            return TurnResult("cut", self.answer, AT_TOKEN_LIMIT)
+        return TurnResult("failed", self.answer, describe(error))

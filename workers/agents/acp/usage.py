@@ -1,17 +1,25 @@
-"""What one turn used, from the figures that each agent reports in its own way."""
+"""What one turn used, from the figures that each agent reports in its own way.
+
+Each source leaves something out: failed turns, subagents, thoughts, or requests on the side. So the largest holds.
+"""
 
 from ....bus.codec import Json, as_object
 from ....bus.contracts.transcript import Usage
+from .own_records import Request
+
+Tokens = tuple[int, int]  # read and written
 
 
 class Meter:
-    def __init__(self, cost_so_far: float | None) -> None:
+    def __init__(self, cost_so_far: float | None, *, resumed: bool = False) -> None:
         """Agents report the whole conversation's cost. If that is not known, the first figure is only a baseline."""
         self.cost_so_far = cost_so_far
         self._cost_before = self.cost_so_far
         self._currency: str | None = None
         self._model: str | None = None
-        self._requests: list[tuple[int, int]] = []
+        self._requests: list[Tokens] = []
+        self._total: Tokens | None = None  # of the whole conversation
+        self._counted: Tokens | None = None if resumed else (0, 0)  # the part of it that earlier turns have
 
     def read(self, update: Json) -> None:
         meta = as_object(update.get("_meta"))
@@ -27,42 +35,65 @@ class Meter:
                 self._cost_before = 0.0  # it has begun to count again
             self.cost_so_far, self._currency = amount, str(cost.get("currency") or "") or None
 
-    @property
-    def so_far(self) -> Usage | None:
-        """Of the running turn."""
-        if not self._requests:
-            return None
-        return Usage(sum(read for read, _ in self._requests), sum(written for _, written in self._requests))
+    def read_totals(self, by_model: Json) -> None:
+        """Claude's, which alone have its compactions, and which also come after a failure."""
+        rows = list(map(as_object, by_model.values()))
+        read = sum(
+            _count(row, name) for row in rows for name in ("input", "cacheReadInput", "cacheCreationInput")
+        )
+        if rows:
+            self._total = read, sum(_count(row, "output") for row in rows)
 
     def begin_turn(self) -> None:
         if self._cost_before is None:
             self._cost_before = self.cost_so_far
 
-    def end_turn(self, response: Json, model: str | None) -> Usage | None:
-        """What was spent between two turns counts for the second."""
+    def so_far(
+        self, recorded: list[Request], model: str | None, response: Json | None = None
+    ) -> Usage | None:
         usage = Usage(model=self._model or model)
-        whole_turn = _tokens(as_object(response.get("usage")))
-        if counts := [whole_turn] if whole_turn else self._requests:
-            usage.input_tokens, usage.output_tokens = map(sum, zip(*counts, strict=True))
-        if self._currency and self.cost_so_far is not None and self._cost_before is not None:
+        sources = [_added(self._requests), _added([(request.read, request.written) for request in recorded])]
+        if self._total and self._counted:
+            sources.append(
+                (max(self._total[0] - self._counted[0], 0), max(self._total[1] - self._counted[1], 0))
+            )
+        reported = _tokens(as_object(as_object(response).get("usage")))
+        if any(tokens := max(reported or (0, 0), *sources, key=sum)) or reported:
+            usage.input_tokens, usage.output_tokens = tokens
+        if cost := sum(request.cost for request in recorded):
+            usage.cost, usage.currency = round(cost, 10), "USD"
+        elif self._currency and self.cost_so_far is not None and self._cost_before is not None:
             usage.cost, usage.currency = round(self.cost_so_far - self._cost_before, 10), self._currency
-        self._cost_before, self._currency, self._model, self._requests = self.cost_so_far, None, None, []
         return None if usage.input_tokens is None and usage.cost is None else usage
 
+    def end_turn(self, recorded: list[Request], model: str | None, response: Json) -> Usage | None:
+        """What was spent between two turns counts for the second."""
+        usage = self.so_far(recorded, model, response)
+        if not self._counted:
+            self._counted = self._total
+        elif usage:
+            self._counted = _added([self._counted, (usage.input_tokens or 0, usage.output_tokens or 0)])
+        self._cost_before, self._currency, self._model, self._requests = self.cost_so_far, None, None, []
+        return usage
 
-def _tokens(usage: Json) -> tuple[int, int] | None:
+
+def _added(counts: list[Tokens]) -> Tokens:
+    return sum(read for read, _ in counts), sum(written for _, written in counts)
+
+
+def _count(usage: Json, name: str) -> int:
+    value = usage.get(f"{name}Tokens")
+    return value if isinstance(value, int) else 0
+
+
+def _tokens(usage: Json) -> Tokens | None:
     """Input with what was cached, and output with thoughts. The total shows which of them were counted apart."""
-
-    def count(name: str) -> int:
-        value = usage.get(f"{name}Tokens")
-        return value if isinstance(value, int) else 0
-
     if not isinstance(usage.get("inputTokens"), int):
         return None
-    with_cache = count("input") + count("cachedRead") + count("cachedWrite")
-    with_thoughts = count("output") + count("thought")
-    for read in (with_cache, count("input")):
-        for written in (with_thoughts, count("output")):
-            if read + written == count("total"):
+    plain, output = _count(usage, "input"), _count(usage, "output")
+    with_cache = plain + _count(usage, "cachedRead") + _count(usage, "cachedWrite")
+    for read in (with_cache, plain):
+        for written in (output + _count(usage, "thought"), output):
+            if read + written == _count(usage, "total"):
                 return read, written
-    return with_cache, count("output")
+    return with_cache, output

@@ -32,6 +32,7 @@ class AcpWorker(SessionWorker, Observer):
         self._stored = (launch.conversation, launch.cost_so_far)
         self._driver = AcpDriver(launch, self, self.log.write)
         self._running: asyncio.Task[None] | None = None
+        self._lacked_login = False
         self._questions: list[str] = []
         self._approval_seconds = launch.approval_seconds
 
@@ -56,7 +57,9 @@ class AcpWorker(SessionWorker, Observer):
         return self._questions[0] if self._questions else ""
 
     async def take_prompt(self, prompt: driver.Prompt, job: Job) -> driver.Admitted:
-        if self.fault:  # the agent is gone, and the next generation gets this job
+        if self._lacked_login:  # an agent reads its credentials when it starts
+            self.leave_after_replies()
+        if self.fault or self._lacked_login:  # the next generation gets this job
             job.began = False
             await asyncio.Future[None]()
         mark, after = driver.Mark(self.transcript.size, ""), self.last_settlement
@@ -87,7 +90,7 @@ class AcpWorker(SessionWorker, Observer):
             ended = Ended(TurnResult("interrupted", reason=fault.message), unread=fault.untouched)
         self._store_conversation()
         self.write(prompt.turn, ended)
-        self._running = None
+        self._running, self._lacked_login = None, ended.result.cause == "login"
         self.settled(aborted=ended.result.ending == "stopped")
         self.changed()
 

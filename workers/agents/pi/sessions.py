@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from collections.abc import AsyncGenerator
 from contextlib import asynccontextmanager, suppress
 
@@ -22,7 +23,9 @@ from ...runtime.child import find_program
 from ...runtime.secrets import Redactor
 from .. import kinds
 from ..drivers import Driver, Report, approval_seconds, environment_of, require_folder
+from ..failures import cause_of
 from ..request import Owners, Request
+from ..resets import reset_of
 from ..store import SessionRecord, TurnRecord
 from ..worktrees import trust
 from .files import files
@@ -117,6 +120,11 @@ class PiSessions(Driver):
         elif answer.error:
             result.ending, report.code = "failed", errors.PROVIDER_ERROR
             result.reason = Redactor(()).text(answer.error)  # a provider may quote the key that it refuses
+            result.cause = cause_of(kinds.KINDS["pi"].signs, answer.error)
+            if result.cause == "login":
+                result.reason += f"\n{kinds.KINDS['pi'].login}"
+            elif result.cause in ("usage_limit", "overload"):
+                result.resets_at = reset_of(answer.error, time.time() if seen else answer.time, {})
         return report
 
     async def later_answer(

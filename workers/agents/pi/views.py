@@ -17,6 +17,7 @@ from .files.index import LiveLeaf, Snapshot
 from .files.messages import block_text, blocks_of, text_of
 from .files.records import as_string
 from .files.tree import Context, Node
+from .live.events import usage_in
 from .live.holders import digest
 from .overview import overview
 from .paging import Items, Place, fill
@@ -96,23 +97,9 @@ def answer_to(snapshot: Snapshot, mark: Mark) -> Answer | None:
 def usage_of(snapshot: Snapshot, mark: Mark) -> Usage | None:
     """Up to the next prompt of any kind, so that nothing counts for two turns."""
     own = takewhile(lambda node: node.role != "user", _after_prompt(snapshot, mark))
-    messages = [snapshot.load(node)["message"] for node in own if node.role == "assistant"]
-    if not (reports := [usage for message in messages if (usage := as_object(message.get("usage")))]):
-        return None
-
-    def total(reports: list[Json], *keys: str) -> float:
-        values = (report.get(key) for report in reports for key in keys)
-        return sum(value for value in values if isinstance(value, int | float))
-
-    # Pi writes a cost of 0 for a model whose prices it does not know.
-    cost = total([as_object(report.get("cost")) for report in reports], "total") or None
-    return Usage(
-        input_tokens=int(total(reports, "input", "cacheRead", "cacheWrite")),
-        output_tokens=int(total(reports, "output")),
-        cost=cost,
-        currency="USD" if cost else None,
-        model=as_string(messages[-1].get("model")),
-    )
+    # Compactions and tools that ask a model have figures too.
+    entries = [snapshot.load(node) for node in own]
+    return usage_in([as_object(entry.get("message")) or entry for entry in entries])
 
 
 def _after_prompt(snapshot: Snapshot, mark: Mark) -> list[Node]:

@@ -43,6 +43,7 @@ Quirks copy the faults of real agents:
     no-steering         it cannot be steered
     no-servers          it passes over the MCP servers without a word
     no-login            it answers session/new with "Authentication required"
+    authenticates       it does so only until it is sent `authenticate`
     keeps-commands      a cancel leaves a command running
     deaf                it ignores a cancel
 """
@@ -52,7 +53,16 @@ import os
 
 from .agent import Agent
 
-QUIRKS = ("load-only", "no-resume", "no-steering", "no-servers", "no-login", "keeps-commands", "deaf")
+QUIRKS = (
+    "load-only",
+    "no-resume",
+    "no-steering",
+    "no-servers",
+    "no-login",
+    "authenticates",
+    "keeps-commands",
+    "deaf",
+)
 
 
 def main() -> None:

@@ -45,6 +45,7 @@ class Agent:
     def _answer(self, id: object, method: str, params: Json) -> None:
         handlers: dict[str, Callable[[Json], Json]] = {
             "initialize": self._initialize,
+            "authenticate": self._authenticate,
             "session/new": self._new,
             "session/load": self._load,
             "session/resume": self._resume,
@@ -66,10 +67,20 @@ class Agent:
             "sessionCapabilities": {} if plain else {"resume": {}, "close": {}},
         }
         steering = {"supported": "no-steering" not in self._quirks}
-        return {"protocolVersion": 1, "agentCapabilities": capabilities, "_meta": {"steering": steering}}
+        return {
+            "protocolVersion": 1,
+            "agentCapabilities": capabilities,
+            "authMethods": [{"id": "pretend", "name": "A pretended login"}],
+            "_meta": {"steering": steering},
+        }
+
+    def _authenticate(self, params: Json) -> Json:
+        if params["methodId"] == "pretend":
+            self._quirks = [quirk for quirk in self._quirks if quirk != "authenticates"]
+        return {}
 
     def _new(self, params: Json) -> Json:
-        if "no-login" in self._quirks:
+        if "no-login" in self._quirks or "authenticates" in self._quirks:
             raise Failure(-32000, "Authentication required")
         id = os.urandom(12).hex()
         return {"sessionId": id} | self._enter(id, [], params)

@@ -286,10 +286,16 @@ async def test_an_unknown_mode_is_refused_with_the_choices(place):
             pass
 
 
-async def test_an_agent_without_credentials_does_not_start(place):
-    with pytest.raises(Fault, match=r"START_FAILED.*Authentication required"):
-        async with agent(place, "no-login"):
-            pass
+async def test_an_agent_without_credentials_fails_its_turn_and_says_how_to_log_in(place):
+    async with agent(place, "no-login") as (driver, _):
+        result = await driver.run_turn("hello")
+    assert (result.ending, result.cause) == ("failed", "login")
+    assert "Authentication required" in result.reason and "It offers: A pretended login." in result.reason
+
+
+async def test_an_agent_that_must_be_told_to_use_its_only_login_is_told(place):
+    async with agent(place, "authenticates") as (driver, _):
+        assert (await driver.run_turn("hello")).ending == "done"
 
 
 async def test_a_program_that_exits_is_quoted_without_its_secrets(place):

@@ -39,19 +39,19 @@ def test_an_error_dressed_as_an_answer_is_a_failure():
 
 def test_an_error_that_was_also_said_is_no_part_of_the_answer():
     turn, _ = turn_of(said("half", "a"), said("API Error: 400", "b"))
-    result = turn.result_of_error(RpcError(-32603, "Internal error: API Error: 400"), "Log in.")
+    result = turn.result_of_error(RpcError(-32603, "Internal error: API Error: 400"))
     assert result == TurnResult("failed", "half", "Internal error: API Error: 400")
 
 
 def test_a_token_limit_dressed_as_an_error_is_a_cut():
     codex, _ = turn_of(codex_status("systemError"), said("Incomplete response, reason: max_output_tokens"))
     claude = RpcError(-32603, "Internal error", {"errorKind": "max_output_tokens"})
-    assert codex.result("end_turn").ending == turn_of()[0].result_of_error(claude, "").ending == "cut"
+    assert codex.result("end_turn").ending == turn_of()[0].result_of_error(claude).ending == "cut"
 
 
-def test_an_error_gives_its_details_and_how_to_log_in():
+def test_an_error_gives_its_details():
     error = RpcError(-32000, "Internal error", {"details": "401"})
-    assert turn_of()[0].result_of_error(error, "Log in.").reason == "Internal error: 401\nLog in."
+    assert turn_of()[0].result_of_error(error).reason == "Internal error: 401"
 
 
 def test_a_turn_that_ends_at_a_refusal_is_not_done():
@@ -86,14 +86,14 @@ def test_a_command_is_not_named_after_the_tool_that_its_text_mentions():
 )
 def test_cached_tokens_and_thoughts_are_counted_once(tokens):
     response = {"usage": {f"{name}Tokens": count for name, count in tokens.items()}}
-    assert Meter(0.0).end_turn(response, None) == Usage(100, 9)
+    assert Meter(0.0).end_turn([], None, response) == Usage(100, 9)
 
 
 def test_counts_for_each_request_are_added_up_for_one_turn():
     meter = Meter(0.0)
     for _ in range(2):
         meter.read(said("") | {"_meta": {"usage": {"inputTokens": 10, "outputTokens": 1}}})
-    assert (meter.end_turn({}, None), meter.end_turn({}, None)) == (Usage(20, 2), None)
+    assert (meter.end_turn([], None, {}), meter.end_turn([], None, {})) == (Usage(20, 2), None)
 
 
 def test_a_resumed_conversation_does_not_charge_its_past_to_one_turn():
@@ -101,7 +101,7 @@ def test_a_resumed_conversation_does_not_charge_its_past_to_one_turn():
     for amount in (5.0, 5.25):
         meter.begin_turn()
         meter.read({"sessionUpdate": "usage_update", "cost": {"amount": amount, "currency": "USD"}})
-        usages.append(meter.end_turn({}, None))
+        usages.append(meter.end_turn([], None, {}))
     assert usages == [None, Usage(cost=0.25, currency="USD")]
 
 

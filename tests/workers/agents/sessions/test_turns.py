@@ -138,7 +138,7 @@ def test_read_shows_senders_and_failed_tools(crew, yard):
 
 def test_an_agent_that_cannot_start_fails_the_turn_with_its_reason(crew, yard):
     error = yard.fails(1, "agent", "send", crew.hire(kind="locked"), "hello", "--wait")
-    assert "never reached the agent" in error and "Authentication required" in error
+    assert "did not start" in error and "Authentication required" in error
     assert "next start" not in error
 
 

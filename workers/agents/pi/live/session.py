@@ -9,13 +9,14 @@ from .....bus.codec import Json, as_list, as_object
 from .....bus.contracts import driver
 from .....bus.contracts.driver import Admitted, Live, Mark, Prompt, Shell
 from .....bus.contracts.pi_api import Coverage, ShellRun, Stopped
+from .....bus.contracts.transcript import Usage
 from .....bus.errors import Fault, Refused
 from .....bus.operation import Empty
 from .....bus.wire import Route
 from ....runtime.worker import Job
 from ...session_worker import SessionWorker
 from ..files.records import timestamp
-from .events import activity_of
+from .events import activity_of, spending_in, usage_in
 from .file_check import FileCheck
 from .holders import digest
 from .rpc import PiRejected, Rpc
@@ -41,6 +42,7 @@ class LiveSession(SessionWorker):
         self._running = self._compacting = self._shell = False
         self._queues: Json = {}
         self._tool_titles: dict[str, str] = {}
+        self._spending: list[Json] = []  # of this run
 
     # For subclasses to override
 
@@ -73,13 +75,15 @@ class LiveSession(SessionWorker):
             case "agent_start":
                 self._running = True
             case "agent_settled":
-                self._running = False
+                self._running, self._spending = False, []
                 self.settled(aborted=bool(event.get("aborted")))
                 self.spawn(self.audit())
             case "turn_end":
+                self._count(event)
                 self.spawn(self.audit())
             case "compaction_start" | "compaction_end" as kind:
                 self._compacting = kind == "compaction_start"
+                self._count(event)
             case "queue_update":
                 self._queues = event
             case _:
@@ -87,6 +91,11 @@ class LiveSession(SessionWorker):
                     self.record(activity)
                 return
         self.changed()
+
+    def _count(self, event: Json) -> None:
+        if self._running and usage_in(more := spending_in(event)):
+            self._spending += more
+            self.spent(usage_in(self._spending) or Usage())
 
     async def pi_state(self) -> Json:
         answer = asyncio.Future[Json]()

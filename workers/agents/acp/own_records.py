@@ -1,0 +1,272 @@
+"""Where each agent keeps a conversation, and what that tells of its requests to the model.
+
+These formats are the agents' private ones. So we only read, and pass over whatever is not as expected.
+"""
+
+import glob
+import os
+import sqlite3
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+from typing import Any
+from urllib.parse import quote
+
+from ....bus import codec
+from ....bus.codec import Json
+
+_UNEXPECTED = (LookupError, TypeError, ValueError, AttributeError)
+
+
+@dataclass
+class Request:
+    id: str = ""
+    read: int = 0  # tokens, with the cached ones
+    written: int = 0  # with thoughts
+    cost: float = 0  # in US dollars
+    error: str = ""
+    cut: bool = False  # the reply ended at the token limit
+    own: bool = True  # and not a subagent's
+
+
+class OwnRecord(ABC):
+    """One conversation, with its subagents. It keeps the requests since it was made, or last told to `forget`."""
+
+    def __init__(self, conversation: str, env: Mapping[str, str]) -> None:
+        self._conversation, self._env = conversation, env
+        self._requests: dict[str, Request] = {}
+        self.forget()
+
+    def forget(self) -> None:
+        self._since = int(time.time() * 1000) / 1000  # the records have milliseconds
+        self._requests.clear()
+
+    def requests(self) -> list[Request]:
+        with suppress(OSError, sqlite3.Error):
+            self._read()
+        return list(self._requests.values())
+
+    @abstractmethod
+    def stamp(self) -> str:
+        """It changes when anyone adds to the conversation. Empty if there is no record."""
+
+    @abstractmethod
+    def _read(self) -> None: ...
+
+    def _home(self, variable: str, usual: str) -> str:
+        return self._env.get(variable) or os.path.join(
+            self._env.get("HOME") or os.path.expanduser("~"), usual
+        )
+
+
+class _Lines(OwnRecord):
+    """JSON lines that are only appended to: one file for the conversation, and one for each subagent."""
+
+    def __init__(self, conversation: str, env: Mapping[str, str]) -> None:
+        super().__init__(conversation, env)
+        self._main = ""
+        self._offsets: dict[str, int] = {}
+        with suppress(OSError):
+            self._offsets = {path: os.path.getsize(path) for path in self._files()}
+
+    @abstractmethod
+    def _place(self) -> tuple[str, str]:
+        """A folder, and a pattern for the conversation's file in it."""
+
+    @abstractmethod
+    def _request(self, entry: Json) -> Request | None: ...
+
+    def _of_subagents(self) -> list[str]:
+        return []
+
+    def _files(self) -> list[str]:
+        if not os.path.exists(self._main):
+            self._main = max(_matches(*self._place()), key=os.path.getmtime, default="")
+        return [self._main, *self._of_subagents()] if self._main else []
+
+    def stamp(self) -> str:
+        with suppress(OSError):
+            if self._files():
+                return f"{self._main}:{os.path.getsize(self._main)}"
+        return ""
+
+    def _read(self) -> None:
+        for path in self._files():
+            for line in self._new_lines(path):
+                with suppress(*_UNEXPECTED):
+                    entry = codec.loads(line)
+                    is_new = datetime.fromisoformat(entry["timestamp"]).timestamp() >= self._since
+                    if is_new and (request := self._request(entry)):
+                        request.own = request.own and path == self._main
+                        self._requests[request.id] = request
+
+    def _new_lines(self, path: str) -> Iterator[bytes]:
+        size, offset = os.path.getsize(path), self._offsets.get(path, 0)
+        if size == offset:
+            return
+        with open(path, "rb") as file:
+            file.seek(offset if offset < size else 0)
+            while (line := file.readline()).endswith(b"\n"):
+                self._offsets[path] = file.tell()
+                yield line
+
+
+def _matches(folder: str, pattern: str) -> list[str]:
+    return [os.path.join(folder, name) for name in glob.glob(pattern, root_dir=folder, recursive=True)]
+
+
+def _sum(counts: Json, *names: str) -> int:
+    return sum(int(counts.get(name) or 0) for name in names)
+
+
+class _Claude(_Lines):
+    def _place(self) -> tuple[str, str]:
+        return self._home("CLAUDE_CONFIG_DIR", ".claude"), f"projects/*/{self._conversation}.jsonl"
+
+    def _of_subagents(self) -> list[str]:
+        return _matches(self._main.removesuffix(".jsonl"), "subagents/**/*.jsonl")
+
+    def _request(self, entry: Json) -> Request:
+        message = entry["message"]
+        usage = message["usage"]
+        read = _sum(usage, "input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+        return Request(message["id"], read, _sum(usage, "output_tokens"))
+
+
+class _Codex(_Lines):
+    def __init__(self, conversation: str, env: Mapping[str, str]) -> None:
+        self._is_ours: dict[str, bool] = {}
+        super().__init__(conversation, env)
+
+    def _place(self) -> tuple[str, str]:
+        return self._home("CODEX_HOME", ".codex"), f"sessions/*/*/*/rollout-*-{self._conversation}.jsonl"
+
+    def _of_subagents(self) -> list[str]:
+        """They lie among all conversations of their day, which in Codex's time zone may not be ours."""
+        days = [date.today() + timedelta(days) for days in (-1, 0, 1)]
+        paths = {
+            path for day in days for path in _matches(self._place()[0], f"sessions/{day:%Y/%m/%d}/*.jsonl")
+        }
+        for path in paths - self._is_ours.keys():
+            with open(path, "rb") as file, suppress(*_UNEXPECTED):
+                self._is_ours[path] = (
+                    codec.loads(file.readline())["payload"].get("session_id") == self._conversation
+                )
+        return [path for path, is_ours in self._is_ours.items() if is_ours and path != self._main]
+
+    def _request(self, entry: Json) -> Request:
+        payload = entry["payload"]
+        if entry["type"] == "token_usage_record":
+            usage = payload["usage"]
+            return Request(payload["response_id"], _sum(usage, "input_tokens"), _sum(usage, "output_tokens"))
+        windows = filter(None, map(payload["rate_limits"].get, ("primary", "secondary")))
+        reset = max(window["resets_at"] for window in windows if window["used_percent"] >= 100)
+        return Request(entry["timestamp"], error=f'"resets_at":{reset}')
+
+
+class _Gemini(_Lines):
+    # It records no reason for a reply's end. Its models write at most 65,536 tokens, or stop just short of that.
+    _AT_LIMIT = 65_500
+
+    def _place(self) -> tuple[str, str]:
+        return self._home(
+            "GEMINI_CLI_HOME", ""
+        ), f".gemini/tmp/*/chats/session-*-{self._conversation[:8]}.jsonl"
+
+    def _of_subagents(self) -> list[str]:
+        return _matches(os.path.dirname(self._main), f"{self._conversation}/*.jsonl")
+
+    def _request(self, entry: Json) -> Request:
+        written = _sum(entry["tokens"], "output", "thoughts")
+        return Request(
+            entry["id"], _sum(entry["tokens"], "input", "tool"), written, cut=written >= self._AT_LIMIT
+        )
+
+
+class _Qwen(_Lines):
+    # It records no reason for a reply's end either, but asks three times for the rest of one that was cut.
+    _TRIES = 4
+
+    def __init__(self, conversation: str, env: Mapping[str, str]) -> None:
+        super().__init__(conversation, env)
+        self._lengths: list[int] = []  # of the replies since the last prompt or tool result
+
+    def _place(self) -> tuple[str, str]:
+        home = self._env.get("QWEN_RUNTIME_DIR") or self._home("QWEN_HOME", ".qwen")
+        return home, f"projects/*/chats/{self._conversation}.jsonl"
+
+    def _request(self, entry: Json) -> Request | None:
+        if entry["type"] in ("user", "tool_result"):
+            self._lengths.clear()
+        event = entry["systemPayload"]["uiEvent"]
+        own = "subagent_name" not in event
+        if event["event.name"] == "qwen-code.api_error":
+            return Request(entry["uuid"], error=str(event["error_message"]), own=own)
+        if event["event.name"] != "qwen-code.api_response":
+            return None
+        read = _sum(event, "input_token_count")
+        written = max(_sum(event, "total_token_count") - read, _sum(event, "output_token_count"))
+        self._lengths += [written] * own
+        cut = len(self._lengths) >= self._TRIES and 0 < written == self._lengths[-2]
+        return Request(entry["uuid"], read, written, cut=cut, own=own)
+
+
+class _OpenCode(OwnRecord):
+    _MESSAGES = """
+        WITH RECURSIVE family(id) AS (VALUES (?) UNION SELECT s.id FROM session s, family WHERE s.parent_id = family.id)
+        SELECT id, session_id, data FROM message WHERE session_id IN family AND time_updated >= ? ORDER BY time_created
+    """
+
+    def _rows(self, query: str, *values: object) -> list[Any]:
+        folder = os.path.join(self._home("XDG_DATA_HOME", ".local/share"), "opencode")
+        path = os.path.join(folder, self._env.get("OPENCODE_DB") or "opencode.db")
+        with closing(sqlite3.connect(f"file:{quote(path)}?mode=ro", timeout=0.2, uri=True)) as database:
+            return database.execute(query, (self._conversation, *values)).fetchall()
+
+    def stamp(self) -> str:
+        with suppress(sqlite3.Error):
+            return (
+                self._rows("SELECT count(*) || ':' || max(id) FROM message WHERE session_id = ?")[0][0] or ""
+            )
+        return ""
+
+    def _read(self) -> None:
+        for id, session, data in self._rows(self._MESSAGES, self._since * 1000):
+            with suppress(*_UNEXPECTED):
+                message = codec.loads(data)
+                tokens = message["tokens"]
+                if max(message["time"].values()) >= self._since * 1000:
+                    self._requests[id] = Request(
+                        id,
+                        _sum(tokens, "input") + _sum(tokens["cache"], "read", "write"),
+                        _sum(tokens, "output", "reasoning"),
+                        float(message["cost"]),
+                        self._refusal(message.get("error", {}).get("data", {})),
+                        cut=message.get("finish") == "length",
+                        own=session == self._conversation and not message.get("summary"),
+                    )
+
+    @staticmethod
+    def _refusal(error: Json) -> str:
+        """OpenCode tells its client neither the status nor the time."""
+        if "statusCode" not in error:
+            return ""
+        delay = error.get("responseHeaders", {}).get("retry-after")
+        return f"status {error['statusCode']}" + (f", retry after {delay}s" if delay else "")
+
+
+_FORMATS: dict[str, Callable[[str, Mapping[str, str]], OwnRecord]] = {
+    "claude": _Claude,
+    "codex": _Codex,
+    "gemini": _Gemini,
+    "opencode": _OpenCode,
+    "qwen": _Qwen,
+}
+
+
+def own_record(format: str, conversation: str, env: Mapping[str, str]) -> OwnRecord | None:
+    """`format` is from the agent's row, and `env` is the agent's."""
+    return _FORMATS[format](conversation, env) if format else None
