@@ -49,6 +49,14 @@ def daemons_text(status: Status) -> str:
     return table(("LEFT RUNNING, AS OTHERS MAY USE IT", "STARTED BY", "TO END IT"), rows) if rows else ""
 
 
+def stuck_text(status: Status) -> str:
+    if not (names := [name for worker in status.workers for name in worker.stuck]):
+        return ""
+    return (
+        f"Queued prompts wait for you in {one_line(', '.join(names), 200)}: see `pipeyard agent list --all`."
+    )
+
+
 def status_text(status: Status) -> str:
     workers = sorted(status.workers, key=lambda worker: (worker.kind, worker.name))
     heads = ("WORKER", "KIND", "STATE", "GEN", "PID", "RESTARTS", "ACTIVE", "CALLS", "MEMORY")
@@ -64,6 +72,7 @@ def status_text(status: Status) -> str:
         problems.append(f"supervisor: {one_line(status.supervisor.last_error)}")
     if status.supervisor and (count := status.supervisor.waiting_approvals):
         problems.append(f"{count} waiting for approval: see `pipeyard approvals`.")
+    problems += filter(None, [stuck_text(status)])
     return "\n\n".join(
         filter(
             None,
@@ -90,6 +99,7 @@ def health(status: Status) -> tuple[int, str]:
             why = f" ({one_line(worker.last_error, 160)})" if worker.last_error else ""
             where = f" in {worker.scope}" if worker.scope else ""
             troubles.append(f"{worker.name}{where} is {worker.state}{why}")
+    troubles.append(stuck_text(status))
     if any(troubles):
         return 1, one_line("DEGRADED: " + "; ".join(part.removesuffix(".") for part in troubles if part))
     ready = sum(worker.state == "ready" for worker in status.workers)

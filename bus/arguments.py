@@ -17,6 +17,7 @@ Offered = Literal["anyone", "place", "owner"]
 Count = Annotated[int, Meta(ge=1, le=10**9)]
 Seconds = Annotated[float, Meta(ge=0, le=1e8, description="Seconds")]
 Timeout = Annotated[float, Meta(gt=0, le=1e8, description="Seconds")] | None
+Duration = str | float | None  # such as 90m or `none`, or else seconds
 RequestId = Annotated[str, Meta(description="Run at most once; the same ID replays the outcome")] | None
 
 

@@ -213,6 +213,7 @@ class Report(_Message):
 
     busy: bool
     about: About | None = None
+    stuck: tuple[str, ...] = ()  # the sessions whose queues only a person can move
 
 
 class Leave(_Message):

@@ -25,7 +25,7 @@ async def _serve(lock: int, detached: bool, daemons: descendants.Lineage, image:
         launch.sign(lock, inherited=detached)
     except OSError as error:
         raise Fault(STORE_FAILED, f"Cannot write beside {store.path}: {error.strerror}.") from None
-    server = Daemon(store, lock, Tracker(daemons), image)
+    server = Daemon(store, lock, Tracker(daemons), image, resumed=not detached)
     if detached:
         _leave_caller()
     await server.run()

@@ -26,6 +26,7 @@ from .core.instructions import Announce, Ended, Ruled
 from .core.machine import Core
 from .core.state import AT_REST, Holder, State, Waiter, Worker
 from .history_feed import Feed
+from .resumption import Resumption
 from .spawner import Spawner, WorkerProcess
 from .store_writer import Recorder
 from .visibility import shown_event, shown_worker, viewer_of
@@ -43,6 +44,7 @@ class Control:
         store: Recorder,
         feed: Feed,
         spawner: Spawner,
+        resumption: Resumption,
         children: dict[str, WorkerProcess],
         send: Callable[[bytes, Message, Frames], bool],
         now: Callable[[], float],
@@ -51,7 +53,7 @@ class Control:
         """`now` is the core's clock. `obstacle` says why a new call could not be served, if that is so."""
         self._now, self._obstacle, self._feed, self._spawner = now, obstacle, feed, spawner
         self._core, self._store, self._children, self._send = core, store, children, send
-        self._started = self._now()
+        self._resumption, self._started = resumption, self._now()
         self._events: deque[tuple[Event, str]] = deque(maxlen=200)  # each with its worker's title
         self._subscribers: dict[Waiter, Caller] = {}
         self._session_watchers: dict[Waiter, str] = {}  # with the ID of the session
@@ -60,6 +62,7 @@ class Control:
         self.trouble: tuple[float, str] = (-math.inf, "")
         self._ops: dict[str, Callable[[Waiter, Frames], Rest]] = {}
         self._bind(supervisor.RESTART, self._restart)
+        self._bind(supervisor.RESUME, self._resume)
         self._bind(supervisor.RELEASE, self._release)
         self._bind(supervisor.CLAIM, self._claim)
         self._bind(supervisor.DOWN, lambda waiter, shutdown: self._drain(waiter, shutdown.grace))
@@ -158,6 +161,10 @@ class Control:
             raise Fault(errors.NOT_FOUND, "There is no such worker. `pipeyard status` lists them.")
         self._core.restart(self._now(), waiter, worker)
 
+    async def _resume(self, waiter: Waiter, _: Empty) -> None:
+        await self._resumption.resume()
+        self._reply(waiter, Empty())
+
     def farewell(self) -> None:
         for waiter in self._awaiting_exit:
             self._reply(waiter, supervisor.Exited(os.getpid()))
@@ -252,6 +259,7 @@ class Control:
             waiting_approvals=len(self._core.approvals.waiting),
             turns=dict(self._feed.turns),
             image_pid=self._spawner.image_pid,
+            resumed=self._resumption.resumed,
         )
         events = (shown_event(viewer, event, title) for event, title in self._events)
         failures = [event for event in events if event and event.failure][-20:]
@@ -288,6 +296,7 @@ class Control:
             next_try_s=round(max(0, worker.next_try - now), 1) if worker.state in AT_REST[1:] else None,
             last_error=worker.last_error,
             session=about if worker.peer else about and structs.replace(about, doing=""),
+            stuck=list(worker.stuck),
         )
 
 

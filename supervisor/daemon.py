@@ -29,6 +29,7 @@ from .core.state import Call, State, Waiter
 from .dispatcher import Dispatcher
 from .image import Image
 from .outbox import Outbox
+from .resumption import Resumption
 from .spawner import Spawner, Tracker, WorkerProcess
 from .store import Store
 from .store_writer import Recorder, Written
@@ -40,7 +41,9 @@ _SIGNAL_GRACE = 5
 
 
 class Daemon:
-    def __init__(self, store: Store, lock: int, tracker: Tracker, image: Image | None) -> None:
+    def __init__(
+        self, store: Store, lock: int, tracker: Tracker, image: Image | None, *, resumed: bool
+    ) -> None:
         self._loop = asyncio.get_running_loop()
         self._store, self._lock = store, lock
         self._now = Clock().now  # which housekeeping keeps running
@@ -58,11 +61,13 @@ class Daemon:
         self._processes: dict[str, WorkerProcess] = {}
         self._spawning: dict[str, asyncio.Task[None]] = {}
         self._feed = history_feed.Feed(self._core, self._event, self._log.say)
+        self._resumption = Resumption(self._core.fleet, self._log.say, resumed=resumed)
         self._control = Control(
             self._core,
             self._recorder,
             self._feed,
             self._spawner,
+            self._resumption,
             self._processes,
             self._send,
             self._now,
@@ -131,6 +136,8 @@ class Daemon:
                 pruned = now
                 self._recorder.prune(set(fleet.workers))
                 self._tasks.start(asyncio.to_thread(pruning.prune))
+            for route in self._resumption.missing():
+                self._tasks.start(self._resumption.call(route))
             self._outbox.tidy(self._core.calls.by_peer, fleet.by_peer)
             if all(worker.idle and worker.state is not State.STARTING for worker in fleet.workers.values()):
                 self._spawner.tracker.at_work.clear()

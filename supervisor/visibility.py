@@ -19,7 +19,8 @@ def shown_worker(viewer: Caller, worker: WorkerStatus) -> WorkerStatus | None:
         return None
     if _needs_grant(viewer, worker.kind):
         return structs.replace(worker, session=None, scope=None, last_error=None)
-    return worker
+    stuck = [name for name in worker.stuck if not _is_denied(viewer, _SESSIONS[0], name)]
+    return structs.replace(worker, stuck=stuck if viewer.role == "owner" else ["a session"] * len(stuck))
 
 
 def shown_event(viewer: Caller, event: Event, title: str) -> Event | None:

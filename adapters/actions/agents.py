@@ -31,6 +31,15 @@ async def send(
     request_id: RequestId = None,
 ) -> Turn:
     """Put a prompt in a session's inbox, on disk. With a request ID and no text, come back to that turn."""
+    turn = await _queue(requester, name, text, steer, request_id)
+    for warning in turn.warnings_for_sender():
+        requester.say(warning)
+    return turn
+
+
+async def _queue(
+    requester: Requester, name: str, text: str | None, steer: bool, request_id: str | None
+) -> Turn:
     turn = await procedures.send_prompt(
         requester.bus, requester.context, name, text, steer=steer, request_id=request_id
     )
@@ -49,8 +58,8 @@ async def ask(
     request_id: RequestId = None,
     timeout: Timeout = None,
 ) -> Answer:
-    """Send a prompt, and wait for its answer. A turn that was cut, failed, stopped or interrupted is an error."""
-    turn = await send(requester, name, text, steer=steer, request_id=request_id)
+    """Send a prompt, and wait for its answer. A turn that is not done, or is held, is an error."""
+    turn = await _queue(requester, name, text, steer, request_id)
     return await answer(requester, turn.id, timeout=timeout)
 
 

@@ -48,8 +48,8 @@ async def metrics(requester: Requester, *, timeout: Timeout = None) -> str:
 
 @offered("up", "owner's api")
 async def up(requester: Requester, *, timeout: Timeout = None) -> Status:
-    """Start the supervisor, if it is not running."""
-    return await procedures.start_supervisor(requester.bus, timeout)
+    """Start the supervisor if it is not running, and let queued prompts go on."""
+    return await procedures.up(requester.bus, timeout)
 
 
 @offered("down", "python")

@@ -8,6 +8,7 @@ from typer import Argument, Option
 from ...bus import codec, errors
 from ...bus.contracts import agents, procedures
 from ...bus.errors import Fault
+from ...bus.outcomes import STILL_OPEN
 from . import completion, turn_text
 from .command import command
 from .derived import Group, renders
@@ -23,6 +24,7 @@ _SESSION = "a session's name, its ID, or the beginning of that"
     "pipeyard agent create fixer --kind claude --worktree fix-login",
     "pipeyard agent create porter --worktree backport --base v1.4",
     "pipeyard agent create checker --as reviewer --token-budget 500000",
+    "pipeyard agent create nightly --kind codex --max-time 2h --keep-env",
 )
 def _create(output: Output, _: agents.Create, agent: agents.Agent) -> None:
     """Prints its ID. The agent starts with its first prompt."""
@@ -49,7 +51,8 @@ def _send(
     timeout: Timeout = None,
 ) -> int:
     """The prompt is on disk when this returns, and waits behind any earlier ones. With a request ID and no text,
-    this comes back to that turn. Exits with 1 if the turn was cut, failed or stopped, and 3 if it was interrupted."""
+    this comes back to that turn. Exits with 1 if the turn was cut, failed or stopped, 3 if it was interrupted,
+    and 4 if it is held."""
     if text in (None, "-"):
         is_reattaching, text = text is None and request_id is not None, prompt_from(cli) or None
         if not (text or is_reattaching):
@@ -59,7 +62,7 @@ def _send(
         procedures.send_prompt, context, name, text, steer=steer, request_id=request_id, timeout=timeout
     )
     told = list(turn.notices)
-    for notice in told:
+    for notice in [*told, *([] if wait else turn.warnings_for_sender())]:
         cli.tell(f"pipeyard: warning: {notice}")
     if wait and turn.is_open:
         turn = bus.run(procedures.await_turn, context, turn.id, timeout=timeout, progress=cli.show_progress)
@@ -73,16 +76,18 @@ def _send(
 
 @renders(agents.WAIT, "pipeyard agent wait writer", "pipeyard agent wait a b c --any --timeout 600")
 def _wait(output: Output, wait: agents.Wait, rested: list[agents.Rested]) -> int:
-    """Prints each last answer. Exits with 1 if one was cut, failed or stopped, and with 3 if one was interrupted."""
+    """Prints each last answer. The exit code is that of the worst turn since the inbox was last empty: 1 if it was
+    cut, failed or stopped, and 3 if it was interrupted. Otherwise it is 4 if prompts are held."""
     codes = [0]
     for session in rested:
         if len(wait.names) > 1:
             output.text(f"==> {session.session} <==")
         if session.turn:
-            codes.append(turn_text.conclude(output, session.turn))
+            turn_text.conclude(output, session.turn)
+            codes.append(failure.exit_code if (failure := session.failure()) else 0)
         else:
             output.cli.tell(f"{session.session} has had no turn yet.")
-    return max(codes)
+    return max(codes, key=lambda code: 0.5 if code == STILL_OPEN else code)  # a failure says more than a hold
 
 
 @command("pipeyard agent watch writer reviewer", resident=True)
@@ -122,7 +127,7 @@ def _list(output: Output, _: agents.AgentsQuery, listed: list[agents.Agent]) -> 
 
 @renders(agents.READ, "pipeyard agent read writer --limit 3")
 def _read(output: Output, reading: agents.Reading, stories: list[agents.Story]) -> None:
-    """With no turn waiting, this starts no agent."""
+    """This starts no agent."""
     output.text("\n\n".join(story.text() for story in stories))
     if len(stories) in (0, reading.limit):
         output.remark(
@@ -174,6 +179,19 @@ def _stop(output: Output, named: agents.Named, taken: agents.Withdrawal) -> int:
     return 0
 
 
+@renders(agents.RESUME, "pipeyard agent resume writer", "pipeyard agent resume writer --keep-env")
+def _resume(output: Output, named: agents.Resume, resumed: agents.Resumed) -> None:
+    """The session takes this command's environment."""
+    done = (
+        f"Released {resumed.released} of the prompts of {named.name}."
+        if resumed.released
+        else "Nothing was released."
+    )
+    output.remark(
+        "\n".join([done, *[f"{named.name} now keeps its environment."] * named.keep_env, *resumed.notices])
+    )
+
+
 @renders(agents.DELETE, "pipeyard agent delete writer")
 def _delete(output: Output, named: agents.Delete, deleted: agents.Deleted) -> None:
     """Prints the prompts that were queued."""
@@ -188,7 +206,7 @@ def _grant(output: Output, _: agents.Grant, granted: agents.Granted) -> None:
 
 
 agent_command = Group(
-    *(_create, _wait, _list, _read, _diff, _stop, _delete, _grant),
+    *(_create, _wait, _list, _read, _diff, _stop, _resume, _delete, _grant),
     send=(_send, "Put a prompt in a session's inbox"),
     watch=(_watch, "Stream what sessions say and do"),
 )

@@ -8,7 +8,7 @@ import msgspec
 import typer
 
 from ...bus import errors
-from ...bus.arguments import Argument, declared
+from ...bus.arguments import Argument, Duration, declared
 from ...bus.contracts import procedures
 from ...bus.errors import Fault
 from ...bus.operation import Operation, ReplyT, RequestT
@@ -89,7 +89,7 @@ def renders(
 
 
 def _flag_for(argument: Argument, kind: Any) -> inspect.Parameter:
-    traits = argument.traits
+    traits, kind = argument.traits, str | None if kind == Duration else kind
     common: dict[str, Any] = {
         "help": traits.help,
         "autocompletion": getattr(completion, traits.completes, None),

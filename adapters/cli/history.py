@@ -1,6 +1,5 @@
 """`pipeyard history` and `pipeyard usage`."""
 
-import re
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,12 +14,12 @@ from ...bus.contracts import history
 from ...bus.contracts.history import Record, Spent, Tree, UsageReport
 from ...bus.errors import Fault
 from ...bus.outcomes import OPEN
+from ...bus.system.durations import seconds_in
 from ...bus.system.text import one_line, table
 from .command import command
 from .invocation import Invocation, encoded
 from .options import Actor, Output
 
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 24 * 3600, "w": 7 * 24 * 3600}
 _HEADS = ("TIME", "ID", "CALLER", "KIND", "TARGET", "OUTCOME", "TOOK", "DETAIL")
 _FOLLOWING_WIDTHS = (14, 21, 12, 8, 24, 11, 8, 0)
 _SHOWN = 50  # without --since or --limit
@@ -29,8 +28,8 @@ _DETAIL_WIDTH = 300
 
 
 def moment(text: str) -> float:
-    if re.fullmatch(r"(\d{1,9}(\.\d+)?[smhdw])+", text):
-        return time.time() - sum(float(n) * _UNITS[unit] for n, unit in re.findall(r"([\d.]+)(\w)", text))
+    if (age := seconds_in(text)) is not None:
+        return time.time() - age
     try:
         return datetime.fromisoformat(text).timestamp()
     except (ValueError, OverflowError):

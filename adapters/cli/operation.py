@@ -11,6 +11,7 @@ from ...bus.client import Client
 from ...bus.context import Context
 from ...bus.contracts import mcp, procedures
 from ...bus.system import launch, logs, paths
+from ...bus.system.durations import clock
 from ...bus.system.text import printable
 from .. import monitoring
 from ..actions import workers
@@ -50,8 +51,10 @@ def up_command(
         cli.tell(
             "The supervisor is outdated. It is replaced once no agent is at work, or by `pipeyard down`."
         )
-    running = bus.run(procedures.start_supervisor, timeout).supervisor
-    cli.tell(f"The supervisor is running, as process {running and running.pid}.")
+    status = bus.run(procedures.up, timeout)
+    cli.tell(f"The supervisor is running, as process {status.supervisor and status.supervisor.pid}.")
+    if stuck := monitoring.stuck_text(status):
+        cli.tell(stuck)
 
 
 def _stop(bus: Client, grace: float) -> bool:
@@ -172,7 +175,7 @@ def _receipt_text(receipt: procedures.Receipt) -> str:
         target = f"{turn.session} ({turn.id})" if turn else f"{receipt.target} ({receipt.op})"
         lines += [
             f"sent to  {target}",
-            f"sent at  {time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(receipt.created))}",
+            f"sent at  {clock(receipt.created)}",
         ]
     if receipt.error:
         # A tool's own error is in its result.

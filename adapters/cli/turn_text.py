@@ -4,8 +4,9 @@ import time
 from collections.abc import Sequence
 
 from ...bus.contracts.agents import Agent, Turn, describe
-from ...bus.contracts.transcript import Ended, Entry, Prompted, Text
+from ...bus.contracts.transcript import Ended, Entry, Prompted, Text, UsedSoFar
 from ...bus.system.text import one_line, printable, table
+from ..monitoring import duration
 from .options import Output
 
 
@@ -22,13 +23,17 @@ def conclude(output: Output, turn: Turn, told: Sequence[str] = ()) -> int:
 
 def agent_table(agents: list[Agent]) -> str:
     def cells(agent: Agent) -> tuple[object, ...]:
-        state = agent.state + (f", {agent.queued} queued" if agent.queued and agent.state != "queued" else "")
+        state = "held" if agent.held and agent.held == agent.queued and agent.hold else agent.state
+        state += f", {agent.queued} queued" if agent.queued and agent.state != "queued" else ""
+        state += f", {agent.held} held" if agent.held and not state.startswith("held") else ""
+        active = agent.last_activity and f"{duration(max(0, time.time() - agent.last_activity))} ago"
         mode = agent.mode or (None if agent.kind == "pi" else "as configured")
-        doing = one_line(agent.doing, 60) if agent.doing else None
-        return agent.name, agent.kind, state, agent.last_turn, agent.model, mode, agent.folder, doing
+        doing = one_line(agent.doing, 240 if agent.hold else 60) if agent.doing else None
+        return agent.name, agent.kind, state, agent.last_turn, active, agent.model, mode, agent.folder, doing
 
     return table(
-        ("NAME", "KIND", "STATE", "LAST TURN", "MODEL", "MODE", "FOLDER", "DOING"), map(cells, agents)
+        ("NAME", "KIND", "STATE", "LAST TURN", "ACTIVE", "MODEL", "MODE", "FOLDER", "DOING"),
+        map(cells, agents),
     )
 
 
@@ -53,6 +58,8 @@ class Stream:
             unseen = "" if entry.turn in self._spoken or not result.answer else f"{result.answer}\n"
             self._spoken.discard(entry.turn)
             line = f"{unseen}[{clock} {result.ending}] {result.reason}".rstrip()
+        elif isinstance(event, UsedSoFar):
+            return ""
         else:
             line = describe(event)
         return self._lines(name, ("\n" if self._unfinished.get(name) else "") + f"{line}\n")

@@ -2,15 +2,16 @@
 import type { Options, Reply, Request, Session } from "./index.js";
 
 export interface About { name?: string; folder?: string; doing?: string }
-export interface Agent { name: string | null; id: string; kind: string; folder: string; branch?: string | null; base?: string | null; model?: string | null; mode?: string | null; state?: "idle" | "queued" | "running" | "waiting"; doing?: string; live?: boolean; queued?: number; last_turn?: "cut" | "done" | "failed" | "interrupted" | "queued" | "running" | "stopped" | "waiting" | null; created_at?: number; profile?: string | null; permissions?: "allow" | "ask" | "refuse"; token_budget?: number | null; tokens_used?: number | null; notices?: Array<string> }
+export interface Agent { name: string | null; id: string; kind: string; folder: string; branch?: string | null; base?: string | null; model?: string | null; mode?: string | null; state?: "idle" | "queued" | "running" | "waiting"; doing?: string; hold?: "budget" | "environment" | "failure" | "limit" | "login" | "restart" | "visit" | null; cause?: "full_context" | "login" | "max_silence" | "max_time" | "other" | "overload" | "token_budget" | "usage_limit" | null; until?: number | null; held?: number; last_activity?: number | null; conversation?: string | null; live?: boolean; queued?: number; last_turn?: "cut" | "done" | "failed" | "interrupted" | "queued" | "running" | "stopped" | "waiting" | null; created_at?: number; profile?: string | null; permissions?: "allow" | "ask" | "refuse"; token_budget?: number | null; tokens_used?: number | null; rules?: Rules; notices?: Array<string> }
 export interface AgentsAnswerRequest { turn: string; timeout?: number | null }
 export interface AgentsAskRequest { name: string; text?: string | null; steer?: boolean; request_id?: string | null; timeout?: number | null }
-export interface AgentsCreateRequest { name: string; kind?: string; model?: string | null; worktree?: string | null; profile?: string | null; permissions?: "allow" | "ask" | "refuse"; token_budget?: number | null; base?: string | null; request_id?: string | null; timeout?: number | null }
+export interface AgentsCreateRequest { name: string; kind?: string; model?: string | null; worktree?: string | null; profile?: string | null; permissions?: "allow" | "ask" | "refuse"; token_budget?: number | null; base?: string | null; max_wait?: string | number | null; max_time?: string | number | null; max_silence?: string | number | null; on_failure?: "continue" | "hold" | null; keep_env?: boolean; request_id?: string | null; timeout?: number | null }
 export interface AgentsDeleteRequest { name: string; force?: boolean; request_id?: string | null; timeout?: number | null }
 export interface AgentsDiffRequest { name: string; stat?: boolean; timeout?: number | null }
 export interface AgentsFollowRequest { positions: { [key: string]: number | null }; timeout?: number | null }
 export interface AgentsListRequest { everywhere?: boolean; timeout?: number | null }
 export interface AgentsReadRequest { name: string; limit?: number; timeout?: number | null }
+export interface AgentsResumeRequest { name: string; request_id?: string | null; timeout?: number | null }
 export interface AgentsSendRequest { name: string; text?: string | null; steer?: boolean; request_id?: string | null }
 export interface AgentsStopRequest { name: string; request_id?: string | null; timeout?: number | null }
 export interface AgentsTurnRequest { id: string }
@@ -31,8 +32,8 @@ export interface Daemon { pid: number; program: string; started_by: string }
 export interface Deleted { agent: Agent; withdrawn: Array<Turn>; notices: Array<string> }
 export interface DeliverRequest { to: string; text?: string | null; sender?: string | null; task?: string; focus?: string; budget?: number | null; verbatim?: boolean; pipe?: string | null; request_id?: string | null; timeout?: number | null }
 export interface Delivered { status?: "delivered"; from: string | null; to: string; ref: string; characters: number; via: "agent" | "fifo" | "pi"; message?: number; disposition?: string | null; turn?: string; notices?: Array<string> }
-export interface Ended { type: "end"; result: TurnResult; unread?: boolean }
-export interface Entry { time: number; turn: string; event: Prompted | Text | ToolUse | Notice | Ended }
+export interface Ended { type: "end"; result: TurnResult; unread?: boolean; provisional?: boolean }
+export interface Entry { time: number; turn: string; event: Prompted | Text | ToolUse | Notice | UsedSoFar | Ended }
 export interface Event { time: number; epoch: number; name: string; kind: string; generation: number; state: string; reason: string; failure: boolean }
 export interface ExpandRequest { ref: string; lines?: string; search?: string; pointer?: string | null }
 export interface Failure { code: string; message: string }
@@ -67,7 +68,9 @@ export interface Queued { fifo: string; message: number }
 export interface Receipt { id: string; state: "queued" | "running" | "waiting" | "cut" | "done" | "failed" | "interrupted" | "stopped" | "cancelled" | "deadline" | "denied" | "empty" | "replayed" | "unknown" | "approved" | "expired" | "refused" | "withdrawn"; target?: string; op?: string; created?: number; digest?: string; error?: Failure | null; kind?: string; key?: string; handle?: string; outcome?: unknown; turn?: Turn }
 export interface ReceiptRequest { request_id: string }
 export interface Record { id: string; number?: number; time: number; kind: "approval" | "command" | "fifo" | "gap" | "handoff" | "pipe" | "script" | "send" | "session" | "tool" | "turn" | "worker"; caller?: string; session?: string | null; parent?: string | null; target?: string; outcome: "queued" | "running" | "waiting" | "cut" | "done" | "failed" | "interrupted" | "stopped" | "cancelled" | "deadline" | "denied" | "empty" | "replayed" | "unknown" | "approved" | "expired" | "refused" | "withdrawn"; code?: string | null; reason?: string; duration_ms?: number | null; bytes_in?: number | null; bytes_out?: number | null; refs?: Array<string>; request_id?: string | null; arguments?: unknown; sender?: string | null; receiver?: string | null; task?: string | null; usage?: Usage | null }
-export interface Rested { session: string; turn: Turn | null }
+export interface Rested { session: string; turn: Turn | null; worst?: Turn | null }
+export interface Resumed { released: number; notices: Array<string> }
+export interface Rules { max_wait?: number | null; max_time?: number | null; max_silence?: number | null; on_failure?: "continue" | "hold"; keep_env?: boolean }
 export interface Savings { start: number; totals: Totals }
 export interface ServerListing { servers: Array<ServerRow>; notices: Array<string>; passed_over?: Array<string> }
 export interface ServerRow { name: string; origin: string; transport: string; enabled: boolean; problem: string | null; tools: { [key: string]: string } | null; key?: string | null; state?: string; reason?: string | null; tool_reasons?: { [key: string]: string }; shadows?: Array<string>; notes?: Array<string> }
@@ -80,20 +83,21 @@ export interface Standing { id: string; caller: string; target: string; folder: 
 export interface Status { supervisor: SupervisorStatus | null; workers: Array<WorkerStatus>; recent_errors: Array<Event>; reason?: string; left_running?: Array<Daemon> }
 export interface StatusRequest { usage?: boolean }
 export interface Story { turn: Turn; activities: Array<Text | ToolUse | Notice> }
-export interface SupervisorStatus { pid: number; epoch: number; uptime_s: number; version: string; draining: boolean; clients: number; last_error: string | null; denials?: number; waiting_approvals?: number; turns?: { [key: string]: number }; image_pid?: number | null }
+export interface SupervisorStatus { pid: number; epoch: number; uptime_s: number; version: string; draining: boolean; clients: number; last_error: string | null; denials?: number; waiting_approvals?: number; turns?: { [key: string]: number }; image_pid?: number | null; resumed?: boolean }
 export interface Text { type: "text"; text: string; thought?: boolean }
 export interface Toggled { origin: string; commands: Array<string> }
 export interface ToolResult { text: string; content: Array<{ [key: string]: unknown }>; structured?: unknown; replayed?: boolean }
 export interface ToolUse { type: "tool"; id: string; title: string; status: "done" | "failed" | "refused" | "running" | "stopped"; input?: { [key: string]: unknown } | null; output?: string }
 export interface Totals { runs: number; failed: number; chars_in: number; chars_out: number; chars_expanded: number; chars_saved: number; tokens_saved: number; mean_ms: number }
 export interface Tree { record: Record; causes: Array<Record>; effects: Array<Record>; complete?: boolean }
-export interface Turn { id: string; session_id: string; session: string; state?: "cut" | "done" | "failed" | "interrupted" | "queued" | "running" | "stopped" | "waiting"; reason?: string; sender: string; request_id?: string | null; text: string; answer?: string; queued_at: number; started_at?: number | null; ended_at?: number | null; usage?: Usage | null; notices?: Array<string>; hops?: number; handoff?: HandedOver | null }
+export interface Turn { id: string; session_id: string; session: string; state?: "cut" | "done" | "failed" | "interrupted" | "queued" | "running" | "stopped" | "waiting"; reason?: string; cause?: "full_context" | "login" | "max_silence" | "max_time" | "other" | "overload" | "token_budget" | "usage_limit" | null; hold?: "budget" | "environment" | "failure" | "limit" | "login" | "restart" | "visit" | null; until?: number | null; needs_person?: boolean; sender: string; request_id?: string | null; text: string; answer?: string; queued_at: number; started_at?: number | null; ended_at?: number | null; usage?: Usage | null; notices?: Array<string>; hops?: number; handoff?: HandedOver | null; at_risk?: Array<string> }
 export interface TurnResult { ending: "cut" | "done" | "failed" | "interrupted" | "stopped"; answer?: string; reason?: string; usage?: Usage | null; cause?: "full_context" | "login" | "max_silence" | "max_time" | "other" | "overload" | "token_budget" | "usage_limit" | null; resets_at?: number | null }
 export interface UpRequest { timeout?: number | null }
 export interface Usage { input_tokens?: number | null; output_tokens?: number | null; cost?: number | null; currency?: string | null; model?: string | null }
 export interface UsageReport { rows: Array<Spent>; total: Spent; notices: Array<string> }
+export interface UsedSoFar { type: "spent"; usage: Usage }
 export interface Withdrawal { stopped: Array<Turn>; withdrawn: Array<Turn> }
-export interface WorkerStatus { name: string; kind: string; key: string; scope: string | null; state: string; generation: number; pid: number | null; started: number | null; child_pid: number | null; restarts: number; failures: number; inflight: number; queued: number; busy: boolean; claimed_by: number | null; calls: number; errors: number; call_seconds: number; p50_ms: number | null; p95_ms: number | null; next_try_s: number | null; last_error: string | null; rss_bytes?: number; cpu_s?: number; session?: About | null }
+export interface WorkerStatus { name: string; kind: string; key: string; scope: string | null; state: string; generation: number; pid: number | null; started: number | null; child_pid: number | null; restarts: number; failures: number; inflight: number; queued: number; busy: boolean; claimed_by: number | null; calls: number; errors: number; call_seconds: number; p50_ms: number | null; p95_ms: number | null; next_try_s: number | null; last_error: string | null; rss_bytes?: number; cpu_s?: number; session?: About | null; stuck?: Array<string> }
 export interface WorkersLogRequest { worker?: string; lines?: number }
 export interface WorkersRestartRequest { worker: string; timeout?: number | null }
 export interface WorkersStopRequest { worker: string; grace?: number }
@@ -107,6 +111,7 @@ export interface Endpoints {
   "agents.follow": { request: AgentsFollowRequest; reply: Gained };
   "agents.list": { request: AgentsListRequest; reply: Array<Agent> };
   "agents.read": { request: AgentsReadRequest; reply: Array<Story> };
+  "agents.resume": { request: AgentsResumeRequest; reply: Resumed };
   "agents.send": { request: AgentsSendRequest; reply: Turn };
   "agents.stop": { request: AgentsStopRequest; reply: Withdrawal };
   "agents.turn": { request: AgentsTurnRequest; reply: Turn };
@@ -145,17 +150,18 @@ export interface Endpoints {
 }
 export interface AgentsMethods {
   /** Wait for the answer of the turn with this ID. After a timeout the turn goes on. */ answer(turn: Request<"agents.answer">["turn"], options?: Options<"agents.answer", "turn">): Reply<"agents.answer">;
-  /** Send a prompt, and wait for its answer. A turn that was cut, failed, stopped or interrupted is an error. */ ask(name: Request<"agents.ask">["name"], text?: Request<"agents.ask">["text"], options?: Options<"agents.ask", "name" | "text">): Reply<"agents.ask">;
+  /** Send a prompt, and wait for its answer. A turn that is not done, or is held, is an error. */ ask(name: Request<"agents.ask">["name"], text?: Request<"agents.ask">["text"], options?: Options<"agents.ask", "name" | "text">): Reply<"agents.ask">;
   /** Create a session of pi, claude, codex, gemini, opencode or qwen. `worktree` is a git branch. */ create(name: Request<"agents.create">["name"], options?: Options<"agents.create", "name">): Promise<Session>;
   /** Stop a session, and delete it. A worktree that holds uncommitted or ignored files is kept. */ delete(name: Request<"agents.delete">["name"], options?: Options<"agents.delete", "name">): Reply<"agents.delete">;
   /** Show all that a session has changed, committed or not. New files count, unless git ignores them. */ diff(name: Request<"agents.diff">["name"], options?: Options<"agents.diff", "name">): Reply<"agents.diff">;
   /** What transcripts have gained, waiting up to 30 seconds for it. Begin with no position for each session's name, which stands for its running turn or else its end, and go on with the positions that come back. */ follow(positions: Request<"agents.follow">["positions"], options?: Options<"agents.follow", "positions">): Reply<"agents.follow">;
   /** List this repository's sessions. */ list(options?: Options<"agents.list", never>): Reply<"agents.list">;
   /** Read a session's latest turns. They come oldest first, each with what the agent said and did. */ read(name: Request<"agents.read">["name"], options?: Options<"agents.read", "name">): Reply<"agents.read">;
+  /** Release a session's held prompts. One that waits for a limit is tried now. */ resume(name: Request<"agents.resume">["name"], options?: Options<"agents.resume", "name">): Reply<"agents.resume">;
   /** Put a prompt in a session's inbox, on disk. With a request ID and no text, come back to that turn. */ send(name: Request<"agents.send">["name"], text?: Request<"agents.send">["text"], options?: Options<"agents.send", "name" | "text">): Reply<"agents.send">;
   /** Stop a session's turn, and take back what is queued. */ stop(name: Request<"agents.stop">["name"], options?: Options<"agents.stop", "name">): Reply<"agents.stop">;
   /** A turn as it is now. */ turn(id: Request<"agents.turn">["id"], options?: Options<"agents.turn", "id">): Reply<"agents.turn">;
-  /** Wait until sessions have finished. Gives each one's last turn, in whatever state. */ wait(names: Request<"agents.wait">["names"], options?: Options<"agents.wait", "names">): Reply<"agents.wait">;
+  /** Wait until sessions have finished, or need a person. Gives each one's last turn, in whatever state. */ wait(names: Request<"agents.wait">["names"], options?: Options<"agents.wait", "names">): Reply<"agents.wait">;
 }
 export interface FifosMethods {
   /** Take the oldest message out of a FIFO; the error is EMPTY if none comes within `wait` seconds. Under a request ID, a reader that dies can ask for the same message again. */ get(name: Request<"fifos.get">["name"], options?: Options<"fifos.get", "name">): Reply<"fifos.get">;
@@ -190,10 +196,11 @@ export interface YardMethods {
   readonly servers: ServersMethods;
 }
 export interface SessionMethods {
-  /** Send a prompt, and wait for its answer. A turn that was cut, failed, stopped or interrupted is an error. */ ask(text?: Request<"agents.ask">["text"], options?: Options<"agents.ask", "name" | "text">): Reply<"agents.ask">;
+  /** Send a prompt, and wait for its answer. A turn that is not done, or is held, is an error. */ ask(text?: Request<"agents.ask">["text"], options?: Options<"agents.ask", "name" | "text">): Reply<"agents.ask">;
   /** Stop a session, and delete it. A worktree that holds uncommitted or ignored files is kept. */ delete(options?: Options<"agents.delete", "name">): Reply<"agents.delete">;
   /** Show all that a session has changed, committed or not. New files count, unless git ignores them. */ diff(options?: Options<"agents.diff", "name">): Reply<"agents.diff">;
   /** Read a session's latest turns. They come oldest first, each with what the agent said and did. */ read(options?: Options<"agents.read", "name">): Reply<"agents.read">;
+  /** Release a session's held prompts. One that waits for a limit is tried now. */ resume(options?: Options<"agents.resume", "name">): Reply<"agents.resume">;
   /** Put a prompt in a session's inbox, on disk. With a request ID and no text, come back to that turn. */ send(text?: Request<"agents.send">["text"], options?: Options<"agents.send", "name" | "text">): Reply<"agents.send">;
   /** Stop a session's turn, and take back what is queued. */ stop(options?: Options<"agents.stop", "name">): Reply<"agents.stop">;
 }

@@ -9,6 +9,7 @@ export const METHODS = {
   "agents.follow": ["positions"],
   "agents.list": [],
   "agents.read": ["name"],
+  "agents.resume": ["name"],
   "agents.send": ["name", "text"],
   "agents.stop": ["name"],
   "agents.turn": ["id"],

@@ -44,7 +44,8 @@ async def call(
             if send.wait:
                 turn = await procedures.await_turn(bus, context, turn.id, timeout=timeout, progress=progress)
                 return result_of(_summary(turn), failed=turn.state != "done")
-            summary = {"turn": turn.id, "name": turn.session, "state": turn.state, "notices": turn.notices}
+            notices = [*turn.notices, *turn.warnings_for_sender()]
+            summary = {"turn": turn.id, "name": turn.session, "state": turn.state, "notices": notices}
             return result_of(summary, failed=not turn.is_open and turn.state != "done")
         case AgentWait() as wait:
             order = agents.WAIT(
@@ -54,7 +55,7 @@ async def call(
             )
             rested = (await bus.ask(order, lambda note: progress(note.value))).value
             told = [_summary(r.turn) if r.turn else {"name": r.session, "state": "idle"} for r in rested]
-            return result_of({"agents": told}, failed=any(r.turn and r.turn.state != "done" for r in rested))
+            return result_of({"agents": told}, failed=any(r.failure() for r in rested))
         case read:
             assert isinstance(read, AgentRead)
             stories = (await bus.ask(agents.READ(agents.Reading(read.name, read.limit), context))).value
@@ -71,7 +72,8 @@ def result_of(value: object, *, failed: bool = False) -> Json:
 def _summary(turn: Turn) -> Json:
     """A text that is not a whole answer does not stand under that name."""
     failure, text = turn.failure(), "answer" if turn.state == "done" else "partial_answer"
-    more = {"error": failure and str(failure), text: turn.answer, "notices": turn.notices}
+    more = {"error": failure and str(failure), "cause": turn.cause, "hold": turn.hold, "until": turn.until}
+    more |= {text: turn.answer, "notices": turn.notices}
     return {"turn": turn.id, "name": turn.session, "state": turn.state} | {
         k: v for k, v in more.items() if v or k == "answer"
     }
@@ -87,5 +89,8 @@ def _stopped(taken: agents.Withdrawal) -> Json:
 
 _RENDERERS: dict[str, Callable[[Any], Json]] = {
     agents.STOP.name: _stopped,
+    agents.DELETE.name: lambda gone: result_of(
+        {"withdrawn": [turn.text for turn in gone.withdrawn], "notices": gone.notices}
+    ),
     agents.LIST.name: lambda listed: result_of({"agents": listed}),
 }

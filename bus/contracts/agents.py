@@ -2,25 +2,29 @@
 
 import os
 import re
-import time
 from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta, Struct, field
 
 from .. import errors
-from ..arguments import INCIDENTAL, INPUT, Count, arg
+from ..arguments import INCIDENTAL, INPUT, Count, Duration, arg
 from ..errors import Fault
 from ..operation import OWNERS, Operation
 from ..outcomes import OPEN, Ending, Open
 from ..system import paths
+from ..system.durations import clock
 from ..system.text import one_line, printable
 from ..wire import ALWAYS
 from .driver import Permissions
 from .pi_api import SERVICE
 from .toolspec import Arguments
-from .transcript import Entry, Notice, Text, ToolUse, Usage
+from .transcript import Cause, Entry, Notice, Text, ToolUse, Usage
 
 TurnState = Literal[Open, Ending]
+# What a turn waits for that its agent does not have: a limit to pass, a new login, the owner's word after an earlier
+# turn's failure or a spent budget, variables that a restart lost, `pipeyard up`, or a person to leave its terminal.
+Hold = Literal["limit", "login", "failure", "budget", "environment", "restart", "visit"]
+OnFailure = Literal["hold", "continue"]
 FOREVER = 1e7  # seconds: a wait ends with its turn, unless its caller sets a time
 STORE = "sessions.db"
 
@@ -54,6 +58,10 @@ class Turn(Struct, kw_only=True):
     session: str  # its name, or else its ID
     state: TurnState = "queued"
     reason: str = ""  # what it waits for, or why it is not done
+    cause: Cause | None = None  # of its failure, its cut, or its wait for a limit or a login
+    hold: Hold | None = None
+    until: float | None = None  # when it will be tried again
+    needs_person: bool = False  # nobody else can move it
     sender: str
     request_id: str | None = None
     text: str
@@ -65,6 +73,8 @@ class Turn(Struct, kw_only=True):
     notices: list[str] = field(default_factory=list[str])
     hops: int = 0  # how many agents have passed this work on
     handoff: HandedOver | None = None
+    # While it is open: the variables that it needs and that are not stored, so that a restart would stall it.
+    at_risk: list[str] = field(default_factory=list[str])
 
     @property
     def is_open(self) -> bool:
@@ -72,6 +82,8 @@ class Turn(Struct, kw_only=True):
 
     def failure(self) -> Fault | None:
         """None only if it is done. For a turn that is still open, the wait for it is what failed."""
+        if self.needs_person:
+            return Fault(errors.TURN_HELD, f"The turn of {self.session} is held. {self.reason}")
         if self.is_open:
             why = f" {self.reason}" if self.reason else ""
             fix = f"It goes on: `pipeyard agent wait {self.session}` waits for it."
@@ -81,6 +93,26 @@ class Turn(Struct, kw_only=True):
         return Fault(
             _CODES[self.state], f"The turn of {self.session} {_VERBS[self.state]}. {self.reason}".strip()
         )
+
+    def warnings_for_sender(self) -> list[str]:
+        """For one who does not wait for the turn, and so would learn of these only next morning."""
+        warnings = [f"It is held. {self.reason}"] * self.needs_person
+        if self.at_risk:
+            fix = f"`pipeyard agent resume {self.session} --keep-env` keeps that in a private file."
+            warnings.append(
+                f"After a restart this would wait for you, as it needs {', '.join(self.at_risk)}. {fix}"
+            )
+        return warnings
+
+
+class Rules(Struct, frozen=True):
+    """What a session does with nobody there. Times are seconds, and None is no bound."""
+
+    max_wait: float | None = 12 * 3600
+    max_time: float | None = None
+    max_silence: float | None = 30 * 60
+    on_failure: OnFailure = "hold"
+    keep_env: bool = False
 
 
 class Agent(Struct, kw_only=True):
@@ -94,6 +126,12 @@ class Agent(Struct, kw_only=True):
     mode: str | None = None  # the permission mode; None until an agent that has one has said which
     state: Literal["idle", "queued", "running", "waiting"] = "idle"
     doing: str = ""
+    hold: Hold | None = None  # these three are of the turn that is next, or else of the first that is held
+    cause: Cause | None = None
+    until: float | None = None
+    held: int = 0  # how many of those that are queued need a person
+    last_activity: float | None = None
+    conversation: str | None = None  # the agent's own ID for it
     live: bool = False  # its process is running
     queued: int = 0
     last_turn: TurnState | None = None  # of those that have ended
@@ -101,11 +139,13 @@ class Agent(Struct, kw_only=True):
     profile: str | None = None
     permissions: Permissions = "ask"
     token_budget: int | None = None
-    tokens_used: int | None = None  # only with a budget
+    tokens_used: int | None = None  # only with a budget, and with those of the sessions that it has created
+    rules: Rules = Rules()
     notices: list[str] = field(default_factory=list[str])  # from `create`: how its worktree came about
 
 
 _SESSION = "a session's name, its ID, or the beginning of that"
+_KEEP_ENV = "store its environment, keys included, so that it goes on after a restart"
 Name = Annotated[str, arg(_SESSION, "subject", completes="sessions")]
 
 
@@ -122,14 +162,40 @@ class Create(Struct, omit_defaults=True):
     mode: Annotated[str | None, arg("one of the agent's permission modes", offered="owner")] = None
     profile: Annotated[str | None, arg("it binds the session and its shell", flag="--as")] = None
     permissions: Annotated[Permissions, arg("what becomes of its own tools' requests")] = "ask"
-    token_budget: Annotated[Count | None, arg("past this, turns wait for approval", metavar="N")] = None
+    token_budget: Annotated[
+        Count | None, arg("past this, a turn is cut, and others need approval", metavar="N")
+    ] = None
     base: Annotated[str | None, arg("where a new branch starts; default: HEAD", metavar="REF")] = None
+    max_wait: Annotated[Duration, arg("for limits to pass; default: 12h", metavar="TIME")] = None
+    max_time: Annotated[Duration, arg("for one turn's work; default: none", metavar="TIME")] = None
+    max_silence: Annotated[
+        Duration, arg("with no word and no running command; default: 30m", metavar="TIME")
+    ] = None
+    on_failure: Annotated[
+        OnFailure | None, arg("for the prompts behind a turn that is not done; default: hold")
+    ] = None
+    keep_env: Annotated[bool, arg(_KEEP_ENV)] = False
+
+
+class Resume(Struct, omit_defaults=True):
+    """Release a session's held prompts. One that waits for a limit is tried now."""
+
+    name: Name
+    keep_env: Annotated[bool, arg(_KEEP_ENV, offered="owner")] = False
+
+
+class Resumed(Struct):
+    released: int
+    notices: list[str]
 
 
 class Send(Struct, omit_defaults=True):
     name: Name
     text: str
     steer: bool = False
+    is_relayed: Annotated[bool, INCIDENTAL] = (
+        False  # by a FIFO or a script, whose environment is not for the session
+    )
 
 
 class HandOver(Struct):
@@ -147,7 +213,7 @@ class TurnQuery(Struct, omit_defaults=True):
 
     id: str = ""
     key: str = ""
-    wait: bool = False  # until it has ended, or the time is nearly up
+    wait: bool = False  # until it has ended or needs a person, or the time is nearly up
     sent_to: str | None = None  # as its sender may see it, who needs no grant to read. It names the session
 
 
@@ -181,17 +247,23 @@ class Receiver(Struct):
 
 
 class Wait(Struct, omit_defaults=True):
-    """Wait until sessions have finished. Gives each one's last turn, in whatever state."""
+    """Wait until sessions have finished, or need a person. Gives each one's last turn, in whatever state."""
 
     names: Annotated[list[str], Meta(min_length=1), arg(_SESSION, metavar="NAME...", completes="sessions")]
     any: Annotated[bool, arg("return as soon as one has finished")] = False
 
 
 class Rested(Struct):
-    """A session whose inbox is empty; or, if the time was up, one whose last turn is still open."""
+    """A session whose inbox is empty. If its turn is still open, that needs a person or the time was up."""
 
     session: str
     turn: Turn | None  # None if it has never been sent one
+    worst: Turn | None = None  # of those that ended and are not done, since the inbox was last empty
+
+    def failure(self) -> Fault | None:
+        is_late = self.turn and self.turn.is_open and not self.turn.needs_person
+        telling = self.turn if is_late else self.worst or self.turn
+        return telling and telling.failure()
 
 
 class Withdrawal(Struct):
@@ -256,9 +328,6 @@ class Story(Struct):
         def indented(text: str) -> str:
             more = f"… ({len(text) - most:,} more characters)" if most and len(text) > most else ""
             return "\n".join(f"  {line}" for line in (text[:most].strip() + more).splitlines())
-
-        def clock(when: float) -> str:
-            return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(when))
 
         lines = [f"{clock(turn.queued_at)} {turn.sender} to {turn.session}", indented(turn.text)]
         if turn.started_at:
@@ -340,6 +409,18 @@ STOP = Operation(
     command="agent stop",
     tool="agent_stop",
 )
+RESUME = Operation(
+    SERVICE,
+    "agents.resume",
+    Resume,
+    Resumed,
+    changes="session",
+    within="repository",
+    verb="command",
+    offered="api",
+    command="agent resume",
+    tool="agent_resume",
+)
 DELETE = Operation(
     SERVICE,
     "agents.delete",
@@ -351,6 +432,7 @@ DELETE = Operation(
     timeout=300,
     offered="api",
     command="agent delete",
+    tool="agent_delete",
 )
 GRANT = Operation(
     SERVICE,

@@ -13,7 +13,7 @@ from ..system.text import one_line
 from ..wire import Route
 from .pi_api import Mode, ShellRun, Stopped
 from .pi_tools import Settlement
-from .transcript import Ended, Notice
+from .transcript import Ended, Notice, Usage
 
 KEY_PREFIX = "pi:"
 PI_IDS, ACP_IDS = "ps_", "as_"  # how the IDs of sessions begin
@@ -71,6 +71,21 @@ class Prompt(Struct):
     turn: str = ""  # these three are for the transcript and for `status`
     sender: str = ""
     name: str = ""
+    recalled: str = ""  # the earlier prompt with which `text` asks it to go on
+    had_failed: bool = False  # that one ended in an error, after which some agents drop it
+
+    def text_for(self, *, remembers: bool) -> str:
+        return (
+            self.text
+            if remembers or not self.recalled
+            else f"{self.text}\n\nThe request was:\n\n{self.recalled}"
+        )
+
+
+class Progress(Struct, omit_defaults=True):
+    question: str = ""  # what a person is being asked
+    usage: Usage | None = None  # for this prompt so far
+    used_tool_last: bool = False  # so it is not about to give its answer
 
 
 class Shell(Struct):
@@ -109,8 +124,10 @@ UNWRITTEN = Operation(
     PER_INSTANCE, "unwritten", str, list[Notice | Ended], repeat=1, timeout=10, starts=False
 )
 STATE = Operation(PER_INSTANCE, "state", NoneType, Live, repeat=1, timeout=3, starts=False)
-# The reply is `settled` or `generation_changed`. A note says what a person is being asked, or is empty.
-SETTLE = Operation(PER_INSTANCE, "settle", Settle, str, str, repeat=1, starts=False)
+# For how many seconds the agent has had no word to say, no tool running and no question open.
+SILENCE = Operation(PER_INSTANCE, "silence", NoneType, float, repeat=1, timeout=10, starts=False)
+# The reply is `settled` or `generation_changed`.
+SETTLE = Operation(PER_INSTANCE, "settle", Settle, str, Progress, repeat=1, starts=False)
 # While this stands, our own Pi takes no more prompts, as a person's is waiting for the session.
 HOLD_PROMPTS = Operation(PER_INSTANCE, "hold_prompts", NoneType, NoneType, standing=True, starts=False)
 VACATE = Operation(PER_INSTANCE, "vacate", NoneType, NoneType, repeat=1, starts=False)

@@ -3,7 +3,7 @@
 import os
 from typing import Annotated, Literal
 
-from msgspec import UNSET, Meta, Struct, UnsetType, field
+from msgspec import UNSET, Meta, Struct, UnsetType, field, structs
 
 from .. import errors
 from ..arguments import INCIDENTAL, arg
@@ -15,7 +15,7 @@ from ..system import paths
 from ..wire import ALWAYS
 from .pi_tools import Settlement
 
-SERVICE = service("sessions")
+SERVICE = structs.replace(service("sessions"), idle=0)  # it holds the keys that sessions need later
 OWNER_VARIABLE = "PI_MCP_OWNER_CONFIG"
 
 

@@ -49,6 +49,16 @@ async def start_supervisor(bus: Bus, timeout: float | None = None) -> supervisor
     ).value
 
 
+async def up(bus: Bus, timeout: float | None = None) -> supervisor.Status:
+    """Start the supervisor, and let the work go on that an earlier one has left."""
+    status = await start_supervisor(bus, timeout)
+    if status.supervisor and not status.supervisor.resumed:
+        with errors.unless(errors.BAD_MESSAGE):  # from an outdated one, whose agents are at work anyway
+            await bus.ask(supervisor.RESUME(Empty(), timeout=timeout))
+        return await start_supervisor(bus, timeout)
+    return status
+
+
 async def perform(
     bus: Bus,
     op: Operation[RequestT, ReplyT, NoteT],
@@ -273,7 +283,7 @@ async def send_prompt(
 async def await_turn(
     bus: Bus, context: Context, turn_id: str, *, timeout: float | None = None, progress: Say | None = None
 ) -> agents.Turn:
-    """The turn once it has ended, or as it is when the time is up. The wait outlasts a crash of the supervisor."""
+    """The turn once it has ended or needs a person, or when the time is up. The wait outlasts a crash of the supervisor."""
     order = agents.TURN(agents.TurnQuery(turn_id, wait=True), context, timeout=timeout)
     return (await bus.ask(order, progress and (lambda note: progress(note.value)))).value.turn
 
@@ -292,7 +302,9 @@ async def ask_session(
     await bus.ask(pi_api.REACH(pi_api.Reach(name, "read"), context))
     whose = await ids_of(bus, context) if request_id else LOCAL_IDS
     sent = await bus.ask(
-        agents.SEND(agents.Send(name, text), context, request_id=request_id, ids_of=whose, key=key)
+        agents.SEND(
+            agents.Send(name, text, is_relayed=True), context, request_id=request_id, ids_of=whose, key=key
+        )
     )
     turn = await await_turn(bus, context, sent.value, timeout=timeout)
     if failure := turn.failure():

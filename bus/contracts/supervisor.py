@@ -5,7 +5,7 @@ from types import NoneType
 from msgspec import UNSET, Struct, UnsetType, field
 
 from ..errors import Fault
-from ..operation import LOCAL_IDS, OWNERS, SUPERVISOR, Empty, Operation
+from ..operation import LOCAL_IDS, OWNERS, PER_INSTANCE, SUPERVISOR, Empty, Operation
 from ..outcomes import Outcome
 from ..system.ownership import Daemon
 from ..wire import About, Route
@@ -36,6 +36,7 @@ class SupervisorStatus(Struct):
     waiting_approvals: int = 0
     turns: dict[str, int] = field(default_factory=dict[str, int])  # that have ended, by outcome
     image_pid: int | None = None  # of the process from which workers are forked
+    resumed: bool = False  # work that an earlier supervisor left may go on
 
 
 class WorkerStatus(Struct):
@@ -64,6 +65,7 @@ class WorkerStatus(Struct):
     rss_bytes: int = 0
     cpu_s: float = 0
     session: About | None = None
+    stuck: list[str] = field(default_factory=list[str])  # the sessions whose queues only a person can move
 
 
 class Status(Struct):
@@ -138,6 +140,9 @@ class Exited(Struct):
 # A crowded supervisor cuts newcomers off, and that is when its status is most wanted.
 STATUS = Operation(SUPERVISOR, "status", StatusQuery, Status, repeat=5, starts=False)
 EVENTS = Operation(SUPERVISOR, "events", EventsQuery, NoneType, Event, standing=True)
+RESUME = Operation(SUPERVISOR, "resume", Empty, Empty, repeat=1)
+# To a worker with unfinished work, with whether that may go on. It answers once it knows how that work stands.
+TAKE_UP = Operation(PER_INSTANCE, "take_up", bool, NoneType, repeat=3, timeout=30, permission=OWNERS)
 RECEIPT = Operation(SUPERVISOR, "receipt", ReceiptQuery, ReceiptReport, repeat=1)
 RESTART = Operation(
     SUPERVISOR, "restart", WorkerKey, Empty, changes="command", timeout=120, starts=False, permission=OWNERS

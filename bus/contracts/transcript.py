@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ..codec import Json
 from ..outcomes import Ending
@@ -25,6 +25,16 @@ class Usage(Struct, omit_defaults=True):
     @property
     def tokens(self) -> int:
         return (self.input_tokens or 0) + (self.output_tokens or 0)
+
+    def plus(self, earlier: "Usage | None") -> "Usage":
+        if not earlier:
+            return self
+        counts = {
+            name: (getattr(self, name) or 0) + getattr(earlier, name)
+            for name in ("input_tokens", "output_tokens", "cost")
+            if getattr(earlier, name) is not None
+        }
+        return structs.replace(self, currency=self.currency or earlier.currency, **counts)
 
 
 class TurnResult(Struct, omit_defaults=True):
@@ -70,9 +80,19 @@ class Prompted(Struct, tag="prompt"):
 class Ended(Struct, tag="end", omit_defaults=True):
     result: TurnResult
     unread: bool = False  # the agent died before it had read the prompt, which may therefore be sent again
+    provisional: bool = (
+        False  # the agent's word. The turn may go on, or end otherwise, so readers are not shown it
+    )
+
+
+class UsedSoFar(Struct, tag="spent"):
+    """What the agent has used so far for one prompt, in case it dies. Readers are not shown it."""
+
+    usage: Usage
 
 
 Activity = Text | ToolUse | Notice
+Event = Prompted | Activity | UsedSoFar | Ended
 
 
 class Entry(Struct):
@@ -80,4 +100,4 @@ class Entry(Struct):
 
     time: float
     turn: str
-    event: Prompted | Activity | Ended
+    event: Event

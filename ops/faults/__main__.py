@@ -37,9 +37,10 @@ class Run:
         (yard.folder / "effects").mkdir()
         yard.env["PIPEYARD_COOL_DOWN_SECONDS"] = "2"
         yard.configure(servers={"flaky0": flaky(), "flaky1": flaky("--stubborn")}, pipes={"mark": _PIPE})
-        self.sessions, owner = Sessions(yard, pi), pi.owner()
+        yard.env["PIPEYARD_BACKOFF_SECONDS"] = "1"
+        self.sessions, self._owner = Sessions(yard, pi), pi.owner()
         self.clients = [
-            Client(f"c{n}", options.seed, yard, owner, self.sessions, self.history)
+            Client(f"c{n}", options.seed, yard, self._owner, self.sessions, self.history)
             for n in range(options.clients)
         ]
         self._wakers, self._bystanders = [], bystanders
@@ -142,6 +143,8 @@ class Run:
             while len(history.faults) < options.faults:
                 due = warm_up + options.requests * (len(history.faults) + 1) / options.faults
                 wait_for(lambda due=due: len(history.attempts) >= due, 120, "requests to be answered")
+                if len(history.faults) % 3 == 0:  # so that the fault may meet a turn that waits
+                    self.sessions.meet_limit(self.rng)
                 # The last supervisor must live through a share of the faults, or it could show no leak.
                 self._strike(spare_supervisor=len(history.faults) >= options.faults * 2 / 3)
         finally:
@@ -164,7 +167,11 @@ class Run:
             self.sessions.crew.occupy(stand_in)
         client.attempt("handoff", self.sessions.name_for_a_stand_in())
         self.yard.ok("down", "--timeout", 1)
-        if self.options.sabotage:
+        if not self.options.sabotage:
+            history.started_by_looking = self.sessions.started_by_looking(
+                self.yard.mcp("--owner", self._owner)
+            )
+        else:
             self._erase("supervisor.db", "DELETE FROM receipts")
             self._erase("sessions.db", "DELETE FROM turns WHERE state = 'queued'")
         for attempt in last.values():
@@ -209,6 +216,7 @@ def main() -> int:
                 run = Run(options, yard, pi, bystanders)
                 run.storm()
                 run.aftermath()
+                setbacks = run.sessions.setbacks()
         finally:
             yard.close()
     history, found, took = run.history, violations(run.history), time.monotonic() - started
@@ -224,6 +232,7 @@ def main() -> int:
     print("  prompts:", dict(Counter(fate.state for fate in history.fates.values()).most_common()))
     busy = Counter(name.partition("-")[0] for name, fate in history.fates.items() if fate.met_busy)
     print("  prompts that met a busy receiver:", dict(busy))
+    print("  requests to go on, after a limit or a restart:", setbacks)
     print(f"  supervisor: {history.before['supervisor']} before, {history.after['supervisor']} after")
     print(f"  {len(found)} violations", *found[:100], sep="\n    ")
     return int(bool(found))

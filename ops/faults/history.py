@@ -43,6 +43,7 @@ class History:
     fates: dict[str, Fate] = field(default_factory=dict)
     orphans: list[str] = field(default_factory=list)
     harmed: list[str] = field(default_factory=list)  # of the bystanders
+    started_by_looking: list[str] = field(default_factory=list)
     unhealed: list[str] = field(default_factory=list)
     before: dict[str, Usage] = field(default_factory=dict)
     after: dict[str, Usage] = field(default_factory=dict)
@@ -90,6 +91,7 @@ def violations(history: History) -> list[str]:
             found.append(f"{attempt.name} got a wrong answer: {attempt.text}")
     found += [f"orphan: {orphan}" for orphan in history.orphans]
     found += [f"{what} did not survive" for what in history.harmed]
+    found += [f"a look started {what}" for what in history.started_by_looking]
     found += [f"{what} did not recover" for what in history.unhealed]
     for name, after in history.after.items():
         before = history.before.get(name, after)

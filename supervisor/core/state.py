@@ -113,6 +113,7 @@ class Worker:
 
     busy: bool = False
     about: About | None = None
+    stuck: tuple[str, ...] = ()
     last_used: float = 0
     ready_at: float | None = None
     silence: int = 0  # beats since it last answered a ping

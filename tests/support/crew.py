@@ -3,6 +3,9 @@
 import itertools
 import json
 import subprocess
+from contextlib import suppress
+
+import psutil
 
 from .agents import prompts_in, stand_in
 from .waiting import gone, wait_for
@@ -44,7 +47,7 @@ class Crew:
         return next(row for row in self.yard.json("agent", "list") if row["name"] == name)
 
     def states(self, name):
-        return [story["turn"]["state"] for story in self.yard.json("agent", "read", name)]
+        return [turn["state"] for turn in self.turns(name)]
 
     def received(self):
         return prompts_in(self._folder)
@@ -55,6 +58,27 @@ class Crew:
     def count(self, text):
         """How many prompts that an agent got hold this."""
         return sum(text in prompt for prompt in self.prompts())
+
+    def trouble(self, cause, **more):
+        """Every prompt fails so, until the file that is returned is deleted."""
+        draft = self.yard.write(self._folder / "draft.json", {"cause": cause, **more})
+        return draft.rename(self._folder / "trouble.json")
+
+    def turns(self, name):
+        return [story["turn"] for story in self.yard.json("agent", "read", name)]
+
+    def await_hold(self, name, hold):
+        """Its row in the list."""
+        return wait_for(lambda: (row := self.row(name))["hold"] == hold and row, 60, f"a hold for {hold}")
+
+    def kill_everything(self):
+        """As a power cut would."""
+        processes = self.yard.processes()
+        for end in ("suspend", "kill"):
+            for process in processes:
+                with suppress(psutil.NoSuchProcess):
+                    getattr(process, end)()
+        wait_for(lambda: gone(*(process.pid for process in processes)))
 
     def receipt(self, request_id):
         done = self.yard.run("receipt", request_id, "--json")

@@ -9,20 +9,23 @@ from collections import Counter
 from contextlib import suppress
 
 from msgspec import structs
-from tenacity import AsyncRetrying, retry_if_exception, stop_after_delay, wait_exponential, wait_fixed
+from tenacity import AsyncRetrying, retry_if_exception, stop_after_delay, wait_exponential
 
-from ...bus import codec, errors, rules
+from ...bus import codec, errors
 from ...bus.aclient import AsyncClient
 from ...bus.context import Context
-from ...bus.contracts import agents, approvals, driver, procedures, supervisor
+from ...bus.contracts import agents, driver, procedures, supervisor
 from ...bus.errors import Fault, Refused
 from ...bus.operation import Order, ReplyT
 from ...bus.system.limits import limit
 from ...bus.system.wall_clock import trusted_time
+from . import turn_rules
+from .clearance import Clearance
 from .drivers import Driver
 from .inbox import Inboxes
 from .store import SessionRecord, SessionStore, TurnRecord
-from .turn_states import Cleared, FoundBusy, Held, Offered, Taken, TurnedAway
+from .transcripts import Transcript
+from .turn_states import FoundBusy, Offered, Taken, TurnedAway
 from .worktrees import making, moves
 
 _TICKETS = "turn"
@@ -30,7 +33,6 @@ _START_TRIES = 3
 _HANDOVER_TRIES = 4
 _ADMISSION_SECONDS = 30
 _WORKTREE_SECONDS = 600
-_NEEDS_ENV = "The agent must be started again, in the environment of the next command that names the session."
 HANDOVERS = (errors.HANDOFF_PENDING, errors.RUNTIME_PROFILE_DIFFERS)
 # These refusals say that nothing was sent, and that a later offer may be taken.
 _PASSING = (
@@ -60,7 +62,7 @@ class Delivery:
             driving,
             record,
         )
-        self._refusals = Counter[str]()
+        self._refusals, self._clearance = Counter[str](), Clearance(bus, store, inboxes, record)
 
     @property
     def _record(self) -> TurnRecord:
@@ -73,8 +75,6 @@ class Delivery:
             raise Fault(
                 errors.OUTCOME_UNKNOWN, "It was on its way to the agent, and its receipt has expired."
             )
-        if not offered_at:
-            await self._keep_to_budget(session)
         await AsyncRetrying(
             retry=retry_if_exception(self._may_pass),
             wait=wait_exponential(multiplier=0.05, max=3),
@@ -91,8 +91,14 @@ class Delivery:
         return self._refusals[errors.START_FAILED] < _START_TRIES
 
     async def _offer_until_taken(self, session: SessionRecord) -> None:
-        while not (admitted := await self._offer(session)) or admitted.status == "skipped":
-            await (self._await_idle(session) if admitted else self._await_environment())
+        must_start = False
+        while True:
+            if not self._record.life.offered_at:  # or else the agent may have it already
+                await self._clearance.wait(session, must_start=must_start)
+            if (admitted := await self._offer(session)) and admitted.status != "skipped":
+                break
+            if not (must_start := admitted is None):
+                await self._await_idle(session)
         if admitted.status != "accepted":
             raise (Refused if admitted.status == "rejected" else Fault)(admitted.reason, admitted.message)
         await self._inboxes.step(self._record, Taken(time.time(), admitted))
@@ -102,8 +108,9 @@ class Delivery:
                 self._store.change_session(session.id, reported_mode=reported[0], reported_model=reported[1])
 
     async def _offer(self, session: SessionRecord) -> driver.Admitted | None:
-        """None if the agent is not running, and there is no environment to start it in."""
-        record, env = self._record, self._inboxes.environment_for(self._record)
+        """None if the agent is not running, and cannot or may not be started."""
+        record = self._record
+        env = self._inboxes.environments.of(session.id) if self._inboxes.is_awake else None
         with errors.before_any_effect():
             profile = await self._driver.profile(record.context)
             notices = [] if env is None or record.life.offered_at else await self._prepare(session, env)
@@ -111,11 +118,20 @@ class Delivery:
         mode = "steer" if life.if_busy == "steer" else "native" if life.agent_judges else "idle_only"
         text, name = self._store.text(record), session.name or ""
         prompt = driver.Prompt(text, mode, profile, _ADMISSION_SECONDS, record.id, record.sender, name)
+        if earlier := record.mends and self._store.turn(record.mends):
+            prompt.recalled = self._store.text(earlier)
+        elif life.setback:
+            prompt.text, prompt.recalled, prompt.had_failed = turn_rules.AFTER_SETBACK, text, True
         order = driver.SEND(
             prompt, to=driver.route_to(session.id), request_id=_ticket_id(record), ids_of=_TICKETS
         )
         context = None if env is None else structs.replace(record.context, env=env)
-        await self._inboxes.step(record, Offered(time.time()), notices=(*record.notices, *notices))
+        await self._inboxes.step(
+            record,
+            Offered(time.time()),
+            notices=tuple(dict.fromkeys((*record.notices, *notices))),
+            run_position=record.run_position if life.offered_at else Transcript(session.id).size,
+        )
         try:
             return await ask_agent(self._bus, self._driver, session, order, context)
         except Refused as refusal:
@@ -129,6 +145,11 @@ class Delivery:
         return None
 
     async def _prepare(self, session: SessionRecord, env: dict[str, str]) -> list[str]:
+        environments, setback = self._inboxes.environments, self._record.life.setback
+        # An agent reads its keys and its login only when it starts.
+        if session.id in environments.with_new_keys or (setback and setback.held.hold == "login"):
+            environments.with_new_keys.discard(session.id)
+            await _make_way(self._bus, session.id)
         moved = await self._follow_worktree(session, env)
         try:
             notices = await asyncio.wait_for(making.prepare(session, env), _WORKTREE_SECONDS)
@@ -141,7 +162,7 @@ class Delivery:
             for other in list(self._store.sessions.values()):
                 if other.worktree and session.worktree and other.worktree.root == session.worktree.root:
                     await _make_way(self._bus, other.id)
-        return [*moved, *notices]
+        return [*moved, *notices, *environments.notices(session.id)]
 
     async def _follow_worktree(self, session: SessionRecord, env: dict[str, str]) -> list[str]:
         if (moved := await moves.followed(session, env)) is session:
@@ -151,11 +172,6 @@ class Delivery:
         self._store.change_session(session.id, folder=moved.folder, worktree=moved.worktree)
         session.folder, session.worktree = moved.folder, moved.worktree
         return [f"Its worktree was moved, so it now works in {session.folder}."]
-
-    async def _await_environment(self) -> None:
-        await self._inboxes.step(self._record, Held("environment", _NEEDS_ENV))
-        while self._inboxes.environment_for(self._record) is None:
-            await self._inboxes.changed()
 
     async def _await_idle(self, session: SessionRecord) -> None:
         record = self._record
@@ -170,35 +186,6 @@ class Delivery:
             )
         except Fault as fault:  # whatever became of that work, this prompt had no part in it
             raise Refused(errors.UNAVAILABLE, fault.message) from None
-
-    async def _keep_to_budget(self, session: SessionRecord) -> None:
-        """Raises Refused unless the session has tokens left, or the owner lets this turn go ahead."""
-        record, budget = self._record, session.token_budget
-        if budget is None or session.tokens_used < budget or "budget" in record.life.cleared:
-            return
-        reason = f"{session.title} has used {session.tokens_used:,} tokens, and its budget is {budget:,}."
-        await self._inboxes.step(record, Held("budget", f"{reason} See `pipeyard approvals`."))
-        question = approvals.Question(
-            target=rules.named_target("agent", session.title),
-            arguments={"action": "send", "turn": record.id, "text": self._store.text(record)},
-            kind="budget",
-            reason=reason,
-            folder=session.scope or session.folder,
-        )
-        try:
-            consent: approvals.Consent = await AsyncRetrying(  # trouble other than a denial is no answer
-                retry=retry_if_exception(
-                    lambda error: isinstance(error, Fault) and error.code != errors.DENIED
-                ),
-                wait=wait_fixed(2),
-                stop=stop_after_delay(limit("KEEP_SECONDS")),
-                reraise=True,
-            )(approvals.ask_owner, self._bus, question, limit("KEEP_SECONDS"))
-        except Fault as fault:
-            raise Refused(fault.code, f"{reason} {fault.message}") from None
-        await self._inboxes.step(record, Cleared())
-        if consent.always:
-            self._store.change_session(session.id, token_budget=None)
 
 
 def _ticket_id(record: TurnRecord) -> str:

@@ -44,6 +44,10 @@ class Driver(ABC):
     async def route(self, context: Context, session: SessionRecord) -> Route:
         """The route that starts its agent for this caller. Raises Fault if none may or can be started."""
 
+    @abstractmethod
+    def conversation(self, session: SessionRecord) -> str | None:
+        """The agent's own ID for the session, once it has one."""
+
     async def profile(self, context: Context) -> str:
         """What a running agent must have been started with, to serve this caller. Raises Fault."""
         return ""

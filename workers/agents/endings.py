@@ -4,8 +4,8 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import partial
 
+from msgspec import structs
 from tenacity import AsyncRetrying, retry_if_exception, retry_if_result, stop_after_delay, wait_fixed
 
 from ...bus import errors
@@ -15,20 +15,26 @@ from ...bus.contracts.transcript import Ended, Notice, TurnResult, Usage
 from ...bus.errors import Fault, Refused
 from ...bus.operation import Note, Response
 from ...bus.origin import acting_for
+from ...bus.system.limits import limit
 from ...bus.system.logs import Log
 from ...bus.wire import Route
 from ..runtime.worker import Worker
-from . import delivery
+from . import delivery, turn_rules
+from .bounds import Bounds
 from .drivers import Driver, Report
 from .inbox import Inboxes
-from .store import SessionRecord, SessionStore, TurnRecord
+from .store import SessionRecord, SessionStore, TurnRecord, follow_up_key, new_turn_id
 from .transcripts import Transcript, bounded, events_of
-from .turn_states import Answered, Asked, Over, Unread
+from .turn_states import Answered, Asked, Life, Over, Unread
 
 _MAY_COME_BACK = (errors.LIVE_OWNER_UNREACHABLE, errors.DEADLINE, errors.BUSY)
 _NOT_AGAIN = "It was not sent again: read the session to see how far it got."
 _UNREAD_TRIES = 3
+_MOST_RESTARTS = 3  # after which the work may be what brings them about
 _UNREADABLE_SECONDS = 30
+
+
+Hearer = Callable[[Note[driver.Progress]], None]
 
 
 class TurnRun:
@@ -51,9 +57,8 @@ class TurnRun:
             try:
                 report, arrived = await self._run()
             except Refused as refusal:
-                result = TurnResult(
-                    "failed", reason=f"It never reached the agent. {await self._cause_of(refusal)}"
-                )
+                what = "It could not go on." if self._record.life.setback else "It never reached the agent."
+                result = TurnResult("failed", reason=f"{what} {await self._cause_of(refusal)}")
                 report, arrived = Report(Ended(result), refusal.code), False
             except Exception as error:  # or the turns behind it would wait for ever
                 fault = (
@@ -69,56 +74,117 @@ class TurnRun:
 
     async def _run(self) -> tuple[Report, bool]:
         """Also whether the agent may have got it without saying so."""
-        for _ in range(_UNREAD_TRIES):
+        unread = 0
+        while unread < _UNREAD_TRIES:
             record = self._record
             session = self._store.sessions.get(record.session_id)
             if (record.life.stop_key and not record.life.is_with_agent) or not session:
                 arrived = bool(record.life.offered_at) and await delivery.may_have_arrived(self._bus, record)
-                reason = "It was told to stop." if arrived else "It was taken back before the agent got it."
+                reason = (
+                    "It was told to stop."
+                    if arrived or record.life.started_at
+                    else "It was taken back before the agent got it."
+                )
                 return Report(Ended(TurnResult("stopped", reason=reason))), arrived
             if not record.life.is_with_agent:
                 await delivery.Delivery(self._bus, self._store, self._inboxes, self._driver, record).perform(
                     session
                 )
+                if record.life.setback:
+                    self._note(f"The agent was asked: {turn_rules.AFTER_SETBACK}")
             report = await self._follow(session)
-            if not report.ended.unread:
+            if report.ended.unread:
+                unread += 1
+                await self._inboxes.step(record, Unread())
+            elif not await self._is_set_back(session, report):
                 return report, False
-            await self._inboxes.step(record, Unread())
         raise Refused(
             errors.RUNTIME_DISCONNECTED, "Each time, the agent ended before it had read the prompt."
         )
 
+    async def _is_set_back(self, session: SessionRecord, report: Report) -> bool:
+        """If not, the report now says how the turn ends."""
+        record, result = self._record, report.ended.result
+        if not result.usage and result.ending != "done":
+            with suppress(OSError):
+                result.usage = await Transcript(session.id).last_spent(record.id, record.run_position)
+        # The first prompt of a session that has never had a login is better refused than kept.
+        has_work_to_lose = bool(
+            session.tokens_used or result.usage or len(self._inboxes.turns_of(session.id)) > 1
+        )
+        outcome = turn_rules.after_trouble(
+            record.life,
+            result,
+            session.rules,
+            time.time(),
+            backoff=limit("BACKOFF_SECONDS"),
+            has_work_to_lose=has_work_to_lose,
+            session=session.title,
+        )
+        if isinstance(outcome, TurnResult):
+            report.ended, report.code = (
+                Ended(outcome),
+                report.code if outcome.ending == result.ending else None,
+            )
+            return False
+        self._note(outcome.held.reason)
+        await self._inboxes.step(record, outcome, usage=self._with_earlier(result.usage))
+        return not self._record.life.is_with_agent  # or else a stop has come meanwhile
+
+    def _with_earlier(self, usage: Usage | None) -> Usage | None:
+        return usage.plus(self._record.usage) if usage else self._record.usage
+
+    def _note(self, text: str) -> None:
+        with suppress(OSError):  # it is only for showing
+            Transcript(self._first.session_id).append(self._first.id, Notice(text, passing=True))
+
     async def _follow(self, session: SessionRecord) -> Report:
         """Meanwhile the turn is waiting whenever the agent, or a rule of its profile, has a question open."""
-        held = partial(self._hear, "profile", "It needs approval for {}. See `pipeyard approvals`.")
-        watching = approvals.WATCH_SESSION(approvals.InSession(session.id))
-        watch = session.limits and self._worker.spawn(self._bus.ask(watching, held))
+
+        def hear_of_rule(note: Note[str]) -> None:
+            self._show(
+                "profile", note.value and f"It needs approval for {note.value}. See `pipeyard approvals`."
+            )
+
+        def hear_of_agent(note: Note[driver.Progress]) -> None:
+            bounds.progress = progress = note.value
+            self._show("agent", progress.question and f"It asks: {progress.question}")
+            if progress.usage and self._inboxes.budgets.covering(session.id):
+                self._inboxes.budgets.running[session.id] = progress.usage.tokens
+                self._inboxes.announce()
+
+        bounds = Bounds(self._worker, self._inboxes, session, self._record)
+        helpers: list[asyncio.Task[object]] = [self._worker.spawn(bounds.enforce())] if session.name else []
+        if session.limits:
+            watching = approvals.WATCH_SESSION(approvals.InSession(session.id))
+            helpers.append(self._worker.spawn(self._bus.ask(watching, hear_of_rule)))
         try:
-            return await self._await_ending(session)
+            return await self._await_ending(session, hear_of_agent)
         except Refused as refusal:  # the agent has the prompt, whatever else did not run
             raise Fault(refusal.code, refusal.message) from None
         finally:
-            if watch:
-                watch.cancel()
+            self._inboxes.budgets.running.pop(session.id, None)
+            for helper in helpers:
+                helper.cancel()
 
-    def _hear(self, who: str, wording: str, note: Note[str]) -> None:
-        self._questions[who] = note.value and wording.format(note.value)
+    def _show(self, who: str, question: str) -> None:
+        self._questions[who] = question
         reason = next(filter(None, self._questions.values()), "")
         with suppress(Refused):  # it is only for showing
             if reason != self._record.life.reason:
                 self._inboxes.apply([self._record], Asked(reason) if reason else Answered())
 
-    async def _await_ending(self, session: SessionRecord) -> Report:
+    async def _await_ending(self, session: SessionRecord, hear: Hearer) -> Report:
         admitted = self._record.life.admitted
         assert admitted
         # What an extension of Pi's has handled need not start a run.
         last = None if admitted.disposition == "handled" else admitted.after_settlement
         settled = await self._settle(
-            driver.Settle(last.generation, last.sequence) if last else driver.Settle()
+            driver.Settle(last.generation, last.sequence) if last else driver.Settle(), hear
         )
         report = await _patiently(self._driver.ending, session, self._record, seen=settled == "settled")
         if not report and settled == "generation_changed":  # a person's Pi works on through our restarts
-            await self._settle(driver.Settle())
+            await self._settle(driver.Settle(), hear)
             report = await _patiently(self._driver.ending, session, self._record, seen=False)
         if report:
             return report
@@ -131,7 +197,7 @@ class TurnRun:
             return Report(Ended(TurnResult("stopped", reason="It was told to stop.")), cause.code)
         return Report(Ended(TurnResult("interrupted", reason=f"{cause.message} {_NOT_AGAIN}")), cause.code)
 
-    async def _settle(self, wanted: driver.Settle) -> str | Fault:
+    async def _settle(self, wanted: driver.Settle, hear: Hearer) -> str | Fault:
         order = driver.SETTLE(wanted, to=self._route, timeout=agents.FOREVER)
         retrying = AsyncRetrying(
             retry=retry_if_exception(lambda error: isinstance(error, Fault) and error.code in _MAY_COME_BACK),
@@ -140,9 +206,7 @@ class TurnRun:
             reraise=True,
         )
         try:
-            settled: Response[str] = await retrying(
-                self._bus.ask, order, partial(self._hear, "agent", "It asks: {}")
-            )
+            settled: Response[str] = await retrying(self._bus.ask, order, hear)
             return settled.value
         except Fault as fault:
             return await explained(self._bus, self._route, fault)
@@ -155,30 +219,32 @@ class TurnRun:
         return (worker and worker.last_error) or refusal.message
 
     async def _end(self, report: Report, arrived: bool) -> None:
-        record, result = self._record, bounded(report.ended.result)
+        record, result, ended_at = self._record, bounded(report.ended.result), time.time()
+        result.usage = self._with_earlier(result.usage)
+        result.cause = result.cause or ("other" if result.ending in ("failed", "cut") else None)
+        if record.id in self._inboxes.cut_off:
+            began = record.life.taken_at or record.life.offered_at or 0
+            ended_at = max(began, Transcript(record.session_id).changed_at or 0)
         try:
             events = await events_of(self._bus, record.session_id, record.id, record.position)
         except OSError as error:
             events = [Notice(f"The transcript cannot be read, so warnings may be missing: {error}.")]
-        notices = [event.text for event in events if isinstance(event, Notice)]
-        if not any(isinstance(event, Ended) and not event.unread for event in events):
+        notices = [event.text for event in events if isinstance(event, Notice) and not event.passing]
+        if not any(isinstance(event, Ended) and not event.provisional for event in events):
             with suppress(OSError):  # the store has it in any case
                 Transcript(record.session_id).append(record.id, Ended(result))
-        session, usage = self._store.sessions.get(record.session_id), result.usage or Usage()
-        if (
-            session
-            and session.token_budget
-            and result.ending == "done"
-            and not (usage.input_tokens or usage.output_tokens)
-        ):
+        is_counted = result.usage and result.usage.tokens
+        if result.ending == "done" and self._inboxes.budgets.covering(record.session_id) and not is_counted:
             notices.append("The agent reported no tokens for this turn, so its budget does not count it.")
         if result.ending != "done":
             Log(record.session_id).say(
                 f"{record.id} from {record.sender} ended as {result.ending}: {result.reason}"
             )
+        if result.ending == "interrupted" and record.id in self._inboxes.cut_off:
+            self._ask_to_go_on(record)
         await self._inboxes.step(
             record,
-            Over(time.time(), result.ending, result.reason, report.code, arrived),
+            Over(ended_at, result.ending, result.reason, report.code, arrived, result.cause),
             result.answer,
             answer_bytes=len(result.answer.encode()),
             usage=result.usage,
@@ -186,6 +252,34 @@ class TurnRun:
             entry_id=report.entry_id,
             stop_reason=report.stop_reason,
         )
+
+    def _ask_to_go_on(self, record: TurnRecord) -> None:
+        """A restart is no failure of the work. So if a queue depends on that, a turn of our own asks for the rest."""
+        session, key = self._store.sessions.get(record.session_id), follow_up_key(record)
+        if not (session and session.rules.on_failure == "hold" and self._inboxes.queued_behind(record)):
+            return
+        if record.life.stop_key or record.restarts >= _MOST_RESTARTS or self._store.turn_under(key):
+            return
+        if not record.life.admitted or record.life.if_busy == "steer":  # it may never have had the prompt
+            return
+        follow_up = structs.replace(
+            record,
+            id=new_turn_id(),
+            key=key,
+            sender="pipeyard",
+            request_id=None,
+            queued_at=time.time(),
+            handoff=None,
+            position=Transcript(session.id).size,
+            mends=record.mends or record.id,
+            restarts=record.restarts + 1,
+            life=Life(goes_first=True),
+            notices=(),
+            usage=None,
+            text_bytes=len(turn_rules.AFTER_RESTART),
+        )
+        with suppress(Refused):  # then the queue is held for a person
+            self._inboxes.add(session, follow_up, turn_rules.AFTER_RESTART)
 
 
 async def _patiently(

@@ -1,28 +1,33 @@
 """Each session's open turns. A step of one counts only once it is stored, and this is where all are stored."""
 
 import asyncio
+import time
 from collections import Counter
-from collections.abc import Callable, Coroutine, Generator, Sequence
+from collections.abc import Callable, Coroutine, Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from msgspec import structs
 
 from ...bus import errors
-from ...bus.context import Context
 from ...bus.contracts import history
 from ...bus.contracts.agents import Turn
 from ...bus.errors import Refused
-from ...bus.system import launch
 from ...bus.system.limits import exceeded, limit
 from ...bus.system.tasks import News
+from ...bus.system.text import one_line
+from ..config import notify
 from ..runtime.worker import Worker
-from . import history_records
+from . import history_records, notifications, turn_rules
+from .budgets import Budgets
+from .environments import Environments
+from .presence import Presence
 from .store import SessionRecord, SessionStore, TurnRecord
-from .turn_states import Event, ToldToStop, after, allows, due
+from .turn_states import Cleared, Event, Held, ToldToStop, after, allows, due, next_of
 
 _UNSURE_SECONDS = 10  # a crash may have taken the history's records of turns that ended this long before it
 _RETRY_SECONDS = 1
+_SETTLING_SECONDS = 5
 
 
 class Inboxes:
@@ -34,31 +39,102 @@ class Inboxes:
     ) -> None:
         """`see_through` takes a turn from where it is to its end."""
         self._worker, self._store, self._see_through = worker, store, see_through
+        self.environments, self.budgets, self._presence = Environments(), Budgets(store), Presence(worker)
         self._open: dict[str, dict[str, TurnRecord]] = {}  # by session, in order
         self._tasks: dict[str, asyncio.Task[None]] = {}
-        self._turn_envs: dict[str, dict[str, str]] = {}  # of their senders
-        self._session_envs: dict[str, dict[str, str]] = {}  # of the latest commands that named them
         self._troubles: dict[str, str] = {}  # why the next step of a turn cannot be stored
         self._paused = Counter[str]()  # by session: the stops and deletes that are under way
         self._closed = Counter[str]()  # the deletes alone
         self._news = News()
-        self._reported_busy: bool | None = None
+        self._settling_until = 0.0
+        self.is_awake = False  # somebody has asked this supervisor for work, and not only looked
+        self.cut_off: set[str] = set()  # the turns whose agents ended with the last generation
 
-    def resume(self) -> None:
-        """Take up what the last generation left."""
+    # After a restart
+
+    def take_up(self, is_running: Callable[[str], bool], *, awake: bool) -> None:
+        """What the last generation left. `is_running` tells of a session's agent."""
+        self.is_awake, self._settling_until = awake, time.monotonic() + _SETTLING_SECONDS
+        self.environments.forget_all_but(self._store.sessions)
         for record in self._store.last_ended(_UNSURE_SECONDS):
             self._tell_history(record, again=True)
         for record in self._store.open_turns():
             self._open.setdefault(record.session_id, {})[record.id] = record
+            if record.life.offered_at and not is_running(record.session_id):
+                self.cut_off.add(record.id)
+        with suppress(Refused):  # the next prompt's sender hears of it
+            self._presence.has_work() if self._open else self._presence.has_no_work()
         for session_id in list(self._open):
             self._advance(session_id)
         self.announce()
+
+    def wake(self) -> None:
+        if not self.is_awake:
+            self.is_awake = True
+            if self._open:
+                self._settling_until = time.monotonic() + _SETTLING_SECONDS
+            self._presence.resumed()
+            self.announce()
+
+    async def settled(self) -> None:
+        """Returns once what the inboxes show is true, and not what was so before the restart."""
+
+        def is_settled(session_id: str) -> bool:
+            if not (head := self.head(session_id)) or head.id in self.needing_person(session_id):
+                return True
+            can_start = self.is_awake and self.environments.of(session_id) is not None
+            return (
+                head.id not in self.cut_off
+                and head.life.hold != "restart"
+                and (can_start or head.life.is_with_agent)
+            )
+
+        while (left := self._settling_until - time.monotonic()) > 0 and not all(map(is_settled, self._open)):
+            await self.changed(left)
+        self._settling_until = 0
+
+    def close(self) -> None:
+        if not self._open:
+            self._presence.has_no_work()
+
+    # Looking
 
     def turns_of(self, session_id: str) -> list[TurnRecord]:
         return list(self._open.get(session_id, {}).values())
 
     def head(self, session_id: str) -> TurnRecord | None:
-        return next(iter(self._open.get(session_id, {}).values()), None)
+        """The turn that the agent has, or gets next."""
+        records = self.turns_of(session_id)
+        position = next_of([record.life for record in records])
+        return None if position is None else records[position]
+
+    def heads(self) -> Iterator[TurnRecord]:
+        return filter(None, map(self.head, self._open))
+
+    def needing_person(self, session_id: str) -> dict[str, Held]:
+        """The session's turns that nobody else can move, by ID, each with the hold that stands before it."""
+        records, head = self.turns_of(session_id), self.head(session_id)
+        mended, blockage = {record.mends for record in records}, head and self._still_needing_person(head)
+        found: dict[str, Held] = {}
+        for record in records:
+            own = record.life.held
+            held = (None if own.behind in mended else own) if own and own.hold == "failure" else blockage
+            if held and not record.life.stop_key:
+                found[record.id] = held
+        return found
+
+    def _still_needing_person(self, head: TurnRecord) -> Held | None:
+        """A turn's own task sees a moment later that its hold has passed."""
+        has_passed = {
+            "limit": True,
+            "restart": self.is_awake,
+            "environment": self.environments.of(head.session_id) is not None,
+        }
+        return None if has_passed.get(head.life.hold or "") else head.life.held
+
+    def is_moving(self, session_id: str) -> bool:
+        """Whether it has a turn that will end with nobody there."""
+        return (head := self.head(session_id)) is not None and not self._still_needing_person(head)
 
     def is_open(self, record: TurnRecord) -> bool:
         return record.id in self._open.get(record.session_id, {})
@@ -68,6 +144,11 @@ class Inboxes:
 
     def shown(self, record: TurnRecord, text: str = "", answer: str = "") -> Turn:
         turn = record.shown(text, answer)
+        if turn.is_open:
+            is_named = record.session != record.session_id
+            turn.at_risk = self.environments.at_risk(record.session_id) if is_named else []
+            if held := self.needing_person(record.session_id).get(record.id):
+                turn.needs_person, turn.hold, turn.reason = True, held.hold, held.reason
         if trouble := self._troubles.get(record.id):
             turn.state, turn.reason = "waiting", trouble
         return turn
@@ -81,23 +162,17 @@ class Inboxes:
 
     def announce(self) -> None:
         self._news.tell()
-        # A turn that is held keeps nothing from stopping.
-        busy = any(next(iter(inbox.values())).life.phase != "held" for inbox in self._open.values())
-        if busy != self._reported_busy:
-            self._reported_busy = busy
-            self._worker.report(busy=busy)
+        holds = {head.life.hold for head in self.heads()}
+        stuck = (
+            next(iter(inbox.values())).session
+            for session_id, inbox in self._open.items()
+            if any(held.hold != "visit" for held in self.needing_person(session_id).values())
+        )
+        self._presence.tell(busy=None in holds, waits_for_limit="limit" in holds, stuck=tuple(stuck))
 
-    def named_by(self, session_id: str, context: Context) -> None:
-        """A command has named the session, so its environment may start the agent. Another agent's is the last choice."""
-        if launch.SESSION not in context.env or session_id not in self._session_envs:
-            was_missing, self._session_envs[session_id] = session_id not in self._session_envs, context.env
-            if was_missing and session_id in self._open:
-                self._news.tell()
+    # Changing
 
-    def environment_for(self, record: TurnRecord) -> dict[str, str] | None:
-        return self._turn_envs.get(record.id, self._session_envs.get(record.session_id))
-
-    def add(self, session: SessionRecord, record: TurnRecord, text: str, env: dict[str, str]) -> None:
+    def add(self, session: SessionRecord, record: TurnRecord, text: str) -> TurnRecord:
         """Raises Refused, and then nothing was added."""
         # The sender may have waited long, as for an approval, since it found the session.
         if self._closed[session.id] or (session.name and session.id not in self._store.sessions):
@@ -112,35 +187,80 @@ class Inboxes:
                 raise Refused(errors.BUSY, exceeded(name, f"What waits for {session.title}").message)
         if session.id not in self._store.sessions:
             self._store.save_session(session)
+        record = structs.replace(record, batch=waiting[0].batch or waiting[0].id)
+        self._presence.has_work()
         self._store.add_turn(record, text)
         self._open.setdefault(session.id, {})[record.id] = record
-        if launch.SESSION not in env:
-            self._turn_envs[record.id] = env
         self._tell_history(record)
         self._advance(session.id)
         self.announce()
+        return record
 
     def apply(self, records: Sequence[TurnRecord], event: Event, answer: str = "", **facts: object) -> None:
         """One step of these turns of one session, if they can take it. Raises Refused, and then none has moved."""
         before = [now for record in records if allows((now := self.current(record)).life, event)]
         moved = [structs.replace(record, life=after(record.life, event), **facts) for record in before]
-        # No receipt would tell of a stop after a power cut, nor of the end of a turn that no agent got.
-        durable = isinstance(event, ToldToStop) or any(r.life.ending and not r.life.admitted for r in moved)
-        self._store.save_turns(moved, answer, durable=durable)
+        if not moved:
+            return
+        for other, consequence in self._consequences(moved[0]):
+            before.append(other)
+            moved.append(structs.replace(other, life=after(other.life, consequence)))
+        # No receipt would tell of these after a power cut, nor of the end of a turn that no agent got.
+        durable = isinstance(event, ToldToStop | Cleared) or any(
+            r.life.ending and not r.life.admitted for r in moved
+        )
+        self._store.save_turns(moved, answer, moved[0].tokens - before[0].tokens, durable=durable)
+        session_id = moved[0].session_id
+        inbox = self._open[session_id]
         for old, record in zip(before, moved, strict=True):
-            inbox = self._open[record.session_id]
             inbox[record.id] = record
+            if not record.life.offered_at or record.life.ending:
+                self.cut_off.discard(record.id)
             if record.life.ending:
                 del inbox[record.id]
                 self._tasks.pop(record.id, None)
-                self._turn_envs.pop(record.id, None)
-            if not inbox:
-                del self._open[record.session_id]
+            elif record.life.hold == "failure" and (task := self._tasks.pop(record.id, None)):
+                task.cancel()
             if (old.life.state, old.life.reason) != (record.life.state, record.life.reason):
                 self._tell_history(record)
-        for session_id in {record.session_id for record in moved}:
-            self._advance(session_id)
+        if not inbox:
+            del self._open[session_id]
+        self._notify(before, moved)
+        self._advance(session_id)
         self.announce()
+
+    def queued_behind(self, record: TurnRecord) -> list[TurnRecord]:
+        """The turns that are held, or would be, if the work of this one is not done."""
+        others = (other for other in self.turns_of(record.session_id) if other.id != record.id)
+        if record.mends:
+            return [other for other in others if other.life.held and other.life.held.behind == record.mends]
+        return [
+            other
+            for other in others
+            if other.sender == record.sender and other.life.phase == "queued" and not other.life.stop_key
+        ]
+
+    def _consequences(self, record: TurnRecord) -> list[tuple[TurnRecord, Event]]:
+        life, session = record.life, self._store.sessions.get(record.session_id)
+        if not (life.ending and session):
+            return []
+        if record.mends:
+            is_mended = life.ending == "done"
+            return [
+                (other, Cleared(frozenset({"failure"}))) for other in self.queued_behind(record) if is_mended
+            ]
+        if not (
+            turn_rules.holds_what_follows(life, session.rules) and (behind := self.queued_behind(record))
+        ):
+            return []
+        prompt = one_line(self._store.text(record, most=200), 60)
+        fix = f"`pipeyard agent resume {session.title}` releases it, and `agent stop` takes it back."
+        held = Held(
+            "failure",
+            f'It was queued behind "{prompt}", which ended as {life.ending}. {fix}',
+            behind=record.id,
+        )
+        return [(other, held) for other in behind]
 
     async def step(self, record: TurnRecord, event: Event, answer: str = "", **facts: object) -> None:
         """As `apply`, for a turn's own task. While the step cannot be stored, the turn waits and says why."""
@@ -168,7 +288,7 @@ class Inboxes:
 
     def _advance(self, session_id: str) -> None:
         records = self.turns_of(session_id)
-        for position in due((record.life for record in records), paused=bool(self._paused[session_id])):
+        for position in due([record.life for record in records], paused=bool(self._paused[session_id])):
             if (record := records[position]).id not in self._tasks:
                 self._tasks[record.id] = self._worker.spawn(self._see_through(record))
 
@@ -177,6 +297,21 @@ class Inboxes:
         self._worker.spawn(
             self._worker.bus.ask(history.ADD(history_records.of_turn(self._store, record, again=again)))
         )
+
+    def _notify(self, before: list[TurnRecord], moved: list[TurnRecord]) -> None:
+        """Once for each kind of event."""
+        session = self._store.sessions.get(moved[0].session_id)
+        if not (session and session.name):
+            return
+        is_last, told = not self.turns_of(session.id), set[str]()
+        for old, record in zip(before, moved, strict=True):
+            news = notifications.of_step(session, old.life, record, is_last=is_last)
+            if not news or news.event in told:
+                continue
+            told.add(news.event)
+            if news.event != "held" or record.id in self.needing_person(session.id):
+                facts = {"EVENT": news.event, "MESSAGE": news.message, "SESSION_NAME": news.session}
+                self._worker.spawn(notify.run(news.folder, news, facts))
 
     @contextmanager
     def paused(self, session_id: str, *, closed: bool = False) -> Generator[None]:

@@ -18,6 +18,12 @@ from ..config.loader import Config
 from ..runtime.child import find_program, search_path
 from . import failures
 
+_ANY_KEY = r"\w*(KEY|TOKEN|SECRET|BASE_URL)\w*"
+_PROVIDERS = (
+    r"(ANTHROPIC|OPENAI|AZURE|GEMINI|GOOGLE|MISTRAL|GROQ|CEREBRAS|XAI|OPENROUTER|DEEPSEEK|AI_GATEWAY|ZAI|MINIMAX|KIMI"
+    r"|MOONSHOT|FIREWORKS|TOGETHER|DASHSCOPE|OPENCODE|COPILOT|AWS_BEARER)_\w*(KEY|TOKEN|URL|CONTENT|BEDROCK)"
+)
+
 
 class TrustedFolders(Struct, frozen=True):
     """Where an agent lists the folders whose settings it obeys."""
@@ -40,6 +46,9 @@ class AgentKind(Struct, frozen=True, kw_only=True, omit_defaults=True):
     signs: failures.Signs = failures.Signs()
     record: str = ""  # the format in which it keeps conversations; see `acp/own_records.py`
     key_login: str = ""  # how it is made to use a key in its environment; see `acp/keys.py`
+    keeps_failed_prompts: bool = False  # in its conversation, so that it need not be told one again
+    account: str = _ANY_KEY  # a pattern for the variables that say whose model it calls
+    has_providers: bool = False  # the name of its model begins with that of the provider
 
     # With neither of these, a model is chosen through the protocol. A permission mode always is.
     model_flag: str = ""
@@ -77,6 +86,8 @@ KINDS: dict[str, AgentKind] = {
             signs=failures.PI,
             model_flag="--model",
             guards=(".pi/settings.json", ".pi/extensions"),
+            account=_PROVIDERS,
+            has_providers=True,
         ),
         AgentKind(
             name="claude",
@@ -87,6 +98,7 @@ KINDS: dict[str, AgentKind] = {
             record="claude",
             model_variable="ANTHROPIC_MODEL",
             withheld_options=("exit-plan-clear",),  # a restart would bring the cleared conversation back
+            account=r"ANTHROPIC_\w+|CLAUDE_CODE_(OAUTH|USE)_\w+|AWS_BEARER_TOKEN_BEDROCK",
             guards=(".claude/settings.json", ".claude/settings.local.json", ".claude/hooks"),
         ),
         AgentKind(
@@ -98,6 +110,7 @@ KINDS: dict[str, AgentKind] = {
             record="codex",
             key_login="codex",
             withheld_options=("allow_permissions_turn_strict",),  # this has a model decide, and not the owner
+            account=r"(OPENAI|CODEX)_\w*(KEY|TOKEN|URL)",
             mode_in_codex_config=True,
             guards=(".codex/config.toml", ".codex/rules", ".codex/hooks.json", ".codex/hooks"),
         ),
@@ -110,6 +123,7 @@ KINDS: dict[str, AgentKind] = {
             signs=failures.GEMINI,
             record="gemini",
             key_login="gemini",
+            account=r"(GEMINI|GOOGLE)_\w*(KEY|TOKEN|URL|CREDENTIALS|PROJECT)",
             without_servers="Gemini starts none in a folder that it does not trust: run `gemini` there once.",
             model_flag="--model",
             guards=(".gemini/settings.json", ".gemini/policies", ".gemini/hooks", ".geminiignore"),
@@ -124,6 +138,8 @@ KINDS: dict[str, AgentKind] = {
             login="Run `opencode auth login`.",
             signs=failures.OPENCODE,
             record="opencode",
+            account=_PROVIDERS,
+            has_providers=True,
             password_variable="OPENCODE_SERVER_PASSWORD",
             asks_before_input=True,
             guards=(
@@ -143,6 +159,7 @@ KINDS: dict[str, AgentKind] = {
             login="Run `qwen`, and use /auth.",
             signs=failures.QWEN,
             record="qwen",
+            account=_PROVIDERS,
             model_flag="--model",
             guards=(".qwen/settings.json", ".qwen/hooks", ".qwenignore"),
             trust=TrustedFolders(
@@ -150,7 +167,13 @@ KINDS: dict[str, AgentKind] = {
             ),
         ),
         # It needs no model and no key, so that a script can be tried for free.
-        AgentKind(name="stand-in", command=(sys.executable, "-P", "-m", _STAND_IN), signs=failures.STAND_IN),
+        AgentKind(
+            name="stand-in",
+            command=(sys.executable, "-P", "-m", _STAND_IN),
+            signs=failures.STAND_IN,
+            keeps_failed_prompts=True,
+            account="STAND_IN_KEY",
+        ),
     )
 }
 
@@ -265,6 +288,13 @@ def _codex_mode(env: Mapping[str, str]) -> str | None:
     if sandbox == "danger-full-access" and config.get("approval_policy") == "never":
         return "agent-full-access"
     return sandbox if sandbox in ("read-only", "workspace-write") else None
+
+
+def those_installed(context: Context) -> str:
+    """A sentence for one who named no kind, and lacks the default."""
+    own = {name for settings in Config(context, tolerant=True).settings for name in settings.agents}
+    found = [name for name, kind in KINDS.items() if find_program(kind.command[0], context.cwd, context.env)]
+    return f"Or choose with --kind among those that are installed: {', '.join(dict.fromkeys([*found, *sorted(own)]))}."
 
 
 def kind_named(name: str, context: Context) -> AgentKind:

@@ -135,6 +135,15 @@ class Lookup:
         own = self.calling_session(context)
         return bool(own and other.name and (own.creator, self.scope(context)) == (other.creator, other.scope))
 
+    async def is_owner_of(self, request: Request, session: SessionRecord) -> bool:
+        """The machine's owner, or the client that created it. A session with no name is its sender's."""
+        context, origin = request.context, session.origin
+        if not (session.name and (context.served or context.model)):
+            return True
+        if session.creators or not origin or (origin.served, origin.model) != (context.served, context.model):
+            return False
+        return not context.served or session.creator == (await request.owner()).settings.principal
+
     def record_of(self, file: Session) -> SessionRecord:
         """A Pi session with no name is stored only with its first turn."""
         return self._store.sessions.get(file.id) or SessionRecord(

@@ -55,4 +55,6 @@ def _version_4(db: sqlite3.Connection) -> None:
     )
 
 
-MIGRATIONS: list[Migration] = [_VERSION_1, _VERSION_2, _VERSION_3, _version_4]
+_VERSION_5 = "CREATE INDEX turns_by_session_and_end ON turns (session, ended)"
+
+MIGRATIONS: list[Migration] = [_VERSION_1, _VERSION_2, _VERSION_3, _version_4, _VERSION_5]

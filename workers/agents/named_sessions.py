@@ -22,7 +22,7 @@ from ..config.grants import not_found
 from ..config.loader import Config
 from ..runtime.git import Git
 from ..runtime.worker import Worker
-from . import kinds
+from . import kinds, turn_rules
 from .drivers import Driver, require_nameable
 from .inbox import Inboxes
 from .lookup import Lookup
@@ -78,7 +78,6 @@ class Sessions:
                 async with self._naming.setdefault((draft.scope, wanted.name), asyncio.Lock()):
                     if not (session := made()):
                         session, notices = draft, await self._make(request, draft, wanted.base)
-        self._inboxes.named_by(session.id, request.context)
         return structs.replace(self.describe(session), notices=[*notices])
 
     async def _draft(self, request: Request, wanted: agents.Create) -> SessionRecord:
@@ -105,6 +104,12 @@ class Sessions:
             raise Refused(errors.DENIED, "Only the owner chooses a permission mode.")
         if wanted.permissions == "allow" and (context.model or request.job.caller.session):
             raise Refused(errors.DENIED, "Only the owner lets a session's tools run unasked.")
+        creator = self._lookup.calling_session(context)
+        usual = creator.chosen_rules if creator else agents.Rules()
+        covering = self._inboxes.budgets.covering(creator.id) if creator else []
+        left = [
+            max(1, (holder.token_budget or 0) - self._inboxes.budgets.used(holder)) for holder in covering
+        ]
         return SessionRecord(
             id="",
             key=request.job.key,
@@ -119,8 +124,10 @@ class Sessions:
             origin=storable(context),
             created_at=time.time(),
             limits=limits_for_new_session(request, wanted.profile),
-            permissions=wanted.permissions,
-            token_budget=wanted.token_budget,
+            permissions="refuse" if creator and creator.permissions == "refuse" else wanted.permissions,
+            token_budget=min(filter(None, [wanted.token_budget, *left]), default=None),
+            creators=(creator.id, *creator.creators) if creator else (),
+            chosen_rules=turn_rules.chosen(wanted, usual, may_loosen=not (context.model or creator)),
         )
 
     async def _make(self, request: Request, session: SessionRecord, base: str | None) -> Sequence[str]:
@@ -134,14 +141,29 @@ class Sessions:
             raise Refused(errors.NAME_TAKEN, f"{name} is the name of a FIFO. Choose another.")
         kind, git = kinds.kind_named(session.kind, context), Git(session.folder, context.env)
         driving = self._driver_of(driver.PI_IDS if kind.driver == "pi" else driver.ACP_IDS)
-        driving.require_usable(await request.owner(), context, session)
+        environments = self._inboxes.environments
+        env = environments.of(session.creators[0]) if session.creators else context.env
+        try:
+            driving.require_usable(
+                await request.owner(), structs.replace(context, env=env or context.env), session
+            )
+        except Fault as fault:
+            if session.kind != "pi" or fault.code != errors.RUNTIME_START_FAILED:
+                raise
+            raise Refused(fault.code, f"{fault.message} {kinds.those_installed(context)}") from None
         async with AsyncExitStack() as held:
             if session.branch is None:
                 session.base, notices = await changes.start_of(git), ()
             else:
                 notices = await held.enter_async_context(making.place(git, session, base, kind.guards))
             await driving.begin(request, session)
-            self._store.save_session(session)
+            try:
+                if env is not None:
+                    environments.replace(session, env)
+                self._store.save_session(session)
+            except Refused:
+                environments.forget(session.id)
+                raise
         return notices
 
     async def list(self, request: Request, query: agents.AgentsQuery) -> list[agents.Agent]:
@@ -162,19 +184,24 @@ class Sessions:
             base=session.base,
             model=session.reported_model or session.model,
             mode=session.reported_mode or session.mode,
-            last_turn=self._store.last_state(session.id, ended=True),
+            last_turn=(last := self._store.last_to_end(session.id)) and last.life.state,
+            last_activity=Transcript(session.id).changed_at,
+            conversation=self._driver_of(session.id).conversation(session),
+            rules=session.rules,
             created_at=session.created_at,
             profile=session.limits and session.limits.name,
             permissions=session.permissions,
             token_budget=session.token_budget,
-            tokens_used=session.token_budget and session.tokens_used,
+            tokens_used=session.token_budget and self._inboxes.budgets.used(session),
         )
         if (worker := status and status.worker(driver.route_to(session.id).key)) and worker.pid:
             described.live = True
             if worker.busy:
                 described.state, described.doing = "running", worker.session.doing if worker.session else ""
         if waiting := self._inboxes.turns_of(session.id):
-            head = self._inboxes.shown(next((r for r in waiting if r.life.is_with_agent), waiting[0]))
+            head = self._inboxes.shown(self._inboxes.head(session.id) or waiting[0])
+            described.hold, described.cause, described.until = head.hold, head.cause, head.until
+            described.held = len(self._inboxes.needing_person(session.id))
             described.queued = sum(not record.life.is_with_agent for record in waiting)
             described.doing = head.reason or described.doing
             if head.state in ("running", "waiting") or (head.state == "queued" and described.state == "idle"):
@@ -201,6 +228,7 @@ class Sessions:
                     f"Pi's file is in the trash: `pipeyard pi restore {session.id}` brings it back."
                 )
             try:
+                self._inboxes.environments.forget(session.id)
                 self._store.forget_session(session.id)
             except Refused as refusal:  # its agent is gone by now
                 raise Fault(refusal.code, refusal.message) from None

@@ -7,7 +7,7 @@ from itertools import islice
 from ...bus import errors
 from ...bus.contracts import agents
 from ...bus.contracts.agents import Turn
-from ...bus.contracts.transcript import Activity, Entry, Notice, Text, ToolUse
+from ...bus.contracts.transcript import Activity, Ended, Entry, Notice, Text, ToolUse, UsedSoFar
 from ...bus.errors import Refused
 from .inbox import Inboxes
 from .lookup import Lookup
@@ -30,7 +30,6 @@ class Stories:
     async def read(
         self, request: Request, session: SessionRecord, reading: agents.Reading
     ) -> list[agents.Story]:
-        self._inboxes.named_by(session.id, request.context)
         records, turns, room = self._store.latest_turns(session.id, reading.limit), list[Turn](), _PAGE_BYTES
         for record in reversed(records):
             size = record.text_bytes + record.answer_bytes
@@ -51,7 +50,6 @@ class Stories:
         sessions = {name: await self._lookup.reach(request, name, "read") for name in follow.positions}
         positions: dict[str, int] = {}
         for name, session in sessions.items():
-            self._inboxes.named_by(session.id, request.context)
             head, given = self._inboxes.head(session.id), follow.positions[name]
             positions[name] = (
                 given if given is not None else head.position if head else Transcript(session.id).size
@@ -68,7 +66,8 @@ class Stories:
                     looked_at[name] = size
                     for entry, behind in islice(transcript.read(positions[name]), _MOST_ENTRIES):
                         positions[name] = behind
-                        entries.setdefault(name, []).append(entry)
+                        if _is_for_readers(entry):
+                            entries.setdefault(name, []).append(entry)
                         if behind > end:
                             break
             if entries or time.monotonic() >= until:
@@ -78,6 +77,12 @@ class Stories:
                 if session.name and session.id not in self._store.sessions:
                     raise Refused(errors.NOT_FOUND, f"The session {session.name} was deleted.")
             await asyncio.sleep(_POLL_SECONDS)
+
+
+def _is_for_readers(entry: Entry) -> bool:
+    return not (
+        isinstance(entry.event, UsedSoFar) or (isinstance(entry.event, Ended) and entry.event.provisional)
+    )
 
 
 def _activities(transcript: Transcript, start: int) -> dict[str, list[Activity]]:

@@ -3,12 +3,14 @@
 import asyncio
 from abc import ABC, abstractmethod
 
+from msgspec import structs
+
 from ...bus import errors, origin
 from ...bus.codec import Json
 from ...bus.contracts import approvals, driver
 from ...bus.contracts.pi_api import Stopped
 from ...bus.contracts.pi_tools import Settlement
-from ...bus.contracts.transcript import Activity, Ended, Notice, Prompted, ToolUse, Usage
+from ...bus.contracts.transcript import Activity, Ended, Event, Notice, Prompted, ToolUse, Usage, UsedSoFar
 from ...bus.errors import Fault
 from ...bus.operation import Empty
 from ...bus.rules import named_target
@@ -32,6 +34,7 @@ class SessionWorker(Worker, ABC):
         self.bind(driver.STOP, self.stop_work)
         self.bind(driver.STATE, self.describe)
         self.bind(driver.SETTLE, self._settle)
+        self.bind(driver.SILENCE, self._silence)
         self.bind(driver.UNWRITTEN, self._tell_unwritten)
         self.generation = 0
         self.fault: Fault | None = None  # why this generation is ending
@@ -41,6 +44,8 @@ class SessionWorker(Worker, ABC):
         self._name, self._folder = name, folder
         self._task = self._tool = ""
         self._usage: Usage | None = None
+        self._tools: set[str] = set()  # of this turn, that are running
+        self._heard_at, self._used_tool_last, self._was_asking = self.clock.now(), False, False
         self._cause = ""  # the request that brought the running turn
         self._reported: tuple[bool, About] | None = None
         self._news = News()
@@ -82,6 +87,8 @@ class SessionWorker(Worker, ABC):
         return Settlement(self.generation, self.settlement["sequence"])
 
     def changed(self) -> None:
+        if self._was_asking != bool(self.question):
+            self._heard_at, self._was_asking = self.clock.now(), bool(self.question)
         doing = self.question and f"asking: {self.question}"
         doing = doing or (self._tool or self._task or "working" if self.occupied else "idle")
         report = (self.occupied, About(self._name, one_line(self._folder), one_line(doing, 120)))
@@ -94,6 +101,7 @@ class SessionWorker(Worker, ABC):
         self._name = prompt.name or self._name
         if begins_turn:
             self.turn, self._task = prompt.turn, prompt.text[:200]
+            self._heard_at, self._usage, self._tools = self.clock.now(), None, set()
             self._cause = job.cause if (job := origin.CURRENT.get()) else ""
         self.write(prompt.turn, Prompted(prompt.sender, prompt.text[:_PROMPT_PREVIEW]))
 
@@ -113,18 +121,35 @@ class SessionWorker(Worker, ABC):
 
     def record(self, activity: Activity) -> None:
         self.write(self.turn, activity)
+        if isinstance(activity, Notice):  # an agent that only retries is not at work
+            if activity.passing:
+                self._tool = activity.text
+                self.changed()
+            return
+        self._heard_at, self._used_tool_last = self.clock.now(), isinstance(activity, ToolUse)
         if isinstance(activity, ToolUse):
-            self._tool = activity.title if activity.status == "running" else ""
+            is_running = activity.status == "running"
+            self._tool = activity.title if is_running else ""
+            self._tools = self._tools | {activity.id} if is_running else self._tools - {activity.id}
+            self.changed()
+        elif self._tool and not self._tools:
+            self._tool = ""
             self.changed()
 
     def spent(self, usage: Usage) -> None:
         """What the running turn has used so far."""
         self._usage = usage
+        self.write(self.turn, UsedSoFar(usage))
         self.changed()
 
-    def write(self, turn: str, event: Prompted | Activity | Ended) -> None:
+    async def _silence(self, _request: None, _job: Job) -> float:
+        return 0 if self._tools or self.question else self.clock.now() - self._heard_at
+
+    def write(self, turn: str, event: Event) -> None:
         if not turn:  # what a person types into their own Pi is not ours to record
             return
+        if isinstance(event, Ended) and event.result.ending != "done":
+            event = structs.replace(event, provisional=True)
         try:
             for gap in self._unwritten.get(turn, ())[:1]:
                 self.transcript.append(turn, gap)
@@ -143,6 +168,7 @@ class SessionWorker(Worker, ABC):
         sequence = self.settlement["sequence"] + 1
         self.settlement = {"sequence": sequence, "observed_at": timestamp(), "aborted": aborted}
         self.turn = self._task = self._tool = ""
+        self._usage = None
 
     def give_up(self, fault: Fault) -> Fault:
         if not self.fault:
@@ -152,7 +178,7 @@ class SessionWorker(Worker, ABC):
         return self.fault
 
     async def _settle(self, wanted: driver.Settle, job: Job) -> str:
-        told = ""
+        told = driver.Progress()
         while True:
             if wanted.generation is not None:
                 if str(wanted.generation) != str(self.generation):
@@ -163,6 +189,7 @@ class SessionWorker(Worker, ABC):
                 raise self.fault
             if wanted.generation is None and not self.occupied:
                 return "settled"
-            if self.question != told:
-                job.note(told := self.question)
+            progress = driver.Progress(self.question, self._usage, self._used_tool_last and bool(self._usage))
+            if progress != told:
+                job.note(told := progress)
             await self._news.wait()

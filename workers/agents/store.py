@@ -1,4 +1,4 @@
-"""Sessions and their turns, on disk. No environment is ever stored, since environments hold secrets."""
+"""Sessions and their turns, on disk. Environments hold secrets, and SQLite keeps what is deleted, so none is here."""
 
 import os
 import time
@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 from ...bus import codec
 from ...bus.context import Context
 from ...bus.contracts import pi_api
-from ...bus.contracts.agents import STORE, HandedOver, Turn, TurnState
+from ...bus.contracts.agents import STORE, HandedOver, Rules, Turn, TurnState
 from ...bus.contracts.driver import Permissions
 from ...bus.contracts.transcript import Usage
 from ...bus.system.database import Database
@@ -21,6 +21,8 @@ from .migrations import MIGRATIONS
 from .turn_states import Life
 
 _FOREVER = 1 << 31
+# A Pi session that has no name is somebody's own, and is driven prompt by prompt.
+_UNNAMED = Rules(max_wait=0, max_silence=None, on_failure="continue")
 
 
 class Worktree(Struct, frozen=True):
@@ -53,7 +55,13 @@ class SessionRecord(Struct, kw_only=True, omit_defaults=True):
     limits: Caller | None = None  # the profiles that bind its processes
     permissions: Permissions = "ask"
     token_budget: int | None = None
-    tokens_used: int = 0
+    tokens_used: int = 0  # with those of the sessions that it has created
+    creators: tuple[str, ...] = ()  # the session that created it, the one that created that, and so on
+    chosen_rules: Rules = Rules()
+
+    @property
+    def rules(self) -> Rules:
+        return self.chosen_rules if self.name else _UNNAMED
 
     @property
     def title(self) -> str:
@@ -78,6 +86,10 @@ class TurnRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     hops: int = 0
     handoff: HandedOver | None = None
     position: int = 0  # in the transcript, before any of its entries
+    run_position: int = 0  # there, before its latest offer
+    batch: str = ""  # the first turn since its inbox was last empty
+    mends: str | None = None  # the turn that a restart cut off, with which this asks the agent to go on
+    restarts: int = 0  # that have cut off that work
     life: Life
     notices: tuple[str, ...] = ()
     usage: Usage | None = None
@@ -88,7 +100,7 @@ class TurnRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def tokens(self) -> int:
-        return (self.usage.input_tokens or 0) + (self.usage.output_tokens or 0) if self.usage else 0
+        return self.usage.tokens if self.usage else 0
 
     def shown(self, text: str = "", answer: str = "") -> Turn:
         life = self.life
@@ -98,6 +110,9 @@ class TurnRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
             session=self.session,
             state=life.state,
             reason=life.reason,
+            cause=life.held.cause if life.held else life.cause,
+            hold=life.hold,
+            until=life.held and life.held.until,
             sender=self.sender,
             request_id=self.request_id,
             text=text,
@@ -110,6 +125,15 @@ class TurnRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
             hops=self.hops,
             handoff=self.handoff,
         )
+
+
+def new_turn_id() -> str:
+    return f"turn_{os.urandom(8).hex()}"
+
+
+def follow_up_key(record: TurnRecord) -> str:
+    """That of the turn which goes on with this one after a restart."""
+    return f"after:{record.id}"
 
 
 def storable(context: Context) -> Context:
@@ -170,8 +194,11 @@ class SessionStore:
             db.execute("INSERT INTO turns VALUES (NULL, ?, ?, ?, ?, NULL, NULL, ?)", row)
             db.execute("INSERT INTO texts VALUES (?, 'text', ?)", (record.id, codec.to_bytes(text)))
 
-    def save_turns(self, records: Sequence[TurnRecord], answer: str = "", *, durable: bool) -> None:
-        """All or none. What a power cut loses of a turn's progress is found again, from receipts and transcripts."""
+    def save_turns(self, records: Sequence[TurnRecord], answer: str, tokens: int, *, durable: bool) -> None:
+        """All or none. The answer and the newly spent tokens are the first one's.
+
+        What a power cut loses of a turn's progress is found again, from receipts and transcripts.
+        """
         spenders: dict[str, SessionRecord] = {}
         with self._db.writing(durable=durable) as db:
             for record in records:
@@ -185,16 +212,17 @@ class SessionStore:
                 db.execute(
                     "UPDATE turns SET state = ?, ended = ?, stop_key = ?, record = ? WHERE id = ?", row
                 )
-                if answer:
-                    db.execute(
-                        "REPLACE INTO texts VALUES (?, 'answer', ?)", (record.id, codec.to_bytes(answer))
+            if answer:
+                db.execute(
+                    "REPLACE INTO texts VALUES (?, 'answer', ?)", (records[0].id, codec.to_bytes(answer))
+                )
+            if tokens and (own := self.sessions.get(records[0].session_id)):
+                for session in filter(None, map(self.sessions.get, (own.id, *own.creators))):
+                    spenders[session.id] = spender = structs.replace(
+                        session, tokens_used=session.tokens_used + tokens
                     )
-                if record.tokens and (session := self.sessions.get(record.session_id)):
-                    spenders[session.id] = session = structs.replace(
-                        session, tokens_used=session.tokens_used + record.tokens
-                    )
                     db.execute(
-                        "UPDATE sessions SET record = ? WHERE id = ?", (codec.dumps(session), session.id)
+                        "UPDATE sessions SET record = ? WHERE id = ?", (codec.dumps(spender), session.id)
                     )
         self.sessions |= spenders
 
@@ -247,16 +275,26 @@ class SessionStore:
         """Oldest first."""
         return self._turns("session = ? ORDER BY number DESC LIMIT ?", session_id, min(count, _FOREVER))[::-1]
 
-    def turn_before(self, later: TurnRecord) -> TurnRecord | None:
-        earlier = (
-            "session = ? AND number < (SELECT number FROM turns WHERE id = ?) ORDER BY number DESC LIMIT 1"
+    def last_to_end(self, session_id: str) -> TurnRecord | None:
+        """Turns may overtake those that are held, so this need not be the last that was sent."""
+        return next(
+            iter(
+                self._turns(
+                    "session = ? AND ended NOT NULL ORDER BY ended DESC, number DESC LIMIT 1", session_id
+                )
+            ),
+            None,
         )
-        return next(iter(self._turns(earlier, later.session_id, later.id)), None)
 
-    def last_state(self, session_id: str, *, ended: bool = False) -> TurnState | None:
+    def undone_in(self, batch: TurnRecord) -> list[TurnRecord]:
+        """The turns of this one's batch that have ended and are not done. Oldest first."""
+        since_first = "number >= (SELECT number FROM turns WHERE id = ?)"
+        where = f"session = ? AND {since_first} AND ended NOT NULL AND state != 'done' ORDER BY number"
+        return self._turns(where, batch.session_id, batch.batch or batch.id)
+
+    def last_state(self, session_id: str) -> TurnState | None:
         with self._db.reading() as db:
-            only = "AND ended IS NOT NULL" if ended else ""
-            query = f"SELECT state FROM turns WHERE session = ? {only} ORDER BY number DESC LIMIT 1"
+            query = "SELECT state FROM turns WHERE session = ? ORDER BY number DESC LIMIT 1"
             row = db.execute(query, (session_id,)).fetchone()
         return row and row[0]
 

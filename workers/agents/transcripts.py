@@ -12,7 +12,7 @@ from msgspec import structs
 from ...bus import codec
 from ...bus.aclient import AsyncClient
 from ...bus.contracts import driver
-from ...bus.contracts.transcript import Activity, Ended, Entry, Notice, Prompted, Text, TurnResult
+from ...bus.contracts.transcript import Ended, Entry, Event, Notice, Text, TurnResult, Usage, UsedSoFar
 from ...bus.errors import Fault
 from ...bus.system import paths
 from ...bus.system.limits import exceeded, limit
@@ -36,7 +36,14 @@ class Transcript:
         except FileNotFoundError:
             return 0
 
-    def append(self, turn: str, event: Prompted | Activity | Ended) -> None:
+    @property
+    def changed_at(self) -> float | None:
+        try:
+            return os.path.getmtime(self._path)
+        except OSError:
+            return None
+
+    def append(self, turn: str, event: Event) -> None:
         """Raises OSError."""
         # The newline comes first as well, so that a line that a crash tore spoils no other.
         line = b"".join(b"\n%s\n" % codec.dumps(Entry(time.time(), turn, piece)) for piece in _pieces(event))
@@ -65,12 +72,21 @@ class Transcript:
 
         return find() if self.size - start < _QUICK_BYTES else await asyncio.to_thread(find)
 
+    async def last_spent(self, turn: str, start: int) -> Usage | None:
+        def find() -> Usage | None:
+            events = [
+                entry.event for entry, _ in self.read(start, (b'"type":"spent"',)) if entry.turn == turn
+            ]
+            return next((event.usage for event in reversed(events) if isinstance(event, UsedSoFar)), None)
+
+        return await asyncio.to_thread(find)
+
     def delete(self) -> None:
         with suppress(FileNotFoundError):
             os.unlink(self._path)
 
 
-def _pieces(event: Prompted | Activity | Ended) -> list[Prompted | Activity | Ended]:
+def _pieces(event: Event) -> list[Event]:
     if not isinstance(event, Text):
         return [event]
     return [
@@ -86,9 +102,8 @@ def bounded(result: TurnResult) -> TurnResult:
         return structs.replace(result, answer=kept.decode())
     reason = f"{exceeded('MAX_ANSWER_BYTES', 'The answer').message} All of it is in the session's transcript."
     ending = "cut" if result.ending == "done" else result.ending
-    return TurnResult(
-        ending, kept[:most].decode(errors="ignore"), f"{result.reason} {reason}".strip(), result.usage
-    )
+    answer = kept[:most].decode(errors="ignore")
+    return structs.replace(result, ending=ending, answer=answer, reason=f"{result.reason} {reason}".strip())
 
 
 async def events_of(bus: AsyncClient, session_id: str, turn: str, start: int) -> list[Notice | Ended]:

@@ -1,21 +1,41 @@
 """The life of a turn, as a table. There is no socket, disk or clock here: `inbox.py` stores each step and acts on it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ...bus.contracts.agents import TurnState
+from ...bus.contracts.agents import Hold, TurnState
 from ...bus.contracts.driver import Admitted
+from ...bus.contracts.transcript import Bound, Cause
 from ...bus.outcomes import Ending
 
 # While it is `offered`, the agent may or may not have it, and only the receipt of that offer can tell.
 Phase = Literal["queued", "held", "offered", "running", "asking", "ended"]
-# What a held turn waits for. A new reason to hold is one more word here, and a limit is an `Over` that cuts.
-Hold = Literal["environment", "budget"]
 IfBusy = Literal["queue", "steer", "refuse"]
+
+
+class Held(Struct, frozen=True, omit_defaults=True):
+    hold: Hold
+    reason: str
+    cause: Cause | None = None
+    until: float | None = None
+    behind: str | None = None  # the turn whose failure holds it
+
+
+class SetBack(Struct, frozen=True):
+    """The agent met a limit or lost its login. Once that has passed, it is asked to go on."""
+
+    at: float
+    held: Held
+    is_reset_known: bool = False  # or else `until` is a guess
+
+
+class ToldToCut(Struct, frozen=True):
+    bound: Bound
+    reason: str
 
 
 class Life(Struct, frozen=True, omit_defaults=True):
@@ -26,14 +46,22 @@ class Life(Struct, frozen=True, omit_defaults=True):
     is_urgent: bool = False  # its sender is waiting to hear, so a refusal ends it
     agent_judges: bool = False  # whether it is too busy. Pi takes a prompt beside a shell command
     reason: str = ""  # what it waits for, or why it is not done
-    hold: Hold | None = None
+    goes_first: bool = False  # it goes on with a turn that a restart cut off
+    held: Held | None = None
     cleared: frozenset[Hold] = frozenset()  # the owner has let it go past these
-    attempt: int = 0  # how often an offer was answered, and certainly not taken
+    attempt: int = 0  # how many of its offers are over: not taken, not read, or set back
     offered_at: float | None = None
     admitted: Admitted | None = None
     started_at: float | None = None
+    taken_at: float | None = None  # the last time
+    setback: SetBack | None = None  # the latest
+    setbacks: int = 0
+    worked: float = 0  # seconds with the agent, up to the latest setback
+    waited: float = 0  # seconds that its setbacks were to last
+    cut: ToldToCut | None = None
     stop_key: str | None = None  # of the stop that ended it, or is about to
     ending: Ending | None = None
+    cause: Cause | None = None
     code: str | None = None  # of the fault that ended it
     ended_at: float | None = None
 
@@ -42,23 +70,29 @@ class Life(Struct, frozen=True, omit_defaults=True):
         return self.ending or _SHOWN[self.phase]
 
     @property
+    def hold(self) -> Hold | None:
+        return self.held and self.held.hold
+
+    @property
+    def has_begun(self) -> bool:
+        """It has been the next one, and keeps that place."""
+        return self.hold != "failure" and (self.phase != "queued" or self.setback is not None)
+
+    @property
     def is_with_agent(self) -> bool:
         return self.phase in ("running", "asking")
 
     @property
     def may_be_overtaken(self) -> bool:
         """By a turn that steers: the agent is at work, on this one or on something of its own."""
-        return self.is_with_agent or (self.phase == "queued" and self.attempt > 0)
+        return self.is_with_agent or (self.phase == "queued" and self.attempt > self.setbacks)
 
 
 @dataclass(frozen=True)
-class Held:
-    hold: Hold
-    reason: str
-
-
 class Cleared:
-    """The owner lifts its hold."""
+    """The owner lets it go past these, whether or not one of them holds it just now."""
+
+    holds: frozenset[Hold]
 
 
 @dataclass(frozen=True)
@@ -110,11 +144,12 @@ class Over:
     reason: str = ""
     code: str | None = None
     arrived: bool = False  # the agent may have it, though it never said so
+    cause: Cause | None = None
 
 
-Event = (
-    Held | Cleared | Offered | TurnedAway | FoundBusy | Taken | Asked | Answered | Unread | ToldToStop | Over
-)
+BeforeAgent = Held | Cleared | Offered | TurnedAway | FoundBusy | Taken
+WithAgent = Asked | Answered | Unread | SetBack | ToldToCut
+Event = BeforeAgent | WithAgent | ToldToStop | Over
 
 _SHOWN: dict[Phase, TurnState] = {
     "queued": "queued",
@@ -122,6 +157,13 @@ _SHOWN: dict[Phase, TurnState] = {
     "offered": "queued",
     "running": "running",
     "asking": "waiting",
+}
+_FROM_AGENT: dict[type[Event], Phase] = {
+    Asked: "asking",
+    Answered: "running",
+    Unread: "queued",
+    SetBack: "held",
+    Over: "ended",
 }
 TRANSITIONS: dict[Phase, dict[type[Event], Phase]] = {
     "queued": {Held: "held", Offered: "offered", ToldToStop: "queued", Over: "ended"},
@@ -134,14 +176,18 @@ TRANSITIONS: dict[Phase, dict[type[Event], Phase]] = {
         ToldToStop: "offered",
         Over: "ended",
     },
-    "running": {Asked: "asking", Answered: "running", Unread: "queued", ToldToStop: "running", Over: "ended"},
-    "asking": {Asked: "asking", Answered: "running", Unread: "queued", ToldToStop: "asking", Over: "ended"},
+    "running": {**_FROM_AGENT, ToldToCut: "running", ToldToStop: "running"},
+    "asking": {**_FROM_AGENT, ToldToCut: "asking", ToldToStop: "asking"},
     "ended": {},
 }
 
 
 def allows(life: Life, event: Event) -> bool:
-    if isinstance(event, Offered) and life.stop_key:
+    if isinstance(event, Offered) and (life.stop_key or life.hold == "failure"):
+        return False
+    if isinstance(event, Held) and life.hold == "failure":
+        return False
+    if isinstance(event, SetBack) and (life.stop_key or life.cut):
         return False
     if isinstance(event, Over) and event.ending in ("done", "cut") and not life.is_with_agent:
         return False
@@ -150,12 +196,12 @@ def allows(life: Life, event: Event) -> bool:
 
 def after(life: Life, event: Event) -> Life:
     assert allows(life, event), f"a turn that is {life.phase} cannot be {type(event).__name__}"
-    moved = replace(life, phase=TRANSITIONS[life.phase][type(event)], hold=None, reason="")
+    moved = replace(life, phase=TRANSITIONS[life.phase][type(event)], held=None, reason="")
     match event:
-        case Held(hold, reason):
-            return replace(moved, hold=hold, reason=reason)
-        case Cleared():
-            return replace(moved, cleared=life.cleared | {life.hold})
+        case Held():
+            return replace(moved, held=event, reason=event.reason)
+        case Cleared(holds):
+            return replace(moved if life.hold in holds else life, cleared=life.cleared | holds)
         case Offered(at):
             return replace(moved, offered_at=life.offered_at or at)
         case TurnedAway(reason):
@@ -165,25 +211,56 @@ def after(life: Life, event: Event) -> Life:
                 moved, offered_at=None, attempt=life.attempt + 1, if_busy="queue", reason="The agent is busy."
             )
         case Taken(at, admitted):
-            return replace(moved, started_at=at, admitted=admitted)
+            return replace(moved, started_at=life.started_at or at, taken_at=at, admitted=admitted)
         case Asked(reason):
             return replace(moved, reason=reason)
         case Answered():
             return moved
         case Unread():
-            return replace(moved, offered_at=None, attempt=life.attempt + 1, admitted=None, started_at=None)
+            return replace(_given_back(moved), started_at=life.started_at if life.setback else None)
+        case SetBack(at, held):
+            return replace(
+                _given_back(moved),
+                held=held,
+                reason=held.reason,
+                cleared=life.cleared - {"limit", "login"},
+                setback=event,
+                setbacks=life.setbacks + 1,
+                worked=life.worked + at - (life.taken_at or at),
+                waited=life.waited + (held.until or at) - at,
+            )
+        case ToldToCut():
+            return replace(life, cut=life.cut or event)
         case ToldToStop(key):
             return replace(life, stop_key=key)
-        case Over(at, ending, reason, code, arrived):
+        case Over(at, ending, reason, code, arrived, cause):
             started_at = life.started_at or (life.offered_at if arrived else None)
-            return replace(moved, ended_at=at, ending=ending, reason=reason, code=code, started_at=started_at)
+            return replace(
+                moved,
+                ended_at=at,
+                ending=ending,
+                reason=reason,
+                cause=cause,
+                code=code,
+                started_at=started_at,
+            )
 
 
-def due(inbox: Iterable[Life], *, paused: bool) -> Iterator[int]:
+def _given_back(life: Life) -> Life:
+    return replace(life, offered_at=None, attempt=life.attempt + 1, admitted=None)
+
+
+def next_of(inbox: Sequence[Life]) -> int | None:
+    """The position of the turn that the agent has, or gets next. Those that a failure holds are passed over."""
+    free = [position for position, life in enumerate(inbox) if life.hold != "failure"]
+    return min(free, key=lambda at: (not inbox[at].has_begun, not inbox[at].goes_first), default=None)
+
+
+def due(inbox: Sequence[Life], *, paused: bool) -> Iterator[int]:
     """The positions of the open turns that need something done now. While an inbox is `paused`, none begins."""
-    under_way = False
+    first, under_way = next_of(inbox), False
     for position, life in enumerate(inbox):
-        is_next = position == 0 or (life.if_busy == "steer" and under_way)
+        steers = life.if_busy == "steer" and under_way and life.hold != "failure"
         under_way |= life.may_be_overtaken
-        if life.is_with_agent or life.stop_key or (is_next and not paused):
+        if life.is_with_agent or life.stop_key or ((position == first or steers) and not paused):
             yield position

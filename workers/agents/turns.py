@@ -1,13 +1,15 @@
 """The one way in which a prompt reaches an inbox, and the one way in which turns are stopped."""
 
 import asyncio
-import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
+from msgspec import structs
+
 from ...bus import codec, errors
+from ...bus.context import Context
 from ...bus.contracts import agents, driver
 from ...bus.contracts.pi_api import Stopped
 from ...bus.errors import Fault, Refused
@@ -20,9 +22,9 @@ from .drivers import Driver
 from .inbox import Inboxes
 from .lookup import Lookup
 from .request import Request
-from .store import SessionRecord, SessionStore, TurnRecord, storable
+from .store import SessionRecord, SessionStore, TurnRecord, new_turn_id, storable
 from .transcripts import Transcript
-from .turn_states import IfBusy, Life
+from .turn_states import Cleared, IfBusy, Life
 from .worktrees import making
 
 _STOP_SECONDS = 60  # a driver gives its agent 15 s, and may then have to reopen the conversation
@@ -57,19 +59,87 @@ class Turns:
         text: str,
         life: Life,
         over: agents.HandOver | None = None,
+        *,
+        is_relayed: bool = False,
     ) -> TurnRecord:
         """`life` says how it is to begin. Raises Refused."""
-        self._inboxes.named_by(session.id, request.context)
+        notices: list[str] = []
         if not self.made_by(request, session):
             with errors.before_any_effect():
                 await self._check(request, session, text, life.if_busy)
+                # What is passed on runs as the session's owner last said, if anyone has.
+                if not (is_relayed and session.name and self._inboxes.environments.account(session.id)):
+                    notices = await self._take_environment(request, session)
+                await self._require_startable(request.context, session)
         if not (record := self.made_by(request, session)):
             if life.if_busy == "refuse" and self._inboxes.head(session.id):
                 raise Refused(errors.SESSION_BUSY, f"{session.title} is busy.")
-            record = self._new_record(request, session, text, life, over)
-            self._inboxes.add(session, record, text, request.context.env)
+            if held := sum(record.life.hold == "failure" for record in self._inboxes.turns_of(session.id)):
+                fix = f"`pipeyard agent resume {session.title}` releases them."
+                notices += [f"This goes ahead of the prompts that are held: {held}. {fix}"] * (not over)
+            record = self._inboxes.add(
+                session, self._new_record(request, session, text, life, over, notices), text
+            )
+        self._inboxes.wake()
         request.job.memo.handle = agents.TURN_HANDLE + record.id
         return record
+
+    async def lend(self, request: Request, session: SessionRecord, *, replacing: bool) -> list[str] | None:
+        """Gives notices, or None if the session takes no environment from this caller. Raises Refused."""
+        environments, caller = self._inboxes.environments, self._lookup.calling_session(request.context)
+        if caller:  # never its own variables, among which are those of its kind
+            env = (
+                environments.of(caller.id) if not session.name or caller.id in session.creators[:1] else None
+            )
+        else:
+            env = request.context.env if await self._lookup.is_owner_of(request, session) else None
+        if not env or (
+            session.name and session.id not in self._store.sessions
+        ):  # or it was deleted meanwhile
+            return None
+        notices: list[str] = []
+        if replacing and not caller:
+            notices = environments.replace(self._store.sessions.get(session.id, session), env)
+        else:
+            environments.restore(session, env)
+        self._inboxes.announce()
+        return notices
+
+    async def _take_environment(self, request: Request, session: SessionRecord) -> list[str]:
+        """With a new environment, a login that was lost is worth another try."""
+        notices = await self.lend(request, session, replacing=True)
+        if notices is not None:
+            self._release(session, "login")
+        return notices or []
+
+    def _release(self, session: SessionRecord, *holds: agents.Hold) -> None:
+        by_holds: dict[frozenset[agents.Hold], list[TurnRecord]] = {}
+        for record in self._inboxes.turns_of(session.id):
+            # Each only from its own hold, or it would run into a limit that another session has met.
+            own = {record.life.hold, record.life.setback and record.life.setback.held.hold}
+            if record.life.held and (
+                cleared := frozenset[agents.Hold](hold for hold in holds if hold in own)
+            ):
+                by_holds.setdefault(cleared, []).append(record)
+        for cleared, records in by_holds.items():
+            self._inboxes.apply(records, Cleared(cleared))
+
+    async def resume(self, request: Request, session: SessionRecord, wanted: agents.Resume) -> agents.Resumed:
+        if wanted.keep_env and (request.context.model or self._lookup.calling_session(request.context)):
+            raise Refused(errors.DENIED, "Only the owner has a session's keys stored.")
+        if wanted.keep_env and not session.name:
+            raise Refused(errors.INVALID_ARGUMENT, "Only a session that has a name can keep its environment.")
+        await self._lookup.approve(request, session, "resume")
+        before = set(self._inboxes.needing_person(session.id))
+        before |= {record.id for record in self._inboxes.turns_of(session.id) if record.life.hold == "limit"}
+        if wanted.keep_env:
+            self._store.change_session(session.id, chosen_rules=structs.replace(session.rules, keep_env=True))
+        notices = await self.lend(request, session, replacing=True) or []
+        self._release(session, "failure", "login", "limit")
+        self._inboxes.wake()
+        still = self._inboxes.needing_person(session.id)
+        notices += {f"It is still held. {held.reason}" for held in still.values()}
+        return agents.Resumed(len(before - set(still)), notices)
 
     async def _check(self, request: Request, session: SessionRecord, text: str, if_busy: IfBusy) -> None:
         context = request.context
@@ -85,10 +155,18 @@ class Turns:
         ):
             require_no_pi_limits(await request.owner())
         await self._lookup.approve(request, session, "send", text=text, steer=if_busy == "steer")
-        if self._inboxes.head(session.id) or self._lookup.calling_session(context) or making.is_lost(session):
+
+    async def _require_startable(self, context: Context, session: SessionRecord) -> None:
+        env = self._inboxes.environments.of(session.id)
+        if (
+            env is None
+            or self._inboxes.head(session.id)
+            or self._lookup.calling_session(context)
+            or making.is_lost(session)
+        ):
             return
         try:  # a sender hears at once that the agent's program or folder is missing, unless the agent is running
-            await self._driver_of(session.id).route(context, session)
+            await self._driver_of(session.id).route(structs.replace(context, env=env), session)
         except Fault as obstacle:
             try:
                 await self._worker.bus.ask(driver.STATE(None, to=driver.route_to(session.id)))
@@ -103,6 +181,7 @@ class Turns:
         text: str,
         life: Life,
         over: agents.HandOver | None,
+        notices: list[str],
     ) -> TurnRecord:
         job, context = request.job, request.context
         own, hops = self._lookup.calling_session(context), over.hops if over else 0
@@ -119,7 +198,7 @@ class Turns:
         # A colleague has no owner file, so the agent starts as it would for its creator.
         is_colleague = context.served and self._lookup.is_colleague(context, session)
         return TurnRecord(
-            id=f"turn_{os.urandom(8).hex()}",
+            id=new_turn_id(),
             key=job.key,
             session_id=session.id,
             session=session.title,
@@ -135,7 +214,7 @@ class Turns:
             handoff=over and over.handoff,
             position=Transcript(session.id).size,
             life=life,
-            notices=tuple(hook_warnings.skipped(context, session)),
+            notices=(*notices, *hook_warnings.skipped(context, session)),
             text_bytes=len(text.encode()),
         )
 

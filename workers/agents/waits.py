@@ -8,16 +8,16 @@ from ...bus import errors
 from ...bus.contracts import agents
 from ...bus.contracts.agents import Turn
 from ...bus.errors import Refused
+from ...bus.outcomes import exit_code
 from ...bus.system.text import one_line
 from .drivers import Driver
 from .inbox import Inboxes
 from .lookup import Lookup
 from .request import Request
-from .store import SessionRecord, SessionStore, TurnRecord
+from .store import SessionRecord, SessionStore, TurnRecord, follow_up_key
+from .turns import Turns
 
-_MOST_LOOKED_BACK = 100
-
-
+_MOST_TOLD = 20  # of the earlier turns that went wrong
 _PROGRESS_SECONDS = 5
 _QUIET_SECONDS = 0.05  # every turn is queued for a moment, which is no news
 _GRANT_SECONDS = 0.25  # how often a wait looks whether its grant has been taken back
@@ -25,8 +25,14 @@ _GRANT_SECONDS = 0.25  # how often a wait looks whether its grant has been taken
 
 class Waits:
     def __init__(
-        self, store: SessionStore, lookup: Lookup, inboxes: Inboxes, driver_of: Callable[[str], Driver]
+        self,
+        store: SessionStore,
+        lookup: Lookup,
+        inboxes: Inboxes,
+        turns: Turns,
+        driver_of: Callable[[str], Driver],
     ) -> None:
+        self._turns = turns
         self._store, self._lookup, self._inboxes, self._driver_of = store, lookup, inboxes, driver_of
         self._waits: list[tuple[str, Callable[[], Iterable[SessionRecord]]]] = []  # of sessions, for sessions
 
@@ -47,12 +53,17 @@ class Waits:
             query.sent_to or ""
         ):
             raise errors.conflict(record.request_id or "")
-        self._inboxes.named_by(session.id, request.context)
+
+        def is_over() -> bool:
+            held = self._inboxes.needing_person(session.id).get(record.id)
+            # An approval or a visit is in hand: its person need not come to this command to end it.
+            return not self._inboxes.is_open(record) or bool(held and held.hold not in ("budget", "visit"))
+
         if query.wait:
-            with self._no_ring(request, lambda: [session] * self._inboxes.is_open(record)):
-                await self._until(
-                    request, [session], lambda: not self._inboxes.is_open(record), granted=is_senders
-                )
+            if self._inboxes.is_open(record):
+                await self._help_on(request, [session])
+            with self._no_ring(request, lambda: [] if is_over() else [session]):
+                await self._until(request, [session], is_over, granted=is_senders)
         now = self._inboxes.current(record)
         turn = self._inboxes.whole(now)
         if query.sent_to is not None and request.context.served:
@@ -62,26 +73,27 @@ class Waits:
     async def rest(self, request: Request, wait: agents.Wait) -> list[agents.Rested]:
         found = [await self._lookup.reach(request, name, "read") for name in wait.names]
         sessions = list({session.id: session for session in found}.values())
-        for session in sessions:
-            self._inboxes.named_by(session.id, request.context)
+        await self._help_on(request, [session for session in sessions if self._inboxes.turns_of(session.id)])
         may_be_busy = len(sessions) - 1 if wait.any else 0
         with self._no_ring(request, lambda: [] if may_be_busy else self._busy(sessions)):
             await self._until(request, sessions, lambda: len(self._busy(sessions)) <= may_be_busy)
-        resting = [session for session in sessions if wait.any and not self._inboxes.head(session.id)]
-        return [
-            agents.Rested(session.title, self._with_earlier_failures(self._last(session)))
-            for session in resting or sessions
-        ]
+        resting = [session for session in sessions if wait.any and not self._inboxes.is_moving(session.id)]
+        return [self._rested(session) for session in resting or sessions]
+
+    async def _help_on(self, request: Request, sessions: list[SessionRecord]) -> None:
+        """Whoever waits for work wants it done, so a session gets from its owner what a restart has lost."""
+        lent = [await self._turns.lend(request, session, replacing=False) for session in sessions]
+        if any(notices is not None for notices in lent):
+            self._inboxes.wake()
 
     async def answer(self, request: Request, session: SessionRecord, _: agents.Named) -> Turn:
         """The answer to the session's latest prompt, and never to an earlier one."""
-        self._inboxes.named_by(session.id, request.context)
         with self._no_ring(request, lambda: self._busy([session])):
             await self._until(request, [session], lambda: not self._busy([session]))
         last = self._last(session)
         turn = (
             None
-            if self._busy([session])
+            if self._inboxes.turns_of(session.id)
             else await self._driver_of(session.id).later_answer(request, session, last)
         )
         if not (turn := turn or (last and self._inboxes.whole(last))):
@@ -91,10 +103,11 @@ class Waits:
         return turn
 
     def _busy(self, sessions: list[SessionRecord]) -> list[SessionRecord]:
-        return [session for session in sessions if self._inboxes.head(session.id)]
+        return [session for session in sessions if self._inboxes.is_moving(session.id)]
 
     def _last(self, session: SessionRecord) -> TurnRecord | None:
-        return self._inboxes.head(session.id) or next(iter(self._store.latest_turns(session.id, 1)), None)
+        held = next(iter(self._inboxes.turns_of(session.id)), None)
+        return self._inboxes.head(session.id) or held or self._store.last_to_end(session.id)
 
     async def _until(
         self,
@@ -155,17 +168,20 @@ class Waits:
             unseen = {s.id for waiter, awaited in self._waits if waiter in unseen for s in awaited()} - found
         return found
 
-    def _with_earlier_failures(self, last: TurnRecord | None) -> Turn | None:
-        """The turn, with a notice for each that went wrong since the inbox was last empty. A good answer hides them."""
-        if not (later := last):
-            return None
-        turn = self._inboxes.whole(later)
-        for _ in range(_MOST_LOOKED_BACK):
-            earlier = self._store.turn_before(later)
-            if not earlier or (earlier.life.ended_at or 0) <= later.queued_at:
-                break
-            if earlier.life.ending != "stopped" and (failure := earlier.shown().failure()):
+    def _rested(self, session: SessionRecord) -> agents.Rested:
+        """Its turn has a notice for each other that went wrong since the inbox was last empty."""
+        if not (last := self._last(session)):
+            return agents.Rested(session.title, None)
+        turn, undone = self._inboxes.whole(last), self._store.undone_in(last)
+        for earlier in reversed(undone[-_MOST_TOLD:]):
+            if (
+                earlier.id != last.id
+                and earlier.life.ending != "stopped"
+                and (failure := earlier.shown().failure())
+            ):
                 prompt = one_line(self._store.text(earlier, most=200), 60)
                 turn.notices.insert(0, f'Before this, on "{prompt}": {failure.message}')
-            later = earlier
-        return turn
+        # Work that a restart cut off is as good as the turn that went on with it.
+        counted = [record for record in undone if not self._store.turn_under(follow_up_key(record))]
+        worst = max(counted, key=lambda record: exit_code(record.life.state), default=None)
+        return agents.Rested(session.title, turn, worst and self._inboxes.whole(worst))

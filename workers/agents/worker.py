@@ -1,18 +1,16 @@
 """The sessions worker: names, inboxes and rights. Every request about a session passes here."""
 
 import asyncio
-import os
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
+from ...bus import errors
 from ...bus.arguments import subject_of
-from ...bus.contracts import agents, driver, pi_api
-from ...bus.errors import Fault
+from ...bus.contracts import agents, driver, pi_api, procedures, supervisor
+from ...bus.errors import Fault, Refused
 from ...bus.operation import LOCAL_IDS, Empty, Operation, ReplyT, RequestT
 from ...bus.rules import named_target
-from ...bus.system import launch
-from ...bus.wire import About
 from ..runtime.worker import Job, Worker
 from . import write_owner_file
 from .acp.sessions import AcpSessions
@@ -38,7 +36,7 @@ _PRUNE_SECONDS = 3600
 
 
 class SessionsWorker(Worker):
-    _turns_lock: int | None = None
+    _inboxes: Inboxes | None = None
 
     async def start(self) -> None:
         bus, store, library = self.bus, SessionStore(), SessionFiles()
@@ -54,9 +52,13 @@ class SessionsWorker(Worker):
             store,
             lambda record: TurnRun(self, store, inboxes, driver_of(record.session_id), record).to_its_end(),
         )
+        self._inboxes = inboxes
         self._turns = Turns(self, store, lookup, inboxes, driver_of)
         self._sessions = Sessions(self, store, lookup, inboxes, self._turns, driver_of)
-        waits, stories = Waits(store, lookup, inboxes, driver_of), Stories(store, lookup, inboxes)
+        waits, stories = (
+            Waits(store, lookup, inboxes, self._turns, driver_of),
+            Stories(store, lookup, inboxes),
+        )
         changes = PiApi(bus, store, library, lookup, inboxes, self._turns, self._sessions, pi)
         reader = Reader(bus, store, library, lookup, inboxes)
 
@@ -72,6 +74,7 @@ class SessionsWorker(Worker):
         self._bind_on_session(agents.SEND, self._send)
         self._bind_on_session(agents.HAND_OVER, self._hand_over)
         self._bind_on_session(agents.STOP, self._stop)
+        self._bind_on_session(agents.RESUME, self._turns.resume)
         self._bind_on_session(agents.DELETE, self._delete)
         self._bind_on_session(agents.DIFF, self._diff)
         self._bind_on_session(agents.READ, stories.read)
@@ -93,13 +96,34 @@ class SessionsWorker(Worker):
         self._bind_on_session(pi_api.RELEASE, changes.release)
         self._bind_on_session(pi_api.RESET, changes.reset)
 
+        self.bind(supervisor.TAKE_UP, self._take_up)
+        status = await procedures.status(bus)
         self.every(_PRUNE_SECONDS, self._prune)
-        asyncio.get_running_loop().call_soon(inboxes.resume)  # after the hello, so that its reports are heard
+
+        def is_running(session_id: str) -> bool:
+            worker = status.worker(driver.route_to(session_id).key)
+            return bool(worker and worker.pid)
+
+        # After the hello, so that its reports are heard.
+        awake = bool(status.supervisor and status.supervisor.resumed)
+        asyncio.get_running_loop().call_soon(lambda: inboxes.take_up(is_running, awake=awake))
+
+    async def stop(self) -> None:
+        if self._inboxes:
+            self._inboxes.close()
+
+    async def _take_up(self, resumed: bool, _: Job) -> None:
+        assert self._inboxes
+        if resumed:
+            self._inboxes.wake()
+        await self._inboxes.settled()
 
     def _bind(
         self, op: Operation[RequestT, ReplyT, Any], handler: Callable[[Request, RequestT], Awaitable[ReplyT]]
     ) -> None:
         async def handle(arguments: RequestT, job: Job) -> ReplyT:
+            assert self._inboxes
+            await self._inboxes.settled()
             reply = await handler(Request(self._owners, job), arguments)
             if isinstance(reply, pi_api.Outcome) and (failure := reply.failure()):
                 job.tell_of_failure(failure.code, failure.message)
@@ -122,29 +146,26 @@ class SessionsWorker(Worker):
 
         self._bind(op, handle)
 
-    def report(self, *, busy: bool, about: About | None = None) -> None:
-        super().report(busy=busy, about=about)
-        if busy and self._turns_lock is None:
-            with suppress(Fault):  # then an upgrade waits for the turn, as for any other work
-                self._turns_lock = launch.take_lock(launch.TURNS_LOCK)
-        elif not busy and self._turns_lock is not None:
-            os.close(self._turns_lock)
-            self._turns_lock = None
-
     def _prune(self) -> None:
+        assert self._inboxes
         for session_id in self._store.prune():
             Transcript(session_id).delete()
+            self._inboxes.environments.forget(session_id)
 
     async def _send(self, request: Request, session: SessionRecord, send: agents.Send) -> str:
         return (
             await self._turns.submit(
-                request, session, send.text, Life(if_busy="steer" if send.steer else "queue")
+                request,
+                session,
+                send.text,
+                Life(if_busy="steer" if send.steer else "queue"),
+                is_relayed=send.is_relayed,
             )
         ).id
 
     async def _hand_over(self, request: Request, session: SessionRecord, over: agents.HandOver) -> str:
         request.job.memo.refs = (over.handoff.ref,)
-        return (await self._turns.submit(request, session, over.text, Life(), over)).id
+        return (await self._turns.submit(request, session, over.text, Life(), over, is_relayed=True)).id
 
     async def _stop(self, request: Request, session: SessionRecord, _: agents.Named) -> agents.Withdrawal:
         await self._lookup.approve(request, session, "stop")
@@ -153,6 +174,8 @@ class SessionsWorker(Worker):
     async def _delete(
         self, request: Request, session: SessionRecord, delete: agents.Delete
     ) -> agents.Deleted:
+        if delete.force and request.context.model:
+            raise Refused(errors.DENIED, "Only the owner removes a worktree whatever it holds.")
         return (await self._sessions.delete(request, session, force=delete.force))[0]
 
     async def _diff(self, request: Request, session: SessionRecord, diff: agents.Diff) -> agents.Changes:

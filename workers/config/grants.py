@@ -13,7 +13,7 @@ from ...bus.rules import Ruling
 from ...bus.system.repositories import in_main_checkout
 from ...bus.wire import Caller
 
-_OF_ITS_MAKER: frozenset[Verb] = frozenset({"read", "send", "command"})
+_OF_ITS_MAKER: frozenset[Verb] = frozenset({"read", "send", "command", "delete"})
 SESSION_PERMISSIONS: tuple[Verb, ...] = ("read", "send", "command", "bash", "delete")
 PERMISSIONS: tuple[Verb, ...] = (*SESSION_PERMISSIONS, "new_session")
 

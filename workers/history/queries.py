@@ -2,13 +2,13 @@
 
 import heapq
 import sqlite3
-import time
 from fnmatch import fnmatchcase
 from itertools import islice
 
 from ...bus import errors
 from ...bus.contracts.history import Filter, Follow, Page, Query, Record, Spent, Tree, UsageQuery, UsageReport
 from ...bus.errors import Refused
+from ...bus.system.durations import clock
 from . import store
 
 _MOST_EFFECTS = 5000
@@ -147,7 +147,3 @@ def _doubts_about_usage(db: sqlite3.Connection, since: float) -> list[str]:
     if count := db.execute("SELECT COUNT(*) FROM turns WHERE ended IS NULL").fetchone()[0]:
         notices.append(f"Turns that have not ended are not counted yet: {count}.")
     return notices
-
-
-def clock(when: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(when))

@@ -13,6 +13,7 @@ from ...bus.contracts import history, history_feed
 from ...bus.contracts.history import Follow, Page, Query, Record, Tree, TreeQuery, UsageQuery, UsageReport
 from ...bus.contracts.history_feed import Fed, Feed
 from ...bus.errors import Fault
+from ...bus.system.durations import clock
 from ...bus.system.tasks import News
 from ...bus.wire import Route
 from ..runtime.worker import Job, Worker
@@ -120,9 +121,7 @@ class HistoryWorker(Worker):
             where = ""
             with suppress(Fault):
                 where = f" in {settings.load()[1]}"
-            return [
-                f"History is turned off{where}. Nothing has been recorded since {queries.clock(off_since)}."
-            ]
+            return [f"History is turned off{where}. Nothing has been recorded since {clock(off_since)}."]
         return []
 
     async def _query(self, query: Query, _: Job) -> Page:

@@ -183,8 +183,8 @@ class Worker:
     def is_over(self) -> bool:
         return self._over.is_set()
 
-    def report(self, *, busy: bool, about: wire.About | None = None) -> None:
-        self.send(wire.Report(busy, about))
+    def report(self, *, busy: bool, about: wire.About | None = None, stuck: tuple[str, ...] = ()) -> None:
+        self.send(wire.Report(busy, about, stuck))
 
     def offer(self, repeatable: frozenset[str]) -> None:
         if repeatable != self.repeatable:

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from msgspec import structs
 
+from ....bus import codec
 from ....bus.aclient import AsyncClient
 from ....bus.context import Context
 from ....bus.contracts import approvals, driver, supervisor
@@ -59,6 +60,11 @@ class AcpSessions(Driver):
         launched.approval_seconds = approval_seconds(context)
         idle = milliseconds(context.env, "PIPEYARD_AGENT_IDLE_MS", 300)
         return driver.route_to(session.id, launched, idle, session.folder, launched.name)
+
+    def conversation(self, session: SessionRecord) -> str | None:
+        with suppress(OSError, ValueError), open(kinds.conversation_file(session.id), "rb") as file:
+            return codec.loads(file.read())[0]
+        return None
 
     async def ending(self, session: SessionRecord, record: TurnRecord, *, seen: bool) -> Report | None:
         mark = record.life.admitted and record.life.admitted.mark

@@ -31,6 +31,7 @@ class AcpWorker(SessionWorker, Observer):
             )
         self._stored = (launch.conversation, launch.cost_so_far)
         self._driver = AcpDriver(launch, self, self.log.write)
+        self._keeps_failed_prompts = launch.kind.keeps_failed_prompts
         self._running: asyncio.Task[None] | None = None
         self._lacked_login = False
         self._questions: list[str] = []
@@ -62,6 +63,10 @@ class AcpWorker(SessionWorker, Observer):
         if self.fault or self._lacked_login:  # the next generation gets this job
             job.began = False
             await asyncio.Future[None]()
+        remembers = self._driver.conversation is not None and (
+            self._keeps_failed_prompts or not prompt.had_failed
+        )
+        prompt.text = prompt.text_for(remembers=remembers)
         mark, after = driver.Mark(self.transcript.size, ""), self.last_settlement
         if self._running:
             mark.joined = self.turn

@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
-from msgspec import UNSET
+from msgspec import UNSET, structs
 from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt
 
 from ....bus import codec, errors
@@ -170,14 +170,16 @@ class PiApi:
         codec.require_unicode(shell.command, "The command")
         run = driver.Shell(shell.command, await self.pi.profile(request.context))
         order = driver.BASH(run, to=driver.route_to(session.id), timeout=request.remaining)
+        if session.name:
+            await self.turns.lend(request, session, replacing=False)
+        env = self.inboxes.environments.of(session.id) if session.name else request.context.env
+        context = None if env is None else structs.replace(request.context, env=env)
         handing_over = retry_if_exception(
             lambda error: isinstance(error, Refused) and error.code in delivery.HANDOVERS
         )
         retrying = AsyncRetrying(retry=handing_over, stop=stop_after_attempt(_HANDOVER_TRIES), reraise=True)
         async with self._telling_of_start(request, session.id):
-            ran: ShellRun = await retrying(
-                delivery.ask_agent, self.bus, self.pi, session, order, request.context
-            )
+            ran: ShellRun = await retrying(delivery.ask_agent, self.bus, self.pi, session, order, context)
         if ran.cancelled:
             request.job.tell_of_failure(errors.CANCELLED, "The command was stopped.")
         elif ran.exit_code:

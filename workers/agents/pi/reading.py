@@ -69,7 +69,6 @@ class Reader:
         args = pi_tools.read_args(given)
         require_pi(session := await self.lookup.reach(request, args.session_id, "read"))
         args.session_id = session.id
-        self.inboxes.named_by(session.id, request.context)
         waited, until = (
             Waited("not_requested"),
             time.monotonic() + min(args.wait_ms / 1000, request.remaining),
@@ -98,7 +97,7 @@ class Reader:
         """As when Pi kept the queue itself, a settlement covers all that was queued."""
         if not any(not record.life.is_with_agent for record in self.inboxes.turns_of(session.id)):
             return True
-        while self.inboxes.head(session.id) and time.monotonic() < until:
+        while self.inboxes.is_moving(session.id) and time.monotonic() < until:
             await self.inboxes.changed(until - time.monotonic())
         return not self.inboxes.turns_of(session.id)
 

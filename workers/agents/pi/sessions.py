@@ -86,6 +86,9 @@ class PiSessions(Driver):
         idle = milliseconds(context.env, "PIPEYARD_PI_IDLE_MS", 300)
         return driver.route_to(session.id, launched, idle, session.folder, name)
 
+    def conversation(self, session: SessionRecord) -> str | None:
+        return (file := identify(session.path)) and file.header.id
+
     async def profile(self, context: Context) -> str:
         settings = await self._owners.settings_for(context)
         limits = (settings.pi_runtime, settings.pi_args)

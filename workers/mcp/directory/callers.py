@@ -1,29 +1,22 @@
 """Who a caller is: its profiles, and the HTTP tokens that stand for them. Also tells the owner of approvals."""
 
-import asyncio
 import hmac
 import json
 import os
-import subprocess
 import time
 
 import msgspec
 
-from ....bus import codec, errors
-from ....bus.context import Context
+from ....bus import errors
 from ....bus.contracts import approvals, profiles
 from ....bus.contracts.approvals import Approval
 from ....bus.contracts.profiles import Identify, Identity, NewToken, Revoke, Token
 from ....bus.errors import Fault, Refused
 from ....bus.operation import Empty
-from ....bus.system import paths, processes
-from ....bus.system.lines import PipeReader, PipeWriter, Tail
-from ....bus.system.text import one_line
-from ...config import document
+from ....bus.system import paths
+from ...config import document, notify
 from ...config.loader import Config
 from ...config.profiles import NAME, caller_for, find
-from ...runtime.child import Child
-from ...runtime.secrets import Redactor
 from ...runtime.worker import Job, Worker
 
 
@@ -107,41 +100,11 @@ async def _revoke_token(wanted: Revoke, _: Job) -> Token:
     return _shown(revoked)
 
 
-async def _notify(approval: Approval, job: Job) -> None:
-    """What a caller wrote reaches the command on stdin and in variables, and never as part of its text."""
-    folder = approval.folder if os.path.isdir(approval.folder) else "/"
-    # Nobody typed this, so a project's command needs trust.
-    config = Config(Context(folder, dict(os.environ), served=True), tolerant=True)
-    facts = {"ID": approval.id, "CALLER": approval.caller, "TARGET": approval.target}
-    env = config.context.env | {f"PIPEYARD_APPROVAL_{key}": one_line(text) for key, text in facts.items()}
-    folder, env = config.workplace(folder, env)
-    commands = [settings.notify for settings in config.settings if settings.notify]
-    argvs = [["/bin/sh", "-c", command] if isinstance(command, str) else command for command in commands]
-    told = codec.dumps(approval) + b"\n"
-    failures = await asyncio.gather(*(_run(argv, folder, env, told, job.remaining * 0.7) for argv in argvs))
-    if any(failures):
-        raise Fault(errors.OPERATION_FAILED, " ".join(filter(None, failures)))
-
-
-async def _run(argv: list[str], folder: str, env: dict[str, str], stdin: bytes, timeout: float) -> str | None:
-    """What went wrong, if anything did."""
-    try:
-        child = Child(argv, folder, env, stdout=subprocess.DEVNULL)
-    except (OSError, ValueError) as error:
-        return f"The notify command {argv[0]} cannot be run: {error}."
-    said = Tail(100_000)
-    writer, reader = PipeWriter(child.stdin), PipeReader(child.stderr, said.feed)
-    try:
-        async with asyncio.timeout(timeout):
-            writer.write(stdin)
-            await writer.drained.wait()
-            child.close_stdin()
-            status = await asyncio.shield(child.exit)
-            await reader.ended.wait()  # for what it has left to do in the background
-    except TimeoutError:
-        return f"The notify command did not finish in {timeout:.0f} s."
-    finally:
-        for end in (writer, reader, child):
-            end.close()
-    masked = one_line(Redactor.of(env, argv).text(str(said)), 300)
-    return f"The notify command {processes.describe_exit(status)}. {masked}" if status else None
+async def _notify(approval: Approval, _: Job) -> None:
+    facts = {
+        "APPROVAL_ID": approval.id,
+        "APPROVAL_CALLER": approval.caller,
+        "APPROVAL_TARGET": approval.target,
+    }
+    facts |= {"EVENT": "approval", "MESSAGE": f"{approval.caller} needs approval for {approval.target}."}
+    await notify.run(approval.folder, {"event": "approval"} | msgspec.to_builtins(approval), facts)

@@ -137,7 +137,6 @@ class FifoWorker(Worker):
         for name, state in states.items():
             state.bound_to = bindings.describe(bound[name]) if name in bound else None
             state.problem = self._pumps.problems.get((project, name))
-        self._pumps.nudge(config)
         return [states[name] for name in sorted(states) if not is_denied(named_target("fifo", name))]
 
     async def _put_tool(self, given: fifo.FifoPutTool, job: Job) -> str:

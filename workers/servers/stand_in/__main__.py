@@ -20,11 +20,12 @@ run in order:
     [[cut]]                 end the turn at max_tokens
     [[end: REASON]]         end the turn with any stop reason
     [[fail: TEXT]]          answer the prompt with an error
-    [[limit: SECONDS]]      meet a usage limit that resets then; asked to go on, follow the rest
+    [[limit: SECONDS]]      meet a usage limit that resets then
     [[crash]]               exit at once, with status 70
 
 If a directive says anything, that takes the place of the usual answer. A tool call starts a new
 message, and a turn's answer is its last message. Steering is said back as "steered: TEXT".
+Asked by Pipeyard to go on, it follows the directives of the last prompt that it has not yet begun.
 
 FOLDER holds each conversation, so that it can be resumed, and `prompts.jsonl`, which gets a line
 {"conversation", "name", "cwd", "pid", "time", "text", "steering"} for every prompt before anything is done

@@ -13,6 +13,7 @@ from .turn import Client, Failure, Json, Server, Turn
 
 _CHOICES = {"mode": ("default", "allow"), "model": ("plain", "fancy")}
 _COST_OF_A_TURN = 0.01
+_GO_ON = "[Pipeyard]"  # how a prompt begins that asks it to go on with the one before
 
 
 class Agent:
@@ -136,6 +137,11 @@ class Agent:
         text = self._keep(params["prompt"], steering=False)
         if self._busy:
             raise Failure(-32603, "A prompt came while another was running.")
+        progress = f"{self._file_of(self._client.session_id)}.progress"
+        with open(progress, "ab" if text.startswith(_GO_ON) else "wb"):
+            text = next(
+                (earlier for earlier in reversed(self._history) if not earlier.startswith(_GO_ON)), text
+            )
         self._meet_trouble()
         asks = self._settings["mode"] == "default"
         self._turn = turn = Turn(self._client, self._cwd, self._servers, self._history[:-1], asks=asks)
@@ -143,7 +149,7 @@ class Agent:
 
         def work() -> None:
             try:
-                reply = {"result": turn.run(text, self._name)}
+                reply = {"result": turn.run(text, self._name, progress)}
             except Failure as failure:
                 reply = {"error": failure.error}
             except (OSError, ValueError) as error:

@@ -18,7 +18,6 @@ Json = dict[str, Any]
 _NAMES = "sleep|wait|hang|say|think|history|run|ask|insist|call|expand|cut|end|fail|limit|spend|crash"
 _DIRECTIVE = re.compile(rf"\[\[({_NAMES})(?:: ?(.*?))?\]\](?!\])", re.DOTALL)
 _REFERENCE = re.compile(r"^\[Handoff .*?\bref ([\w-]+)", re.MULTILINE)
-_GO_ON = "[Pipeyard]"  # how a prompt begins that asks it to go on with an earlier one
 _POLL_SECONDS = 0.01
 
 
@@ -132,13 +131,12 @@ class Turn:
         self._steering: list[str] | None = []  # None once it is too late
         self._steering_lock = threading.Lock()
 
-    def run(self, prompt: str, name: str) -> Json:
+    def run(self, prompt: str, name: str, progress: str) -> Json:
+        """The file `progress` has a byte for each directive of the prompt that has been begun."""
         reason = None
-        directives: list[tuple[str, str]] = _DIRECTIVE.findall(prompt)
-        names = [directive for directive, _ in directives]
-        if prompt.startswith(_GO_ON) and "limit" in names:
-            del directives[: names.index("limit") + 1]
-        for directive, value in directives:
+        for directive, value in _DIRECTIVE.findall(prompt)[os.path.getsize(progress) :]:
+            with open(progress, "ab") as file:
+                file.write(b".")
             reason = self._follow(directive, value, prompt)
             if reason or self._cancelled.is_set():
                 break

@@ -30,7 +30,7 @@ def test_a_kill_interrupts_the_running_turn_and_loses_no_handoff(pi, victim):
     kill(pi, victim, session)
     assert yard.finish(waiting).code == 3
     yard.ok(*handoff)
-    assert "precious" in yard.ok("agent", "wait", session)
+    assert "precious" in yard.run("agent", "wait", session).out
     assert [text.split()[-1] for text in pi.prompts(session)] == ["600", "precious"]
     receipt = yard.run("receipt", "m")
     assert (receipt.code, "interrupted" in receipt.out) == (3, True)

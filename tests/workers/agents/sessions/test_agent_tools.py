@@ -29,7 +29,7 @@ def test_the_default_tool_list_stays_small_with_many_servers(client, yard):
     servers = {f"server-number-{n}": flaky() for n in range(20)}
     crowded = yard.write(yard.folder / "crowded.json", {"servers": servers})
     tools = yard.mcp("--config", crowded).result("tools/list")["tools"]
-    assert sum(tool["name"].startswith("agent_") for tool in tools) == 6
+    assert sum(tool["name"].startswith("agent_") for tool in tools) == 8
     assert len(json.dumps(tools, separators=(",", ":"))) < 12_000
 
 
@@ -46,6 +46,59 @@ def test_a_turn_that_is_not_done_is_an_error_and_has_no_answer(client):
     result = client.call("agent_send", {"name": "short", "text": "[[say: half]] [[cut]]", "wait": True})
     summary = result["structuredContent"]
     assert result["isError"] and (summary["partial_answer"], "answer" in summary) == ("half", False)
+
+
+def test_a_client_deletes_a_session_that_it_made(client, crew):
+    hired(client, "brief")
+    assert not client.call("agent_delete", {"name": "brief"}).get("isError")
+    assert "was deleted" in crew.yard.fails(1, "agent", "read", "brief")
+
+
+def test_a_client_cannot_delete_the_owners_session(client, crew):
+    name = crew.hire()
+    assert client.call("agent_delete", {"name": name})["isError"] and crew.row(name)
+
+
+def test_a_client_cannot_force_a_worktree_away(client, crew):
+    hired(client, "forced", worktree="forced")
+    assert client.call("agent_delete", {"name": "forced", "force": True})["isError"] and crew.row("forced")
+
+
+def test_a_client_may_tighten_the_rules(client):
+    rules = hired(client, "tight", max_wait=0, max_time="90m", max_silence=60)["rules"]
+    assert (rules["max_wait"], rules["max_time"], rules["max_silence"]) == (0, 5400, 60)
+
+
+@pytest.mark.parametrize(
+    "looser", [{"max_wait": "13h"}, {"max_silence": "none"}, {"on_failure": "continue"}, {"keep_env": True}]
+)
+def test_a_client_may_not_loosen_the_rules(client, looser):
+    result = client.call("agent_create", {"name": "loose", "kind": "plain", **looser})
+    assert (
+        result["isError"]
+        and f"Only the owner can loosen {next(iter(looser))}" in result["content"][0]["text"]
+    )
+
+
+def test_a_client_hears_of_a_hold_and_releases_it(client, yard):
+    hired(client, "held")
+    gate = yard.folder / "held-gate"
+    for text in (f"[[wait: {gate}]] [[fail: no]]", "next"):
+        client.call("agent_send", {"name": "held", "text": text})
+    gate.touch()
+    waited = client.call("agent_wait", {"names": ["held"]})
+    assert waited["isError"] and waited["structuredContent"]["agents"][0]["hold"] == "failure"
+    assert client.call("agent_resume", {"name": "held"})["structuredContent"]["released"] == 1
+    assert "agent got: next" in client.call("agent_wait", {"names": ["held"]})["content"][0]["text"]
+
+
+def test_a_client_lends_no_environment_to_the_owners_session(crew, yard):
+    name = crew.hire(env={"WHO": "owner"})
+    yard.ok("agent", "grant")
+    sent = yard.mcp(env={"WHO": "client"}).call(
+        "agent_send", {"name": name, "text": "[[run: echo $WHO]]", "wait": True}
+    )
+    assert sent["structuredContent"]["answer"] == "owner"
 
 
 def test_a_wait_reports_progress(client, crew):

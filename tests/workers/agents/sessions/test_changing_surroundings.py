@@ -75,7 +75,7 @@ def test_a_command_for_pi_says_so_of_another_kind(crew, yard):
 
 def test_list_shows_how_the_last_turn_ended_while_the_next_runs(crew, yard):
     name = crew.hire()
-    crew.send(name, "[[fail: no credit]]")
+    yard.run("agent", "send", name, "[[fail: no credit]]", "--wait")
     gate = crew.occupy(name)
     assert crew.row(name)["last_turn"] == "failed"
     gate.touch()
@@ -97,13 +97,13 @@ def test_a_request_id_of_a_deleted_session_stays_taken(crew, yard, deleted):
 
 
 def test_wait_tells_of_turns_that_failed_since_the_inbox_was_last_empty(crew, yard):
-    name = crew.hire()
+    name = crew.hire("--on-failure", "continue")
     yard.run("agent", "send", name, "[[fail: long ago]]", "--wait")
     gate = crew.occupy(name)
     crew.send(name, "[[fail: no credit]]"), crew.send(name, "[[say: fine]]")
     gate.touch()
     done = yard.run("agent", "wait", name)
-    assert (done.code, done.out) == (0, "fine\n")
+    assert (done.code, done.out) == (1, "fine\n")
     assert "failed. no credit" in done.err and "long ago" not in done.err
 
 

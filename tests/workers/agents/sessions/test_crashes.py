@@ -19,21 +19,32 @@ def crew(yard):
 def test_a_handoff_to_a_busy_receiver_that_dies_arrives_once(crew, yard, victim):
     name = crew.hire()
     gate = crew.occupy(name, "--request-id", "busy")
-    handoff = ("handoff", "--to", name, "--deliver", "--request-id", "h1", "--output", "precious")
+    handoff = (
+        "handoff",
+        "--from",
+        "colleague",
+        "--to",
+        name,
+        "--deliver",
+        "--request-id",
+        "h1",
+        "--output",
+        "precious",
+    )
     yard.ok(*handoff)
     crew.kill(victim, name)
     assert json.loads(yard.ok(*handoff))["status"] == "delivered"
-    assert "precious" in yard.ok("agent", "wait", name)
+    assert "precious" in yard.run("agent", "wait", name).out
     assert (crew.count("precious"), crew.count(gate.name)) == (1, 1)
     assert (crew.receipt("busy")[0], crew.states(name)) == (3, ["interrupted", "done"])
 
 
 def test_a_frozen_agent_is_replaced_and_its_inbox_goes_on(crew, yard):
-    name = crew.hire()
+    name = crew.hire("--on-failure", "continue")
     crew.occupy(name, "--request-id", "busy")
     crew.send(name, "second")
     os.kill(yard.worker(crew.row(name)["id"])["child_pid"], signal.SIGSTOP)
-    assert yard.ok("agent", "wait", name) == "agent got: second\n"
+    assert yard.run("agent", "wait", name).out == "agent got: second\n"
     assert crew.states(name) == ["interrupted", "done"]
     assert "stopped by a signal" in yard.run("receipt", "busy").out
 
@@ -55,15 +66,6 @@ def test_a_wait_through_the_supervisors_death_is_interrupted(crew, yard):
     crew.kill("supervisor", name)
     done = yard.finish(waiting)
     assert (done.code, "interrupted" in done.err, len(crew.prompts())) == (3, True, 1)
-
-
-def test_after_a_restart_a_turn_waits_for_the_next_command_that_names_its_session(crew, yard):
-    name = crew.hire()
-    crew.occupy(name)
-    crew.send(name, "[[run: echo $WHO]]", env={"WHO": "sender"})
-    crew.kill("supervisor", name)
-    wait_for(lambda: crew.row(name)["state"] == "waiting")
-    assert yard.ok("agent", "wait", name, env={"WHO": "waiter"}).strip() == "waiter"
 
 
 def test_two_agents_cannot_talk_for_ever(crew, yard):

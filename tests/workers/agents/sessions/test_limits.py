@@ -148,7 +148,7 @@ def test_only_the_owner_lets_a_session_run_unasked(yard, env):
 
 
 def test_past_its_budget_each_turn_waits_for_approval(crew, yard):
-    name = crew.hire("--token-budget", 5)
+    name = crew.hire("--token-budget", 5, "--on-failure", "continue")
     crew.ask(name, "one two three")
     for text in ("approved", "over budget", "lifted"):
         crew.send(name, text)
@@ -171,6 +171,7 @@ def test_a_turn_past_its_budget_still_waits_after_a_shutdown(crew, yard):
     crew.send(name, "patient")
     waiting_one(yard)
     yard.ok("down")
-    awaited = yard.start("agent", "wait", name)
+    assert "pipeyard approvals" in yard.fails(4, "agent", "wait", name)
     yard.ok("approve", waiting_one(yard)["id"])
-    assert yard.finish(awaited).out == "agent got: patient\n"
+    wait_for(lambda: crew.count("patient"))
+    assert yard.ok("agent", "wait", name) == "agent got: patient\n"

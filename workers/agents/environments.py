@@ -1,0 +1,190 @@
+"""The environment in which each session's agent starts: who supplies it, and how much of it outlives a restart."""
+
+import hashlib
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from msgspec import Struct, structs
+
+from ...bus import codec, errors
+from ...bus.errors import Fault, Refused
+from ...bus.system import paths
+from ..config.servers import BASE_ENV
+from ..runtime.environment import portable
+from ..runtime.secrets import is_secret_name, secrets_among, secrets_in
+from . import kinds
+from .store import SessionRecord
+
+_HARMLESS_NAMES = re.compile(
+    rf"{BASE_ENV.pattern}|PIPEYARD_\w+|(\w+_)?MODEL|\w*(PATH|_DIRS?|_HOME|_PREFIX|_REGION|_PROFILE|_PROJECT)"
+    r"|EDITOR|VISUAL|PAGER|LESS\w*|\w*COLOR\w*|TERM_PROGRAM\w*|SHLVL|HOSTNAME|MAIL|HIST\w+|SSH_(CLIENT|CONNECTION)"
+    r"|GIT_(AUTHOR|COMMITTER)_(NAME|EMAIL)|\w*(ENV|VERSION|TOOLCHAIN)|__CF\w+|XPC_\w+"
+)
+_SWITCHES = ("", "0", "1", "true", "false", "yes", "no", "on", "off")
+_PROXIES = r"(?i:(https?|all)_proxy)"  # without its proxy, an agent would call out directly
+_LOGIN_FOLDERS = (
+    "HOME",
+    "CLAUDE_CONFIG_DIR",
+    "CODEX_HOME",
+    "GEMINI_CLI_HOME",
+    "QWEN_HOME",
+    "PI_CODING_AGENT_DIR",
+)
+_MOST_NAMED = 12
+
+
+class Stored(Struct):
+    variables: dict[str, str]
+    lost: list[str]  # the names of the others
+    needed: list[str]  # those of them without which the agent would not reach the same account
+    account: str  # a digest, equal for sessions that meet the same usage limit
+
+
+def is_harmless(name: str, value: str) -> bool:
+    """Whether it is known to hold no secret."""
+    if value.lower() in _SWITCHES or (value.startswith("/") and os.path.exists(value)):
+        return True
+    if is_secret_name(name) or secrets_in(value) or secrets_among([(name, value)]):
+        return False
+    if "@" in value and re.fullmatch(_PROXIES, name):
+        return False
+    if name.endswith("_BASE_URL"):
+        with suppress(ValueError):
+            address = urlsplit(value)
+            return not (address.username or address.query or re.search(r"[^/]{16}", address.path))
+    return bool(_HARMLESS_NAMES.fullmatch(name))
+
+
+class Environments:
+    def __init__(self) -> None:
+        self._in_force: dict[str, dict[str, str]] = {}
+        self._stored: dict[str, Stored | None] = {}
+        self.with_new_keys: set[str] = set()  # sessions whose agents, if they run, have other keys than these
+
+    def of(self, session_id: str) -> dict[str, str] | None:
+        """None if its agent cannot start until the owner gives it one."""
+        stored = self._record(session_id)
+        env = stored and self._in_force.get(session_id, stored.variables)
+        return env if stored and env is not None and all(name in env for name in stored.needed) else None
+
+    def account(self, session_id: str) -> str | None:
+        return (stored := self._record(session_id)) and stored.account
+
+    def at_risk(self, session_id: str) -> list[str]:
+        return stored.needed if (stored := self._record(session_id)) else []
+
+    def lacks(self, session_id: str) -> list[str]:
+        """What a restart has lost, keys first."""
+        stored, env = self._record(session_id), self._in_force.get(session_id, {})
+        lost = (name for name in stored.lost if name not in env) if stored else ()
+        return sorted(lost, key=lambda name: not is_secret_name(name))
+
+    def notices(self, session_id: str) -> list[str]:
+        if not (lost := self.lacks(session_id)):
+            return []
+        more = f" and {len(lost) - _MOST_NAMED} more" * (len(lost) > _MOST_NAMED)
+        return [f"Since a restart, this session lacks the variables {', '.join(lost[:_MOST_NAMED])}{more}."]
+
+    def replace(self, session: SessionRecord, given: Mapping[str, str]) -> list[str]:
+        """Gives notices. Raises Refused, and then the session has what it had."""
+        env = {name: value for name, value in portable(given).items() if name != "_"}
+        before, had = self._in_force.get(session.id), self._record(session.id)
+        if had and env == before and not (session.rules.keep_env and had.lost):
+            return []
+        if (stored := _to_store(session, env)) != had:
+            try:
+                paths.write_atomically(_file_of(session.id), codec.dumps(stored))
+            except OSError as error:
+                raise Refused(
+                    errors.STORE_FAILED, f"Cannot write {_file_of(session.id)}: {error.strerror}."
+                ) from None
+        if had and (
+            had.account != stored.account or _keys(had.variables if before is None else before) != _keys(env)
+        ):
+            self.with_new_keys.add(session.id)
+        self._in_force[session.id], self._stored[session.id] = env, stored
+        dropped = [name for name in (had.needed if had else ()) if name not in env]
+        return [
+            f"{session.title} now has this command's environment, which lacks {', '.join(dropped)}."
+        ] * bool(dropped)
+
+    def restore(self, session: SessionRecord, given: Mapping[str, str]) -> None:
+        """Take only what a restart has lost. Raises Refused."""
+        if not (stored := self._record(session.id)):
+            self.replace(session, given)
+        elif found := {name: given[name] for name in self.lacks(session.id) if name in given}:
+            self._in_force[session.id] = self._in_force.get(session.id, stored.variables) | found
+
+    def forget(self, session_id: str) -> None:
+        """Raises Refused if it is still on disk."""
+        try:
+            with suppress(FileNotFoundError):
+                os.unlink(_file_of(session_id))
+        except OSError as error:
+            raise Refused(
+                errors.STORE_FAILED, f"Cannot delete {_file_of(session_id)}: {error.strerror}."
+            ) from None
+        self._in_force.pop(session_id, None)
+        self._stored.pop(session_id, None)
+        self.with_new_keys.discard(session_id)
+
+    def forget_all_but(self, sessions: Mapping[str, object]) -> None:
+        """A crash in the middle of a create, a delete or a write may have left keys behind."""
+        folder = paths.state_dir("environments")
+        with suppress(OSError):
+            for name in set(os.listdir(folder)) - set(sessions):
+                os.unlink(os.path.join(folder, name))
+
+    def _record(self, session_id: str) -> Stored | None:
+        if session_id not in self._stored:
+            self._stored[session_id] = None
+            with suppress(OSError, ValueError), open(_file_of(session_id), "rb") as file:
+                self._stored[session_id] = codec.decode(file.read(), Stored)
+        return self._stored[session_id]
+
+
+def _file_of(session_id: str) -> str:
+    return os.path.join(paths.state_dir("environments"), session_id)
+
+
+def _keys(env: Mapping[str, str]) -> dict[str, str]:
+    return {
+        name: value for name, value in env.items() if is_secret_name(name) and not is_harmless(name, value)
+    }
+
+
+def _to_store(session: SessionRecord, env: dict[str, str]) -> Stored:
+    kept = {name: value for name, value in env.items() if session.rules.keep_env or is_harmless(name, value)}
+    kind = _kind_in(session, env) or kinds.AgentKind(name=session.kind, command=())
+    lost = sorted(env.keys() - kept.keys())
+    needed = [
+        name for name in lost if name not in kind.env and re.fullmatch(f"{_PROXIES}|{kind.account}", name)
+    ]
+    if _kind_in(session, kept) != kind:  # its entry in the config names some
+        needed += [name for name in lost if _kind_in(session, _without(env, name)) != kind]
+    of_account = {
+        name: value
+        for name, value in (env | kind.env).items()
+        if name in _LOGIN_FOLDERS or (re.fullmatch(kind.account, name) and not name.endswith("MODEL"))
+    }
+    provider = (session.model or "").partition("/")[0] if kind.has_providers else ""
+    account = hashlib.sha256(codec.dumps([kind.command, sorted(of_account.items()), provider])).hexdigest()[
+        :16
+    ]
+    return Stored(kept, lost, sorted(set(needed)), account)
+
+
+def _without(env: dict[str, str], name: str) -> dict[str, str]:
+    return {other: value for other, value in env.items() if other != name}
+
+
+def _kind_in(session: SessionRecord, env: dict[str, str]) -> kinds.AgentKind | None:
+    if session.path or not session.origin:
+        return kinds.KINDS["pi"]
+    try:
+        return kinds.kind_named(session.kind, structs.replace(session.origin, env=env))
+    except Fault:
+        return None

@@ -1,0 +1,44 @@
+"""What the supervisor, and whatever would replace it, is told of the inboxes."""
+
+import os
+from contextlib import suppress
+
+from ...bus import errors
+from ...bus.contracts import supervisor
+from ...bus.contracts.pi_api import SERVICE
+from ...bus.errors import Fault, Refused
+from ...bus.operation import Empty
+from ...bus.system import launch, unfinished
+from ..runtime.worker import Worker
+
+
+class Presence:
+    def __init__(self, worker: Worker) -> None:
+        self._worker, self._lock = worker, None
+        self._reported: tuple[bool, tuple[str, ...]] | None = None
+
+    def tell(self, *, busy: bool, waits_for_limit: bool, stuck: tuple[str, ...]) -> None:
+        """`down` waits only for what is busy. An upgrade would lose the keys of a turn that waits, so it waits too."""
+        if (busy, stuck) != self._reported:
+            self._reported = (busy, stuck)
+            self._worker.report(busy=busy, stuck=stuck)
+        if (busy or waits_for_limit) and self._lock is None:
+            with suppress(Fault):  # then an upgrade waits for the turn, as for any other work
+                self._lock = launch.take_lock(launch.TURNS_LOCK)
+        elif not (busy or waits_for_limit) and self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
+
+    def has_work(self) -> None:
+        """Raises Refused."""
+        try:
+            unfinished.mark(SERVICE)
+        except OSError as error:
+            raise Refused(errors.STORE_FAILED, f"Cannot write {error.filename}: {error.strerror}.") from None
+
+    def has_no_work(self) -> None:
+        unfinished.unmark(SERVICE)
+
+    def resumed(self) -> None:
+        """So that a later generation of this worker goes on too."""
+        self._worker.spawn(self._worker.bus.ask(supervisor.RESUME(Empty())))
