@@ -132,6 +132,12 @@ def scripted(yard, kind, *, asks=True):
         yield model
 
 
+def on_a_plan(yard):
+    """Only with a subscription's token does Claude know of usage limits that reset."""
+    if yard.env.pop("ANTHROPIC_API_KEY", None):
+        yard.env["CLAUDE_CODE_OAUTH_TOKEN"] = "unused"
+
+
 def prompts_in(folder):
     """Every prompt that the stand-ins with this `--folder` have received, in order."""
     log = folder / "prompts.jsonl"

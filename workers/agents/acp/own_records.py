@@ -28,6 +28,7 @@ class Request:
     written: int = 0  # with thoughts
     cost: float = 0  # in US dollars
     error: str = ""
+    retried: bool = False  # the agent tries again, and tells its client nothing
     cut: bool = False  # the reply ended at the token limit
     own: bool = True  # and not a subagent's
 
@@ -204,7 +205,8 @@ class _Qwen(_Lines):
         event = entry["systemPayload"]["uiEvent"]
         own = "subagent_name" not in event
         if event["event.name"] == "qwen-code.api_error":
-            return Request(entry["uuid"], error=str(event["error_message"]), own=own)
+            retried = event.get("status_code") in (429, 503, 529)
+            return Request(entry["uuid"], error=str(event["error_message"]), retried=retried, own=own)
         if event["event.name"] != "qwen-code.api_response":
             return None
         read = _sum(event, "input_token_count")

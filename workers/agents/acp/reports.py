@@ -40,6 +40,7 @@ class Reports:
         self._told: Usage | None = None
         self._limit: Json = {}  # the one that Claude has met in this turn
         self._gave_error_as_answer = False
+        self._refusals = 0  # those in its record that have been shown
 
     @property
     def cost_so_far(self) -> float | None:
@@ -48,6 +49,7 @@ class Reports:
     def begin_turn(self, conversation: str) -> None:
         self._record = self._record or own_record(self._launch.kind.record, conversation, self._launch.env)
         self._told, self._limit, self._gave_error_as_answer = None, {}, False
+        self._refusals = 0
         self._meter.begin_turn()
         self._look_later()
 
@@ -84,7 +86,7 @@ class Reports:
         elif limit := as_object(message.get("rate_limit_info")):
             self._limit = {"resetsAt": limit.get("resetsAt")} if limit.get("status") == "rejected" else {}
         else:
-            self._meter.read_totals(as_object(message.get("modelUsage")))
+            self._meter.read_totals(message)
 
     def _retries(self, text: str) -> None:
         if self._next_look:
@@ -96,7 +98,12 @@ class Reports:
 
     def _look(self) -> None:
         self._look_later()
-        if (usage := self._meter.so_far(self._recorded(), None)) and usage != self._told:
+        recorded = self._recorded()
+        refused = [request.error for request in recorded if request.retried]
+        for error in refused[self._refusals :]:
+            self._retries(f"after {error}")
+        self._refusals = len(refused)
+        if (usage := self._meter.so_far(recorded, None)) and usage != self._told:
             self._told = usage
             self._observer.spent(usage)
 

@@ -30,19 +30,23 @@ class Meter:
         if isinstance(model := meta.get("_claude/model"), str):
             self._model = model
         cost = as_object(update.get("cost"))
-        if isinstance(amount := cost.get("amount"), int | float):
+        self._read_cost(cost.get("amount"), cost.get("currency"))
+
+    def _read_cost(self, amount: object, currency: object) -> None:
+        if isinstance(amount, int | float):
             if self.cost_so_far is not None and amount < self.cost_so_far:
                 self._cost_before = 0.0  # it has begun to count again
-            self.cost_so_far, self._currency = amount, str(cost.get("currency") or "") or None
+            self.cost_so_far, self._currency = amount, str(currency or "") or None
 
-    def read_totals(self, by_model: Json) -> None:
+    def read_totals(self, result: Json) -> None:
         """Claude's, which alone have its compactions, and which also come after a failure."""
-        rows = list(map(as_object, by_model.values()))
+        if not (rows := list(map(as_object, as_object(result.get("modelUsage")).values()))):
+            return
         read = sum(
             _count(row, name) for row in rows for name in ("input", "cacheReadInput", "cacheCreationInput")
         )
-        if rows:
-            self._total = read, sum(_count(row, "output") for row in rows)
+        self._total = read, sum(_count(row, "output") for row in rows)
+        self._read_cost(result.get("total_cost_usd"), "USD")
 
     def begin_turn(self) -> None:
         if self._cost_before is None:

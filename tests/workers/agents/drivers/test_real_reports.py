@@ -11,10 +11,11 @@ from fixtures.any_model import INPUT_TOKENS, OUTPUT_TOKENS
 
 from pipeyard.workers.agents.acp.own_records import own_record
 from pipeyard.workers.agents.kinds import KINDS
-from support.agents import REAL_KINDS, needs, scripted
+from support.agents import REAL_KINDS, needs, on_a_plan, scripted
 from support.driving import driving, long_command, until
 
 REQUEST = INPUT_TOKENS + OUTPUT_TOKENS
+FIRST = "This is long enough to be given a title, which takes a request of its own. [[say: hello]]"
 every_kind = pytest.mark.parametrize("kind", REAL_KINDS)
 pytestmark = pytest.mark.timeout(400)
 
@@ -60,22 +61,26 @@ async def test_a_refusal_has_its_cause(model, yard, kind, trouble):
 @only("claude", "codex")
 @pytest.mark.parametrize("zone", ["Asia/Tokyo", "America/Los_Angeles"])
 async def test_a_usage_limit_at_the_first_prompt_has_its_reset(model, yard, kind, zone):
+    on_a_plan(yard)
     yard.env["TZ"], model.resets_at = zone, int(time.time()) + 7200
     async with driving(yard, KINDS[kind]) as (driver, _):
         result = await driver.run_turn("hello")
     assert (result.cause, result.resets_at) == ("usage_limit", model.resets_at)
 
 
-@only("claude", "codex", "gemini")
+@only("claude", "codex", "gemini", "qwen")
 async def test_a_retry_is_shown(model, yard, kind):
     retry_once(yard, kind)
     async with driving(yard, KINDS[kind]) as (driver, seen):
-        await driver.run_turn("[[trouble: rate_limit]]")
+        turn = asyncio.create_task(driver.run_turn("[[trouble: rate_limit]]"))
+        await until(lambda: "The agent tries again: " in seen.notices, 60)
+        await driver.stop_turn()
+        await turn
     assert any(getattr(activity, "passing", False) for activity in seen.activities)
-    assert "The agent tries again: " in seen.notices
 
 
 SUBAGENTS = {
+    "codex": 'spawn_agent {"message": "hi"}]] [[run: sleep 3',
     "claude": 'Agent {"description": "d", "prompt": "hi", "run_in_background": false}',
     "gemini": 'invoke_agent {"agent_name": "generalist", "prompt": "hi"}',
     "opencode": 'task {"description": "d", "prompt": "hi", "subagent_type": "general"}',
@@ -87,24 +92,28 @@ SUBAGENTS = {
 async def test_every_request_of_a_turn_is_counted_however_it_ends(model, yard, kind):
     command, pid = long_command(yard)
     async with driving(yard, KINDS[kind]) as (driver, seen):
-        await driver.run_turn("[[say: hello]]")
+        await driver.run_turn(FIRST)
         assert (await driver.run_turn("[[run: true]] [[run: pwd]]")).usage.tokens == 3 * REQUEST
         failed = await driver.run_turn("[[run: true]] [[fail: no]]")
         assert (failed.ending, failed.usage.tokens) == ("failed", REQUEST)
 
+        # OpenCode learns what a request used only when its tools have ended.
+        known = REQUEST if kind == "opencode" else 2 * REQUEST
         for ending in ("stopped", "interrupted"):
             seen.usages.clear()
             (yard.project / "command.pid").unlink(missing_ok=True)
             turn = asyncio.create_task(driver.run_turn(f"[[run: true]] [[run: {command}]]"))
-            await until(lambda: pid() and seen.usages and seen.usages[-1].tokens >= 2 * REQUEST, 30)
+            await until(lambda: pid() and seen.usages and seen.usages[-1].tokens >= known, 30)
             await driver.stop_turn() if ending == "stopped" else os.kill(driver.pid, signal.SIGKILL)
-            assert ((await turn).ending, (await turn).usage.tokens) == (ending, 2 * REQUEST)
+            assert (await turn).ending == ending and (await turn).usage.tokens in (known, 2 * REQUEST)
 
 
 @only(*SUBAGENTS)
 async def test_a_subagent_is_counted(model, yard, kind):
-    async with driving(yard, KINDS[kind]) as (driver, _):
-        await driver.run_turn("[[say: hello]]")
+    if kind == "qwen":  # after each turn it would ask for a suggestion, of which it keeps no record
+        amend(yard.home / ".qwen/settings.json", ui={"enableFollowupSuggestions": False})
+    async with driving(yard, KINDS[kind], mode="yolo" if kind == "gemini" else None) as (driver, _):
+        await driver.run_turn(FIRST)
         before = model.answered
         result = await driver.run_turn(f"[[call: {SUBAGENTS[kind]}]]")
     assert result.usage.tokens == (model.answered - before) * REQUEST > 2 * REQUEST
@@ -127,7 +136,7 @@ async def test_an_answer_at_the_token_limit_is_cut(model, yard, kind):
 @only("gemini")
 async def test_a_prompt_that_does_not_fit_is_a_full_context(model, yard, kind):
     async with driving(yard, KINDS[kind]) as (driver, _):
-        result = await driver.run_turn("語" * 900_000)
+        result = await driver.run_turn("word " * 1_000_000)
     assert (result.ending, result.cause, model.request) == ("failed", "full_context", "")
 
 
