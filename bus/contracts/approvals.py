@@ -13,6 +13,7 @@ from ..arguments import arg
 from ..codec import as_object
 from ..errors import DENIED, Fault
 from ..operation import OWNERS, SUPERVISOR, Bus, Empty, Operation
+from ..rules import ruling
 from ..system.text import one_line
 from .directory import SERVICE as DIRECTORY
 
@@ -199,10 +200,19 @@ def reason_in(fault: Fault) -> str:
     return found[1] if found else ""
 
 
+def is_asked_by_worker(target: str) -> bool:
+    """A request has only a pipe's name. Its worker asks once it has read the nodes, and then runs those."""
+    return target.startswith("pipe:")
+
+
 async def admit(bus: Bus, target: str, arguments: object, timeout: float, *, repeated: bool = False) -> None:
     """For a target that only a worker can name. Raises Fault unless the caller of the job in hand may use it."""
     job = origin.CURRENT.get()
-    if job and job.caller.profiles and target != job.admitted:
+    if not (job and job.caller.profiles):
+        return
+    if target != job.admitted or (
+        is_asked_by_worker(target) and ruling(job.caller.profiles, target).verdict == "ask"
+    ):
         question = Question(target=target, arguments=arguments, repeated=repeated)
         await ask_owner(bus, question, timeout)
 

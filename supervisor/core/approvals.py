@@ -5,7 +5,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ...bus import codec, errors, wire
-from ...bus.contracts.approvals import Answered, Approve, Consent, Deny, Question, Standing, denial
+from ...bus.contracts.approvals import (
+    Answered,
+    Approve,
+    Consent,
+    Deny,
+    Question,
+    Standing,
+    denial,
+    is_asked_by_worker,
+)
 from ...bus.errors import Fault
 from ...bus.rules import Ruling
 from ...bus.wire import Error, Frames, Request, Ticket
@@ -118,7 +127,9 @@ class Approvals:
         return False
 
     def holds(self, now: float, waiter: Waiter, request: Request, frames: Frames, question: Question) -> bool:
-        """False if the owner has approved the like of it for always."""
+        """False if the owner has approved the like of it for always, or will be asked by its worker."""
+        if request.route and is_asked_by_worker(question.target):
+            return False
         if question.kind == "rule":
             session = request.caller.session and self._name_of(request.caller.session)
         else:

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -96,6 +97,42 @@ def test_a_pipe_is_shown_with_its_input_and_without_the_environment(yard):
     assert r"quiet \u202e\u001b[2J" in yard.ok("approvals", shown["id"])
     yard.ok("approve", shown["id"])
     assert yard.finish(run).out.startswith("QUIET")
+
+
+def test_a_pipe_that_is_edited_while_it_waits_runs_as_it_was_shown(yard):
+    run = yard.start("run", "loud", "--as", "careful", "--input-file", yard.write("quiet", "quiet"))
+    shown = waiting_one(yard)
+    assert shown["arguments"]["pipes"]["loud"]["nodes"] == CONFIG["pipes"]["loud"]
+    yard.configure(**CONFIG | {"pipes": {"loud": [{"cmd": "touch", "args": ["as-edited"]}]}})
+    yard.ok("approve", shown["id"])
+    assert yard.finish(run).out == "QUIET\n" and not (yard.project / "as-edited").exists()
+
+
+def test_a_denied_pipe_leaves_its_request_id_free(yard):
+    command = (
+        "run",
+        "loud",
+        "--as",
+        "careful",
+        "--request-id",
+        "twice",
+        "--input-file",
+        yard.write("in", "a"),
+    )
+    outcomes = []
+    for answer in ("deny", "approve"):
+        run = yard.start(*command)
+        yard.ok(answer, waiting_one(yard)["id"])
+        outcomes.append(yard.finish(run).code)
+    assert outcomes == [1, 0] and yard.ok(*command) == "A\n"
+
+
+def test_a_handoff_whose_named_pipe_is_denied_does_not_go_on_without_it(yard):
+    client = yard.mcp("--as", "careful")
+    with ThreadPoolExecutor() as pool:
+        failure = pool.submit(client.failure, "pipe_agent_handoff", {"output": "a", "pipe_name": "loud"})
+        yard.ok("deny", waiting_one(yard)["id"])
+    assert failure.result().startswith("DENIED")
 
 
 def test_long_arguments_are_whole_under_their_id(yard):

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec import Struct, structs
+
 from ...bus import codec, errors, rules
 from ...bus.aclient import AsyncClient
 from ...bus.codec import Json, as_list, as_object, is_list, is_object
@@ -97,13 +99,19 @@ class Walk:
             self._record.finish(self._config, self._variables, output)
 
     async def _admit(self, data: Spool) -> None:
-        """The built-in pipes need no permission here, nor does a dynamic one unless it runs programs."""
-        setting, pipe = self._setting, self._pipe
+        """A built-in pipe needs no permission unless it is named, nor does a dynamic one unless it runs programs."""
+        setting, pipe, request = self._setting, self._pipe, self._setting.request
         entry = self._config.pipes.get(pipe.name)
-        is_configured = entry and entry.document and entry.pipe is pipe
-        if is_configured or any(map(programs.is_process, pipe.all_nodes)):
+        is_known = entry and entry.pipe is pipe and (entry.document or pipe.name == request.pipe)
+        if is_known or any(map(programs.is_process, pipe.all_nodes)):
             shown: Json = {"input": data.head(_SHOWN_CHARACTERS), "characters": data.characters()}
-            shown |= {"vars": setting.request.vars} if is_configured else {"nodes": setting.request.nodes}
+            if is_known:
+                reach = self._config.reach_of(pipe)
+                shown |= {"vars": request.vars, "pipes": {p.name: _as_written(p) for p in reach}}
+            else:
+                shown["nodes"] = request.nodes
+            if setting.handoff:
+                shown["handoff"] = {"to": setting.handoff.to, "task": setting.handoff.task}
             await approvals.admit(
                 setting.bus, rules.named_target("pipe", pipe.name), shown, setting.remaining()
             )
@@ -319,6 +327,19 @@ class Walk:
         except Fault as fault:
             setting.began = began or not (fault.untouched and fault.code == errors.DENIED)
             raise
+
+
+def _as_written(value: object) -> object:
+    """A part of a config, without the keys that have their defaults."""
+    if isinstance(value, Struct):
+        defaults = {
+            f.name: f.default_factory() if callable(f.default_factory) else f.default
+            for f in structs.fields(value)
+        }
+        value = {key: member for key, member in structs.asdict(value).items() if member != defaults[key]}
+    if is_object(value):
+        return {key: _as_written(member) for key, member in value.items()}
+    return list(map(_as_written, value)) if is_list(value) else value
 
 
 def _asks(node: Node) -> bool:

@@ -107,7 +107,10 @@ class Passage:
             strict = (
                 self.setting.config.is_strict(self._pipe) if self._pipe else forbids_fallback(self.context)
             )
-            if strict or not self.request.lenient:
+            is_denied = (
+                fault.code == errors.DENIED and self.request.pipe and self._pipe and not self.setting.began
+            )
+            if strict or is_denied or not self.request.lenient:
                 raise
             self._error, self.output = fault.code, self.data
             self.job.tell_of_failure(fault.code, f"The input was returned as it was. {fault.message}")
