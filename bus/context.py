@@ -13,6 +13,7 @@ from .wire import Caller, Route
 
 Stamp = tuple[int, int, int] | None
 LIMITS_VARIABLE = "PIPEYARD_LIMITS"  # hands a caller's profiles down to the programs that run for it
+ONLY_TOOLS_VARIABLE = "PIPEYARD_ONLY_TOOLS"  # the names, with commas between, to which `serve` keeps
 
 
 class Context(Struct, omit_defaults=True):

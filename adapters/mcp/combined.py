@@ -10,7 +10,7 @@ from msgspec import Raw, structs
 from ...bus import codec, errors, rules
 from ...bus.aclient import AsyncClient
 from ...bus.codec import Json, as_list, as_object
-from ...bus.context import Context
+from ...bus.context import ONLY_TOOLS_VARIABLE, Context
 from ...bus.contracts import mcp, pipe
 from ...bus.contracts.directory import INVENTORY, MENU, OFFERS, Lookup, Offers
 from ...bus.contracts.mcp import Asker, Catalog, RpcError
@@ -163,10 +163,14 @@ class CombinedView(View):
 
     # Tools
 
+    def _served(self, tools: list[Tool]) -> list[Tool]:
+        only = self.context.env.get(ONLY_TOOLS_VARIABLE)
+        return [tool for tool in tools if tool.definition["name"] in only.split(",")] if only else tools
+
     async def _call(self, exchange: Exchange) -> Outcome:
         name = exchange.text("name")
         for thorough in (False, True):
-            tools = (await self._menu.get(thorough=thorough)).tools
+            tools = self._served((await self._menu.get(thorough=thorough)).tools)
             if tool := next((tool for tool in tools if tool.definition["name"] == name), None):
                 break
         else:
@@ -239,7 +243,7 @@ class CombinedView(View):
             menu = await self._menu.get(thorough=True)
             for notice in menu.notices:
                 self.say(notice)
-            return _permitted(menu.tools)
+            return _permitted(self._served(menu.tools))
         offers = await self._offers()
         if method in handles.RESOURCE_LISTS:
             return handles.listed_resources(offers, method)
