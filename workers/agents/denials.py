@@ -2,6 +2,8 @@
 
 from ...bus.system.text import one_line
 
+OPENING = "I denied your request"
+
 
 def explanation(denied: str, reason: str) -> str:
-    return f"I denied your request ({one_line(denied, 200)}), and it did not run. My reason: {reason}"
+    return f"{OPENING} ({one_line(denied, 200)}), and it did not run. My reason: {reason}"

@@ -21,7 +21,8 @@ class Consulting:
         self._bus, self._hello, self._screen, self._managed = bus, hello, screen, managed
         self._turn = asyncio.Lock()  # a screen shows one question at a time
 
-    async def allows(self, tool: str, given: Json, reason: str, folder: str) -> bool:
+    async def objection(self, tool: str, given: Json, reason: str, folder: str) -> str | None:
+        """None if the call may run. Otherwise the owner's reason, which may be empty."""
         title = f"Allow this {tool} call? {reason}"
         if self._managed:  # the worker of our own Pi puts every dialog on the list
             return await self._chosen(f"{title}\n{codec.dumps(given).decode()}")
@@ -34,30 +35,42 @@ class Consulting:
             folder=folder,
         )
         if self._hello.mode not in ("tui", "rpc"):
-            return await self._listed(question, _UNATTENDED_SECONDS) is True
+            try:
+                return await self._listed(question, _UNATTENDED_SECONDS)
+            except Fault:
+                return ""
         async with self._turn, asyncio.TaskGroup() as tasks:
             chosen = tasks.create_task(self._chosen(title))
-            listed = tasks.create_task(self._listed(question, _AT_A_SCREEN_SECONDS))
+            listed = tasks.create_task(self._listed_if_possible(question))
             try:
                 await asyncio.wait([chosen, listed], return_when=asyncio.FIRST_COMPLETED)
-                if chosen.done() or listed.result() is None:
+                if chosen.done():
                     return await chosen
                 self._screen.dismiss()
-                return listed.result() is True
+                return listed.result()
             finally:
                 chosen.cancel()
                 listed.cancel()
 
-    async def _chosen(self, title: str) -> bool:
+    async def _chosen(self, title: str) -> str | None:
         try:
-            return await self._screen.choose(title, ["No", "Yes"]) == 1
+            return None if await self._screen.choose(title, ["No", "Yes"]) == 1 else ""
         except Fault:
-            return False
+            return ""
 
-    async def _listed(self, question: Question, timeout: float) -> bool | None:
-        """None if there is no list to put it on. Guards work without a supervisor, and start none."""
+    async def _listed(self, question: Question, timeout: float) -> str | None:
+        """Raises Fault if there is no list to put it on. Guards work without a supervisor, and start none."""
         try:
             await self._bus.ask(approvals.ADMIT(question, timeout=timeout, start=False))
         except Fault as fault:
-            return False if fault.code == errors.DENIED else None
-        return True
+            if fault.code != errors.DENIED:
+                raise
+            return approvals.reason_in(fault)
+        return None
+
+    async def _listed_if_possible(self, question: Question) -> str | None:
+        """Without a list this never returns, and the screen decides."""
+        try:
+            return await self._listed(question, _AT_A_SCREEN_SECONDS)
+        except Fault:
+            return await asyncio.Future[None]()

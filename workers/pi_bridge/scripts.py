@@ -148,8 +148,11 @@ class Scripts:
         decision = specific.get("permissionDecision") or answer.get("decision")
         reason = specific.get("permissionDecisionReason") or answer.get("reason") or answer.get("stopReason")
         if decision == "ask":
-            if await self._consulting.allows(tool, given, str(reason or ""), config.project):
+            objection = await self._consulting.objection(tool, given, str(reason or ""), config.project)
+            if objection is None:
                 return None
+            if objection:
+                return f"The owner denied this: {objection}"
         elif decision not in ("deny", "block") and answer.get("continue") is not False:
             return None
         return str(reason or plain)

@@ -32,6 +32,7 @@ def test_a_hooks_question_can_be_answered_from_another_terminal(bridged, rpc_pi)
         shown = waiting_one(yard)
         assert (shown["kind"], shown["reason"]) == ("hook", "Sure?")
         assert shown["arguments"] == {"tool": "Bash", "input": {"command": f"touch {answer}"}}
-        yard.ok(answer, shown["id"])
+        yard.ok(answer, shown["id"], *["not on a Friday"] * (answer == "deny"))
         theirs.expect(lambda message: message["type"] == "agent_settled")
     assert (yard.project / "approve").exists() and not (yard.project / "deny").exists()
+    assert "not on a Friday" in str(bridged.model.requests[-1]["messages"][-1])

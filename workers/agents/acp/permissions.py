@@ -14,11 +14,11 @@ from ....bus.errors import Fault, Refused
 from ..denials import explanation
 from ..kinds import AcpLaunch
 from .interface import Observer
-from .proposals import question_of
+from .proposals import answers_to, question_of
 from .tools import Tool
 from .turn import Turn
 
-_CANCELLED = {"outcome": "cancelled"}
+_CANCELLED: Json = {"outcome": {"outcome": "cancelled"}}
 _LATE_INPUT_SECONDS = 2
 
 
@@ -32,11 +32,11 @@ class Permissions:
     def ask(self, id: object, params: Json, turn: Turn, reply: Callable[[Json], None]) -> None:
         def finish(task: asyncio.Task[Json]) -> None:
             self._open.pop(repr(id), None)
-            outcome = _CANCELLED
+            response = _CANCELLED
             try:
-                outcome = _CANCELLED if task.cancelled() else task.result()
+                response = _CANCELLED if task.cancelled() else task.result()
             finally:
-                reply({"outcome": outcome})  # Gemini cannot end its turn before this
+                reply(response)  # Gemini cannot end its turn before this
             if self._untold:  # or it would look for a way round, without knowing why it was denied
                 self._cancel_prompt()
                 self._withdraw_open()
@@ -86,7 +86,10 @@ class Permissions:
         else:
             turn.refused(tool)
             chosen = next((option for option in options if option.get("kind") == "reject_once"), None)
-        return {"outcome": "selected", "optionId": chosen.get("optionId")} if chosen else _CANCELLED
+        if not chosen:
+            return _CANCELLED
+        answers = {"answers": chosen["answers"]} if "answers" in chosen else {}
+        return {"outcome": {"outcome": "selected", "optionId": chosen.get("optionId")}, **answers}
 
     def _ways_to_allow(self, tool: Tool, options: list[Json]) -> dict[str, Json]:
         """By name. An agent's own "always" could not be listed or ended, so it is left out where it is only that."""
@@ -94,6 +97,8 @@ class Permissions:
         options = [option for option in options if not str(option.get("optionId")).startswith(withheld)]
         once = [option for option in options if option.get("kind") == "allow_once"]
         lasting = [option for option in options if option.get("kind") == "allow_always"]
+        if once and (answers := answers_to(tool)):
+            return {name: once[0] | {"answers": given} for name, given in answers.items()}
         ways: dict[str, Json] = {}
         for option in once if once and tool.name != "switch_mode" else once + lasting:
             name = str(option.get("name") or option.get("optionId"))

@@ -4,6 +4,7 @@ import difflib
 import json
 import re
 import shlex
+from itertools import islice, product
 
 from ....bus.codec import Json, as_list, as_object, is_list
 from ....bus.contracts.approvals import Question
@@ -14,6 +15,7 @@ _REMARKS = ("description", "justification", "timeout")  # members of a command's
 _GEMINI_FOLDER = re.compile(r"\[.*?\]")  # it gives no input, and begins its note with where a command runs
 _LONGEST_COMPARED = 5000  # lines, as comparing can take their square
 _LONGEST_COVERED = 2000
+_MOST_ANSWERS = 256  # four questions with four choices each, which is the most that Qwen allows
 
 
 def question_of(tool: Tool, choices: list[str], default: str) -> Question:
@@ -39,6 +41,16 @@ def question_of(tool: Tool, choices: list[str], default: str) -> Question:
         covered = _the_like_of(tool, question, note)
         question.always = covered if len(covered) <= _LONGEST_COVERED else ""
     return question
+
+
+def answers_to(tool: Tool) -> dict[str, dict[str, str]]:
+    """Qwen puts its model's questions as a request with one option, Submit. These are the ways to answer, by name."""
+    questions = map(as_object, as_list(as_object(tool.fields.get("_meta")).get("qwenQuestions")))
+    labels = [
+        [str(as_object(o).get("label")) for o in as_list(question.get("options"))] for question in questions
+    ]
+    ways = islice(product(*labels), _MOST_ANSWERS) if labels else ()
+    return {" / ".join(way): {str(index): label for index, label in enumerate(way)} for way in ways}
 
 
 def _command_of(tool: Tool) -> str:

@@ -13,6 +13,7 @@ from ....bus.contracts.pi_text import Utf16
 from ....bus.contracts.pi_tools import ReadArgs
 from ....bus.contracts.transcript import Usage
 from ....bus.errors import Fault
+from .. import denials
 from .files.index import LiveLeaf, Snapshot
 from .files.messages import block_text, blocks_of, text_of
 from .files.records import as_string
@@ -96,7 +97,11 @@ def answer_to(snapshot: Snapshot, mark: Mark) -> Answer | None:
 
 def usage_of(snapshot: Snapshot, mark: Mark) -> Usage | None:
     """Up to the next prompt of any kind, so that nothing counts for two turns."""
-    own = takewhile(lambda node: node.role != "user", _after_prompt(snapshot, mark))
+
+    def is_own(node: Node) -> bool:
+        return node.role != "user" or text_of(snapshot.load(node)["message"]).startswith(denials.OPENING)
+
+    own = takewhile(is_own, _after_prompt(snapshot, mark))
     # Compactions and tools that ask a model have figures too.
     entries = [snapshot.load(node) for node in own]
     return usage_in([as_object(entry.get("message")) or entry for entry in entries])

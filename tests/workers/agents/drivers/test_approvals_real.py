@@ -108,3 +108,14 @@ def test_a_plan_is_approved_only_in_a_way_that_was_shown(model, yard, kind):
     assert ended(yard)["state"] == "done"
     yard.ok("agent", "send", "asker", "[[say: hello]]", "--wait")
     assert yard.json("agent", "list")[0]["mode"] == "auto"
+
+
+@only("qwen")
+def test_the_model_gets_the_choice_that_the_owner_names(model, yard, kind):
+    options = [{"label": label, "description": "A place"} for label in ("Production", "Staging", "Scratch")]
+    question = {"question": "Where?", "header": "Place", "multiSelect": False, "options": options}
+    shown = asked(yard, call("ask_user_question", questions=[question]))
+    assert "Production, Staging, Scratch" in yard.fails(2, "approve", shown["id"])
+    yard.ok("approve", shown["id"], "Staging")
+    assert ended(yard)["state"] == "done"
+    assert "Staging" in model.results[-1] and "Production" not in model.results[-1]

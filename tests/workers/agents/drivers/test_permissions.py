@@ -59,6 +59,15 @@ def test_pi_goes_on_once_its_dialog_is_answered(pi):
     assert pi.yard.finish(picking).code == 0 and (pi.yard.project / "blue").exists()
 
 
+def test_pis_model_has_the_reason_for_a_denial_within_the_same_turn(pi):
+    pi.yard.ok("agent", "create", "told")
+    sending = pi.yard.start("agent", "send", "told", bash("touch untouched"), "--wait", "--json")
+    pi.yard.ok("deny", waiting_one(pi.yard)["id"], "not on a Friday")
+    turn = json.loads(pi.yard.finish(sending).out)
+    assert turn["state"] == "done" and "My reason: not on a Friday" in turn["answer"]
+    assert turn["usage"]["input_tokens"] == 20  # the request before the denial, and the one after
+
+
 def test_a_pi_that_is_set_to_allow_asks_nobody(pi):
     pi.yard.ok("agent", "create", "trusted", "--permissions", "allow")
     pi.yard.ok("agent", "send", "trusted", bash("touch unasked"), "--wait")
