@@ -15,7 +15,7 @@ from ...bus.contracts import mcp, pipe
 from ...bus.contracts.directory import INVENTORY, MENU, OFFERS, Lookup, Offers
 from ...bus.contracts.mcp import Asker, Catalog, RpcError
 from ...bus.contracts.servers import Server
-from ...bus.contracts.toolspec import Tool
+from ...bus.contracts.toolspec import OWN_SERVER, Tool
 from ...bus.errors import Fault
 from ...bus.operation import OWNERS, Empty, Note, target_from
 from . import handles, protocol_versions
@@ -177,10 +177,7 @@ class CombinedView(View):
             known = (definition["name"] for definition in _permitted(tools))
             raise RpcError(mcp.INVALID_PARAMS, f"Unknown tool: {name}.{errors.suggestion(name, known)}")
         if tool.kind:
-            if name in _FILE_TOOLS:
-                await self._learn_roots(exchange)
-            await self._expect_private_servers()
-            return await self.call_own_tool(exchange, tool)
+            return await self._call_own(exchange, tool)
         if tool.server:
             return await self._call_server(exchange, tool.server, tool.name)
         given = as_object(exchange.param("arguments"))
@@ -197,11 +194,21 @@ class CombinedView(View):
         if (request_id := request_id_of(exchange, given)) is not None:
             exchange.request_id, exchange.asker = request_id, exchange.asker.under(request_id)
         exchange.params["arguments"] = Raw(codec.dumps(arguments))
+        if server == OWN_SERVER and (
+            own := next((t for t in tools if t.name == target and not t.listed), None)
+        ):
+            return await self._call_own(exchange, own)
         outcome = await self._call_server(exchange, server, target)
         if outcome.error and (error := codec.loads(outcome.data))["code"] != mcp.MISSING_CAPABILITY:
             # To the model this is a failed call of our tool, which it can read and correct.
             raise Fault(errors.TOOL_FAILED, f"{server}.{target} answered {mcp.error_text(error)}")
         return outcome
+
+    async def _call_own(self, exchange: Exchange, tool: Tool) -> Outcome:
+        if tool.name in _FILE_TOOLS:
+            await self._learn_roots(exchange)
+        await self._expect_private_servers()
+        return await self.call_own_tool(exchange, tool)
 
     async def _call_server(self, exchange: Exchange, server: str, tool: str) -> Outcome:
         exchange.params["name"] = Raw(codec.dumps(tool))
@@ -243,7 +250,7 @@ class CombinedView(View):
             menu = await self._menu.get(thorough=True)
             for notice in menu.notices:
                 self.say(notice)
-            return _permitted(self._served(menu.tools))
+            return _permitted([tool for tool in self._served(menu.tools) if tool.listed])
         offers = await self._offers()
         if method in handles.RESOURCE_LISTS:
             return handles.listed_resources(offers, method)
@@ -313,7 +320,7 @@ class CombinedView(View):
                                 tasks.create_task(self.shared.watch_lists(server, Asker(), from_server))
                             )
                 with suppress(Fault):
-                    tools = [tool.definition for tool in (await self._menu.get(thorough=True)).tools]
+                    tools = [t.definition for t in (await self._menu.get(thorough=True)).tools if t.listed]
                     if last is not None and tools != last:
                         on_note(changed_note("tools"))
                     last = tools

@@ -27,6 +27,7 @@ from ..system import logs
 from ..wire import ALWAYS
 
 T = TypeVar("T")
+OWN_SERVER = "pipeyard"  # under this name a search finds those of our tools that are not listed
 
 
 class Tool(Struct, omit_defaults=True):
@@ -44,6 +45,7 @@ class Tool(Struct, omit_defaults=True):
     timeout: float = 600
     permission: str = ""  # as an operation's
     searches: tuple[str, ...] = ()  # servers, of which its description names those that a client may use
+    listed: bool = True  # if not, it can still be called by its name
 
 
 class ToolCall(Struct):

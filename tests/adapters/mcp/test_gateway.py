@@ -181,7 +181,7 @@ def test_500_tools_cost_a_small_prompt_and_are_found_by_search_without_starting_
     assert found["matches"][0] == {"server": "server7", **tools(7)[3]}
     assert "dead" in found["notices"][0]
     overview = json.loads(client.text("pipe_list_shadow_tools"))["names"]
-    assert sum(len(names) for group, names in overview.items() if group.startswith("server")) == 500
+    assert sum(len(names) for group, names in overview.items() if group.startswith("server server")) == 500
     assert "job0" in yard.mcp("--server", "server0").tools()
     assert not [worker for worker in yard.status()["workers"] if worker["kind"] == "mcp"]
     call = {"server": "server7", "tool": "job3", "arguments": {"target": "t"}}

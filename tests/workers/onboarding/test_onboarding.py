@@ -233,8 +233,6 @@ def test_a_model_writes_only_inside_a_trusted_project(warm):
     for host in ("cursor", "windsurf", "pi"):
         assert "outside the project" in client.text("pipe_onboard", {"environment": host})
     assert (warm.project / ".windsurf/hooks.json").exists() and list(warm.home.iterdir()) == []
-    ours = [client.tools()[name] for name in ("pipe_onboard", "pipe_install_aliases", "pipe_remove_aliases")]
-    assert len(json.dumps(ours)) < 900
 
 
 def test_onboarding_pi_installs_the_bridge(warm):

@@ -40,7 +40,8 @@ class TestContextPipesTools:
 
     @pytest.mark.parametrize(("name", "arguments"), CONTEXT_PIPE.items(), ids=list(CONTEXT_PIPE))
     def test_each_keeps_its_name_and_arguments(self, client, name, arguments):
-        schema = client.tools()[name]["inputSchema"]
+        found = json.loads(client.text("pipe_list_shadow_tools", {"query": name}))["matches"]
+        schema = (client.tools().get(name) or next(t for t in found if t["name"] == name))["inputSchema"]
         assert set(arguments.replace("!", "").split()) <= set(schema["properties"])
         assert set(schema.get("required", [])) == set(re.findall(r"(\w+)!", arguments))
 

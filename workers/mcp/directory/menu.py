@@ -5,20 +5,27 @@ import re
 from collections import Counter
 from functools import cache
 
-from ....bus import codec
+from ....bus import codec, rules
 from ....bus.codec import Json, as_list, as_object, is_list, is_object
 from ....bus.contracts import pi_api
 from ....bus.contracts.catalog import own_tools as declared_tools
 from ....bus.contracts.mcp import Catalog, is_for_models
 from ....bus.contracts.servers import Server
-from ....bus.contracts.toolspec import Tool
+from ....bus.contracts.toolspec import OWN_SERVER, Tool
+from ....bus.errors import Fault
+from ....bus.operation import OWNERS
+from ....bus.system import jsonc
 from ...config.loader import Config
+from ...runtime.child import find_program
 from ..schemas import resolve_ref
 
 _NAME_LENGTH = 48  # providers stop at 64, and hosts add a prefix such as mcp__pipeyard__
 _PROPERTY = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 _SHORT_INSTRUCTIONS = 300  # characters
 _COMBINERS = ("anyOf", "oneOf", "allOf")
+# Every request to a model pays for a listed tool, and these are seldom needed.
+_ADMINISTRATION = ("pipe_verify", "pipe_audit_last", "pipe_install_aliases", "pipe_remove_aliases")
+_PI_KEYS = {"piRuntime", "piArgs", "attachmentDir", "attachmentExitTimeoutMs"}  # of an owner file
 
 
 @cache
@@ -31,12 +38,38 @@ def own_tools(config: Config, servers: dict[str, Server]) -> list[Tool]:
     listed = codec.decode(_own_tools(), list[Tool])
     if not (pi_api.named_owner_file(config.context) or config.watch(pi_api.default_owner_file())):
         listed = [tool for tool in listed if tool.kind != pi_api.SERVICE.kind]
+    has_pi = _has_pi(config)
     for tool in listed:
+        tool.listed = tool.name not in _ADMINISTRATION and (has_pi or not tool.name.startswith("pi_"))
         if pipe_name := tool.definition["inputSchema"]["properties"].get("pipe_name"):
             pipe_name["enum"] = [*([""] if tool.name == "pipe_agent_handoff" else []), *config.pipes]
         if tool.name == "pipe_list_shadow_tools":
             tool.searches = tuple(name for name, server in servers.items() if server.enabled)
     return listed
+
+
+def _has_pi(config: Config) -> bool:
+    """Whether Pi is installed, or the owner file is about Pi. Naming one is Pi MCP Bridge's way."""
+    context = config.context
+    if pi_api.named_owner_file(context) or find_program(
+        context.env.get("PIPEYARD_PI") or "pi", context.cwd, context.env
+    ):
+        return True
+    try:
+        owner = as_object(jsonc.load(pi_api.default_owner_file()))
+    except Fault:
+        return False
+    granted = (str(as_object(grant).get("session_id")) for grant in as_list(owner.get("grants")))
+    return bool(_PI_KEYS & owner.keys()) or any(id.startswith("ps_") for id in granted)
+
+
+def administration() -> list[Json]:
+    """Our own tools that a search finds, for the caller in hand."""
+    return [
+        {"server": OWN_SERVER} | tool.definition
+        for tool in codec.decode(_own_tools(), list[Tool])
+        if tool.name in _ADMINISTRATION and not (tool.permission == OWNERS and rules.current_profiles())
+    ]
 
 
 def alias(server: str, name: str) -> str:

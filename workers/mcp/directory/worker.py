@@ -16,6 +16,7 @@ from ....bus.contracts import directory, mcp, supervisor
 from ....bus.contracts.directory import Directory, Lookup, Menu, Plan, Planned, Toggle, Trust
 from ....bus.contracts.mcp import Catalog
 from ....bus.contracts.servers import Server, permitted_items
+from ....bus.contracts.toolspec import OWN_SERVER
 from ....bus.errors import Fault, Refused
 from ....bus.operation import Empty
 from ....bus.system.repositories import in_project
@@ -218,12 +219,13 @@ class DirectoryWorker(Worker):
 
     async def _search(self, given: directory.PipeListShadowTools, job: Job) -> str:
         config = Config(guard.with_config(job.context, given.config_path))
-        known = _chosen(config, given.server)
+        known = {} if given.server == OWN_SERVER else _chosen(config, given.server)
         notices = config.notices
         catalogs = await self._catalogs.of([s for s in known.values() if s.enabled], notices, patient=True)
         entries = [
             entry for name in catalogs for entry in inventory.tool_entries(known[name], catalogs[name])
         ]
+        entries += menu.administration() if given.server in ("", OWN_SERVER) else []
         entries += [] if given.server else inventory.other_entries(config)
         if given.query.strip():
             near = await meaning.similarities(
