@@ -124,13 +124,14 @@ async def handoff(
     focus: str = "",
     budget: Count | None = None,
     verbatim: bool = False,
+    brief: bool = False,
     pipe: str | None = None,
     request_id: RequestId = None,
     timeout: Timeout = None,
 ) -> Handed:
     """Shorten one agent's output for the next, to `budget` characters, keeping what bears on `focus` or `task`.
-    With no text, `sender` is a session, and the text is its answer."""
-    request = Handoff(sender, None, task, focus, budget, verbatim, pipe, with_ref=True)
+    With no text, `sender` is a session, and the text is its answer, or with `brief` a note that it first writes."""
+    request = Handoff(sender, None, task, focus, budget, verbatim, pipe, with_ref=True, brief=brief)
     ran, output = await through(requester, request, text, request_id, timeout)
     return Handed(text=output, replayed=ran.replayed, ref=ran.value.ref)
 
@@ -146,13 +147,18 @@ async def deliver(
     focus: str = "",
     budget: Count | None = None,
     verbatim: bool = False,
+    brief: bool = False,
     pipe: str | None = None,
     request_id: RequestId = None,
     timeout: Timeout = None,
 ) -> Delivered:
     """Make a handoff, and put it in the inbox of a session, or else in a FIFO, with `task` as its instruction."""
     return await hand_over(
-        requester, Handoff(sender, to, task, focus, budget, verbatim, pipe), text, request_id, timeout
+        requester,
+        Handoff(sender, to, task, focus, budget, verbatim, pipe, brief=brief),
+        text,
+        request_id,
+        timeout,
     )
 
 

@@ -18,6 +18,7 @@ from .pipes import Piping
 @command(
     "pipeyard handoff --focus 'why it fails' < build.log",
     "pipeyard handoff --from writer --to reviewer --deliver --task 'Find the risks' --wait --no-input",
+    "pipeyard handoff --from coder --to tester --deliver --brief --task 'Test it'",
     resident=True,
 )
 def handoff_command(
@@ -53,6 +54,9 @@ def handoff_command(
         Option("--budget", min=1, metavar="N", help="distil to this many characters"),
     ] = None,
     verbatim: Annotated[bool, Option("--verbatim", help="do not shorten it")] = False,
+    brief: Annotated[
+        bool, Option("--brief", help="first have the session --from write a note for this receiver and task")
+    ] = False,
     output: Annotated[
         str | None,
         Option("--output", metavar="TEXT", help="the text to hand over, instead of standard input"),
@@ -70,8 +74,8 @@ def handoff_command(
 ) -> int:
     """If no mapping matches, the text is distilled. With --from SESSION and no input, the text is that
     session's answer, for which it waits."""
-    data = piping.read() if output is None else Spool(os.fsencode(output))
-    handoff = Handoff(sender, receiver, task, focus, budget, verbatim, pipe_name)
+    data = piping.read() if output is None and not brief else Spool(os.fsencode(output or ""))
+    handoff = Handoff(sender, receiver, task, focus, budget, verbatim, pipe_name, brief=brief)
     handoff.no_text, handoff.awaited = output is None and piping.is_absent, wait
     if not (deliver or wait):
         piping.run(actor, handoff, data)

@@ -30,7 +30,7 @@ export interface ChangedFile { path: string; added: number | null; removed: numb
 export interface Changes { base: string; files?: Array<ChangedFile>; patch?: string; notices?: Array<string> }
 export interface Daemon { pid: number; program: string; started_by: string }
 export interface Deleted { agent: Agent; withdrawn: Array<Turn>; notices: Array<string> }
-export interface DeliverRequest { to: string; text?: string | null; sender?: string | null; task?: string; focus?: string; budget?: number | null; verbatim?: boolean; pipe?: string | null; request_id?: string | null; timeout?: number | null }
+export interface DeliverRequest { to: string; text?: string | null; sender?: string | null; task?: string; focus?: string; budget?: number | null; verbatim?: boolean; brief?: boolean; pipe?: string | null; request_id?: string | null; timeout?: number | null }
 export interface Delivered { status?: "delivered"; from: string | null; to: string; ref: string; characters: number; via: "agent" | "fifo" | "pi"; message?: number; disposition?: string | null; turn?: string; notices?: Array<string> }
 export interface Ended { type: "end"; result: TurnResult; unread?: boolean; provisional?: boolean }
 export interface Entry { time: number; turn: string; event: Prompted | Text | ToolUse | Notice | UsedSoFar | Ended }
@@ -44,7 +44,7 @@ export interface FifosPutRequest { name: string; text: string; request_id?: stri
 export interface Gained { entries: { [key: string]: Array<Entry> }; positions: { [key: string]: number | null } }
 export interface Handed { text: string; replayed?: boolean; ref: string }
 export interface HandedOver { ref: string; characters: number; sender?: string | null }
-export interface HandoffRequest { text?: string | null; sender?: string | null; task?: string; focus?: string; budget?: number | null; verbatim?: boolean; pipe?: string | null; request_id?: string | null; timeout?: number | null }
+export interface HandoffRequest { text?: string | null; sender?: string | null; task?: string; focus?: string; budget?: number | null; verbatim?: boolean; brief?: boolean; pipe?: string | null; request_id?: string | null; timeout?: number | null }
 export interface Health { status: "degraded" | "down" | "ok"; summary: string }
 export interface HealthRequest { timeout?: number | null }
 export interface HistoryFollowRequest { since?: number | null; caller?: string | null; target?: string | null; failed?: boolean; kinds?: Array<"approval" | "command" | "fifo" | "gap" | "handoff" | "pipe" | "script" | "send" | "session" | "tool" | "turn" | "worker">; after?: number; limit?: number; wait?: number; timeout?: number | null }
@@ -185,7 +185,7 @@ export interface YardMethods {
   /** Call a tool of an MCP server. If the tool reports an error, that is TOOL_FAILED. */ call(server: Request<"call">["server"], tool: Request<"call">["tool"], args?: Request<"call">["arguments"], options?: Options<"call", "server" | "tool" | "arguments">): Reply<"call">;
   /** Make a handoff, and put it in the inbox of a session, or else in a FIFO, with `task` as its instruction. */ deliver(to: Request<"deliver">["to"], text?: Request<"deliver">["text"], options?: Options<"deliver", "to" | "text">): Reply<"deliver">;
   /** The original of distilled text: all of it, some lines (`120-160`), a search, or a JSON pointer's value. */ expand(ref: Request<"expand">["ref"], options?: Options<"expand", "ref">): Reply<"expand">;
-  /** Shorten one agent's output for the next, to `budget` characters, keeping what bears on `focus` or `task`. With no text, `sender` is a session, and the text is its answer. */ handoff(text?: Request<"handoff">["text"], options?: Options<"handoff", "text">): Reply<"handoff">;
+  /** Shorten one agent's output for the next, to `budget` characters, keeping what bears on `focus` or `task`. With no text, `sender` is a session, and the text is its answer, or with `brief` a note that it first writes. */ handoff(text?: Request<"handoff">["text"], options?: Options<"handoff", "text">): Reply<"handoff">;
   /** Whether all is well, and if not, why. This starts nothing. */ health(options?: Options<"health", never>): Reply<"health">;
   /** What became of a request ID. A prompt or a handoff is followed to its turn. */ receipt(requestId: Request<"receipt">["request_id"], options?: Options<"receipt", "request_id">): Reply<"receipt">;
   /** The supervisor and its workers. `usage` adds memory and processor time. This starts nothing. */ status(options?: Options<"status", never>): Reply<"status">;

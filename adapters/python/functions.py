@@ -27,6 +27,7 @@ class HandoffOptions(TypedDict, total=False):
     focus: str | None
     budget: int | None  # in characters
     verbatim: bool
+    brief: bool  # first have the sending session write a note
     wait: bool  # return the receiver's answer instead of the receipt
 
 
@@ -98,7 +99,7 @@ def _for_handoff(
         sender, to, options.get("task") or "", options.get("focus") or "", options.get("budget")
     )
     handoff.verbatim, handoff.awaited = options.get("verbatim", False), options.get("wait", False)
-    handoff.pipe, handoff.lenient = name, not deliver
+    handoff.pipe, handoff.lenient, handoff.brief = name, not deliver, options.get("brief", False)
     return handoff
 
 

@@ -193,9 +193,9 @@ class Send(Struct, omit_defaults=True):
     name: Name
     text: str
     steer: bool = False
-    is_relayed: Annotated[bool, INCIDENTAL] = (
-        False  # by a FIFO or a script, whose environment is not for the session
-    )
+    # By a FIFO or a script, whose environment is not for the session.
+    is_relayed: Annotated[bool, INCIDENTAL] = False
+    is_brief: bool = False  # it asks for a handoff's note, which later handoffs pass over
 
 
 class HandOver(Struct):
@@ -308,6 +308,20 @@ class Changes(Struct):
         """The patch, with binary files only named."""
         contents = r"(?m)^GIT binary patch\n(?:(?:literal|delta) \d+\n(?:.+\n)+\n)+"
         return re.sub(contents, "Binary files differ\n", self.patch)
+
+
+class Work(Struct, kw_only=True):
+    """What Pipeyard sees of a session's work. All but the folder is empty outside a git checkout."""
+
+    folder: str
+    branch: str | None = None
+    head: str | None = None
+    commits: list[tuple[str, str]] = field(
+        default_factory=list[tuple[str, str]]
+    )  # short ID and subject, newest first
+    changes: Changes | None = None
+    uncommitted: list[str] = field(default_factory=list[str])
+    notices: list[str] = field(default_factory=list[str])
 
 
 class Reading(Struct, omit_defaults=True):
@@ -487,6 +501,8 @@ TURN = Operation(SERVICE, "agents.find_turn", TurnQuery, Found, str, repeat=ALWA
 ANSWER = Operation(
     SERVICE, "agents.last_answer", Named, Turn, str, verb="read", repeat=ALWAYS, timeout=FOREVER
 )
+# A session may ask this of itself. Anyone else needs the grant `read`.
+WORK = Operation(SERVICE, "agents.work", Named, Work, repeat=1, timeout=60)
 RECEIVER = Operation(SERVICE, "agents.receiver", Named, Receiver, repeat=ALWAYS)
 
 _Seconds = Annotated[float, Meta(ge=0, le=3600)]

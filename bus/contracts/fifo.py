@@ -62,6 +62,8 @@ PUT = Operation(
 GET = Operation(
     SERVICE, "fifos.get", FifoGet, NoneType, str, changes="fifo", permission="fifo:{name}", repeat=ALWAYS
 )
+# Whether it is bound, or anyone has ever asked it for a message.
+HAS_READER = Operation(SERVICE, "fifos.has_reader", str, bool, repeat=1)
 LIST = Operation(
     SERVICE,
     "fifos.list",

@@ -49,6 +49,7 @@ class Handoff(Struct, omit_defaults=True):
     pipe: str | None = None
     lenient: bool = False  # as in a `Run`. A failed delivery is always an error
     with_ref: bool = False  # keep the original even if nothing is left out, and give its reference
+    brief: bool = False  # the text is a note that the sending session is first asked to write
     no_text: Annotated[bool, INCIDENTAL] = False  # the sender must be a session
     awaited: Annotated[bool, INCIDENTAL] = False  # the receiver must be one, as its answer will be waited for
     spooled: Annotated[str | None, INCIDENTAL] = None
@@ -232,7 +233,8 @@ class PipeAnalyzeFile(_Tool, kw_only=True):
 
 class PipeAgentHandoff(_Tool, kw_only=True):
     """Shorten an agent's output (default: from_agent's last answer) for the next. deliver sends it, once per
-    request_id, to to_agent (a session or FIFO) with task as its instruction; wait gives its answer."""
+    request_id, to to_agent (a session or FIFO) with task as its instruction; wait gives its answer. brief has
+    from_agent write a note first."""
 
     tool = "pipe_agent_handoff"
     resumable_if = "deliver"
@@ -247,6 +249,7 @@ class PipeAgentHandoff(_Tool, kw_only=True):
     focus: str = ""
     budget: int | None = None
     verbatim: bool = False
+    brief: bool = False
     wait: bool = False
     request_id: str | None = None
 

@@ -286,6 +286,12 @@ class SessionStore:
             None,
         )
 
+    def last_answered(self, session_id: str) -> TurnRecord | None:
+        """As `last_to_end`, but for the turns that only wrote a handoff's note."""
+        no_brief = "json_extract(CAST(record AS TEXT), '$.life.is_brief') IS NULL"
+        where = f"session = ? AND ended NOT NULL AND {no_brief} ORDER BY ended DESC, number DESC LIMIT 1"
+        return next(iter(self._turns(where, session_id)), None)
+
     def undone_in(self, batch: TurnRecord) -> list[TurnRecord]:
         """The turns of this one's batch that have ended and are not done. Oldest first."""
         since_first = "number >= (SELECT number FROM turns WHERE id = ?)"

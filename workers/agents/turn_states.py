@@ -47,6 +47,7 @@ class Life(Struct, frozen=True, omit_defaults=True):
     agent_judges: bool = False  # whether it is too busy. Pi takes a prompt beside a shell command
     reason: str = ""  # what it waits for, or why it is not done
     goes_first: bool = False  # it goes on with a turn that a restart cut off
+    is_brief: bool = False  # it asks for a handoff's note
     held: Held | None = None
     cleared: frozenset[Hold] = frozenset()  # the owner has let it go past these
     attempt: int = 0  # how many of its offers are over: not taken, not read, or set back

@@ -197,13 +197,14 @@ class Turns:
             raise Refused(errors.HOP_LIMIT, f"{passed} A prompt from the owner starts the count anew.")
         # A colleague has no owner file, so the agent starts as it would for its creator.
         is_colleague = context.served and self._lookup.is_colleague(context, session)
+        sender = (over and over.handoff.sender) or (own.title if own else job.caller.label)
         return TurnRecord(
             id=new_turn_id(),
             key=job.key,
             session_id=session.id,
             session=session.title,
             folder=session.folder,
-            sender=(over and over.handoff.sender) or (own.title if own else job.caller.label),
+            sender="pipeyard" if life.is_brief else sender,
             request_id=over.request_id if over else job.request_id,
             queued_at=time.time(),
             context=storable((is_colleague and session.origin) or context),

@@ -96,6 +96,8 @@ class Waits:
             if self._inboxes.turns_of(session.id)
             else await self._driver_of(session.id).later_answer(request, session, last)
         )
+        if last and last.life.is_brief and last.life.ending:
+            last = self._store.last_answered(session.id)
         if not (turn := turn or (last and self._inboxes.whole(last))):
             raise Refused(errors.NOT_FOUND, f"{session.title} has no answer yet. Send it a prompt first.")
         if failure := turn.failure():

@@ -31,6 +31,7 @@ from .turn_states import Life
 from .turns import Turns
 from .waits import Waits
 from .worktrees import changes as diffs
+from .worktrees import work
 
 _PRUNE_SECONDS = 3600
 
@@ -70,6 +71,7 @@ class SessionsWorker(Worker):
         self._bind(agents.TURN, waits.turn)
         self._bind(agents.WAIT, waits.rest)
         self._bind(agents.FOLLOW, stories.follow)
+        self._bind(agents.WORK, self._work)
         self._bind(agents.RECEIVER, self._receiver)
         self._bind_on_session(agents.SEND, self._send)
         self._bind_on_session(agents.HAND_OVER, self._hand_over)
@@ -158,7 +160,7 @@ class SessionsWorker(Worker):
                 request,
                 session,
                 send.text,
-                Life(if_busy="steer" if send.steer else "queue"),
+                Life(if_busy="steer" if send.steer else "queue", is_brief=send.is_brief),
                 is_relayed=send.is_relayed,
             )
         ).id
@@ -180,6 +182,12 @@ class SessionsWorker(Worker):
 
     async def _diff(self, request: Request, session: SessionRecord, diff: agents.Diff) -> agents.Changes:
         return await diffs.of(session, request.context, with_patch=not diff.stat)
+
+    async def _work(self, request: Request, named: agents.Named) -> agents.Work:
+        session = self._lookup.calling_session(request.context)
+        if not (session and named.name in (session.name, session.id)):
+            session = await self._lookup.reach(request, named.name, "read")
+        return await work.of(session, request.context)
 
     async def _receiver(self, request: Request, named: agents.Named) -> agents.Receiver:
         context, lookup = request.context, self._lookup

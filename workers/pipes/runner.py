@@ -59,6 +59,7 @@ class Passage:
     job: Job
     say: Callable[[str], None]
     handoff: Handoff | None = None
+    original: bytes | None = None  # what the reference leads to, if that is more than the input
 
     def __enter__(self) -> Self:
         self._started, self.output = time.monotonic(), self.data
@@ -116,14 +117,18 @@ class Passage:
             self.job.tell_of_failure(fault.code, f"The input was returned as it was. {fault.message}")
             return Outcome(self.data, self._pipe and self._pipe.name, str(fault))
 
+    @property
+    def redacts(self) -> bool:
+        return bool(self._pipe and self.setting.config.is_strict(self._pipe))
+
     async def reference(self) -> str:
         """To the original. What a redacting pipe took out must not be one `expand` away for a receiver."""
-        redacted = self._pipe and self.setting.config.is_strict(self._pipe)
-        if redacted and self.setting.refs:
+        if self.redacts and self.setting.refs:
             return self.setting.refs[-1]
-        return await asyncio.to_thread(
-            originals.save, (self.output if redacted else self.data).read("a handoff")
+        whole = (
+            self.output.read("a handoff") if self.redacts else self.original or self.data.read("a handoff")
         )
+        return await asyncio.to_thread(originals.save, whole)
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         setting, pipe, request, memo = self._setting, self._pipe, self.request, self.job.memo

@@ -140,6 +140,7 @@ class PipeWorker(Worker):
             given.from_agent, given.to_agent, given.task, given.focus, given.budget, given.verbatim
         )
         handoff.pipe, handoff.lenient = given.pipe_name, True
+        handoff.brief = given.brief
         handoff.no_text, handoff.awaited = given.output is None, given.wait
         remarks: list[str] = []
         handing, data = (

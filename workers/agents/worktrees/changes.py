@@ -28,12 +28,16 @@ _NO_LFS = {"filter.lfs.clean": "", "filter.lfs.process": "", "filter.lfs.require
 _FILES_AT_ONCE = 2000  # on one command line
 
 
+def inert_git(folder: str, context: Context) -> Git:
+    return Git(folder, context.env, _OFFLINE, _INERT)
+
+
 async def of(session: SessionRecord, context: Context, *, with_patch: bool) -> Changes:
     """Raises Fault."""
     session = await moves.followed(session, context.env)
     worktree, is_lost = session.worktree, making.is_lost(session)
     folder = (worktree.project if is_lost else worktree.root) if worktree else session.folder
-    git = Git(folder, context.env, _OFFLINE, _INERT)
+    git = inert_git(folder, context)
     if not is_lost and await git.ask("rev-parse", "--is-inside-work-tree") != "true":
         raise Refused(errors.GIT_FAILED, f"{session.title} works in {folder}, which is no git checkout.")
     changes = Changes(session.base or await _likely_base(git, session))

@@ -6,7 +6,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Generator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -48,6 +48,7 @@ _MIGRATIONS: list[Migration] = [
     CREATE INDEX done_in_files ON done (file, size) WHERE file IS NOT NULL
     """,
     _name_senders,
+    "CREATE TABLE readers (project TEXT NOT NULL, name TEXT NOT NULL, PRIMARY KEY (project, name))",
 ]
 _COLUMNS = "id, data, origin, remark, created, file"
 
@@ -77,6 +78,18 @@ class FifoStore:
     def __init__(self) -> None:
         self._db = Database("fifos.db", _MIGRATIONS)
         self._files = Blobs("messages")
+
+    def has_reader(self, box: Box) -> bool:
+        with self._db.reading() as db:
+            return bool(db.execute("SELECT 1 FROM readers WHERE project = ? AND name = ?", box).fetchone())
+
+    def note_reader(self, box: Box) -> None:
+        if not self.has_reader(box):
+            with (
+                suppress(Fault),
+                self._db.writing(durable=False) as db,
+            ):  # a full disk must not keep it from reading
+                db.execute("INSERT INTO readers VALUES (?, ?)", box)
 
     async def stage(self, data: bytes) -> Content:
         """Large content is written from a thread, so that no other box waits for it."""

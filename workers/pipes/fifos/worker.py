@@ -34,6 +34,7 @@ class FifoWorker(Worker):
         super().__init__(route)
         self.bind(fifo.PUT, self._put_op)
         self.bind(fifo.GET, self._get_op)
+        self.bind(fifo.HAS_READER, self._has_reader)
         self.bind(fifo.LIST, self._list)
         self.tools = {fifo.FifoPutTool: self._put_tool, fifo.FifoGetTool: self._get_tool}
         self._news = News()
@@ -93,6 +94,7 @@ class FifoWorker(Worker):
         if job.caller.profiles:
             target, repeated = named_target("fifo", request.name), self._store.taken(token) is not None
             await approvals.admit(self.bus, target, {"get": request.name}, job.remaining, repeated=repeated)
+        self._store.note_reader(box)
         self._pumps.nudge(config)
         # A request that is sent again has less time left, and must still end before its deadline.
         until = time.monotonic() + min(request.wait, max(job.remaining - 30, job.remaining / 2))
@@ -129,6 +131,10 @@ class FifoWorker(Worker):
 
     async def _get_op(self, request: FifoGet, job: Job) -> tuple[None, bytes]:
         return None, await self._get(request, job, lambda m: job.note(m.remark, m.data))
+
+    async def _has_reader(self, name: str, job: Job) -> bool:
+        config, box = self._open(job.context, name)
+        return name in config.bindings or self._store.has_reader(box)
 
     async def _list(self, _: Empty, job: Job) -> list[fifo.FifoState]:
         config = Config(job.context)
