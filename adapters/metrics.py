@@ -57,6 +57,8 @@ class _Snapshot(Collector):
         yield GaugeMetricFamily(
             "pipeyard_approvals_waiting", "Requests that wait for the owner.", supervisor.waiting_approvals
         )
+        stuck = sum(len(worker.stuck) for worker in workers)
+        yield GaugeMetricFamily("pipeyard_sessions_held", "Sessions whose queues wait for the owner.", stuck)
         turns = CounterMetricFamily("pipeyard_turns", "Agents' turns that have ended.", labels=("outcome",))
         for outcome in ENDINGS:
             turns.add_metric([outcome], supervisor.turns.get(outcome, 0))

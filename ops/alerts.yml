@@ -30,6 +30,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Requests keep waiting for {{ $labels.worker }}. Consider its max_concurrency."
+      - alert: PipeyardSessionHeld
+        expr: pipeyard_sessions_held > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Queued prompts wait for the owner. Run `pipeyard agent list --all`.
       - alert: PipeyardApprovalWaiting
         expr: pipeyard_approvals_waiting > 0
         for: 15m

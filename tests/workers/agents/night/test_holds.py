@@ -38,6 +38,10 @@ def test_the_list_and_health_tell_of_it(crew, yard, held):
     assert "held, 2 queued" in yard.ok("agent", "list") and (health.code, held in health.out) == (1, True)
 
 
+def test_the_metrics_count_it(yard, held):
+    assert "pipeyard_sessions_held 1.0" in yard.ok("metrics")
+
+
 def test_resume_releases_them_in_order(crew, yard, held):
     assert yard.json("agent", "resume", held)["released"] == 2
     done = yard.run("agent", "wait", held)
