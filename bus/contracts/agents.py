@@ -278,6 +278,22 @@ class Delete(Struct, omit_defaults=True):
     force: Annotated[bool, arg("remove a worktree that Pipeyard made, whatever it holds")] = False
 
 
+class OpenTerminal(Struct):
+    """The caller's own process, which becomes the agent's terminal. The inbox is held until it ends."""
+
+    name: Name
+    pid: int
+    birth: str
+
+
+class Terminal(Struct):
+    """The command that opens a conversation."""
+
+    argv: list[str]
+    cwd: str
+    env: dict[str, str]
+
+
 class Deleted(Struct):
     agent: Agent
     withdrawn: list[Turn]
@@ -503,6 +519,18 @@ ANSWER = Operation(
 )
 # A session may ask this of itself. Anyone else needs the grant `read`.
 WORK = Operation(SERVICE, "agents.work", Named, Work, repeat=1, timeout=60)
+# Its reply holds keys. So it is not declared as a change, whose reply a receipt would keep.
+OPEN_TERMINAL = Operation(
+    SERVICE,
+    "agents.open",
+    OpenTerminal,
+    Terminal,
+    str,
+    verb="command",
+    permission=OWNERS,
+    repeat=ALWAYS,
+    timeout=FOREVER,
+)
 RECEIVER = Operation(SERVICE, "agents.receiver", Named, Receiver, repeat=ALWAYS)
 
 _Seconds = Annotated[float, Meta(ge=0, le=3600)]

@@ -64,7 +64,8 @@ class Clearance:
             return Held(
                 "environment", f"Its agent must be started, and needs {lost}, which a restart has lost. {fix}"
             )
-        return held
+        visitor = self._store.visitor(session.id)
+        return held or (visitor and Held("visit", f"{visitor.whereabouts} It goes on when that ends."))
 
     async def _ask_for_tokens(self, session: SessionRecord, holder: SessionRecord, reason: str) -> None:
         """Raises Refused unless the owner lets this turn go ahead."""

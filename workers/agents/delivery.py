@@ -115,6 +115,8 @@ class Delivery:
             profile = await self._driver.profile(record.context)
             notices = [] if env is None or record.life.offered_at else await self._prepare(session, env)
         life = record.life
+        if self._store.visitor(session.id) and not life.offered_at:  # who has come since it was cleared
+            return None
         mode = "steer" if life.if_busy == "steer" else "native" if life.agent_judges else "idle_only"
         text, name = self._store.text(record), session.name or ""
         prompt = driver.Prompt(text, mode, profile, _ADMISSION_SECONDS, record.id, record.sender, name)
@@ -149,7 +151,7 @@ class Delivery:
         # An agent reads its keys and its login only when it starts.
         if session.id in environments.with_new_keys or (setback and setback.held.hold == "login"):
             environments.with_new_keys.discard(session.id)
-            await _make_way(self._bus, session.id)
+            await make_way(self._bus, session.id)
         moved = await self._follow_worktree(session, env)
         try:
             notices = await asyncio.wait_for(making.prepare(session, env), _WORKTREE_SECONDS)
@@ -161,13 +163,13 @@ class Delivery:
         if notices:  # an agent that is running still stands in the folder that was deleted
             for other in list(self._store.sessions.values()):
                 if other.worktree and session.worktree and other.worktree.root == session.worktree.root:
-                    await _make_way(self._bus, other.id)
+                    await make_way(self._bus, other.id)
         return [*moved, *notices, *environments.notices(session.id)]
 
     async def _follow_worktree(self, session: SessionRecord, env: dict[str, str]) -> list[str]:
         if (moved := await moves.followed(session, env)) is session:
             return []
-        await _make_way(self._bus, session.id)  # a running agent knows only the old path
+        await make_way(self._bus, session.id)  # a running agent knows only the old path
         await self._driver.move(session, moved.folder)
         self._store.change_session(session.id, folder=moved.folder, worktree=moved.worktree)
         session.folder, session.worktree = moved.folder, moved.worktree
@@ -214,11 +216,11 @@ async def ask_agent(
         if obstacle and fault.code == errors.NOT_RUNNING:
             raise obstacle from None
         if fault.code == errors.RUNTIME_PROFILE_DIFFERS:
-            await _make_way(bus, session.id)
+            await make_way(bus, session.id)
         raise
 
 
-async def _make_way(bus: AsyncClient, session_id: str) -> None:
+async def make_way(bus: AsyncClient, session_id: str) -> None:
     """An idle agent of ours ends, so that the next try starts another."""
     worker = (await procedures.status(bus)).worker(driver.route_to(session_id).key)
     if worker and worker.kind != "host" and not (worker.busy or worker.claimed_by):

@@ -66,9 +66,15 @@ class Environments:
 
     def of(self, session_id: str) -> dict[str, str] | None:
         """None if its agent cannot start until the owner gives it one."""
-        stored = self._record(session_id)
-        env = stored and self._in_force.get(session_id, stored.variables)
-        return env if stored and env is not None and all(name in env for name in stored.needed) else None
+        return self.completed(session_id, {}) if self._record(session_id) else None
+
+    def completed(self, session_id: str, given: Mapping[str, str]) -> dict[str, str] | None:
+        """As it would be after `restore`."""
+        if not (stored := self._record(session_id)):
+            return portable(given)
+        env = self._in_force.get(session_id, stored.variables)
+        env = env | {name: given[name] for name in self.lacks(session_id) if name in given}
+        return env if all(name in env for name in stored.needed) else None
 
     def account(self, session_id: str) -> str | None:
         return (stored := self._record(session_id)) and stored.account

@@ -128,6 +128,7 @@ class Inboxes:
         has_passed = {
             "limit": True,
             "restart": self.is_awake,
+            "visit": not self._store.visitor(head.session_id),
             "environment": self.environments.of(head.session_id) is not None,
         }
         return None if has_passed.get(head.life.hold or "") else head.life.held
@@ -168,15 +169,20 @@ class Inboxes:
             for session_id, inbox in self._open.items()
             if any(held.hold != "visit" for held in self.needing_person(session_id).values())
         )
-        self._presence.tell(busy=None in holds, waits_for_limit="limit" in holds, stuck=tuple(stuck))
+        self._presence.tell(
+            busy=None in holds, will_go_on=bool(holds & {"limit", "visit"}), stuck=tuple(stuck)
+        )
 
     # Changing
 
-    def add(self, session: SessionRecord, record: TurnRecord, text: str) -> TurnRecord:
-        """Raises Refused, and then nothing was added."""
-        # The sender may have waited long, as for an approval, since it found the session.
+    def require_undeleted(self, session: SessionRecord) -> None:
+        """A caller may have waited long, as for an approval, since it found the session."""
         if self._closed[session.id] or (session.name and session.id not in self._store.sessions):
             raise Refused(errors.NOT_FOUND, f"The session {session.title} was deleted.")
+
+    def add(self, session: SessionRecord, record: TurnRecord, text: str) -> TurnRecord:
+        """Raises Refused, and then nothing was added."""
+        self.require_undeleted(session)
         waiting = [*self.turns_of(session.id), record]
         sizes = {
             "MAX_QUEUED_TURNS": len(waiting),

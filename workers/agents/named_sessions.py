@@ -206,6 +206,11 @@ class Sessions:
             described.doing = head.reason or described.doing
             if head.state in ("running", "waiting") or (head.state == "queued" and described.state == "idle"):
                 described.state = head.state
+        if visitor := self._store.visitor(session.id):
+            described.hold, described.doing = (
+                described.hold or "visit",
+                described.doing or visitor.whereabouts,
+            )
         return described
 
     async def delete(
@@ -219,6 +224,7 @@ class Sessions:
     async def _delete(
         self, request: Request, session: SessionRecord, force: bool
     ) -> tuple[agents.Deleted, str | None]:
+        self._store.require_no_visitor(session.id)
         with self._inboxes.paused(session.id, closed=True):
             deleted = agents.Deleted(
                 self.describe(session), (await self._turns.stop(session)).turns.withdrawn, []

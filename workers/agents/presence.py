@@ -17,15 +17,15 @@ class Presence:
         self._worker, self._lock = worker, None
         self._reported: tuple[bool, tuple[str, ...]] | None = None
 
-    def tell(self, *, busy: bool, waits_for_limit: bool, stuck: tuple[str, ...]) -> None:
+    def tell(self, *, busy: bool, will_go_on: bool, stuck: tuple[str, ...]) -> None:
         """`down` waits only for what is busy. An upgrade would lose the keys of a turn that waits, so it waits too."""
         if (busy, stuck) != self._reported:
             self._reported = (busy, stuck)
             self._worker.report(busy=busy, stuck=stuck)
-        if (busy or waits_for_limit) and self._lock is None:
+        if (busy or will_go_on) and self._lock is None:
             with suppress(Fault):  # then an upgrade waits for the turn, as for any other work
                 self._lock = launch.take_lock(launch.TURNS_LOCK)
-        elif not (busy or waits_for_limit) and self._lock is not None:
+        elif not (busy or will_go_on) and self._lock is not None:
             os.close(self._lock)
             self._lock = None
 

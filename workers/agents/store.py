@@ -7,12 +7,14 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
-from ...bus import codec
+from ...bus import codec, errors
 from ...bus.context import Context
 from ...bus.contracts import pi_api
 from ...bus.contracts.agents import STORE, HandedOver, Rules, Turn, TurnState
 from ...bus.contracts.driver import Permissions
 from ...bus.contracts.transcript import Usage
+from ...bus.errors import Refused
+from ...bus.system import processes
 from ...bus.system.database import Database
 from ...bus.system.limits import limit
 from ...bus.system.wall_clock import trusted_time
@@ -30,6 +32,23 @@ class Worktree(Struct, frozen=True):
     project: str  # the checkout whose config and guards hold there
     is_ours: bool  # so it is made again if it goes. To be removed it needs its own mark too
     guards: tuple[str, ...] = ()  # the files and folders by which the project limits this kind of agent
+
+
+class Visitor(Struct, frozen=True):
+    """The process of `agent open`, which becomes the agent's own terminal."""
+
+    pid: int
+    birth: str
+    turn: str = ""  # once it has the conversation: the turn whose story tells of the visit
+
+    @property
+    def is_there(self) -> bool:
+        return processes.birth(self.pid) == self.birth
+
+    @property
+    def whereabouts(self) -> str:
+        state = "is open" if self.turn else "is being opened"
+        return f"The session {state} in its own terminal, as process {self.pid}."
 
 
 class SessionRecord(Struct, kw_only=True, omit_defaults=True):
@@ -58,6 +77,8 @@ class SessionRecord(Struct, kw_only=True, omit_defaults=True):
     tokens_used: int = 0  # with those of the sessions that it has created
     creators: tuple[str, ...] = ()  # the session that created it, the one that created that, and so on
     chosen_rules: Rules = Rules()
+    visitor: Visitor | None = None  # who may have left by now
+    visited_at: float = 0  # when a terminal last got its conversation
 
     @property
     def rules(self) -> Rules:
@@ -156,6 +177,15 @@ class SessionStore:
             change = "INSERT INTO sessions VALUES (?, ?) ON CONFLICT DO UPDATE SET record = excluded.record"
             db.execute(change, (session.id, codec.dumps(session)))
         self.sessions[session.id] = session
+
+    def visitor(self, session_id: str) -> Visitor | None:
+        """The one who is there at this moment."""
+        visitor = (session := self.sessions.get(session_id)) and session.visitor
+        return visitor if visitor and visitor.is_there else None
+
+    def require_no_visitor(self, session_id: str) -> None:
+        if visitor := self.visitor(session_id):
+            raise Refused(errors.SESSION_BUSY, f"{visitor.whereabouts} Leave that first.")
 
     def change_session(self, session_id: str, **changes: object) -> None:
         """One that has been deleted meanwhile stays so."""

@@ -109,10 +109,10 @@ class Turns:
         """With a new environment, a login that was lost is worth another try."""
         notices = await self.lend(request, session, replacing=True)
         if notices is not None:
-            self._release(session, "login")
+            self.release(session, "login")
         return notices or []
 
-    def _release(self, session: SessionRecord, *holds: agents.Hold) -> None:
+    def release(self, session: SessionRecord, *holds: agents.Hold) -> None:
         by_holds: dict[frozenset[agents.Hold], list[TurnRecord]] = {}
         for record in self._inboxes.turns_of(session.id):
             # Each only from its own hold, or it would run into a limit that another session has met.
@@ -135,7 +135,7 @@ class Turns:
         if wanted.keep_env:
             self._store.change_session(session.id, chosen_rules=structs.replace(session.rules, keep_env=True))
         notices = await self.lend(request, session, replacing=True) or []
-        self._release(session, "failure", "login", "limit")
+        self.release(session, "failure", "login", "limit")
         self._inboxes.wake()
         still = self._inboxes.needing_person(session.id)
         notices += {f"It is still held. {held.reason}" for held in still.values()}
@@ -235,6 +235,8 @@ class Turns:
                 while any(not record.life.is_with_agent for record in stopping()):
                     await self._inboxes.changed()
                 try:
+                    if (visitor := self._store.visitor(session.id)) and visitor.turn:  # that work is theirs
+                        raise Refused(errors.SESSION_BUSY, visitor.whereabouts)
                     said = (
                         await self._worker.bus.ask(driver.STOP(Empty(), to=driver.route_to(session.id)))
                     ).value

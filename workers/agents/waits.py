@@ -90,7 +90,8 @@ class Waits:
         """The answer to the session's latest prompt, and never to an earlier one."""
         with self._no_ring(request, lambda: self._busy([session])):
             await self._until(request, [session], lambda: not self._busy([session]))
-        last = self._last(session)
+        self._store.require_no_visitor(session.id)
+        last, session = self._last(session), self._store.sessions.get(session.id, session)
         turn = (
             None
             if self._inboxes.turns_of(session.id)

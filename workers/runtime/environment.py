@@ -3,6 +3,16 @@
 import re
 from collections.abc import Mapping
 
+# What leads to the caller's own pane, window or editor.
+_OF_THE_PANE = (
+    "TMUX(_PANE)?|STY|WINDOW(ID)?|ZELLIJ(_PANE_ID|_SESSION_NAME)?|KITTY_(LISTEN_ON|WINDOW_ID|PID)"
+    "|WEZTERM_(PANE|UNIX_SOCKET)|I?TERM_SESSION_ID|(SSH|GPG)_TTY|NVIM|VSCODE_IPC_HOOK_CLI|COLUMNS|LINES"
+)
+# With those: how a program draws, edits and copies there, whether anybody is watching, and whose process it is.
+_OF_THE_TERMINAL = re.compile(
+    f"{_OF_THE_PANE}|TERM(INFO(_DIRS)?|_PROGRAM(_VERSION)?)?|COLOR(TERM|FGBG)|(NO|FORCE)_COLOR|VTE_VERSION|LANG|LC_.*"
+    "|(WAYLAND_)?DISPLAY|XAUTHORITY|SSH_(CLIENT|CONNECTION)|EDITOR|VISUAL|CI|GITHUB_ACTIONS|PIPEYARD_TAG"
+)
 _OF_THE_PLACE = re.compile(
     "|".join(
         (
@@ -18,10 +28,8 @@ _OF_THE_PLACE = re.compile(
             "CODEX_(CI|SANDBOX(_NETWORK_DISABLED)?|(THREAD|SESSION|TOOL_CALL)_ID)",
             "GEMINI_(CLI(_IDE_.*)?|CWD|PROJECT_DIR|SESSION_ID)|OPENCODE(_CLIENT|_PID)?",
             "QWEN_(PROJECT_DIR|CODE(_IDE_.*|_PROJECT_DIR|_(AGENT|PROMPT|SESSION)_ID)?)",
-            # What leads to the caller's own pane, window or editor.
-            "TMUX(_PANE)?|STY|WINDOW(ID)?|ZELLIJ(_PANE_ID|_SESSION_NAME)?|KITTY_(LISTEN_ON|WINDOW_ID|PID)",
-            "WEZTERM_(PANE|UNIX_SOCKET)|I?TERM_SESSION_ID|(SSH|GPG)_TTY|NVIM|VSCODE_IPC_HOOK_CLI",
-            "COLUMNS|LINES|(OLD)?PWD",
+            _OF_THE_PANE,
+            "(OLD)?PWD",
         )
     )
 )
@@ -40,3 +48,9 @@ def portable(env: Mapping[str, str]) -> dict[str, str]:
             if kept.get(f"GIT_AUTHOR_{part}") != kept.get(f"GIT_COMMITTER_{part}"):
                 kept.pop(f"GIT_AUTHOR_{part}", None)
     return kept
+
+
+def at_terminal_of(person: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:
+    """`env`, but with what describes the person's terminal."""
+    kept = {name: value for name, value in env.items() if not _OF_THE_TERMINAL.fullmatch(name)}
+    return kept | {name: value for name, value in person.items() if _OF_THE_TERMINAL.fullmatch(name)}

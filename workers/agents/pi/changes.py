@@ -168,6 +168,7 @@ class PiApi:
         if not shell.command:
             raise Refused(errors.INVALID_ARGUMENT, "There is no command to run.")
         codec.require_unicode(shell.command, "The command")
+        self.store.require_no_visitor(session.id)
         run = driver.Shell(shell.command, await self.pi.profile(request.context))
         order = driver.BASH(run, to=driver.route_to(session.id), timeout=request.remaining)
         if session.name:
