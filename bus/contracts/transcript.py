@@ -13,6 +13,9 @@ Bound = Literal["max_time", "max_silence", "token_budget"]  # which of ours cut 
 Cause = Literal[Trouble, Bound]
 
 
+NO_FINAL_ANSWER = "The agent gave no final answer."  # the reason of such a turn that is done
+
+
 class Usage(Struct, omit_defaults=True):
     """What one turn used, as the agent reports it. None means that it reported nothing."""
 
@@ -40,7 +43,7 @@ class Usage(Struct, omit_defaults=True):
 class TurnResult(Struct, omit_defaults=True):
     ending: Ending
     answer: str = ""  # the agent's last message, or as much as there was of it
-    reason: str = ""  # a sentence on why it is not done
+    reason: str = ""  # a sentence on why it is not done, or has no answer
     usage: Usage | None = None
     cause: Cause | None = None
     resets_at: float | None = None  # when a limit passes, if the agent tells. Seconds since 1970

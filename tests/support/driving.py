@@ -34,6 +34,9 @@ class Recorder(Observer):
             self.withdrawn += 1
             raise
 
+    def changed(self):
+        pass
+
     def lost(self, cause):
         self.losses.append(cause)
 

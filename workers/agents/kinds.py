@@ -16,7 +16,8 @@ from ...bus.system import paths
 from ..config import placeholders
 from ..config.loader import Config
 from ..runtime.child import find_program, search_path
-from . import failures
+from . import failures, habits
+from .habits import Habits
 
 _ANY_KEY = r"\w*(KEY|TOKEN|SECRET|BASE_URL)\w*"
 _PROVIDERS = (
@@ -43,6 +44,7 @@ class AgentKind(Struct, frozen=True, kw_only=True, omit_defaults=True):
     login: str = ""  # what to do when it has no credentials
     without_servers: str = ""  # what to do when it passes over the MCP servers that it is given
 
+    habits: Habits = Habits()
     signs: failures.Signs = failures.Signs()
     record: str = ""  # the format in which it keeps conversations; see `acp/own_records.py`
     key_login: str = ""  # how it is made to use a key in its environment; see `acp/keys.py`
@@ -83,6 +85,7 @@ KINDS: dict[str, AgentKind] = {
             command=("pi",),
             install=_npm("@earendil-works/pi-coding-agent"),
             login="Run `pi`, and use /login.",
+            habits=habits.PI,
             signs=failures.PI,
             model_flag="--model",
             guards=(".pi/settings.json", ".pi/extensions"),
@@ -94,6 +97,7 @@ KINDS: dict[str, AgentKind] = {
             command=("claude-agent-acp",),
             install=_npm("@agentclientprotocol/claude-agent-acp"),
             login="Run `claude`, and use /login, or set ANTHROPIC_API_KEY.",
+            habits=habits.CLAUDE,
             signs=failures.CLAUDE,
             record="claude",
             model_variable="ANTHROPIC_MODEL",
@@ -106,6 +110,7 @@ KINDS: dict[str, AgentKind] = {
             command=("codex-acp",),
             install=_npm("@agentclientprotocol/codex-acp"),
             login="Run `codex login`, or set CODEX_API_KEY.",
+            habits=habits.CODEX,
             signs=failures.CODEX,
             record="codex",
             key_login="codex",
@@ -120,6 +125,7 @@ KINDS: dict[str, AgentKind] = {
             env={"GEMINI_CLI_NO_RELAUNCH": "true"},  # or it is two processes, and twice the memory
             install=_npm("@google/gemini-cli"),
             login="Run `gemini`, and use /auth, or set GEMINI_API_KEY.",
+            habits=habits.GEMINI,
             signs=failures.GEMINI,
             record="gemini",
             key_login="gemini",
@@ -136,6 +142,7 @@ KINDS: dict[str, AgentKind] = {
             command=("opencode", "acp"),
             install=_npm("opencode-ai"),
             login="Run `opencode auth login`.",
+            habits=habits.OPENCODE,
             signs=failures.OPENCODE,
             record="opencode",
             account=_PROVIDERS,
@@ -157,6 +164,7 @@ KINDS: dict[str, AgentKind] = {
             env={"QWEN_CODE_LEGACY_MCP_BLOCKING": "1"},  # or its first turn may lack the servers' tools
             install=_npm("@qwen-code/qwen-code"),
             login="Run `qwen`, and use /auth.",
+            habits=habits.QWEN,
             signs=failures.QWEN,
             record="qwen",
             account=_PROVIDERS,
@@ -170,6 +178,7 @@ KINDS: dict[str, AgentKind] = {
         AgentKind(
             name="stand-in",
             command=(sys.executable, "-P", "-m", _STAND_IN),
+            habits=habits.STAND_IN,
             signs=failures.STAND_IN,
             keeps_failed_prompts=True,
             account="STAND_IN_KEY",

@@ -1,6 +1,7 @@
 """Drives one session of an agent that speaks version 1 of the Agent Client Protocol."""
 
 import asyncio
+import re
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -9,11 +10,13 @@ from msgspec import structs
 from ....bus import errors
 from ....bus.codec import Json, as_list, as_object
 from ....bus.contracts.mcp import METHOD_NOT_FOUND, RpcError, member
-from ....bus.contracts.transcript import Notice, TurnResult
+from ....bus.contracts.transcript import NO_FINAL_ANSWER, Activity, Notice, ToolUse, TurnResult
 from ....bus.errors import Fault, Refused
 from ....bus.system.alarms import time_limit
+from ....bus.system.text import one_line
 from ...runtime.jsonrpc import Message, ServerLost, result_of
 from ..kinds import AcpLaunch
+from .background import Background
 from .interface import Observer
 from .keys import variables_for_key
 from .permissions import Permissions
@@ -26,6 +29,8 @@ from .turn import Turn, describe
 START_SECONDS = 120.0
 STOP_SECONDS = 15.0  # after this, an agent that has not ended its turn is ended itself
 _CANCEL_AGAIN_SECONDS = 1.0
+_MOST_LATE_SECONDS = 2.0
+_WENT_ON = Notice("After the turn had ended, the agent went on by itself.", passing=True)
 
 
 class AcpDriver:
@@ -47,7 +52,12 @@ class AcpDriver:
         self._permissions = Permissions(observer, launch, self._cancel)
         self._reports = Reports(launch, observer, resumed=True)
         self._no_login = ""  # what it said, if it could not begin for want of one
-        self._turn = Turn(observer.record)
+        self._habits = launch.kind.habits
+        self._turn = Turn(self._record, self._habits)
+        self.background = Background(self._habits, observer.changed)
+        self._commands: set[str] = set()  # those that the agent lists
+        self._command = ""  # the one that the running turn is, if any
+        self._updates = 0
         self._response: asyncio.Future[Message] | None = None  # to the running turn's prompt
         self._stop_asked = asyncio.Future[None]()
         self._idle = asyncio.Event()
@@ -100,7 +110,7 @@ class AcpDriver:
             )
         return process.redactor.text(f"The agent {process.name} did not start. {describe(error)}")
 
-    async def run_turn(self, text: str) -> TurnResult:
+    async def run_turn(self, text: str, *, is_command: bool = False) -> TurnResult:
         """Raises Fault, marked untouched, only if the prompt never reached the agent."""
         if not self._idle.is_set():
             raise Refused(errors.BUSY, "The agent is in the middle of a turn.")
@@ -111,14 +121,23 @@ class AcpDriver:
                 "failed", reason=f"{self._no_login}\n{self._session.login_advice}", cause="login"
             )
         self._idle.clear()
+        self._command = text.split()[0] if is_command else ""
         try:
-            return await self._permissions.explaining(self._run, text)
+            result = await self._permissions.explaining(
+                self._run, text if is_command else self._habits.as_text(text)
+            )
+            self.background.turn_ended(self._turn.running_commands)
+            if result.ending == "done" and (tasks := "; ".join(self.background.tasks)):
+                self._record(
+                    Notice(f"The agent has left this running in the background: {one_line(tasks, 200)}")
+                )
+            return result
         except asyncio.CancelledError:
             # A prompt sent now would cancel the unfinished one, fail it, or take its answer.
             self._process.dismiss("was ended, as nobody waited for its turn any more")
             raise
         finally:
-            self._turn, self._response = self._turn.unfinished(), None
+            self._turn, self._response = self._turn.unfinished(same_prompt=True), None
             self._permissions.withdraw_all()
             self._reports.stop_looking()
             self._idle.set()
@@ -148,7 +167,12 @@ class AcpDriver:
                 # Its top process died, and this is what the rest said as we ended it.
                 await process.end("has ended")
                 raise ServerLost(errors.OUTCOME_UNKNOWN, str(process.cause))
-            result = turn.result(response.get("stopReason"))
+            if self._habits.late_seconds and not turn.stopping:
+                await self._await_last_words()
+            # OpenCode passes over a command that it does not have without a word.
+            result = turn.result(
+                response.get("stopReason"), may_be_silent=self._command[1:] in self._commands
+            )
         except RpcError as error:
             result, refusal = turn.result_of_error(error), error
         except Fault as fault:
@@ -162,7 +186,9 @@ class AcpDriver:
             result = TurnResult("stopped", turn.answer, "It was told to stop.")
         if turn.stopping or process.cause:
             turn.end_tools()
-        result = self._reports.complete(result, response, refusal, self.model)
+        result = self._reports.complete(result, response, refusal, self.model, turn.messages.all)
+        if result.ending == "done" and not (result.answer or self._command):
+            result.reason = NO_FINAL_ANSWER
         if result.cause == "login":
             result.reason += f"\n{session.login_advice}"
         result.reason = process.redactor.text(result.reason)
@@ -185,17 +211,26 @@ class AcpDriver:
             raise ServerLost(errors.OUTCOME_UNKNOWN, str(self._process.cause))
         return await response
 
+    async def _await_last_words(self) -> None:
+        heard = None
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_MOST_LATE_SECONDS):
+                while heard != self._updates:
+                    heard = self._updates
+                    await asyncio.sleep(self._habits.late_seconds)
+
     def _cancel(self) -> None:
         self._process.tell(method="session/cancel", params={"sessionId": self._session.id})
 
     async def _end_commands(self, turn: Turn) -> None:
         """Codex leaves a command running when its turn is cancelled."""
-        if not turn.has_running_command or self._process.cause:
+        if not turn.running_commands or self._process.cause:
             return
         if self._session.can_reopen:
             with suppress(RpcError, Fault, TimeoutError):
                 async with time_limit(START_SECONDS):
                     await self._session.reopen()
+                self.background.forget()
                 self._unchecked_servers = []  # now it starts one only when it needs it
                 return
         await self._process.end("was ended, as that was the only way to stop its command")
@@ -218,7 +253,7 @@ class AcpDriver:
         only_if_busy = {"steering": {"idleBehavior": "promptRequired"}}
         try:
             answer = await self._session.ask(
-                "_session/steering", {"prompt": _blocks(text), "_meta": only_if_busy}
+                "_session/steering", {"prompt": _blocks(self._habits.as_text(text)), "_meta": only_if_busy}
             )
         except RpcError:
             return False
@@ -242,15 +277,36 @@ class AcpDriver:
         self._permissions.withdraw_all()
         if self._started:
             await self._process.end("was shut down")
+        self._give_up_background()
+
+    def _give_up_background(self) -> None:
+        if self.background.tasks or (self.background.is_working and self._idle.is_set()):
+            what = one_line("; ".join(self.background.tasks), 200) or "a turn of its own"
+            self._record(
+                Notice(f"The agent has ended, and with it what it had in hand: {what}", passing=True)
+            )
+            self._turn.end_tools()
+        self.background.forget()
 
     def _report_loss(self) -> None:
         if self._process.cause and self._opened and self._idle.is_set() and not self._loss_is_known:
             self._loss_is_known = True
             self._permissions.withdraw_all()
+            self._give_up_background()
             self._observer.lost(self._process.cause)
+
+    def _record(self, activity: Activity) -> None:
+        self._observer.record(activity)
+        if isinstance(activity, ToolUse):
+            self.background.saw(activity, self.pid)
 
     def _on_message(self, method: str, message: Message, _related: int | None) -> None:
         params, id = as_object(member(message, "params")), member(message, "id")
+        was_working = self.background.is_working
+        self.background.read(method, params)
+        if self.background.is_working and not was_working and self._idle.is_set():
+            self._turn = self._turn.unfinished()
+            self._record(_WENT_ON)
         if method == "session/request_permission":
             self._permissions.ask(
                 id, params, self._turn, lambda result: self._process.tell(id=id, result=result)
@@ -261,16 +317,27 @@ class AcpDriver:
             self._permissions.withdraw(params.get("requestId"))
         elif method == CLAUDE_METHOD:
             self._reports.read_claude(as_object(params.get("message")))
+            self._turn.messages.read_claude(as_object(params.get("message")))
         elif method == "session/update" and self._session.id in ("", params.get("sessionId")):
             self._on_update(as_object(params.get("update")))
 
     def _on_update(self, update: Json) -> None:
         kind = update.get("sessionUpdate")
+        self._updates += 1
         if self._reports.read(update):
             return
+        pattern = self._habits.mode_change
+        if (
+            pattern
+            and kind == "agent_message_chunk"
+            and (mode := re.match(pattern, text_of(update.get("content"))))
+        ):
+            kind, update = "current_mode_update", {"currentModeId": mode[1]}
         if kind in ("current_mode_update", "config_option_update"):
             self._session.read_settings(update)
             self._show_settings()
+        elif kind == "available_commands_update":
+            self._commands = {str(as_object(c).get("name")) for c in as_list(update.get("availableCommands"))}
         elif kind == "notice":
             self._notice(" ".join(str(update[key]) for key in ("title", "description") if update.get(key)))
         elif str(update.get("toolCallId")).startswith("mcp_startup."):  # how Codex says that a server failed

@@ -19,5 +19,9 @@ class Observer(ABC):
         """Waits for a person, and raises Fault unless they approve. Cancel it if the question is withdrawn."""
 
     @abstractmethod
+    def changed(self) -> None:
+        """What the agent has in hand between turns may have changed."""
+
+    @abstractmethod
     def lost(self, cause: str) -> None:
         """The agent is gone, or must not be used again. This generation ends."""

@@ -50,6 +50,10 @@ class OwnRecord(ABC):
             self._read()
         return list(self._requests.values())
 
+    def answer(self, streamed: str, by_id: Mapping[object, str]) -> str:
+        """The answer, given the messages that the agent sent and the one that seemed to be it. After `requests`."""
+        return streamed
+
     @abstractmethod
     def stamp(self) -> str:
         """It changes when anyone adds to the conversation. Empty if there is no record."""
@@ -194,6 +198,13 @@ class _Qwen(_Lines):
     def __init__(self, conversation: str, env: Mapping[str, str]) -> None:
         super().__init__(conversation, env)
         self._lengths: list[int] = []  # of the replies since the last prompt or tool result
+        self._texts: list[str] = []  # of those of them that it kept
+
+    def answer(self, streamed: str, by_id: Mapping[object, str]) -> str:
+        """When a stream breaks it asks again, and sends the new reply as if it were the rest of the old."""
+        kept = ("".join(self._texts[first:]).strip() for first in range(len(self._texts)))
+        whole = next((text for text in kept if text and streamed.rstrip().endswith(text)), streamed)
+        return streamed if whole == streamed.strip() else whole
 
     def _place(self) -> tuple[str, str]:
         home = self._env.get("QWEN_RUNTIME_DIR") or self._home("QWEN_HOME", ".qwen")
@@ -201,7 +212,10 @@ class _Qwen(_Lines):
 
     def _request(self, entry: Json) -> Request | None:
         if entry["type"] in ("user", "tool_result"):
-            self._lengths.clear()
+            self._lengths, self._texts = [], []
+        if entry["type"] == "assistant":
+            parts = entry["message"]["parts"]
+            self._texts.append("".join(part.get("text", "") for part in parts if not part.get("thought")))
         event = entry["systemPayload"]["uiEvent"]
         own = "subagent_name" not in event
         if event["event.name"] == "qwen-code.api_error":
@@ -219,8 +233,16 @@ class _Qwen(_Lines):
 class _OpenCode(OwnRecord):
     _MESSAGES = """
         WITH RECURSIVE family(id) AS (VALUES (?) UNION SELECT s.id FROM session s, family WHERE s.parent_id = family.id)
-        SELECT id, session_id, data FROM message WHERE session_id IN family AND time_updated >= ? ORDER BY time_created
+        SELECT id, session_id, data,
+            EXISTS (SELECT 1 FROM part WHERE message_id = message.id AND part.data LIKE '{"type":"tool"%')
+        FROM message WHERE session_id IN family AND time_updated >= ? ORDER BY time_created
     """
+    _has_compacted = False
+
+    def answer(self, streamed: str, by_id: Mapping[object, str]) -> str:
+        """It sends the summary of a compaction as a message, and then prompts itself, even if it had answered."""
+        own = [request.id for request in self._requests.values() if request.own]
+        return by_id.get(own[-1], "") if self._has_compacted and own else streamed
 
     def _rows(self, query: str, *values: object) -> list[Any]:
         folder = os.path.join(self._home("XDG_DATA_HOME", ".local/share"), "opencode")
@@ -236,11 +258,21 @@ class _OpenCode(OwnRecord):
         return ""
 
     def _read(self) -> None:
-        for id, session, data in self._rows(self._MESSAGES, self._since * 1000):
+        has_answered = is_past_answer = self._has_compacted = False
+        for id, session, data, has_calls in self._rows(self._MESSAGES, self._since * 1000):
             with suppress(*_UNEXPECTED):
                 message = codec.loads(data)
                 tokens = message["tokens"]
                 if max(message["time"].values()) >= self._since * 1000:
+                    is_own = session == self._conversation
+                    if is_own and message.get("summary"):
+                        is_own, is_past_answer, self._has_compacted = (
+                            False,
+                            is_past_answer or has_answered,
+                            True,
+                        )
+                    elif is_own:
+                        has_answered = message.get("finish") in ("stop", "length") and not has_calls
                     self._requests[id] = Request(
                         id,
                         _sum(tokens, "input") + _sum(tokens["cache"], "read", "write"),
@@ -248,7 +280,7 @@ class _OpenCode(OwnRecord):
                         float(message["cost"]),
                         self._refusal(message.get("error", {}).get("data", {})),
                         cut=message.get("finish") == "length",
-                        own=session == self._conversation and not message.get("summary"),
+                        own=is_own and (not is_past_answer or "error" in message),
                     )
 
     @staticmethod

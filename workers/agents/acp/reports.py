@@ -3,6 +3,7 @@
 import asyncio
 import re
 import time
+from collections.abc import Sequence
 
 from ....bus import codec
 from ....bus.codec import Json, as_object
@@ -14,6 +15,7 @@ from ..failures import cause_of
 from ..kinds import AcpLaunch
 from ..resets import reset_of
 from .interface import Observer
+from .messages import Message
 from .own_records import OwnRecord, Request, own_record
 from .tools import text_of
 from .turn import AT_TOKEN_LIMIT
@@ -85,7 +87,7 @@ class Reports:
             self._retries(f"{message.get('attempt')} of {message.get('max_retries')}, after {problem}.")
         elif limit := as_object(message.get("rate_limit_info")):
             self._limit = {"resetsAt": limit.get("resetsAt")} if limit.get("status") == "rejected" else {}
-        else:
+        elif message.get("type") == "result":
             self._meter.read_totals(message)
 
     def _retries(self, text: str) -> None:
@@ -113,13 +115,24 @@ class Reports:
         self._next_look = asyncio.get_running_loop().call_later(_LOOK_SECONDS, self._look)
 
     def complete(
-        self, result: TurnResult, response: Json, error: RpcError | None, model: str | None
+        self,
+        result: TurnResult,
+        response: Json,
+        error: RpcError | None,
+        model: str | None,
+        said: Sequence[Message] = (),
     ) -> TurnResult:
         """The result, with its usage and its cause. There is no `response` after an error or a death."""
         self.stop_looking()
         recorded = self._recorded()
         result.usage = self._meter.end_turn(recorded, model, response)
         if self._record:
+            answer = self._record.answer(result.answer, {message.id: message.text for message in said})
+            if answer != result.answer and result.ending == "done":
+                self._observer.record(
+                    Notice(f"Of all that, the answer is: {one_line(answer, 200)}", passing=True)
+                )
+            result.answer = answer
             self._record.forget()
         last = next((request for request in reversed(recorded) if request.own), Request())
         if result.ending == "cut" and response.get("stopReason") == self._signs.overflow_stop:
@@ -127,8 +140,8 @@ class Reports:
         elif last.cut and response.get("stopReason") == "end_turn" and result.ending in ("done", "failed"):
             result.ending, result.reason = "cut", AT_TOKEN_LIMIT
         elif result.ending == "failed" and (error or self._gave_error_as_answer):
-            said = codec.dumps(error.error).decode() if error else result.reason
-            self._explain(result, f"{said} {last.error} {codec.dumps(self._limit).decode()}")
+            told = codec.dumps(error.error).decode() if error else result.reason
+            self._explain(result, f"{told} {last.error} {codec.dumps(self._limit).decode()}")
         elif result.ending == "failed":
             result.cause = "other"  # the reason is ours, and may quote the model
         return result

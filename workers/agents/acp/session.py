@@ -10,8 +10,8 @@ from ....bus.contracts.mcp import INTERNAL_ERROR, RpcError
 from ....bus.errors import Fault, Refused
 from ....bus.system.alarms import time_limit
 from ..kinds import AcpLaunch
+from . import background, messages, reports
 from .process import AgentProcess
-from .reports import CLAUDE_MESSAGES
 from .settings import Setting
 from .turn import describe
 
@@ -23,6 +23,7 @@ _NO_SUCH_CONVERSATION = re.compile(
     r"no rollout found|session not found|no previous sessions|invalid session identifier", re.IGNORECASE
 )
 _CODEX_SERVER_WAIT_MS = 20_000
+_CLAUDE_MESSAGES = [*reports.CLAUDE_MESSAGES, *messages.CLAUDE_MESSAGES, *background.CLAUDE_MESSAGES]
 _AUTHENTICATE_SECONDS = 20  # beyond this it is waiting for a person
 
 
@@ -108,6 +109,7 @@ class Session:
             # Without `notices`, Claude and Codex mix their warnings into the answer.
             "clientCapabilities": {"session": {"notices": {}}},
             "clientInfo": {"name": "pipeyard", "version": VERSION},
+            "_meta": background.QWEN_REPORTS,
         }
         greeting = await self._process.ask("initialize", hello)
         if (version := greeting.get("protocolVersion")) != _PROTOCOL_VERSION:
@@ -133,7 +135,7 @@ class Session:
         # Unless Codex waits for the servers, its first turn may lack their tools.
         meta = {
             "mcpStartupAwaitTimeoutMs": _CODEX_SERVER_WAIT_MS,
-            "claudeCode": {"emitRawSDKMessages": CLAUDE_MESSAGES},
+            "claudeCode": {"emitRawSDKMessages": _CLAUDE_MESSAGES},
         }
         return {"cwd": self._launch.cwd, "mcpServers": servers, "_meta": meta}
 

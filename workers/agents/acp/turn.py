@@ -6,8 +6,10 @@ from typing import Literal
 
 from ....bus.codec import Json, as_object
 from ....bus.contracts.mcp import RpcError
-from ....bus.contracts.transcript import Activity, Text, ToolUse, TurnResult
+from ....bus.contracts.transcript import Activity, ToolUse, TurnResult
 from ....bus.system.text import one_line
+from ..habits import Habits
+from .messages import Messages, is_subagents
 from .tools import OUTPUT_KEPT, Tool, text_of
 
 AT_TOKEN_LIMIT = "The answer reached the model's limit of tokens."
@@ -27,22 +29,22 @@ def describe(error: RpcError) -> str:
 class Turn:
     """What the agent does for one prompt, or between two."""
 
-    def __init__(self, record: Callable[[Activity], None]) -> None:
-        self._record = record
+    def __init__(self, record: Callable[[Activity], None], habits: Habits) -> None:
+        self._record, self._habits = record, habits
         self._tools: dict[str, Tool] = {}
-        self._messages: list[list[str]] = []
-        self._message_id: object = None
-        self._in_message = False
+        self.messages = Messages(habits, record)
+        self._has_called = False
         self._ended_at_refusal_of: str | None = None
         self._error: list[str] | None = None  # Codex gives its error as the answer, after a status
         self.stopping = False
 
     def read(self, update: Json) -> None:
         kind = update.get("sessionUpdate")
-        if kind == "agent_message_chunk" and (text := text_of(update.get("content"))):
-            self._say(text, update.get("messageId"))
-        elif kind == "agent_thought_chunk" and (text := text_of(update.get("content"))):
-            self._record(Text(text, thought=True))
+        if kind == "agent_message_chunk" and self._error is not None:
+            self._error.append(text_of(update.get("content")))
+        elif kind in ("agent_message_chunk", "agent_thought_chunk", "usage_update"):
+            if self.messages.read(update):
+                self._ended_at_refusal_of = None
         elif kind in ("tool_call", "tool_call_update"):
             self._follow(update)
         elif status := as_object(as_object(as_object(update.get("_meta")).get("codex")).get("threadStatus")):
@@ -51,21 +53,13 @@ class Turn:
             elif status.get("type") == "active":
                 self._error = None
 
-    def _say(self, text: str, message_id: object) -> None:
-        if self._error is not None:
-            self._error.append(text)
-            return
-        if not self._in_message or message_id != self._message_id:
-            self._messages.append([])
-        self._in_message, self._message_id, self._ended_at_refusal_of = True, message_id, None
-        self._messages[-1].append(text)
-        self._record(Text(text))
-
     def _tool(self, update: Json) -> Tool:
         id = str(update.get("toolCallId"))
         if id not in self._tools:
             self._tools[id] = Tool(id)
-            self._in_message = False
+            if not is_subagents(update):  # one in the background may work on after the answer
+                self._has_called = True
+                self.messages.called_tool()
         self._tools[id].merge(update)
         return self._tools[id]
 
@@ -102,9 +96,10 @@ class Turn:
         self._end(tool, "refused")
 
     @property
-    def has_running_command(self) -> bool:
-        tools = self._tools.values()
-        return any(tool.state == "running" and tool.name == "execute" and not tool.held for tool in tools)
+    def running_commands(self) -> dict[str, str]:
+        """Their titles, by ID."""
+        commands = (tool for tool in self._tools.values() if tool.name == "execute" and not tool.held)
+        return {tool.id: tool.title for tool in commands if tool.state == "running"}
 
     def end_tools(self) -> None:
         """For a turn after which nothing of it runs."""
@@ -112,17 +107,19 @@ class Turn:
             if tool.state != "ended":
                 self._end(tool, "stopped")
 
-    def unfinished(self) -> "Turn":
+    def unfinished(self, *, same_prompt: bool = False) -> "Turn":
         """A turn that goes on with this one's open tool calls, such as a command in the background."""
-        after = Turn(self._record)
+        after = Turn(self._record, self._habits)
+        after.messages.all = self.messages.all[-1:] * same_prompt  # which late text may join
         after._tools = {id: tool for id, tool in self._tools.items() if tool.state == "running"}
         return after
 
     @property
     def answer(self) -> str:
-        return "".join(self._messages[-1]) if self._messages else ""
+        """As far as it got."""
+        return self.messages.last_words
 
-    def result(self, stop_reason: object) -> TurnResult:
+    def result(self, stop_reason: object, *, may_be_silent: bool = False) -> TurnResult:
         if self._error is not None:
             error = "".join(self._error).strip()
             if _CODEX_AT_TOKEN_LIMIT.search(error):
@@ -134,7 +131,13 @@ class Turn:
             title = one_line(self._ended_at_refusal_of, 200)
             reason = f"The agent gave up when it was refused permission for: {title}"
         elif stop_reason == "end_turn":
-            return TurnResult("done", self.answer)
+            final, has_worked = self.messages.final, self._has_called or bool(self.messages.all)
+            if final is None:
+                reason = "The model's reply broke off or was blocked, and the agent gave up on it."
+            elif has_worked or may_be_silent:
+                return TurnResult("done", final if final.strip() else "")
+            else:  # as when a hook blocks the prompt
+                reason = "No final answer: the agent ended the turn without saying or doing anything."
         elif stop_reason == "refusal":
             reason = "The model refused to go on."
         elif stop_reason == "cancelled":
@@ -145,7 +148,7 @@ class Turn:
 
     def result_of_error(self, error: RpcError) -> TurnResult:
         if self.answer and str(error) in (self.answer, f"Internal error: {self.answer}"):
-            self._messages.pop()  # Claude also says its error as a message
+            self.messages.all.pop()  # Claude also says its error as a message
         if as_object(error.error.get("data")).get("errorKind") == "max_output_tokens":
             return TurnResult("cut", self.answer, AT_TOKEN_LIMIT)
         return TurnResult("failed", self.answer, describe(error))

@@ -13,7 +13,7 @@ from ....bus.aclient import AsyncClient
 from ....bus.context import Context
 from ....bus.contracts import driver
 from ....bus.contracts.agents import Turn, TurnState
-from ....bus.contracts.transcript import Ended, TurnResult
+from ....bus.contracts.transcript import NO_FINAL_ANSWER, Ended, TurnResult
 from ....bus.errors import Fault, Refused
 from ....bus.system.launch import UMASK
 from ....bus.wire import Route
@@ -128,6 +128,8 @@ class PiSessions(Driver):
                 result.reason += f"\n{kinds.KINDS['pi'].login}"
             elif result.cause in ("usage_limit", "overload"):
                 result.resets_at = reset_of(answer.error, time.time() if seen else answer.time, {})
+        elif not answer.text.strip():
+            result.answer, result.reason = "", NO_FINAL_ANSWER
         return report
 
     async def later_answer(

@@ -17,6 +17,8 @@ run in order:
     [[insist: COMMAND]]     the same, but a refusal ends the turn as cancelled
     [[call: TOOL JSON]]     call a tool of a passed MCP server, and say its result
     [[expand]]              call pipe_expand on each "ref REF" in the prompt's handoff headings
+    [[background: COMMAND]] end the turn while a command runs; then follow the rest, unprompted
+    [[late: TEXT]]          send TEXT just after the turn has ended
     [[cut]]                 end the turn at max_tokens
     [[end: REASON]]         end the turn with any stop reason
     [[fail: TEXT]]          answer the prompt with an error
@@ -25,6 +27,7 @@ run in order:
 
 If a directive says anything, that takes the place of the usual answer. A tool call starts a new
 message, and a turn's answer is its last message. Steering is said back as "steered: TEXT".
+A prompt that begins with "/" is taken for a command, which it says that it ran.
 Asked by Pipeyard to go on, it follows the directives of the last prompt that it has not yet begun.
 
 FOLDER holds each conversation, so that it can be resumed, and `prompts.jsonl`, which gets a line

@@ -157,6 +157,8 @@ class Agent:
             self._report_cost()
             self._busy = False
             self._client.send(id=id, **reply)
+            if turn.afterwards:
+                turn.afterwards()
 
         threading.Thread(target=work, daemon=True).start()
 

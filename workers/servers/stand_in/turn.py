@@ -11,14 +11,16 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
 Json = dict[str, Any]
-_NAMES = "sleep|wait|hang|say|think|history|run|ask|insist|call|expand|cut|end|fail|limit|spend|crash"
+_NAMES = "sleep|wait|hang|say|think|history|run|ask|insist|call|expand|cut|end|fail|limit|spend|crash|late|background"
 _DIRECTIVE = re.compile(rf"\[\[({_NAMES})(?:: ?(.*?))?\]\](?!\])", re.DOTALL)
 _REFERENCE = re.compile(r"^\[Handoff .*?\bref ([\w-]+)", re.MULTILINE)
 _POLL_SECONDS = 0.01
+_LATE_SECONDS = 0.03
 
 
 class Failure(Exception):
@@ -55,6 +57,11 @@ class Client:
 
     def chunk(self, kind: str, text: str) -> None:
         self.update(kind, content={"type": "text", "text": text})
+
+    def tell_state(self, state: str) -> None:
+        """As Claude tells of a turn that no prompt began."""
+        message = {"type": "system", "subtype": "session_state_changed", "state": state}
+        self.send(method="_claude/sdkMessage", params={"sessionId": self.session_id, "message": message})
 
     def permits(self, tool_call: Json) -> bool:
         kinds = ("allow_always", "allow_once", "reject_once")
@@ -128,18 +135,16 @@ class Turn:
         self._leaves_command = False
         self._said: list[str] = []
         self._spent = 0
+        self.afterwards: Callable[[], None] | None = None  # what it does once it has ended the turn
         self._steering: list[str] | None = []  # None once it is too late
         self._steering_lock = threading.Lock()
 
     def run(self, prompt: str, name: str, progress: str) -> Json:
         """The file `progress` has a byte for each directive of the prompt that has been begun."""
-        reason = None
-        for directive, value in _DIRECTIVE.findall(prompt)[os.path.getsize(progress) :]:
-            with open(progress, "ab") as file:
-                file.write(b".")
-            reason = self._follow(directive, value, prompt)
-            if reason or self._cancelled.is_set():
-                break
+        directives: list[tuple[str, str]] = _DIRECTIVE.findall(prompt)[os.path.getsize(progress) :]
+        if prompt.lstrip().startswith("/"):
+            directives = [("say", f"{name} ran the command {prompt.split()[0]}")]
+        reason = self._follow_all(directives, prompt, progress)
         with self._steering_lock:
             steering, self._steering = self._steering or [], None
         if self._cancelled.is_set():
@@ -152,6 +157,32 @@ class Turn:
         read, written = len(prompt.split()) + self._spent, len("".join(self._said).split())
         usage = {"inputTokens": read, "outputTokens": written, "totalTokens": read + written}
         return {"stopReason": reason or "end_turn", "usage": usage}
+
+    def _follow_all(self, directives: list[tuple[str, str]], prompt: str, progress: str) -> str | None:
+        for at, (directive, value) in enumerate(directives):
+            with open(progress, "ab") as file:
+                file.write(b".")
+            if directive == "late":
+                self.afterwards = partial(self._say_late, value)
+            elif directive == "background":
+                call = self._begin_tool(value, "execute", {"command": value})
+                self.afterwards = partial(self._go_on_after, call, directives[at + 1 :], prompt)
+                self._say("It runs in the background.")
+                break
+            elif (reason := self._follow(directive, value, prompt)) or self._cancelled.is_set():
+                return reason
+        return None
+
+    def _say_late(self, text: str) -> None:
+        time.sleep(_LATE_SECONDS)
+        self._say(text)
+
+    def _go_on_after(self, call: Json, directives: list[tuple[str, str]], prompt: str) -> None:
+        self._execute(call)
+        self._client.tell_state("running")
+        with suppress(Failure):
+            self._follow_all(directives, prompt, os.devnull)
+        self._client.tell_state("idle")
 
     def steer(self, text: str) -> bool:
         with self._steering_lock:
@@ -238,9 +269,15 @@ class Turn:
                 return "cancelled"
             self._say("refused")
             return None
+        if (output := self._execute(call)) is not None:
+            self._say(output)
+        return None
+
+    def _execute(self, call: Json) -> str | None:
+        """The command's output, unless the turn was stopped."""
         # As with real agents, a command leaves the agent's process group.
         self._command = process = subprocess.Popen(
-            ["/bin/sh", "-c", command],
+            ["/bin/sh", "-c", call["rawInput"]["command"]],
             cwd=self._cwd,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -253,8 +290,8 @@ class Turn:
         if outputs:
             output = outputs[0].decode(errors="replace").strip()
             self._end_tool(call, output, failed=process.returncode != 0)
-            self._say(output)
-        elif not self._leaves_command:
+            return output
+        if not self._leaves_command:
             self._end_command()
             process.wait()
             self._end_tool(call, "", failed=True)

@@ -9,6 +9,7 @@ from pipeyard.bus.errors import Fault
 from pipeyard.workers.agents.acp.settings import Setting
 from pipeyard.workers.agents.acp.turn import Tool, Turn
 from pipeyard.workers.agents.acp.usage import Meter
+from pipeyard.workers.agents.habits import Habits
 from pipeyard.workers.agents.kinds import KINDS, AcpLaunch, StdioServer, acp_launch, configured_kind
 
 
@@ -26,7 +27,7 @@ def codex_status(name):
 
 def turn_of(*updates):
     recorded = []
-    turn = Turn(recorded.append)
+    turn = Turn(recorded.append, Habits())
     for update in updates:
         turn.read(update)
     return turn, recorded
