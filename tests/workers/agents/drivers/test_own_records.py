@@ -104,6 +104,7 @@ def test_opencode_has_its_subagents_and_what_the_provider_answered(record, tmp_p
     with closing(sqlite3.connect(folder / "opencode.db")) as database, database:
         database.execute("CREATE TABLE session (id, parent_id)")
         database.execute("CREATE TABLE message (id, session_id, time_created, time_updated, data)")
+        database.execute("CREATE TABLE part (message_id, data)")
         database.execute("INSERT INTO session VALUES ('child', ?), ('stranger', NULL)", (ID,))
         rows = [("child", {"finish": "length"}), ("stranger", {}), (ID, {"error": error})]
         for later, (session, more) in enumerate(rows, now):
