@@ -15,6 +15,7 @@ from ..system import paths
 from ..system.durations import clock
 from ..system.text import one_line, printable
 from ..wire import ALWAYS
+from .confinement import Level
 from .driver import Permissions
 from .pi_api import SERVICE
 from .toolspec import Arguments
@@ -141,6 +142,7 @@ class Agent(Struct, kw_only=True):
     token_budget: int | None = None
     tokens_used: int | None = None  # only with a budget, and with those of the sessions that it has created
     rules: Rules = Rules()
+    sandbox: Level = "off"
     notices: list[str] = field(default_factory=list[str])  # from `create`: how its worktree came about
 
 
@@ -175,6 +177,7 @@ class Create(Struct, omit_defaults=True):
         OnFailure | None, arg("for the prompts behind a turn that is not done; default: hold")
     ] = None
     keep_env: Annotated[bool, arg(_KEEP_ENV)] = False
+    sandbox: Annotated[Level | None, arg("what it may write; default: off, which confines nothing")] = None
 
 
 class Resume(Struct, omit_defaults=True):

@@ -9,6 +9,8 @@ from functools import lru_cache
 from ..errors import INVALID_CONFIG, Fault
 
 _SOCKET_PATH_BYTES = 100  # macOS stops at 103, Linux at 107
+SOCKET_VARIABLE = "PIPEYARD_SOCKET"
+MOUNTED_SOCKET = "/run/pipeyard-session/bus.sock"  # on Linux, so that it is found without the variable too
 
 
 def _folder(xdg_variable: str, default: str) -> str:
@@ -59,7 +61,24 @@ def _short(text: str) -> str:
     return sha256(os.fsencode(text)).hexdigest()[:16]
 
 
+def session_socket_path(session_id: str) -> str:
+    """Outside its sandbox. It is alone in its folder, which is mounted inside."""
+    name = _short(f"{os.path.realpath(state_dir())} {session_id}")
+    path = os.path.join(os.path.realpath(state_dir()), "sockets", name, "bus.sock")
+    if len(os.fsencode(path)) > _SOCKET_PATH_BYTES or not path.isascii():
+        path = os.path.join(private(f"/tmp/pipeyard-{os.getuid()}", links=False), name, "bus.sock")
+    private(os.path.dirname(path))
+    return path
+
+
+def confined_socket() -> str | None:
+    """In a sandbox of ours, the session's own socket."""
+    return os.environ.get(SOCKET_VARIABLE) or (MOUNTED_SOCKET if os.path.exists(MOUNTED_SOCKET) else None)
+
+
 def socket_path() -> str:
+    if confined := confined_socket():
+        return confined
     path = os.path.join(os.path.realpath(state_dir()), "bus.sock")
     if len(os.fsencode(path)) <= _SOCKET_PATH_BYTES and path.isascii():
         return path

@@ -126,6 +126,7 @@ class Sessions:
             limits=limits_for_new_session(request, wanted.profile),
             permissions="refuse" if creator and creator.permissions == "refuse" else wanted.permissions,
             token_budget=min(filter(None, [wanted.token_budget, *left]), default=None),
+            sandbox=wanted.sandbox or "off",
             creators=(creator.id, *creator.creators) if creator else (),
             chosen_rules=turn_rules.chosen(wanted, usual, may_loosen=not (context.model or creator)),
         )
@@ -188,6 +189,7 @@ class Sessions:
             last_activity=Transcript(session.id).changed_at,
             conversation=self._driver_of(session.id).conversation(session),
             rules=session.rules,
+            sandbox=session.sandbox,
             created_at=session.created_at,
             profile=session.limits and session.limits.name,
             permissions=session.permissions,

@@ -11,6 +11,7 @@ from ...bus import codec, errors
 from ...bus.context import Context
 from ...bus.contracts import pi_api
 from ...bus.contracts.agents import STORE, HandedOver, Rules, Turn, TurnState
+from ...bus.contracts.confinement import Level
 from ...bus.contracts.driver import Permissions
 from ...bus.contracts.transcript import Usage
 from ...bus.errors import Refused
@@ -77,6 +78,8 @@ class SessionRecord(Struct, kw_only=True, omit_defaults=True):
     tokens_used: int = 0  # with those of the sessions that it has created
     creators: tuple[str, ...] = ()  # the session that created it, the one that created that, and so on
     chosen_rules: Rules = Rules()
+    sandbox: Level = "off"
+    allowances: tuple[str, ...] = ()  # the rules by which its owner lets it reach outside its sandbox
     visitor: Visitor | None = None  # who may have left by now
     visited_at: float = 0  # when a terminal last got its conversation
 
