@@ -11,6 +11,7 @@ from ..codec import Json
 from ..operation import OWNERS, PER_INSTANCE, Empty, Operation
 from ..system.text import one_line
 from ..wire import Route
+from .confinement import Confinement
 from .pi_api import Mode, ShellRun, Stopped
 from .pi_tools import Settlement
 from .transcript import Ended, Notice, Usage
@@ -32,6 +33,7 @@ class Launch(Struct):
     dialog_seconds: float
     name: str = ""
     permissions: Permissions = "ask"
+    confinement: Confinement | None = None
 
 
 class Settle(Struct):

@@ -23,6 +23,7 @@ from . import turn_rules
 from .clearance import Clearance
 from .drivers import Driver
 from .inbox import Inboxes
+from .sandbox import confinement
 from .store import SessionRecord, SessionStore, TurnRecord
 from .transcripts import Transcript
 from .turn_states import FoundBusy, Offered, Taken, TurnedAway
@@ -164,6 +165,7 @@ class Delivery:
             for other in list(self._store.sessions.values()):
                 if other.worktree and session.worktree and other.worktree.root == session.worktree.root:
                     await make_way(self._bus, other.id)
+        notices += await confinement.exchange(session, env)
         return [*moved, *notices, *environments.notices(session.id)]
 
     async def _follow_worktree(self, session: SessionRecord, env: dict[str, str]) -> list[str]:

@@ -23,6 +23,7 @@ from . import delivery, turn_rules
 from .bounds import Bounds
 from .drivers import Driver, Report
 from .inbox import Inboxes
+from .sandbox import confinement
 from .store import SessionRecord, SessionStore, TurnRecord, follow_up_key, new_turn_id
 from .transcripts import Transcript, bounded, events_of
 from .turn_states import Answered, Asked, Life, Over, Unread
@@ -230,6 +231,9 @@ class TurnRun:
         except OSError as error:
             events = [Notice(f"The transcript cannot be read, so warnings may be missing: {error}.")]
         notices = [event.text for event in events if isinstance(event, Notice) and not event.passing]
+        if session := self._store.sessions.get(record.session_id):
+            env = self._inboxes.environments.of(session.id) or record.context.env
+            notices += await confinement.exchange(session, env)
         if not any(isinstance(event, Ended) and not event.provisional for event in events):
             with suppress(OSError):  # the store has it in any case
                 Transcript(record.session_id).append(record.id, Ended(result))

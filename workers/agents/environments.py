@@ -24,7 +24,7 @@ _HARMLESS_NAMES = re.compile(
     r"|GIT_(AUTHOR|COMMITTER)_(NAME|EMAIL)|\w*(ENV|VERSION|TOOLCHAIN)|__CF\w+|XPC_\w+"
 )
 _SWITCHES = ("", "0", "1", "true", "false", "yes", "no", "on", "off")
-_PROXIES = r"(?i:(https?|all)_proxy)"  # without its proxy, an agent would call out directly
+PROXIES = r"(?i:(https?|all)_proxy)"  # without its proxy, an agent would call out directly
 _LOGIN_FOLDERS = (
     "HOME",
     "CLAUDE_CONFIG_DIR",
@@ -49,7 +49,7 @@ def is_harmless(name: str, value: str) -> bool:
         return True
     if is_secret_name(name) or secrets_in(value) or secrets_among([(name, value)]):
         return False
-    if "@" in value and re.fullmatch(_PROXIES, name):
+    if "@" in value and re.fullmatch(PROXIES, name):
         return False
     if name.endswith("_BASE_URL"):
         with suppress(ValueError):
@@ -167,7 +167,7 @@ def _to_store(session: SessionRecord, env: dict[str, str]) -> Stored:
     kind = _kind_in(session, env) or kinds.AgentKind(name=session.kind, command=())
     lost = sorted(env.keys() - kept.keys())
     needed = [
-        name for name in lost if name not in kind.env and re.fullmatch(f"{_PROXIES}|{kind.account}", name)
+        name for name in lost if name not in kind.env and re.fullmatch(f"{PROXIES}|{kind.account}", name)
     ]
     if _kind_in(session, kept) != kind:  # its entry in the config names some
         needed += [name for name in lost if _kind_in(session, _without(env, name)) != kind]

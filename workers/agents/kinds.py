@@ -10,6 +10,7 @@ from msgspec import Struct, field, structs
 
 from ...bus import errors
 from ...bus.context import Context
+from ...bus.contracts.confinement import Confinement
 from ...bus.contracts.driver import Permissions
 from ...bus.errors import Refused
 from ...bus.system import paths
@@ -18,6 +19,8 @@ from ..config.loader import Config
 from ..runtime.child import find_program, search_path
 from . import failures, habits
 from .habits import Habits
+from .sandbox import homes
+from .sandbox.homes import Home
 
 _ANY_KEY = r"\w*(KEY|TOKEN|SECRET|BASE_URL)\w*"
 _PROVIDERS = (
@@ -67,6 +70,7 @@ class AgentKind(Struct, frozen=True, kw_only=True, omit_defaults=True):
         str, ...
     ] = ()  # a project's files and folders that can limit it, which a worktree needs too
     trust: TrustedFolders | None = None
+    homes: tuple[Home, ...] = ()
 
 
 _STAND_IN = "pipeyard.workers.servers.stand_in"
@@ -87,6 +91,7 @@ KINDS: dict[str, AgentKind] = {
             login="Run `pi`, and use /login.",
             habits=habits.PI,
             signs=failures.PI,
+            homes=homes.PI,
             model_flag="--model",
             guards=(".pi/settings.json", ".pi/extensions"),
             account=_PROVIDERS,
@@ -99,6 +104,7 @@ KINDS: dict[str, AgentKind] = {
             login="Run `claude`, and use /login, or set ANTHROPIC_API_KEY.",
             habits=habits.CLAUDE,
             signs=failures.CLAUDE,
+            homes=homes.CLAUDE,
             record="claude",
             model_variable="ANTHROPIC_MODEL",
             withheld_options=("exit-plan-clear",),  # a restart would bring the cleared conversation back
@@ -112,6 +118,7 @@ KINDS: dict[str, AgentKind] = {
             login="Run `codex login`, or set CODEX_API_KEY.",
             habits=habits.CODEX,
             signs=failures.CODEX,
+            homes=homes.CODEX,
             record="codex",
             key_login="codex",
             withheld_options=("allow_permissions_turn_strict",),  # this has a model decide, and not the owner
@@ -127,6 +134,7 @@ KINDS: dict[str, AgentKind] = {
             login="Run `gemini`, and use /auth, or set GEMINI_API_KEY.",
             habits=habits.GEMINI,
             signs=failures.GEMINI,
+            homes=homes.GEMINI,
             record="gemini",
             key_login="gemini",
             account=r"(GEMINI|GOOGLE)_\w*(KEY|TOKEN|URL|CREDENTIALS|PROJECT)",
@@ -144,6 +152,7 @@ KINDS: dict[str, AgentKind] = {
             login="Run `opencode auth login`.",
             habits=habits.OPENCODE,
             signs=failures.OPENCODE,
+            homes=homes.OPENCODE,
             record="opencode",
             account=_PROVIDERS,
             has_providers=True,
@@ -166,6 +175,7 @@ KINDS: dict[str, AgentKind] = {
             login="Run `qwen`, and use /auth.",
             habits=habits.QWEN,
             signs=failures.QWEN,
+            homes=homes.QWEN,
             record="qwen",
             account=_PROVIDERS,
             model_flag="--model",
@@ -180,6 +190,7 @@ KINDS: dict[str, AgentKind] = {
             command=(sys.executable, "-P", "-m", _STAND_IN),
             habits=habits.STAND_IN,
             signs=failures.STAND_IN,
+            homes=homes.STAND_IN,
             keeps_failed_prompts=True,
             account="STAND_IN_KEY",
         ),
@@ -224,6 +235,7 @@ class AcpLaunch(Struct, kw_only=True, omit_defaults=True):
     permissions: Permissions = "ask"
     approval_seconds: float = 3600
     servers: list[StdioServer] = field(default_factory=list[StdioServer])
+    confinement: Confinement | None = None
 
 
 def acp_launch(

@@ -27,6 +27,7 @@ from .drivers import Driver, require_nameable
 from .inbox import Inboxes
 from .lookup import Lookup
 from .request import Request
+from .sandbox import confinement
 from .store import SessionRecord, SessionStore, storable
 from .transcripts import Transcript
 from .turns import Turns
@@ -152,6 +153,7 @@ class Sessions:
             if session.kind != "pi" or fault.code != errors.RUNTIME_START_FAILED:
                 raise
             raise Refused(fault.code, f"{fault.message} {kinds.those_installed(context)}") from None
+        gaps = await confinement.require_possible(session, env or context.env)
         async with AsyncExitStack() as held:
             if session.branch is None:
                 session.base, notices = await changes.start_of(git), ()
@@ -159,13 +161,15 @@ class Sessions:
                 notices = await held.enter_async_context(making.place(git, session, base, kind.guards))
             await driving.begin(request, session)
             try:
+                await confinement.begin(session, structs.replace(context, env=env or context.env))
                 if env is not None:
                     environments.replace(session, env)
                 self._store.save_session(session)
-            except Refused:
+            except Fault:
                 environments.forget(session.id)
+                confinement.forget(session)
                 raise
-        return notices
+        return [*notices, *gaps]
 
     async def list(self, request: Request, query: agents.AgentsQuery) -> list[agents.Agent]:
         sessions = self._store.sessions if query.everywhere else self._lookup.nearby(request.context)
@@ -235,6 +239,9 @@ class Sessions:
                 deleted.notices.append(
                     f"Pi's file is in the trash: `pipeyard pi restore {session.id}` brings it back."
                 )
+            env = self._inboxes.environments.of(session.id) or request.context.env
+            deleted.notices += await confinement.exchange(session, env)
+            await asyncio.to_thread(confinement.forget, session)
             try:
                 self._inboxes.environments.forget(session.id)
                 self._store.forget_session(session.id)

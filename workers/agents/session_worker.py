@@ -8,6 +8,7 @@ from msgspec import structs
 from ...bus import errors, origin
 from ...bus.codec import Json
 from ...bus.contracts import approvals, driver
+from ...bus.contracts.confinement import Confinement
 from ...bus.contracts.pi_api import Stopped
 from ...bus.contracts.pi_tools import Settlement
 from ...bus.contracts.transcript import Activity, Ended, Event, Notice, Prompted, ToolUse, Usage, UsedSoFar
@@ -19,9 +20,11 @@ from ...bus.system.text import one_line
 from ...bus.wire import About, Caller, Route
 from ..runtime.worker import Job, Worker
 from .pi.files.records import timestamp
+from .sandbox.keeper import Keeper
 from .transcripts import Transcript
 
 _PROMPT_PREVIEW = 2000
+_KEEPING_SECONDS = 0.5
 _NOBODY_TO_ASK = (errors.NOT_RUNNING, errors.CLOSING, errors.UNAVAILABLE)
 
 
@@ -49,6 +52,8 @@ class SessionWorker(Worker, ABC):
         self._cause = ""  # the request that brought the running turn
         self._reported: tuple[bool, About] | None = None
         self._news = News()
+        self._keeper: Keeper | None = None
+        self._set_aside: list[str] = []  # notices for the next turn
         self._unwritten: dict[
             str, list[Notice | Ended]
         ] = {}  # by turn: the mark of a gap, and perhaps the end
@@ -81,6 +86,33 @@ class SessionWorker(Worker, ABC):
         """A subclass calls this last. Reports from before the hello were not heard."""
         self._reported = None
         asyncio.get_running_loop().call_soon(self.changed)
+
+    def keep(self, confinement: Confinement | None) -> None:
+        """A subclass calls this before it starts an agent. Raises Refused."""
+        if confinement:
+            self._keeper = keeper = Keeper(confinement)
+            self.every(_KEEPING_SECONDS, lambda: self._look_after(keeper))
+
+    def _look_after(self, keeper: Keeper) -> None:
+        keeper.share_logins()
+        if not self.occupied:
+            self.tidy()
+        if path := keeper.unprotected():
+            cause = f"{path} was replaced from outside, so the agent was ended before it could change that."
+            self.give_up(Fault(errors.RUNTIME_DISCONNECTED, cause)) if self.occupied else self.leave()
+
+    def tidy(self) -> None:
+        """As a turn ends, and between turns."""
+        self._set_aside += self._keeper.sweep() if self._keeper else []
+        while self.turn and self._set_aside:
+            self.write(self.turn, Notice(self._set_aside.pop(0)))
+
+    async def close(self) -> None:
+        await super().close()
+        if keeper := self._keeper:
+            self._keeper = None
+            for notice in (*self._set_aside, *await asyncio.to_thread(keeper.end)):
+                self.log.say(notice)
 
     @property
     def last_settlement(self) -> Settlement:
@@ -165,6 +197,7 @@ class SessionWorker(Worker, ABC):
         return self._unwritten.get(turn, [])
 
     def settled(self, *, aborted: bool) -> None:
+        self.tidy()
         sequence = self.settlement["sequence"] + 1
         self.settlement = {"sequence": sequence, "observed_at": timestamp(), "aborted": aborted}
         self.turn = self._task = self._tool = ""

@@ -11,6 +11,7 @@ from ...bus.errors import Fault, Refused, unknown
 from ...bus.rules import is_denied, named_target, permitted_servers
 from ...bus.system import paths, repositories
 from ..runtime import patterns
+from ..runtime.sandbox import guarded
 from ..servers import clipboard
 from . import choices, document, pipefile
 from .discovery.places import Source
@@ -55,6 +56,9 @@ class Config:
     def watch(self, path: str) -> bool:
         """Whether the file exists. From now on, a change to it outdates this config."""
         self.stamps[path] = stamp(path)
+        if self.stamps[path] is not None and guarded.is_planted(path):
+            self.note(f"{path} is not used, as it was written while a sandbox was open there.")
+            return False
         return self.stamps[path] is not None
 
     def _may_use(self, path: str, project: str) -> bool:

@@ -89,6 +89,16 @@ class ToolEntry(_Entry, kw_only=True):
     enabled: bool = True
 
 
+class SandboxEntry(_Entry, kw_only=True):
+    """What sandboxes may touch besides. A project's config can only take away, by `read_only` and `hide`."""
+
+    read: list[str] = field(default_factory=list[str])
+    write: list[str] = field(default_factory=list[str])
+    env: list[str] = field(default_factory=list[str])
+    read_only: list[str] = field(default_factory=list[str])
+    hide: list[str] = field(default_factory=list[str])
+
+
 class ServerEntry(_Entry, kw_only=True):
     """An MCP server: a command, or a URL."""
 
@@ -120,6 +130,7 @@ class ServerEntry(_Entry, kw_only=True):
     max_concurrency: Annotated[int, Meta(ge=1, le=1 << 20)] = 256
     max_rss_mb: Annotated[int, Meta(ge=0, le=1 << 30)] = 0
     verbose: bool = False
+    sandbox: Literal["off", "read-only", "workspace"] = "off"
 
 
 class Binding(_Entry, kw_only=True):
@@ -172,6 +183,7 @@ class File(_Entry, kw_only=True):
     notify: str | list[str] | None = None
     agents: dict[str, AgentEntry] = field(default_factory=dict[str, AgentEntry])
     history: HistoryEntry | bool | None = None
+    sandbox: SandboxEntry | None = None
     authorized_roots: list[str] = field(default_factory=list[str])
     allow_commands: list[str] = field(default_factory=list[str])
     hooks: dict[str, Any] = field(default_factory=dict[str, Any])

@@ -9,7 +9,9 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
+from ...bus.contracts.confinement import Policy
 from ...bus.system import descendants, launch, ownership, processes
+from .sandbox import commands
 
 _SWEEP_GRACE = 0.2
 
@@ -23,8 +25,11 @@ class Child:
         *,
         stdin: int = subprocess.PIPE,
         stdout: int = subprocess.PIPE,
+        policy: Policy | None = None,
     ) -> None:
-        """Raises OSError, or ValueError for a NUL in an argument."""
+        """Raises OSError, or ValueError for a NUL in an argument; or Refused, if it cannot be confined."""
+        if policy:
+            argv = commands.confined(argv, cwd, env, policy)
         quiet = subprocess.DEVNULL
         self._guard = processes.start(
             descendants.GUARD,

@@ -31,7 +31,8 @@ class AgentProcess(JsonRpcPeer):
             env[variable] = secrets.token_urlsafe()
         self.redactor = Redactor.of(env, launch.argv)
         try:
-            self._child = child = Child(launch.argv, launch.cwd, env)
+            policy = launch.confinement and launch.confinement.policy
+            self._child = child = Child(launch.argv, launch.cwd, env, policy=policy)
         except (OSError, ValueError) as error:
             raise Refused(errors.START_FAILED, f"Cannot run {launch.argv[0]}: {error}.") from None
         self.pid = child.pid

@@ -18,6 +18,7 @@ from ...config.servers import milliseconds
 from .. import kinds
 from ..drivers import Driver, Report, approval_seconds, environment_of, require_folder
 from ..request import Request
+from ..sandbox import confinement
 from ..store import SessionRecord, TurnRecord
 from ..transcripts import events_of
 from ..worktrees import trust
@@ -43,7 +44,10 @@ class AcpSessions(Driver):
         require_folder(session)
         kind = kinds.kind_named(session.kind, structs.replace(session.origin or context, env=context.env))
         env = environment_of(session, context.env)
-        env |= trust.variables(session, kind, structs.replace(context, env=env | kind.env))
+        trusted = trust.variables(session, kind, structs.replace(context, env=env | kind.env))
+        if confined := await confinement.at_start(session, context, kind, trusted):
+            kind = structs.replace(kind, env={})  # which `confined` has taken in
+        env = confined.env if confined else env | trusted
         ours = {
             name: value for name, value in env.items() if name.startswith("PIPEYARD_") and name != launch.TAG
         }
@@ -57,7 +61,7 @@ class AcpSessions(Driver):
             kind, session.folder, env, model=session.model, mode=session.mode, servers=[server]
         )
         launched.name, launched.permissions = session.name or "", session.permissions
-        launched.approval_seconds = approval_seconds(context)
+        launched.approval_seconds, launched.confinement = approval_seconds(context), confined
         idle = milliseconds(context.env, "PIPEYARD_AGENT_IDLE_MS", 300)
         return driver.route_to(session.id, launched, idle, session.folder, launched.name)
 

@@ -35,9 +35,10 @@ class AcpWorker(SessionWorker, Observer):
         self._running: asyncio.Task[None] | None = None
         self._lacked_login = False
         self._questions: list[str] = []
-        self._approval_seconds = launch.approval_seconds
+        self._approval_seconds, self._confinement = launch.approval_seconds, launch.confinement
 
     async def start(self) -> None:
+        self.keep(self._confinement)
         await self._driver.open()
         self.child_pid = self._driver.pid
         await super().start()

@@ -26,6 +26,7 @@ from ..drivers import Driver, Report, approval_seconds, environment_of, require_
 from ..failures import cause_of
 from ..request import Owners, Request
 from ..resets import reset_of
+from ..sandbox import confinement
 from ..store import SessionRecord, TurnRecord
 from ..worktrees import trust
 from .files import files
@@ -69,7 +70,8 @@ class PiSessions(Driver):
             raise Refused(errors.COLD_REACQUIRE_BLOCKED, message)
         settings = await self._owners.settings_for(context)
         runtime = settings.pi_runtime or PiRuntime()
-        env = environment_of(session, _inherited(context, runtime)) | {holders.WORKER_VARIABLE: session.path}
+        inherited = structs.replace(context, env=_inherited(context, runtime))
+        env, own = environment_of(session, inherited.env), {holders.WORKER_VARIABLE: session.path}
         argv = [_program(context), "--mode", "rpc", "--session", session.path]
         argv += [*trust.pi_arguments(session, structs.replace(context, env=env)), *settings.pi_args]
         if session.model:
@@ -80,8 +82,10 @@ class PiSessions(Driver):
             context.env, "PIPEYARD_PI_DIALOG_MS", approval_seconds(context) if session.name else 60
         )
         name, profile = session.name or "", await self.profile(context)
+        confined = await confinement.at_start(session, inherited, kinds.KINDS["pi"], {})
+        env = (confined.env if confined else env) | own
         launched = driver.Launch(
-            argv, session.folder, env, session.path, profile, dialogs, name, session.permissions
+            argv, session.folder, env, session.path, profile, dialogs, name, session.permissions, confined
         )
         idle = milliseconds(context.env, "PIPEYARD_PI_IDLE_MS", 300)
         return driver.route_to(session.id, launched, idle, session.folder, name)

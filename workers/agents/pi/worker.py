@@ -53,7 +53,12 @@ class PiWorker(LiveSession):
         try:
             os.stat(launch.path)  # or Pi would begin a new session under that name
             self.file_check = FileCheck(launch.path)
-            self._child = child = Child([*launch.argv, *self._own_tools.arguments()], launch.cwd, launch.env)
+            self.keep(launch.confinement)
+            argv, policy = (
+                [*launch.argv, *self._own_tools.arguments()],
+                launch.confinement and launch.confinement.policy,
+            )
+            self._child = child = Child(argv, launch.cwd, launch.env, policy=policy)
         except (OSError, ValueError) as error:
             raise Fault(errors.START_FAILED, f"Cannot start Pi on this session: {error}.") from None
         self.child_pid = child.pid

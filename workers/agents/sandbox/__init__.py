@@ -1,0 +1,1 @@
+"""Confined sessions. `confinement.of` says how one is started."""

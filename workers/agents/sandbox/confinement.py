@@ -1,0 +1,142 @@
+"""How a confined session's agent is started, and any other program that runs for it."""
+
+import os
+import re
+import shutil
+import stat
+from collections.abc import Mapping
+from contextlib import suppress
+
+from msgspec import structs
+
+from ....bus.context import LIMITS_VARIABLE, Context
+from ....bus.contracts.confinement import AgentFiles, Confinement
+from ....bus.system import paths, repositories
+from ...config import policies
+from ...config.loader import Config
+from ...runtime.child import find_program
+from ...runtime.sandbox import commands, guarded, trial
+from ...runtime.sandbox.folders import Folder
+from .. import kinds
+from ..drivers import environment_of
+from ..environments import PROXIES, is_harmless
+from ..store import SessionRecord
+from . import repository
+
+_SHARED_SKILLS = ".agents/skills"
+
+
+def private_folder(session: SessionRecord) -> str:
+    return os.path.join(os.path.realpath(paths.state_dir()), "sandboxes", session.id)
+
+
+def of(session: SessionRecord, context: Context, kind: kinds.AgentKind | None = None) -> Confinement | None:
+    """None if it is not confined. The context's environment is the session's. Raises Fault."""
+    if session.sandbox == "off":
+        return None
+    origin = structs.replace(session.origin or context, env=context.env)
+    kind = kind or (kinds.KINDS["pi"] if session.path else kinds.kind_named(session.kind, origin))
+    root = session.worktree.root if session.worktree else session.folder
+    project = session.worktree.project if session.worktree else repositories.in_project(root)
+    # A project's config can only tighten, so it needs no trust.
+    there = Context(repositories.in_project(session.folder), context.env, origin.config)
+    wished = policies.wishes(Config(there), root)
+    given, private = environment_of(session, context.env), private_folder(session)
+    passed = re.compile(f"{kind.account}|{PROXIES}|{LIMITS_VARIABLE}")
+    env = {
+        name: value
+        for name, value in given.items()
+        if name in wished.env or passed.fullmatch(name) or is_harmless(name, value)
+    } | kind.env
+    program = find_program((session.path and env.get("PIPEYARD_PI")) or kind.command[0], session.folder, env)
+    policy, env = policies.basic(session.sandbox, root, private, env, [program or ""], wished)
+
+    files, moved = _own_files(kind, given | kind.env, paths.private(f"{private}/agent"))
+    files = structs.replace(files, projects=(session.folder, root, project))
+    read = [original for original, _ in files.settings if os.path.isdir(original)]
+    read += [os.path.join(context.home, _SHARED_SKILLS)]
+    named = (*kind.command[1:], *(value for name, value in env.items() if re.fullmatch(kind.account, name)))
+    read += [path for path in named if os.path.isabs(path) and os.path.isfile(path)]
+    if project != root:  # an agent in a worktree reads some of its guards there
+        read += [path for guard in kind.guards if os.path.realpath(path := f"{project}/{guard}") == path]
+    socket = paths.session_socket_path(session.id)
+    replaced = [(os.path.dirname(paths.MOUNTED_SOCKET), os.path.dirname(socket))]
+    policy = structs.replace(
+        policy,
+        read=(*policy.read, *read),
+        write=(
+            *policy.write,
+            files.folder,
+            *filter(None, [session.path, policy.workspace and session.folder]),
+        ),
+        replaced=tuple(replaced),
+        sockets=os.path.dirname(socket),
+    )
+    env |= moved | {
+        paths.SOCKET_VARIABLE: paths.MOUNTED_SOCKET if commands.can_mount(policy.tool) else socket
+    }
+    return repository.Repository(private).added_to(Confinement(policy, env, files))
+
+
+async def at_start(
+    session: SessionRecord, context: Context, kind: kinds.AgentKind, files: Mapping[str, str]
+) -> Confinement | None:
+    """`of`, once it is known to work. `files` are variables that name further files of settings. Raises Fault."""
+    if confined := of(session, context, kind):
+        await trial.require(confined.policy.tool, context.env)
+        copies = tuple((path, variable.lower()) for variable, path in files.items())
+        confined.files = structs.replace(confined.files, settings=(*confined.files.settings, *copies))
+        confined.env |= {variable: f"{confined.files.folder}/{variable.lower()}" for variable in files}
+    return confined
+
+
+def _own_files(kind: kinds.AgentKind, env: dict[str, str], own: str) -> tuple[AgentFiles, dict[str, str]]:
+    """Also the variables that lead the agent there."""
+    settings, logins, variables = list[tuple[str, str]](), list[tuple[str, str]](), dict[str, str]()
+    for home in kind.homes:
+        users, name = home.folder(env), home.variable.lower()
+        strays = env.get(home.variable) or env.get("HOME", "/")
+        settings += [(f"{users}/{file}", f"{name}/{file}") for file in home.settings]
+        settings += [(f"{strays}/{file}", f"{name}/{file}") for file in home.strays]
+        logins += [(f"{users}/{file}", f"{name}/{file}") for file in home.logins]
+        variables[home.variable] = f"{own}/{name}"
+        Folder(own).make(name)
+    return AgentFiles(own, tuple(settings), tuple(logins)), variables
+
+
+async def require_possible(session: SessionRecord, env: dict[str, str]) -> list[str]:
+    """Raises Refused, with the way to get it, if it is to be confined and cannot be. Gives notices."""
+    if session.sandbox == "off":
+        return []
+    await trial.require(tool := commands.find_tool(env, [session.folder]), env)
+    return trial.gaps(tool)
+
+
+async def begin(session: SessionRecord, context: Context) -> None:
+    """For a new session, once it has its ID and its folder. Raises Fault."""
+    if session.sandbox != "off":
+        await repository.Repository(private_folder(session)).make(session, context.env)
+        of(session, context)
+
+
+async def exchange(session: SessionRecord, env: Mapping[str, str]) -> list[str]:
+    """Bring its commits out, and the repository's news in. Gives notices."""
+    if session.sandbox == "off":
+        return []
+    notices = guarded.finish_abandoned(session.folder)
+    own = repository.Repository(private_folder(session))
+    return notices + await own.exchange(session, env)
+
+
+def forget(session: SessionRecord) -> None:
+    """Delete its private folder. This blocks."""
+    if session.sandbox == "off" or not session.id:
+        return
+    for _, folders, _, descriptor in (
+        os.fwalk(private_folder(session)) if os.path.isdir(private_folder(session)) else ()
+    ):
+        for name in folders:  # Go's cache is read-only
+            with suppress(OSError):
+                if stat.S_ISDIR(os.lstat(name, dir_fd=descriptor).st_mode):
+                    os.chmod(name, 0o700, dir_fd=descriptor)
+    shutil.rmtree(private_folder(session), ignore_errors=True)
