@@ -29,10 +29,11 @@ def agent_table(agents: list[Agent]) -> str:
         active = agent.last_activity and f"{duration(max(0, time.time() - agent.last_activity))} ago"
         mode = agent.mode or (None if agent.kind == "pi" else "as configured")
         doing = one_line(agent.doing, 240 if agent.hold else 60) if agent.doing else None
-        return agent.name, agent.kind, state, agent.last_turn, active, agent.model, mode, agent.folder, doing
+        how = (agent.model, mode, agent.sandbox)
+        return agent.name, agent.kind, state, agent.last_turn, active, *how, agent.folder, doing
 
     return table(
-        ("NAME", "KIND", "STATE", "LAST TURN", "ACTIVE", "MODEL", "MODE", "FOLDER", "DOING"),
+        ("NAME", "KIND", "STATE", "LAST TURN", "ACTIVE", "MODEL", "MODE", "SANDBOX", "FOLDER", "DOING"),
         map(cells, agents),
     )
 

@@ -23,6 +23,13 @@ class Box:
         make_repository(yard.project)
         git(yard.project, "branch", "other")
 
+    def add_submodule(self, name):
+        source = self.yard.write(self.yard.folder / "library/file", "text").parent
+        make_repository(source)
+        git(
+            self.yard.project, "-c", "protocol.file.allow=always", "submodule", "-q", "add", str(source), name
+        )
+
     def create(self, name, level="workspace", *flags, kind="stand-in", **options):
         """The folder in which it works."""
         made = self.yard.json("agent", "create", name, "--kind", kind, "--sandbox", level, *flags, **options)

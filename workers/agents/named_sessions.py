@@ -240,8 +240,7 @@ class Sessions:
                     f"Pi's file is in the trash: `pipeyard pi restore {session.id}` brings it back."
                 )
             env = self._inboxes.environments.of(session.id) or request.context.env
-            deleted.notices += await confinement.exchange(session, env)
-            await asyncio.to_thread(confinement.forget, session)
+            deleted.notices += await confinement.end(session, env)
             try:
                 self._inboxes.environments.forget(session.id)
                 self._store.forget_session(session.id)
@@ -254,7 +253,7 @@ class Sessions:
         return deleted, token
 
     async def _give_up_worktree(self, session: SessionRecord, env: dict[str, str], force: bool) -> str:
-        if not (worktree := (await moves.followed(session, env)).worktree):
+        if not (session := await moves.followed(session, env)).worktree:
             return f"The worktree of {session.branch} is kept, as Pipeyard has no record of making it."
 
         def user(roots: Sequence[str]) -> str | None:
@@ -262,4 +261,4 @@ class Sessions:
             there = (s.title for s in others for root in roots if repositories.is_within(s.folder, root))
             return next(there, None)
 
-        return await removal.give_up(worktree, env, user, force=force)
+        return await removal.give_up(session, env, user, force=force)

@@ -4,6 +4,8 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from ...bus.contracts.confinement import Policy
+
 
 class Launch(Struct, kw_only=True):
     catalog_key: str
@@ -23,3 +25,4 @@ class Launch(Struct, kw_only=True):
     private: bool = False  # one client has it to itself
     extensions: dict[str, Any] | None = None  # that client's, if it has declared any
     verbose: bool = False
+    policy: Policy | None = None

@@ -1,9 +1,12 @@
 """The sandbox that any confined program has, for a session or a server, with what the configs add and take away."""
 
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 
 from ...bus import errors
+from ...bus.codec import as_list, as_object
+from ...bus.context import Context
 from ...bus.contracts.confinement import Level, Policy
 from ...bus.contracts.pipe_files import user_pipe_files
 from ...bus.errors import Refused
@@ -11,8 +14,10 @@ from ...bus.system import paths
 from ...bus.system.repositories import is_within
 from ..runtime.sandbox import commands, toolchains
 from . import placeholders
+from .document import Problem, is_comment, refusal
 from .loader import Config
 from .model import SandboxEntry
+from .pipefile import PipeFile
 
 _CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "_CA_BUNDLE", "_CA_CERTS", "GIT_SSL_CAINFO", "PIP_CERT")
 # These name sockets and folders that are not there.
@@ -26,27 +31,35 @@ _OF_THE_OUTSIDE = (
 )
 
 
+def problems_in(file: PipeFile, context: Context) -> Iterator[Problem]:
+    """A misspelt key counts, since to pass it over could leave something open."""
+    document, own = file.document, user_pipe_files(context)
+    for key, value in as_object(as_object(document.value).get("sandbox")).items():
+        words = [word for word in as_list(value) if isinstance(word, str)]
+        if key not in SandboxEntry.__struct_fields__ and not is_comment(key):
+            yield document.problem(
+                ("sandbox", key), f"Expected one of {', '.join(SandboxEntry.__struct_fields__)}."
+            )
+        elif words and key in ("read", "write", "env") and document.path not in own:
+            yield document.problem(
+                ("sandbox", key), f"Only your own config can widen a sandbox. Move this to {own[0]}."
+            )
+        elif any(not word.strip() or re.search(r"[\0*]", word) for word in words):
+            yield document.problem(("sandbox", key), "Expected whole names, and no pattern or empty one.")
+
+
 def wishes(config: Config, folder: str) -> SandboxEntry:
     """Of all configs, with absolute paths. Relative ones are taken from `folder`. Raises Fault."""
     merged, context = SandboxEntry(), config.context
     scope = placeholders.Scope(context, context.env, folder)
     for file in config.files:
-        if not (entry := file.settings.sandbox):
-            continue
-        is_users = file.document.path in user_pipe_files(context)
-        for key in ("read", "write", "env", "read_only", "hide"):
-            words: list[str] = getattr(entry, key)
-            if words and not is_users and key in ("read", "write", "env"):
-                problem = (
-                    f"Only your own config can widen a sandbox. Move this to {user_pipe_files(context)[0]}."
-                )
-            elif any(not word.strip() or "\0" in word or "*" in word for word in words):
-                problem = "Expected whole names. A pattern or an empty one cannot stand here."
-            else:
-                named = (context.path(placeholders.shell(word.strip(), scope), folder) for word in words)
-                getattr(merged, key).extend(words if key == "env" else named)
-                continue
-            raise Refused(errors.INVALID_CONFIG, str(file.document.problem(("sandbox", key), problem)))
+        if problems := list(problems_in(file, context)):
+            raise refusal(problems)
+        if entry := file.settings.sandbox:
+            merged.env += map(str.strip, entry.env)
+            for key in ("read", "write", "read_only", "hide"):
+                named = (placeholders.shell(word.strip(), scope) for word in getattr(entry, key))
+                getattr(merged, key).extend(context.path(word, folder) for word in named)
     return merged
 
 
@@ -61,7 +74,9 @@ def basic(
     """Also the environment, which is `env` with what leads into the folder `private`. Raises Fault."""
     home = os.path.realpath(env.get("HOME") or os.path.expanduser("~"))
     ours = [os.path.realpath(place) for place in (paths.state_dir(), paths.config_dir())]
-    if is_within(home, folder) or any(is_within(folder, place) for place in ours):
+    if is_within(home, folder) or (
+        any(is_within(folder, place) for place in ours) and not is_within(folder, private)
+    ):
         raise Refused(
             errors.INVALID_ARGUMENT,
             f"A sandbox around {folder} would hold your home folder or Pipeyard's own. Work in a project's folder.",

@@ -14,12 +14,13 @@ from ...bus.codec import as_object, is_list, is_object
 from ...bus.contracts.mcp import UPSTREAM_VARIABLE
 from ...bus.contracts.servers import CLIENT_VARIABLE, Server
 from ...bus.errors import INVALID_CONFIG, Fault
-from ...bus.system import paths
+from ...bus.system import paths, repositories
 from ...bus.system.launch import UMASK, USUAL_UMASK, umask_of
 from ...bus.system.text import one_line, printable
 from ...bus.wire import Route
 from ..runtime import child
 from ..runtime.secrets import SHORTEST, flags_in, secrets_among
+from . import policies
 from .choices import ServerChoice
 from .discovery.reading import Off
 from .discovery.search import Declared
@@ -37,7 +38,19 @@ BASE_ENV = re.compile(
 )
 # These differ from one shell to the next, and would keep equal callers from sharing.
 _INCIDENTAL = ("_", "PWD", "OLDPWD", "SHLVL", "PIPEYARD_TAG", "PIPEYARD_AS", "PIPEYARD_LIMITS")
-_LAUNCH_KEYS = ("command", "args", "cwd", "env", "environment", "url", "headers", "type", "protocol", "share")
+_LAUNCH_KEYS = (
+    "command",
+    "args",
+    "cwd",
+    "env",
+    "environment",
+    "url",
+    "headers",
+    "type",
+    "protocol",
+    "share",
+    "sandbox",
+)
 _PROBE_SECONDS = 3 if sys.platform == "linux" else 10  # elsewhere a slow start cannot be told from silence
 _TOKEN_LENGTH = 16  # a value this long is taken for a secret, whatever its name
 
@@ -215,6 +228,8 @@ class _Resolver:
             self._add_address(launch)
         else:
             launch.argv = self._argv(launch.env)
+        if entry.sandbox != "off":
+            self._confine(launch)
         if launch.cwd == self._workplace != self._project and server.enabled:
             self._config.note(self._config.kept_outside)
         self.at = ()
@@ -229,6 +244,8 @@ class _Resolver:
         family = digest(server.origin, server.name, self._declared.source.within)
         if remote:
             what = (*what, self._identify(launch, family))
+        if launch.policy:
+            what = (*what, launch.policy)
         if withheld := sorted(name for name in entry.env if name in env and name not in launch.env):
             what = (*what, withheld)
         if launch.private and context.extensions:  # the server may list other tools for them
@@ -265,6 +282,24 @@ class _Resolver:
             revision=digest([raw.get(key) for key in _LAUNCH_KEYS]),
             scope="" if entry.share == "global" else one_line(self._project, 1000),
         )
+
+    def _confine(self, launch: Launch) -> None:
+        self.at = ("sandbox",)
+        if self._is_remote or self._commands:
+            what = "A remote server" if self._is_remote else "A server that gets a value by running a command"
+            raise Fault(INVALID_CONFIG, f"{what} cannot have a sandbox.")
+        name = digest(self._declared.source.path, self._declared.name, launch.cwd)
+        private = os.path.realpath(paths.state_dir("server-sandboxes", name))
+        # One that runs in no project has nothing there to read or write.
+        if repositories.is_within(os.path.realpath(self._config.context.home), launch.cwd) or self._stays_out:
+            launch.cwd = launch.cwd if self._entry.cwd else paths.private(f"{private}/work")
+        launch.cwd = os.path.realpath(launch.cwd)
+        wished = policies.wishes(self._config, launch.cwd)
+        wished.read += [word for word in launch.argv[1:] if os.path.isabs(word) and os.path.isfile(word)]
+        launch.policy, env = policies.basic(
+            self._entry.sandbox, launch.cwd, private, launch.env, launch.argv[:1], wished
+        )
+        launch.env = env | {name: launch.env[name] for name in self._entry.env if name in launch.env}
 
     def _identify(self, launch: Launch, family: str) -> str:
         """Who a remote server takes us for. Two entries may be two accounts, and so may two logins."""

@@ -1,6 +1,7 @@
 """Where each agent keeps a conversation, and what that tells of its requests to the model.
 
 These formats are the agents' private ones. So we only read, and pass over whatever is not as expected.
+A confined agent can write what it likes there, so no link below its folder is followed.
 """
 
 import glob
@@ -9,16 +10,19 @@ import sqlite3
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
-from typing import Any
+from typing import Any, BinaryIO
 from urllib.parse import quote
 
 from ....bus import codec
 from ....bus.codec import Json
+from ....bus.system import paths
+from ...runtime.sandbox.folders import Folder
 
 _UNEXPECTED = (LookupError, TypeError, ValueError, AttributeError)
+_QUERY_SECONDS = 2
 
 
 @dataclass
@@ -60,6 +64,10 @@ class OwnRecord(ABC):
 
     @abstractmethod
     def _read(self) -> None: ...
+
+    def _open(self, path: str) -> AbstractContextManager[BinaryIO]:
+        is_confined = paths.SOCKET_VARIABLE in self._env
+        return Folder("/").open(path.lstrip("/")) if is_confined else open(path, "rb")
 
     def _home(self, variable: str, usual: str) -> str:
         return self._env.get(variable) or os.path.join(
@@ -112,7 +120,7 @@ class _Lines(OwnRecord):
         size, offset = os.path.getsize(path), self._offsets.get(path, 0)
         if size == offset:
             return
-        with open(path, "rb") as file:
+        with self._open(path) as file:
             file.seek(offset if offset < size else 0)
             while (line := file.readline()).endswith(b"\n"):
                 self._offsets[path] = file.tell()
@@ -120,7 +128,7 @@ class _Lines(OwnRecord):
 
 
 def _matches(folder: str, pattern: str) -> list[str]:
-    return [os.path.join(folder, name) for name in glob.glob(pattern, root_dir=folder, recursive=True)]
+    return [os.path.join(folder, name) for name in glob.glob(pattern, root_dir=folder)]
 
 
 def _sum(counts: Json, *names: str) -> int:
@@ -132,7 +140,8 @@ class _Claude(_Lines):
         return self._home("CLAUDE_CONFIG_DIR", ".claude"), f"projects/*/{self._conversation}.jsonl"
 
     def _of_subagents(self) -> list[str]:
-        return _matches(self._main.removesuffix(".jsonl"), "subagents/**/*.jsonl")
+        folder = self._main.removesuffix(".jsonl")
+        return [path for depth in range(4) for path in _matches(folder, f"subagents/{'*/' * depth}*.jsonl")]
 
     def _request(self, entry: Json) -> Request:
         message = entry["message"]
@@ -156,7 +165,7 @@ class _Codex(_Lines):
             path for day in days for path in _matches(self._place()[0], f"sessions/{day:%Y/%m/%d}/*.jsonl")
         }
         for path in paths - self._is_ours.keys():
-            with open(path, "rb") as file, suppress(*_UNEXPECTED):
+            with self._open(path) as file, suppress(*_UNEXPECTED):
                 self._is_ours[path] = (
                     codec.loads(file.readline())["payload"].get("session_id") == self._conversation
                 )
@@ -247,11 +256,16 @@ class _OpenCode(OwnRecord):
     def _rows(self, query: str, *values: object) -> list[Any]:
         folder = os.path.join(self._home("XDG_DATA_HOME", ".local/share"), "opencode")
         path = os.path.join(folder, self._env.get("OPENCODE_DB") or "opencode.db")
+        for file in filter(os.path.lexists, (path + ending for ending in ("", "-wal", "-shm", "-journal"))):
+            with self._open(file):  # SQLite would follow a link, and wait for a named pipe
+                pass
+        deadline = time.monotonic() + _QUERY_SECONDS
         with closing(sqlite3.connect(f"file:{quote(path)}?mode=ro", timeout=0.2, uri=True)) as database:
+            database.set_progress_handler(lambda: time.monotonic() > deadline, 100_000)
             return database.execute(query, (self._conversation, *values)).fetchall()
 
     def stamp(self) -> str:
-        with suppress(sqlite3.Error):
+        with suppress(OSError, sqlite3.Error):
             return (
                 self._rows("SELECT count(*) || ':' || max(id) FROM message WHERE session_id = ?")[0][0] or ""
             )

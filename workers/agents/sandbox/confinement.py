@@ -1,5 +1,6 @@
 """How a confined session's agent is started, and any other program that runs for it."""
 
+import asyncio
 import os
 import re
 import shutil
@@ -126,6 +127,24 @@ async def exchange(session: SessionRecord, env: Mapping[str, str]) -> list[str]:
     notices = guarded.finish_abandoned(session.folder)
     own = repository.Repository(private_folder(session))
     return notices + await own.exchange(session, env)
+
+
+async def end(session: SessionRecord, env: Mapping[str, str]) -> list[str]:
+    """Once its agent has gone for good. Gives notices."""
+    if session.sandbox == "off":
+        return []
+    notices = await exchange(session, env)
+    if repository.Repository(private_folder(session)).has_unshared():
+        return [*notices, f"{private_folder(session)} is kept, as it holds commits that are nowhere else."]
+    await asyncio.to_thread(forget, session)
+    return notices
+
+
+def checkout_of(session: SessionRecord) -> str | None:
+    """Where git may look at its work. None if any repository there is of a confined session's own making."""
+    if session.sandbox == "off":
+        return session.folder
+    return repository.Repository(private_folder(session)).checkout(session)
 
 
 def forget(session: SessionRecord) -> None:

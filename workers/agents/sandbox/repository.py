@@ -80,6 +80,9 @@ class Repository:
     def checkout(self, session: SessionRecord) -> str | None:
         return (state := self._state()) and (session.worktree.root if session.worktree else state.root)
 
+    def has_unshared(self) -> bool:
+        return bool(state := self._state()) and state.offered != self._tips(state)
+
     def added_to(self, confinement: Confinement) -> Confinement:
         if not (state := self._state()):
             return confinement
@@ -113,7 +116,7 @@ class Repository:
         """Raises Fault."""
         if not (root := repositories.checkout_around(session.folder)):
             return
-        git, home = _users_git(root, env), os.path.realpath(env.get("HOME", "/"))
+        git, home = users_git(root, env), os.path.realpath(env.get("HOME", "/"))
         found = await git.ask("rev-parse", "--path-format=absolute", "--git-common-dir", "--git-dir")
         if found and not repositories.is_within(home, root):  # a repository of dotfiles is no project's
             common, records = map(os.path.realpath, found.split("\n"))
@@ -128,7 +131,7 @@ class Repository:
         if not (state := self._state()) or self._is_settled(state, session):
             return []
         try:
-            git = _users_git(state.common, env, session.worktree.root if session.worktree else state.root)
+            git = users_git(state.common, env, session.worktree.root if session.worktree else state.root)
             async with git.locked():
                 return await self._exchange(git, session)
         except (Fault, OSError) as error:
@@ -329,8 +332,21 @@ class Repository:
         paths.write_atomically(self._file, codec.dumps(state))
 
 
-def _users_git(folder: str, env: Mapping[str, str], root: str = "") -> Git:
+def users_git(folder: str, env: Mapping[str, str], root: str = "") -> Git:
     return Git(folder, {**env, "PATH": commands.path_outside(env, [root or folder])}, settings=_INERT)
+
+
+async def wary(git: Git, session: SessionRecord) -> Git:
+    """The git for a checkout that this session may have written. Hooks and filters may run what lies there."""
+    if session.sandbox == "off":
+        return git
+    git = users_git(git.folder, git.env, session.worktree.root if session.worktree else session.folder)
+    listed = await git.attempt(
+        "config", "-z", "--get-regexp", r"^filter\..+\.(clean|smudge|process|required)$"
+    )
+    names = [setting.partition("\n")[0] for setting in listed.output.split("\0")[:-1]]
+    off = {name: "false" * name.endswith("required") for name in names if not name.startswith("filter.lfs.")}
+    return replace(git, settings={**_INERT, **off})
 
 
 async def _branch_of(git: Git) -> str:

@@ -15,6 +15,7 @@ from ....bus.errors import Refused
 from ....bus.system import repositories
 from ....bus.system.limits import exceeded, limit
 from ...runtime.git import Git
+from ..sandbox import confinement, repository
 from ..store import SessionRecord
 from . import making, marks, moves
 
@@ -28,16 +29,23 @@ _NO_LFS = {"filter.lfs.clean": "", "filter.lfs.process": "", "filter.lfs.require
 _FILES_AT_ONCE = 2000  # on one command line
 
 
-def inert_git(folder: str, context: Context) -> Git:
-    return Git(folder, context.env, _OFFLINE, _INERT)
+async def inert_git(session: SessionRecord, folder: str, context: Context) -> Git:
+    git = await repository.wary(Git(folder, context.env), session)
+    return replace(git, variables=_OFFLINE, settings={**git.settings, **_INERT})
 
 
 async def of(session: SessionRecord, context: Context, *, with_patch: bool) -> Changes:
     """Raises Fault."""
     session = await moves.followed(session, context.env)
     worktree, is_lost = session.worktree, making.is_lost(session)
-    folder = (worktree.project if is_lost else worktree.root) if worktree else session.folder
-    git = inert_git(folder, context)
+    folder = (
+        (worktree.project if is_lost else worktree.root) if worktree else confinement.checkout_of(session)
+    )
+    if not folder:
+        raise Refused(
+            errors.GIT_FAILED, f"{session.title} began in {session.folder}, which was no git checkout."
+        )
+    git = await inert_git(session, folder, context)
     if not is_lost and await git.ask("rev-parse", "--is-inside-work-tree") != "true":
         raise Refused(errors.GIT_FAILED, f"{session.title} works in {folder}, which is no git checkout.")
     changes = Changes(session.base or await _likely_base(git, session))
@@ -107,7 +115,7 @@ async def _add_checkout(
         aside = replace(
             git,
             variables={**_OFFLINE, "GIT_INDEX_FILE": f"{scratch}/index", "GIT_OBJECT_DIRECTORY": scratch},
-            settings={**_INERT, "lfs.storage": f"{scratch}/lfs", **await _without_own_filters(git)},
+            settings={**git.settings, "lfs.storage": f"{scratch}/lfs", **await _without_own_filters(git)},
         )
         if new:
             listed = (f"--pathspec-from-file={scratch}/new", "--pathspec-file-nul")

@@ -11,6 +11,7 @@ from ....bus import errors
 from ....bus.errors import Fault, Refused
 from ....bus.system import paths, repositories
 from ...runtime.git import Git
+from ..sandbox import repository
 from ..store import SessionRecord, Worktree
 from . import branches, contents, marks, moves
 
@@ -37,6 +38,9 @@ async def place(
     Store the session inside this, or a delete might take the worktree for unused.
     """
     with _as_worktree_failure():
+        git = (
+            await repository.wary(git, session) if session.creators else git
+        )  # its base may be a session's work
         async with git.locked() as common:
             yield await _place(git, common, session, base, guards)
 
@@ -84,7 +88,10 @@ async def prepare(session: SessionRecord, env: dict[str, str]) -> list[str]:
         return []
     project, notices = Git(worktree.project, env), list[str]()
     with _as_worktree_failure():
+        if session.sandbox != "off":
+            project = repository.users_git(worktree.project, env, worktree.root)
         if is_lost(session):
+            project = await repository.wary(project, session)
             async with project.locked() as common:
                 if is_lost(session):  # another session that works there may have come first
                     notices = await _make_again(project, common, worktree.root, session.branch or "")

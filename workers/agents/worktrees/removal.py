@@ -10,7 +10,8 @@ from dataclasses import replace
 from ....bus.errors import Fault
 from ....bus.system import repositories
 from ...runtime.git import Git
-from ..store import Worktree
+from ..sandbox import repository
+from ..store import SessionRecord, Worktree
 from . import marks, moves
 
 _SECONDS = 240  # within the time of a delete
@@ -18,11 +19,14 @@ _NAMED = 3  # of the files that keep a worktree
 
 
 async def give_up(
-    worktree: Worktree, env: dict[str, str], user: Callable[[list[str]], str | None], *, force: bool
+    session: SessionRecord, env: dict[str, str], user: Callable[[list[str]], str | None], *, force: bool
 ) -> str:
     """Says what became of it. Its branch always stays. `user` names another session in any of some folders."""
-    git = Git(worktree.project if os.path.isdir(worktree.project) else worktree.root, env)
+    worktree = session.worktree
+    assert worktree
     try:
+        git = Git(worktree.project if os.path.isdir(worktree.project) else worktree.root, env)
+        git = await repository.wary(git, session)
         async with asyncio.timeout(_SECONDS), git.locked() as common:
             outcome = await _remove(git, common, worktree, user, force)
     except (Fault, OSError) as error:  # its session is gone by now, so this is no failure of the delete

@@ -7,6 +7,7 @@ from ....bus.context import Context
 from ....bus.contracts.agents import Work
 from ....bus.errors import Fault
 from ....bus.system import repositories
+from ..sandbox import confinement
 from ..store import SessionRecord
 from . import changes, making, moves
 
@@ -17,9 +18,14 @@ async def of(session: SessionRecord, context: Context) -> Work:
     try:
         session = await moves.followed(session, context.env)
         work.folder, is_lost = session.folder, making.is_lost(session)
-        git = changes.inert_git(
-            session.worktree.project if session.worktree and is_lost else session.folder, context
-        )
+        work.notices += await confinement.exchange(session, context.env)
+        if not (
+            folder := session.worktree.project
+            if session.worktree and is_lost
+            else confinement.checkout_of(session)
+        ):
+            return work
+        git = await changes.inert_git(session, folder, context)
         if not repositories.checkout_around(git.folder) or not await git.ask("rev-parse", "--git-dir"):
             return work
         work.branch = session.branch if is_lost else await git.ask("symbolic-ref", "-q", "--short", "HEAD")

@@ -12,12 +12,13 @@ from ....bus.contracts.mcp import Catalog
 from ....bus.contracts.pipe_files import user_pipe_files
 from ....bus.contracts.servers import Server
 from ....bus.errors import Fault, suggestion
-from ...config import bindings, pipefile, profiles, programs, servers
+from ...config import bindings, pipefile, policies, profiles, programs, servers
 from ...config.document import Keys, Problem
 from ...config.loader import Config
 from ...config.model import Node, targets
 from ...config.pipefile import PipeEntry
 from ...distill.options import options_from
+from ...runtime.sandbox import commands, trial
 from ...servers import clipboard
 from .. import calling
 from . import inventory
@@ -69,7 +70,8 @@ async def verify(bus: AsyncClient, context: Context, timeout: float) -> Verifica
         problems += (file.document.problem(("fifos", name), flaw) for name, flaw in flaws if flaw)
         for entry in file.pipes.values():
             problems += entry.problems + _check_pipe(config, entry, catalogs)
-    notes = _notes(config, resolved)
+    problems += (problem for file in config.files for problem in policies.problems_in(file, context))
+    notes = [*_notes(config, resolved), *await _try_sandbox(context)]
     idle = [] if rules.current_profiles() else list(_idle_rules(config, catalogs))
     problems += (problem for problem in idle if problem.fatal)
     notes += (str(problem) for problem in idle if not problem.fatal)
@@ -81,6 +83,15 @@ async def verify(bus: AsyncClient, context: Context, timeout: float) -> Verifica
     unread = [*(fault.message for fault in config.failures), *notices]
     files = [*(file.document.path for file in config.files), *(server.origin for server in resolved)]
     return Verification(list(dict.fromkeys(files)), [*map(Finding, unread), *listed], tried, notes)
+
+
+async def _try_sandbox(context: Context) -> list[str]:
+    """Whoever confines nothing needs none, so its lack is no problem."""
+    try:
+        await trial.require(tool := commands.find_tool(context.env), context.env, afresh=True)
+    except Fault as fault:
+        return [f"Nothing can be confined here. {fault.message}"]
+    return [f"Sandboxes work here, by {tool}.", *trial.gaps(tool)]
 
 
 def _notes(config: Config, resolved: list[Server]) -> list[str]:

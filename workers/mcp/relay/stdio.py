@@ -11,6 +11,8 @@ from ....bus.system.limits import limit
 from ....bus.system.lines import LineSplitter, PipeReader, PipeWriter
 from ....bus.system.spool import unread
 from ...runtime.child import Child
+from ...runtime.sandbox import trial
+from ...runtime.sandbox.guarded import Watch
 from ...runtime.secrets import MaskedTail, Redactor
 from .transport import Outgoing, Transport, Unsent
 
@@ -18,13 +20,19 @@ from .transport import Outgoing, Transport, Unsent
 class StdioTransport(Transport):
     remote = False
     _child: Child | None = None
+    _folder_watch: Watch | None = None
 
     async def open(self) -> None:
+        launch, policy = self.launch, self.launch.policy
+        if policy:
+            await trial.require(policy.tool, launch.env)
         # Only Linux tells a pipe's writer what is unread, so we keep the reading end until the server answers.
         inlet, outlet = os.pipe()
         self._inlet, self._outlet = FileIO(inlet), FileIO(outlet, "w")
         try:
-            self._child = child = Child(self.launch.argv, self.launch.cwd, self.launch.env, stdin=inlet)
+            if policy and policy.workspace:
+                self._folder_watch = Watch(policy.workspace, (*policy.read, *policy.hidden))
+            self._child = child = Child(launch.argv, launch.cwd, launch.env, stdin=inlet, policy=policy)
         except OSError as error:
             self._inlet.close()
             self._outlet.close()
@@ -36,6 +44,19 @@ class StdioTransport(Transport):
         self._stdout = PipeReader(child.stdout, self._lines.feed)
         self._stderr = PipeReader(child.stderr, self._tail.feed)
         self._watch = asyncio.create_task(self._await_end(child))
+        if self._folder_watch:
+            self._guarding = asyncio.create_task(self._guard(self._folder_watch, child))
+
+    async def _guard(self, watch: Watch, child: Child) -> None:
+        while not (path := watch.replaced()):
+            self._say(watch.sweep())
+            await asyncio.sleep(1)
+        self._say([f"{path} was replaced from outside, so the server was ended before it could change that."])
+        child.kill()
+
+    def _say(self, notices: list[str]) -> None:
+        for notice in notices:
+            self.log(os.fsencode(f"{notice}\n"))
 
     def _on_line(self, line: bytes) -> None:
         if not self._inlet.closed and self.has_read_all():
@@ -81,3 +102,8 @@ class StdioTransport(Transport):
             self._stderr.close()
             self._tail.flush()
             child.close()
+        watch, self._folder_watch = self._folder_watch, None
+        if watch:
+            if child:
+                self._guarding.cancel()
+            self._say(await asyncio.to_thread(watch.end))
