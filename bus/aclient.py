@@ -223,6 +223,8 @@ class AsyncClient:
         """Start a supervisor if a request calls for one. True if that was done."""
         urgent = [call for call in self._waiting() if not call.request.standing]
         try:
+            if urgent:
+                launch.require_no_sandbox()
             starting = (call for call in urgent if self._starts_only_for in (None, call.request.op))
             if any(call.starts_supervisor for call in starting):
                 return await asyncio.to_thread(service.start_supervisor)

@@ -149,6 +149,7 @@ class Client:
             if pending.patience() <= 0:
                 raise pending.overdue()
             self.watcher.finds_no_supervisor()
+            launch.require_no_sandbox()
             if not pending.starts_supervisor and not launch.is_running():
                 raise not_running()
             if not (pending.starts_supervisor and service.start_supervisor()):

@@ -30,6 +30,9 @@ class Context(Struct, omit_defaults=True):
     owner: str | None = None  # a Pi owner file that the user named
     profile: str | None = None  # as given with --as. What limits a request is its caller, not this.
     no_programs: bool = False  # nodes that come with the request may name none, even of `allow_commands`
+    confined: str = (
+        ""  # the ID of the session in whose sandbox its programs run. No worker opens a file for it
+    )
 
     @classmethod
     def current(cls, client: str, config: str | None = None, *, served: bool = False) -> "Context":
@@ -45,6 +48,7 @@ class Context(Struct, omit_defaults=True):
         """A context may claim fewer rights than its request's caller has, and never more."""
         self.served |= caller.role != "owner"
         self.model |= caller.role == "model" or bool(caller.profiles)
+        self.confined = caller.session if caller.confined else self.confined
         if caller.profiles:
             self.env = self.env | limits_of(caller)
 

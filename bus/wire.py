@@ -75,6 +75,7 @@ class Caller(Struct, frozen=True, omit_defaults=True):
     name: _Name = ""
     profiles: tuple[Profile, ...] = ()  # all of them must allow
     session: _Name = ""  # the agent session in which its process runs
+    confined: bool = False  # that session is in a sandbox, and so is whatever runs for this caller
 
     @property
     def label(self) -> str:

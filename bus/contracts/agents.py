@@ -9,13 +9,13 @@ from msgspec import Meta, Struct, field
 from .. import errors
 from ..arguments import INCIDENTAL, INPUT, Count, Duration, arg
 from ..errors import Fault
-from ..operation import OWNERS, Operation
+from ..operation import OWNERS, Empty, Operation
 from ..outcomes import OPEN, Ending, Open
 from ..system import paths
 from ..system.durations import clock
 from ..system.text import one_line, printable
 from ..wire import ALWAYS
-from .confinement import Level
+from .confinement import Confinement, Level
 from .driver import Permissions
 from .pi_api import SERVICE
 from .toolspec import Arguments
@@ -534,6 +534,8 @@ OPEN_TERMINAL = Operation(
     repeat=ALWAYS,
     timeout=FOREVER,
 )
+# For the programs that run for a confined caller.
+CONFINEMENT = Operation(SERVICE, "agents.confinement", Empty, Confinement, repeat=1)
 RECEIVER = Operation(SERVICE, "agents.receiver", Named, Receiver, repeat=ALWAYS)
 
 _Seconds = Annotated[float, Meta(ge=0, le=3600)]

@@ -12,7 +12,7 @@ from ..codec import Json
 from ..context import Context
 from ..errors import Fault, Refused
 from ..operation import LOCAL_IDS, Bus, Empty, Note, NoteT, Operation, ReplyT, RequestT, Response
-from ..system import launch
+from ..system import launch, paths
 from ..system.spool import Spool
 from . import agents, directory, fifo, history, login, pi_api, pipe, servers, supervisor
 from .mcp import Asker, Verdict
@@ -89,13 +89,13 @@ async def _with_text(
     timeout: float | None,
     say: Say | None,
 ) -> Response[ReplyT]:
-    """A large text travels as its file."""
-    request.spooled, content = data.name, hashlib.sha256()
+    """A large text travels as its file, except out of a sandbox."""
+    request.spooled, content = None if paths.confined_socket() else data.name, hashlib.sha256()
     for chunk in () if request_id is None else data.chunks():
         content.update(chunk)
     if isinstance(request, pipe.Handoff) and request.sender and not data.size:
         timeout = timeout or agents.FOREVER  # the sender may be a session that is still at work
-    blob = b"" if data.name else data.read("the pipe")
+    blob = b"" if request.spooled else data.read("the pipe")
     order = op(request, context, blob, request_id=request_id, content=content.digest(), timeout=timeout)
     return await bus.ask(order, say and (lambda note: say(note.value)))
 

@@ -1,5 +1,6 @@
 """Starting the supervisor. Whoever holds the lock is the supervisor, or is about to start it."""
 
+import errno
 import fcntl
 import json
 import os
@@ -50,6 +51,26 @@ def take_lock(name: str = "supervisor.lock") -> int | None:
         os.close(lock)
         return None
     return lock
+
+
+def require_no_sandbox() -> None:
+    """For a caller that could not connect. A supervisor that it started would be shut in with it."""
+    import socket
+
+    path = paths.socket_path()
+    try:
+        with socket.socket(socket.AF_UNIX) as probe:
+            probe.setblocking(False)
+            probe.connect(path)
+    except BlockingIOError:
+        return  # it is crowded
+    except OSError as error:
+        if paths.confined_socket():
+            raise Refused(
+                UNAVAILABLE, f"This sandbox's own socket, {path}, is blocked or closed: {error.strerror}."
+            ) from None
+        if error.errno == errno.EPERM or paths.in_agents_sandbox():
+            raise paths.blocked(f"{path} gives {error.strerror!r}") from None
 
 
 def is_running() -> bool:

@@ -6,7 +6,7 @@ import stat
 import sys
 from functools import lru_cache
 
-from ..errors import INVALID_CONFIG, Fault
+from ..errors import INVALID_CONFIG, UNAVAILABLE, Fault, Refused
 
 _SOCKET_PATH_BYTES = 100  # macOS stops at 103, Linux at 107
 SOCKET_VARIABLE = "PIPEYARD_SOCKET"
@@ -76,6 +76,16 @@ def confined_socket() -> str | None:
     return os.environ.get(SOCKET_VARIABLE) or (MOUNTED_SOCKET if os.path.exists(MOUNTED_SOCKET) else None)
 
 
+def in_agents_sandbox() -> bool:
+    """Codex and Claude Code tell their commands so."""
+    return any(map(os.environ.get, ("CODEX_SANDBOX", "CODEX_SANDBOX_NETWORK_DISABLED", "SANDBOX_RUNTIME")))
+
+
+def blocked(what: str) -> Refused:
+    fix = "Use Pipeyard's MCP tools, which run outside it, or run this command without the sandbox."
+    return Refused(UNAVAILABLE, f"This runs in a sandbox that blocks Pipeyard's socket: {what}. {fix}")
+
+
 def socket_path() -> str:
     if confined := confined_socket():
         return confined
@@ -99,6 +109,8 @@ def private(folder: str, *, links: bool = True) -> str:
         if status.st_mode & 0o077:
             os.chmod(folder, 0o700)
     except OSError as error:
+        if in_agents_sandbox():
+            raise blocked(f"{folder} cannot be used") from None
         cause = f"Cannot use the folder {folder}: {error.strerror}."
         raise Fault(INVALID_CONFIG, f"{cause} Point PIPEYARD_HOME at one that you can write.") from None
     return folder

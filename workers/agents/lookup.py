@@ -133,6 +133,8 @@ class Lookup:
     def is_colleague(self, context: Context, other: SessionRecord) -> bool:
         """Sessions of one creator in one repository may hand work to each other with no grant."""
         own = self.calling_session(context)
+        if context.confined and other.sandbox == "off":
+            return False
         return bool(own and other.name and (own.creator, self.scope(context)) == (other.creator, other.scope))
 
     async def is_owner_of(self, request: Request, session: SessionRecord) -> bool:

@@ -23,6 +23,7 @@ from ..config.loader import Config
 from ..runtime.git import Git
 from ..runtime.worker import Worker
 from . import kinds, turn_rules
+from .confined import rights
 from .drivers import Driver, require_nameable
 from .inbox import Inboxes
 from .lookup import Lookup
@@ -102,9 +103,16 @@ class Sessions:
         require_nameable(folder)
         if wanted.mode and context.model:
             raise Refused(errors.DENIED, "Only the owner chooses a permission mode.")
-        if wanted.permissions == "allow" and (context.model or request.job.caller.session):
-            raise Refused(errors.DENIED, "Only the owner lets a session's tools run unasked.")
         creator = self._lookup.calling_session(context)
+        confined = creator if creator and creator.sandbox != "off" else None
+        is_unasked_too = confined and confined.permissions == "allow"
+        if (
+            wanted.permissions == "allow"
+            and (context.model or request.job.caller.session)
+            and not is_unasked_too
+        ):
+            raise Refused(errors.DENIED, "Only the owner lets a session's tools run unasked.")
+        limits = limits_for_new_session(request, wanted.profile)
         usual = creator.chosen_rules if creator else agents.Rules()
         covering = self._inboxes.budgets.covering(creator.id) if creator else []
         left = [
@@ -120,13 +128,18 @@ class Sessions:
             model=wanted.model,
             mode=wanted.mode,
             branch=wanted.worktree,
-            creator=owner.settings.principal if context.served else None,
-            origin=storable(context),
+            creator=confined.creator if confined else owner.settings.principal if context.served else None,
+            origin=confined.origin if confined else storable(context),
             created_at=time.time(),
-            limits=limits_for_new_session(request, wanted.profile),
+            limits=limits,
             permissions="refuse" if creator and creator.permissions == "refuse" else wanted.permissions,
             token_budget=min(filter(None, [wanted.token_budget, *left]), default=None),
-            sandbox=wanted.sandbox or "off",
+            sandbox=rights.level_for_child(confined, wanted) if confined else wanted.sandbox or "off",
+            allowances=confined.allowances
+            if confined
+            else ()
+            if creator
+            else rights.allowances_of(limits, context),
             creators=(creator.id, *creator.creators) if creator else (),
             chosen_rules=turn_rules.chosen(wanted, usual, may_loosen=not (context.model or creator)),
         )

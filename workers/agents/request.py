@@ -16,6 +16,7 @@ from ...bus.errors import Fault, Refused
 from ...bus.operation import LOCAL_IDS
 from ..config.owner_file import OwnerFile, Principal, Settings, machine_owner
 from ..runtime.worker import Job
+from .confined.rights import SandboxGrants
 from .store import SessionStore
 
 T = TypeVar("T")
@@ -42,6 +43,11 @@ class Owners:
 
     def of(self, context: Context) -> Principal:
         """As the file is now. Call it on the thread."""
+        if context.confined:
+            grants = SandboxGrants(self._store.sessions.get(context.confined), self._store.sessions)
+            return Principal(
+                machine_owner(context.env or {"HOME": context.home}, context.cwd).settings, grants
+            )
         path = pi_api.named_owner_file(context) or pi_api.default_owner_file()
         if not context.served:
             return _with_served_roots(machine_owner(context.env, context.cwd), path)

@@ -8,6 +8,7 @@ from msgspec import structs
 from ...bus import errors, origin
 from ...bus.codec import Json
 from ...bus.contracts import approvals, driver
+from ...bus.contracts.confinement import Listener
 from ...bus.contracts.pi_api import Stopped
 from ...bus.contracts.pi_tools import Settlement
 from ...bus.contracts.transcript import Activity, Ended, Event, Notice, Prompted, ToolUse, Usage, UsedSoFar
@@ -18,6 +19,7 @@ from ...bus.system.tasks import News
 from ...bus.system.text import one_line
 from ...bus.wire import About, Caller, Route
 from ..runtime.worker import Job, Worker
+from .confined.listener import SessionSocket
 from .pi.files.records import timestamp
 from .transcripts import Transcript
 
@@ -37,6 +39,7 @@ class SessionWorker(Worker, ABC):
         self.bind(driver.SILENCE, self._silence)
         self.bind(driver.UNWRITTEN, self._tell_unwritten)
         self.generation = 0
+        self._socket: SessionSocket | None = None
         self.fault: Fault | None = None  # why this generation is ending
         self.transcript = Transcript(route.name)
         self.turn = ""  # the one that is running, if it came through Pipeyard
@@ -76,6 +79,15 @@ class SessionWorker(Worker, ABC):
     async def serve(self, generation: int) -> None:
         self.generation = generation
         await super().serve(generation)
+
+    def listen(self, listener: Listener | None) -> None:
+        """Before a confined agent starts. Raises Fault."""
+        self._socket = listener and SessionSocket(listener, self.log.say)
+
+    async def close(self) -> None:
+        await super().close()
+        if self._socket:
+            self._socket.close()
 
     async def start(self) -> None:
         """A subclass calls this last. Reports from before the hello were not heard."""

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
+from ...bus.contracts.confinement import Policy
 from ...bus.errors import Fault
 from ...bus.system import processes
 from ...bus.system.clock import Clock
@@ -38,8 +39,10 @@ class StageFailed(Exception):
 
 
 class Chain:
-    def __init__(self, stages: list[Stage], cwd: str, env: Mapping[str, str]) -> None:
-        self._stages, self._cwd, self._env = stages, cwd, env
+    def __init__(
+        self, stages: list[Stage], cwd: str, env: Mapping[str, str], policy: Policy | None = None
+    ) -> None:
+        self._stages, self._cwd, self._env, self._policy = stages, cwd, env, policy
         self._children: list[Child] = []
         self._inlets: dict[int, int] = {}  # our copy of the read end of each later stage's stdin
         self._left_early: set[int] = set()  # the stages that ended before their input did
@@ -77,7 +80,7 @@ class Chain:
             if position + 1 < len(self._stages):
                 self._inlets[position + 1], ends["stdout"] = os.pipe()
             try:
-                child = Child(stage.argv, self._cwd, self._env, **ends)
+                child = Child(stage.argv, self._cwd, self._env, policy=self._policy, **ends)
             except (OSError, ValueError) as error:
                 raise StageFailed(position, f"could not be started: {error}") from None
             finally:

@@ -12,6 +12,7 @@ from ...bus import codec, errors, rules
 from ...bus.aclient import AsyncClient
 from ...bus.codec import Json, as_list, as_object, is_list, is_object
 from ...bus.contracts import approvals, script
+from ...bus.contracts.confinement import Confinement
 from ...bus.contracts.pipe import Handoff, Run
 from ...bus.errors import Fault
 from ...bus.system.alarms import time_limit
@@ -53,6 +54,7 @@ class Setting:
     remaining: Callable[[], float]
     say: Callable[[str], None]
     handoff: Handoff | None = None  # whose task, focus and budget its `distill` nodes take
+    confinement: Confinement | None = None  # of the caller, and so of every program that runs for it
     spools: list[Spool] = field(default_factory=list[Spool])
     refs: list[str] = field(default_factory=list[str])
     distilled: bool = False  # a `distill` node has run, with the request's own budget and focus
@@ -71,8 +73,15 @@ class Walk:
         if self._config.context.model and not depth:
             guard.variables(self._config, pipe, request.vars)
         defaults = {name: "" if value is None else str(value) for name, value in pipe.vars.items()}
-        env = defaults | self._config.env | request.vars
-        self._folder, self._env = self._config.workplace(self._config.context.cwd, env)
+        self._policy = setting.confinement and setting.confinement.policy
+        if setting.confinement:
+            self._folder, self._env = (
+                self._config.context.cwd,
+                defaults | setting.confinement.env | request.vars,
+            )
+        else:
+            env = defaults | self._config.env | request.vars
+            self._folder, self._env = self._config.workplace(self._config.context.cwd, env)
         for name, default in defaults.items():
             if not default and not self._env[name]:
                 fix = f"Pass --var {name}=VALUE, or set it in the environment."
@@ -242,6 +251,8 @@ class Walk:
             self._setting.say(f"warning: the node {node.label} {fault.message}")
 
     def _mandate(self, node: Node, mandate: Mandate, data: Spool) -> Spool:
+        if self._policy:  # it may be a link of the session's making
+            raise Fault(errors.DENIED, "No mandate's file is read for a session in a sandbox.")
         text = f"--- [Context-Pipe: Mandate ({node.cmd})] ---\n{read_text(mandate.path)}\n\n[Content]\n"
         output = self._setting.spool(codec.to_bytes(text))
         for chunk in data.chunks():
@@ -264,7 +275,7 @@ class Walk:
         node, last, output = group[-1], stages[-1], self._setting.spool()
         self._setting.began = True
         try:
-            await Chain(stages, self._folder, self._env).run(data, output)
+            await Chain(stages, self._folder, self._env, self._policy).run(data, output)
         except StageFailed as failed:
             code = errors.DEADLINE if failed.timed_out else errors.NODE_FAILED
             raise self._failure(group[failed.position], str(failed), code) from None

@@ -29,6 +29,8 @@ def _file_name(text: str) -> str:
 def _opened(config: Config, path: str, mode: str) -> IO[Any]:
     """A stranger's link could lead our writing to a file that runs, such as ~/.bashrc. Raises OSError."""
     path = config.context.path(path)
+    if config.context.confined:
+        raise OSError("no file is written for a session in a sandbox")
     if config.is_foreign and path.startswith(config.project + os.sep) and os.path.realpath(path) != path:
         raise OSError(f"{path} is reached by a link of a project that is not trusted")
     with launch.callers_umask(config.context.env):

@@ -10,9 +10,11 @@ from typing import Self
 from ...bus import errors
 from ...bus.aclient import AsyncClient
 from ...bus.context import Context
+from ...bus.contracts import agents
 from ...bus.contracts.pipe import Handoff, Run
 from ...bus.contracts.pipe_files import forbids_fallback
 from ...bus.errors import Fault, Refused
+from ...bus.operation import Empty
 from ...bus.rules import named_target
 from ...bus.system.spool import Spool
 from ..config import guard
@@ -81,6 +83,8 @@ class Passage:
         setting = Setting(
             runner.bus, runner.offload, config, request, lambda: self.job.remaining, self.say, handoff
         )
+        if self.context.confined:
+            setting.confinement = (await runner.bus.ask(agents.CONFINEMENT(Empty(), self.context))).value
         self._setting = setting
         self._pipe = pipe = await patterns.with_patience(runner.offload, partial(self._choose, config))
         if (

@@ -36,7 +36,11 @@ def _own_tools() -> bytes:
 
 def own_tools(config: Config, servers: dict[str, Server]) -> list[Tool]:
     listed = codec.decode(_own_tools(), list[Tool])
-    if not (pi_api.named_owner_file(config.context) or config.watch(pi_api.default_owner_file())):
+    if not (
+        config.context.confined
+        or pi_api.named_owner_file(config.context)
+        or config.watch(pi_api.default_owner_file())
+    ):
         listed = [tool for tool in listed if tool.kind != pi_api.SERVICE.kind]
     has_pi = _has_pi(config)
     for tool in listed:

@@ -62,7 +62,7 @@ class DirectoryWorker(Worker):
 
     async def _menu(self, lookup: Lookup, job: Job) -> Menu:
         config = Config(job.context, tolerant=True)
-        known = servers.resolve_all(config)
+        known = _chosen(config, "") if job.context.confined else servers.resolve_all(config)
         notices = [*(fault.message for fault in config.failures), *config.notices]
         direct = [
             s for s in known.values() if s.enabled and "direct" in (s.exposure, *s.tool_exposure.values())

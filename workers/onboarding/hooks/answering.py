@@ -84,6 +84,8 @@ class Hooks:
 
 def _where(context: Context, payload: Json) -> Context:
     """Some hosts start a hook outside the project, so the payload's folder counts first."""
+    if context.confined:
+        return context
     named = [payload.get("cwd"), *as_list(payload.get("workspace_roots") or payload.get("workspaceRoots"))]
     folders = (folder for folder in named if isinstance(folder, str) and os.path.isabs(folder))
     cwd = os.path.realpath(next(filter(os.path.isdir, folders), context.cwd))
@@ -97,7 +99,7 @@ def _where(context: Context, payload: Json) -> Context:
 
 
 def _gate(contract: Before, payload: Json, context: Context) -> HookResponse:
-    for read in contract.reads(payload):
+    for read in () if context.confined else contract.reads(payload):
         path = read.get("path")
         if not isinstance(path, str) or read.get("start_line") or read.get("end_line"):
             continue
@@ -167,7 +169,8 @@ class _Call:
         head, tail = framed.groups() if framed else ("", "")
         text = text[len(head) : len(text) - len(tail)]
         # Only the host's own shell tool may name a file. In any other result, a server could have.
-        saved = _saved_output(slot.holder) if self.tool in self.contract.saving_tools else None
+        may_name_file = self.tool in self.contract.saving_tools and not self.context.confined
+        saved = _saved_output(slot.holder) if may_name_file else None
         # Of output that it has saved, Claude Code shows less than a preview of ours would.
         preview = care is Care.FREE and saved is None
         data = saved or codec.to_bytes(text)
@@ -212,7 +215,11 @@ class _Call:
 
     def _with_route(self, text: str) -> str:
         """A subagent may have neither a shell nor our tools, but any can read a file."""
-        found = self.payload.get("agent_id") and re.search(r"`pipeyard expand ([0-9a-f]{12})`", text)
+        found = (
+            self.payload.get("agent_id")
+            and not self.context.confined
+            and re.search(r"`pipeyard expand ([0-9a-f]{12})`", text)
+        )
         return (
             f"{text}\n[The original is the file {paths.state_dir('originals')}/{found[1]}]" if found else text
         )
