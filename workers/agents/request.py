@@ -16,7 +16,7 @@ from ...bus.errors import Fault, Refused
 from ...bus.operation import LOCAL_IDS
 from ..config.owner_file import OwnerFile, Principal, Settings, machine_owner
 from ..runtime.worker import Job
-from .confined.rights import SandboxGrants
+from .sandbox.rights import SandboxGrants
 from .store import SessionStore
 
 T = TypeVar("T")

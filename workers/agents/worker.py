@@ -5,9 +5,12 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
+from msgspec import structs
+
 from ...bus import errors
 from ...bus.arguments import subject_of
 from ...bus.contracts import agents, driver, pi_api, procedures, supervisor
+from ...bus.contracts.confinement import Confinement
 from ...bus.errors import Fault, Refused
 from ...bus.operation import LOCAL_IDS, Empty, Operation, ReplyT, RequestT
 from ...bus.rules import named_target
@@ -25,6 +28,7 @@ from .pi.session_files import SessionFiles
 from .pi.sessions import PiSessions
 from .read_turns import Stories
 from .request import Owners, Request
+from .sandbox import confinement
 from .store import SessionRecord, SessionStore
 from .transcripts import Transcript
 from .turn_states import Life
@@ -72,6 +76,7 @@ class SessionsWorker(Worker):
         self._bind(agents.WAIT, waits.rest)
         self._bind(agents.FOLLOW, stories.follow)
         self._bind(agents.WORK, self._work)
+        self._bind(agents.CONFINEMENT, self._confinement)
         self._bind(agents.RECEIVER, self._receiver)
         self._bind_on_session(agents.SEND, self._send)
         self._bind_on_session(agents.HAND_OVER, self._hand_over)
@@ -188,6 +193,24 @@ class SessionsWorker(Worker):
         if not (session and named.name in (session.name, session.id)):
             session = await self._lookup.reach(request, named.name, "read")
         return await work.of(session, request.context)
+
+    async def _confinement(self, request: Request, _: Empty) -> Confinement:
+        assert self._inboxes
+        session, env = (
+            self._store.sessions.get(request.context.confined),
+            self._inboxes.environments.of(request.context.confined),
+        )
+        with errors.before_any_effect():
+            if (
+                confined := session
+                and env
+                and confinement.of(session, structs.replace(request.context, env=env))
+            ):
+                return confined
+        raise Refused(
+            errors.NOT_FOUND,
+            "This runs in the sandbox of a session that is deleted, or waits for its environment.",
+        )
 
     async def _receiver(self, request: Request, named: agents.Named) -> agents.Receiver:
         context, lookup = request.context, self._lookup

@@ -29,7 +29,7 @@ from pipeyard.bus.contracts import (
 from pipeyard.bus.operation import PER_INSTANCE, Empty, Operation, Order
 from pipeyard.bus.system import paths
 from pipeyard.bus.wire import OWNER, Route
-from pipeyard.workers.agents.confined import requests
+from pipeyard.workers.agents.sandbox import requests
 from support import Yard, flaky
 from support.crew import Crew, make_repository
 
