@@ -196,21 +196,16 @@ class SessionsWorker(Worker):
 
     async def _confinement(self, request: Request, _: Empty) -> Confinement:
         assert self._inboxes
-        session, env = (
-            self._store.sessions.get(request.context.confined),
-            self._inboxes.environments.of(request.context.confined),
-        )
+        session = self._store.sessions.get(request.context.confined)
+        env = self._inboxes.environments.of(request.context.confined)
+        if not (session and env):
+            raise Refused(
+                errors.NOT_FOUND, "This is for a session that is deleted, or has lost its environment."
+            )
         with errors.before_any_effect():
-            if (
-                confined := session
-                and env
-                and confinement.of(session, structs.replace(request.context, env=env))
-            ):
-                return confined
-        raise Refused(
-            errors.NOT_FOUND,
-            "This runs in the sandbox of a session that is deleted, or waits for its environment.",
-        )
+            confined = confinement.of(session, structs.replace(request.context, env=env))
+        assert confined
+        return confined
 
     async def _receiver(self, request: Request, named: agents.Named) -> agents.Receiver:
         context, lookup = request.context, self._lookup

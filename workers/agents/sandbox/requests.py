@@ -32,7 +32,7 @@ from ....bus.contracts.confinement import Listener
 from ....bus.contracts.mcp import Asker, RpcError
 from ....bus.contracts.pipe_files import forbids_fallback
 from ....bus.errors import Refused
-from ....bus.operation import LOCAL_IDS, Note, Operation, Order, Response, digest_of, payload
+from ....bus.operation import LOCAL_IDS, Note, Operation, Order, Response, payload
 from ....bus.origin import acting_for
 from ....bus.system.spool import Spool
 from ....bus.wire import Caller, Frames, Request
@@ -105,12 +105,9 @@ class Requests:
             if not (op := OPERATIONS.get((kind, request.op))):
                 raise _denied(f"ask for `{request.op}`")
             arguments = self._own_arguments(_decoded(frames, op.request))
-            order = op(
-                arguments, self._context, frames[1] if len(frames) > 1 else None, timeout=request.timeout
-            )
-            if op.resumes and request.ticket:
-                order.options["repeat"] = request.repeat
-            return self._for_inside(op, await self._ask(order, request, on_note), caller)
+            blob, request_id = frames[1] if len(frames) > 1 else None, request.ticket and request.ticket.id
+            order = op(arguments, self._context, blob, request_id=request_id, timeout=request.timeout)
+            return self._for_inside(await self._ask(order, request, on_note))
 
     async def _caller(self) -> Caller:
         """With whatever its profiles have gained in the config since the session was made."""
@@ -128,7 +125,7 @@ class Requests:
         is_kept = ticket and ticket.keep and order.options.get("changes")
         order.options["ticket"] = structs.replace(ticket, caller=session) if ticket and is_kept else None
         if order.options.get("key") and request.key:
-            order.options["key"] = digest_of(session, request.key)[:32]
+            order.options["key"] = f"{session}:{request.key[:200]}"
         return await self._bus.ask(order, on_note)
 
     def _own_arguments(self, arguments: T) -> T:
@@ -147,21 +144,18 @@ class Requests:
         tool, request_id = toolspec.describe(catalog.TOOLS[call.name]), request.ticket and request.ticket.id
         return toolspec.call_own_tool(tool, self._context, call.arguments, request_id, request.timeout)
 
-    def _for_inside(
-        self, op: Operation[Any, Any, Any], response: Response[Any], caller: Caller
-    ) -> Response[Any]:
+    def _for_inside(self, response: Response[Any]) -> Response[Any]:
         """A route holds its server's secrets. And neither a stamp nor a path out here means anything in there."""
-        reply, blobs = response.value, response.frames[1:]
-        if op.reply is directory.Directory:
-            reply.stamps, reply.servers = (
-                {},
-                {name: _bare(s) for name, s in rules.permitted_servers(reply.servers).items()},
-            )
-        elif op.reply is directory.Planned:
+        reply: object = response.value
+        blobs = response.frames[1:]
+        if isinstance(reply, directory.Directory):
+            permitted = rules.permitted_servers(reply.servers)
+            reply.stamps, reply.servers = {}, {name: _bare(server) for name, server in permitted.items()}
+        elif isinstance(reply, directory.Planned):
             reply.server = _bare(reply.server)
-        elif op.reply is directory.Menu:
+        elif isinstance(reply, directory.Menu):
             reply.stamps, reply.tools = {}, list(filter(_is_offered, reply.tools))
-        elif op.reply is pipe.Ran and reply.path:
+        elif isinstance(reply, pipe.Ran) and reply.path:
             with reply.output(b"", Spool()) as output:
                 reply.path, blobs = None, [output.read("a session in a sandbox")]
         else:

@@ -197,11 +197,14 @@ def test_it_drives_its_own_child_over_mcp_with_no_grant(crew):
 
 def test_the_history_names_the_session(crew, yard):
     run(crew, confined(crew, name="boxed"), "echo x | pipeyard run upper")
-    assert "sandbox:boxed" in [record["caller"] for record in yard.json("history")]
+    assert "sandbox:boxed" in [
+        json.loads(line)["caller"] for line in yard.ok("history", "--json").splitlines()
+    ]
 
 
 def test_a_profile_that_is_tightened_later_holds_at_once(crew, yard):
     name = confined(crew, "--as", "wider")
     assert run(crew, name, CALLS[0]) == "hello"
-    yard.configure(profiles={"wider": {"deny": ["shared.*"]}})
+    own = yard.folder / "yard/pipes.json"
+    yard.write(own, json.loads(own.read_text()) | {"profiles": {"wider": {"deny": ["shared.*"]}}})
     assert "denies shared" in run(crew, name, CALLS[0])
