@@ -32,17 +32,18 @@ class AgentFiles(Struct, frozen=True):
     projects: tuple[str, ...] = ()  # the folders of which its settings may tell
 
 
-class Confinement(Struct):
-    """How a session's agent is started, and any other program that runs for that session."""
-
-    policy: Policy
-    env: dict[str, str]  # all that is seen inside
-    files: AgentFiles
-
-
 class Listener(Struct):
     """A confined session's socket. Whatever comes in there is asked as this caller, in this context."""
 
     path: str
     caller: Caller
     context: Context
+
+
+class Confinement(Struct):
+    """How a session's agent is started, and any other program that runs for that session."""
+
+    policy: Policy
+    env: dict[str, str]  # all that is seen inside
+    files: AgentFiles
+    listener: Listener | None = None  # for the start of its agent

@@ -21,6 +21,7 @@ from ...bus.wire import About, Caller, Route
 from ..runtime.worker import Job, Worker
 from .pi.files.records import timestamp
 from .sandbox.keeper import Keeper
+from .sandbox.listener import SessionSocket
 from .transcripts import Transcript
 
 _PROMPT_PREVIEW = 2000
@@ -40,6 +41,7 @@ class SessionWorker(Worker, ABC):
         self.bind(driver.SILENCE, self._silence)
         self.bind(driver.UNWRITTEN, self._tell_unwritten)
         self.generation = 0
+        self._socket: SessionSocket | None = None
         self.fault: Fault | None = None  # why this generation is ending
         self.transcript = Transcript(route.name)
         self.turn = ""  # the one that is running, if it came through Pipeyard
@@ -91,6 +93,7 @@ class SessionWorker(Worker, ABC):
         """A subclass calls this before it starts an agent. Raises Refused."""
         if confinement:
             self._keeper = keeper = Keeper(confinement)
+            self._socket = confinement.listener and SessionSocket(confinement.listener, self.log.say)
             self.every(_KEEPING_SECONDS, lambda: self._look_after(keeper))
 
     def _look_after(self, keeper: Keeper) -> None:
@@ -109,6 +112,8 @@ class SessionWorker(Worker, ABC):
 
     async def close(self) -> None:
         await super().close()
+        if self._socket:
+            self._socket.close()
         if keeper := self._keeper:
             self._keeper = None
             for notice in (*self._set_aside, *await asyncio.to_thread(keeper.end)):

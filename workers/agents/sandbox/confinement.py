@@ -22,7 +22,7 @@ from .. import kinds
 from ..drivers import environment_of
 from ..environments import PROXIES, is_harmless
 from ..store import SessionRecord
-from . import repository
+from . import repository, rights
 
 _SHARED_SKILLS = ".agents/skills"
 
@@ -85,6 +85,7 @@ async def at_start(
     """`of`, once it is known to work. `files` are variables that name further files of settings. Raises Fault."""
     if confined := of(session, context, kind):
         await trial.require(confined.policy.tool, context.env)
+        confined.listener = rights.listener_for(session, environment_of(session, context.env))
         copies = tuple((path, variable.lower()) for variable, path in files.items())
         confined.files = structs.replace(confined.files, settings=(*confined.files.settings, *copies))
         confined.env |= {variable: f"{confined.files.folder}/{variable.lower()}" for variable in files}
