@@ -121,7 +121,7 @@ def _rules(policy: Policy) -> tuple[dict[str, Access], dict[str, str]]:
             needed |= {os.path.join(outer, *steps[:end]): "write" for end in range(1, len(steps))}
         if access != (needed[outer] if outer else "hidden") or access == "write":
             needed[path] = access
-    return needed, links
+    return needed, {link: target for link, target in links.items() if not _around(link, needed)}
 
 
 def _around(path: str, rules: Mapping[str, Access]) -> str | None:

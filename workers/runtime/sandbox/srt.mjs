@@ -4,6 +4,7 @@ import { dirname, join } from "node:path";
 import { pathToFileURL } from "node:url";
 
 const [tool, settings, temporary, folder, ...argv] = process.argv.slice(2);
+process.env.TMPDIR = "/tmp"; // for its own sockets, whose paths must be short, and which the command must not replace
 const { SandboxManager } = await import(pathToFileURL(join(dirname(tool), "index.js")));
 const quoted = (word) => `'${word.replaceAll("'", "'\\''")}'`;
 
@@ -13,4 +14,7 @@ const config = JSON.parse(settings);
 config.filesystem.allowRead.push({ path: dirname(dirname(tool)), literal: true });
 await SandboxManager.initialize(config, async () => true);
 const command = await SandboxManager.wrapWithSandbox(`cd ${quoted(folder)} && exec ${argv.map(quoted).join(" ")}`);
-spawn(command, { shell: true, stdio: "inherit" }).on("exit", (status) => process.exit(status ?? 1));
+spawn(command, { shell: true, stdio: "inherit" }).on("exit", async (status) => {
+  await SandboxManager.reset();
+  process.exit(status ?? 1);
+});
