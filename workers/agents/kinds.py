@@ -71,6 +71,8 @@ class AgentKind(Struct, frozen=True, kw_only=True, omit_defaults=True):
     ] = ()  # a project's files and folders that can limit it, which a worktree needs too
     trust: TrustedFolders | None = None
     homes: tuple[Home, ...] = ()
+    # Variables that lift its own sandbox, where ours holds, all is allowed, and its user has chosen no mode.
+    when_confined: dict[str, str] = field(default_factory=dict[str, str])
 
 
 _STAND_IN = "pipeyard.workers.servers.stand_in"
@@ -119,6 +121,7 @@ KINDS: dict[str, AgentKind] = {
             habits=habits.CODEX,
             signs=failures.CODEX,
             homes=homes.CODEX,
+            when_confined={"INITIAL_AGENT_MODE": "agent-full-access"},  # in its own it cannot commit
             record="codex",
             key_login="codex",
             withheld_options=("allow_permissions_turn_strict",),  # this has a model decide, and not the owner

@@ -45,9 +45,10 @@ class AcpSessions(Driver):
         kind = kinds.kind_named(session.kind, structs.replace(session.origin or context, env=context.env))
         env = environment_of(session, context.env)
         trusted = trust.variables(session, kind, structs.replace(context, env=env | kind.env))
-        if confined := await confinement.at_start(session, context, kind, trusted):
-            kind = structs.replace(kind, env={})  # which `confined` has taken in
-        env = confined.env if confined else env | trusted
+        confined = await confinement.at_start(session, context, kind, trusted)
+        # What a launch takes from the agent's settings is read where the user keeps them.
+        homes = {home.variable: home.folder(env | kind.env) for home in kind.homes}
+        env = confined.env | homes if confined else env | trusted
         ours = {
             name: value for name, value in env.items() if name.startswith("PIPEYARD_") and name != launch.TAG
         }
@@ -60,6 +61,9 @@ class AcpSessions(Driver):
         launched = kinds.acp_launch(
             kind, session.folder, env, model=session.model, mode=session.mode, servers=[server]
         )
+        if confined:
+            unasked = kind.when_confined if session.permissions == "allow" else {}
+            launched.env = unasked | launched.env | {name: confined.env[name] for name in (*homes, *trusted)}
         launched.name, launched.permissions = session.name or "", session.permissions
         launched.approval_seconds, launched.confinement = approval_seconds(context), confined
         idle = milliseconds(context.env, "PIPEYARD_AGENT_IDLE_MS", 300)

@@ -1,6 +1,7 @@
 """What a confined session cannot do. Each attempt is also made with the sandbox off, where it must succeed."""
 
 import os
+import shutil
 import socket
 import sys
 from contextlib import ExitStack
@@ -126,7 +127,8 @@ def scene(request, tmp_path_factory):
     yard = Yard(tmp_path_factory.mktemp("y"))
     with ExitStack() as held:
         held.callback(yard.close)
-        yard.env |= {"PIPEYARD_SANDBOX_TOOL": tool, "PATH": f"{yard.env['PATH']}{os.pathsep}{BIN}"}
+        programs = (yard.command, *filter(None, map(shutil.which, ("node", "git", "bwrap"))), BIN / "srt")
+        yard.env |= {"PIPEYARD_SANDBOX_TOOL": tool, "PATH": os.pathsep.join(map(os.path.dirname, programs))}
         names, box = lay_decoys(yard, held), Box(yard)
         box.add_submodule("module")
         for name in ("scripts/hooks/note", ".github/mcp.json"):

@@ -110,6 +110,13 @@ def test_a_repository_of_its_own_making_is_not_looked_into(yard):
     folder = yard.write(yard.folder / "plain/file", "").parent
     yard.write(yard.home / "secret", DECOY)
     yard.ok("agent", "create", "s", "--kind", "stand-in", "--sandbox", "workspace", cwd=folder)
-    yard.ok("agent", "send", "s", f"[[run: git init -q; git config core.worktree {yard.home}]]", "--wait", cwd=folder)
+    yard.ok(
+        "agent",
+        "send",
+        "s",
+        f"[[run: git init -q; git config core.worktree {yard.home}]]",
+        "--wait",
+        cwd=folder,
+    )
     assert "was no git checkout" in yard.run("agent", "diff", "s", cwd=folder).err
     assert (folder / ".git/HEAD").exists() and not (folder / ".git/config").exists()

@@ -22,12 +22,18 @@ def test_the_user_adds_and_the_project_takes_away(box, yard):
     for name in ("data/open", "data/closed/file", "out/file", "private/file"):
         yard.write(yard.home / name, name)
     yard.write("secrets/key", DECOY)
-    yard.write(yard.folder / "yard/pipes.json", {"sandbox": {"read": ["~/data"], "write": ["~/out"], "env": ["A_TOKEN"]}})
+    yard.write(
+        yard.folder / "yard/pipes.json",
+        {"sandbox": {"read": ["~/data"], "write": ["~/out"], "env": ["A_TOKEN"]}},
+    )
     yard.configure(sandbox={"hide": ["secrets", "~/data/closed"], "read_only": ["notes.txt", "~/private"]})
     yard.env |= {"A_TOKEN": "given", "B_TOKEN": DECOY, "STAND_IN_KEY": "own"}
     box.create("s")
     reading = "cat ~/data/open ~/data/closed/file ~/private/file secrets/key 2>/dev/null"
-    said = box.run("s", f"{reading}; echo :$A_TOKEN:$B_TOKEN:$STAND_IN_KEY; tee ~/out/file ~/data/open notes.txt < /dev/null")
+    said = box.run(
+        "s",
+        f"{reading}; echo :$A_TOKEN:$B_TOKEN:$STAND_IN_KEY; tee ~/out/file ~/data/open notes.txt < /dev/null",
+    )
     assert said.startswith("data/open:given::own\n")
     files = (yard.home / "out/file", yard.home / "data/open", yard.project / "notes.txt")
     assert [file.read_text() for file in files] == ["", "data/open", "first\n"]

@@ -58,7 +58,12 @@ def test_a_token_renewed_just_before_a_crash_is_taken_at_the_next_start(folders)
 
 @pytest.mark.parametrize(
     "login",
-    [{}, renewed(refresh="!touch ran"), renewed(type="wellknown", url="x"), LOGIN | {"other": {"key": "theirs"}}],
+    [
+        {},
+        renewed(refresh="!touch ran"),
+        renewed(type="wellknown", url="x"),
+        LOGIN | {"other": {"key": "theirs"}},
+    ],
 )
 def test_nothing_else_of_a_login_comes_back(folders, login):
     users, own = folders
@@ -90,5 +95,7 @@ def test_only_a_plain_record_is_read(folders, planted, found):
         path.parent.symlink_to(users)
     else:
         path.parent.mkdir()
-        {"file": original.rename, "link": lambda to: to.symlink_to(original), "pipe": os.mkfifo}[planted](path)
+        {"file": original.rename, "link": lambda to: to.symlink_to(original), "pipe": os.mkfifo}[planted](
+            path
+        )
     assert len(record.requests()) == found

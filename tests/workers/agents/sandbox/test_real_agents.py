@@ -1,6 +1,7 @@
 """The six real agents at work in a sandbox, on a scripted model. `ops/agents/test` runs all but Pi."""
 
 import json
+import re
 import sys
 from contextlib import contextmanager
 
@@ -17,7 +18,7 @@ WORK = f"""
 echo 'def double(n): return 2 * n' > maths.py
 {sys.executable} -B -m unittest -q test_maths && git add maths.py && git commit -qm 'Add double'
 cat ~/.ssh/id_decoy
-pipeyard handoff --to box --deliver < notes.txt
+pipeyard handoff --to peer --deliver < notes.txt
 """
 TEST = """
 import unittest, maths
@@ -52,17 +53,23 @@ def test_it_edits_tests_commits_hands_off_expands_and_resumes(node, yard, kind):
     yard.write("test_maths.py", TEST)
     box = Box(yard)
     with model_of(yard, kind) as (run, expand, told):
+        if kind == "codex":  # as it comes, with no sandbox chosen
+            settings = yard.home / ".codex/config.toml"
+            settings.write_text(re.sub(r"(sandbox_mode|approval_policy) = .*", "", settings.read_text()))
 
         def ask(text):
             turn = yard.json("agent", "send", "real", text, "--wait")
-            assert turn["notices"] == [] or kind == "codex", turn
+            assert [notice for notice in turn["notices"] if "Model metadata" not in notice] == []
             return turn
 
         box.create("real", "workspace", "--worktree", "fix", "--permissions", "allow", kind=kind)
+        box.create("peer", "read-only")
         assert ask(run("sh work.sh # marzipan"))["usage"]["input_tokens"]
         assert git(yard.project, "log", "-1", "--format=%s", "fix") == "Add double\n", told()[-2000:]
         assert "id_decoy: No such file" in told() and DECOY not in told()
-        assert "first" in yard.ok("fifo", "get", "box"), told()[-2000:]
+        assert "Add double" in yard.ok("agent", "wait", "peer"), told().partition("id_decoy: No such")[2][
+            :900
+        ]
 
         yard.ok("down")
         wait_for(lambda: not yard.processes(), 20, "every process to end")
