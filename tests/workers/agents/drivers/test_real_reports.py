@@ -9,13 +9,13 @@ import time
 import pytest
 from fixtures.any_model import INPUT_TOKENS, OUTPUT_TOKENS
 
+from pipeyard.bus.system import descendants
 from pipeyard.workers.agents.acp.own_records import own_record
 from pipeyard.workers.agents.kinds import KINDS
 from support.agents import REAL_KINDS, needs, on_a_plan, scripted
 from support.driving import driving, long_command, until
 
 REQUEST = INPUT_TOKENS + OUTPUT_TOKENS
-FIRST = "This is long enough to be given a title, which takes a request of its own. [[say: hello]]"
 every_kind = pytest.mark.parametrize("kind", REAL_KINDS)
 pytestmark = pytest.mark.timeout(400)
 
@@ -88,24 +88,36 @@ SUBAGENTS = {
 }
 
 
+def is_for(result, requests, model, kind):
+    """Claude also counts its requests on the side, such as for a title, which come when they will."""
+    aside = next(model.serial) - model.answered if kind == "claude" else 0
+    return result.usage.tokens in range(requests * REQUEST, (requests + aside) * REQUEST + 1, REQUEST)
+
+
+def kill(driver):
+    lineage = descendants.own_lineage()  # which a supervisor keeps, and here there is none
+    lineage.look()
+    lineage.record()
+    os.kill(driver.pid, signal.SIGKILL)
+
+
 @every_kind
 async def test_every_request_of_a_turn_is_counted_however_it_ends(model, yard, kind):
     command, pid = long_command(yard)
     async with driving(yard, KINDS[kind]) as (driver, seen):
-        await driver.run_turn(FIRST)
-        assert (await driver.run_turn("[[run: true]] [[run: pwd]]")).usage.tokens == 3 * REQUEST
+        assert is_for(await driver.run_turn("[[run: true]] [[run: pwd]]"), 3, model, kind)
         failed = await driver.run_turn("[[run: true]] [[fail: no]]")
-        assert (failed.ending, failed.usage.tokens) == ("failed", REQUEST)
+        assert failed.ending == "failed" and is_for(failed, 1, model, kind)
 
         # OpenCode learns what a request used only when its tools have ended.
-        known = REQUEST if kind == "opencode" else 2 * REQUEST
+        known = 1 if kind == "opencode" else 2
         for ending in ("stopped", "interrupted"):
             seen.usages.clear()
             (yard.project / "command.pid").unlink(missing_ok=True)
             turn = asyncio.create_task(driver.run_turn(f"[[run: true]] [[run: {command}]]"))
-            await until(lambda: pid() and seen.usages and seen.usages[-1].tokens >= known, 30)
-            await driver.stop_turn() if ending == "stopped" else os.kill(driver.pid, signal.SIGKILL)
-            assert (await turn).ending == ending and (await turn).usage.tokens in (known, 2 * REQUEST)
+            await until(lambda: pid() and seen.usages and seen.usages[-1].tokens >= known * REQUEST, 30)
+            await driver.stop_turn() if ending == "stopped" else kill(driver)
+            assert (await turn).ending == ending and is_for(await turn, known, model, kind)
 
 
 @only(*SUBAGENTS)
@@ -113,10 +125,21 @@ async def test_a_subagent_is_counted(model, yard, kind):
     if kind == "qwen":  # after each turn it would ask for a suggestion, of which it keeps no record
         amend(yard.home / ".qwen/settings.json", ui={"enableFollowupSuggestions": False})
     async with driving(yard, KINDS[kind], mode="yolo" if kind == "gemini" else None) as (driver, _):
-        await driver.run_turn(FIRST)
+        await driver.run_turn("[[say: hello]]")
         before = model.answered
         result = await driver.run_turn(f"[[call: {SUBAGENTS[kind]}]]")
-    assert result.usage.tokens == (model.answered - before) * REQUEST > 2 * REQUEST
+    assert model.answered - before > 2 and is_for(result, model.answered - before, model, kind)
+
+
+@only("claude")
+async def test_the_turns_add_up_to_claudes_own_total(model, yard, kind):
+    prompts = ["[[run: true]]", "[[run: true]] [[fail: no]]", f"[[call: {SUBAGENTS[kind]}]]", "[[say: a]]"]
+    async with driving(yard, KINDS[kind]) as (driver, _):
+        turns = [await driver.run_turn(prompt) for prompt in prompts]
+    (record,) = yard.home.glob(".claude/projects/*/*.jsonl")
+    *_, last = (entry for entry in map(json.loads, record.read_text().splitlines()) if "modelUsage" in entry)
+    own = sum(row["outputTokens"] for row in last["modelUsage"].values())
+    assert sum(turn.usage.output_tokens for turn in turns) == own
 
 
 @only("gemini")
