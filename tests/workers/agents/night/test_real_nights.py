@@ -35,7 +35,7 @@ def send_behind_a_gate(crew, name, *prompts):
 def test_a_queue_meets_a_usage_limit_and_finishes_after_the_reset(model, crew, yard, kind):
     on_a_plan(yard)
     name = crew.hire(kind=kind)
-    send_behind_a_gate(crew, name, "[[run: echo >>ran]] [[limit: 5]] [[say: second]]", "[[say: third]]")
+    send_behind_a_gate(crew, name, "[[run: true]] [[limit: 5]] [[say: second]]", "[[say: third]]")
     wait_for(lambda: set(crew.states(name)).isdisjoint({"queued", "running", "waiting"}), 200, "the queue")
     turns = crew.turns(name)
     assert [(turn["state"], turn["answer"]) for turn in turns] == [
