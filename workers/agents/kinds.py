@@ -2,9 +2,8 @@
 
 import os
 import sys
-import tomllib
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import Struct, field, structs
 
@@ -16,8 +15,9 @@ from ...bus.system import paths
 from ..config import placeholders
 from ..config.loader import Config
 from ..runtime.child import find_program, search_path
-from . import failures, habits
+from . import codex_config, failures, habits, read_only
 from .habits import Habits
+from .read_only import ReadOnly
 
 _ANY_KEY = r"\w*(KEY|TOKEN|SECRET|BASE_URL)\w*"
 _PROVIDERS = (
@@ -57,9 +57,8 @@ class AgentKind(Struct, frozen=True, kw_only=True, omit_defaults=True):
     model_variable: str = ""
 
     password_variable: str = ""  # it listens on a port, which is open to every user unless this is set
-    withheld_options: tuple[
-        str, ...
-    ] = ()  # how the IDs begin of answers to its requests that nobody is offered
+    read_only: ReadOnly | None = None
+    withheld_options: tuple[str, ...] = ()  # how the IDs begin of options that nobody is offered
     asks_before_input: bool = False  # its request for permission may overtake the report of the tool's input
     mode_in_codex_config: bool = False  # its adapter passes over the sandbox that the user configured
 
@@ -94,6 +93,7 @@ KINDS: dict[str, AgentKind] = {
         ),
         AgentKind(
             name="claude",
+            read_only=read_only.CLAUDE,
             command=("claude-agent-acp",),
             install=_npm("@agentclientprotocol/claude-agent-acp"),
             login="Run `claude`, and use /login, or set ANTHROPIC_API_KEY.",
@@ -107,6 +107,7 @@ KINDS: dict[str, AgentKind] = {
         ),
         AgentKind(
             name="codex",
+            read_only=read_only.CODEX,
             command=("codex-acp",),
             install=_npm("@agentclientprotocol/codex-acp"),
             login="Run `codex login`, or set CODEX_API_KEY.",
@@ -121,6 +122,7 @@ KINDS: dict[str, AgentKind] = {
         ),
         AgentKind(
             name="gemini",
+            read_only=read_only.GEMINI,
             command=("gemini", "--acp"),
             env={"GEMINI_CLI_NO_RELAUNCH": "true"},  # or it is two processes, and twice the memory
             install=_npm("@google/gemini-cli"),
@@ -139,6 +141,7 @@ KINDS: dict[str, AgentKind] = {
         ),
         AgentKind(
             name="opencode",
+            read_only=read_only.OPENCODE,
             command=("opencode", "acp"),
             install=_npm("opencode-ai"),
             login="Run `opencode auth login`.",
@@ -160,6 +163,7 @@ KINDS: dict[str, AgentKind] = {
         ),
         AgentKind(
             name="qwen",
+            read_only=read_only.QWEN,
             command=("qwen", "--acp"),
             env={"QWEN_CODE_LEGACY_MCP_BLOCKING": "1"},  # or its first turn may lack the servers' tools
             install=_npm("@qwen-code/qwen-code"),
@@ -177,6 +181,7 @@ KINDS: dict[str, AgentKind] = {
         # It needs no model and no key, so that a script can be tried for free.
         AgentKind(
             name="stand-in",
+            read_only=read_only.STAND_IN,
             command=(sys.executable, "-P", "-m", _STAND_IN),
             habits=habits.STAND_IN,
             signs=failures.STAND_IN,
@@ -236,6 +241,7 @@ def acp_launch(
     conversation: str | None = None,
     cost_so_far: float | None = None,
     servers: Sequence[StdioServer] = (),
+    permissions: Permissions = "ask",
 ) -> AcpLaunch:
     """The same arguments give the same launch. Raises Fault, marked untouched."""
     if not os.path.isdir(cwd):
@@ -246,8 +252,12 @@ def acp_launch(
         argv.append(f"{kind.model_flag}={model}")
     if model and kind.model_variable:
         env[kind.model_variable] = model
-    if kind.mode_in_codex_config and (configured := _codex_mode(env)):
+    if kind.mode_in_codex_config and (configured := codex_config.mode(cwd, env)):
         env.setdefault("INITIAL_AGENT_MODE", configured)
+    if permissions == "refuse":
+        way = read_only.require(kind.read_only, kind.name, mode)
+        mode, argv = mode or way.modes[0], argv + way.command_line()
+        env |= way.variables(env, codex_config.read_only(cwd, env) if kind.mode_in_codex_config else {})
     # Codex gives a server almost none of its own environment, and these lead to the right supervisor.
     folders = {
         name: value for name, value in env.items() if name == "PIPEYARD_HOME" or name.startswith("XDG_")
@@ -261,6 +271,7 @@ def acp_launch(
         mode=mode,
         conversation=conversation,
         cost_so_far=cost_so_far,
+        permissions=permissions,
         servers=[structs.replace(server, env=folders | server.env) for server in servers],
     )
 
@@ -279,24 +290,6 @@ def program_of(kind: AgentKind, cwd: str, env: Mapping[str, str]) -> str:
     searched = cwd if os.sep in command else os.pathsep.join(search_path(env))
     problem = f"The agent {kind.name} needs the program {command!r}, which was not found."
     raise Refused(errors.START_FAILED, f"{problem} {fix} Searched: {searched}")
-
-
-def codex_config(env: Mapping[str, str]) -> dict[str, Any]:
-    home = env.get("CODEX_HOME") or os.path.join(env.get("HOME", "/"), ".codex")
-    try:
-        with open(os.path.join(home, "config.toml"), encoding="utf-8-sig") as file:
-            return tomllib.loads(file.read())
-    except (OSError, ValueError):
-        return {}  # Codex itself reports a file that it cannot read
-
-
-def _codex_mode(env: Mapping[str, str]) -> str | None:
-    """The adapter's name for the sandbox in the user's config.toml."""
-    config = codex_config(env)
-    sandbox = config.get("sandbox_mode")
-    if sandbox == "danger-full-access" and config.get("approval_policy") == "never":
-        return "agent-full-access"
-    return sandbox if sandbox in ("read-only", "workspace-write") else None
 
 
 def those_installed(context: Context) -> str:

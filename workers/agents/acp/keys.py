@@ -8,11 +8,12 @@ import os
 from collections.abc import Callable, Mapping
 
 from ....bus import codec
-from ..kinds import AcpLaunch, codex_config
+from .. import codex_config
+from ..kinds import AcpLaunch
 
 
 def _codex(env: Mapping[str, str]) -> dict[str, str]:
-    config = codex_config(env)
+    config = codex_config.of_user(env)
     key = next((name for name in ("CODEX_API_KEY", "OPENAI_API_KEY") if env.get(name)), None)
     # Whoever has chosen a provider or a way to log in must not find the work sent elsewhere.
     chosen = {"profile", "forced_login_method"} & config.keys() or {

@@ -133,9 +133,11 @@ class Session:
             for server in self._launch.servers
         ]
         # Unless Codex waits for the servers, its first turn may lack their tools.
+        way = self._launch.kind.read_only
+        options = way.claude_options if way and self._launch.permissions == "refuse" else {}
         meta = {
             "mcpStartupAwaitTimeoutMs": _CODEX_SERVER_WAIT_MS,
-            "claudeCode": {"emitRawSDKMessages": _CLAUDE_MESSAGES},
+            "claudeCode": {"emitRawSDKMessages": _CLAUDE_MESSAGES, "options": options},
         }
         return {"cwd": self._launch.cwd, "mcpServers": servers, "_meta": meta}
 

@@ -8,22 +8,20 @@ from msgspec import structs
 
 from ....bus import codec
 from ....bus.aclient import AsyncClient
-from ....bus.context import Context
+from ....bus.context import ONLY_TOOLS_VARIABLE, Context
 from ....bus.contracts import approvals, driver, supervisor
 from ....bus.contracts.transcript import Ended
 from ....bus.system import launch
 from ....bus.wire import Route
 from ...config.owner_file import Principal, require_no_pi_limits
 from ...config.servers import milliseconds
-from .. import kinds
+from .. import kinds, read_only
 from ..drivers import Driver, Report, approval_seconds, environment_of, require_folder
 from ..request import Request
 from ..store import SessionRecord, TurnRecord
 from ..transcripts import events_of
 from ..worktrees import trust
 
-# Not `pipeyard`, since Codex passes over a server whose name is in its own config.
-_SERVER_NAME = "pipeyard_session"
 _WITHOUT_ASKING = ["pipe_expand", "pipe_agent_handoff"]
 
 
@@ -35,6 +33,8 @@ class AcpSessions(Driver):
         require_no_pi_limits(owner)
         kind = kinds.kind_named(session.kind, context)
         kinds.program_of(kind, session.folder, context.env | kind.env)
+        if session.permissions == "refuse":
+            read_only.require(kind.read_only, kind.name, session.mode)
 
     async def begin(self, request: Request, session: SessionRecord) -> None:
         session.id = driver.ACP_IDS + os.urandom(16).hex()
@@ -47,16 +47,24 @@ class AcpSessions(Driver):
         ours = {
             name: value for name, value in env.items() if name.startswith("PIPEYARD_") and name != launch.TAG
         }
+        if session.permissions == "refuse":
+            ours[ONLY_TOOLS_VARIABLE] = ",".join(_WITHOUT_ASKING)
         server = kinds.StdioServer(
-            _SERVER_NAME,
+            read_only.SERVER,
             [sys.executable, "-P", "-m", "pipeyard", "serve"],
             ours,
             allowed_tools=_WITHOUT_ASKING,
         )
         launched = kinds.acp_launch(
-            kind, session.folder, env, model=session.model, mode=session.mode, servers=[server]
+            kind,
+            session.folder,
+            env,
+            model=session.model,
+            mode=session.mode,
+            servers=[server],
+            permissions=session.permissions,
         )
-        launched.name, launched.permissions = session.name or "", session.permissions
+        launched.name = session.name or ""
         launched.approval_seconds = approval_seconds(context)
         idle = milliseconds(context.env, "PIPEYARD_AGENT_IDLE_MS", 300)
         return driver.route_to(session.id, launched, idle, session.folder, launched.name)

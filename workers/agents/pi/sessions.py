@@ -17,11 +17,11 @@ from ....bus.contracts.transcript import NO_FINAL_ANSWER, Ended, TurnResult
 from ....bus.errors import Fault, Refused
 from ....bus.system.launch import UMASK
 from ....bus.wire import Route
-from ...config.owner_file import PiRuntime, Principal
+from ...config.owner_file import PiRuntime, Principal, Settings
 from ...config.servers import BASE_ENV, milliseconds
 from ...runtime.child import find_program
 from ...runtime.secrets import Redactor
-from .. import kinds
+from .. import kinds, read_only
 from ..drivers import Driver, Report, approval_seconds, environment_of, require_folder
 from ..failures import cause_of
 from ..request import Owners, Request
@@ -32,6 +32,7 @@ from .files import files
 from .files.catalog import identify
 from .live import holders, version
 from .session_files import SessionFiles
+from .tool_events import LIMITING
 
 _PI_ENV = ("PI_CODING_AGENT_DIR", "PI_PACKAGE_DIR", "PI_OFFLINE", "PI_SKIP_VERSION_CHECK")
 _VACATE_SECONDS = 60
@@ -52,6 +53,7 @@ class PiSessions(Driver):
     def require_usable(self, owner: Principal, context: Context, session: SessionRecord) -> None:
         if session.mode:
             raise Refused(errors.INVALID_ARGUMENT, "Pi has no permission modes. Leave out --mode.")
+        _tools(owner.settings, session)
         _program(context)
 
     async def begin(self, request: Request, session: SessionRecord) -> None:
@@ -74,8 +76,7 @@ class PiSessions(Driver):
         argv += [*trust.pi_arguments(session, structs.replace(context, env=env)), *settings.pi_args]
         if session.model:
             argv += ["--model", session.model]
-        if runtime.tools is not None:
-            argv += ["--tools", ",".join(runtime.tools)] if runtime.tools else ["--no-tools"]
+        argv += _tools(settings, session)
         dialogs = milliseconds(
             context.env, "PIPEYARD_PI_DIALOG_MS", approval_seconds(context) if session.name else 60
         )
@@ -191,6 +192,19 @@ class PiSessions(Driver):
     async def _vacate(self, session_id: str) -> None:
         with suppress(Fault):  # a person's Pi has no such op
             await self._bus.ask(driver.VACATE(None, to=driver.route_to(session_id)))
+
+
+def _tools(settings: Settings, session: SessionRecord) -> list[str]:
+    """The arguments that limit Pi's tools. Raises Refused."""
+    tools, more = (settings.pi_runtime or PiRuntime()).tools, list[str]()
+    if session.permissions == "refuse":
+        if LIMITING & set(settings.pi_args):
+            problem = "`--permissions refuse` chooses Pi's tools, and so do the owner file's piArgs."
+            raise Refused(errors.INVALID_ARGUMENT, f"{problem} Name them in piRuntime instead.")
+        tools, more = read_only.pi_tools(tools), ["--exclude-tools", "mcp__*"]
+    if tools is None:
+        return []
+    return ["--tools", ",".join(tools), *more] if tools else ["--no-tools"]
 
 
 def _program(context: Context) -> str:

@@ -13,7 +13,7 @@ from ....bus.errors import Fault
 from ....bus.system import jsonc, paths
 from .files.records import open_session, parse_entry
 
-_LIMITING = {"--tools", "-t", "--no-tools", "-nt", "--no-builtin-tools", "-nbt", "--exclude-tools", "-xt"}
+LIMITING = {"--tools", "-t", "--no-tools", "-nt", "--no-builtin-tools", "-nbt", "--exclude-tools", "-xt"}
 _PI_DEFAULTS = ["read", "bash", "edit", "write"]
 
 
@@ -25,7 +25,7 @@ class OwnTools:
     def arguments(self) -> list[str]:
         """What to add to Pi's command line. Raises OSError."""
         noted = os.path.exists(self._path)
-        if _LIMITING & set(self._launch.argv):
+        if LIMITING & set(self._launch.argv):
             if not noted:
                 paths.write_atomically(self._path, codec.dumps(self._active()))
             return []

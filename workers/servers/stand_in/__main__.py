@@ -1,6 +1,6 @@
 """A stand-in for a coding agent. It speaks the Agent Client Protocol, and needs no model.
 
-    python -m pipeyard.workers.servers.stand_in [--folder FOLDER] [--name NAME] [--quirk QUIRK]...
+    python -m pipeyard.workers.servers.stand_in [--folder FOLDER] [--name NAME] [--read-only] [--quirk QUIRK]...
 
 It answers "NAME got: PROMPT", with the directives taken out. They may stand anywhere in a prompt, and
 run in order:
@@ -38,7 +38,8 @@ While FOLDER holds `trouble.json`, every prompt fails as that says, such as {"ca
 usage_limit, overload, login and full_context. With "resets_at", in seconds since 1970, it passes then.
 
 A turn reports a token for each word, and a running cost of 0.01 USD a turn. The permission modes are
-`default`, and `allow`, which never asks. The models are `plain` and `fancy`.
+`default`, and `allow`, which never asks. The models are `plain` and `fancy`. With --read-only, which
+Pipeyard gives a session that is set to refuse, it runs no command.
 
 Quirks copy the faults of real agents:
 
@@ -78,6 +79,7 @@ def main() -> None:
     parser.add_argument("--folder", default=folder)
     parser.add_argument("--name", default="stand-in")
     parser.add_argument("--quirk", action="append", default=[], choices=QUIRKS)
+    parser.add_argument("--read-only", action="append_const", const="read-only", dest="quirk")
     options = parser.parse_args()
     Agent(os.path.abspath(options.folder), options.name, options.quirk).serve()
 

@@ -145,6 +145,7 @@ class Agent:
         self._meet_trouble()
         asks = self._settings["mode"] == "default"
         self._turn = turn = Turn(self._client, self._cwd, self._servers, self._history[:-1], asks=asks)
+        turn.read_only = "read-only" in self._quirks
         self._busy = True
 
         def work() -> None:

@@ -120,6 +120,8 @@ class Server:
 
 
 class Turn:
+    read_only = False
+
     def __init__(
         self, client: Client, cwd: str, servers: list[Server], earlier: list[str], *, asks: bool
     ) -> None:
@@ -263,7 +265,7 @@ class Turn:
 
     def _shell(self, command: str, directive: str) -> str | None:
         call = self._begin_tool(command, "execute", {"command": command})
-        if directive != "run" and self._asks and not self._client.permits(call):
+        if (directive != "run" and self._asks and not self._client.permits(call)) or self.read_only:
             self._end_tool(call, "Permission was refused.", failed=True)
             if directive == "insist" or self._cancelled.is_set():
                 return "cancelled"
