@@ -32,7 +32,7 @@ async def decided(
 ):
     """The ID of the option that the agent gets, and the question that the owner got, if any."""
     owner, response = Owner(), asyncio.Future()
-    owner.answer, turn = answer, Turn(owner.record)
+    owner.answer, turn = answer, Turn(owner.record, KINDS[kind].habits)
     launch = AcpLaunch(kind=KINDS[kind], argv=[], cwd="/", env={}, permissions=permissions)
     offered = [{"optionId": name, "name": name, "kind": kind} for name, kind in options]
     for update in earlier:
