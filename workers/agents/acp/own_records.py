@@ -19,6 +19,7 @@ from ....bus import codec
 from ....bus.codec import Json
 
 _UNEXPECTED = (LookupError, TypeError, ValueError, AttributeError)
+_BLOCK_BYTES = 64 << 10
 
 
 @dataclass
@@ -55,8 +56,11 @@ class OwnRecord(ABC):
         return streamed
 
     @abstractmethod
-    def stamp(self) -> str:
-        """It changes when anyone adds to the conversation. Empty if there is no record."""
+    def prompted_at(self) -> float | None:
+        """When anyone last prompted it, in whatever program. None if the record does not tell.
+
+        A record's size would not do: agents add to theirs after a turn, and whenever one is only opened.
+        """
 
     @abstractmethod
     def _read(self) -> None: ...
@@ -84,6 +88,10 @@ class _Lines(OwnRecord):
     @abstractmethod
     def _request(self, entry: Json) -> Request | None: ...
 
+    @abstractmethod
+    def _is_prompt(self, entry: Json) -> bool:
+        """And not a tool's result, or what the agent has told itself."""
+
     def _of_subagents(self) -> list[str]:
         return []
 
@@ -92,11 +100,13 @@ class _Lines(OwnRecord):
             self._main = max(_matches(*self._place()), key=os.path.getmtime, default="")
         return [self._main, *self._of_subagents()] if self._main else []
 
-    def stamp(self) -> str:
+    def prompted_at(self) -> float | None:
         with suppress(OSError):
-            if self._files():
-                return f"{self._main}:{os.path.getsize(self._main)}"
-        return ""
+            for line in _lines_backwards(self._main) if self._files() else ():
+                with suppress(*_UNEXPECTED):
+                    if self._is_prompt(entry := codec.loads(line)):
+                        return datetime.fromisoformat(entry["timestamp"]).timestamp()
+        return None
 
     def _read(self) -> None:
         for path in self._files():
@@ -119,6 +129,17 @@ class _Lines(OwnRecord):
                 yield line
 
 
+def _lines_backwards(path: str) -> Iterator[bytes]:
+    with open(path, "rb") as file:
+        end, rest = file.seek(0, os.SEEK_END), b""
+        while end:
+            size = min(end, max(_BLOCK_BYTES, len(rest)))
+            end = file.seek(end - size)
+            rest, *lines = (file.read(size) + rest).split(b"\n")
+            yield from reversed(lines)
+        yield rest
+
+
 def _matches(folder: str, pattern: str) -> list[str]:
     return [os.path.join(folder, name) for name in glob.glob(pattern, root_dir=folder, recursive=True)]
 
@@ -133,6 +154,14 @@ class _Claude(_Lines):
 
     def _of_subagents(self) -> list[str]:
         return _matches(self._main.removesuffix(".jsonl"), "subagents/**/*.jsonl")
+
+    def _is_prompt(self, entry: Json) -> bool:
+        if entry["type"] != "user" or entry.get("isMeta"):
+            return False
+        if "origin" in entry:
+            return entry["origin"]["kind"] == "human"
+        text = entry["message"]["content"]  # a command such as /exit is recorded in tags
+        return isinstance(text, str) and not text.startswith("<")
 
     def _request(self, entry: Json) -> Request:
         message = entry["message"]
@@ -162,6 +191,9 @@ class _Codex(_Lines):
                 )
         return [path for path, is_ours in self._is_ours.items() if is_ours and path != self._main]
 
+    def _is_prompt(self, entry: Json) -> bool:
+        return entry["payload"]["type"] == "task_started"
+
     def _request(self, entry: Json) -> Request:
         payload = entry["payload"]
         if entry["type"] == "token_usage_record":
@@ -183,6 +215,9 @@ class _Gemini(_Lines):
 
     def _of_subagents(self) -> list[str]:
         return _matches(os.path.dirname(self._main), f"{self._conversation}/*.jsonl")
+
+    def _is_prompt(self, entry: Json) -> bool:
+        return entry["type"] == "user" and not entry["content"][0]["text"].startswith("<session_context>")
 
     def _request(self, entry: Json) -> Request:
         written = _sum(entry["tokens"], "output", "thoughts")
@@ -209,6 +244,9 @@ class _Qwen(_Lines):
     def _place(self) -> tuple[str, str]:
         home = self._env.get("QWEN_RUNTIME_DIR") or self._home("QWEN_HOME", ".qwen")
         return home, f"projects/*/chats/{self._conversation}.jsonl"
+
+    def _is_prompt(self, entry: Json) -> bool:
+        return entry["type"] == "user" and entry.get("provenance", "real_user") == "real_user"
 
     def _request(self, entry: Json) -> Request | None:
         if entry["type"] in ("user", "tool_result"):
@@ -237,6 +275,10 @@ class _OpenCode(OwnRecord):
             EXISTS (SELECT 1 FROM part WHERE message_id = message.id AND part.data LIKE '{"type":"tool"%')
         FROM message WHERE session_id IN family AND time_updated >= ? ORDER BY time_created
     """
+    _LAST_PROMPT = """
+        SELECT time_created FROM message WHERE session_id = ? AND json_extract(data, '$.role') = 'user'
+        ORDER BY time_created DESC LIMIT 1
+    """
     _has_compacted = False
 
     def answer(self, streamed: str, by_id: Mapping[object, str]) -> str:
@@ -250,12 +292,10 @@ class _OpenCode(OwnRecord):
         with closing(sqlite3.connect(f"file:{quote(path)}?mode=ro", timeout=0.2, uri=True)) as database:
             return database.execute(query, (self._conversation, *values)).fetchall()
 
-    def stamp(self) -> str:
-        with suppress(sqlite3.Error):
-            return (
-                self._rows("SELECT count(*) || ':' || max(id) FROM message WHERE session_id = ?")[0][0] or ""
-            )
-        return ""
+    def prompted_at(self) -> float | None:
+        with suppress(sqlite3.Error, *_UNEXPECTED):
+            return self._rows(self._LAST_PROMPT)[0][0] / 1000
+        return None
 
     def _read(self) -> None:
         has_answered = is_past_answer = self._has_compacted = False
@@ -292,12 +332,25 @@ class _OpenCode(OwnRecord):
         return f"status {error['statusCode']}" + (f", retry after {delay}s" if delay else "")
 
 
+class _StandIn(_Lines):
+    def _place(self) -> tuple[str, str]:
+        usual = os.path.join(self._home("XDG_STATE_HOME", ".local/state"), "pipeyard/stand-in")
+        return self._env.get("STAND_IN_FOLDER") or usual, f"conversation-{self._conversation}.jsonl"
+
+    def _is_prompt(self, entry: Json) -> bool:
+        return True
+
+    def _request(self, entry: Json) -> None:
+        return None
+
+
 _FORMATS: dict[str, Callable[[str, Mapping[str, str]], OwnRecord]] = {
     "claude": _Claude,
     "codex": _Codex,
     "gemini": _Gemini,
     "opencode": _OpenCode,
     "qwen": _Qwen,
+    "stand-in": _StandIn,
 }
 
 

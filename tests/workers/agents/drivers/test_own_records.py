@@ -63,7 +63,57 @@ def test_a_line_is_read_once_it_is_whole_and_junk_is_passed_over(record, append)
 
 @pytest.mark.parametrize("kind", ["claude", "codex", "gemini", "opencode", "qwen"])
 def test_a_missing_record_is_empty_and_is_not_made(record, tmp_path, kind):
-    assert (record(kind).requests(), record(kind).stamp(), list(tmp_path.iterdir())) == ([], "", [])
+    assert (record(kind).requests(), record(kind).prompted_at(), list(tmp_path.iterdir())) == ([], None, [])
+
+
+def said(text, **more):
+    return {"type": "user", "message": {"content": text}} | more
+
+
+@pytest.mark.parametrize(
+    ("kind", "path", "prompt", "others"),
+    [
+        (
+            "claude",
+            CLAUDE,
+            said([{"text": "<b>bold</b>"}], origin={"kind": "human"}),
+            [
+                said([{"type": "tool_result"}]),
+                said("done", origin={"kind": "task-notification"}),
+                said("<command-name>/exit</command-name>"),
+                said("Caveat", isMeta=True),
+            ],
+        ),
+        ("claude", CLAUDE, said("from a release that records no origin"), []),
+        (
+            "codex",
+            f".codex/sessions/2020/01/01/rollout-x-{ID}.jsonl",
+            {"payload": {"type": "task_started"}},
+            [{"payload": {"type": "thread_settings_applied"}}],
+        ),
+        (
+            "gemini",
+            f".gemini/tmp/p/chats/session-x-{ID[:8]}.jsonl",
+            {"type": "user", "content": [{"text": "hello"}]},
+            [
+                {"type": "user", "content": [part]}
+                for part in ({"functionResponse": {}}, {"text": "<session_context>"})
+            ],
+        ),
+        (
+            "qwen",
+            f".qwen/projects/p/chats/{ID}.jsonl",
+            {"type": "user", "provenance": "real_user"},
+            [{"type": "user", "provenance": "system"}, {"type": "tool_result"}],
+        ),
+    ],
+)
+def test_the_last_prompt_is_found_behind_all_else_that_an_agent_adds(
+    record, append, kind, path, prompt, others
+):
+    earlier, last = (prompt | {"timestamp": f"1970-01-01T00:00:0{second}Z"} for second in (1, 2))
+    append(path, earlier, last | {"padding": "x" * 200_000}, *others, {"large": "x" * 200_000}, '{"torn')
+    assert record(kind).prompted_at() == 2
 
 
 def test_codex_counts_its_subagents_and_no_other_conversation(record, append):

@@ -164,13 +164,15 @@ async def test_a_prompt_that_does_not_fit_is_a_full_context(model, yard, kind):
 
 
 @every_kind
-async def test_the_stamp_of_a_conversation_changes_with_it(model, yard, kind):
+async def test_its_record_tells_when_it_was_last_prompted(model, yard, kind):
     async with driving(yard, KINDS[kind]) as (driver, _):
         await driver.run_turn("[[say: one]]")
-        record = own_record(KINDS[kind].record, driver.conversation, yard.env)
-        before = await until(record.stamp, 10)
+        began = time.time()
         await driver.run_turn("[[say: two]]")
-    assert record.stamp() not in ("", before)
+        ended = time.time()
+    assert (
+        began - 0.001 <= own_record(KINDS[kind].record, driver.conversation, yard.env).prompted_at() <= ended
+    )
 
 
 @only("claude", "codex", "gemini", "qwen")
