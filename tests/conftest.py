@@ -10,6 +10,7 @@ from support import BIN, ROOT, Yard
 from support.browser import browser, page  # noqa: F401 (fixtures)
 from support.bus import connect  # noqa: F401 (a fixture)
 from support.pi import pi, pi_in  # noqa: F401 (a fixture)
+from support.terminal import terminal  # noqa: F401 (a fixture)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -15,7 +15,7 @@ from ...bus.system import paths
 from ..config import placeholders
 from ..config.loader import Config
 from ..runtime.child import find_program, search_path
-from . import codex_config, failures, habits, read_only
+from . import codex_config, failures, habits, read_only, terminals
 from .habits import Habits
 from .read_only import ReadOnly
 
@@ -47,6 +47,7 @@ class AgentKind(Struct, frozen=True, kw_only=True, omit_defaults=True):
     habits: Habits = Habits()
     signs: failures.Signs = failures.Signs()
     record: str = ""  # the format in which it keeps conversations; see `acp/own_records.py`
+    opening: terminals.Opening | None = None
     key_login: str = ""  # how it is made to use a key in its environment; see `acp/keys.py`
     keeps_failed_prompts: bool = False  # in its conversation, so that it need not be told one again
     account: str = _ANY_KEY  # a pattern for the variables that say whose model it calls
@@ -86,6 +87,7 @@ KINDS: dict[str, AgentKind] = {
             login="Run `pi`, and use /login.",
             habits=habits.PI,
             signs=failures.PI,
+            opening=terminals.PI,
             model_flag="--model",
             guards=(".pi/settings.json", ".pi/extensions"),
             account=_PROVIDERS,
@@ -100,6 +102,7 @@ KINDS: dict[str, AgentKind] = {
             habits=habits.CLAUDE,
             signs=failures.CLAUDE,
             record="claude",
+            opening=terminals.CLAUDE,
             model_variable="ANTHROPIC_MODEL",
             withheld_options=("exit-plan-clear",),  # a restart would bring the cleared conversation back
             account=r"ANTHROPIC_\w+|CLAUDE_CODE_(OAUTH|USE)_\w+|AWS_BEARER_TOKEN_BEDROCK",
@@ -114,6 +117,7 @@ KINDS: dict[str, AgentKind] = {
             habits=habits.CODEX,
             signs=failures.CODEX,
             record="codex",
+            opening=terminals.CODEX,
             key_login="codex",
             withheld_options=("allow_permissions_turn_strict",),  # this has a model decide, and not the owner
             account=r"(OPENAI|CODEX)_\w*(KEY|TOKEN|URL)",
@@ -130,6 +134,7 @@ KINDS: dict[str, AgentKind] = {
             habits=habits.GEMINI,
             signs=failures.GEMINI,
             record="gemini",
+            opening=terminals.GEMINI,
             key_login="gemini",
             account=r"(GEMINI|GOOGLE)_\w*(KEY|TOKEN|URL|CREDENTIALS|PROJECT)",
             without_servers="Gemini starts none in a folder that it does not trust: run `gemini` there once.",
@@ -148,6 +153,7 @@ KINDS: dict[str, AgentKind] = {
             habits=habits.OPENCODE,
             signs=failures.OPENCODE,
             record="opencode",
+            opening=terminals.OPENCODE,
             account=_PROVIDERS,
             has_providers=True,
             password_variable="OPENCODE_SERVER_PASSWORD",
@@ -171,6 +177,7 @@ KINDS: dict[str, AgentKind] = {
             habits=habits.QWEN,
             signs=failures.QWEN,
             record="qwen",
+            opening=terminals.QWEN,
             account=_PROVIDERS,
             model_flag="--model",
             guards=(".qwen/settings.json", ".qwen/hooks", ".qwenignore"),
@@ -185,6 +192,8 @@ KINDS: dict[str, AgentKind] = {
             command=(sys.executable, "-P", "-m", _STAND_IN),
             habits=habits.STAND_IN,
             signs=failures.STAND_IN,
+            record="stand-in",
+            opening=terminals.STAND_IN,
             keeps_failed_prompts=True,
             account="STAND_IN_KEY",
         ),

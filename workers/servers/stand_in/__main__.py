@@ -31,8 +31,10 @@ A prompt that begins with "/" is taken for a command, which it says that it ran.
 Asked by Pipeyard to go on, it follows the directives of the last prompt that it has not yet begun.
 
 FOLDER holds each conversation, so that it can be resumed, and `prompts.jsonl`, which gets a line
-{"conversation", "name", "cwd", "pid", "time", "text", "steering"} for every prompt before anything is done
-for it. The default is $STAND_IN_FOLDER, or else pipeyard/stand-in in the user's state folder.
+{"conversation", "name", "cwd", "pid", "time", "timestamp", "text", "steering"} for every prompt before anything
+is done for it. The default is $STAND_IN_FOLDER, or else pipeyard/stand-in in the user's state folder.
+
+With --resume ID it is its own terminal: each line that is typed joins that conversation, until Ctrl-D.
 
 While FOLDER holds `trouble.json`, every prompt fails as that says, such as {"cause": "overload"}. The causes are
 usage_limit, overload, login and full_context. With "resets_at", in seconds since 1970, it passes then.
@@ -80,8 +82,10 @@ def main() -> None:
     parser.add_argument("--name", default="stand-in")
     parser.add_argument("--quirk", action="append", default=[], choices=QUIRKS)
     parser.add_argument("--read-only", action="append_const", const="read-only", dest="quirk")
+    parser.add_argument("--resume", metavar="ID")
     options = parser.parse_args()
-    Agent(os.path.abspath(options.folder), options.name, options.quirk).serve()
+    agent = Agent(os.path.abspath(options.folder), options.name, options.quirk)
+    agent.converse(options.resume) if options.resume else agent.serve()
 
 
 if __name__ == "__main__":

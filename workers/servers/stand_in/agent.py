@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import Any
 
 from .turn import Client, Failure, Json, Server, Turn
@@ -42,6 +43,14 @@ class Agent:
                 except Failure as failure:
                     self._client.send(id=message["id"], error=failure.error)
         self._close({})
+
+    def converse(self, conversation: str) -> None:
+        """With a person, and not a client."""
+        self._client.session_id, self._cwd = conversation, os.getcwd()
+        print(f"The stand-in has the conversation {conversation}. Ctrl-D leaves it.", flush=True)
+        for line in sys.stdin:
+            text = self._keep([{"text": line.rstrip("\n")}], steering=False)
+            print(f"{self._name} got: {text}", flush=True)
 
     def _answer(self, id: object, method: str, params: Json) -> None:
         handlers: dict[str, Callable[[Json], Json]] = {
@@ -186,6 +195,7 @@ class Agent:
             "cwd": self._cwd,
             "pid": os.getpid(),
             "time": time.time(),
+            "timestamp": datetime.now(UTC).isoformat(),
         }
         line = json.dumps(entry | {"text": text, "steering": steering}).encode() + b"\n"
         for path in (os.path.join(self._folder, "prompts.jsonl"), self._file_of(id)):
