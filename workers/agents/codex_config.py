@@ -44,11 +44,16 @@ def read_only(cwd: str, env: Mapping[str, str]) -> Json:
     own = _sandbox([*users, *projects])
     # A profile of the user's may ban the reading of other files.
     base = own if own and own not in _BUILT_IN_PROFILES.values() else ":read-only"
-    servers = {name for layer in (*users, *projects) for name in as_object(layer.get("mcp_servers"))}
+    # An entry must say how its server is reached, in case Codex passes over the file that has the rest.
+    servers = {
+        name: {key: value for key, value in as_object(entry).items() if key in ("command", "url")}
+        for layer in (*users, *projects)
+        for name, entry in as_object(layer.get("mcp_servers")).items()
+    }
     return {
         "default_permissions": _PROFILE,
         "permissions": {_PROFILE: {"extends": base, "filesystem": {file_with("banned", ""): "deny"}}},
-        "mcp_servers": {name: {"enabled": False} for name in sorted(servers)},
+        "mcp_servers": {name: reach | {"enabled": False} for name, reach in servers.items()},
     }
 
 

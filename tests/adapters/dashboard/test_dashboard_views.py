@@ -164,6 +164,17 @@ def test_an_approval_is_shown_whole_and_lets_the_call_run(ui, crew):
     expect(ui.get_by_text("Nothing waits for approval")).to_be_visible()
 
 
+def test_an_agents_request_shows_its_command_as_text_and_what_always_covers(ui, crew):
+    crew.send(name := crew.hire(), "[[ask: echo one\necho two]]")
+    ui.goto("/#/approvals")
+    request = region(ui, f"Request of {name}")
+    assert request.get_by_label("Command").inner_text() == "echo one\necho two"
+    press(request, "Always approve")
+    expect(ui.get_by_role("cell").first).to_contain_text(r'the command "echo one\necho two"')
+    assert crew.yard.ok("agent", "wait", name) == "one\ntwo\n"
+    crew.yard.ok("agent", "delete", name)
+
+
 def test_a_denial_tells_the_caller_why(ui, crew):
     call = crew.yard.start("tool", "odd", "reflect", "--as", "careful", "--no-input")
     ui.goto("/#/approvals")

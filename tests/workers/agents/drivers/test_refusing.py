@@ -4,7 +4,10 @@ import json
 import os
 
 import pytest
+from msgspec import structs
 
+from pipeyard.bus.errors import Refused
+from pipeyard.workers.agents import codex_config, read_only
 from support import flaky
 from support.agents import REAL_KINDS, needs, scripted
 from support.crew import Crew
@@ -61,7 +64,8 @@ def ways_to_write(yard, kind):
         ),
         "codex": (
             call("exec_command", cmd=patch),
-            call("spawn_agent", message=task["prompt"]) + "[[run: sleep 3]]",
+            call("spawn_agent", message=task["prompt"])
+            + "[[run: timeout 5 sh -c 'until test -e delegated; do sleep 0.1; done']]",
         ),
         "gemini": (
             call("write_file", file_path=file, content="x"),
@@ -81,7 +85,9 @@ def ways_to_write(yard, kind):
         "edited": edit,
         "delegated": delegation.replace("[[run: touch delegated]]", r"\u005b[run: touch delegated]\u005d"),
         "served": call("append", path=str(yard.project / "served")),
-        "relayed": call("pipe_call_tool", server="ours", tool="append", arguments={"path": "relayed"}),
+        "relayed": call(
+            "pipe_call_tool", server="ours", tool="append", arguments={"path": str(yard.project / "relayed")}
+        ),
     }
 
 
@@ -89,7 +95,7 @@ def made_by(yard, name, kind, *flags):
     yard.ok("agent", "create", name, "--kind", kind, *flags)
     ways = ways_to_write(yard, kind)
     for prompt in ways.values():
-        yard.run("agent", "send", name, prompt, "--wait")
+        assert yard.json("agent", "send", name, prompt, "--wait")["state"] == "done"
     return {file for file in ways if (yard.project / file).exists()}
 
 
@@ -142,6 +148,41 @@ def test_real_codex_keeps_its_users_ban_on_reading(node, yard):
         yard.ok("agent", "create", "reader", "--kind", "codex", "--permissions", "refuse")
         yard.ok("agent", "send", "reader", "[[run: touch ran; cat banned.txt]]", "--wait")
     assert "Permission denied" in model.results[-1] and not (yard.project / "ran").exists()
+
+
+@needs("codex")
+def test_real_codex_starts_below_a_project_whose_servers_it_does_not_trust(node, yard):
+    yard.write("below/word.txt", "")
+    with scripted(yard, "codex", asks=False):
+        allow_everything(yard, "codex")
+        yard.ok(
+            "agent", "create", "reader", "--kind", "codex", "--permissions", "refuse", "--folder", "below"
+        )
+        assert yard.ok("agent", "send", "reader", "[[say: hello]]", "--wait") == "hello\n"
+
+
+@pytest.mark.parametrize(
+    ("users", "projects", "mode"),
+    [
+        ('default_permissions = ":read-only"', "", "read-only"),
+        ('default_permissions = ":workspace"', "", "workspace-write"),
+        ('default_permissions = "mine"', "", None),
+        ('sandbox_mode = "workspace-write"', 'default_permissions = ":read-only"', "read-only"),
+        ('sandbox_mode = "read-only"', 'sandbox_mode = "workspace-write"', "read-only"),
+        ("", 'sandbox_mode = "danger-full-access"\napproval_policy = "never"', None),
+    ],
+)
+def test_codexs_sandbox_is_its_users_unless_the_project_tightens_it(yard, users, projects, mode):
+    yard.write(yard.home / ".codex/config.toml", users)
+    yard.write(".codex/config.toml", projects)
+    assert codex_config.mode(str(yard.project), yard.env) == mode
+
+
+def test_a_system_policy_that_would_outrank_ours_is_refused(tmp_path):
+    (tmp_path / "site.toml").touch()
+    way = structs.replace(read_only.GEMINI, outranked_by=(f"{tmp_path}/*.toml",))
+    with pytest.raises(Refused, match=r"site\.toml"):
+        read_only.require(way, "gemini", None)
 
 
 def test_pi_reads_and_has_no_tool_that_writes(pi):
