@@ -28,20 +28,21 @@ async def send(
     text: str | None = None,
     *,
     steer: bool = False,
+    command: bool = False,
     request_id: RequestId = None,
 ) -> Turn:
     """Put a prompt in a session's inbox, on disk. With a request ID and no text, come back to that turn."""
-    turn = await _queue(requester, name, text, steer, request_id)
+    turn = await _queue(requester, name, text, steer, command, request_id)
     for warning in turn.warnings_for_sender():
         requester.say(warning)
     return turn
 
 
 async def _queue(
-    requester: Requester, name: str, text: str | None, steer: bool, request_id: str | None
+    requester: Requester, name: str, text: str | None, steer: bool, command: bool, request_id: str | None
 ) -> Turn:
     turn = await procedures.send_prompt(
-        requester.bus, requester.context, name, text, steer=steer, request_id=request_id
+        requester.bus, requester.context, name, text, steer=steer, command=command, request_id=request_id
     )
     for notice in turn.notices:
         requester.say(notice)
@@ -55,11 +56,12 @@ async def ask(
     text: str | None = None,
     *,
     steer: bool = False,
+    command: bool = False,
     request_id: RequestId = None,
     timeout: Timeout = None,
 ) -> Answer:
     """Send a prompt, and wait for its answer. A turn that is not done, or is held, is an error."""
-    turn = await _queue(requester, name, text, steer, request_id)
+    turn = await _queue(requester, name, text, steer, command, request_id)
     return await answer(requester, turn.id, timeout=timeout)
 
 

@@ -9,6 +9,7 @@ from ...bus import codec, errors
 from ...bus.contracts import agents, procedures
 from ...bus.errors import Fault
 from ...bus.outcomes import STILL_OPEN
+from ...bus.system.text import one_line
 from . import completion, turn_text
 from .command import command
 from .derived import Group, renders
@@ -47,6 +48,9 @@ def _send(
     steer: Annotated[
         bool, Option("--steer", help="add it to the running turn, if the agent can be steered")
     ] = False,
+    is_command: Annotated[
+        bool, Option("--command", help="it is one of the agent's own commands, such as /compact")
+    ] = False,
     request_id: RequestId = None,
     timeout: Timeout = None,
 ) -> int:
@@ -59,7 +63,14 @@ def _send(
             raise Fault(errors.INVALID_ARGUMENT, "Give the prompt as an argument, or pipe it in.")
     bus, context = actor.connect()
     turn = bus.run(
-        procedures.send_prompt, context, name, text, steer=steer, request_id=request_id, timeout=timeout
+        procedures.send_prompt,
+        context,
+        name,
+        text,
+        steer=steer,
+        command=is_command,
+        request_id=request_id,
+        timeout=timeout,
     )
     told = list(turn.notices)
     for notice in [*told, *([] if wait else turn.warnings_for_sender())]:
@@ -175,7 +186,8 @@ def _stop(output: Output, named: agents.Named, taken: agents.Withdrawal) -> int:
         fix = f"`pipeyard down {deaf.session_id}` ends it."  # a server may have the same name
         output.cli.tell(f"pipeyard: {named.name} was told to stop, but is still at work. {fix}")
         return 1
-    output.remark(f"Stopped {len(taken.stopped)} running and {len(taken.withdrawn)} queued.")
+    besides = "".join(f"\nEnded in the background: {one_line(task, 200)}" for task in taken.background)
+    output.remark(f"Stopped {len(taken.stopped)} running and {len(taken.withdrawn)} queued.{besides}")
     return 0
 
 

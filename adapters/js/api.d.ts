@@ -4,7 +4,7 @@ import type { Options, Reply, Request, Session } from "./index.js";
 export interface About { name?: string; folder?: string; doing?: string }
 export interface Agent { name: string | null; id: string; kind: string; folder: string; branch?: string | null; base?: string | null; model?: string | null; mode?: string | null; state?: "idle" | "queued" | "running" | "waiting"; doing?: string; hold?: "budget" | "environment" | "failure" | "limit" | "login" | "restart" | "visit" | null; cause?: "full_context" | "login" | "max_silence" | "max_time" | "other" | "overload" | "token_budget" | "usage_limit" | null; until?: number | null; held?: number; last_activity?: number | null; conversation?: string | null; live?: boolean; queued?: number; last_turn?: "cut" | "done" | "failed" | "interrupted" | "queued" | "running" | "stopped" | "waiting" | null; created_at?: number; profile?: string | null; permissions?: "allow" | "ask" | "refuse"; token_budget?: number | null; tokens_used?: number | null; rules?: Rules; notices?: Array<string> }
 export interface AgentsAnswerRequest { turn: string; timeout?: number | null }
-export interface AgentsAskRequest { name: string; text?: string | null; steer?: boolean; request_id?: string | null; timeout?: number | null }
+export interface AgentsAskRequest { name: string; text?: string | null; steer?: boolean; command?: boolean; request_id?: string | null; timeout?: number | null }
 export interface AgentsCreateRequest { name: string; kind?: string; model?: string | null; worktree?: string | null; profile?: string | null; permissions?: "allow" | "ask" | "refuse"; token_budget?: number | null; base?: string | null; max_wait?: string | number | null; max_time?: string | number | null; max_silence?: string | number | null; on_failure?: "continue" | "hold" | null; keep_env?: boolean; request_id?: string | null; timeout?: number | null }
 export interface AgentsDeleteRequest { name: string; force?: boolean; request_id?: string | null; timeout?: number | null }
 export interface AgentsDiffRequest { name: string; stat?: boolean; timeout?: number | null }
@@ -12,7 +12,7 @@ export interface AgentsFollowRequest { positions: { [key: string]: number | null
 export interface AgentsListRequest { everywhere?: boolean; timeout?: number | null }
 export interface AgentsReadRequest { name: string; limit?: number; timeout?: number | null }
 export interface AgentsResumeRequest { name: string; request_id?: string | null; timeout?: number | null }
-export interface AgentsSendRequest { name: string; text?: string | null; steer?: boolean; request_id?: string | null }
+export interface AgentsSendRequest { name: string; text?: string | null; steer?: boolean; command?: boolean; request_id?: string | null }
 export interface AgentsStopRequest { name: string; request_id?: string | null; timeout?: number | null }
 export interface AgentsTurnRequest { id: string }
 export interface AgentsWaitRequest { names: Array<string>; any?: boolean; timeout?: number | null }
@@ -96,7 +96,7 @@ export interface UpRequest { timeout?: number | null }
 export interface Usage { input_tokens?: number | null; output_tokens?: number | null; cost?: number | null; currency?: string | null; model?: string | null }
 export interface UsageReport { rows: Array<Spent>; total: Spent; notices: Array<string> }
 export interface UsedSoFar { type: "spent"; usage: Usage }
-export interface Withdrawal { stopped: Array<Turn>; withdrawn: Array<Turn> }
+export interface Withdrawal { stopped: Array<Turn>; withdrawn: Array<Turn>; background?: Array<string> }
 export interface WorkerStatus { name: string; kind: string; key: string; scope: string | null; state: string; generation: number; pid: number | null; started: number | null; child_pid: number | null; restarts: number; failures: number; inflight: number; queued: number; busy: boolean; claimed_by: number | null; calls: number; errors: number; call_seconds: number; p50_ms: number | null; p95_ms: number | null; next_try_s: number | null; last_error: string | null; rss_bytes?: number; cpu_s?: number; session?: About | null; stuck?: Array<string> }
 export interface WorkersLogRequest { worker?: string; lines?: number }
 export interface WorkersRestartRequest { worker: string; timeout?: number | null }

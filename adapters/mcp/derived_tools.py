@@ -39,7 +39,14 @@ async def call(
     match toolspec.parsed(tool.name, catalog.TOOLS[tool.name], arguments):
         case AgentSend() as send:
             turn = await procedures.send_prompt(
-                bus, context, send.name, send.text, steer=send.steer, request_id=request_id, timeout=timeout
+                bus,
+                context,
+                send.name,
+                send.text,
+                steer=send.steer,
+                command=send.command,
+                request_id=request_id,
+                timeout=timeout,
             )
             if send.wait:
                 turn = await procedures.await_turn(bus, context, turn.id, timeout=timeout, progress=progress)
@@ -83,7 +90,7 @@ def _stopped(taken: agents.Withdrawal) -> Json:
     told = {
         "stopped": list(map(_summary, taken.stopped)),
         "withdrawn": [turn.text for turn in taken.withdrawn],
-    }
+    } | ({"background": taken.background} if taken.background else {})
     return result_of(told, failed=any(turn.is_open for turn in taken.stopped))
 
 

@@ -196,6 +196,7 @@ class Send(Struct, omit_defaults=True):
     # By a FIFO or a script, whose environment is not for the session.
     is_relayed: Annotated[bool, INCIDENTAL] = False
     is_brief: bool = False  # it asks for a handoff's note, which later handoffs pass over
+    command: bool = False  # it is one of the agent's own, such as /compact
 
 
 class HandOver(Struct):
@@ -269,6 +270,7 @@ class Rested(Struct):
 class Withdrawal(Struct):
     stopped: list[Turn]  # these had begun
     withdrawn: list[Turn]  # the agent never got these
+    background: list[str] = field(default_factory=list[str])  # what it had in hand besides, which was ended
 
 
 class Delete(Struct, omit_defaults=True):
@@ -549,6 +551,7 @@ class AgentSend(AgentTool, kw_only=True):
     text: str | None = None
     wait: bool = False
     steer: bool = False
+    command: bool = False
     request_id: str | None = None
 
 

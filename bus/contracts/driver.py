@@ -73,6 +73,7 @@ class Prompt(Struct):
     name: str = ""
     recalled: str = ""  # the earlier prompt with which `text` asks it to go on
     had_failed: bool = False  # that one ended in an error, after which some agents drop it
+    is_command: bool = False  # the agent may take it for one of its own commands
 
     def text_for(self, *, remembers: bool) -> str:
         return (

@@ -113,6 +113,7 @@ class Stopped(PagedOutcome, kw_only=True):
     withdrawn_available: bool = False
     withdrawn_text: str | UnsetType = UNSET
     withdrawn_complete: bool | UnsetType = UNSET
+    background: list[str] | UnsetType = UNSET  # not from Pi: what an agent had in hand besides its turn
 
 
 class ShellRun(PagedOutcome, kw_only=True):

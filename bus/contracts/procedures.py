@@ -263,12 +263,13 @@ async def send_prompt(
     text: str | None,
     *,
     steer: bool = False,
+    command: bool = False,
     request_id: str | None = None,
     timeout: float | None = None,
 ) -> agents.Turn:
     """The prompt's turn, as it is now. With no text, that of the request ID."""
     if text is not None:
-        send = agents.Send(name, text, steer)
+        send = agents.Send(name, text, steer, command=command)
         sent = await perform(bus, agents.SEND, send, context, request_id=request_id, timeout=timeout)
         query = agents.TurnQuery(sent.value, sent_to="")
     elif request_id is None:

@@ -73,6 +73,9 @@ class Notice(Struct, tag="notice", omit_defaults=True):
     passing: bool = False  # such as a retry: it is shown as it happens, and is no warning afterwards
 
 
+WENT_ON = Notice("After the turn had ended, the agent went on by itself.", passing=True)
+
+
 class Prompted(Struct, tag="prompt"):
     """The agent has taken a turn's prompt."""
 

@@ -124,6 +124,8 @@ class Delivery:
             prompt.recalled = self._store.text(earlier)
         elif life.setback:
             prompt.text, prompt.recalled, prompt.had_failed = turn_rules.AFTER_SETBACK, text, True
+        else:
+            prompt.is_command = life.is_command
         order = driver.SEND(
             prompt, to=driver.route_to(session.id), request_id=_ticket_id(record), ids_of=_TICKETS
         )

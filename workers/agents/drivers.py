@@ -62,6 +62,10 @@ class Driver(ABC):
         """The end of an exchange that came after our last turn, and not through Pipeyard."""
         return None
 
+    async def added_to(self, request: Request, record: TurnRecord) -> str:
+        """What the agent has said since this turn ended, as "the tests failed" may follow "they are running"."""
+        return ""
+
     async def require_ours(self, session: SessionRecord) -> None:
         """Raises Refused if a person holds the session."""
         return

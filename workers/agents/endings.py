@@ -233,6 +233,7 @@ class TurnRun:
         if not any(isinstance(event, Ended) and not event.provisional for event in events):
             with suppress(OSError):  # the store has it in any case
                 Transcript(record.session_id).append(record.id, Ended(result))
+        notices += [result.reason] * (result.ending == "done" and bool(result.reason))
         is_counted = result.usage and result.usage.tokens
         if result.ending == "done" and self._inboxes.budgets.covering(record.session_id) and not is_counted:
             notices.append("The agent reported no tokens for this turn, so its budget does not count it.")

@@ -28,6 +28,8 @@ _NOBODY_TO_ASK = (errors.NOT_RUNNING, errors.CLOSING, errors.UNAVAILABLE)
 class SessionWorker(Worker, ABC):
     """Holds one live session. The inbox gives it a prompt, waits for it to settle, and reads the result."""
 
+    is_ours = False  # nobody else prompts it, so all that it does follows from our last turn
+
     def __init__(self, route: Route, folder: str, name: str = "") -> None:
         super().__init__(route)
         self.bind(driver.SEND, self.take_prompt)
@@ -42,7 +44,8 @@ class SessionWorker(Worker, ABC):
         self.turn = ""  # the one that is running, if it came through Pipeyard
         self.settlement: Json = {"sequence": 0, "observed_at": None, "aborted": None}
         self._name, self._folder = name, folder
-        self._task = self._tool = ""
+        self._task = self._tool = self._last_turn = ""
+        self._turns_of_tools: dict[str, str] = {}  # of those that are running, which may outlast their turn
         self._usage: Usage | None = None
         self._tools: set[str] = set()  # of this turn, that are running
         self._heard_at, self._used_tool_last, self._was_asking = self.clock.now(), False, False
@@ -73,6 +76,11 @@ class SessionWorker(Worker, ABC):
     def question(self) -> str:
         """What a person is being asked, if anything."""
 
+    @property
+    def in_background(self) -> str:
+        """What keeps the agent from being idle, though it could take a prompt."""
+        return ""
+
     async def serve(self, generation: int) -> None:
         self.generation = generation
         await super().serve(generation)
@@ -90,17 +98,18 @@ class SessionWorker(Worker, ABC):
         if self._was_asking != bool(self.question):
             self._heard_at, self._was_asking = self.clock.now(), bool(self.question)
         doing = self.question and f"asking: {self.question}"
-        doing = doing or (self._tool or self._task or "working" if self.occupied else "idle")
-        report = (self.occupied, About(self._name, one_line(self._folder), one_line(doing, 120)))
+        doing = doing or (self._tool or self._task or "working" if self.occupied else self.in_background)
+        is_busy, doing = self.occupied or bool(self.in_background), doing or "idle"
+        report = (is_busy, About(self._name, one_line(self._folder), one_line(doing, 120)))
         if report != self._reported:
             self._reported = report
             self.report(busy=report[0], about=report[1])
         self._news.tell()
 
     def prompted(self, prompt: driver.Prompt, *, begins_turn: bool) -> None:
-        self._name = prompt.name or self._name
+        self._name, self._last_turn = prompt.name or self._name, prompt.turn if self.is_ours else ""
         if begins_turn:
-            self.turn, self._task = prompt.turn, prompt.text[:200]
+            self.turn, self._task, self._tool = prompt.turn, prompt.text[:200], ""
             self._heard_at, self._usage, self._tools = self.clock.now(), None, set()
             self._cause = job.cause if (job := origin.CURRENT.get()) else ""
         self.write(prompt.turn, Prompted(prompt.sender, prompt.text[:_PROMPT_PREVIEW]))
@@ -120,7 +129,12 @@ class SessionWorker(Worker, ABC):
             raise
 
     def record(self, activity: Activity) -> None:
-        self.write(self.turn, activity)
+        turn = self.turn or self._last_turn
+        if isinstance(activity, ToolUse) and activity.status == "running":
+            self._turns_of_tools[activity.id] = turn
+        elif isinstance(activity, ToolUse):
+            turn = self._turns_of_tools.pop(activity.id, turn)
+        self.write(turn, activity)
         if isinstance(activity, Notice):  # an agent that only retries is not at work
             if activity.passing:
                 self._tool = activity.text

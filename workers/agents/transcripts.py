@@ -12,7 +12,17 @@ from msgspec import structs
 from ...bus import codec
 from ...bus.aclient import AsyncClient
 from ...bus.contracts import driver
-from ...bus.contracts.transcript import Ended, Entry, Event, Notice, Text, TurnResult, Usage, UsedSoFar
+from ...bus.contracts.transcript import (
+    WENT_ON,
+    Ended,
+    Entry,
+    Event,
+    Notice,
+    Text,
+    TurnResult,
+    Usage,
+    UsedSoFar,
+)
 from ...bus.errors import Fault
 from ...bus.system import paths
 from ...bus.system.limits import exceeded, limit
@@ -78,6 +88,26 @@ class Transcript:
                 entry.event for entry, _ in self.read(start, (b'"type":"spent"',)) if entry.turn == turn
             ]
             return next((event.usage for event in reversed(events) if isinstance(event, UsedSoFar)), None)
+
+        return await asyncio.to_thread(find)
+
+    async def said_after(self, turn: str, start: int) -> str:
+        """What the agent has said since the turn ended. It begins with a blank line, unless it ends a message."""
+
+        def find() -> str:
+            pieces, room, has_ended, gap = list[str](), limit("MAX_ANSWER_BYTES"), False, ""
+            for event in (entry.event for entry, _ in self.read(start) if entry.turn == turn):
+                if not has_ended:  # an agent may begin a turn of its own before we have recorded the end
+                    has_ended = event == WENT_ON or (isinstance(event, Ended) and not event.provisional)
+                    gap = "\n\n" * (event == WENT_ON)
+                elif not isinstance(event, Text):
+                    gap = "\n\n"
+                elif not event.thought:
+                    pieces.append(gap + event.text)
+                    if (room := room - len(event.text)) < 0:
+                        raise exceeded("MAX_ANSWER_BYTES", "What the agent said after its turn")
+                    gap = ""
+            return "".join(pieces)
 
         return await asyncio.to_thread(find)
 

@@ -45,6 +45,7 @@ class Life(Struct, frozen=True, omit_defaults=True):
     if_busy: IfBusy = "queue"
     is_urgent: bool = False  # its sender is waiting to hear, so a refusal ends it
     agent_judges: bool = False  # whether it is too busy. Pi takes a prompt beside a shell command
+    is_command: bool = False  # the agent may take it for one of its own commands
     reason: str = ""  # what it waits for, or why it is not done
     goes_first: bool = False  # it goes on with a turn that a restart cut off
     is_brief: bool = False  # it asks for a handoff's note

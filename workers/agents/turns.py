@@ -245,7 +245,6 @@ class Turns:
                 while stopping() and not (isinstance(said, Stopped) and said.acknowledgement == "requested"):
                     await self._inboxes.changed()
         ended = [self._inboxes.whole(record) for record in self._store.stopped_by(key)]
-        return Stop(
-            agents.Withdrawal([t for t in ended if t.started_at], [t for t in ended if not t.started_at]),
-            said,
-        )
+        taken = agents.Withdrawal([t for t in ended if t.started_at], [t for t in ended if not t.started_at])
+        taken.background = (isinstance(said, Stopped) and said.background) or []
+        return Stop(taken, said)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from ...bus import errors
 from ...bus.contracts import agents
 from ...bus.contracts.agents import Turn
+from ...bus.contracts.transcript import NO_FINAL_ANSWER
 from ...bus.errors import Refused
 from ...bus.outcomes import exit_code
 from ...bus.system.text import one_line
@@ -103,6 +104,15 @@ class Waits:
             raise Refused(errors.NOT_FOUND, f"{session.title} has no answer yet. Send it a prompt first.")
         if failure := turn.failure():
             raise Refused(failure.code, f"There is no answer to hand on. {failure.message}")
+        if (
+            last
+            and turn.id == last.id
+            and (added := await self._driver_of(session.id).added_to(request, last))
+        ):
+            turn.answer = (turn.answer + added).lstrip("\n")
+        if not turn.answer.strip():
+            fix = f"`pipeyard agent read {session.title}` shows what it did."
+            raise Refused(errors.TURN_FAILED, f"There is no answer to hand on. {NO_FINAL_ANSWER} {fix}")
         return turn
 
     def _busy(self, sessions: list[SessionRecord]) -> list[SessionRecord]:

@@ -155,12 +155,23 @@ class SessionsWorker(Worker):
             self._inboxes.environments.forget(session_id)
 
     async def _send(self, request: Request, session: SessionRecord, send: agents.Send) -> str:
+        if send.command:
+            if send.steer:
+                raise Refused(
+                    errors.INVALID_ARGUMENT, "A command cannot steer a turn. Leave out one of the two."
+                )
+            # As with a shell, nobody is asked: it may change the agent's permission mode, or delete its login.
+            await self._lookup.require(request, session, "bash")
         return (
             await self._turns.submit(
                 request,
                 session,
                 send.text,
-                Life(if_busy="steer" if send.steer else "queue", is_brief=send.is_brief),
+                Life(
+                    if_busy="steer" if send.steer else "queue",
+                    is_brief=send.is_brief,
+                    is_command=send.command,
+                ),
                 is_relayed=send.is_relayed,
             )
         ).id

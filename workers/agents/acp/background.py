@@ -39,6 +39,11 @@ class Background:
         return [*self._calls.values(), *self._processes.values()] or self._listed
 
     @property
+    def in_hand(self) -> list[str]:
+        """For an agent that has no prompt of ours."""
+        return self.tasks or ["a turn of its own"] * self.is_working
+
+    @property
     def is_working(self) -> bool:
         """Its model is at work, whether or not we prompted it."""
         return self._working_since is not None
@@ -54,7 +59,7 @@ class Background:
         """Empty if nothing is in hand that should keep the agent running."""
         if time.monotonic() - self._turn_ended_at > SPARED_SECONDS:
             return ""
-        return f"in the background: {'; '.join(self.tasks)}" if self.tasks else "working" * self.is_working
+        return f"in the background: {'; '.join(self.in_hand)}" if self.in_hand else ""
 
     def read(self, method: str, params: Json) -> None:
         """An agent's private message."""

@@ -10,7 +10,7 @@ from msgspec import structs
 from ....bus import errors
 from ....bus.codec import Json, as_list, as_object
 from ....bus.contracts.mcp import METHOD_NOT_FOUND, RpcError, member
-from ....bus.contracts.transcript import NO_FINAL_ANSWER, Activity, Notice, ToolUse, TurnResult
+from ....bus.contracts.transcript import NO_FINAL_ANSWER, WENT_ON, Activity, Notice, ToolUse, TurnResult
 from ....bus.errors import Fault, Refused
 from ....bus.system.alarms import time_limit
 from ....bus.system.text import one_line
@@ -30,7 +30,6 @@ START_SECONDS = 120.0
 STOP_SECONDS = 15.0  # after this, an agent that has not ended its turn is ended itself
 _CANCEL_AGAIN_SECONDS = 1.0
 _MOST_LATE_SECONDS = 2.0
-_WENT_ON = Notice("After the turn had ended, the agent went on by itself.", passing=True)
 
 
 class AcpDriver:
@@ -167,7 +166,8 @@ class AcpDriver:
                 # Its top process died, and this is what the rest said as we ended it.
                 await process.end("has ended")
                 raise ServerLost(errors.OUTCOME_UNKNOWN, str(process.cause))
-            if self._habits.late_seconds and not turn.stopping:
+            if response.get("stopReason") == "end_turn" and not turn.stopping:
+                await self._check_servers()
                 await self._await_last_words()
             # OpenCode passes over a command that it does not have without a word.
             result = turn.result(
@@ -192,8 +192,6 @@ class AcpDriver:
         if result.cause == "login":
             result.reason += f"\n{session.login_advice}"
         result.reason = process.redactor.text(result.reason)
-        if result.ending == "done" and self._unchecked_servers:
-            await self._check_servers()
         return result
 
     async def _await_response(self, response: asyncio.Future[Message]) -> Message:
@@ -212,7 +210,7 @@ class AcpDriver:
         return await response
 
     async def _await_last_words(self) -> None:
-        heard = None
+        heard = None if self._habits.late_seconds else self._updates
         with suppress(TimeoutError):
             async with asyncio.timeout(_MOST_LATE_SECONDS):
                 while heard != self._updates:
@@ -238,7 +236,7 @@ class AcpDriver:
     async def _check_servers(self) -> None:
         """Some agents pass over a server without a word. By the end of a turn, each has started what it will."""
         servers, self._unchecked_servers = self._unchecked_servers, []
-        missing = await asyncio.to_thread(self._process.not_running, servers)
+        missing = await asyncio.to_thread(self._process.not_running, servers) if servers else []
         for server in missing if self._process.usable else []:
             self._notice(
                 f"The agent {self._process.name} is not running the MCP server {server.name} that it was given, "
@@ -280,8 +278,8 @@ class AcpDriver:
         self._give_up_background()
 
     def _give_up_background(self) -> None:
-        if self.background.tasks or (self.background.is_working and self._idle.is_set()):
-            what = one_line("; ".join(self.background.tasks), 200) or "a turn of its own"
+        in_hand = self.background.in_hand if self._idle.is_set() else self.background.tasks
+        if what := one_line("; ".join(in_hand), 200):
             self._record(
                 Notice(f"The agent has ended, and with it what it had in hand: {what}", passing=True)
             )
@@ -304,9 +302,9 @@ class AcpDriver:
         params, id = as_object(member(message, "params")), member(message, "id")
         was_working = self.background.is_working
         self.background.read(method, params)
-        if self.background.is_working and not was_working and self._idle.is_set():
+        if self.background.is_working and not was_working and not self._is_prompting():
             self._turn = self._turn.unfinished()
-            self._record(_WENT_ON)
+            self._record(WENT_ON)
         if method == "session/request_permission":
             self._permissions.ask(
                 id, params, self._turn, lambda result: self._process.tell(id=id, result=result)

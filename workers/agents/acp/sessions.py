@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from msgspec import structs
 
-from ....bus import codec
+from ....bus import codec, errors
 from ....bus.aclient import AsyncClient
 from ....bus.context import ONLY_TOOLS_VARIABLE, Context
 from ....bus.contracts import approvals, driver, supervisor
@@ -19,7 +19,7 @@ from .. import kinds, read_only
 from ..drivers import Driver, Report, approval_seconds, environment_of, require_folder
 from ..request import Request
 from ..store import SessionRecord, TurnRecord
-from ..transcripts import events_of
+from ..transcripts import Transcript, events_of
 from ..worktrees import trust
 
 _WITHOUT_ASKING = ["pipe_expand", "pipe_agent_handoff"]
@@ -81,6 +81,12 @@ class AcpSessions(Driver):
         if not (ended := next((event for event in endings if isinstance(event, Ended)), None)):
             return None
         return Report(Ended(structs.replace(ended.result, usage=None)) if mark.joined else ended)
+
+    async def added_to(self, request: Request, record: TurnRecord) -> str:
+        route = driver.route_to(record.session_id)
+        with errors.unless(errors.NOT_RUNNING, errors.RUNTIME_DISCONNECTED, errors.OUTCOME_UNKNOWN):
+            await self._bus.ask(driver.SETTLE(driver.Settle(), to=route, timeout=request.remaining))
+        return await Transcript(record.session_id).said_after(record.id, record.run_position)
 
     async def remove(self, request: Request, session: SessionRecord) -> None:
         await self._bus.ask(

@@ -21,6 +21,8 @@ from .interface import Observer
 
 
 class AcpWorker(SessionWorker, Observer):
+    is_ours = True
+
     def __init__(self, route: Route) -> None:
         launch = codec.decode(route.config, AcpLaunch)
         super().__init__(route, launch.cwd, launch.name)
@@ -33,7 +35,7 @@ class AcpWorker(SessionWorker, Observer):
         self._driver = AcpDriver(launch, self, self.log.write)
         self._keeps_failed_prompts = launch.kind.keeps_failed_prompts
         self._running: asyncio.Task[None] | None = None
-        self._lacked_login = False
+        self._lacked_login = self._is_leaving = False
         self._questions: list[str] = []
         self._approval_seconds = launch.approval_seconds
 
@@ -51,7 +53,11 @@ class AcpWorker(SessionWorker, Observer):
 
     @property
     def occupied(self) -> bool:
-        return self._running is not None
+        return self._running is not None or self._driver.background.holds_prompts
+
+    @property
+    def in_background(self) -> str:
+        return self._driver.background.doing
 
     @property
     def question(self) -> str:
@@ -60,7 +66,7 @@ class AcpWorker(SessionWorker, Observer):
     async def take_prompt(self, prompt: driver.Prompt, job: Job) -> driver.Admitted:
         if self._lacked_login:  # an agent reads its credentials when it starts
             self.leave_after_replies()
-        if self.fault or self._lacked_login:  # the next generation gets this job
+        if self.fault or self._lacked_login or self._is_leaving:  # the next generation gets this job
             job.began = False
             await asyncio.Future[None]()
         remembers = self._driver.conversation is not None and (
@@ -68,7 +74,7 @@ class AcpWorker(SessionWorker, Observer):
         )
         prompt.text = prompt.text_for(remembers=remembers)
         mark, after = driver.Mark(self.transcript.size, ""), self.last_settlement
-        if self._running:
+        if self.occupied:
             mark.joined = self.turn
             if prompt.mode != "steer" or not await self._driver.steer(prompt.text):
                 return driver.Admitted(status="skipped", reason="busy", message="The session is busy.")
@@ -90,7 +96,7 @@ class AcpWorker(SessionWorker, Observer):
 
     async def _run_turn(self, prompt: driver.Prompt) -> None:
         try:
-            ended = Ended(bounded(await self._driver.run_turn(prompt.text)))
+            ended = Ended(bounded(await self._driver.run_turn(prompt.text, is_command=prompt.is_command)))
         except Fault as fault:
             ended = Ended(TurnResult("interrupted", reason=fault.message), unread=fault.untouched)
         self._store_conversation()
@@ -117,7 +123,17 @@ class AcpWorker(SessionWorker, Observer):
         if running := self._running:
             await self._driver.stop_turn()
             await asyncio.wait([running])
-        return Stopped(status="accepted", acknowledgement="idle", generation=self.generation)
+        background = self._driver.background
+        ended = [] if self._running else background.tasks if running else background.in_hand
+        if (
+            ended
+        ):  # only some agents can be asked to end such work. The conversation resumes with the next prompt
+            self._is_leaving = True
+            await self._driver.close()
+            self.leave_after_replies()
+        return Stopped(
+            status="accepted", acknowledgement="idle", generation=self.generation, background=ended
+        )
 
     async def describe(self, _request: None, _job: Job) -> driver.Live:
         return driver.Live(self.generation, None, {"idle": not self.occupied})

@@ -68,7 +68,12 @@ class PiApi:
         try:
             if if_busy == "refuse" and not self.turns.made_by(request, session):
                 await self._await_acknowledgement(session, send.patience)
-            life = Life(if_busy=if_busy, is_urgent=if_busy != "queue", agent_judges=send.mode == "native")
+            life = Life(
+                if_busy=if_busy,
+                is_urgent=if_busy != "queue",
+                agent_judges=send.mode == "native",
+                is_command=True,
+            )
             record = await self.turns.submit(request, session, send.text, life)
             return await self._acknowledge(request, record)
         except Refused as refusal:

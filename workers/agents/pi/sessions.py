@@ -41,7 +41,7 @@ _STATES: dict[str | None, TurnState] = {  # by Pi's stop reason
     "toolUse": "interrupted",
     "aborted": "stopped",
     "length": "cut",
-    "error": "failed",
+    "stop": "done",
 }
 
 
@@ -129,6 +129,11 @@ class PiSessions(Driver):
                 result.reason += f"\n{kinds.KINDS['pi'].login}"
             elif result.cause in ("usage_limit", "overload"):
                 result.resets_at = reset_of(answer.error, time.time() if seen else answer.time, {})
+        elif answer.stop_reason != "stop":
+            result.ending, result.reason = (
+                "failed",
+                f"The model's reply is not whole: it is {answer.stop_reason}.",
+            )
         elif not answer.text.strip():
             result.answer, result.reason = "", NO_FINAL_ANSWER
         return report
@@ -152,7 +157,7 @@ class PiSessions(Driver):
             id="", session_id=session.id, session=session.title, sender="", text="", queued_at=answer.time
         )
         turn.state, turn.answer, turn.reason = (
-            _STATES.get(answer.stop_reason, "done"),
+            _STATES.get(answer.stop_reason, "failed"),
             answer.text,
             answer.error or "",
         )

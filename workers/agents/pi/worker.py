@@ -9,7 +9,7 @@ from ....bus.codec import Json
 from ....bus.contracts import driver
 from ....bus.contracts.approvals import reason_in
 from ....bus.contracts.driver import Launch
-from ....bus.contracts.transcript import Notice
+from ....bus.contracts.transcript import WENT_ON, Notice
 from ....bus.errors import Fault, Refused
 from ....bus.operation import Empty
 from ....bus.system import processes
@@ -33,7 +33,7 @@ _AUDIT_SECONDS = 0.5
 
 
 class PiWorker(LiveSession):
-    source = "rpc"
+    source, is_ours = "rpc", True
 
     def __init__(self, route: Route) -> None:
         self._launch = launch = codec.decode(route.config, Launch)
@@ -151,6 +151,8 @@ class PiWorker(LiveSession):
             self._answering[id] = self.spawn(self._answer_dialog(id, event, seconds))
             self.changed()
         else:
+            if event.get("type") == "agent_start" and not (self.turn or self.occupied):
+                self.record(WENT_ON)
             if event.get("type") == "agent_settled":
                 self._own_tools.ran()
                 if event.get("aborted"):

@@ -52,7 +52,7 @@ def test_pi_goes_on_once_its_dialog_is_answered(pi):
     approved, denied = approve_one_and_deny_another(pi.yard, bash)
     assert (approved["state"], denied["answer"]) == ("done", "result: not allowed")
 
-    picking = pi.yard.start("agent", "send", "asker", "/pick", "--wait")
+    picking = pi.yard.start("agent", "send", "asker", "/pick", "--command", "--wait")
     id = waiting_one(pi.yard)["id"]
     assert "red, blue" in pi.yard.fails(2, "approve", id)
     pi.yard.ok("approve", id, "blue")

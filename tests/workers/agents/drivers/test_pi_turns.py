@@ -8,7 +8,7 @@ import pytest
 
 from pipeyard.bus.errors import Fault
 from pipeyard.workers.agents.pi.live import version
-from support import BIN
+from support import BIN, wait_for
 from support.crew import git, make_repository
 
 DENY_BASH = {"PreToolUse": [{"matcher": "Bash", "hooks": [{"command": "echo no >&2; exit 2"}]}]}
@@ -121,3 +121,36 @@ def test_versions_are_compared_as_numbers():
     version.check("1.10.0")
     with pytest.raises(Fault):
         version.check("1.1.9")
+
+
+def test_a_prompt_is_a_command_only_on_purpose_or_through_pi_send(pi):
+    yard, ran = pi.yard, pi.yard.project / "ran"
+    pi.extension(
+        "wipe", 'pi.registerCommand("wipe", { handler: async () => { await pi.exec("touch", ["ran"]); } });'
+    )
+    yard.ok("agent", "create", "w")
+    assert "/wipe is slow" in yard.ok("agent", "send", "w", "/wipe is slow", "--wait")
+    yard.ok("handoff", "--to", "w", "--deliver", "--verbatim", stdin="/wipe is slower")
+    assert "/wipe is slower" in yard.ok("agent", "wait", "w") and not ran.exists()
+    for way in (("agent", "send", "--command"), ("pi", "send")):
+        yard.ok(*way, "w", "/wipe", "--wait")
+        ran.unlink()
+
+
+def test_a_turn_with_no_final_answer_says_so(pi):
+    mute = 'message.role == "assistant" ? { message: { ...message, content: [] } } : undefined'
+    pi.extension("mute", f'pi.on("message_end", ({{ message }}) => {mute});')
+    pi.yard.ok("agent", "create", "w")
+    assert "no final answer" in pi.yard.run("agent", "send", "w", "hello", "--wait").err
+    assert "no final answer" in pi.yard.fails(1, "handoff", "--from", "w", "--no-input")
+
+
+def test_a_run_that_an_extension_begins_later_is_recorded_under_the_last_turn(pi):
+    later = 'pi.sendMessage({ customType: "tests", content: "they FAILED" }, { triggerTurn: true })'
+    pi.extension("tests", f'process.once("SIGUSR2", () => {later});')
+    pi.yard.ok("agent", "create", "w")
+    pi.yard.ok("agent", "send", "w", "hello", "--wait")
+    pi.yard.process(pi.yard.worker(pi.yard.json("agent", "list")[0]["id"])["child_pid"]).send_signal(
+        signal.SIGUSR2
+    )
+    wait_for(lambda: "by itself.\n  echo: they FAILED" in pi.yard.ok("agent", "read", "w"))

@@ -14,6 +14,7 @@ from .....bus.errors import Fault, Refused
 from .....bus.operation import Empty
 from .....bus.wire import Route
 from ....runtime.worker import Job
+from ... import habits
 from ...session_worker import SessionWorker
 from ..files.records import timestamp
 from .events import activity_of, spending_in, usage_in
@@ -160,6 +161,7 @@ class LiveSession(SessionWorker):
 
     async def take_prompt(self, prompt: Prompt, job: Job) -> Admitted:
         job.began = False
+        prompt.text = prompt.text if prompt.is_command else habits.PI.as_text(prompt.text)
         if not await self._take_admission(prompt.patience):
             message = (
                 "Pi has not yet acknowledged an earlier prompt. See the status view, or stop the session."
