@@ -99,7 +99,8 @@ class Session:
         """Closing a session ends its commands."""
         mode, model = self.mode.current, self.model.current
         await self.ask("session/close", {})
-        self.read_settings(await self.ask("session/resume", self._surroundings()))
+        # Now Codex starts a server only when it needs it, so a wait for them would run its full time.
+        self.read_settings(await self.ask("session/resume", self._surroundings(wait_ms=0)))
         await self._choose(self.model, model)
         await self._choose(self.mode, mode)
 
@@ -122,7 +123,7 @@ class Session:
     def _offers(self, method: str) -> bool:
         return as_object(self._capabilities.get("sessionCapabilities")).get(method) not in (None, False)
 
-    def _surroundings(self) -> Json:
+    def _surroundings(self, wait_ms: int = _CODEX_SERVER_WAIT_MS) -> Json:
         servers = [
             {
                 "name": server.name,
@@ -136,7 +137,7 @@ class Session:
         way = self._launch.kind.read_only
         options = way.claude_options if way and self._launch.permissions == "refuse" else {}
         meta = {
-            "mcpStartupAwaitTimeoutMs": _CODEX_SERVER_WAIT_MS,
+            "mcpStartupAwaitTimeoutMs": wait_ms,
             "claudeCode": {"emitRawSDKMessages": _CLAUDE_MESSAGES, "options": options},
         }
         return {"cwd": self._launch.cwd, "mcpServers": servers, "_meta": meta}

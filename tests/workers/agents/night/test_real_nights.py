@@ -62,6 +62,19 @@ def test_an_agent_that_waits_for_hours_without_a_word_is_cut(model, crew, yard, 
     assert (turn["state"], turn["cause"]) == ("cut", "max_silence") and model.resets_at > time.time()
 
 
+@only("codex")
+def test_a_stop_in_a_command_is_quick_and_leaves_the_agent_its_tools(model, crew, yard, kind):
+    name, (command, pid) = crew.hire(kind=kind), long_command(yard)
+    crew.send(name, f"[[run: {command}]]")
+    wait_for(pid, 200, "the agent to run its command")
+    began = time.monotonic()
+    yard.ok("agent", "stop", name)
+    assert time.monotonic() - began < 15
+    ref = json.loads(yard.ok("handoff", "--to", "box", "--deliver", stdin="the whole original"))["ref"]
+    crew.ask(name, f'[[call: pipe_expand {{"ref": "{ref}"}}]]')
+    assert "the whole original" in model.results[-1]
+
+
 def cut_the_power(crew, name):
     command, pid = long_command(crew.yard)
     crew.send(name, f"[[run: {command}]] [[say: first]]")
