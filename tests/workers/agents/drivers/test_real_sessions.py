@@ -16,7 +16,7 @@ pytestmark = [pytest.mark.timeout(600), pytest.mark.parametrize("kind", REAL_KIN
 @pytest.fixture
 def model(node, yard, kind):
     with scripted(yard, kind, asks=False) as model:
-        yard.ok("agent", "create", "real", "--kind", kind)
+        yard.ok("agent", "create", "real", "--kind", kind, "--on-failure", "continue")
         yield model
 
 
@@ -63,7 +63,8 @@ def test_the_conversation_resumes_after_a_kill_that_leaves_no_process(model, yar
     yard.ok("agent", "send", "real", "[[say: back]]")
     (row,) = yard.json("agent", "list")
     os.kill(yard.worker(row["id"])["child_pid"], signal.SIGKILL)
-    assert yard.ok("agent", "wait", "real") == "back\n"
+    waited = yard.run("agent", "wait", "real")
+    assert (waited.code, waited.out) == (3, "back\n")  # the code is that of the worst turn
     assert states(yard) == ["done", "interrupted", "done"]
     assert "marzipan" in model.request and gone(command)
     yard.ok("down")
