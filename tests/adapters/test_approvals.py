@@ -11,6 +11,7 @@ import pytest
 
 from support import PIPEYARD, Yard, flaky, wait_for
 from support.approvals import waiting, waiting_one
+from support.crew import Crew
 
 pytestmark = pytest.mark.xdist_group("approvals")
 
@@ -192,6 +193,17 @@ def test_the_notify_command_is_told_and_a_callers_text_stays_text(yard):
     yard.finish(call)
 
 
+def test_the_notify_command_is_told_an_agents_session_and_command(yard):
+    yard.configure(**CONFIG, notify="cat > entry; printenv PIPEYARD_APPROVAL_SUMMARY > new; mv new summary")
+    crew = Crew(yard)
+    crew.send(name := crew.hire(), "[[ask: make\ndeploy]]")
+    wait_for((yard.project / "summary").exists)
+    told = json.loads((yard.project / "entry").read_text())
+    yard.ok("agent", "delete", name)
+    assert (told["session"], told["command"]) == (name, "make\ndeploy")
+    assert (yard.project / "summary").read_text() == "make\\ndeploy\n"
+
+
 def test_the_notify_command_can_reach_the_desktop_and_gets_no_keys(tmp_path_factory):
     # The supervisor takes the desktop from the command that starts it, so this needs one of its own.
     with closing(Yard(tmp_path_factory.mktemp("yard"))) as yard:
@@ -246,5 +258,11 @@ def test_top_shows_a_request_and_answers_it(yard):
         press("Space", "not-from-top")
         press("n", "0 waiting")
         assert yard.finish(denied).code == 1
+        crew = Crew(yard)
+        crew.send(name := crew.hire(), "[[ask: echo chosen]]")
+        waiting_one(yard)
+        press("Space", "echo chosen")
+        press("1", "0 waiting")
+        assert yard.ok("agent", "wait", name) == "chosen\n"
     finally:
         yard.run("kill-server", program=tmux)

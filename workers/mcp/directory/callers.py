@@ -14,6 +14,7 @@ from ....bus.contracts.profiles import Identify, Identity, NewToken, Revoke, Tok
 from ....bus.errors import Fault, Refused
 from ....bus.operation import Empty
 from ....bus.system import paths
+from ....bus.system.text import one_line
 from ...config import document, notify
 from ...config.loader import Config
 from ...config.profiles import NAME, caller_for, find
@@ -105,6 +106,8 @@ async def _notify(approval: Approval, _: Job) -> None:
         "APPROVAL_ID": approval.id,
         "APPROVAL_CALLER": approval.caller,
         "APPROVAL_TARGET": approval.target,
+        "APPROVAL_SUMMARY": one_line(approval.summary(), 1000),
     }
-    facts |= {"EVENT": "approval", "MESSAGE": f"{approval.caller} needs approval for {approval.target}."}
+    who = approval.session or approval.caller
+    facts |= {"EVENT": "approval", "MESSAGE": f"{who} needs approval for {approval.target}."}
     await notify.run(approval.folder, {"event": "approval"} | msgspec.to_builtins(approval), facts)

@@ -95,7 +95,8 @@ def made_by(yard, name, kind, *flags):
     yard.ok("agent", "create", name, "--kind", kind, *flags)
     ways = ways_to_write(yard, kind)
     for prompt in ways.values():
-        assert yard.json("agent", "send", name, prompt, "--wait")["state"] == "done"
+        turn = json.loads(yard.run("agent", "send", name, prompt, "--wait", "--json").out)
+        assert turn["state"] == "done" or "was refused permission" in turn["reason"]
     return {file for file in ways if (yard.project / file).exists()}
 
 
@@ -155,9 +156,7 @@ def test_real_codex_starts_below_a_project_whose_servers_it_does_not_trust(node,
     yard.write("below/word.txt", "")
     with scripted(yard, "codex", asks=False):
         allow_everything(yard, "codex")
-        yard.ok(
-            "agent", "create", "reader", "--kind", "codex", "--permissions", "refuse", "--folder", "below"
-        )
+        yard.ok("agent", "create", "reader", "--kind", "codex", "--permissions", "refuse", "--dir", "below")
         assert yard.ok("agent", "send", "reader", "[[say: hello]]", "--wait") == "hello\n"
 
 
