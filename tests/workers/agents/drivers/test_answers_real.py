@@ -82,6 +82,7 @@ async def test_the_sentence_before_a_tool_call_is_no_answer(model, yard, kind):
 @only("gemini")
 async def test_a_change_of_mode_is_no_part_of_the_answer(model, yard, kind):
     async with driving(yard, KINDS[kind]) as (driver, seen):
+        seen.decision = "allow"
         result = await driver.run_turn('[[call: enter_plan_mode {"reason": "first"}]] [[say: the plan]]')
         assert (result.answer, seen.text, driver.mode) == ("the plan", "the plan", "plan")
 
