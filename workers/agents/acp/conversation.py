@@ -273,9 +273,9 @@ class AcpDriver:
         """End the agent and all that it started, even if `open` did not finish."""
         self._loss_is_known = True
         self._permissions.withdraw_all()
+        self._give_up_background()  # first, as the agent may report that work as failed when it goes
         if self._started:
             await self._process.end("was shut down")
-        self._give_up_background()
 
     def _give_up_background(self) -> None:
         in_hand = self.background.in_hand if self._idle.is_set() else self.background.tasks
@@ -301,7 +301,8 @@ class AcpDriver:
     def _on_message(self, method: str, message: Message, _related: int | None) -> None:
         params, id = as_object(member(message, "params")), member(message, "id")
         was_working = self.background.is_working
-        self.background.read(method, params)
+        if not self._loss_is_known:
+            self.background.read(method, params)
         if self.background.is_working and not was_working and not self._is_prompting():
             self._turn = self._turn.unfinished()
             self._record(WENT_ON)
