@@ -1,5 +1,7 @@
 """`pipeyard agent`: named sessions of any kind of coding agent."""
 
+import os
+import signal
 from typing import Annotated
 
 import msgspec
@@ -9,6 +11,7 @@ from ...bus import codec, errors
 from ...bus.contracts import agents, procedures
 from ...bus.errors import Fault
 from ...bus.outcomes import STILL_OPEN
+from ...bus.system import launch, processes
 from ...bus.system.text import one_line
 from . import completion, turn_text
 from .command import command
@@ -127,6 +130,35 @@ def _watch(
                 cli.write([stream.text_of(name, entry).encode()], end_line=False)
 
 
+@command("pipeyard agent open writer")
+def _open(
+    cli: Invocation,
+    actor: Actor,
+    name: Annotated[str, Argument(help=_SESSION, autocompletion=completion.sessions)],
+    timeout: Timeout = None,
+) -> None:
+    """A running turn finishes first. The inbox is held until you leave, and then goes on with what you have said."""
+    actor.require_owner("agent open")
+    if not cli.terminals >= {0, 1}:
+        fix = f"In a script, use `pipeyard agent send {name}`."
+        raise Fault(errors.INVALID_ARGUMENT, f"`agent open` needs a terminal. {fix}")
+    bus, context = actor.connect()
+    visitor = agents.OpenTerminal(name, os.getpid(), processes.birth(os.getpid()) or "")
+    order = agents.OPEN_TERMINAL(visitor, context, timeout=timeout)
+    terminal = bus.ask(order, lambda note: cli.show_progress(note.value)).value
+    cli.rest()
+    cli.closing.close()
+    os.umask(launch.umask_of(terminal.env))
+    terminal.env.pop(launch.UMASK, None)
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    try:  # in this very process, by whose life the hold goes
+        os.chdir(terminal.cwd)
+        os.execve(terminal.argv[0], terminal.argv, terminal.env)
+    except OSError as error:
+        raise Fault(errors.START_FAILED, f"Cannot run {terminal.argv[0]}: {error.strerror}.") from None
+
+
 @renders(agents.LIST, "pipeyard agent list --json")
 def _list(output: Output, _: agents.AgentsQuery, listed: list[agents.Agent]) -> None:
     """This starts no agent."""
@@ -220,5 +252,6 @@ def _grant(output: Output, _: agents.Grant, granted: agents.Granted) -> None:
 agent_command = Group(
     *(_create, _wait, _list, _read, _diff, _stop, _resume, _delete, _grant),
     send=(_send, "Put a prompt in a session's inbox"),
+    open=(_open, "Go on with a session in its agent's own terminal"),
     watch=(_watch, "Stream what sessions say and do"),
 )

@@ -54,7 +54,7 @@ export interface HistoryTreeRequest { id: string; timeout?: number | null }
 export interface HistoryUsageRequest { since?: number | null; by?: "caller" | "model" | "session"; bucket?: number | null; timeout?: number | null }
 export interface Inventory { pipes: Array<PipeSummary>; mappings: Array<MappingSummary>; servers: Array<ServerSummary>; programs: Array<string>; notices: Array<string> }
 export interface MappingSummary { trigger: string; pipe: string }
-export interface Notice { type: "notice"; text: string; passing?: boolean }
+export interface Notice { type: "notice"; text: string; passing?: boolean; visit?: boolean }
 export interface Output { text: string; replayed?: boolean }
 export interface Page { records: Array<Record>; older: number | null; newer: number; notices: Array<string> }
 export interface PeekRequest { ref: string }

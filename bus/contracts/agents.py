@@ -364,19 +364,23 @@ class Story(Struct):
         lines = [f"{clock(turn.queued_at)} {turn.sender} to {turn.session}", indented(turn.text)]
         if turn.started_at:
             lines.append(f"{clock(turn.started_at)} {turn.session}")
-        for activity in self.activities:
+        activities, visits = list(self.activities), list[str]()
+        while activities and isinstance(last := activities[-1], Notice) and last.visit:
+            visits.insert(0, describe(last))  # behind the line that says how the turn ended
+            activities.pop()
+        for activity in activities:
             lines.append(indented(activity.text if isinstance(activity, Text) else describe(activity)))
         if turn.answer and not any(isinstance(activity, Text) for activity in self.activities):
             lines.append(indented(turn.answer))
         took = f" after {turn.ended_at - turn.started_at:.1f} s" if turn.started_at and turn.ended_at else ""
         ending = f"{turn.state}{took}{f': {turn.reason}' if turn.reason else ''}"
         lines.append(f"{clock(turn.ended_at)} {ending}" if turn.ended_at else ending)
-        return printable("\n".join(filter(None, lines)))
+        return printable("\n".join(filter(None, [*lines, *visits])))
 
 
 def describe(activity: ToolUse | Notice) -> str:
     if isinstance(activity, Notice):
-        return f"[notice] {activity.text}"
+        return f"[{'visit' if activity.visit else 'notice'}] {activity.text}"
     why = f": {one_line(activity.output, 200)}" if activity.status == "failed" and activity.output else ""
     return f"[tool {activity.status}] {one_line(activity.title, 200)}{why}"
 

@@ -71,6 +71,7 @@ class Notice(Struct, tag="notice", omit_defaults=True):
 
     text: str
     passing: bool = False  # such as a retry: it is shown as it happens, and is no warning afterwards
+    visit: bool = False  # a person has opened the agent's own terminal, or left it
 
 
 WENT_ON = Notice("After the turn had ended, the agent went on by itself.", passing=True)

@@ -15,6 +15,7 @@ from ...bus import codec, errors
 from ...bus.aclient import AsyncClient
 from ...bus.context import Context
 from ...bus.contracts import agents, driver, procedures, supervisor
+from ...bus.contracts.transcript import Notice
 from ...bus.errors import Fault, Refused
 from ...bus.operation import Order, ReplyT
 from ...bus.system.limits import limit
@@ -28,6 +29,7 @@ from .transcripts import Transcript
 from .turn_states import FoundBusy, Offered, Taken, TurnedAway
 from .worktrees import making, moves
 
+_RELOADED = Notice("The conversation has changed outside Pipeyard, so its agent loads it again.")
 _TICKETS = "turn"
 _START_TRIES = 3
 _HANDOVER_TRIES = 4
@@ -144,6 +146,11 @@ class Delivery:
                     errors.OUTCOME_UNKNOWN, "It was on its way to the agent during an upgrade."
                 ) from None
             await self._inboxes.step(record, TurnedAway(str(refusal)))
+            if refusal.code == errors.RUNTIME_SESSION_CHANGED and not (
+                life.is_urgent or self._refusals[refusal.code]
+            ):
+                with suppress(OSError):  # it is only for showing
+                    Transcript(session.id).append(record.id, _RELOADED)
             if refusal.code != errors.NOT_RUNNING:
                 raise
         return None

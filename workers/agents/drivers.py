@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ...bus import codec, errors
 from ...bus.context import LIMITS_VARIABLE, Context, limits_of
-from ...bus.contracts.agents import Turn
+from ...bus.contracts.agents import Terminal, Turn
 from ...bus.contracts.profiles import AS_VARIABLE
 from ...bus.contracts.transcript import Ended
 from ...bus.errors import Refused
@@ -48,6 +48,10 @@ class Driver(ABC):
     def conversation(self, session: SessionRecord) -> str | None:
         """The agent's own ID for the session, once it has one."""
 
+    @abstractmethod
+    def terminal(self, context: Context, session: SessionRecord) -> Terminal:
+        """The command that opens its conversation for a person. Raises Fault."""
+
     async def profile(self, context: Context) -> str:
         """What a running agent must have been started with, to serve this caller. Raises Fault."""
         return ""
@@ -57,9 +61,12 @@ class Driver(ABC):
         """None if no end is on record. `seen` says that the agent which took the prompt went on to rest."""
 
     async def later_answer(
-        self, request: Request, session: SessionRecord, last: TurnRecord | None
+        self, request: Request, session: SessionRecord, last: TurnRecord | None, env: dict[str, str]
     ) -> Turn | None:
-        """The end of an exchange that came after our last turn, and not through Pipeyard."""
+        """The end of an exchange that came after our last turn, and not through Pipeyard.
+
+        `env` is the session's. Raises Refused if there may be one that cannot be read.
+        """
         return None
 
     async def added_to(self, request: Request, record: TurnRecord) -> str:
@@ -77,6 +84,14 @@ class Driver(ABC):
     @abstractmethod
     async def remove(self, request: Request, session: SessionRecord) -> str | None:
         """End its agent, and put its conversation away. Gives the token that restores it, if one does."""
+
+
+def outdated(session: SessionRecord) -> Refused:
+    problem = (
+        f"{session.title} has been used outside Pipeyard since its last answer, which may no longer hold."
+    )
+    fix = f"Ask it for one with `pipeyard agent send {session.title}`."
+    return Refused(errors.RUNTIME_SESSION_CHANGED, f"There is no answer to hand on. {problem} {fix}")
 
 
 def require_folder(session: SessionRecord) -> None:

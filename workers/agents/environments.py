@@ -68,12 +68,17 @@ class Environments:
         """None if its agent cannot start until the owner gives it one."""
         return self.completed(session_id, {}) if self._record(session_id) else None
 
+    def known(self, session_id: str) -> dict[str, str]:
+        """Even without its keys, this tells where its agent keeps its files."""
+        return (
+            self._in_force.get(session_id, stored.variables) if (stored := self._record(session_id)) else {}
+        )
+
     def completed(self, session_id: str, given: Mapping[str, str]) -> dict[str, str] | None:
         """As it would be after `restore`."""
         if not (stored := self._record(session_id)):
             return portable(given)
-        env = self._in_force.get(session_id, stored.variables)
-        env = env | {name: given[name] for name in self.lacks(session_id) if name in given}
+        env = self.known(session_id) | {name: given[name] for name in self.lacks(session_id) if name in given}
         return env if all(name in env for name in stored.needed) else None
 
     def account(self, session_id: str) -> str | None:

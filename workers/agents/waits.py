@@ -11,7 +11,7 @@ from ...bus.contracts.transcript import NO_FINAL_ANSWER
 from ...bus.errors import Refused
 from ...bus.outcomes import exit_code
 from ...bus.system.text import one_line
-from .drivers import Driver
+from .drivers import Driver, outdated
 from .inbox import Inboxes
 from .lookup import Lookup
 from .request import Request
@@ -96,10 +96,14 @@ class Waits:
         turn = (
             None
             if self._inboxes.turns_of(session.id)
-            else await self._driver_of(session.id).later_answer(request, session, last)
+            else await self._driver_of(session.id).later_answer(
+                request, session, last, self._inboxes.environments.known(session.id)
+            )
         )
         if last and last.life.is_brief and last.life.ending:
             last = self._store.last_answered(session.id)
+            if last and not turn and session.visited_at > (last.life.ended_at or 0):
+                raise outdated(session)  # behind the note, its driver cannot see what a visitor said
         if not (turn := turn or (last and self._inboxes.whole(last))):
             raise Refused(errors.NOT_FOUND, f"{session.title} has no answer yet. Send it a prompt first.")
         if failure := turn.failure():
@@ -194,6 +198,8 @@ class Waits:
             ):
                 prompt = one_line(self._store.text(earlier, most=200), 60)
                 turn.notices.insert(0, f'Before this, on "{prompt}": {failure.message}')
+        if session.visited_at > (last.life.ended_at or session.visited_at):
+            turn.notices.append("The session has been opened in its own terminal since this turn.")
         # Work that a restart cut off is as good as the turn that went on with it.
         counted = [record for record in undone if not self._store.turn_under(follow_up_key(record))]
         worst = max(counted, key=lambda record: exit_code(record.life.state), default=None)

@@ -29,6 +29,7 @@ from .store import SessionRecord, SessionStore
 from .transcripts import Transcript
 from .turn_states import Life
 from .turns import Turns
+from .visits import Visits
 from .waits import Waits
 from .worktrees import changes as diffs
 from .worktrees import work
@@ -60,6 +61,7 @@ class SessionsWorker(Worker):
             Waits(store, lookup, inboxes, self._turns, driver_of),
             Stories(store, lookup, inboxes),
         )
+        visits = Visits(self, store, lookup, inboxes, self._turns, driver_of)
         changes = PiApi(bus, store, library, lookup, inboxes, self._turns, self._sessions, pi)
         reader = Reader(bus, store, library, lookup, inboxes)
 
@@ -78,6 +80,7 @@ class SessionsWorker(Worker):
         self._bind_on_session(agents.STOP, self._stop)
         self._bind_on_session(agents.RESUME, self._turns.resume)
         self._bind_on_session(agents.DELETE, self._delete)
+        self._bind_on_session(agents.OPEN_TERMINAL, visits.open)
         self._bind_on_session(agents.DIFF, self._diff)
         self._bind_on_session(agents.READ, stories.read)
         self._bind_on_session(agents.ANSWER, waits.answer)
@@ -109,6 +112,7 @@ class SessionsWorker(Worker):
         # After the hello, so that its reports are heard.
         awake = bool(status.supervisor and status.supervisor.resumed)
         asyncio.get_running_loop().call_soon(lambda: inboxes.take_up(is_running, awake=awake))
+        asyncio.get_running_loop().call_soon(visits.take_up)
 
     async def stop(self) -> None:
         if self._inboxes:

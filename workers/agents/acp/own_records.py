@@ -192,7 +192,8 @@ class _Codex(_Lines):
         return [path for path, is_ours in self._is_ours.items() if is_ours and path != self._main]
 
     def _is_prompt(self, entry: Json) -> bool:
-        return entry["payload"]["type"] == "task_started"
+        payload = entry["payload"]
+        return payload["type"] == "user_message" or payload["item"]["type"] == "UserMessage"
 
     def _request(self, entry: Json) -> Request:
         payload = entry["payload"]
@@ -357,3 +358,8 @@ _FORMATS: dict[str, Callable[[str, Mapping[str, str]], OwnRecord]] = {
 def own_record(format: str, conversation: str, env: Mapping[str, str]) -> OwnRecord | None:
     """`format` is from the agent's row, and `env` is the agent's."""
     return _FORMATS[format](conversation, env) if format else None
+
+
+def prompted_at(format: str, conversation: str | None, env: Mapping[str, str]) -> float | None:
+    record = own_record(format, conversation, env) if conversation else None
+    return record and record.prompted_at()

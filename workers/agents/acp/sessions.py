@@ -1,6 +1,8 @@
 """Sessions of agents that speak ACP, as the sessions worker needs them. Their record is our own transcript."""
 
+import asyncio
 import os
+import secrets
 import sys
 from contextlib import suppress
 
@@ -10,17 +12,20 @@ from ....bus import codec, errors
 from ....bus.aclient import AsyncClient
 from ....bus.context import ONLY_TOOLS_VARIABLE, Context
 from ....bus.contracts import approvals, driver, supervisor
+from ....bus.contracts.agents import Terminal, Turn
 from ....bus.contracts.transcript import Ended
+from ....bus.errors import Fault, Refused
 from ....bus.system import launch
 from ....bus.wire import Route
 from ...config.owner_file import Principal, require_no_pi_limits
 from ...config.servers import milliseconds
 from .. import kinds, read_only
-from ..drivers import Driver, Report, approval_seconds, environment_of, require_folder
+from ..drivers import Driver, Report, approval_seconds, environment_of, outdated, require_folder
 from ..request import Request
 from ..store import SessionRecord, TurnRecord
 from ..transcripts import Transcript, events_of
 from ..worktrees import trust
+from .own_records import prompted_at
 
 _WITHOUT_ASKING = ["pipe_expand", "pipe_agent_handoff"]
 
@@ -40,10 +45,7 @@ class AcpSessions(Driver):
         session.id = driver.ACP_IDS + os.urandom(16).hex()
 
     async def route(self, context: Context, session: SessionRecord) -> Route:
-        require_folder(session)
-        kind = kinds.kind_named(session.kind, structs.replace(session.origin or context, env=context.env))
-        env = environment_of(session, context.env)
-        env |= trust.variables(session, kind, structs.replace(context, env=env | kind.env))
+        kind, env = _surroundings(context, session)
         ours = {
             name: value for name, value in env.items() if name.startswith("PIPEYARD_") and name != launch.TAG
         }
@@ -68,6 +70,39 @@ class AcpSessions(Driver):
         launched.approval_seconds = approval_seconds(context)
         idle = milliseconds(context.env, "PIPEYARD_AGENT_IDLE_MS", 300)
         return driver.route_to(session.id, launched, idle, session.folder, launched.name)
+
+    def terminal(self, context: Context, session: SessionRecord) -> Terminal:
+        kind, env = _surroundings(context, session)
+        if not kind.opening:
+            problem = f"Pipeyard does not know how the agent {kind.name} opens a conversation at a terminal."
+            raise Refused(
+                errors.INVALID_ARGUMENT, f"{problem} Its own ID for this one is {self.conversation(session)}."
+            )
+        launched, mode = kinds.acp_launch(kind, session.folder, env, model=session.model), session.mode
+        if session.permissions == "refuse" and kind.read_only:  # so that the person is asked
+            mode = mode or kind.read_only.modes[0]
+        if kind.password_variable and not launched.env.get(kind.password_variable):
+            launched.env[kind.password_variable] = secrets.token_urlsafe()
+        arguments = kind.opening.arguments(
+            kind.command[1:], self.conversation(session) or "", session.model, mode
+        )
+        return Terminal([launched.argv[0], *arguments], launched.cwd, launched.env)
+
+    async def later_answer(
+        self, request: Request, session: SessionRecord, last: TurnRecord | None, env: dict[str, str]
+    ) -> Turn | None:
+        """Their records tell that there was a later prompt, but not how its turn ended."""
+        if not (last and last.life.ending == "done" and (ended_at := last.life.ended_at)):
+            return None
+        latest = None
+        with suppress(Fault):  # its kind may have left the config
+            kind = kinds.kind_named(session.kind, structs.replace(session.origin or request.context, env=env))
+            latest = await asyncio.to_thread(
+                prompted_at, kind.record, self.conversation(session), env | kind.env
+            )
+        if (latest or session.visited_at) > ended_at:
+            raise outdated(session)
+        return None
 
     def conversation(self, session: SessionRecord) -> str | None:
         with suppress(OSError, ValueError), open(kinds.conversation_file(session.id), "rb") as file:
@@ -96,3 +131,11 @@ class AcpSessions(Driver):
         for path in (kinds.conversation_file(session.id), trust.file_of(session.id)):
             with suppress(FileNotFoundError):
                 os.unlink(path)
+
+
+def _surroundings(context: Context, session: SessionRecord) -> tuple[kinds.AgentKind, dict[str, str]]:
+    """Its kind, and its environment without what that adds. Raises Fault."""
+    require_folder(session)
+    kind = kinds.kind_named(session.kind, structs.replace(session.origin or context, env=context.env))
+    env = environment_of(session, context.env)
+    return kind, env | trust.variables(session, kind, structs.replace(context, env=env | kind.env))

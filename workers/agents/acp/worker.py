@@ -1,6 +1,7 @@
 """Holds one session of an agent that speaks the Agent Client Protocol. For Pi, see `drivers/pi.py`."""
 
 import asyncio
+import time
 from contextlib import suppress
 
 from ....bus import codec, errors
@@ -8,7 +9,7 @@ from ....bus.contracts import driver
 from ....bus.contracts.approvals import Consent, Question
 from ....bus.contracts.pi_api import Stopped
 from ....bus.contracts.transcript import Ended, Notice, TurnResult
-from ....bus.errors import Fault
+from ....bus.errors import Fault, Refused
 from ....bus.operation import Empty
 from ....bus.system import paths, processes
 from ....bus.wire import Route
@@ -18,6 +19,7 @@ from ..session_worker import SessionWorker
 from ..transcripts import bounded
 from .conversation import AcpDriver
 from .interface import Observer
+from .own_records import prompted_at
 
 
 class AcpWorker(SessionWorker, Observer):
@@ -33,7 +35,9 @@ class AcpWorker(SessionWorker, Observer):
             )
         self._stored = (launch.conversation, launch.cost_so_far)
         self._driver = AcpDriver(launch, self, self.log.write)
-        self._keeps_failed_prompts = launch.kind.keeps_failed_prompts
+        self._launch = launch
+        # The agent has every prompt up to then. The clock may have been set back since the last one.
+        self._knows_until = max(time.time(), self._prompted_at())
         self._running: asyncio.Task[None] | None = None
         self._lacked_login = self._is_leaving = False
         self._questions: list[str] = []
@@ -69,8 +73,12 @@ class AcpWorker(SessionWorker, Observer):
         if self.fault or self._lacked_login or self._is_leaving:  # the next generation gets this job
             job.began = False
             await asyncio.Future[None]()
+        if not self.occupied and self._prompted_at() > self._knows_until:
+            self._is_leaving = True
+            self.leave_after_replies()
+            raise Refused(errors.RUNTIME_SESSION_CHANGED, "Its conversation has changed outside Pipeyard.")
         remembers = self._driver.conversation is not None and (
-            self._keeps_failed_prompts or not prompt.had_failed
+            self._launch.kind.keeps_failed_prompts or not prompt.had_failed
         )
         prompt.text = prompt.text_for(remembers=remembers)
         mark, after = driver.Mark(self.transcript.size, ""), self.last_settlement
@@ -94,6 +102,9 @@ class AcpWorker(SessionWorker, Observer):
             model=self._driver.model,
         )
 
+    def _prompted_at(self) -> float:
+        return prompted_at(self._launch.kind.record, self._driver.conversation, self._launch.env) or 0
+
     async def _run_turn(self, prompt: driver.Prompt) -> None:
         try:
             ended = Ended(bounded(await self._driver.run_turn(prompt.text, is_command=prompt.is_command)))
@@ -101,6 +112,7 @@ class AcpWorker(SessionWorker, Observer):
             ended = Ended(TurnResult("interrupted", reason=fault.message), unread=fault.untouched)
         self._store_conversation()
         self.write(prompt.turn, ended)
+        self._knows_until = max(time.time(), self._knows_until)
         self._running, self._lacked_login = None, ended.result.cause == "login"
         self.settled(aborted=ended.result.ending == "stopped")
         self.changed()

@@ -12,7 +12,7 @@ from ....bus import codec, errors
 from ....bus.aclient import AsyncClient
 from ....bus.context import Context
 from ....bus.contracts import driver
-from ....bus.contracts.agents import Turn, TurnState
+from ....bus.contracts.agents import Terminal, Turn, TurnState
 from ....bus.contracts.transcript import NO_FINAL_ANSWER, Ended, TurnResult
 from ....bus.errors import Fault, Refused
 from ....bus.system.launch import UMASK
@@ -87,6 +87,15 @@ class PiSessions(Driver):
         idle = milliseconds(context.env, "PIPEYARD_PI_IDLE_MS", 300)
         return driver.route_to(session.id, launched, idle, session.folder, name)
 
+    def terminal(self, context: Context, session: SessionRecord) -> Terminal:
+        require_folder(session)
+        env = environment_of(session, _inherited(context, PiRuntime()))
+        trusting = trust.pi_arguments(session, structs.replace(context, env=env))
+        opening = kinds.KINDS["pi"].opening
+        assert opening
+        arguments = opening.arguments(trusting, session.path, session.model, None)
+        return Terminal([_program(context), *arguments], session.folder, env)
+
     def conversation(self, session: SessionRecord) -> str | None:
         return (file := identify(session.path)) and file.header.id
 
@@ -139,7 +148,7 @@ class PiSessions(Driver):
         return report
 
     async def later_answer(
-        self, request: Request, session: SessionRecord, last: TurnRecord | None
+        self, request: Request, session: SessionRecord, last: TurnRecord | None, env: dict[str, str]
     ) -> Turn | None:
         route, leaf = driver.route_to(session.id), UNSET
         try:

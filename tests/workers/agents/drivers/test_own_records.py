@@ -88,8 +88,11 @@ def said(text, **more):
         (
             "codex",
             f".codex/sessions/2020/01/01/rollout-x-{ID}.jsonl",
-            {"payload": {"type": "task_started"}},
-            [{"payload": {"type": "thread_settings_applied"}}],
+            {"payload": {"type": "item_completed", "item": {"type": "UserMessage"}}},
+            [
+                {"payload": {"type": "task_started"}},
+                {"payload": {"type": "item_completed", "item": {"type": "Plan"}}},
+            ],
         ),
         (
             "gemini",
