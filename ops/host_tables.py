@@ -43,6 +43,7 @@ def files(place):
         f"with the key `{place.table}`": place.table,
         "up to `/`": place.beyond_repository,
         "the outermost first": place.outermost_first,
+        "only the first that exists": place.only_first,
         f"unless `{place.unless}` is set": place.unless,
     }
     return ", ".join([text, *(remark for remark, holds in remarks.items() if holds)])

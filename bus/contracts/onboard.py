@@ -18,7 +18,8 @@ DryRun = Annotated[bool, arg("show what would change, and change nothing")]
 
 class Onboard(Struct):
     """Install Pipeyard in a host, for this project. That is the MCP server entry, the hook, four slash commands
-    and a few lines of instructions. It also trusts the project. A file that cannot be parsed is left alone."""
+    and a few lines of instructions. It also trusts the project, and moves the host's servers behind Pipeyard
+    where nothing is loosened or lost by that. A file that cannot be parsed is left alone."""
 
     hosts: Annotated[
         list[str] | None, arg("such as claude-code, cursor or vscode; default: detect it", flag="HOSTS")
@@ -59,6 +60,7 @@ ONBOARD = Operation(
     permission=OWNERS,
     offered="python",
     command="onboard",
+    timeout=180,  # it tries the servers that it would move
 )
 ALIASES = Operation(
     SERVICE, "hosts.aliases", Aliases, Report, changes="command", permission=OWNERS, offered="python"

@@ -68,3 +68,8 @@ class Machine:
         """The last argument of each server that would be run."""
         usable = (name for name, server in self.servers(served).items() if server.enabled and server.route)
         return {name: self.launch(name, served).argv[-1] for name in usable}
+
+
+def snapshot(yard):
+    found = (path for folder in (yard.project, yard.home) for path in folder.rglob("*") if path.is_file())
+    return {str(path.relative_to(yard.folder)): (path.read_bytes(), path.stat().st_mode) for path in found}

@@ -1,6 +1,7 @@
 """Puts parts in, or takes them out, and reports what changed."""
 
 import os
+import re
 from collections.abc import Iterable
 from string import Template
 
@@ -10,6 +11,8 @@ from ...bus.system import launch
 from ..config.hosts.files import File, is_inside
 from ..config.hosts.parts import Kept, Part, Setting
 
+_DEFAULTED = re.compile(r"^\$\{(\w+):-([^}]*)\}")
+
 
 class Plan:
     def __init__(self, setting: Setting, root: str, *, remove: bool, confined: bool = False) -> None:
@@ -17,6 +20,7 @@ class Plan:
         self.setting, self.report = setting, Report()
         self._root, self._remove, self._confined = root, remove, confined
         self._files: dict[str, File] = {}
+        self._edited: dict[int, list[File]] = {}  # by the part's identity
         self._contents: dict[str, dict[str, None]] = {}  # what changes in each file, in order
 
     @property
@@ -32,21 +36,29 @@ class Plan:
     def take(self, owner: str, parts: Iterable[Part]) -> None:
         self.setting.owner = owner
         for part in parts:
-            places = self.places(part)
-            existing = list(filter(self._exists, places))
-            for path in (
-                existing if self._remove else (existing or list(filter(_can_be, places)) or places)[:1]
-            ):
+            for path in filter(self._exists, self.places(part)) if self._remove else [self.place_of(part)]:
                 self._edit(part, path)
+
+    def place_of(self, part: Part) -> str:
+        """Where it is installed."""
+        places = self.places(part)
+        return [*filter(self._exists, places), *filter(_can_be, places[part.first_new :]), *places][0]
+
+    def is_done(self, part: Part) -> bool:
+        """Whether it was edited without a hitch, and its file then saved."""
+        files = self._edited.get(id(part), [])
+        return bool(files) and all(not file.changed or file.path in self.report.files for file in files)
 
     def _exists(self, path: str) -> bool:
         planned = self._files.get(os.path.realpath(path))
         return planned.text is not None if planned else os.path.isfile(path)
 
     def places(self, part: Part) -> list[str]:
-        """A place that starts with a variable counts only if that is set, and then it alone does."""
+        """A place that starts with a variable and has no default counts only if that is set, and then it alone does."""
         context, places = self.setting.context, list[str]()
-        for place in part.places:
+        for place in (
+            _DEFAULTED.sub(lambda m: context.env.get(m[1]) or m[2], place) for place in part.places
+        ):
             if not place.startswith("$"):
                 places.append(context.path(place, self._root))
             elif context.env.get(Template(place).get_identifiers()[0]):
@@ -72,6 +84,7 @@ class Plan:
             file = self._files[real] = self._files.get(real) or File.read(path)
             before = file.text
             (part.remove if self._remove else part.install)(file, self.setting)
+            self._edited.setdefault(id(part), []).append(file)
             if file.text != before:
                 self._contents.setdefault(real, {})[part.what] = None
         except Kept:

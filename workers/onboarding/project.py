@@ -1,5 +1,6 @@
 """Installs Pipeyard in a project's hosts."""
 
+import asyncio
 import itertools
 import os
 
@@ -18,38 +19,44 @@ from ..config.hosts.hook_formats import After
 from ..config.hosts.parts import Part, Setting
 from ..config.hosts.table import Host
 from ..config.loader import Config
+from .moving import Mover
 from .plan import Plan
 
 
 async def onboard(bus: AsyncClient, wanted: Onboard, context: Context) -> Report:
     config, project = _project(wanted, context)
     context = config.context
-    hosts = _hosts(wanted, Setting(context), project)
+    hosts = _hosts(wanted, config, project)
     plan = Plan(Setting(context), project, remove=wanted.remove, confined=context.model)
+    # Which servers the host runs is for the user to change, and not for a model.
+    movers = {} if context.model else {host.name: Mover(host, config, plan, project) for host in hosts}
+    told: list[str] = []
+    if not wanted.remove:
+        told = await _trust(bus, wanted, config)  # first, or a crash would leave moved servers out of reach
+        await asyncio.gather(*(mover.decide(bus, dry_run=wanted.dry_run) for mover in movers.values()))
+
     bridged = False
     for host in hosts:
+        parts, mover = list(host.parts), movers.get(host.name)
         if wanted.remove and (other := _other_user(host, config, project)):
-            plan.take(host.name, itertools.filterfalse(_is_per_user, host.parts))
+            parts = list(itertools.filterfalse(_is_per_user, parts))
             plan.report.lines.append(f"Kept what {host.title} has for all projects, since {other} uses it.")
         else:
-            plan.take(host.name, host.parts)
             bridged |= host.bridged
+        if mover and (mover.part.wanted or mover.has_moved):  # its record is in our entry
+            parts.insert(0 if wanted.remove else len(parts), mover.part)
+        plan.take(host.name, parts)
     plan.carry_out(dry_run=wanted.dry_run, besides=_bridge(wanted, context) if bridged else [])
     lines = plan.report.lines
     if hosts:
         lines.insert(0, f"{', '.join(host.title for host in hosts)} in {project}:")
+    lines += (line for mover in movers.values() for line in mover.lines(dry_run=wanted.dry_run))
     if wanted.remove:
         if config.choices.trusts(config.project):
             lines.append("The project stays trusted until `pipeyard trust --revoke`.")
         return plan.report
 
-    if not context.model and not wanted.dry_run:
-        trusted = (await bus.ask(directory.TRUST(Trust(), context))).value
-        if not all(map(config.choices.trusts, trusted.folders)):
-            lines.append(f"Trusted {', '.join(trusted.folders)}")
-            lines += (f"Agents may now run what {path} names." for path in trusted.files)
-    elif not config.choices.trusts(config.project):
-        lines.append(f"Would trust {config.project}")
+    lines += told
     for host in hosts:
         lines += filter(
             None, ["" if isinstance(host.contract, After) else table.limitation(host), host.advice]
@@ -61,6 +68,16 @@ async def onboard(bus: AsyncClient, wanted: Onboard, context: Context) -> Report
     if plan.report.files and not wanted.dry_run:
         lines.append("Restart the host to load the changes.")
     return plan.report
+
+
+async def _trust(bus: AsyncClient, wanted: Onboard, config: Config) -> list[str]:
+    if config.context.model or wanted.dry_run:
+        return [] if config.choices.trusts(config.project) else [f"Would trust {config.project}"]
+    trusted = (await bus.ask(directory.TRUST(Trust(), config.context))).value
+    if all(map(config.choices.trusts, trusted.folders)):
+        return []
+    named = (f"Agents may now run what {path} names." for path in trusted.files)
+    return [f"Trusted {', '.join(trusted.folders)}", *named]
 
 
 def _is_per_user(part: Part) -> bool:
@@ -100,7 +117,8 @@ def _project(wanted: Onboard, context: Context) -> tuple[Config, str]:
     return config, config.context.cwd if wanted.folder else config.project
 
 
-def _hosts(wanted: Onboard, setting: Setting, project: str) -> list[Host]:
+def _hosts(wanted: Onboard, config: Config, project: str) -> list[Host]:
+    setting = Setting(config.context)
     if wanted.hosts:
         try:
             names = {table.named(name).name for name in wanted.hosts}
@@ -108,7 +126,12 @@ def _hosts(wanted: Onboard, setting: Setting, project: str) -> list[Host]:
         except Fault as fault:
             raise Refused(errors.INVALID_ARGUMENT, fault.message) from None
     if wanted.remove:
-        return [host for host in table.HOSTS if _is_installed(host, setting, project)]
+        plan = Plan(setting, project, remove=True)
+        return [
+            host
+            for host in table.HOSTS
+            if _is_installed(host, setting, project) or Mover(host, config, plan, project).has_moved
+        ]
     if detected := table.detect(setting.context.env, project):
         return detected
     message = f"Cannot tell which host you use. Name one of {', '.join(table.NAMES)}."

@@ -319,3 +319,25 @@ def test_no_value_of_any_known_key_or_setting_crashes_the_reading(value):
 
 def test_the_manuals_tables_are_those_of_the_data():
     assert PAGE.read_text() == page(), "run ops/host_tables.py"
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        ".kilocode/mcp.json",
+        ".kilo/mcp.json",
+        "~/.kilocode/cli/global/settings/mcp_settings.json",
+        "~/.config/Code/User/globalStorage/kilocode.kilo-code/settings/mcp_settings.json",
+        "~/.codeium/mcp_config.json",
+        "~/.claude/.config.json",
+    ],
+)
+def test_a_file_from_an_earlier_release_of_its_host_is_read(machine, file):
+    machine.write({file: listed(old=local("older"))})
+    assert machine.running() == {"old": "older"}
+
+
+def test_a_file_that_its_host_has_given_up_is_mentioned(machine):
+    machine.env["XDG_CONFIG_HOME"] = str(machine.path("~/xdg"))
+    machine.write({"~/xdg/.copilot/mcp-config.json": listed(old=local("older"))})
+    assert machine.running() == {} and "used to read" in machine.config().passed_over[0]

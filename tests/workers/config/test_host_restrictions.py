@@ -318,3 +318,16 @@ def test_enabling_does_not_override_an_administrator(machine):
         machine.launch("off")
     enable(machine, "on", tools={"rm": True, "mv": True})
     assert [machine.servers()["on"].exposure_of(tool) for tool in ("rm", "mv")] == ["hidden", "deferred"]
+
+
+def test_a_question_about_some_tools_of_every_server_is_not_passed_by(machine):
+    machine.write({"opencode.json": {"mcp": {"db": opencode()}, "permission": {"*_drop*": "ask"}}})
+    server = machine.servers()["db"]
+    assert server.ban_of("drop_table") and not server.ban_of("query")
+
+
+def test_a_server_that_was_rejected_in_qwen_is_off(machine):
+    answers = {"$PROJECT": {"no": {"status": "rejected"}, "yes": {"status": "approved"}}}
+    servers = listed(no=local("no"), yes=local("yes"))
+    machine.write({".qwen/settings.json": servers, "~/.qwen/mcpApprovals.json": answers})
+    assert machine.running() == {"yes": "yes"}

@@ -77,6 +77,12 @@ def test_claude_code(machine, listing):
     assert ours == {"own": "user", "db": "local", "shared": "project", "fallback": "user", "above": "above"}
 
 
+def test_claude_codes_older_file_takes_the_place_of_the_newer(machine, listing):
+    older = listed(a=local("older")) | {"projects": {"$PROJECT": {"hasTrustDialogAccepted": True}}}
+    machine.write({"~/.claude/.config.json": older, "~/.claude.json": listed(b=local("newer"))})
+    assert machine.running() == run_by_claude(listing) == {"a": "older"}
+
+
 @pytest.mark.parametrize(
     ("files", "expected"),
     [

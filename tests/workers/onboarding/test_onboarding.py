@@ -8,15 +8,11 @@ import pytest
 from pipeyard.bus.system import jsonc
 from pipeyard.workers.config.hosts import table
 from support import PIPEYARD, ROOT
+from support.hosts import snapshot
 
 COMMENTED = (
     '// mine\r\n{\r\n\t"mcpServers": {\r\n\t\t"a": {"url": "https://example.com"}, // note\r\n\t},\r\n}'
 )
-
-
-def snapshot(yard):
-    found = (path for folder in (yard.project, yard.home) for path in folder.rglob("*") if path.is_file())
-    return {str(path.relative_to(yard.folder)): (path.read_bytes(), path.stat().st_mode) for path in found}
 
 
 def test_every_host_installs_once_and_leaves_nothing_behind(warm):

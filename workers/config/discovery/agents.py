@@ -5,7 +5,7 @@ from dataclasses import replace
 from ....bus.codec import as_object
 from .. import placeholders
 from . import meanings, rules, server_rules, tool_rules
-from .dialect import PLUGINS, Dialect, Unread
+from .dialect import FORMER, PLUGINS, Dialect, Unread
 from .meanings import LABEL, confines, direct_if, duration, harmless, ours, unhonoured
 from .places import REPOSITORY, Place, managed, project, user
 from .rules import Rule, default, rule
@@ -53,21 +53,25 @@ COPILOT = Dialect(
         rule("allowedMcpServers", COPILOT_MANAGED, server_rules.ALLOW_LIST),
         rule("sandbox", (*COPILOT_MANAGED, *_COPILOT_SETTINGS), server_rules.sandboxed_if(_copilot_sandbox)),
     ),
-    unread=(Unread("enabledPlugins", _COPILOT_SETTINGS, PLUGINS),),
+    unread=(
+        Unread("enabledPlugins", _COPILOT_SETTINGS, PLUGINS),
+        Unread("mcpServers", (user("${XDG_CONFIG_HOME}/.copilot/mcp-config.json"),), FORMER),
+    ),
     passes_environment=False,
     checked="its docs, and others' accounts of its settings",
 )
 
 # Claude Code
 
-_CLAUDE_STATE = ("${CLAUDE_CONFIG_DIR:-~}/.claude.json",)
-_CLAUDE_LOCAL = Place("local", _CLAUDE_STATE, within=("projects", REPOSITORY))
+_CLAUDE_STATE = ("${CLAUDE_CONFIG_DIR:-~/.claude}/.config.json", "${CLAUDE_CONFIG_DIR:-~}/.claude.json")
+CLAUDE_LOCAL = Place("local", _CLAUDE_STATE, within=("projects", REPOSITORY), only_first=True)
+_CLAUDE_USER = Place("user", _CLAUDE_STATE, only_first=True)
 _CLAUDE_EXCLUSIVE = managed("claude-code", "ClaudeCode", "managed-mcp.json")
 _CLAUDE_MANAGED = (
     Place("managed", ("/Library/Managed Preferences/com.anthropic.claudecode.plist",)),
     managed("claude-code", "ClaudeCode", "managed-settings.d/*.json", "managed-settings.json"),
 )
-_CLAUDE_SETTINGS = (
+CLAUDE_SETTINGS = (
     *_CLAUDE_MANAGED,
     project(
         ".claude/settings.local.json", ".claude/settings.json", f"{REPOSITORY}/.claude/settings.local.json"
@@ -81,10 +85,10 @@ CLAUDE = Dialect(
     (
         _CLAUDE_EXCLUSIVE,
         *(replace(place, table="managedMcpServers") for place in _CLAUDE_MANAGED),
-        _CLAUDE_LOCAL,
+        CLAUDE_LOCAL,
         project(".mcp.json", "backend/.mcp.json", "frontend/.mcp.json", beyond_repository=True),
         Place("home", ("~/.mcp.json",)),
-        user(*_CLAUDE_STATE),
+        _CLAUDE_USER,
     ),
     flat=True,  # Copilot reads .mcp.json too, and allows that
     keys={
@@ -99,18 +103,19 @@ CLAUDE = Dialect(
     gates=(
         rule(
             "disabledMcpjsonServers",
-            (*_CLAUDE_SETTINGS, _CLAUDE_LOCAL),
+            (*CLAUDE_SETTINGS, CLAUDE_LOCAL),
             server_rules.for_projects(
                 server_rules.OFF_IF_LISTED, "These entries of `.mcp.json` are passed over"
             ),
         ),
     ),
     rules=(
-        rule("env", _CLAUDE_SETTINGS, rules.VARIABLES),
-        rule(
-            "disabledMcpServers",
-            (_CLAUDE_LOCAL, user(*_CLAUDE_STATE), *_CLAUDE_SETTINGS),
+        rule("env", CLAUDE_SETTINGS, rules.VARIABLES),
+        Rule(
+            ("disabledMcpServers",),
+            (CLAUDE_LOCAL, _CLAUDE_USER, *CLAUDE_SETTINGS),
             server_rules.OFF_IF_LISTED,
+            holds_moved=True,
         ),
         rule(
             "disabledMcpServers",
@@ -119,13 +124,13 @@ CLAUDE = Dialect(
                 server_rules.OFF_IF_LISTED, "Copilot's list binds `.mcp.json`, which it reads too"
             ),
         ),
-        rule("deniedMcpServers", _CLAUDE_SETTINGS, server_rules.DENY_LIST),
-        rule("allowedMcpServers", _CLAUDE_SETTINGS, server_rules.ALLOW_LIST),
+        rule("deniedMcpServers", CLAUDE_SETTINGS, server_rules.DENY_LIST),
+        rule("allowedMcpServers", CLAUDE_SETTINGS, server_rules.ALLOW_LIST),
         Rule((), _CLAUDE_MANAGED, server_rules.MANAGED_ALLOW_LIST, "allowManagedMcpServersOnly"),
         rule("strictPluginOnlyCustomization", _CLAUDE_MANAGED, server_rules.PLUGINS_ONLY),
         Rule((), (_CLAUDE_EXCLUSIVE,), server_rules.EXCLUSIVE),
-        rule("permissions.deny", _CLAUDE_SETTINGS, tool_rules.claude_permissions("deny")),
-        rule("permissions.ask", _CLAUDE_SETTINGS, tool_rules.claude_permissions("ask")),
+        rule("permissions.deny", CLAUDE_SETTINGS, tool_rules.claude_permissions("deny")),
+        rule("permissions.ask", CLAUDE_SETTINGS, tool_rules.claude_permissions("ask")),
     ),
     variables={
         "MCP_TOOL_TIMEOUT": _CLAUDE_TIMEOUT,
@@ -133,8 +138,8 @@ CLAUDE = Dialect(
         "MCP_OAUTH_CALLBACK_PORT": meanings.CALLBACK_PORT,
     },
     unread=(
-        Unread("enabledPlugins", _CLAUDE_SETTINGS, PLUGINS),
-        Unread("mcpServers", _CLAUDE_SETTINGS, "Claude Code reads no servers from its settings either"),
+        Unread("enabledPlugins", CLAUDE_SETTINGS, PLUGINS),
+        Unread("mcpServers", CLAUDE_SETTINGS, "Claude Code reads no servers from its settings either"),
     ),
     project_variable="CLAUDE_PROJECT_DIR",
     checked="the listing of 2.1.358, and its docs",
@@ -168,7 +173,7 @@ PI = Dialect(
 # Codex
 
 _CODEX_USER = user("${CODEX_HOME:-~/.codex}/config.toml")
-_CODEX_FILES = (
+CODEX_FILES = (
     Place("managed", ("/etc/codex/managed_config.toml",)),
     project(".codex/config.toml"),
     _CODEX_USER,
@@ -178,7 +183,7 @@ _ELSEWHERE = confines("runs the server in another environment", lambda value: va
 
 CODEX = Dialect(
     "Codex",
-    _CODEX_FILES,
+    CODEX_FILES,
     tables=(("mcp_servers",),),
     layering="merge",
     expand=placeholders.literal,
@@ -216,10 +221,10 @@ CODEX = Dialect(
             server_rules.CODEX_REQUIREMENTS,
         ),
         Rule((), (user("${CODEX_HOME:-~/.codex}/.env"),), rules.ENV_FILE),
-        rule("mcp_oauth_callback_port", _CODEX_FILES, default(meanings.CALLBACK_PORT)),
-        rule("mcp_oauth_callback_url", _CODEX_FILES, default(ours("oauth.redirectUri"))),
+        rule("mcp_oauth_callback_port", CODEX_FILES, default(meanings.CALLBACK_PORT)),
+        rule("mcp_oauth_callback_url", CODEX_FILES, default(ours("oauth.redirectUri"))),
     ),
-    unread=(Unread("plugins", _CODEX_FILES, PLUGINS),),
+    unread=(Unread("plugins", CODEX_FILES, PLUGINS),),
     callback=_LOOPBACK,
     passes_environment=False,
     checked="the listing of its CLI, and its source",

@@ -51,6 +51,7 @@ COMMON_KEYS = {
     "name": meanings.LABEL,
 }
 PLUGINS = "only the host can start the servers of its plugins"
+FORMER = "the host used to read this file, and now keeps its servers elsewhere"
 _OUR_KEYS = {key: ours(key) for key in ServerEntry.__struct_encode_fields__}
 
 

@@ -1,5 +1,7 @@
 """The editors and desktop programs. doc/reference/discovery-hosts.md is written from this."""
 
+from dataclasses import replace
+
 from .. import placeholders
 from . import meanings, server_rules, tool_rules
 from .agents import COPILOT_MANAGED
@@ -103,7 +105,11 @@ WINDSURF = Dialect(
     "Windsurf",
     (
         _workspace(".devin/mcp_config.json"),
-        user("${XDG_CONFIG_HOME:-~/.config}/devin/mcp_config.json", "~/.codeium/windsurf/mcp_config.json"),
+        user(
+            "${XDG_CONFIG_HOME:-~/.config}/devin/mcp_config.json",
+            "~/.codeium/windsurf/mcp_config.json",
+            "~/.codeium/mcp_config.json",
+        ),
     ),
     expand=placeholders.editor,
     keys={"serverUrl": ours("url")},
@@ -157,6 +163,20 @@ ROO = Dialect(
     keys={"timeout": _SECONDS, "watchPaths": _RESTARTS},
     passes_environment=False,
     checked="others' accounts of its source",
+)
+
+# Kilo Code began as a fork of Roo Code.
+OLDER_KILO = replace(
+    ROO,
+    title="Kilo Code, older files",
+    places=(
+        _workspace(".kilo/mcp.json", ".kilocode/mcp.json"),
+        user(
+            f"{_EXTENSIONS}/kilocode.kilo-code/settings/mcp_settings.json",
+            "~/.kilocode/cli/global/settings/mcp_settings.json",
+        ),
+    ),
+    checked="its earlier docs",
 )
 
 CLINE = Dialect(

@@ -43,7 +43,7 @@ def _like_gemini(title: str, prefix: str, system: str, mac_system: str, folder: 
         keys=_GEMINI_KEYS,
         rules=(
             Rule((), (project(f"{folder}/.env"), user(f"{home}/.env")), rules.ENV_FILE),
-            rule("mcp.excluded", files, server_rules.OFF_IF_LISTED),
+            Rule(("mcp", "excluded"), files, server_rules.OFF_IF_LISTED, holds_moved=True),
             rule("excludeMCPServers", files, server_rules.OFF_IF_LISTED),
             rule("mcp.allowed", files, server_rules.OFF_UNLESS_LISTED),
             rule("allowMCPServers", files, server_rules.OFF_UNLESS_LISTED),
@@ -78,11 +78,13 @@ GEMINI = replace(
 )
 
 _qwen = _like_gemini("Qwen Code", "QWEN_CODE", "qwen-code", "QwenCode", ".qwen", "${QWEN_HOME:-~/.qwen}")
+QWEN_APPROVALS = (user("${QWEN_CODE_MCP_APPROVALS_PATH}", "${QWEN_HOME:-~/.qwen}/mcpApprovals.json"),)
 QWEN = replace(
     _qwen,
     keys=_GEMINI_KEYS | {"versionNegotiation": ours("protocol")},
     rules=(
         *_qwen.rules,
+        Rule((), QWEN_APPROVALS, server_rules.QWEN_REJECTIONS),
         rule("permissions.deny", _qwen.places, tool_rules.claude_permissions("deny")),
         rule("permissions.ask", _qwen.places, tool_rules.claude_permissions("ask")),
     ),

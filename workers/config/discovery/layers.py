@@ -8,7 +8,7 @@ from ....bus.codec import as_list, as_object, is_object
 from ....bus.context import Context
 from ....bus.errors import Fault
 from ..document import Document, Keys, is_comment
-from . import stores
+from . import moves, stores
 from .dialect import Dialect
 from .places import Source
 from .reading import lookup
@@ -73,7 +73,10 @@ class Files:
                 )
             if keys and _is_entry(table) and keys[:-1] in tables:  # a server that is named "servers"
                 continue
-            for name, raw in as_object(table).items():
+            moved = moves.recorded(table)
+            for name, written in as_object(table).items():
+                if (raw := moves.entry_before(written, moved.get(name))) is None and name in moved:
+                    continue
                 is_setting = not keys or (keys == ("mcp",) and name in ("servers", "timeout"))
                 if (is_setting and not _is_entry(raw)) or (is_comment(name) and not is_object(raw)):
                     continue

@@ -32,6 +32,7 @@ class Place:
     table: str = ""  # the key of its servers, if it is not the host's usual one
     beyond_repository: bool = False  # a project's file is looked for all the way up
     outermost_first: bool = False
+    only_first: bool = False  # the first file that exists takes the place of the others
     unless: str = ""  # a variable that stops the host from reading these
     inline: str = ""  # the one path is a variable that holds JSON, and this is the text around it
 
@@ -82,7 +83,8 @@ class Locator:
         elif place.scope == "project":
             yield from self._in_project(place)
         else:
-            for path in (path for template in place.paths for path in self._expand(template)):
+            paths = [path for template in place.paths for path in self._expand(template)]
+            for path in paths[:1] if place.only_first else paths:
                 if REPOSITORY in place.within:
                     for key, folder in self._repositories:
                         within = tuple(key if part == REPOSITORY else part for part in place.within)

@@ -24,6 +24,7 @@ class Rule:
     places: tuple[Place, ...]
     effect: Effect
     label: str = ""  # for a rule that takes the whole file, the key that it is about
+    holds_moved: bool = False  # it is the list in which `onboard` switches servers off
 
     @property
     def key(self) -> str:

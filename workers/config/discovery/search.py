@@ -10,7 +10,7 @@ from ....bus.context import Context
 from ....bus.errors import Fault
 from ....bus.system.files import read_text
 from ..document import Document, Keys, is_comment
-from . import agents, editors, gemini, opencode, rules
+from . import agents, editors, gemini, moves, opencode, rules
 from .dialect import BUILT_IN, OURS, Dialect, our_entry
 from .layers import Files, Layer
 from .places import Locator, Scope, Source
@@ -20,7 +20,7 @@ from .rules import Rule
 _OTHERS = (
     *(editors.DESKTOP, editors.CURSOR, editors.VSCODE, agents.COPILOT, agents.CODEX, gemini.GEMINI),
     *(opencode.OPENCODE, editors.WINDSURF, editors.ZED, editors.ROO, editors.KIRO, gemini.QWEN),
-    *(opencode.KILO, editors.CLINE, editors.ANTIGRAVITY, agents.OPENCLAW),
+    *(opencode.KILO, editors.OLDER_KILO, editors.CLINE, editors.ANTIGRAVITY, agents.OPENCLAW),
 )
 HOSTS = (agents.PI, agents.CLAUDE, *_OTHERS)
 # Between hosts, the first of a name wins. A host's files are read only when its turn comes.
@@ -70,7 +70,7 @@ class Search:
                 yield from self._read_host(agents.PI, [Source(path)])
             return
         for dialects, scopes in _TURNS:
-            found = [d for dialect in dialects for d in self._servers_of(dialect) if d.source.scope in scopes]
+            found = [d for dialect in dialects for d in self.servers_of(dialect) if d.source.scope in scopes]
             found.sort(key=lambda d: (scopes.index(d.source.scope), -len(d.source.project or "")))
             yield from found
 
@@ -100,7 +100,13 @@ class Search:
 
     # One host
 
-    def _servers_of(self, dialect: Dialect) -> list[Declared]:
+    def as_read_by(self, dialect: Dialect, name: str, entry: Json, source: Source) -> Reading:
+        """What the host's settings would make of this entry in that file."""
+        declared = self._settle(dialect, [Layer(name, entry, source, Document("", "{}"), ())])
+        assert declared
+        return declared.reading
+
+    def servers_of(self, dialect: Dialect) -> list[Declared]:
         if dialect not in self._hosts:
             self._hosts[dialect] = self._read_host(dialect, self._locator.find(*dialect.places))
         return self._hosts[dialect]
@@ -204,6 +210,8 @@ class Search:
                 if rule.effect.restricts:
                     self._heed_broken(reading, source, rule.keys[-1] if rule.keys else rule.label or None)
             elif (value := lookup(document.value, (*source.within, *rule.keys))) is not None:
+                if rule.holds_moved:
+                    value = moves.list_before(value, lookup(document.value, (*source.within, "mcpServers")))
                 settings.append(
                     Setting(rule.key, value, source, lambda source=source: self._files.trusts(source))
                 )

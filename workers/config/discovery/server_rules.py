@@ -192,6 +192,13 @@ def GEMINI_ENABLEMENT(reading: Reading, settings: list[Setting]) -> None:
             reading.switch_off(Setting(name, None, setting.source))
 
 
+@effect("A project's server that you have rejected is off")
+def QWEN_REJECTIONS(reading: Reading, settings: list[Setting]) -> None:
+    for setting in settings:
+        if lookup(setting.value, (str(reading.source.project), reading.name, "status")) == "rejected":
+            reading.switch_off(Setting(reading.name, None, setting.source), "is rejected")
+
+
 @effect("A server that was disabled in the editor is off")
 def VSCODE_ENABLEMENT(reading: Reading, settings: list[Setting]) -> None:
     file = r"ws\d+" if reading.source.project else "usrlocal"

@@ -24,7 +24,7 @@ def read(path: str) -> Document:
     if path.endswith((".plist", ".vscdb")):
         return _read_binary(path, stamp(path), stamp(f"{path}-wal"))
     if (
-        path.endswith(".claude.json")
+        path.endswith((".claude.json", "/.config.json"))
         and limit("MAX_CONFIG_BYTES") < (stamp(path) or (0, 0))[1] < _LARGEST_STATE
     ):
         return _read_large_state(path, stamp(path))

@@ -6,19 +6,22 @@ from typing import Literal
 
 from ....bus.codec import as_list, as_object, is_list, is_object
 from ....bus.contracts.tool_bans import fits, plain_name
+from ....bus.contracts.toolspec import OWN_SERVER
 from .meanings import number
 from .reading import Reading, Setting, lookup, names_in
 from .rules import Effect, effect
 
 Verdict = tuple[Setting, str, object]  # a pattern for the host's names of tools, and "allow", "ask" or "deny"
-_TOOLS = "Denied tools cannot be called. Those that a rule for this server asks about are off until enabled"
+_TOOLS = "Denied tools cannot be called. Those that a rule asks about are off until enabled, unless it covers Pipeyard's too"
 
 
 def _judge(reading: Reading, prefix: str, verdicts: Iterable[Verdict]) -> None:
     """The last verdict that fits a tool holds."""
-    # To ask about every tool is to ask about Pipeyard's too, so the host still does that.
+    # A question that covers Pipeyard's own tool too is one that the host still asks.
+    name = reading.name if reading.name in prefix else plain_name(reading.name)
+    ours = f"{OWN_SERVER.join(prefix.rsplit(name, 1)) if name else prefix}pipe_call_tool"
     ordered = [
-        (setting, pattern, "allow" if said == "ask" and not pattern.startswith(prefix) else said)
+        (setting, pattern, "allow" if said == "ask" and fits(ours, pattern) else said)
         for setting, pattern, said in verdicts
     ]
     for index, (setting, pattern, said) in enumerate(ordered):

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from ....bus.codec import as_list
+from ....bus.context import Stamp, stamp
 from ....bus.errors import INVALID_CONFIG, Fault
 from ....bus.system import jsonc, paths
 from ....bus.system.files import read_text
@@ -24,10 +25,11 @@ class File:
     bom: bytes = b""
     mode: int = 0o644
     linked: bool = False
+    read_as: Stamp = None
 
     @classmethod
     def read(cls, path: str) -> "File":
-        file = cls(os.path.realpath(path), linked=os.path.islink(path))
+        file = cls(os.path.realpath(path), linked=os.path.islink(path), read_as=stamp(path))
         if os.path.exists(path):
             read_text(path)  # for its checks; the text that it gives has lost its line ends
             with open(path, "rb") as source:
@@ -50,6 +52,8 @@ class File:
 
     def save(self, root: str) -> None:
         """Folders under `root` that a deletion leaves empty go too."""
+        if stamp(self.path) != self.read_as:  # as a running host does to its own state
+            raise Fault(INVALID_CONFIG, f"{self.path} changed meanwhile, so it was left alone. Try again.")
         try:
             if self.before is not None and not (os.access(self.path, os.W_OK) and self.mode & 0o222):
                 raise Fault(INVALID_CONFIG, f"{self.path} is read-only, so it was left alone.")

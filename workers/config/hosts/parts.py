@@ -5,18 +5,17 @@ import os
 import re
 import shutil
 import sys
-import tomllib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from ....bus.codec import Json, as_object
 from ....bus.context import Context
+from ....bus.contracts.toolspec import OWN_SERVER
 from ....bus.errors import INVALID_CONFIG, Fault
 from . import jsonedit
 from .files import Empties, File
 
-SERVER = "pipeyard"
+SERVER = OWN_SERVER
 
 
 @dataclass
@@ -57,6 +56,8 @@ class Kept(Exception):
 class Part:
     what: str
     places: tuple[str, ...]  # the first that exists, or else the first that can
+
+    first_new: int = field(default=0, kw_only=True)  # the places before this one are never made
 
     def install(self, file: File, setting: Setting) -> None:
         raise NotImplementedError
@@ -103,7 +104,7 @@ class Block(Part):
     content: Callable[[Setting], str]
     comment: str = "<!-- {} -->"
 
-    def _find(self, file: File) -> re.Match[str] | None:
+    def find(self, file: File) -> re.Match[str] | None:
         text, (left, right) = file.text or "", map(re.escape, self.comment.split("{}"))
         begin, end = rf"{left}pipeyard:begin([\w -]*?){right}[\r\n]", f"{left}pipeyard:end{right}"
         found = re.search(f"{begin}.*?{end}", text, re.DOTALL)
@@ -120,7 +121,7 @@ class Block(Part):
 
     def install(self, file: File, setting: Setting) -> None:
         text, newline = file.text or "", jsonedit.newline_of(file.text or "")
-        if found := self._find(file):
+        if found := self.find(file):
             block = self._render({*found[1].split(), setting.owner}, text, setting)
             file.text = text[: found.start()] + block + text[found.end() :]
             return
@@ -134,7 +135,7 @@ class Block(Part):
             file.text = f"{text}{newline if text else ''}{block}{newline}"
 
     def remove(self, file: File, setting: Setting) -> None:
-        if not (found := self._find(file)):
+        if not (found := self.find(file)):
             return
         head, tail, newline = (
             found.string[: found.start()],
@@ -147,38 +148,3 @@ class Block(Part):
         if head.endswith(newline * 2):
             head = head.removesuffix(newline if tail else newline * 2)
         file.text = head + tail.removeprefix(newline) or ("" if setting.empties.has(file) else None)
-
-
-@dataclass(frozen=True)
-class TomlServer(Block):
-    """A block that holds our table. It is text, since a TOML editor deletes the comments below a table with it."""
-
-    def _others(self, file: File) -> Json:
-        try:
-            document = tomllib.loads(file.text or "")
-        except (ValueError, RecursionError) as error:
-            raise Fault(INVALID_CONFIG, f"{file.path}: not valid TOML. {error}.") from None
-        return document | {"mcp_servers": as_object(document.get("mcp_servers")) | {SERVER: None}}
-
-    def _edit(self, change: Callable[[File, Setting], None], file: File, setting: Setting) -> None:
-        others = self._others(file)
-        if not self._find(file) and SERVER in as_object(tomllib.loads(file.text or "").get("mcp_servers")):
-            raise Kept
-        change(file, setting)
-        try:
-            harmless = self._others(file) == others
-        except Fault:
-            harmless = False
-        if not harmless:
-            raise Fault(
-                INVALID_CONFIG, f"{file.path}: editing [mcp_servers.{SERVER}] would harm other settings."
-            )
-
-    def install(self, file: File, setting: Setting) -> None:
-        self._edit(super().install, file, setting)
-
-    def remove(self, file: File, setting: Setting) -> None:
-        self._edit(super().remove, file, setting)
-
-    def by_hand(self, setting: Setting) -> str:
-        return f"\n{self.content(setting)}".rstrip()

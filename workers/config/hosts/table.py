@@ -7,10 +7,13 @@ from dataclasses import dataclass
 
 from ....bus import errors
 from ....bus.codec import Json
+from ....bus.context import LIMITS_VARIABLE
+from ....bus.system import launch
 from . import hook_formats, texts
 from .hook_formats import After, Before
 from .jsonparts import JsonHook, JsonServer, Manifest
-from .parts import SERVER, Block, Part, Setting, TomlServer, Whole
+from .parts import Block, Part, Setting, Whole
+from .tomlparts import TomlServer
 
 _HOOK_SECONDS = 60
 
@@ -26,6 +29,10 @@ class Host:
     nicknames: tuple[str, ...] = ()
     advice: str = ""
     bridged: bool = False  # the Pi bridge does a hook's work
+
+    @property
+    def entry(self) -> JsonServer | TomlServer:
+        return next(part for part in self.parts if isinstance(part, JsonServer | TomlServer))
 
 
 def _entry(setting: Setting) -> Json:
@@ -45,12 +52,10 @@ def _local_server(*places: str) -> Part:
     return JsonServer("server entry", places, ("mcp",), entry)
 
 
-def _codex_server(setting: Setting) -> str:
-    import tomlkit
-
-    # Codex passes few variables on, and without these the server would not share the hook's supervisor.
-    entry = _entry(setting) | {"env_vars": ["XDG_CONFIG_HOME", "XDG_STATE_HOME"]}
-    return tomlkit.dumps({"mcp_servers": {SERVER: entry}})  # pyright: ignore[reportUnknownMemberType]
+def _codex_server(setting: Setting) -> Json:
+    # Codex passes few variables on. These lead to the hook's supervisor, and hold a session to its limits.
+    variables = ["XDG_CONFIG_HOME", "XDG_STATE_HOME", launch.SESSION, LIMITS_VARIABLE]
+    return _entry(setting) | {"env_vars": variables}
 
 
 def _grouped_hook(place: str, event: str, timeout: int = _HOOK_SECONDS) -> Part:
@@ -114,7 +119,7 @@ HOSTS = (
         "CODEX_THREAD_ID=",
         (".codex",),
         (
-            TomlServer("server entry", (".codex/config.toml",), _codex_server, "# {}"),
+            TomlServer("server entry", (".codex/config.toml",), _codex_server),
             _grouped_hook(".codex/hooks.json", "PostToolUse"),
             *_commands(texts.SKILL, ".agents/skills/{}/SKILL.md"),
             _instructions("AGENTS.md"),
