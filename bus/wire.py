@@ -36,6 +36,7 @@ class Route(Struct, frozen=True, omit_defaults=True):
     revision: _Name = ""
     scope: _Name = ""  # tells people which of several with one name this is
     title: _Name = ""  # what people call it, if its name is an ID
+    entry: str = ""  # by which the directory tells whether a server's entry still stands
 
 
 class Ticket(Struct, frozen=True, omit_defaults=True):

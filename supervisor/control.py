@@ -156,10 +156,11 @@ class Control:
     def _reply(self, waiter: Waiter, body: object, *blobs: bytes) -> None:
         self._send(waiter[0], wire.Reply(waiter[1]), [codec.dumps(body), *blobs])
 
-    def _restart(self, waiter: Waiter, wanted: supervisor.WorkerKey) -> None:
-        if not (worker := self._core.fleet.workers.get(wanted.key)):
+    def _restart(self, waiter: Waiter, wanted: supervisor.Restart) -> None:
+        worker = self._core.fleet.workers.get(wanted.key)
+        if not (route := wanted.route or (worker and worker.route)):
             raise Fault(errors.NOT_FOUND, "There is no such worker. `pipeyard status` lists them.")
-        self._core.restart(self._now(), waiter, worker)
+        self._core.restart(self._now(), waiter, route)
 
     async def _resume(self, waiter: Waiter, _: Empty) -> None:
         await self._resumption.resume()
@@ -171,7 +172,7 @@ class Control:
 
     def _release(self, waiter: Waiter, body: supervisor.WorkerKey) -> None:
         """Answers once the last holder's processes are gone."""
-        self._core.release(self._now(), body.key, body.grace)
+        self._core.release(self._now(), body.key, body.grace, replaced=body.replaced)
         worker = self._core.fleet.workers.get(body.key)
         if worker and body.key in self._children:
             self._releases.append((waiter, worker))
@@ -297,6 +298,7 @@ class Control:
             last_error=worker.last_error,
             session=about if worker.peer else about and structs.replace(about, doing=""),
             stuck=list(worker.stuck),
+            entry=route.entry,
         )
 
 
@@ -311,5 +313,5 @@ def _body(op: Operation[RequestT, Any, Any], frames: Frames, *, any_text: bool =
 
 
 def _notable(worker: Worker) -> bool:
-    """Not a place that has only been watched or asked about."""
-    return worker.state is not State.STOPPED or worker.ever_ran
+    """Not a place that has only been watched or asked about, nor one that another has taken over from."""
+    return worker.state is not State.STOPPED or (worker.ever_ran and not worker.superseded)

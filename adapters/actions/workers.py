@@ -11,11 +11,12 @@ from msgspec import Struct
 from ...bus import errors
 from ...bus.arguments import Count, Seconds, Timeout
 from ...bus.context import Context
-from ...bus.contracts import agents, procedures, supervisor
-from ...bus.contracts.supervisor import Status, WorkerKey, WorkerStatus
+from ...bus.contracts import agents, checkup, directory, procedures, supervisor
+from ...bus.contracts.supervisor import Restart, Status, WorkerKey, WorkerStatus
 from ...bus.errors import Fault, Refused
 from ...bus.operation import Bus, Note
 from ...bus.system import launch, logs, paths
+from ...bus.wire import Route
 from .. import monitoring
 from .requester import Requester, offered
 
@@ -27,23 +28,25 @@ class Health(Struct):
 
 @offered("status")
 async def status(requester: Requester, *, usage: bool = True) -> Status:
-    """The supervisor and its workers. `usage` adds memory and processor time. This starts nothing."""
-    return await procedures.status_or_down(requester.bus, usage=usage)
+    """The supervisor and its workers. `usage` adds memory and processor time. This starts no supervisor."""
+    found = await procedures.status_or_down(requester.bus, usage=usage)
+    return await checkup.with_config(requester.bus, found, requester.context, problems=False)
 
 
 @offered("health")
 async def health(requester: Requester, *, timeout: Timeout = None) -> Health:
-    """Whether all is well, and if not, why. This starts nothing."""
-    found = await procedures.status_or_down(requester.bus, timeout=timeout)
+    """Whether all is well, and if not, why. This starts no supervisor, server or agent."""
+    found = await checkup.health_status(requester.bus, requester.context, timeout=timeout)
     return msgspec.convert(monitoring.health_report(*monitoring.health(found)), Health)
 
 
 @offered("metrics", "python")
 async def metrics(requester: Requester, *, timeout: Timeout = None) -> str:
-    """The metrics in Prometheus's text format. This starts nothing."""
+    """The metrics in Prometheus's text format. This starts no supervisor, server or agent."""
     from ..metrics import exposition  # its library is slow to import, and few callers need it
 
-    return exposition(await procedures.status_or_down(requester.bus, usage=True, timeout=timeout)).decode()
+    found = await checkup.health_status(requester.bus, requester.context, usage=True, timeout=timeout)
+    return exposition(found).decode()
 
 
 @offered("up", "owner's api")
@@ -111,19 +114,61 @@ async def _instances(requester: Requester, name: str) -> list[WorkerStatus]:
 
 @offered("workers.restart", "owner's api")
 async def restart(requester: Requester, worker: str, *, timeout: Timeout = None) -> list[str]:
-    """Restart every instance of a worker, given by its name, key or session. Returns their names."""
-    named = await _instances(requester, worker)
-    # An instance that is at rest may stem from a config that has since been changed.
-    chosen = [instance for instance in named if instance.state != "stopped"] or named[-1:]
+    """Restart a worker, given by its name, key or session. A server runs its present entry. Returns their names."""
+    present, replaced, named, unknown = None, list[WorkerStatus](), list[WorkerStatus](), None
+    try:
+        named = await _instances(requester, worker)
+    except Fault as fault:
+        if fault.code != errors.NOT_FOUND or not (await procedures.status(requester.bus)).supervisor:
+            raise
+        unknown = fault  # unless it is a server that has yet to start
+    if requester.is_owner and all(instance.entry for instance in named):
+        present, replaced = await _replacement(requester, worker, named)
+    if unknown and not present:
+        raise unknown
+    for instance in replaced:  # first, since it may hold a port or a lock
+        await requester.bus.ask(
+            supervisor.STOP_WORKER(WorkerKey(instance.key, 5, replaced=True), timeout=timeout)
+        )
+    if replaced and not present:
+        requester.say(
+            f"Stopped {replaced[0].name}, whose entry has changed. Its next call runs the present one."
+        )
+    kept = [each for each in named if each not in replaced and not (present and each.key == present.key)]
+    chosen = [instance for instance in kept if instance.state != "stopped"] or ([] if present else kept[-1:])
+    orders = [(present.name, Restart(route=present))] if present else []
+    orders += ((instance.name, Restart(instance.key)) for instance in chosen)
     restarted: list[str] = []
-    for instance in chosen:
+    for name, order in orders:
         try:
-            await requester.bus.ask(supervisor.RESTART(WorkerKey(instance.key), timeout=timeout))
-            restarted.append(instance.name)
+            await requester.bus.ask(supervisor.RESTART(order, timeout=timeout))
+            restarted.append(name)
         except Fault as fault:
-            if fault.code != errors.NOT_RUNNING or (instance is chosen[-1] and not restarted):
+            if fault.code != errors.NOT_RUNNING or (order is orders[-1][1] and not restarted):
                 raise
     return restarted
+
+
+async def _replacement(
+    requester: Requester, worker: str, named: list[WorkerStatus]
+) -> tuple[Route | None, list[WorkerStatus]]:
+    """What the caller's config would run under this name, and the instances that must not run again as they are.
+
+    Another project's or client's instance is not started anew here, as only its callers have its variables.
+    """
+    name, server = named[0].name if named else worker, None
+    with errors.unless(errors.NOT_FOUND):
+        server = (await requester.ask(directory.DIRECTORY, directory.Lookup(name))).servers[name]
+    outdated = (await requester.ask(directory.CHECKUP, named)).outdated
+    stale = [instance for instance in named if instance.key in outdated]
+    if not server or (named and not server.enabled) or (named and not stale and not server.route):
+        return None, stale
+    route = server.reach()
+    here = [each for each in named if each.scope == (route.scope or None)]
+    if worker != name:  # a key names one instance, which may be another caller's and in good order
+        here = [each for each in here if each in stale or each.key == route.key or each.state == "failed"]
+    replaced = [each for each in named if each.key != route.key and (each in here or each in stale)]
+    return route if here or (worker == name and (stale or not named)) else None, replaced
 
 
 @offered("workers.stop", "owner's api")

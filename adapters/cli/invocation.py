@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, BinaryIO, Literal
 import msgspec
 
 from ...bus.client import Client, Watcher
+from ...bus.context import Context
 from ...bus.pending import Pending, name_of
 from ...bus.system.text import one_line, printable
 from ...bus.wire import OWNER, Caller, Request, Ticket, Waiting
@@ -89,6 +90,11 @@ class Invocation(Watcher, ABC):
         return Client(caller, self)
 
     # For commands
+
+    @property
+    def surroundings(self) -> Context:
+        """The context for what an observer asks."""
+        return Context(self.cwd or "/", dict(self.env))
 
     def observer(self) -> Client:
         """A client that sees all that the owner does. What a command shows or does goes through `Actor`."""

@@ -8,8 +8,9 @@ from typer import Argument, Option
 
 from ...bus import codec, errors, outcomes
 from ...bus.client import Client
-from ...bus.context import Context
-from ...bus.contracts import mcp, procedures
+from ...bus.contracts import checkup, mcp, procedures
+from ...bus.contracts.supervisor import Status
+from ...bus.operation import Bus
 from ...bus.system import launch, logs, paths
 from ...bus.system.durations import clock
 from ...bus.system.text import printable
@@ -97,7 +98,12 @@ def down_command(
 @command("pipeyard status --json", resident=True)
 def status_command(actor: Actor, output: Output) -> None:
     """This never starts a supervisor."""
-    status = actor.look(lambda bus: procedures.status(bus, usage=True))
+
+    async def ask(bus: Bus) -> Status:
+        found = await procedures.status(bus, usage=True)
+        return await checkup.with_config(bus, found, actor.cli.surroundings, problems=False)
+
+    status = actor.look(ask)
     if not (status.supervisor or actor.names_a_profile) and os.path.exists(
         paths.state_file(launch.PROCESS_RECORD)
     ):
@@ -114,7 +120,7 @@ def restart_command(
     worker: Annotated[str, Argument(help="a name from `pipeyard status`", autocompletion=completion.workers)],
     timeout: Timeout = None,
 ) -> None:
-    """Calls in flight get five seconds to finish. Every instance of that name is restarted."""
+    """Calls in flight get five seconds to finish. A server runs its entry as that is now."""
     for name in actor.act(workers.restart, worker, timeout=timeout):
         cli.tell(f"Restarted {name}.")
 
@@ -131,7 +137,7 @@ def logs_command(
 ) -> None:
     if actor.names_a_profile:
         raise workers.logs_denied()
-    context = Context(cli.cwd or "/", cli.env)
+    context = cli.surroundings
     if not workers.has_log(worker) and (session := cli.observer().run(workers.session_id, context, worker)):
         if not (follow or workers.has_log(session)):
             raise workers.not_started(worker)

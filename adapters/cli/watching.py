@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from ...bus import errors
-from ...bus.contracts import procedures, supervisor
+from ...bus.contracts import checkup, procedures, supervisor
 from ...bus.errors import Fault
 from ...bus.operation import Note
 from ...bus.system.text import one_line
@@ -20,7 +20,9 @@ from .options import Actor, Output, Timeout, seconds
 @command("pipeyard health --timeout 2 || echo 'needs a look'", resident=True)
 def health_command(actor: Actor, output: Output, timeout: Timeout = None) -> int:
     """Exits with 0 if all is well, 1 if something is degraded, and 2 if the supervisor is down."""
-    code, line = monitoring.health(actor.look(lambda bus: procedures.status_or_down(bus, timeout=timeout)))
+    context = actor.cli.surroundings
+    status = actor.look(lambda bus: checkup.health_status(bus, context, timeout=timeout))
+    code, line = monitoring.health(status)
     output.report(monitoring.health_report(code, line), lambda _: line)
     return code
 
@@ -29,9 +31,8 @@ def health_command(actor: Actor, output: Output, timeout: Timeout = None) -> int
 def metrics_command(cli: Invocation, actor: Actor, timeout: Timeout = None) -> None:
     from ..metrics import exposition
 
-    cli.write(
-        [exposition(actor.look(lambda bus: procedures.status_or_down(bus, usage=True, timeout=timeout)))]
-    )
+    status = actor.look(lambda bus: checkup.health_status(bus, cli.surroundings, usage=True, timeout=timeout))
+    cli.write([exposition(status)])
 
 
 @command("pipeyard events --backlog --json")
@@ -67,4 +68,4 @@ def top_command(
         raise Fault(errors.INVALID_ARGUMENT, "top needs a terminal. `pipeyard status --json` suits a script.")
     from ..top.app import Top
 
-    Top(interval, actor.identify(OWNER, None, cli.cwd or "/")[0]).run()
+    Top(interval, *actor.identify(OWNER, None, cli.cwd or "/")).run()

@@ -15,7 +15,7 @@ from starlette.types import Receive, Scope, Send
 from ...bus import codec, errors
 from ...bus.aclient import AsyncClient
 from ...bus.context import Context
-from ...bus.contracts import procedures
+from ...bus.contracts import checkup, procedures
 from ...bus.contracts.supervisor import Status
 from ...bus.errors import Fault
 from ...bus.origin import acting_for
@@ -138,7 +138,7 @@ class _Server:
             return Status(status.supervisor, [], [], status.reason)
         self._view.take_token(digest)
         with acting_for(await self._view.caller()):
-            return await procedures.status_or_down(self._bus, usage=usage)
+            return await checkup.health_status(self._bus, self._view.context, usage=usage)
 
     async def health(self, request: Request) -> Response:
         code, line = monitoring.health(await self._status(request))

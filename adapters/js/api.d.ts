@@ -80,7 +80,7 @@ export interface ServersListRequest {  }
 export interface ServersToggleRequest { server: string; tool?: string | null; enabled: boolean; request_id?: string | null }
 export interface Spent { name: string; start?: number | null; turns?: number; input_tokens?: number | null; output_tokens?: number | null; cost?: { [key: string]: number }; turns_without_tokens?: number; turns_without_cost?: number }
 export interface Standing { id: string; caller: string; target: string; folder: string; covers?: string; session_id?: string }
-export interface Status { supervisor: SupervisorStatus | null; workers: Array<WorkerStatus>; recent_errors: Array<Event>; reason?: string; left_running?: Array<Daemon> }
+export interface Status { supervisor: SupervisorStatus | null; workers: Array<WorkerStatus>; recent_errors: Array<Event>; reason?: string; left_running?: Array<Daemon>; config_problems?: Array<string> }
 export interface StatusRequest { usage?: boolean }
 export interface Story { turn: Turn; activities: Array<Text | ToolUse | Notice> }
 export interface SupervisorStatus { pid: number; epoch: number; uptime_s: number; version: string; draining: boolean; clients: number; last_error: string | null; denials?: number; waiting_approvals?: number; turns?: { [key: string]: number }; image_pid?: number | null; resumed?: boolean }
@@ -97,7 +97,7 @@ export interface Usage { input_tokens?: number | null; output_tokens?: number | 
 export interface UsageReport { rows: Array<Spent>; total: Spent; notices: Array<string> }
 export interface UsedSoFar { type: "spent"; usage: Usage }
 export interface Withdrawal { stopped: Array<Turn>; withdrawn: Array<Turn>; background?: Array<string> }
-export interface WorkerStatus { name: string; kind: string; key: string; scope: string | null; state: string; generation: number; pid: number | null; started: number | null; child_pid: number | null; restarts: number; failures: number; inflight: number; queued: number; busy: boolean; claimed_by: number | null; calls: number; errors: number; call_seconds: number; p50_ms: number | null; p95_ms: number | null; next_try_s: number | null; last_error: string | null; rss_bytes?: number; cpu_s?: number; session?: About | null; stuck?: Array<string> }
+export interface WorkerStatus { name: string; kind: string; key: string; scope: string | null; state: string; generation: number; pid: number | null; started: number | null; child_pid: number | null; restarts: number; failures: number; inflight: number; queued: number; busy: boolean; claimed_by: number | null; calls: number; errors: number; call_seconds: number; p50_ms: number | null; p95_ms: number | null; next_try_s: number | null; last_error: string | null; rss_bytes?: number; cpu_s?: number; session?: About | null; stuck?: Array<string>; entry?: string }
 export interface WorkersLogRequest { worker?: string; lines?: number }
 export interface WorkersRestartRequest { worker: string; timeout?: number | null }
 export interface WorkersStopRequest { worker: string; grace?: number }
@@ -186,9 +186,9 @@ export interface YardMethods {
   /** Make a handoff, and put it in the inbox of a session, or else in a FIFO, with `task` as its instruction. */ deliver(to: Request<"deliver">["to"], text?: Request<"deliver">["text"], options?: Options<"deliver", "to" | "text">): Reply<"deliver">;
   /** The original of distilled text: all of it, some lines (`120-160`), a search, or a JSON pointer's value. */ expand(ref: Request<"expand">["ref"], options?: Options<"expand", "ref">): Reply<"expand">;
   /** Shorten one agent's output for the next, to `budget` characters, keeping what bears on `focus` or `task`. With no text, `sender` is a session, and the text is its answer, or with `brief` a note that it first writes. */ handoff(text?: Request<"handoff">["text"], options?: Options<"handoff", "text">): Reply<"handoff">;
-  /** Whether all is well, and if not, why. This starts nothing. */ health(options?: Options<"health", never>): Reply<"health">;
+  /** Whether all is well, and if not, why. This starts no supervisor, server or agent. */ health(options?: Options<"health", never>): Reply<"health">;
   /** What became of a request ID. A prompt or a handoff is followed to its turn. */ receipt(requestId: Request<"receipt">["request_id"], options?: Options<"receipt", "request_id">): Reply<"receipt">;
-  /** The supervisor and its workers. `usage` adds memory and processor time. This starts nothing. */ status(options?: Options<"status", never>): Reply<"status">;
+  /** The supervisor and its workers. `usage` adds memory and processor time. This starts no supervisor. */ status(options?: Options<"status", never>): Reply<"status">;
   readonly agents: AgentsMethods;
   readonly fifos: FifosMethods;
   readonly history: HistoryMethods;

@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from functools import partial
 from typing import ClassVar
 
 from rich.text import Text
@@ -11,14 +12,17 @@ from textual.screen import Screen
 from textual.widgets import DataTable, Footer, Log, Static
 
 from ...bus.aclient import AsyncClient
-from ...bus.contracts import procedures, supervisor
+from ...bus.context import Context
+from ...bus.contracts import checkup
 from ...bus.contracts.supervisor import WorkerStatus
 from ...bus.errors import Fault
 from ...bus.system import logs
 from ...bus.system.text import one_line, printable
 from ...bus.wire import Caller
 from .. import monitoring
+from ..actions.requester import Requester
 from ..actions.workers import logs_denied
+from ..actions.workers import restart as restart_worker
 from .approvals import ApprovalsScreen
 
 _COLUMNS = {"STATE": 12, "GEN": 3, "MEM": 7, "CPU": 4, "CALLS/S": 7, "P50": 6, "P95": 6, "ERR": 4}
@@ -89,9 +93,9 @@ class Top(App[None]):
     #errors { height: auto; max-height: 6; text-wrap: nowrap; text-overflow: ellipsis; }
     """
 
-    def __init__(self, interval: float, caller: Caller) -> None:
+    def __init__(self, interval: float, caller: Caller, context: Context) -> None:
         super().__init__()
-        self._interval, self._caller = interval, caller
+        self._interval, self._caller, self._surroundings = interval, caller, context
         self._bus = AsyncClient(caller)
         self._head, self._errors = Static(id="head"), Static(id="errors")
         self._sessions = Static(id="sessions")
@@ -110,7 +114,7 @@ class Top(App[None]):
         self._bus.close()
 
     async def _update(self) -> None:
-        status = await procedures.status_or_down(self._bus, usage=True, timeout=2)
+        status = await checkup.health_status(self._bus, self._surroundings, usage=True, timeout=2)
         code, verdict = monitoring.health(status)
         waiting = status.supervisor and status.supervisor.waiting_approvals
         self._head.update(
@@ -188,8 +192,10 @@ class Top(App[None]):
     def action_restart(self) -> None:
         async def restart(worker: WorkerStatus) -> None:
             try:
-                await self._bus.ask(supervisor.RESTART(supervisor.WorkerKey(worker.key)))
-                self.notify(one_line(f"Restarted {worker.name}."), markup=False, timeout=2)
+                say = partial(self.notify, markup=False, timeout=2)
+                requester = Requester(self._bus, self._caller, self._surroundings, say)
+                for name in await restart_worker(requester, worker.key):
+                    say(one_line(f"Restarted {name}."))
             except Fault as fault:
                 self.notify(one_line(fault, 300), severity="error", markup=False)
 

@@ -12,6 +12,7 @@ from ..operation import OWNERS, Empty, Operation
 from ..system.text import one_line, printable, table
 from .mcp import Catalog
 from .servers import Server
+from .supervisor import WorkerStatus
 from .toolspec import Arguments, Tool
 
 SERVICE = service("directory")
@@ -185,6 +186,11 @@ class Verification(Struct):
         return printable("\n".join(lines))
 
 
+class Checkup(Struct):
+    problems: list[str]  # what keeps a file, a server or a pipe from being used
+    outdated: list[str]  # the keys of the instances whose entries no longer stand
+
+
 Offers = dict[str, dict[str, list[Json]]]  # by server and list method: its prompts and resources
 
 DIRECTORY = Operation(SERVICE, "directory", Lookup, Directory, repeat=1)
@@ -203,6 +209,7 @@ INVENTORY = Operation(
     command="list",
 )
 SERVERS = Operation(SERVICE, "servers", Lookup, ServerListing, repeat=1)
+CHECKUP = Operation(SERVICE, "checkup", list[WorkerStatus], Checkup, repeat=1)
 TOGGLE = Operation(SERVICE, "toggle", Toggle, Toggled, changes="command", repeat=1, permission=OWNERS)
 TRUST = Operation(
     SERVICE,

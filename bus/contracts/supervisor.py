@@ -66,6 +66,7 @@ class WorkerStatus(Struct):
     cpu_s: float = 0
     session: About | None = None
     stuck: list[str] = field(default_factory=list[str])  # the sessions whose queues only a person can move
+    entry: str = ""  # as in its route
 
 
 class Status(Struct):
@@ -74,6 +75,7 @@ class Status(Struct):
     recent_errors: list[Event]
     reason: str | UnsetType = UNSET  # why it is down, if there is more to say than that it is not running
     left_running: list[Daemon] = field(default_factory=list[Daemon])
+    config_problems: list[str] | UnsetType = UNSET  # of the caller's config, where health is asked for
 
     def worker(self, key: str) -> WorkerStatus | None:
         return next((worker for worker in self.workers if worker.key == key), None)
@@ -118,6 +120,12 @@ class ReceiptReport(Struct):
 class WorkerKey(Struct):
     key: str = ""
     grace: float = 30  # seconds for the work in hand
+    replaced: bool = False  # another instance takes its place, so its row goes
+
+
+class Restart(Struct):
+    key: str = ""
+    route: Route | None = None  # what to run now, if not what ran before
 
 
 class Claim(Struct):
@@ -145,7 +153,7 @@ RESUME = Operation(SUPERVISOR, "resume", Empty, Empty, repeat=1)
 TAKE_UP = Operation(PER_INSTANCE, "take_up", bool, NoneType, repeat=3, timeout=30, permission=OWNERS)
 RECEIPT = Operation(SUPERVISOR, "receipt", ReceiptQuery, ReceiptReport, repeat=1)
 RESTART = Operation(
-    SUPERVISOR, "restart", WorkerKey, Empty, changes="command", timeout=120, starts=False, permission=OWNERS
+    SUPERVISOR, "restart", Restart, Empty, changes="command", timeout=120, starts=False, permission=OWNERS
 )
 RELEASE = Operation(SUPERVISOR, "release", WorkerKey, Empty, starts=False)
 # The same, when it is no part of other work.

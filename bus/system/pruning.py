@@ -21,6 +21,8 @@ _KEPT_DAYS = {
     "server-lists": 30,
     "catalogs": 30,  # the lists of 0.2
     "visitors": 30,
+    "took-roots": 30,
+    "first-copies": 30,
 }
 
 

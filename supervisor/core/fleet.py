@@ -95,12 +95,8 @@ class Fleet:
         if worker.superseded and not worker.needed:
             self.forgive(now, worker)
         elif self.closed or not worker.needed:
-            if (
-                worker.state is not State.STOPPED
-                and now >= worker.next_try
-                and worker.failures < self._policy.max_failures
-            ):
-                self._enter(now, worker, State.STOPPED)
+            if worker.state is State.BACKOFF and now >= worker.next_try:
+                self._enter(now, worker, State.FAILED if worker.start_failed else State.STOPPED)
         elif now >= worker.next_try:
             if self.live() < self._policy.max_workers:
                 self._start(now, worker)
@@ -119,11 +115,10 @@ class Fleet:
     def _start(self, now: float, worker: Worker) -> None:
         route = worker.route
         for other in list(self.workers.values()) if route.family else ():
-            if (
-                other.route.family == route.family
-                and other.route.revision != route.revision
-                and not other.superseded
-            ):
+            is_edited = other.route.family == route.family and other.route.revision != route.revision
+            # It may have lacked a variable, or been another client's. The latest start speaks for the server.
+            is_overtaken = other.state is State.FAILED and not other.needed and _are_siblings(worker, other)
+            if (is_edited or is_overtaken) and not other.superseded:
                 other.superseded, other.wanted = True, False
                 if other.state in SERVING or not other.needed:
                     self.advance(now, other)
@@ -137,6 +132,7 @@ class Fleet:
         self.by_peer[peer] = worker
         worker.peer, worker.child_pid, worker.silence = peer, child_pid, 0
         worker.ready_at = worker.last_used = now
+        worker.start_failed = False
         self._enter(now, worker, State.READY)
         self._tell_watchers(worker, None)
 
@@ -170,7 +166,7 @@ class Fleet:
         """End a worker that broke. If it was `killed` while starting, that says nothing of the next start."""
         policy, booting = self._policy, worker.state is State.STARTING
         worker.failures += 1
-        worker.last_error = cause
+        worker.last_error, worker.start_failed = cause, booting and not killed and bool(worker.route.family)
         spent = worker.failures >= policy.max_failures
         wait = backoff.delay(
             worker.failures, first=policy.first_backoff, most=policy.max_backoff, rng=self._rng
@@ -205,7 +201,7 @@ class Fleet:
 
     def forgive(self, now: float, worker: Worker) -> None:
         """What made it fail has been changed, so its failures no longer count."""
-        worker.failures, worker.next_try = 0, 0
+        worker.failures, worker.next_try, worker.start_failed = 0, 0, False
         if worker.state in (State.BACKOFF, State.FAILED):
             self._enter(now, worker, State.STOPPED)
 
@@ -233,7 +229,10 @@ class Fleet:
         elif worker.state is State.UNREACHABLE:
             self._out.append(Inspect(route.key, worker.generation, worker.owner))
         elif worker.state in AT_REST and not worker.queue and now - worker.since > policy.forget_after:
-            del self.workers[route.key]
+            is_failed_server = route.family and worker.state is State.FAILED
+            serving = (other for other in self.workers.values() if other.state in SERVING)
+            if not is_failed_server or any(_are_siblings(worker, other) for other in serving):
+                del self.workers[route.key]
 
     def _is_client_here(self, route: Route) -> bool:
         """A server of one client's own holds that client's state, such as a browser's page."""
@@ -318,6 +317,16 @@ class Fleet:
         worker.owner = None
         self._enter(now, worker, State.STOPPED, reason)
         self._out.append(Own(worker.route, worker.generation, None))
+
+
+def _are_siblings(worker: Worker, other: Worker) -> bool:
+    """Whether they are two instances of what people know as one server."""
+    ours, theirs = worker.route, other.route
+    return other is not worker and (ours.kind, ours.name, ours.scope) == (
+        theirs.kind,
+        theirs.name,
+        theirs.scope,
+    )
 
 
 def _is_spare(worker: Worker) -> bool:

@@ -309,18 +309,21 @@ class Core:
             self._enqueue(now, asks, asked.frames, None)
         return answered
 
-    def restart(self, now: float, waiter: Waiter, worker: Worker) -> None:
+    def restart(self, now: float, waiter: Waiter, route: Route) -> None:
+        worker = self._worker(now, route)
         if worker.owner or self.draining:
             why = "the supervisor is shutting down" if self.draining else "Pipeyard did not start it"
             return self.calls.refuse(waiter, errors.DENIED, f"Cannot restart {worker.route.name}: {why}.")
+        worker.route, worker.superseded = route, False
         self.fleet.restart(now, worker, waiter)
         return self._advance(now, worker)
 
-    def release(self, now: float, key: str, grace: float) -> None:
+    def release(self, now: float, key: str, grace: float, *, replaced: bool = False) -> None:
         """Empty a worker's place, whoever holds it."""
         if worker := self.fleet.workers.get(key):
             if worker.owner:
                 self.fleet.disown(now, worker, "released on request")
+            worker.superseded |= replaced
             self.fleet.retire(now, worker, grace)
             self.fleet.forgive(now, worker)
             self._advance(now, worker)

@@ -23,7 +23,7 @@ class State(StrEnum):
 _RESTING = {State.STOPPED, State.STARTING, State.UNREACHABLE}
 TRANSITIONS = {
     State.STOPPED: _RESTING,
-    State.BACKOFF: _RESTING,
+    State.BACKOFF: {*_RESTING, State.FAILED},
     State.FAILED: _RESTING,
     State.STARTING: {State.READY, State.STOPPING},
     State.READY: {State.UNRESPONSIVE, State.STOPPING, State.UNREACHABLE, State.STOPPED},
@@ -123,6 +123,7 @@ class Worker:
     watchers: list[Waiter] = field(default_factory=list[Waiter])  # of a restart
 
     failures: int = 0
+    start_failed: bool = False  # a server's last start did, which stays true until another is tried
     restarts: int = 0
     next_try: float = 0
     last_error: str | None = None

@@ -128,13 +128,41 @@ def test_an_edited_entrys_failures_end_with_it_even_if_it_was_starting(fails_fir
     assert (world.state("a"), world.state("b")) == ("stopped", "starting")
 
 
+def after_a_failed_start(route):
+    world = World()
+    world.request(route)
+    world.crash(killed=False)
+    world.clear()
+    return world
+
+
+def test_a_failed_start_is_not_forgotten_with_time():
+    world = after_a_failed_start(Route("a", "k", "s", family="f"))
+    world.wait(1300)
+    assert world.state("a") == "failed"
+
+
+def test_a_failed_start_ends_with_the_next_start_of_that_server_for_any_caller():
+    world = after_a_failed_start(Route("a", "k", "s", family="f"))
+    world.wait(2)
+    world.request(Route("b", "k", "s", family="f"))
+    assert world.state("a") == "stopped"
+
+
+def test_a_start_in_another_project_says_nothing_of_a_failed_one():
+    world = after_a_failed_start(Route("a", "k", "s", family="f", scope="/one"))
+    world.wait(2)
+    world.request(Route("b", "k", "s", family="f", scope="/two"))
+    assert world.state("a") == "failed"
+
+
 def test_a_restart_is_answered_even_if_the_worker_is_stopped_meanwhile():
     world = World()
     world.request()
     world.hello()
     key, waiter = ROUTES[0].key, (b"c0/x", 99)
     world.open[waiter] = math.inf
-    world.feed(world.core.restart, waiter, world.core.fleet.workers[key])
+    world.feed(world.core.restart, waiter, ROUTES[0])
     world.feed(world.core.release, key, 0)
     world.clear()
     assert world.error(99).code == "NOT_RUNNING"

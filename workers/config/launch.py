@@ -22,4 +22,6 @@ class Launch(Struct, kw_only=True):
     probe_timeout: float = 3
     private: bool = False  # one client has it to itself
     extensions: dict[str, Any] | None = None  # that client's, if it has declared any
+    further_copy_env: dict[str, str] = field(default_factory=dict[str, str])  # if one runs in this folder
+    roots_file: str = ""  # made when it takes a client's roots, after which each client gets its own
     verbose: bool = False

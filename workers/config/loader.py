@@ -269,6 +269,12 @@ class Config:
         _ = self.servers
         return self._search.passed_over()
 
+    @property
+    def unreadable(self) -> list[str]:
+        """Why the servers of some hosts' files are left out."""
+        _ = self.servers
+        return list(self._search.unreadable.values())
+
     @cached_property
     def _search(self) -> Search:
         return Search(self.context, self.watch, self._may_use, self._skipped)

@@ -106,7 +106,7 @@ class ServerEntry(_Entry, kw_only=True):
     protocol: Literal[
         "auto", "modern", "legacy", "2026-07-28", "2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"
     ] = "auto"
-    share: Literal["project", "global", "client"] = "project"
+    share: Literal["project", "global", "client"] | None = None
     enabled: bool = True
     exposure: Exposure = "deferred"
     tools: dict[str, ToolEntry] = field(default_factory=dict[str, ToolEntry])

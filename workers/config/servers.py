@@ -12,16 +12,20 @@ from msgspec import structs
 from ...bus import codec
 from ...bus.codec import as_object, is_list, is_object
 from ...bus.contracts.mcp import UPSTREAM_VARIABLE
+from ...bus.contracts.pipe_files import project_pipe_files
 from ...bus.contracts.servers import CLIENT_VARIABLE, Server
-from ...bus.errors import INVALID_CONFIG, Fault
+from ...bus.errors import INVALID_CONFIG, Fault, unless
 from ...bus.system import paths
 from ...bus.system.launch import UMASK, USUAL_UMASK, umask_of
+from ...bus.system.repositories import in_project
 from ...bus.system.text import one_line, printable
 from ...bus.wire import Route
 from ..runtime import child
 from ..runtime.secrets import SHORTEST, flags_in, secrets_among
+from . import entry_marks, stateful
 from .choices import ServerChoice
-from .discovery.reading import Off
+from .discovery import stores
+from .discovery.reading import Off, lookup
 from .discovery.search import Declared
 from .document import Problem, read_env_file
 from .launch import Launch
@@ -37,7 +41,6 @@ BASE_ENV = re.compile(
 )
 # These differ from one shell to the next, and would keep equal callers from sharing.
 _INCIDENTAL = ("_", "PWD", "OLDPWD", "SHLVL", "PIPEYARD_TAG", "PIPEYARD_AS", "PIPEYARD_LIMITS")
-_LAUNCH_KEYS = ("command", "args", "cwd", "env", "environment", "url", "headers", "type", "protocol", "share")
 _PROBE_SECONDS = 3 if sys.platform == "linux" else 10  # elsewhere a slow start cannot be told from silence
 _TOKEN_LENGTH = 16  # a value this long is taken for a secret, whatever its name
 
@@ -208,7 +211,6 @@ class _Resolver:
             protocol=entry.protocol,
             connect_timeout=entry.startup_timeout or milliseconds(env, "PI_MCP_CONNECT_TIMEOUT_MS", 60),
             probe_timeout=milliseconds(env, "PI_MCP_PROTOCOL_PROBE_TIMEOUT_MS", _PROBE_SECONDS),
-            private=entry.share == "client",
             verbose=entry.verbose,
         )
         if remote:
@@ -226,7 +228,12 @@ class _Resolver:
             launch.url,
             sorted(launch.headers.items()),
         )
-        family = digest(server.origin, server.name, self._declared.source.within)
+        origin = self._shared_origin(launch) if remote else server.origin
+        family, revision = self._family(origin), entry_marks.revision_of(self._declared.raw)
+        share = entry.share or self._default_share(launch, digest(family, revision))
+        launch.private = share == "client"
+        if launch.private and not remote:
+            launch.further_copy_env = stateful.further_copy_env(launch)
         if remote:
             what = (*what, self._identify(launch, family))
         if withheld := sorted(name for name in entry.env if name in env and name not in launch.env):
@@ -239,19 +246,20 @@ class _Resolver:
         )
 
         named = context.env.get(CLIENT_VARIABLE)  # it outlives this command, so only idleness ends its server
+        # A remote server sees no folder, so worktrees are all one to it.
+        project = in_project(self._project) if remote and not entry.share else self._project
         # One that does not run in the project has no folder to tell projects apart, but it may hold state.
         scope = {
             "global": None,
-            "project": (remote or self._stays_out) and self._project,
+            "project": (remote or self._stays_out) and project,
             "client": named or (context.client, context.session),
         }
-        raw = as_object(self._declared.raw)
         server.timeout = entry.timeout or milliseconds(env, "PI_MCP_TOOL_TIMEOUT_MS", 300)
         server.progress_resets = entry.progress_resets_timeout
         server.transport, server.catalog_key = launch.transport, launch.catalog_key
         server.offline = env.get("PI_OFFLINE", "").lower() in ("1", "true", "yes")
         server.route = Route(
-            key=f"mcp:{digest(launch.catalog_key, scope[entry.share], context.home, umask)}",
+            key=f"mcp:{digest(launch.catalog_key, scope[share], context.home, umask)}",
             kind="mcp",
             name=printable(server.name).replace("\n", " ")[:200],
             config=codec.dumps(launch),
@@ -262,9 +270,36 @@ class _Resolver:
             revive=True,
             client=context.client if launch.private and not named else "",
             family=family,
-            revision=digest([raw.get(key) for key in _LAUNCH_KEYS]),
-            scope="" if entry.share == "global" else one_line(self._project, 1000),
+            revision=digest(revision, share),
+            scope="" if share == "global" else one_line(project, 1000),
+            entry=entry_marks.mark_of(self._declared, origin, None if share == "global" else project),
         )
+
+    def _family(self, origin: str) -> str:
+        return digest(origin, self._declared.name, self._declared.source.within)
+
+    def _default_share(self, launch: Launch, entry_id: str) -> str:
+        if stateful.is_known(self._declared.name, launch.argv):
+            return "client"
+        self._config.watch(folder := paths.state_dir("took-roots"))
+        launch.roots_file = os.path.join(folder, entry_id)
+        return "client" if os.path.exists(launch.roots_file) else "project"
+
+    def _shared_origin(self, launch: Launch) -> str:
+        """A worktree's copy of its project's entry is that entry, unless it differs or has had a login of its own."""
+        declared, own = self._declared, self._declared.source.path
+        if not declared.source.project and own not in project_pipe_files(self._config.context):
+            return own
+        if (twin := in_project(own)) == own or not self._config.watch(twin):
+            return own
+        if launch.oauth is not None:
+            self.at = ("oauth",)
+            login = Login(declared.name, structs.replace(launch, entry=self._family(own)))
+            if self._config.watch(login.record_path):
+                return own
+        with unless(INVALID_CONFIG):
+            return twin if lookup(stores.read(twin).value, declared.keys) == declared.raw else own
+        return own
 
     def _identify(self, launch: Launch, family: str) -> str:
         """Who a remote server takes us for. Two entries may be two accounts, and so may two logins."""

@@ -105,6 +105,21 @@ def test_duckdb(yard):
     assert results[2]["isError"]
 
 
+def test_two_clients_of_playwright_drive_a_tab_each(node, yard):
+    offline = "--host-resolver-rules='MAP * ~NOTFOUND' --no-proxy-server"
+    browser = yard.write("browser", f'#!/bin/sh\nexec chromium {offline} "$@"\n')
+    browser.chmod(0o755)
+    flags = ["--headless", "--no-sandbox", "--executable-path", str(browser)]
+    yard.configure(
+        servers={"web": {"command": str(INSTALLED / "node_modules/.bin/playwright-mcp"), "args": flags}}
+    )
+    clients = {name: yard.mcp("--server", "web") for name in ("Ada", "Bob")}
+    for name, client in clients.items():
+        client.text("browser_evaluate", {"function": f"() => {{ document.title = '{name}' }}"})
+    for name, client in clients.items():
+        assert f'"{name}"' in client.text("browser_evaluate", {"function": "() => document.title"})
+
+
 def test_playwright(node, yard):
     page = '<meta charset="utf-8"><link rel="icon" href="data:,"><title>Café</title><h1>Menu</h1>'
     handler = partial(

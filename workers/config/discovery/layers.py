@@ -39,6 +39,7 @@ class Files:
     ) -> None:
         self._context, self._may_use, self._skipped = context, may_use, skipped
         self._documents: dict[str, Document | Fault] = {}
+        self.unreadable: dict[str, str] = {}  # the files whose servers are left out, and why
 
     def trusts(self, source: Source) -> bool:
         return not source.project or self._may_use(source.path, source.project)
@@ -56,6 +57,8 @@ class Files:
         if isinstance(document := self.document(source), Fault):
             if self.trusts(source):
                 self._skipped[source.path] = f"{document.message} Its servers are left out."
+                if os.path.isfile(source.path):  # a sandbox may have put /dev/null in its place
+                    self.unreadable[source.path] = document.message
             return
         tables: list[Keys] = [(*source.within, *table) for table in dialect.tables]
         if source.table:

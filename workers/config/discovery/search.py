@@ -53,7 +53,7 @@ class Search:
         """`may_use` says whether a project's file is trusted. What is passed over goes into `skipped`."""
         self._context, self._watch, self._skipped = context, watch, skipped
         self._files = Files(context, may_use, skipped)
-        self._locator = Locator(context, watch)
+        self._locator, self.unreadable = Locator(context, watch), self._files.unreadable
         self._hosts: dict[Dialect, list[Declared]] = {}
         self._adjustments: dict[str, list[Layer]] = {}  # by `_loose` name; they bind any host's server
 

@@ -26,7 +26,7 @@ from ...config.loader import Config
 from ...runtime.worker import Job, Worker, as_json
 from .. import calling, catalog_cache
 from ..tool_arguments import input_key_of, takes_input, typed_arguments
-from . import inventory, meaning, menu, search
+from . import checkup, inventory, meaning, menu, search
 from .callers import serve_callers
 from .catalogs import Catalogs
 
@@ -42,6 +42,7 @@ class DirectoryWorker(Worker):
         self.bind(directory.PLAN, self._plan)
         self.bind(directory.INVENTORY, self._inventory)
         self.bind(directory.SERVERS, self._servers)
+        self.bind(directory.CHECKUP, self._checkup)
         self.bind(directory.TOGGLE, self._toggle)
         self.bind(directory.TRUST, self._trust)
         self.bind(directory.VERIFY, self._verify)
@@ -123,6 +124,9 @@ class DirectoryWorker(Worker):
         config = Config(job.context)
         rows = [inventory.server_row(config, server) for server in _chosen(config, lookup.server).values()]
         return directory.ServerListing(rows, config.notices, config.passed_over)
+
+    async def _checkup(self, instances: list[supervisor.WorkerStatus], job: Job) -> directory.Checkup:
+        return checkup.check(job.context, instances)
 
     async def _toggle(self, toggle: Toggle, job: Job) -> directory.Toggled:
         config = Config(job.context)

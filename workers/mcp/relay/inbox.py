@@ -70,5 +70,8 @@ class Inbox:
         if audience.private and not audience.calls:
             with suppress(TimeoutError):  # its one client attaches just after the start
                 await asyncio.wait_for(audience.watched.wait(), 2)
-        answer = await audience.cause_of(related).ask(method, params)
+        party = audience.cause_of(related)
+        answer = await party.ask(method, params)
+        if method == "roots/list" and as_object(answer.get("result")).get("roots"):
+            audience.give_roots(party)
         return {key: answer[key] for key in ("result", "error") if key in answer}

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -11,7 +12,7 @@ from ....bus.codec import Json, as_object
 from ....bus.contracts import mcp
 from ....bus.contracts.held_notes import HeldNotes
 from ....bus.contracts.mcp import Asker, RpcError
-from ....bus.errors import DEADLINE, Fault
+from ....bus.errors import DEADLINE, UNAVAILABLE, Fault, Refused
 from ....bus.system.alarms import time_limit
 from ....bus.wire import Frames
 from ...runtime.worker import Job
@@ -20,6 +21,7 @@ T = TypeVar("T")
 _GHOST_SECONDS = 30  # how long a cancelled call may still be the cause of a message
 _WINDOW_BYTES = 8 << 20  # of notes that a paced caller may have unread
 _NOTE_BYTES = 2048  # added to each note's size, since the queues of the bus also count messages
+_OWN_COPIES = "Call again: each client now gets its own copy."
 _SHARE_HINT = 'Set "share": "client" on this server to give each client its own copy.'
 
 
@@ -132,8 +134,9 @@ def _supports(capabilities: Json, needed: str, params: Json) -> bool:
 
 
 class Audience:
-    def __init__(self, private: bool) -> None:
-        self.private = private
+    def __init__(self, private: bool, roots_file: str = "") -> None:
+        self.private, self._roots_file = private, roots_file
+        self._rooted_by: str | None = None  # the session whose roots a shared server may have kept
         self.calls: dict[int, Party] = {}  # by our id upstream
         self.watchers: list[Party] = []
         self.watched = asyncio.Event()
@@ -142,6 +145,22 @@ class Audience:
     async def until_no_calls(self) -> None:
         while self.calls:
             await asyncio.sleep(0.02)
+
+    def give_roots(self, party: Party) -> None:
+        """An older server keeps roots for all its callers, so it is now this one's. Raises RpcError if it cannot be."""
+        if not self._roots_file:
+            return
+        with suppress(OSError), open(self._roots_file, "w"):
+            pass
+        if not self.private:
+            if any(other.asker.session != party.asker.session for other in self.calls.values()):
+                raise RpcError(mcp.INTERNAL_ERROR, f"Several clients are calling this server. {_OWN_COPIES}")
+            self._rooted_by = party.asker.session
+
+    def admit(self, party: Party) -> None:
+        """A call may have been routed before the server took another client's roots."""
+        if self._rooted_by not in (None, party.asker.session):
+            raise Refused(UNAVAILABLE, f"The server has taken another client's roots. {_OWN_COPIES}")
 
     def abandon(self, id: int, party: Party) -> None:
         """The caller has stopped waiting, but the server may still be working for it."""

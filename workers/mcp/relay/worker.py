@@ -1,6 +1,7 @@
 """The owner of one MCP server. One generation is one process of it, or one connection to it."""
 
 import asyncio
+import hashlib
 import os
 import time
 from collections.abc import Awaitable
@@ -16,8 +17,9 @@ from ....bus.codec import Json, as_object
 from ....bus.contracts import mcp, servers
 from ....bus.contracts.mcp import Asker, Catalog, RpcError, Verdict, Watch
 from ....bus.errors import Fault, Refused
-from ....bus.system import processes
+from ....bus.system import paths, processes
 from ....bus.system.alarms import time_limit
+from ....bus.system.launch import take_lock
 from ....bus.wire import Frames, Route
 from ...config.launch import Launch
 from ...runtime.secrets import Redactor
@@ -47,7 +49,7 @@ class McpWorker(Worker):
         super().__init__(route)
         self._launch = codec.decode(route.config, Launch)
         self._redactor = Redactor(self._launch.secrets)
-        self._audience = Audience(self._launch.private)
+        self._audience = Audience(self._launch.private, self._launch.roots_file)
         self._inbox = Inbox(self._audience, self._say, self.spawn)
         self._handshake = handshake.Handshake(route.name, self._launch, self._new_peer, self.log.write)
         self._renewal: asyncio.Task[None] | None = None
@@ -101,6 +103,8 @@ class McpWorker(Worker):
             self.spawn(self._ping())
 
     async def _connect(self, remembered: str | None) -> None:
+        if self._launch.further_copy_env and not _is_first_copy(self._launch.cwd):
+            self._launch.env |= self._launch.further_copy_env
         await run_commands(self._launch)
         self._redactor = Redactor(self._launch.secrets)
         program = program_stamps(self._launch.argv, self._launch.cwd)
@@ -267,6 +271,7 @@ class McpWorker(Worker):
             await asyncio.shield(renewal)
             if renewal is self._renewal:
                 break
+        self._audience.admit(party)
         id = peer.next_id()
         self._audience.calls[id] = party
         # Another Pipeyard keeps our deadline; any other server ignores it.
@@ -325,6 +330,12 @@ class McpWorker(Worker):
             party.leave()
             for uri in added:
                 self._subscriptions.remove(uri)
+
+
+def _is_first_copy(folder: str) -> bool:
+    """It stays so until this process ends."""
+    name = hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
+    return take_lock(os.path.join(paths.state_dir("first-copies"), name)) is not None
 
 
 def _identity_of(folder: str) -> tuple[int, int] | None:
