@@ -16,11 +16,12 @@ LAYERS = ("adapters", "bus", "supervisor", "workers")
 
 
 def sources(folder):
-    """The JavaScript client is a package of its own."""
+    """The JavaScript client and the Rust crate are packages of their own."""
     files = (
         path for path in (ROOT / folder).rglob("*") if path.is_file() and "__pycache__" not in path.parts
     )
-    return [path for path in files if not path.is_relative_to(ROOT / "adapters/js")]
+    apart = (ROOT / "adapters/js", ROOT / "adapters/rust")
+    return [path for path in files if not any(map(path.is_relative_to, apart))]
 
 
 def test_short_commands_import_nothing_heavy(yard):
