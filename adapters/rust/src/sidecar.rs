@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 use std::io::{self, Read, Write};
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
@@ -17,9 +18,11 @@ const LEEWAY: Duration = Duration::from_millis(250);
 /// For the command to withdraw its request, before it is killed.
 const GRACE: Duration = Duration::from_secs(1);
 const SIGINT: c_int = 2;
+const SIG_DFL: usize = 0;
 
 extern "C" {
     fn kill(pid: c_int, signal: c_int) -> c_int;
+    fn signal(signal: c_int, handler: usize) -> usize;
 }
 
 /// Ends calls from another thread. Its clones are the same switch, which stays on.
@@ -79,6 +82,14 @@ pub(crate) fn run(
     may_go_on()?;
     command.stdin(Stdio::piped());
     command.stdout(Stdio::piped()).stderr(Stdio::piped());
+    // A job in the background ignores SIGINT, and so would its sidecar, whose work would then go on.
+    // SAFETY: `signal` may be called between fork and exec.
+    unsafe {
+        command.pre_exec(|| {
+            signal(SIGINT, SIG_DFL);
+            Ok(())
+        })
+    };
     let mut sidecar = Sidecar(command.spawn()?);
     let child = &mut sidecar.0;
     // Each stream has a thread, so that none can fill up and block the others.

@@ -166,7 +166,7 @@ fn a_timeout_leaves_no_process() {
 #[test]
 fn a_cancel_leaves_no_process() {
     let ((yard, sidecar, node), cancel) = (watched("cancel"), Cancel::new());
-    let call = yard.run("hang", "x").cancel_on(&cancel);
+    let call = yard.run("hang", "x").request_id("hang").cancel_on(&cancel);
     let calling = thread::spawn(|| call.call());
     wait_for(|| runs(&node));
     cancel.cancel();

@@ -43,7 +43,8 @@ def cargo(tmp_path_factory):
     def run(*words, cwd=crate, env=None):
         env = {"HOME": str(folder), "PATH": os.environ["PATH"]} | (env or {})
         env |= {"PATH": f"{TOOLCHAIN}:{env['PATH']}", "CARGO_HOME": str(folder), "CARGO_NET_OFFLINE": "true"}
-        command = ["cargo", words[0], "--manifest-path", crate / "Cargo.toml", *words[1:]]
+        in_background = ["sh", "-c", "trap '' INT; exec \"$@\"", "sh"]  # where a cancel must work too
+        command = [*in_background, "cargo", words[0], "--manifest-path", crate / "Cargo.toml", *words[1:]]
         done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
