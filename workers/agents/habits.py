@@ -46,5 +46,5 @@ QWEN = Habits(
     counts_each_reply=True,
     own_words=r"✗ \*\*\w+ blocked\*\*: |IMPORTANT: This conversation .* A compressed context will be sent",
     leaves_calls_open=False,
-    background_pid=r"Background shell started\.\nid: \S+\npid: (\d+)",
+    background_pid=r"Background shell \S+ started \(pid (\d+)\)",
 )

@@ -265,7 +265,8 @@ class _Qwen(_Lines):
         read = _sum(event, "input_token_count")
         written = max(_sum(event, "total_token_count") - read, _sum(event, "output_token_count"))
         self._lengths += [written] * own
-        cut = len(self._lengths) >= self._TRIES and 0 < written == self._lengths[-2]
+        # It asks as often after a reply with no text, but keeps nothing of those.
+        cut = any(self._texts) and len(self._lengths) >= self._TRIES and 0 < written == self._lengths[-2]
         return Request(entry["uuid"], read, written, cut=cut, own=own)
 
 

@@ -73,10 +73,7 @@ async def test_a_reply_that_goes_on_past_the_token_limit_is_one_answer(model, ya
 async def test_the_sentence_before_a_tool_call_is_no_answer(model, yard, kind):
     replies = model.running("true", opening="I will look."), Reply("")
     result, _ = await turn_on(yard, kind, model, *replies, repeats=True)
-    if kind == "qwen":  # which counts that as an error
-        assert result.ending == "failed"
-    else:
-        assert (result.ending, result.answer, result.reason) == ("done", "", NO_FINAL_ANSWER)
+    assert (result.ending, result.answer, result.reason) == ("done", "", NO_FINAL_ANSWER)
 
 
 @only("gemini")
@@ -164,7 +161,7 @@ def test_a_command_in_the_background_runs_beside_later_turns_until_it_is_stopped
     start_in_background(yard, kind, model, command)
     assert yard.ok("agent", "send", "real", "[[say: next]]", "--wait") == "next\n"
     (row,) = yard.json("agent", "list")
-    assert row["state"] == "running" and command in row["doing"] and not gone(pid())
+    assert row["state"] == "running" and "long.sh" in row["doing"] and not gone(pid())
     yard.ok("agent", "stop", "real")
     wait_for(lambda: gone(pid()))
     assert yard.ok("agent", "send", "real", "[[say: on we go]]", "--wait") == "on we go\n"

@@ -146,6 +146,10 @@ def test_qwen_is_cut_when_its_last_try_for_the_rest_is_full_too(record, append, 
         event = {"event.name": "qwen-code.api_response", "output_token_count": length}
         entry = {"uuid": str(number), "type": "system", "systemPayload": {"uiEvent": event}}
         append(f".qwen/projects/-p/chats/{ID}.jsonl", entry)
+        append(
+            f".qwen/projects/-p/chats/{ID}.jsonl",
+            {"type": "assistant", "message": {"parts": [{"text": "a"}]}},
+        )
     assert qwen.requests()[-1].cut == cut
 
 
