@@ -19,7 +19,7 @@ from ...bus.system.limits import limit
 from ...bus.system.logs import Log
 from ...bus.wire import Route
 from ..runtime.worker import Worker
-from . import delivery, turn_rules
+from . import delivery, failures, turn_rules
 from .bounds import Bounds
 from .drivers import Driver, Report
 from .inbox import Inboxes
@@ -86,13 +86,8 @@ class TurnRun:
                     else "It was taken back before the agent got it."
                 )
                 return Report(Ended(TurnResult("stopped", reason=reason))), arrived
-            if not record.life.is_with_agent:
-                await delivery.Delivery(self._bus, self._store, self._inboxes, self._driver, record).perform(
-                    session
-                )
-                if record.life.setback:
-                    self._note(f"The agent was asked: {turn_rules.AFTER_SETBACK}")
-            report = await self._follow(session)
+            refused = None if record.life.is_with_agent else await self._deliver(session)
+            report = refused or await self._follow(session)
             if report.ended.unread:
                 unread += 1
                 await self._inboxes.step(record, Unread())
@@ -101,6 +96,24 @@ class TurnRun:
         raise Refused(
             errors.RUNTIME_DISCONNECTED, "Each time, the agent ended before it had read the prompt."
         )
+
+    async def _deliver(self, session: SessionRecord) -> Report | None:
+        """A report if the agent refused the prompt for want of a login. Any other refusal is raised."""
+        record = self._record
+        try:
+            await delivery.Delivery(self._bus, self._store, self._inboxes, self._driver, record).perform(
+                session
+            )
+        except Refused as refusal:
+            if (
+                refusal.code != errors.PI_REJECTED
+                or failures.cause_of(failures.PI, refusal.message) != "login"
+            ):
+                raise
+            return Report(Ended(TurnResult("failed", reason=refusal.message, cause="login")), refusal.code)
+        if record.life.setback and record.life.started_at:
+            self._note(f"The agent was asked: {turn_rules.AFTER_SETBACK}")
+        return None
 
     async def _is_set_back(self, session: SessionRecord, report: Report) -> bool:
         """If not, the report now says how the turn ends."""

@@ -175,6 +175,7 @@ TRANSITIONS: dict[Phase, dict[type[Event], Phase]] = {
         TurnedAway: "queued",
         FoundBusy: "queued",
         Taken: "running",
+        SetBack: "held",  # Pi refuses a prompt when it has no login
         ToldToStop: "offered",
         Over: "ended",
     },

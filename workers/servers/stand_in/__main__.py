@@ -49,7 +49,7 @@ Quirks copy the faults of real agents:
     no-resume           it cannot reopen a conversation at all
     no-steering         it cannot be steered
     no-servers          it passes over the MCP servers without a word
-    no-login            it answers session/new with "Authentication required"
+    no-login            it answers session/new and session/resume with "Authentication required"
     authenticates       it does so only until it is sent `authenticate`
     keeps-commands      a cancel leaves a command running
     deaf                it ignores a cancel

@@ -89,13 +89,17 @@ class Agent:
             self._quirks = [quirk for quirk in self._quirks if quirk != "authenticates"]
         return {}
 
-    def _new(self, params: Json) -> Json:
+    def _require_login(self) -> None:
         if "no-login" in self._quirks or "authenticates" in self._quirks:
             raise Failure(-32000, "Authentication required")
+
+    def _new(self, params: Json) -> Json:
+        self._require_login()
         id = os.urandom(12).hex()
         return {"sessionId": id} | self._enter(id, [], params)
 
     def _resume(self, params: Json) -> Json:
+        self._require_login()
         id = params["sessionId"]
         try:
             with open(self._file_of(id), "rb") as file:

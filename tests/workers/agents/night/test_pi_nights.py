@@ -56,3 +56,17 @@ def test_a_loop_is_cut_at_its_budget(crew, pi):
         <= 15 * len(pi.model.requests)
         < 300
     )
+
+
+def test_a_prompt_that_pi_refuses_for_want_of_a_login_waits_for_one(crew, pi):
+    name = crew.hire(kind="pi")
+    crew.ask(name, "first")
+    pi.yard.ok("down")
+    models = json.loads((pi.profile / "models.json").read_text())
+    del models["providers"]["scripted"]["apiKey"]
+    pi.yard.write(pi.profile / "models.json", models)
+    crew.send(name, "second")
+    crew.await_hold(name, "login")
+    write_profile(pi.profile, pi.model.port)
+    pi.yard.ok("agent", "resume", name)
+    assert pi.yard.ok("agent", "wait", name) == "echo: second\n"
