@@ -134,4 +134,6 @@ def test_the_agent_hears_the_reason_for_a_denial_within_the_turn(yard):
     assert yard.ok("agent", "wait", name).endswith(
         "(touch made), and it did not run. My reason: not: today\n"
     )
-    assert crew.states(name) == ["done"] and not (yard.project / "made").exists()
+    (story,) = yard.json("agent", "read", name)
+    assert story["turn"]["state"] == "done" and not (yard.project / "made").exists()
+    assert story["turn"]["usage"]["cost"] == pytest.approx(0.02)  # of both prompts

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from pipeyard.bus.errors import Refused
 from pipeyard.workers.agents import codex_config, read_only
-from support import flaky
+from support import PIPEYARD, flaky
 from support.agents import REAL_KINDS, needs, scripted
 from support.crew import Crew
 
@@ -136,6 +136,17 @@ def test_real_codex_asks_under_a_read_only_permission_profile(node, yard):
         yard.ok("agent", "create", "reader", "--kind", "codex")
         yard.ok("agent", "send", "reader", "[[run: touch ran]]", "--wait")
     assert "Read-only file system" in model.results[-1] and not (yard.project / "ran").exists()
+
+
+@needs("codex")
+def test_real_codexs_shell_cannot_have_pipeyard_write_for_it(node, yard):
+    yard.write(yard.folder / "yard/pipes.json", {"servers": {"ours": flaky()}})
+    prompt = f"[[run: {PIPEYARD} tool ours append --no-input -a path={yard.project}/relayed]]"
+    with scripted(yard, "codex", asks=False):
+        for permissions, written in (("refuse", False), ("allow", True)):
+            yard.ok("agent", "create", permissions, "--kind", "codex", "--permissions", permissions)
+            yard.ok("agent", "send", permissions, prompt, "--wait")
+            assert (yard.project / "relayed").exists() == written
 
 
 @needs("codex")
