@@ -17,7 +17,7 @@ from ...bus.context import Context
 from ...bus.contracts import agents, driver, procedures, supervisor
 from ...bus.contracts.transcript import Notice
 from ...bus.errors import Fault, Refused
-from ...bus.operation import Order, ReplyT
+from ...bus.operation import Empty, Order, ReplyT
 from ...bus.system.limits import limit
 from ...bus.system.wall_clock import trusted_time
 from . import turn_rules
@@ -232,10 +232,17 @@ async def ask_agent(
 
 
 async def make_way(bus: AsyncClient, session_id: str) -> None:
-    """An idle agent of ours ends, so that the next try starts another."""
-    worker = (await procedures.status(bus)).worker(driver.route_to(session_id).key)
-    if worker and worker.kind != "host" and not (worker.busy or worker.claimed_by):
-        await bus.ask(supervisor.RELEASE(supervisor.WorkerKey(worker.key, driver.SEND.timeout)))
+    """An agent of ours that is between turns ends, so that the next try starts another."""
+    route = driver.route_to(session_id)
+    worker = (await procedures.status(bus)).worker(route.key)
+    if not worker or worker.kind == "host" or worker.claimed_by:
+        return
+    if worker.busy:
+        with errors.unless(errors.NOT_RUNNING):
+            if not (await bus.ask(driver.STATE(None, to=route))).value.activity["idle"]:
+                return
+            await bus.ask(driver.STOP(Empty(), to=route))  # it only has a command in the background
+    await bus.ask(supervisor.RELEASE(supervisor.WorkerKey(worker.key, driver.SEND.timeout)))
 
 
 async def may_have_arrived(bus: AsyncClient, record: TurnRecord) -> bool:

@@ -89,6 +89,13 @@ def test_a_command_in_the_background_holds_no_prompt_and_a_stop_ends_it(crew):
     assert crew.ask(name, "[[history]]").startswith("serve") and crew.yard.run("health").code == 0
 
 
+def test_a_command_in_the_background_does_not_keep_an_agent_on_its_old_key(crew):
+    name, (command, _) = crew.hire(env={"STAND_IN_API_KEY": "old"}), long_command(crew.yard)
+    crew.ask(name, f"[[background: {command}]]", env={"STAND_IN_API_KEY": "old"})
+    assert crew.ask(name, "[[run: echo $STAND_IN_API_KEY]]", env={"STAND_IN_API_KEY": "new"}) == "new"
+    assert f"what it had in hand: {command}" in crew.yard.ok("agent", "read", name)
+
+
 def test_watch_shows_what_is_said_after_the_turn(crew, tmp_path):
     name, began, gate = crew.hire(), tmp_path / "began", tmp_path / "gate"
     turn = crew.send(name, f"[[wait: {began}]] [[background: {until_exists(gate)}]] [[say: FAILED]]")
