@@ -1,12 +1,13 @@
 """The six real agents in their own terminals. `ops/agents/test` runs those other than Pi."""
 
 import json
+import tomllib
 
 import pytest
 
 from pipeyard.workers.agents.kinds import KINDS
 from support import BIN, wait_for
-from support.agents import REAL_KINDS, scripted
+from support.agents import REAL_KINDS, needs, scripted
 
 pytestmark = pytest.mark.timeout(600)
 every_kind = pytest.mark.parametrize("kind", ["pi", *REAL_KINDS])
@@ -106,11 +107,46 @@ def test_a_handoff_never_takes_an_answer_that_a_visit_has_outdated(real, visit, 
     assert "echo: marzipan" in handed.out if kind == "pi" else "outside Pipeyard" in handed.err
 
 
-@every_kind
-def test_an_idle_agent_gets_what_was_said_behind_pipeyards_back(real, terminal, yard, kind):
-    real.begin()
+@pytest.mark.parametrize(
+    ("kind", "flags", "signs"),
+    [
+        pytest.param(kind, flags, signs, marks=needs(kind), id=f"{kind}{flags[0]}")
+        for kind, flags, signs in (
+            ("claude", ["--mode", "plan", "--model", "haiku"], ["plan mode on", "Haiku"]),
+            ("codex", ["--permissions", "refuse", "--model", "m"], ["Read Only"]),
+            ("gemini", ["--mode", "plan", "--model", "other-model"], ["plan", "other-model"]),
+            ("opencode", ["--mode", "plan", "--model", "scripted/other"], ["Plan · other"]),
+            ("opencode", ["--permissions", "refuse"], ["Build · m"]),
+            ("qwen", ["--mode", "plan", "--model", "other-model"], ["plan mode", "other-model"]),
+        )
+    ],
+)
+def test_the_terminal_has_the_sessions_mode_and_model(real, visit, kind, flags, signs):
+    real.begin(*flags)
+    opened = visit()
     if kind == "codex":
-        pytest.skip("Codex refuses a second writer.")
+        real.enters(opened, "/status")
+    for sign in signs:
+        opened.shows(sign, seconds=10)
+
+
+@pytest.mark.parametrize("kind", [pytest.param("codex", marks=needs("codex"))])
+def test_codex_with_only_a_key_uses_it_at_the_terminal_too(real, visit, yard):
+    config = yard.home / ".codex/config.toml"
+    url = tomllib.loads(config.read_text())["model_providers"]["scripted"]["base_url"]
+    config.write_text(config.read_text().replace('model_provider = "scripted"', f'openai_base_url = "{url}"'))
+    yard.env["CODEX_API_KEY"] = "a-dummy-key"
+    real.begin()
+    real.tell(opened := visit(), "marzipan")
+    assert "a-dummy-key" not in " ".join(yard.process(opened.pid).cmdline())
+    real.leave(opened)
+    assert real.ask("again").out == "echo: again\n" and "echo: marzipan" in real.last_request()
+
+
+@pytest.mark.parametrize("kind", ["pi", *(kind for kind in REAL_KINDS if kind.values != ("codex",))])
+def test_an_idle_agent_gets_what_was_said_behind_pipeyards_back(real, terminal, yard, kind):
+    """Codex refuses a second writer."""
+    real.begin()
     (row,), usual = yard.json("agent", "list"), KINDS[kind].command
     arguments = KINDS[kind].opening.arguments(usual[1:], row["conversation"], None, None)
     outside = real.arrive(terminal(BIN / "pi" if kind == "pi" else usual[0], *arguments))
