@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from .formats import code, diffs, matches, snapshots, tables
+from .formats import chats, code, diffs, matches, snapshots, tables
 from .rows import without_colours
 from .scan import sample
 
@@ -61,6 +61,7 @@ def detect(text: str) -> str:
         ("diff", _is_diff),
         ("snapshot", _is_snapshot),
         ("html", _is_html),
+        ("prose", lambda _: chats.asking(f"{seen.head}\n{seen.body}") is not None),
         ("matches", _is_search),
         ("prose", _is_talk),
         ("table", _is_table),

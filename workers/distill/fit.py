@@ -1,6 +1,7 @@
 """The entry point: check the options, and whether there is anything to do."""
 
 DEFAULT_BUDGET = 8000
+HANDOFF_PROSE_BUDGET = 16_000  # An agent's note has less to spare than a tool's output.
 MIN_BUDGET = 500
 KINDS = (
     "auto",
@@ -20,10 +21,20 @@ KINDS = (
 _MAX_REF = 64  # The notice that carries it must fit the smallest budget.
 
 
-def distill(text: str, *, ref: str, budget: int = DEFAULT_BUDGET, focus: str = "", kind: str = "auto") -> str:
+def distill(
+    text: str,
+    *,
+    ref: str,
+    budget: int = DEFAULT_BUDGET,
+    focus: str = "",
+    kind: str = "auto",
+    task: str = "",
+    prose_budget: int = 0,
+) -> str:
     """Select at most `budget` characters of `text`, marking what is left out.
 
-    `ref` names the stored original. Text within the budget comes back untouched.
+    `ref` names the stored original. Text within the budget comes back untouched. `task` is what the reader
+    is to do, and counts if there is no `focus`. Prose gets `prose_budget` characters, if that is more.
     """
     if type(budget) is not int or budget < MIN_BUDGET:
         raise ValueError(
@@ -40,4 +51,4 @@ def distill(text: str, *, ref: str, budget: int = DEFAULT_BUDGET, focus: str = "
 
     from .kinds import fit  # Parsers and patterns are slow to load, and most texts are short.
 
-    return fit(text.removeprefix("\ufeff"), kind, ref, budget, focus)
+    return fit(text.removeprefix("\ufeff"), kind, ref, budget, max(budget, prose_budget), focus, task) or text

@@ -14,13 +14,13 @@ from .formats.snapshots import fit_snapshot
 from .formats.tables import fit_table
 from .formats.trees import fit_tree
 from .page import Request
+from .tasks import subject
 
 _FITTERS = {
     "log": fit_log,
     "json": fit_log,  # When it is not valid.
     "diff": fit_diff,
     "html": fit_html,
-    "prose": fit_prose,
     "code": fit_code,
     "matches": fit_matches,
     "paths": fit_paths,
@@ -30,8 +30,12 @@ _FITTERS = {
 }
 
 
-def fit(text: str, kind: str, ref: str, budget: int, focus: str) -> str:
-    request = Request(ref, budget, Focus(focus))
+def fit(text: str, kind: str, ref: str, budget: int, prose_budget: int, focus: str, task: str) -> str | None:
+    """None if the text is prose, and within the budget for that."""
+    request = Request(ref, budget, Focus(focus or subject(task)), is_task=not focus)
     if kind in ("auto", "json") and (document := JsonIndex.of(text)):
         return fit_json(document, request)
-    return _FITTERS[detect(text) if kind == "auto" else kind](text, request)
+    kind = detect(text) if kind == "auto" else kind
+    if kind == "prose":
+        return fit_prose(text, request._replace(budget=prose_budget)) if len(text) > prose_budget else None
+    return _FITTERS[kind](text, request)

@@ -19,6 +19,7 @@ class Request(NamedTuple):
     ref: str
     budget: int
     focus: Focus
+    is_task: bool = False  # The focus is only what the receiver's task is about.
 
 
 def notice(ref: str, dropped: Sequence[str] = (), remark: str = "") -> str:

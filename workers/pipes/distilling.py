@@ -1,16 +1,18 @@
 """The distiller, joined to the store of originals. All of it runs off the worker's loop."""
 
+from msgspec.structs import asdict
+
 from ...bus import codec, errors
 from ...bus.contracts.pipe import Expand
 from ...bus.errors import Fault
 from ...bus.system.spool import Spool
 from ..distill import distill, excerpt
-from ..distill.options import Options
+from ..distill.options import Fitting
 from ..runtime.offload import Offload
 from . import originals
 
 
-async def shorten(offload: Offload, data: Spool, options: Options) -> tuple[bytes, str] | None:
+async def shorten(offload: Offload, data: Spool, options: Fitting) -> tuple[bytes, str] | None:
     """The text within its budget, and the reference to its original. None if it fits as it is."""
     data.check_size("distill")
     return None if data.size <= options.budget else await offload.run(data.size, _shorten, data, options)
@@ -28,13 +30,13 @@ def _readable(data: bytes) -> bytes:
     return data.decode("utf-16", errors="replace").encode() if codec.is_utf16(data) else data
 
 
-def _shorten(data: bytes, options: Options) -> tuple[bytes, str] | None:
+def _shorten(data: bytes, options: Fitting) -> tuple[bytes, str] | None:
     text = codec.to_text(_readable(data))
     if len(text) <= options.budget:
         return None
     ref = originals.save(data)
-    short = distill(text, ref=ref, budget=options.budget, focus=options.focus, kind=options.kind)
-    return codec.to_bytes(short), ref
+    short = distill(text, ref=ref, **asdict(options))
+    return None if short is text else (codec.to_bytes(short), ref)
 
 
 def _expand(wanted: Expand) -> tuple[bytes, int]:

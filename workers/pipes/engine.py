@@ -22,7 +22,7 @@ from ..config.loader import Config
 from ..config.model import Node, Pipe, targets
 from ..config.pipefile import CONDITION
 from ..config.programs import Mandate
-from ..distill.options import options_from
+from ..distill.options import fitting
 from ..mcp import calling
 from ..mcp.tool_arguments import typed_variables
 from ..runtime.offload import Offload
@@ -296,12 +296,8 @@ class Walk:
                 wanted = script.Filter([node.cmd, *map(str, self._fill(node.args))], node.ok_exit_codes)
                 order = script.FILTER(wanted, blob=data.read(node.cmd), timeout=setting.remaining())
                 return setting.spool((await setting.bus.ask(order)).blob)
-            request, setting.distilled = setting.handoff or Handoff(), True
-            arguments = (
-                {"focus": request.task} | arguments | ({"focus": request.focus} if request.focus else {})
-            )
-            arguments |= {} if request.budget is None else {"budget": request.budget}
-            if not (shortened := await distilling.shorten(setting.offload, data, options_from(arguments))):
+            options, setting.distilled = fitting(arguments, setting.handoff), True
+            if not (shortened := await distilling.shorten(setting.offload, data, options)):
                 return setting.spool(data.read("distill"))
             setting.refs.append(shortened[1])
             return setting.spool(shortened[0])

@@ -51,7 +51,7 @@ focuses = st.sampled_from(["", "needle", "(", "cache lease 7", "queue_3", "f2.py
 quick = settings(derandomize=True, deadline=None, max_examples=25, database=None)
 runs = st.tuples(st.lists(st.sampled_from(FRAGMENTS), min_size=1, max_size=6), st.integers(1, 100))
 texts = st.lists(runs, min_size=1, max_size=6).map(lambda runs: "".join("".join(a) * n for a, n in runs))
-MARKER = re.compile(r"\[… lines? (\d+)(?:-(\d+))?\]")
+MARKER = re.compile(r"\[… lines? (\d+)(?:-(\d+))?(?:: [^\]]+)?\]")
 
 
 @pytest.mark.parametrize("kind", KINDS)

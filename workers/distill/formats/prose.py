@@ -1,16 +1,20 @@
-"""Distil prose: what the focus asks about, the conclusions, then what says most in each section."""
+"""Distil prose: what the focus asks about, what a reader cannot do without, then what says most in each section."""
 
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from itertools import chain
+from collections.abc import Iterable, Sequence
+from itertools import chain, islice
 
-from ..page import Page, Request, last_before
+from ..focus import Focus
+from ..page import Page, Request, last_before, line_range
 from ..ranking import STOP_WORDS, words
 from ..rows import LABEL, Rows
-from ..scan import spread
-from .markdown import Document, Unit
+from ..scan import sample, spread
+from ..tasks import subject
+from .chats import Chat, asking
+from .markdown import Document
+from .notes import ESSENTIAL, Note
 from .rarity import Column, rare_places
 
 _CONCLUDING = re.compile(
@@ -24,7 +28,8 @@ _CUES = (
 )
 # Images, the targets of links, and tags.
 _MARKUP = re.compile(
-    r"!\[[^\]\n]*+\]|\]\([^)\s]*+\)|^\[[^\]\n]*+\]: \S++|https?://\S++|<[^<>\n]*+>", re.MULTILINE
+    r"!\[[^\]\n]*+\]|\[[^\[\]\n]*+(?=\]\(#)|\]\([^)\s]*+\)|^\[[^\]\n]*+\]: \S++|https?://\S++|<[^<>\n]*+>",
+    re.MULTILINE,
 )
 # What a list item or a heading starts with, after any number, and a short value after a label.
 _TAG = re.compile(r"\s*+(?:[-*+]|\d+[.)]|(#+)) [\W\d]*+(\w+)")
@@ -38,29 +43,74 @@ _WRITTEN_REACH = {150: 0.7, 1000: 0.5}
 _SPOKEN_REACH = {600: 12.0}
 _FAINT_MATCH = 0.1
 _UNIT_COST = 20  # Characters that a unit costs beyond its own, in markers.
+_TASK_SHARE = 0.2  # Of the budget: what a task may claim even when all the rest is essential.
+_NAMES = 100  # Characters in which a marker names sections.
+_LONGEST_NAME = 40
+_WRITTEN_BY_HAND = re.compile(r"^#{1,6} |^\s*+[-*] |`\w", re.MULTILINE)
 
 
 class ProsePage(Page):
     def __init__(self, document: Document, request: Request, dropped: Iterable[str] = ()) -> None:
         super().__init__(document.rows, request, list(dropped))
         self.document = document
+        self._links: dict[int, list[int]] = {}
+        self._stale: set[int] = set()
+
+    def follow(self, note: Note) -> None:
+        """Before any row is added: show no unit without those that qualify it, and no stale one by chance."""
+        units = note.units
+        for index, others in note.links.items():
+            self._links[units[index].rows.start] = [row for other in others for row in units[other].rows]
+        self._stale = {row for index in note.stale for row in units[index].rows}
 
     def needs(self, row: int) -> Iterable[int]:
-        return self.document.needs(row)
+        return chain(self.document.needs(row), self._links.get(row, ()))
+
+    def gap(self, rows: range) -> str:
+        shown = super().gap(rows)
+        return shown if shown.startswith("[…") or self._stale.isdisjoint(rows) else self.markers(rows)
+
+    def marker(self, first: int, last: int) -> str:
+        return f"[… {line_range(first + 1, last + 1)}{self.sections(first, last)}]\n"
 
     def part_marker(self, line: int) -> str:
         return "[…] "  # Sentences are omitted often, and the markers nearby give the line.
+
+    def sections(self, first: int, last: int) -> str:
+        """The names of the sections that start in some lines, for their marker."""
+        document = self.document
+        if not document.headings:
+            return ""
+        headings = document.outermost(range(self.rows.first_row(first), self.rows.first_row(last + 1)))
+        titles = (
+            document.title(row) for row in islice(headings, 20) if last_before(document.turns, row + 1) != row
+        )
+        names: list[str] = []
+        for name in dict.fromkeys(map(_shortened, filter(None, titles))):
+            if names and len("; ".join([*names, name])) > min(_NAMES, self.budget // 16):
+                names.append("…")
+                break
+            names.append(name)
+        return f": {'; '.join(names)}" if names else ""
+
+
+def _shortened(title: str) -> str:
+    cut = title[:_LONGEST_NAME]
+    return title if title == cut else (cut.rpartition(" ")[0] or cut).rstrip(" ,:;(-—") + "…"
 
 
 def fit_prose(text: str, request: Request) -> str:
     document = Document(Rows(text, request.budget, sentences=True), request.budget)
     document.find_landmarks()
-    for window in windows(document, request):
+    asks = asking(f"{text[:16_000]}\n{sample(text)}".replace("\r", "").lstrip("\n"))
+    if chat := asks and Chat(document.rows, asks):
+        document.turns = chat.turns
+    for window in windows(document, request, chat.asked if chat else ()):
         document.read(window)
-    return fill(ProsePage(document, request), request)
+    return fill(ProsePage(document, request), request, chat)
 
 
-def windows(document: Document, request: Request) -> list[range]:
+def windows(document: Document, request: Request, prompts: Sequence[int] = ()) -> list[range]:
     """The stretches of rows that are worth reading closely: all, unless the text is very long."""
     rows = document.rows
     scale = max(1, request.budget // 20_000)
@@ -72,8 +122,11 @@ def windows(document: Document, request: Request) -> list[range]:
     cued = [row for cue in _CUES for row in rows.holding(cue, any_case=True)[-1:]]
     asked = list(request.focus.rows(rows))[: _WINDOWS // 2]
     starts = [0, size, len(rows) - size, *concluding[-4:], *(row - size // 2 for row in (*asked, *cued))]
+    starts += spread(prompts, _WINDOWS // 2)
+    starts += [len(rows) - size * count for count in (2, 3)]
     starts += spread(
-        document.headings if len(document.headings) > _WINDOWS else range(len(rows)), _WINDOWS - len(starts)
+        document.headings if len(document.headings) > _WINDOWS else range(len(rows)),
+        max(2, _WINDOWS - len(starts)),
     )
     found: list[range] = []
     for start in sorted(max(0, start) for start in starts):
@@ -85,51 +138,125 @@ def windows(document: Document, request: Request) -> list[range]:
     return found
 
 
-def fill(page: ProsePage, request: Request) -> str:
+def fill(page: ProsePage, request: Request, chat: Chat | None = None) -> str:
     document, rows = page.document, page.rows
-    units = document.units
-    texts = [rows.text(unit.rows) for unit in units]
+    texts = [rows.text(unit.rows) for unit in document.units]
     speakers = Counter(found[0] for found in map(LABEL.match, texts) if found)
     turns = [count for count in speakers.values() if count > 3]
-    is_talk = len(turns) > 1 and sum(turns) > max(len(units) / 8, 10 * len(document.headings))
-    headings = [last_before(document.headings, unit.rows.start) for unit in units]
-    substance = _substance(texts, is_talk)
-
-    def best_first(scores: list[float], least: float = 0.0) -> Iterable[range]:
-        order = sorted(range(len(units)), key=lambda index: -scores[index])
-        return (units[index].rows for index in order if scores[index] > least)
-
-    if request.focus:
-        scores = request.focus.passages(texts, _SPOKEN_REACH if is_talk else _WRITTEN_REACH)
-        titles = sorted({*headings} - {-1})
-        named = request.focus.scores([rows.text(rows.whole_line(row)) for row in titles])
-        bonus = dict(zip(titles, named, strict=True))
-        scores = [
-            score + 0.3 * bonus.get(heading, 0) ** 2 for score, heading in zip(scores, headings, strict=True)
-        ]
-        if is_talk:
-            scores = [score * worth**0.25 for score, worth in zip(scores, substance, strict=True)]
-        page.take(best_first(scores, _FAINT_MATCH * max(scores, default=0)))
-
-    cued = [
-        unit.rows
-        for unit, text in zip(units, texts, strict=True)
-        if any(cue in text.lower() for cue in _CUES)
+    is_talk = not chat and len(turns) > 1 and sum(turns) > max(len(texts) / 8, 10 * len(document.headings))
+    bags = [
+        set(words(_MARKUP.sub(" ", LABEL.sub("", text, 1) if is_talk else text))) - STOP_WORDS
+        for text in texts
     ]
-    page.take(reversed(cued), 0.1)
-    if not is_talk:
-        worded = [unit for unit, text in zip(units, texts, strict=True) if _is_worded(text)]
-        page.take((unit.rows for unit in worded[:2]), 0.05)
-        page.take((units[index].rows for index in _unusual(rows, texts, headings)), 0.2)
-        concluding = {row for row in set(headings) if row >= 0 and _CONCLUDING.search(rows[row])}
-        page.take(_section_by_section(units, headings, concluding), 0.25)
-        page.take((unit.rows for unit in worded[-1:] if unit.is_sentence), 0.05)
-        placed = _by_position(units, headings, substance)
-        substance = [score * _is_worded(text) for score, text in zip(placed, texts, strict=True)]
-    page.take(best_first(substance, -1))
-    if not any(unit.rows.start in page for unit in units):  # There are only headings, or no unit fits.
+    substance = _substance(texts, bags)
+    if is_talk:
+        _fill_meeting(page, request.focus, texts, substance)
+    else:
+        _fill_written(page, request, Note(document, texts, bags), substance, chat)
+    if not any(
+        unit.rows.start in page for unit in document.units
+    ):  # There are only headings, or no unit fits.
         page.take_rows(range(len(rows)))
     return page.render()
+
+
+def _fill_meeting(page: ProsePage, focus: Focus, texts: list[str], substance: list[float]) -> None:
+    """People say "don't" and "next" all the time, so only what they talk about counts."""
+    spans = [unit.rows for unit in page.document.units]
+    if focus:
+        matches = focus.passages(texts, _SPOKEN_REACH)
+        matches = [match * worth**0.25 for match, worth in zip(matches, substance, strict=True)]
+        page.take(spans[index] for index in _best_first(matches, _FAINT_MATCH * max(matches, default=0)))
+    page.take((spans[index] for index in _concluding(texts)), 0.1)
+    page.take(spans[index] for index in _best_first(substance))
+
+
+def _fill_written(
+    page: ProsePage, request: Request, note: Note, substance: list[float], chat: Chat | None
+) -> None:
+    texts, focus = note.texts, request.focus
+    scores = note.scores(substance)
+    scores = chat.rank(note, scores) if chat else scores
+    scores = [score - 10 * (not _is_worded(text)) for score, text in zip(scores, texts, strict=True)]
+    page.follow(note)
+
+    def take(indexes: Iterable[int], share: float = 1.0) -> None:
+        page.take((note.units[index].rows for index in indexes if index not in note.stale), share)
+
+    # A focus on a note is often a task too, unless it is a question or only a few words.
+    is_note = (
+        chat
+        or sum(bool(_WRITTEN_BY_HAND.search(text)) for text in texts) + len(page.document.headings)
+        > len(texts) / 8
+    )
+    is_task = request.is_task or (is_note and _is_order(focus.phrase))
+    if focus and not is_task:
+        matches = _matches(focus, note)
+        page.take(
+            note.units[index].rows for index in _best_first(matches, _FAINT_MATCH * max(matches, default=0))
+        )
+    about = focus if request.is_task else Focus(subject(focus.phrase) if is_task else "")
+    asked = (
+        _asked(about, note) if is_note else _best_first(_matches(about, note), _FAINT_MATCH) if about else []
+    )
+    if not is_note:
+        take(_concluding(texts), 0.1)
+    if not chat:
+        take(_unusual(page.rows, texts, note.headings), 0.05 if is_note else 0.2)
+    take(
+        _best_first(scores, ESSENTIAL),
+        (1 - _TASK_SHARE if is_note else _TASK_SHARE) - 1 + page.room / page.budget,
+    )
+    take(asked)
+    take(_best_first(scores))
+    if all(unit.rows.start in page or index in note.stale for index, unit in enumerate(note.units)):
+        page.take(note.units[index].rows for index in sorted(note.stale, reverse=True) if not chat)
+
+
+def _best_first(scores: list[float], least: float = -math.inf) -> list[int]:
+    return sorted(
+        (index for index, score in enumerate(scores) if score > least), key=lambda index: -scores[index]
+    )
+
+
+def _concluding(texts: list[str]) -> list[int]:
+    """The last first."""
+    return [index for index, text in enumerate(map(str.lower, texts)) if any(cue in text for cue in _CUES)][
+        ::-1
+    ]
+
+
+def _is_order(focus: str) -> bool:
+    return (
+        not focus.endswith(("?", "\uff1f")) and subject(focus) != focus.rstrip(".") and len(words(focus)) > 1
+    )
+
+
+def _matches(focus: Focus, note: Note) -> list[float]:
+    """How well each unit, what stands around it and its heading match."""
+    titles = sorted({*note.headings} - {-1})
+    named = dict(zip(titles, focus.scores(list(map(note.document.title, titles))), strict=True))
+    scores = focus.passages(note.texts, _WRITTEN_REACH)
+    return [
+        score + 0.3 * named.get(heading, 0) ** 2 for score, heading in zip(scores, note.headings, strict=True)
+    ]
+
+
+def _asked(about: Focus, note: Note) -> list[int]:
+    """The units that a task is about, best first. One word of many, or one that is everywhere, is chance."""
+    if not about:
+        return []
+    titles = {
+        row: note.document.title(row) if row >= 0 and not note.document.is_title(row) else ""
+        for row in set(note.headings)
+    }
+    texts = [f"{titles[heading]} {text}" for heading, text in zip(note.headings, note.texts, strict=True)]
+    held: Counter[int] = Counter()
+    for term, holders in about.query.matches(map(words, texts)).items():
+        if len(holders) <= max(3, len(texts) / 4):
+            held.update(dict.fromkeys(holders, 1 if term.isalpha() else 2))
+    least = 1 if len(about.query.emphasis) <= 3 else 2
+    return [index for index in _best_first(about.scores(texts), 0) if held[index] >= least]
 
 
 def _is_worded(text: str) -> bool:
@@ -153,12 +280,8 @@ def _unusual(rows: Rows, texts: list[str], headings: list[int]) -> list[int]:
     return rare_places(columns.values())
 
 
-def _substance(texts: list[str], is_talk: bool) -> list[float]:
+def _substance(texts: list[str], bags: list[set[str]]) -> list[float]:
     """How much each unit says for its length, in words that the text returns to but does not use everywhere."""
-    bags = [
-        set(words(_MARKUP.sub(" ", LABEL.sub("", text, 1) if is_talk else text))) - STOP_WORDS
-        for text in texts
-    ]
     holders = Counter(chain.from_iterable(bags))
     # Short words are mostly common ones. Length is in bytes, so that two Chinese characters make a long word.
     lengths = {word: min(1, len(word.encode(errors="replace")) / 6) for word in holders}
@@ -175,25 +298,3 @@ def _substance(texts: list[str], is_talk: bool) -> list[float]:
         scores.append(said / (len(text) + _UNIT_COST) / math.sqrt(seen[wording]))
     best = max(scores, default=0) or 1
     return [score / best for score in scores]
-
-
-def _by_position(units: list[Unit], headings: list[int], substance: list[float]) -> list[float]:
-    """Writers lead with their point, in a section and in a paragraph. So every section gets a turn."""
-    taken: Counter[int] = Counter()
-    scores: list[float] = []
-    for unit, heading, worth in zip(units, headings, substance, strict=True):
-        lead = 1 + 2 / (1 + taken[heading]) + 0.6 / (1 + unit.place)
-        taken[heading] += 1
-        scores.append(lead * (0.3 + worth))
-    return scores
-
-
-def _section_by_section(units: list[Unit], headings: list[int], chosen: set[int]) -> Iterable[range]:
-    """The units under some headings: the first of each, then the second of each, later sections first."""
-    taken: Counter[int] = Counter()
-    order: list[tuple[int, int, range]] = []
-    for unit, heading in zip(units, headings, strict=True):
-        if heading in chosen:
-            taken[heading] += 1
-            order.append((taken[heading], -heading, unit.rows))
-    return (rows for _, _, rows in sorted(order, key=lambda entry: entry[:2]))

@@ -5,6 +5,7 @@ import json
 import pytest
 
 import pipeyard
+from support import outputs
 
 pytestmark = pytest.mark.xdist_group("handoffs")
 
@@ -56,10 +57,19 @@ def test_a_receipt_follows_a_handoff_to_the_answer(crew, yard):
     assert crew.receipt("h")[1]["turn"]["answer"] == "got it"
 
 
-def test_the_task_reaches_the_receiver_and_is_the_focus(crew, yard):
+def test_the_task_reaches_the_receiver_and_its_subject_is_kept(crew, yard):
     flags = ("--task", "Explain topic417", "--budget", 1000, "--wait")
     answer = yard.ok("handoff", "--to", crew.hire(), *flags, stdin=LONG)
     assert "Your task: Explain topic417" in answer and "Paragraph 417" in answer and len(answer) < 1400
+
+
+def test_with_no_budget_named_prose_gets_twice_as_much_as_a_log(yard):
+    note, log = outputs.report(60), "INFO all is well\n" * 900
+    assert 15_000 < len(yard.ok("handoff", stdin=note)) <= 16_000
+    assert yard.ok("handoff", stdin=note[:15_000] + "\n") == note[:15_000] + "\n"
+    assert len(yard.ok("handoff", stdin=log)) <= 8000
+    assert len(yard.ok("handoff", "--budget", 8000, stdin=note)) <= 8000
+    assert len(yard.ok("run", "standard-distill", stdin=note)) <= 8000
 
 
 def test_a_verbatim_handoff_is_whole(yard):
