@@ -12,7 +12,7 @@ from ...bus.context import Context
 from ...bus.contracts.driver import Permissions
 from ...bus.errors import Refused
 from ...bus.system import paths
-from ..config import placeholders
+from ..config import agent_entries
 from ..config.loader import Config
 from ..runtime.child import find_program, search_path
 from . import codex_config, failures, habits, read_only, terminals
@@ -40,6 +40,7 @@ class AgentKind(Struct, frozen=True, kw_only=True, omit_defaults=True):
     driver: Literal["pi", "acp"] = "acp"
     command: tuple[str, ...]
     env: dict[str, str] = field(default_factory=dict[str, str])  # this wins over the caller's
+    unset: tuple[str, ...] = ()  # the caller's variables that it does not get
     install: str = ""  # the command that installs it
     login: str = ""  # what to do when it has no credentials
     without_servers: str = ""  # what to do when it passes over the MCP servers that it is given
@@ -259,7 +260,7 @@ def acp_launch(
     """The same arguments give the same launch. Raises Fault, marked untouched."""
     if not os.path.isdir(cwd):
         raise Refused(errors.NOT_FOUND, f"There is no folder {cwd} for {kind.name} to work in.")
-    env = {**env, **kind.env, "PWD": cwd}
+    env = {name: value for name, value in {**env, **kind.env, "PWD": cwd}.items() if name not in kind.unset}
     argv = [program_of(kind, cwd, env), *kind.command[1:]]
     if model and kind.model_flag:
         argv.append(f"{kind.model_flag}={model}")
@@ -307,7 +308,7 @@ def program_of(kind: AgentKind, cwd: str, env: Mapping[str, str]) -> str:
 
 def those_installed(context: Context) -> str:
     """A sentence for one who named no kind, and lacks the default."""
-    own = {name for settings in Config(context, tolerant=True).settings for name in settings.agents}
+    own = agent_entries.declared(Config(context, tolerant=True))
     found = [name for name, kind in KINDS.items() if find_program(kind.command[0], context.cwd, context.env)]
     return f"Or choose with --kind among those that are installed: {', '.join(dict.fromkeys([*found, *sorted(own)]))}."
 
@@ -315,13 +316,10 @@ def those_installed(context: Context) -> str:
 def kind_named(name: str, context: Context) -> AgentKind:
     """A config's own kind comes before a built-in one. Raises Fault."""
     config = Config(context)
-    entries = {key: entry for settings in reversed(config.settings) for key, entry in settings.agents.items()}
-    if entry := entries.get(name):
-        scope = placeholders.Scope(context, config.env, config.project)
-        program, *arguments = [placeholders.shell(word, scope) for word in entry.command]
-        env = {key: placeholders.shell(str(value), scope) for key, value in entry.env.items()}
-        located = context.path(program, config.project) if os.sep in program else program
-        return configured_kind(name, [located, *arguments], env)
+    entries = agent_entries.declared(config)
+    if name in entries:
+        program = agent_entries.program_of(config, entries[name], name)
+        return structs.replace(configured_kind(name, program.command, program.env), unset=program.unset)
     if name not in KINDS:
         raise errors.unknown("kind of agent", name, [*KINDS, *entries], config.notices)
     return KINDS[name]

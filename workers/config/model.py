@@ -1,12 +1,27 @@
 """The shape of pipes.json."""
 
+import shlex
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field, json
 
+from ...bus.errors import INVALID_CONFIG, Fault
+
 Seconds = Annotated[float, Meta(gt=0, le=1e8)]
 Scalar = str | int | float | bool | None
 Exposure = Literal["direct", "deferred", "hidden"]
+
+
+def word_of(value: Scalar) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def words_of(given: str | list[Scalar]) -> list[str]:
+    """A `command` or `args`. Split it before placeholders are filled, so that a value stays one argument."""
+    try:
+        return shlex.split(given) if isinstance(given, str) else list(map(word_of, given))
+    except ValueError as error:
+        raise Fault(INVALID_CONFIG, f"{error}.") from None
 
 
 class _Entry(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -155,8 +170,16 @@ class HistoryEntry(_Entry, kw_only=True):
 class AgentEntry(_Entry, kw_only=True):
     """A kind of agent: a program that speaks the Agent Client Protocol on its standard streams."""
 
-    command: Annotated[list[str], Meta(min_length=1)]
+    command: str | list[Scalar]
+    args: str | list[Scalar] = field(default_factory=list[Scalar])
+    cwd: str | None = None
     env: dict[str, Scalar] = field(default_factory=dict[str, Scalar])
+    env_file: str | None = None
+    type: Literal["stdio", "local", "custom"] = (
+        "stdio"  # as hosts' entries say; there is no other way to run one
+    )
+    enabled: bool = True
+    disabled: bool = False
 
 
 class File(_Entry, kw_only=True):

@@ -37,7 +37,7 @@ class PipeEntry:
 @dataclass
 class PipeFile:
     document: Document
-    settings: File  # all but the pipes and servers
+    settings: File  # all but the pipes, servers, profiles and agents
     pipes: dict[str, PipeEntry]
     problems: list[Problem]
     passed_over: list[Problem]  # those of them by which a pipe is left out
@@ -51,10 +51,9 @@ def parse(document: Document) -> PipeFile:
     top = dict(as_object(document.value))
     top.pop("mcpServers", None)  # read with the hosts' files
     pipes: object = top.pop("pipes") if is_list(top.get("pipes")) else []
-    if is_object(top.get("servers")):
-        del top["servers"]  # each is read when it is needed
-    if is_object(top.get("profiles")):
-        del top["profiles"]  # likewise
+    for table in ("servers", "profiles", "agents"):
+        if is_object(top.get(table)):
+            del top[table]  # each entry is read when it is needed
     settings = document.build(File, top, (), problems) or File()
     for index, mapping in enumerate(settings.mappings):
         problems.extend(_check_trigger(document, ("mappings", index, "trigger"), mapping))

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-import shlex
 import sys
 from urllib.parse import parse_qsl, urlsplit
 
@@ -31,7 +30,7 @@ from .document import Problem, read_env_file
 from .launch import Launch
 from .loader import Config
 from .logins import Login
-from .model import Scalar, ServerEntry
+from .model import ServerEntry, word_of, words_of
 from .placeholders import Scope
 
 BASE_ENV = re.compile(
@@ -130,10 +129,6 @@ def milliseconds(env: dict[str, str], variable: str, default: float) -> float:
     if text and not (re.fullmatch(r"\d{1,11}(\.\d+)?", text) and float(text) > 0):
         raise Fault(INVALID_CONFIG, f"{variable} must be a number of milliseconds above 0, not {text!r}.")
     return float(text) / 1000 if text else float(default)
-
-
-def _word(value: Scalar) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 class _Resolver:
@@ -336,7 +331,7 @@ class _Resolver:
             if value is None:  # which takes the variable away
                 configured.pop(name, None)
             else:
-                configured[name] = self._expand(_word(value), "env", name)
+                configured[name] = self._expand(word_of(value), "env", name)
         return configured
 
     def _folder(self) -> str:
@@ -352,12 +347,7 @@ class _Resolver:
         entry, context, argv = self._entry, self._config.context, list[str]()
         for key, given in (("command", entry.command or []), ("args", entry.args)):
             self.at = (key,)
-            try:
-                # Split first, so that a variable's value stays one argument.
-                words = shlex.split(given) if isinstance(given, str) else map(_word, given)
-            except ValueError as error:
-                raise Fault(INVALID_CONFIG, f"{error}.") from None
-            argv += [self._expand(word, key) for word in words]
+            argv += [self._expand(word, key) for word in words_of(given)]
         self.at = ("command",)
         if not entry.command or not argv:
             raise Fault(INVALID_CONFIG, "A server needs a command or a url.")

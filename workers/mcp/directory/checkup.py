@@ -6,7 +6,8 @@ from ....bus.contracts.directory import Checkup
 from ....bus.contracts.supervisor import WorkerStatus
 from ....bus.errors import Fault
 from ....bus.system.repositories import in_project
-from ...config import entry_marks, servers
+from ...config import agent_entries, entry_marks, servers
+from ...config.document import Problem
 from ...config.loader import Config
 
 
@@ -36,4 +37,8 @@ def check(context: Context, instances: list[WorkerStatus]) -> Checkup:
         if not rules.is_denied(rules.named_target("pipe", name))
         for problem in [problem for problem in entry.problems if problem.fatal][:1]
     )
+    flaws: list[Problem] = []
+    for name, document in () if rules.current_profiles() else agent_entries.declared(config).items():
+        agent_entries.entry_in(document, name, flaws)
+    problems += (str(flaw) for flaw in flaws if flaw.fatal)
     return Checkup(list(dict.fromkeys(problems)), outdated)

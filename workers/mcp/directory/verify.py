@@ -12,7 +12,7 @@ from ....bus.contracts.mcp import Catalog
 from ....bus.contracts.pipe_files import user_pipe_files
 from ....bus.contracts.servers import Server
 from ....bus.errors import Fault, suggestion
-from ...config import bindings, pipefile, profiles, programs, servers
+from ...config import agent_entries, bindings, pipefile, profiles, programs, servers
 from ...config.document import Keys, Problem
 from ...config.loader import Config
 from ...config.model import Node, targets
@@ -69,6 +69,8 @@ async def verify(bus: AsyncClient, context: Context, timeout: float) -> Verifica
         problems += (file.document.problem(("fifos", name), flaw) for name, flaw in flaws if flaw)
         for entry in file.pipes.values():
             problems += entry.problems + _check_pipe(config, entry, catalogs)
+    for name, document in agent_entries.declared(config).items():
+        agent_entries.entry_in(document, name, problems)
     notes = _notes(config, resolved)
     idle = [] if rules.current_profiles() else list(_idle_rules(config, catalogs))
     problems += (problem for problem in idle if problem.fatal)
