@@ -4,7 +4,9 @@ import pytest
 
 from pipeyard.bus.contracts.transcript import Notice, Text
 from pipeyard.workers.agents import habits
+from pipeyard.workers.agents.acp import background
 from pipeyard.workers.agents.acp.turn import Turn
+from support.driving import until
 
 
 def said(text, id=None, kind="agent_message_chunk", **meta):
@@ -85,3 +87,15 @@ def test_text_does_not_begin_as_a_command_does(prompt):
 
 def test_other_prompts_go_as_they_are():
     assert [habits.CODEX.as_text(text) for text in ("$ make", "see /tmp")] == ["$ make", "see /tmp"]
+
+
+async def test_an_endless_turn_of_its_own_holds_prompts_and_spares_the_agent_only_for_a_time(monkeypatch):
+    told = []
+    work = background.Background(habits.QWEN, lambda: told.append((work.holds_prompts, bool(work.doing))))
+    monkeypatch.setattr(background, "_LOOK_SECONDS", 0.01)
+    work.read("_qwencode/start_turn", {})
+    assert told == [(True, True)]
+    monkeypatch.setattr(background, "OWN_TURN_SECONDS", 0)
+    await until(lambda: told[-1] == (False, True))
+    monkeypatch.setattr(background, "SPARED_SECONDS", 0)
+    await until(lambda: told[-1] == (False, False))
