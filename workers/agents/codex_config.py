@@ -8,9 +8,11 @@ from pathlib import Path
 
 from ...bus import codec
 from ...bus.codec import Json, as_object
+from ..config.discovery.reading import lookup
 from .read_only import file_with
 
 VARIABLE = "CODEX_CONFIG"  # JSON, which the adapter lays over the files
+PREFER_GIVEN_SERVERS = {"DISABLE_MCP_CONFIG_FILTERING": "true"}  # to those of the same name in the files
 _PROFILE = "pipeyard-read-only"
 _BUILT_IN_PROFILES = {
     ":read-only": "read-only",
@@ -55,6 +57,11 @@ def read_only(cwd: str, env: Mapping[str, str]) -> Json:
         "permissions": {_PROFILE: {"extends": base, "filesystem": {file_with("banned", ""): "deny"}}},
         "mcp_servers": {name: reach | {"enabled": False} for name, reach in servers.items()},
     }
+
+
+def is_remote(server: str, cwd: str, env: Mapping[str, str]) -> bool:
+    users, projects = _layers(cwd, env)
+    return any(lookup(layer, ("mcp_servers", server, "url")) for layer in (*users, *projects))
 
 
 def _sandbox(layers: list[Json]) -> str | None:

@@ -15,7 +15,7 @@ from ...bus.errors import Refused
 from ...bus.system import paths
 
 SERVER = (
-    "pipeyard_session"  # not `pipeyard`, since Codex passes over a server whose name is in its own config
+    "pipeyard_session"  # a name of its own, since all servers that the agent's config has are switched off
 )
 
 

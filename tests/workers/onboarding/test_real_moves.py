@@ -9,7 +9,7 @@ from fixtures.any_model import _call, _tools
 
 from support import BIN, flaky
 from support.agents import AGENTS_BIN, REAL_KINDS, needs, scripted
-from support.servers import lines_of
+from support.servers import free_port, lines_of
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -22,7 +22,6 @@ RUN = {
     "opencode": ["run", "Go."],
 }
 ARGUMENTS = {
-    "echo": {"text": "echoed"},
     "trigger-long-running-operation": {"duration": 0.1},
     "gzip-file-as-resource": {"data": "data:text/plain,a"},  # its default is on the internet
 }
@@ -141,9 +140,9 @@ def test_the_host_starts_no_copy_reaches_every_tool_and_sends_less(node, yard, k
         tools.remove(("notes", "crash"))
         model.replies = [calling(*pair) for pair in (tools if kind in ("claude", "codex") else tools[-3:])]
         calls = len(model.replies) + 1
-        model.replies.append(calling("notes", "echo"))
+        model.replies.append(calling("notes", "where"))
         yard.ok(*RUN[kind], program=program)
-        assert len(model.results) == calls and "echoed" in model.results[-1]
+        assert len(model.results) == calls and "cwd" in model.results[-1]
         assert not [
             result for result in model.results if re.search("DENIED|NOT_FOUND|INVALID_CONFIG", result)
         ]
@@ -152,6 +151,36 @@ def test_the_host_starts_no_copy_reaches_every_tool_and_sends_less(node, yard, k
         yard.ok("onboard", "--remove")
         yard.ok(*RUN[kind], program=program)
         assert set(had) <= set(offered(model))
+
+
+@pytest.mark.parametrize("kind", REAL_KINDS)
+def test_a_session_has_each_of_our_tools_once_and_reaches_what_was_moved(node, yard, kind):
+    with scripted(yard, kind, asks=False) as model:
+        yard.ok("init", "-q", program=["git"])
+        give_servers(yard, kind)
+        yard.ok("onboard", HOSTS.get(kind, kind))
+        yard.ok("agent", "grant")
+        yard.ok("down")  # so that the servers start again, with what the session gives them
+        yard.ok("agent", "create", "real", "--kind", kind, "--permissions", "allow")
+        model.replies = [calling("notes", "where")]
+        done = yard.run("agent", "send", "real", "Go.", "--wait")
+        ours = [name for name in offered(model) if "pipeyard" in name]
+    assert "cwd" in model.results[0] and "MCP server" not in done.err
+    assert len(ours) == len(yard.mcp().tools())
+    assert not [name for name in ours if "_pi_" in name] and "own" not in "".join(
+        lines_of(yard.folder / "starts")
+    )
+
+
+@needs("codex")
+def test_a_session_starts_where_codex_reaches_pipeyard_over_http(node, yard):
+    with scripted(yard, "codex", asks=False) as model:
+        yard.write(
+            ".codex/config.toml", f'[mcp_servers.pipeyard]\nurl = "http://127.0.0.1:{free_port()}/mcp"'
+        )
+        yard.ok("agent", "create", "real", "--kind", "codex")
+        yard.ok("agent", "send", "real", "Go.", "--wait")
+        assert any(name.endswith("pipe_expand") for name in offered(model))
 
 
 @needs("codex")

@@ -13,13 +13,15 @@ from ....bus.aclient import AsyncClient
 from ....bus.context import ONLY_TOOLS_VARIABLE, Context
 from ....bus.contracts import approvals, driver, supervisor
 from ....bus.contracts.agents import Terminal, Turn
+from ....bus.contracts.toolspec import OWN_SERVER
 from ....bus.contracts.transcript import Ended
 from ....bus.errors import Fault, Refused
 from ....bus.system import launch
 from ....bus.wire import Route
+from ...config.discovery import moves
 from ...config.owner_file import Principal, require_no_pi_limits
 from ...config.servers import milliseconds
-from .. import kinds, read_only
+from .. import codex_config, kinds, read_only
 from ..drivers import Driver, Report, approval_seconds, environment_of, outdated, require_folder
 from ..request import Request
 from ..store import SessionRecord, TurnRecord
@@ -49,10 +51,18 @@ class AcpSessions(Driver):
         ours = {
             name: value for name, value in env.items() if name.startswith("PIPEYARD_") and name != launch.TAG
         }
+        name = OWN_SERVER  # so it takes the place of an onboarded project's entry, and no tool is there twice
         if session.permissions == "refuse":
-            ours[ONLY_TOOLS_VARIABLE] = ",".join(_WITHOUT_ASKING)
+            name, ours[ONLY_TOOLS_VARIABLE] = read_only.SERVER, ",".join(_WITHOUT_ASKING)
+        elif not kind.mode_in_codex_config:
+            needed = moves.forwarded(os.path.join(session.folder, file) for file in kind.guards)
+            ours |= {variable: env[variable] for variable in needed if variable in env}
+        elif codex_config.is_remote(name, session.folder, env):
+            name = read_only.SERVER  # Codex would merge the two entries, and refuse the result
+        else:
+            env |= codex_config.PREFER_GIVEN_SERVERS
         server = kinds.StdioServer(
-            read_only.SERVER,
+            name,
             [sys.executable, "-P", "-m", "pipeyard", "serve"],
             ours,
             allowed_tools=_WITHOUT_ASKING,
