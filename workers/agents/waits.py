@@ -102,8 +102,9 @@ class Waits:
         )
         if last and last.life.is_brief and last.life.ending:
             last = self._store.last_answered(session.id)
-            if last and not turn and session.visited_at > (last.life.ended_at or 0):
-                raise outdated(session)  # behind the note, its driver cannot see what a visitor said
+            # The note hides what Pi told a visitor. Another agent is asked for no note after such an exchange.
+            if session.path and last and not turn and session.visited_at > (last.life.ended_at or 0):
+                raise outdated(session)
         if not (turn := turn or (last and self._inboxes.whole(last))):
             raise Refused(errors.NOT_FOUND, f"{session.title} has no answer yet. Send it a prompt first.")
         if failure := turn.failure():

@@ -195,7 +195,13 @@ def test_a_handoff_takes_no_answer_during_a_visit_nor_one_that_a_visit_has_outda
 
 def test_a_visit_in_which_nothing_is_said_leaves_the_answer_good(crew, name, visit):
     leave(visit(name))
+    crew.yard.ok("handoff", "--from", name, "--brief")
     assert "got: first" in hand_on(crew.yard, name).out
+
+
+def test_wait_warns_that_its_answer_is_from_before_a_visit(crew, name, visit):
+    leave(visit(name))
+    assert "since this turn" in crew.yard.run("agent", "wait", name).err
 
 
 def test_after_a_visit_an_answer_that_cannot_be_checked_is_not_handed_on(crew, visit):

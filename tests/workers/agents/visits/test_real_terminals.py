@@ -105,6 +105,8 @@ def test_a_handoff_never_takes_an_answer_that_a_visit_has_outdated(real, visit, 
     real.leave(opened)
     handed = yard.run("handoff", "--from", "real")
     assert "echo: marzipan" in handed.out if kind == "pi" else "outside Pipeyard" in handed.err
+    yard.run("handoff", "--from", "real", "--brief")
+    assert "outside Pipeyard" in yard.run("handoff", "--from", "real").err
 
 
 @pytest.mark.parametrize(
