@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 
 from ....bus import codec
 from .. import codex_config
+from ..environments import is_harmless
 from ..kinds import AcpLaunch
 
 
@@ -48,3 +49,20 @@ _WAYS: dict[str, Callable[[Mapping[str, str]], dict[str, str]]] = {"codex": _cod
 def variables_for_key(launch: AcpLaunch) -> dict[str, str]:
     """What to start it again with, once it has asked for a login. Empty if that would not help."""
     return _WAYS[launch.kind.key_login](launch.env) if launch.kind.key_login else {}
+
+
+def terminal_arguments_for_key(launch: AcpLaunch) -> list[str]:
+    """Codex's terminal reads none of its adapter's variables, and would begin by asking for a login."""
+    env = launch.env
+    if launch.kind.key_login != "codex" or not (variables := _codex(env)):
+        return []
+    home = env.get("CODEX_HOME") or os.path.join(env.get("HOME", "/"), ".codex")
+    store = codex_config.of_user(env).get("cli_auth_credentials_store", "file")
+    may_have_login = store != "file" or os.path.exists(os.path.join(home, "auth.json"))
+    ((name, provider),) = codec.loads(variables["CODEX_CONFIG"].encode())["model_providers"].items()
+    if may_have_login or not is_harmless(
+        "OPENAI_BASE_URL", provider["base_url"]
+    ):  # anyone can read arguments
+        return []
+    settings = {"model_provider": name} | {f"model_providers.{name}.{key}": provider[key] for key in provider}
+    return [f"--config={key}={codec.dumps(value).decode()}" for key, value in settings.items()]

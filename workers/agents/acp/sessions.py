@@ -27,6 +27,7 @@ from ..request import Request
 from ..store import SessionRecord, TurnRecord
 from ..transcripts import Transcript, events_of
 from ..worktrees import trust
+from .keys import terminal_arguments_for_key
 from .own_records import prompted_at
 
 _WITHOUT_ASKING = ["pipe_expand", "pipe_agent_handoff"]
@@ -96,7 +97,9 @@ class AcpSessions(Driver):
         arguments = kind.opening.arguments(
             kind.command[1:], self.conversation(session) or "", session.model, mode
         )
-        return Terminal([launched.argv[0], *arguments], launched.cwd, launched.env)
+        return Terminal(
+            [launched.argv[0], *arguments, *terminal_arguments_for_key(launched)], launched.cwd, launched.env
+        )
 
     async def later_answer(
         self, request: Request, session: SessionRecord, last: TurnRecord | None, env: dict[str, str]
