@@ -130,6 +130,20 @@ def test_a_statement_is_never_shown_without_the_one_that_overtook_it(earlier, la
     assert later.rpartition("\n")[2] in results[-1] or earlier not in results[-1]
 
 
+def test_a_severe_finding_comes_before_middling_ones_with_warning_signs():
+    findings = [f"### ⚠️ MEDIUM: Missing check {n}\n\nThe {outputs.phrase(n, 9)}.\n\n" for n in range(60)]
+    findings.insert(40, "### 🔴 HIGH: Keys in errors\n\nThe key is printed.\n\n")
+    assert "The key is printed." in short("# Review\n\n" + "".join(findings), 1000)
+
+
+def test_a_prohibition_comes_with_what_it_is_about():
+    passage = (
+        f"## Runs\n\n{chores(20)}\nRun 17 is dirty. The disk was slow. Keep it, but do not resume it.\n\n"
+    )
+    result = short(background(40) + passage + background(40, 40), 800)
+    assert re.search("Run 17 is dirty.*do not resume it", result)
+
+
 def test_an_item_is_not_closed_by_another_that_differs_in_one_word():
     item = "Migrate the {} table to the new schema with a backfill"
     text = f"# Plan\n\n- [ ] {item.format('users')}\n- [x] {item.format('orders')}\n\n{background(60)}"

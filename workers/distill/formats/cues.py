@@ -21,6 +21,7 @@ class Cue(IntFlag):
     CHECKOUT = auto()  # Where the work is.
     REQUIRED = auto()
     SEVERE = auto()
+    MIDDLING = auto()
     MINOR = auto()
     DONE = auto()
     REVISED = auto()  # It takes back something that was said before.
@@ -29,6 +30,7 @@ class Cue(IntFlag):
     VOID = auto()  # It has itself been taken back.
 
 
+_GRADED = Cue.SEVERE | Cue.MIDDLING | Cue.MINOR
 _CLAUSE = r"(?<![\w,] )"
 # Where two cues fit the same words, the earlier wins.
 _WORDS = {
@@ -149,9 +151,12 @@ _TITLES = {
 # So do these, or where they are written as a label: in capitals, in bold, in brackets or in a cell.
 _GRADES = {
     Cue.SEVERE: r"""
-        critical, high, blocker, urgent~, major, p[01], crític[oa]s?, alt[oa], critique~, haute, élevée?,
+        critical, high, blocker, urgent~, immediate~, major, p[01], crític[oa]s?, alt[oa], critique~, haute, élevée?,
         kritisch~, hoch
         критич~, высок~, [严嚴]重, [紧緊]急, 高(?![\u3400-\u9fff]), 高[危优優], 重大, 致命, 심각, 긴급, 높음, 치명
+    """,
+    Cue.MIDDLING: r"""
+        medium, moderate, p2, m[eé]di[oa], moyen~, mittel, средн~, 中(?![\u3400-\u9fff]), 中[危等优優], 보통, 중간
     """,
     Cue.MINOR: r"""
         low, minor, nits?, optional, cosmetic, info(?:rmational)?, future, nice.to.have, p[34], baj[oa],
@@ -160,10 +165,11 @@ _GRADES = {
     """,
 }
 _MARKS = {
-    Cue.FORBIDDEN: r"[⛔🚫🛑⚠❗‼]",
+    Cue.FORBIDDEN: r"[⛔🚫🛑]|^[\s>*\d.-]*+[⚠❗‼]",
     Cue.OPEN: r"\[[ ~!]\] |[☐□◻⬜❌✗✘⏳🚧🔄❓]|\b(?:TODO|FIXME|WIP|TBD)\b",
     Cue.DONE: r"\[[xX]\] |[☑☒✅✓✔]",
     Cue.SEVERE: r"[🔴🟠🚨🔥]",
+    Cue.MIDDLING: r"🟡",
     Cue.MINOR: r"[⚪🔵🟢]",
     Cue.CURRENT: r"\b(?=[a-f]*+\d)(?=\d*+[a-f])[\da-f]{7,12}\b|\b(?:origin|feat|feature|wip)/\w",
     Cue.STRESSED: r"(?<!\w)\*\*(?!\s)[^*]{3,200}+(?<!:)\*\*(?!:)|\b(?:NOT|NEVER|MUST|ONLY)\b|\w[!！](?!\S)",
@@ -241,10 +247,12 @@ def title_cues(text: str, outer: Cue) -> Cue:
     if said & Cue.DONE or (outer & Cue.DONE and not said & Cue.OPEN):
         named &= ~Cue.OPEN  # "Bugs fixed" are no open bugs.
     found = said | named
+    if found & _GRADED and not _in_words(prose) & Cue.FORBIDDEN:
+        found &= ~Cue.FORBIDDEN  # Before a grade, a warning sign is only its colour.
     if found & (Cue.DONE | Cue.OPEN | Cue.FORBIDDEN | Cue.DECIDED):
         outer &= ~(Cue.DONE | Cue.OPEN)
-    if found & (Cue.SEVERE | Cue.MINOR):
-        outer &= ~(Cue.SEVERE | Cue.MINOR)
+    if found & _GRADED:
+        outer &= ~_GRADED
     return found | outer
 
 

@@ -24,7 +24,7 @@ _WRAPPED = range(45, 130)  # The lengths of lines that an editor has broken.
 _LONGEST_SENTENCE = 8  # Rows.
 TOOL_CALL = re.compile(r"\s*+(?:\[tool \w+\]|⎿|[⏺●] (?:\w+\(|Update Todos))")  # As transcripts show one.
 _TITLE_LEVEL = 7
-_SECTION_TAG = re.compile(r"\n[^\n<]{0,20}+<[a-z]++(?:_[a-z]++)++>(?=\n)")  # As in `<work_remaining>`.
+_SECTION_TAG = re.compile(r"<[a-z]++(?:_[a-z]++)++>(?=\n)")  # As in `<work_remaining>`.
 _LARGEST_WHOLE = 500  # Characters of code, of a table, or of the starts of a procedure's steps.
 _ORNAMENT = re.compile(r"^[#\s]++|^.*<(?=\w+>$)|[*`]|>$|\]\([^)\s]*+\)|[\[\]]")
 
@@ -74,7 +74,8 @@ class Document:
                 self._fences.append(row)
             elif not opener and text.startswith("#"):
                 self.add_heading(row, text.index(" "))
-        self._tags = [row for row in self.rows.matching(_SECTION_TAG)[:200] if not self._fence_around(row)]
+        tags = self.rows.matching(_SECTION_TAG)[:200]
+        self._tags = [row for row in tags if self.rows[row].startswith("<") and not self._fence_around(row)]
         for row in self._tags:
             self.add_heading(row, 0)
 

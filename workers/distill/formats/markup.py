@@ -48,7 +48,7 @@ class _HtmlPage(ProsePage):
 
     def marker(self, first: int, last: int) -> str:
         start, end = self._offsets[first * 2], self._offsets[last * 2 + 1]
-        return f"[… {line_range(self._numbers.at(start), self._numbers.at(end - 1))}{self.sections(first, last)}]\n"
+        return f"[… {line_range(self._numbers.at(start), self._numbers.at(end - 1))}]\n"
 
     def gap(self, rows: range) -> str:
         return self.markers(rows)  # An empty line stands for an element that was not read.

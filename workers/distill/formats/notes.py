@@ -14,16 +14,17 @@ ESSENTIAL = 3.0  # The score from which a unit counts as something that the rece
 
 # What a cue adds to the unit that holds it, and to those under a heading or a lead-in that does.
 _WEIGHTS = {
-    Cue.FORBIDDEN: (3.0, 1.5),
+    Cue.FORBIDDEN: (4.0, 1.5),
     Cue.OPEN: (1.0, 2.0),
-    Cue.DECIDED: (1.5, 1.5),
-    Cue.CHECKOUT: (2.0, 1.0),
+    Cue.DECIDED: (2.0, 1.5),
+    Cue.CHECKOUT: (2.5, 1.0),
     Cue.CURRENT: (0.5, 1.0),
-    Cue.SEVERE: (1.0, 1.5),
+    Cue.SEVERE: (1.0, 2.0),
     Cue.REVISED: (1.0, 1.0),
-    Cue.REQUIRED: (1.0, 0.0),
+    Cue.REQUIRED: (1.5, 0.0),
     Cue.NEGATED: (0.5, 0.0),
-    Cue.STRESSED: (1.0, 0.0),
+    Cue.STRESSED: (1.5, 0.0),
+    Cue.MIDDLING: (0.0, -1.0),
     Cue.MINOR: (-1.0, -1.5),
 }
 _MOST_INHERITED = 2.0
@@ -43,6 +44,7 @@ _BUT = re.compile(
 _REFERS_BACK = re.compile(
     r"(?:This|That|These|Those|It|They|Esto|Isso|Cela|Dies|Это)\b|[这這]|これ|それ|이는"
 )
+_PLAIN_WORD = re.compile(r"(?<!\S)[^\W\d_]{3,}+(?![\w/-]|\.\w)")
 _GRADE = re.compile(r"[PS]\d$")
 _STATUS = re.compile(r"\W*+(?:status|estado|statut|статус|[状狀][态態]|ステータス|상태)\b", re.IGNORECASE)
 _MOST_LINKS = 3  # For one unit.
@@ -61,6 +63,8 @@ class Note:
         for index, heading in enumerate(self.headings):
             self._sections[heading].append(index)
         self.cues = list(map(cues, texts))
+        for index in _shouting(texts):
+            self.cues[index] |= Cue.STRESSED
         self.closed = [
             bool(found & Cue.DONE) and is_closed(text) for found, text in zip(self.cues, texts, strict=True)
         ]
@@ -75,8 +79,11 @@ class Note:
         self._link_revisions()
         self._link_entries()
 
-    def scores(self, substance: list[float]) -> list[float]:
-        """Writers lead with their point: in a text, in a section, in a list and in a paragraph."""
+    def scores(self, substance: list[float], opening: int) -> list[float]:
+        """Writers lead with their point: in a text, in a section and in a paragraph.
+
+        The first `opening` characters often say how to read the rest.
+        """
         in_section: Counter[int] = Counter()
         open_blocks: set[int] = set()
         scores: list[float] = []
@@ -85,9 +92,9 @@ class Note:
             in_section[heading] += 1
             lead = in_section[heading] ** -0.5
             score = 1.5 * lead + 1 / (1 + unit.place)
-            score += (3 if heading == self.headings[0] else 1) / (1 + index / 4) + (
-                heading == self.headings[-1]
-            ) * lead
+            is_opening = self.document.rows.offset(unit.rows.start) < opening
+            score += (3 if heading == self.headings[0] else 1) / (1 if is_opening else 1 + index / 4)
+            score += (heading == self.headings[-1]) * lead
             score += _weight(own, 0) + substance[index] - math.log(1 + size / 200)
             score += _CODE * unit.is_code * min(1, size / 300 + unit.place)
             if own & Cue.OPEN:
@@ -143,6 +150,8 @@ class Note:
                 near = warnings if unit.is_code else in_block[unit.block]
                 self.link(index, sorted(near[:50], key=lambda other: abs(other - index)))
                 if unit.place and unit.is_sentence:
+                    if self.cues[index] & Cue.FORBIDDEN and index >= unit.place:
+                        self.link(index, [index - unit.place])  # "Do not resume it" needs its subject.
                     if _BUT.match(self.texts[index]):
                         self.link(index - 1, [index])
                     if _BUT.match(self.texts[index]) or _REFERS_BACK.match(self.texts[index]):
@@ -241,3 +250,16 @@ def _weight(found: Cue, column: int) -> float:
     """Each further cue adds less than the last."""
     weights = sorted((pair[column] for cue, pair in _WEIGHTS.items() if cue in found), key=abs, reverse=True)
     return sum(weight / 2**rank for rank, weight in enumerate(weights))
+
+
+def _shouting(texts: list[str]) -> list[int]:
+    """The units with a word in capitals that the text mostly writes in small letters, and so is no acronym."""
+    counts = Counter(_PLAIN_WORD.findall(" ".join(texts)))
+    shouted = {
+        word for word, count in counts.items() if word.isupper() and counts.get(word.lower(), 0) >= count
+    }
+    return [
+        index
+        for index, text in enumerate(texts)
+        if shouted and not shouted.isdisjoint(_PLAIN_WORD.findall(text))
+    ]

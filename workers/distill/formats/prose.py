@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from itertools import chain, islice
 
 from ..focus import Focus
-from ..page import Page, Request, last_before, line_range
+from ..page import Page, Request, last_before
 from ..ranking import STOP_WORDS, words
 from ..rows import LABEL, Rows
 from ..scan import sample, spread
@@ -46,7 +46,7 @@ _UNIT_COST = 20  # Characters that a unit costs beyond its own, in markers.
 _TASK_SHARE = 0.2  # Of the budget: what a task may claim even when all the rest is essential.
 _NAMES = 100  # Characters in which a marker names sections.
 _LONGEST_NAME = 40
-_WRITTEN_BY_HAND = re.compile(r"^#{1,6} |^\s*+[-*] |`\w", re.MULTILINE)
+_MARKDOWN = re.compile(r"^#{1,6} |^\s*+[-*] |`\w", re.MULTILINE)
 
 
 class ProsePage(Page):
@@ -70,28 +70,24 @@ class ProsePage(Page):
         shown = super().gap(rows)
         return shown if shown.startswith("[…") or self._stale.isdisjoint(rows) else self.markers(rows)
 
-    def marker(self, first: int, last: int) -> str:
-        return f"[… {line_range(first + 1, last + 1)}{self.sections(first, last)}]\n"
+    def markers(self, rows: range) -> str:
+        names = self._sections(rows)
+        before, bracket, after = super().markers(rows).rpartition("]\n")
+        return before + (f": {names}" if names and before[-1:].isdigit() else "") + bracket + after
 
     def part_marker(self, line: int) -> str:
         return "[…] "  # Sentences are omitted often, and the markers nearby give the line.
 
-    def sections(self, first: int, last: int) -> str:
-        """The names of the sections that start in some lines, for their marker."""
+    def _sections(self, rows: range) -> str:
+        """The names of the sections that start in some rows. A speaker is none."""
         document = self.document
-        if not document.headings:
-            return ""
-        headings = document.outermost(range(self.rows.first_row(first), self.rows.first_row(last + 1)))
-        titles = (
-            document.title(row) for row in islice(headings, 20) if last_before(document.turns, row + 1) != row
-        )
-        names: list[str] = []
-        for name in dict.fromkeys(map(_shortened, filter(None, titles))):
-            if names and len("; ".join([*names, name])) > min(_NAMES, self.budget // 16):
-                names.append("…")
-                break
-            names.append(name)
-        return f": {'; '.join(names)}" if names else ""
+        names: dict[str, None] = {}
+        for row in islice(document.outermost(rows), 20):
+            if last_before(document.turns, row + 1) != row and (name := _shortened(document.title(row))):
+                if names and len("; ".join(names | {name: None})) > min(_NAMES, self.budget // 16):
+                    return "; ".join([*names, "…"])
+                names[name] = None
+        return "; ".join(names)
 
 
 def _shortened(title: str) -> str:
@@ -175,7 +171,7 @@ def _fill_written(
     page: ProsePage, request: Request, note: Note, substance: list[float], chat: Chat | None
 ) -> None:
     texts, focus = note.texts, request.focus
-    scores = note.scores(substance)
+    scores = note.scores(substance, opening=page.budget // 16)
     scores = chat.rank(note, scores) if chat else scores
     scores = [score - 10 * (not _is_worded(text)) for score, text in zip(scores, texts, strict=True)]
     page.follow(note)
@@ -186,8 +182,7 @@ def _fill_written(
     # A focus on a note is often a task too, unless it is a question or only a few words.
     is_note = (
         chat
-        or sum(bool(_WRITTEN_BY_HAND.search(text)) for text in texts) + len(page.document.headings)
-        > len(texts) / 8
+        or sum(bool(_MARKDOWN.search(text)) for text in texts) + len(page.document.headings) > len(texts) / 8
     )
     is_task = request.is_task or (is_note and _is_order(focus.phrase))
     if focus and not is_task:
