@@ -11,6 +11,7 @@ from support.browser import browser, page  # noqa: F401 (fixtures)
 from support.bus import connect  # noqa: F401 (a fixture)
 from support.pi import pi, pi_in  # noqa: F401 (a fixture)
 from support.terminal import terminal  # noqa: F401 (a fixture)
+from support.visiting import real, visit  # noqa: F401 (fixtures)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

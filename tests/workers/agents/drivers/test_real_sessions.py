@@ -75,3 +75,10 @@ def test_a_reference_is_expanded_with_no_set_up(model, yard, kind):
     ref = json.loads(yard.ok("handoff", "--to", "box", "--deliver", stdin="the whole original"))["ref"]
     assert ask(yard, f'[[call: pipe_expand {{"ref": "{ref}"}}]] [[say: read]]') == "read"
     assert "the whole original" in model.results[0]
+
+
+def test_the_model_has_what_it_was_told_in_its_own_terminal(real, visit, yard):
+    real.begin()
+    assert real.tell_with_a_prompt_queued(visit(), "marzipan") == "echo: queued\n"
+    assert all(f"echo: {word}" in real.last_request() for word in ("first", "marzipan"))
+    assert "opened its own terminal" in yard.ok("agent", "read", "real")

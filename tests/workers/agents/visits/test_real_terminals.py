@@ -1,103 +1,25 @@
 """The six real agents in their own terminals. `ops/agents/test` runs those other than Pi."""
 
-import json
 import tomllib
 
 import pytest
 
 from pipeyard.workers.agents.kinds import KINDS
-from support import BIN, wait_for
-from support.agents import REAL_KINDS, needs, scripted
+from support import BIN
+from support.agents import REAL_KINDS, needs
 
 pytestmark = pytest.mark.timeout(600)
-every_kind = pytest.mark.parametrize("kind", ["pi", *REAL_KINDS])
-START_SECONDS = 200
 
 
-def get_past_first_questions(yard, kind):
-    """As somebody who has used its terminal in this project before."""
-    if kind == "claude":
-        known = {
-            "hasCompletedOnboarding": True,
-            "hasSeenAutoDefaultNudge": True,
-            "customApiKeyResponses": {"approved": [yard.env["ANTHROPIC_API_KEY"]]},
-            "projects": {str(yard.project): {"hasTrustDialogAccepted": True}},
-        }
-        yard.write(yard.home / ".claude.json", known)
-    if kind == "codex":
-        with (yard.home / ".codex/config.toml").open("a") as config:
-            config.write(f'\nprojects."{yard.project}".trust_level = "trusted"\n')
-
-
-class Real:
-    """A session named `real`. Each prompt has a word, which its model answers with another."""
-
-    def __init__(self, yard, kind, last_request):
-        self.yard, self.kind, self.last_request = yard, kind, last_request
-
-    def prompt(self, word):
-        return word if self.kind == "pi" else f"{word} [[say: echo: {word}]]"
-
-    def begin(self, *flags):
-        self.yard.ok("agent", "create", "real", "--kind", self.kind, *flags)
-        assert self.ask("first").out == "echo: first\n"
-        return self
-
-    def ask(self, word):
-        return self.yard.run("agent", "send", "real", self.prompt(word), "--wait")
-
-    def enters(self, opened, text):
-        opened.type(text)
-        # A Return that comes hard on the heels of the text is taken for part of a paste.
-        wait_for(lambda: not opened.is_changing())
-        opened.press("Enter")
-
-    def tell(self, opened, word):
-        self.enters(opened, self.prompt(word))
-        is_answer = lambda line: f"echo: {word}" in line and "[[" not in line  # noqa: E731
-        wait_for(lambda: any(map(is_answer, opened.screen().splitlines())), START_SECONDS, "its answer")
-
-    def arrive(self, opened):
-        opened.shows("echo: first", seconds=START_SECONDS)
-        wait_for(lambda: not opened.is_changing())
-        return opened
-
-    def leave(self, opened):
-        wait_for(lambda: not opened.is_changing())
-        self.enters(opened, "/quit" if self.kind == "pi" else "/exit")
-        opened.ends()
-
-
-@pytest.fixture
-def real(node, yard, kind, request):
-    if kind == "pi":
-        model = request.getfixturevalue("pi").model
-        yield Real(yard, kind, lambda: json.dumps(model.requests[-1]))
-        return
-    with scripted(yard, kind, asks=False) as model:
-        get_past_first_questions(yard, kind)
-        yield Real(yard, kind, lambda: model.request)
-
-
-@pytest.fixture
-def visit(real, terminal):
-    return lambda: real.arrive(terminal(real.yard.command, "agent", "open", "real"))
-
-
-@every_kind
-def test_the_model_has_what_it_was_told_in_its_terminal(real, visit, yard):
+@pytest.mark.parametrize("kind", ["pi"])
+def test_pis_model_has_what_it_was_told_in_its_terminal(real, visit, yard):
     real.begin()
-    opened = visit()
-    yard.ok("agent", "send", "real", real.prompt("queued"))
-    real.tell(opened, "marzipan")
-    assert yard.run("agent", "wait", "real").code == 4
-    real.leave(opened)
-    assert yard.ok("agent", "wait", "real") == "echo: queued\n"
+    assert real.tell_with_a_prompt_queued(visit(), "marzipan") == "echo: queued\n"
     assert all(f"echo: {word}" in real.last_request() for word in ("first", "marzipan"))
     assert "opened its own terminal" in yard.ok("agent", "read", "real")
 
 
-@every_kind
+@pytest.mark.parametrize("kind", ["pi", *REAL_KINDS])
 def test_a_handoff_never_takes_an_answer_that_a_visit_has_outdated(real, visit, yard, kind):
     real.begin().leave(visit())
     assert "echo: first" in yard.ok("handoff", "--from", "real")
