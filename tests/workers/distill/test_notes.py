@@ -202,7 +202,7 @@ def test_a_last_message_without_headings():
 SPEAKERS = [
     ("User: ", "Assistant: ", "Tool: "),
     ("## User\n\n", "## Assistant\n\n", "## Tool\n\n"),
-    ("**User**\n\n", "**Claude**\n\n", "**Tool**\n\n"),
+    ("**User**  \n\n", "**Claude**  \n\n", "**Tool**\n\n"),
     ("> ", "⏺ ", "⏺ Bash(pytest)\n  ⎿  "),
     ("用户：", "助手：", "Tool: "),
 ]

@@ -45,7 +45,7 @@ _WORDS = {
     Cue.FORBIDDEN: rf"""
         (?<!\bi )(?<!s )(?<!they )(?<!that )(?<!which )(?:do not|don'?t),
         (?:(?<!\w )|(?<=\band )|(?<=\bbut )|(?<=\bso )|(?<=\bwe )|(?<=\byou )|(?<=\bplease ))never(?! \w+(?:[^e]ed|[^s]s)\b),
-        (?:must|should|may|shall) (?:not|never),
+        (?:must|should|shall) (?:not|never),
         (?:must|should)n't, {_CLAUSE}avoid, under no circumstances, forbidden, prohibited, off.limits,
         hands off, hold off,
         (?:not|\w+n't) (?:yet |been |be )*(?:approved|allowed|permitted|authori[sz]ed|safe|signed off),
@@ -53,7 +53,7 @@ _WORDS = {
         without (?:\w+ )?(?:approval|permission|asking), leave (?:\S+ ){{1,4}}alone,
         (?:warning|caution|important)(?=:), careful, beware
         nunca, prohibid~, no (?:se )?deb~, no (?:está |ha sido )?(?:aprobad|autorizad)~, cuidado,
-        {_CLAUSE}no \w+(?:[aei]r|[ae]s)
+        {_CLAUSE}no \w+(?:[aei]r|[ae]s) (?:el|las?|los|una?|en|de|nada|ning~|todavía)
         proibid~, não (?:se )?deve~, não (?:está |foi )?(?:aprovad|autorizad)~, {_CLAUSE}não \w+[aer]
         ne (?:surtout )?(?:pas|jamais), n(?:e |')\w+ez (?:pas|jamais), {_CLAUSE}ne \w+ (?:pas|jamais),
         ne (?:doit|doivent|faut) (?:pas|jamais),
@@ -172,7 +172,7 @@ _MARKS = {
     Cue.MIDDLING: r"🟡",
     Cue.MINOR: r"[⚪🔵🟢]",
     Cue.CURRENT: r"\b(?=[a-f]*+\d)(?=\d*+[a-f])[\da-f]{7,12}\b|\b(?:origin|feat|feature|wip)/\w",
-    Cue.STRESSED: r"(?<!\w)\*\*(?!\s)[^*]{3,200}+(?<!:)\*\*(?!:)|\b(?:NOT|NEVER|MUST|ONLY)\b|\w[!！](?!\S)",
+    Cue.STRESSED: r"(?<!\w)\*\*(?!\s)[^*]{3,200}+(?<!:)\*\*(?!:| [-–—] )|\b(?:NOT|NEVER|MUST|ONLY)\b|\w[!！](?!\S)",
     Cue.VOID: r"^[\W\d]{0,12}?~~[^~]++~~\W*+$",
 }
 _LABELS = re.compile(
@@ -221,7 +221,7 @@ class _Vocabulary:
                 if cue is Cue.DONE and match.start() <= undone_until:
                     cue = Cue.OPEN
                 elif cue in (Cue.NEGATED, Cue.REQUIRED, Cue.OPEN, Cue.FORBIDDEN):
-                    undone_until = match.end() + _NEAR
+                    undone_until = match.end() + (_NEAR // 2 if cue is Cue.REQUIRED else _NEAR)
                 found |= cue.value
         return Cue(found)
 

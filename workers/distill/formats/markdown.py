@@ -18,13 +18,13 @@ _LANDMARK = re.compile(r"\n(?:#{1,6} | {0,3}(?:```|~~~))")
 _FENCE = re.compile(r" {0,3}(`{3,}(?!.*`)|~{3,})(.*)")
 _SENTENCE_END = re.compile(r"[.!?\u3002\uff01\uff1f\u0964][\"')\]*”\u300d]*\s*$")
 _LEAD_IN = re.compile(r"[:\uff1a][*_]*\s*$")
-_TITLE = re.compile(r"(?:[A-Z\d][^\n]{2,70}(?<![.,;:!?\"])|\*\*[^*\n]{2,70}(?<!:)\*\*)\n")
+_TITLE = re.compile(r"(?:[A-Z\d][^\n]{2,70}(?<![.,;:!?\"])|\*\*[^*\n]{2,70}(?<!:)\*\* *)\n")
 _RUN_IN_HEADING = re.compile(r"[\s\d.>+-]*+\*\*[^*]{1,80}+\*\* ")  # It belongs with the sentence after it.
 _WRAPPED = range(45, 130)  # The lengths of lines that an editor has broken.
 _LONGEST_SENTENCE = 8  # Rows.
 TOOL_CALL = re.compile(r"\s*+(?:\[tool \w+\]|⎿|[⏺●] (?:\w+\(|Update Todos))")  # As transcripts show one.
 _TITLE_LEVEL = 7
-_SECTION_TAG = re.compile(r"<[a-z]++(?:_[a-z]++)++>(?=\n)")  # As in `<work_remaining>`.
+_SECTION_TAG = re.compile(r"<[a-z]++(?:_[a-z]++)++>(?= *\n)")  # As in `<work_remaining>`.
 _LARGEST_WHOLE = 500  # Characters of code, of a table, or of the starts of a procedure's steps.
 _ORNAMENT = re.compile(r"^[#\s]++|^.*<(?=\w+>$)|[*`]|>$|\]\([^)\s]*+\)|[\[\]]")
 

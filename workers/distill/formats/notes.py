@@ -108,7 +108,9 @@ class Note:
                 score += _FINISHED
             else:
                 is_open_item = above & Cue.OPEN and not unit.place  # The last is as open as the first.
-                score += min(_MOST_INHERITED, _weight(above, 1)) * (1 if is_open_item else (1 + lead) / 2)
+                score += min(_MOST_INHERITED + (lead == 1), _weight(above, 1)) * (
+                    1 if is_open_item else (1 + lead) / 2
+                )
             scores.append(score)
         for earlier, later in self._corrected:
             scores[later] = max(scores[later], scores[earlier])
@@ -247,9 +249,9 @@ class Note:
 
 @cache
 def _weight(found: Cue, column: int) -> float:
-    """Each further cue adds less than the last."""
-    weights = sorted((pair[column] for cue, pair in _WEIGHTS.items() if cue in found), key=abs, reverse=True)
-    return sum(weight / 2**rank for rank, weight in enumerate(weights))
+    """Each further cue adds half as much as the last. A low grade counts in full."""
+    weights = sorted((pair[column] for cue, pair in _WEIGHTS.items() if cue in found), reverse=True)
+    return sum(weight / 2**rank if weight > 0 else weight for rank, weight in enumerate(weights))
 
 
 def _shouting(texts: list[str]) -> list[int]:

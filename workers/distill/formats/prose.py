@@ -179,30 +179,23 @@ def _fill_written(
     def take(indexes: Iterable[int], share: float = 1.0) -> None:
         page.take((note.units[index].rows for index in indexes if index not in note.stale), share)
 
-    # A focus on a note is often a task too, unless it is a question or only a few words.
-    is_note = (
-        chat
-        or sum(bool(_MARKDOWN.search(text)) for text in texts) + len(page.document.headings) > len(texts) / 8
-    )
-    is_task = request.is_task or (is_note and _is_order(focus.phrase))
-    if focus and not is_task:
-        matches = _matches(focus, note)
-        page.take(
-            note.units[index].rows for index in _best_first(matches, _FAINT_MATCH * max(matches, default=0))
-        )
-    about = focus if request.is_task else Focus(subject(focus.phrase) if is_task else "")
-    asked = (
-        _asked(about, note) if is_note else _best_first(_matches(about, note), _FAINT_MATCH) if about else []
-    )
-    if not is_note:
+    marked_up = sum(bool(_MARKDOWN.search(text)) for text in texts) + len(page.document.headings)
+    is_note = chat or marked_up > len(texts) / 8
+    if is_note and not request.is_task and _is_order(focus.phrase):
+        focus = Focus(subject(focus.phrase))
+    elif not request.is_task:
+        page.take(note.units[index].rows for index in _matching(focus, note))
+        focus = Focus("")
+    unusual = [] if chat else _unusual(page.rows, texts, note.headings)
+    if is_note:
+        take(_best_first(scores, ESSENTIAL), page.room / page.budget - _TASK_SHARE)
+        take(_asked(focus, note))
+        take(unusual, 0.03)
+    else:
         take(_concluding(texts), 0.1)
-    if not chat:
-        take(_unusual(page.rows, texts, note.headings), 0.05 if is_note else 0.2)
-    take(
-        _best_first(scores, ESSENTIAL),
-        (1 - _TASK_SHARE if is_note else _TASK_SHARE) - 1 + page.room / page.budget,
-    )
-    take(asked)
+        take(unusual, 0.2)
+        take(_best_first(scores, ESSENTIAL), 0.2)
+        take(_matching(focus, note))
     take(_best_first(scores))
     if all(unit.rows.start in page or index in note.stale for index, unit in enumerate(note.units)):
         page.take(note.units[index].rows for index in sorted(note.stale, reverse=True) if not chat)
@@ -222,19 +215,21 @@ def _concluding(texts: list[str]) -> list[int]:
 
 
 def _is_order(focus: str) -> bool:
-    return (
-        not focus.endswith(("?", "\uff1f")) and subject(focus) != focus.rstrip(".") and len(words(focus)) > 1
-    )
+    """Whether a focus is a task in all but name, and neither a question nor just the words to look for."""
+    if focus.endswith(("?", "\uff1f")) or len(words(focus)) < 2:
+        return False
+    return focus.endswith((".", "!", "\u3002")) or words(subject(focus)) != words(focus)
 
 
-def _matches(focus: Focus, note: Note) -> list[float]:
-    """How well each unit, what stands around it and its heading match."""
+def _matching(focus: Focus, note: Note) -> list[int]:
+    """The units that match, or whose neighbours or heading do, best first."""
+    if not focus:
+        return []
     titles = sorted({*note.headings} - {-1})
     named = dict(zip(titles, focus.scores(list(map(note.document.title, titles))), strict=True))
-    scores = focus.passages(note.texts, _WRITTEN_REACH)
-    return [
-        score + 0.3 * named.get(heading, 0) ** 2 for score, heading in zip(scores, note.headings, strict=True)
-    ]
+    passages = zip(focus.passages(note.texts, _WRITTEN_REACH), note.headings, strict=True)
+    scores = [score + 0.3 * named.get(heading, 0) ** 2 for score, heading in passages]
+    return _best_first(scores, _FAINT_MATCH * max(scores, default=0))
 
 
 def _asked(about: Focus, note: Note) -> list[int]:
