@@ -46,7 +46,7 @@ def handoff_command(
     ] = False,
     wait: Annotated[bool, Option("--wait", help="deliver it, and print the receiver's answer")] = False,
     task: Annotated[
-        str, Option("--task", metavar="TEXT", help="the receiver's instruction, and the default focus")
+        str, Option("--task", metavar="TEXT", help="the receiver's instruction; what it names is kept too")
     ] = "",
     focus: Annotated[str, Option("--focus", metavar="TEXT", help="keep above all what bears on this")] = "",
     budget: Annotated[

@@ -23,7 +23,7 @@ _MISUSE = (errors.NOT_FOUND, errors.REQUEST_ID_CONFLICT, errors.INVALID_ARGUMENT
 
 
 class HandoffOptions(TypedDict, total=False):
-    task: str | None  # the receiver's instruction, and the default focus
+    task: str | None  # the receiver's instruction; what it names is kept too
     focus: str | None
     budget: int | None  # in characters
     verbatim: bool

@@ -42,7 +42,7 @@ class Handoff(Struct, omit_defaults=True):
 
     sender: Annotated[str | None, SENDER] = None  # the mappings match this
     to: Annotated[str | None, RECEIVER] = None  # a session or a FIFO, for a delivery
-    task: str = ""  # the receiver's instruction, and the default focus
+    task: str = ""  # the receiver's instruction; what it names is kept too
     focus: str = ""
     budget: int | None = None
     verbatim: bool = False  # only a pipe that may not be skipped applies
