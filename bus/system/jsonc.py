@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from ..codec import check_depth
@@ -24,6 +25,9 @@ def strip(text: str) -> str:
         # Strings stay. So does an unclosed comment, which the parser then reports.
         return match[0] if match.lastindex else re.sub(r"[^\r\n]", " ", match[0])
 
+    with suppress(ValueError, RecursionError):
+        json.loads(text)  # many times quicker than the search, which most files do not need
+        return text
     return _TRAILING_COMMA.sub(blank, _COMMENT.sub(blank, text))
 
 

@@ -55,7 +55,8 @@ class Mover:
     def __init__(self, host: Host, config: Config, plan: Plan, project: str) -> None:
         self._host, self._config, self._plan, self._project = host, config, plan, os.path.realpath(project)
         self._switch = switch = SWITCHES[host.name]
-        self._search = Search(config.context, config.watch, lambda _path, _project: True, {})
+        self._skipped: dict[str, str] = {}  # why, by file
+        self._search = Search(config.context, config.watch, lambda _path, _project: True, self._skipped)
         self._locator = Locator(config.context, config.watch)
         within = tuple(self._project if key == REPOSITORY else key for key in switch.within)
         places = switch.own_places or host.entry.places
@@ -113,6 +114,8 @@ class Mover:
             )
             if self._untried:
                 yield f"A dry run starts no server, so {', '.join(self._untried)} may yet stay."
+        reported = "".join(plan.report.problems)
+        yield from (why for file, why in self._skipped.items() if file not in reported)
         failed = {} if done else dict.fromkeys(moved, f"{plan.name_of(path)} could not be changed.")
         by_reason: dict[str, list[str]] = {}
         for name, reason in (part.stayed | failed).items():

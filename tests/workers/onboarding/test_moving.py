@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import os
 import shutil
 import tomllib
 
@@ -12,7 +13,7 @@ from pipeyard.bus.system import jsonc
 from pipeyard.workers.config.hosts import table
 from pipeyard.workers.config.hosts.files import File
 from pipeyard.workers.config.hosts.switches import SWITCHES
-from support import flaky
+from support import BIN, flaky
 from support.hosts import snapshot
 from support.servers import Plastic, lines_of
 
@@ -118,6 +119,19 @@ def test_claude_code_keeps_its_way_in_on_a_branch_without_our_files(warm):
     assert snapshot(warm) == before
 
 
+def test_a_server_moves_among_megabytes_of_claude_codes_history(warm):
+    write(warm, {"~/.claude.json": LISTED | {"history": ["A prompt. " * 20] * 22_000}})
+    before = snapshot(warm)
+    assert "Moved db" in told(warm, "claude") and reaches(warm)
+    warm.ok("onboard", "--remove")
+    assert snapshot(warm) == before
+
+
+def test_a_file_of_servers_that_does_not_parse_is_named(warm):
+    write(warm, {"~/.claude.json": "{oops"})
+    assert ".claude.json:1:2: not valid JSON" in told(warm, "claude")
+
+
 def test_claude_codes_state_is_made_for_its_owner_alone(warm):
     write(warm, {".mcp.json": LISTED} | APPROVED)
     warm.ok("onboard", "claude", env={"CLAUDE_CONFIG_DIR": str(warm.home / "other")})
@@ -182,6 +196,26 @@ def test_a_dry_run_starts_nothing_and_changes_nothing(warm):
     done = warm.json("onboard", "claude", "--dry-run")
     assert "disabledMcpServers" in done["diff"] and "Would move db" in "".join(done["lines"])
     assert snapshot(warm) == before and not lines_of(log)
+
+
+def test_real_pi_leaves_a_moved_server_to_pipeyard(node, warm):
+    log = warm.folder / "pi-starts"
+    entry = ENTRY | {"args": [*ARGS, "--spawn-log", str(log)]}
+    write(
+        warm,
+        {
+            "~/.pi/agent/mcp.json": {"mcpServers": {"db": entry}},
+            "~/.pi/agent/trust.json": {str(warm.project): True},
+        },
+    )
+    env = {
+        "PI_OFFLINE": "1",
+        "PI_SKIP_VERSION_CHECK": "1",
+        "PATH": f"{os.path.dirname(node)}:{warm.env['PATH']}",
+    }
+    warm.ok("onboard", "pi")
+    listing = warm.ok("mcp", "list", program=[BIN / "pi"], env=env)
+    assert "pipe_call_tool" in listing and len(lines_of(log)) == 1
 
 
 def test_a_teammate_with_pipeyard_gets_the_moved_server_and_can_give_it_back(warm):

@@ -23,19 +23,21 @@ STATE_KEYS = ("mcp.enablement", "cursor/disabledMcpServers", "cursor/disabledGlo
 def read(path: str) -> Document:
     if path.endswith((".plist", ".vscdb")):
         return _read_binary(path, stamp(path), stamp(f"{path}-wal"))
-    if (
-        path.endswith((".claude.json", "/.config.json"))
-        and limit("MAX_CONFIG_BYTES") < (stamp(path) or (0, 0))[1] < _LARGEST_STATE
-    ):
+    if is_large_state(path):
         return _read_large_state(path, stamp(path))
     if path.endswith(".env"):
         return Document(path, json.dumps(document.read_env_file(path)))
     return document.read(path)
 
 
+def is_large_state(path: str) -> bool:
+    """Claude Code keeps its history beside its servers, so the file outgrows any config."""
+    is_state = path.endswith((".claude.json", "/.config.json"))
+    return is_state and limit("MAX_CONFIG_BYTES") < (stamp(path) or (0, 0))[1] < _LARGEST_STATE
+
+
 @lru_cache(maxsize=2)
 def _read_large_state(path: str, _: Stamp) -> Document:
-    """Claude Code keeps its history beside its servers, so the file outgrows any config."""
 
     def about_servers(table: object) -> Json:
         return {key: value for key, value in as_object(table).items() if key.endswith("Servers")}

@@ -13,6 +13,7 @@ from ....bus.context import Stamp, stamp
 from ....bus.errors import INVALID_CONFIG, Fault
 from ....bus.system import jsonc, paths
 from ....bus.system.files import read_text
+from ..discovery import stores
 
 _BOMS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
@@ -31,7 +32,8 @@ class File:
     def read(cls, path: str) -> "File":
         file = cls(os.path.realpath(path), linked=os.path.islink(path), read_as=stamp(path))
         if os.path.exists(path):
-            read_text(path)  # for its checks; the text that it gives has lost its line ends
+            # For its checks; the text that it gives has lost its line ends.
+            (stores.read if stores.is_large_state(path) else read_text)(path)
             with open(path, "rb") as source:
                 data, file.mode = source.read(), stat.S_IMODE(os.fstat(source.fileno()).st_mode)
             file.bom = next(filter(data.startswith, _BOMS), b"")
