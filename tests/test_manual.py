@@ -60,4 +60,4 @@ def test_the_researcher_hands_over_to_the_writer_once(pi):
     receipt = json.loads(receipt)
     handoff, follow_up = pi.prompts(receipt["to"])
     assert receipt["from"] in handoff and receipt["ref"] in handoff and receipt["ref"] in follow_up
-    assert len(handoff) < 8200 < len(findings)
+    assert len(handoff.partition(" says]\n")[2]) == receipt["characters"] <= 16_000 < len(findings)

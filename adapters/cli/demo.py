@@ -27,6 +27,7 @@ _CONFIG = {
 _FAILURES = {700: "ERROR disk quota exceeded", 1900: "ERROR connection refused"}
 _LOG = "".join(f"{_FAILURES.get(n % 2000, f'INFO compiled module {n}')}\n" for n in range(5000))
 _LONG_JOB = "Take your time. [[hang]]"  # the stand-in works on this until it is stopped
+_INTERRUPTED = 3  # the exit code of a wait, if one of its turns was
 _PATIENCE_SECONDS = 60
 
 
@@ -43,7 +44,7 @@ class _Demo:
         (folder / "pipes.json").write_text(json.dumps(_CONFIG))
         (folder / "build.log").write_text(_LOG)
 
-    def pipeyard(self, line: str, text: str = "", *, show: bool = True) -> str:
+    def pipeyard(self, line: str, text: str = "", *, show: bool = True, code: int = 0) -> str:
         argv = [sys.executable, "-m", "pipeyard", *shlex.split(line)]
         done = subprocess.run(
             argv, input=text, capture_output=True, text=True, cwd=self._folder, env=self._env
@@ -51,7 +52,7 @@ class _Demo:
         if show:
             self._say(f"   $ pipeyard {line}{' < build.log' if text else ''}")
             self._say("".join(f"   {row}\n" for row in (done.stderr + done.stdout).splitlines()))
-        _expect(done.returncode == 0, f"`pipeyard {line}` failed: {done.stderr}")
+        _expect(done.returncode == code, f"`pipeyard {line}` exited with {done.returncode}: {done.stderr}")
         return done.stdout
 
     def _say(self, text: str) -> None:
@@ -116,7 +117,7 @@ class _Demo:
             f"5. The supervisor, process {supervisor}, is killed with SIGKILL, and its agents end with it."
         )
         self._say("   The next command starts another, and the handoff arrives.\n")
-        answer = self.pipeyard("agent wait reviewer")
+        answer = self.pipeyard("agent wait reviewer", code=_INTERRUPTED)
         _expect(all(line in answer for line in _FAILURES.values()), "The reviewer did not get the errors.")
         original = self.pipeyard(f"expand {ref}", show=False)
         _expect(original.strip() == _LOG.strip(), "The reference does not lead to the whole log.")
@@ -125,7 +126,7 @@ class _Demo:
             "6. The job that was cut off is reported, not repeated. Nor is the handoff, if it is sent again.\n"
         )
         self.pipeyard(handoff, show=False)
-        self.pipeyard("agent wait reviewer", show=False)
+        self.pipeyard("agent wait reviewer", show=False, code=_INTERRUPTED)
         turns = self.pipeyard("history --kind turn --target agent:reviewer")
         _expect("interrupted" in turns, "The history does not show the interrupted turn.")
         _expect(self._prompts(_LONG_JOB) == 1, "The interrupted job was sent again.")

@@ -48,8 +48,8 @@ def test_after_the_fan_out_example(crew, yard):
     assert turn["target"] == "agent:job-3" and "Authentication required" in turn["reason"]
 
     report = yard.json("usage")
-    costs = {row["name"]: (row["turns"], row["cost"]["USD"]) for row in report["rows"]}
-    assert costs == {"job-1": (1, 0.01), "job-2": (1, 0.01), "job-reviewer": (3, 0.03)}
+    costs = {row["name"]: (row["turns"], row["cost"].get("USD")) for row in report["rows"]}
+    assert costs == {"job-1": (1, 0.01), "job-2": (1, 0.01), "job-3": (1, None), "job-reviewer": (3, 0.03)}
     assert report["notices"] == []
     assert SECRET.encode() not in stored_bytes(yard)
     assert 'pipeyard_turns_total{outcome="done"} 5.0' in yard.ok("metrics")
