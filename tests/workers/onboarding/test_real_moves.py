@@ -132,6 +132,7 @@ def test_the_host_starts_no_copy_reaches_every_tool_and_sends_less(node, yard, k
         after = size(model)
         print(f"\n{kind}: {len(had)} tools; {before:,} bytes before, and {after:,} after")
         assert after < before
+        assert sorted(lines_of(starts)) == ["everything shared", "files shared", "notes shared"]
 
         names = json.loads(yard.mcp().text("pipe_list_shadow_tools"))["names"]
         tools = [(s, tool) for s in ("files", "everything", "notes") for tool in names[f"server {s}"]]
@@ -146,7 +147,9 @@ def test_the_host_starts_no_copy_reaches_every_tool_and_sends_less(node, yard, k
         assert not [
             result for result in model.results if re.search("DENIED|NOT_FOUND|INVALID_CONFIG", result)
         ]
-        assert sorted(lines_of(starts)) == ["everything shared", "files shared", "notes shared"]
+        # `everything` has a tool that takes its client's roots, after which each client gets an instance.
+        later = set(lines_of(starts)[3:])
+        assert later <= {"everything shared"}
 
         yard.ok("onboard", "--remove")
         yard.ok(*RUN[kind], program=program)
