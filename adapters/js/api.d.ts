@@ -2,17 +2,17 @@
 import type { Options, Reply, Request, Session } from "./index.js";
 
 export interface About { name?: string; folder?: string; doing?: string }
-export interface Agent { name: string | null; id: string; kind: string; folder: string; branch?: string | null; base?: string | null; model?: string | null; mode?: string | null; state?: "idle" | "queued" | "running" | "waiting"; doing?: string; hold?: "budget" | "environment" | "failure" | "limit" | "login" | "restart" | "visit" | null; cause?: "full_context" | "login" | "max_silence" | "max_time" | "other" | "overload" | "token_budget" | "usage_limit" | null; until?: number | null; held?: number; last_activity?: number | null; conversation?: string | null; live?: boolean; queued?: number; last_turn?: "cut" | "done" | "failed" | "interrupted" | "queued" | "running" | "stopped" | "waiting" | null; created_at?: number; profile?: string | null; permissions?: "allow" | "ask" | "refuse"; token_budget?: number | null; tokens_used?: number | null; rules?: Rules; notices?: Array<string> }
+export interface Agent { name: string | null; id: string; kind: string; folder: string; branch?: string | null; base?: string | null; model?: string | null; mode?: string | null; state?: "idle" | "queued" | "running" | "waiting"; doing?: string; hold?: "budget" | "environment" | "failure" | "limit" | "login" | "restart" | "visit" | null; cause?: "full_context" | "login" | "max_silence" | "max_time" | "other" | "overload" | "token_budget" | "usage_limit" | null; until?: number | null; held?: number; last_activity?: number | null; conversation?: string | null; live?: boolean; queued?: number; last_turn?: "cut" | "done" | "failed" | "interrupted" | "queued" | "running" | "stopped" | "waiting" | null; created_at?: number; profile?: string | null; permissions?: "allow" | "ask" | "refuse"; token_budget?: number | null; tokens_used?: number | null; rules?: Rules; sandbox?: "off" | "read-only" | "workspace"; notices?: Array<string> }
 export interface AgentsAnswerRequest { turn: string; timeout?: number | null }
-export interface AgentsAskRequest { name: string; text?: string | null; steer?: boolean; request_id?: string | null; timeout?: number | null }
-export interface AgentsCreateRequest { name: string; kind?: string; model?: string | null; worktree?: string | null; profile?: string | null; permissions?: "allow" | "ask" | "refuse"; token_budget?: number | null; base?: string | null; max_wait?: string | number | null; max_time?: string | number | null; max_silence?: string | number | null; on_failure?: "continue" | "hold" | null; keep_env?: boolean; request_id?: string | null; timeout?: number | null }
+export interface AgentsAskRequest { name: string; text?: string | null; steer?: boolean; command?: boolean; request_id?: string | null; timeout?: number | null }
+export interface AgentsCreateRequest { name: string; kind?: string; model?: string | null; worktree?: string | null; profile?: string | null; permissions?: "allow" | "ask" | "refuse"; token_budget?: number | null; base?: string | null; max_wait?: string | number | null; max_time?: string | number | null; max_silence?: string | number | null; on_failure?: "continue" | "hold" | null; keep_env?: boolean; sandbox?: "off" | "read-only" | "workspace" | null; request_id?: string | null; timeout?: number | null }
 export interface AgentsDeleteRequest { name: string; force?: boolean; request_id?: string | null; timeout?: number | null }
 export interface AgentsDiffRequest { name: string; stat?: boolean; timeout?: number | null }
 export interface AgentsFollowRequest { positions: { [key: string]: number | null }; timeout?: number | null }
 export interface AgentsListRequest { everywhere?: boolean; timeout?: number | null }
 export interface AgentsReadRequest { name: string; limit?: number; timeout?: number | null }
 export interface AgentsResumeRequest { name: string; request_id?: string | null; timeout?: number | null }
-export interface AgentsSendRequest { name: string; text?: string | null; steer?: boolean; request_id?: string | null }
+export interface AgentsSendRequest { name: string; text?: string | null; steer?: boolean; command?: boolean; request_id?: string | null }
 export interface AgentsStopRequest { name: string; request_id?: string | null; timeout?: number | null }
 export interface AgentsTurnRequest { id: string }
 export interface AgentsWaitRequest { names: Array<string>; any?: boolean; timeout?: number | null }
@@ -54,7 +54,7 @@ export interface HistoryTreeRequest { id: string; timeout?: number | null }
 export interface HistoryUsageRequest { since?: number | null; by?: "caller" | "model" | "session"; bucket?: number | null; timeout?: number | null }
 export interface Inventory { pipes: Array<PipeSummary>; mappings: Array<MappingSummary>; servers: Array<ServerSummary>; programs: Array<string>; notices: Array<string> }
 export interface MappingSummary { trigger: string; pipe: string }
-export interface Notice { type: "notice"; text: string; passing?: boolean }
+export interface Notice { type: "notice"; text: string; passing?: boolean; visit?: boolean }
 export interface Output { text: string; replayed?: boolean }
 export interface Page { records: Array<Record>; older: number | null; newer: number; notices: Array<string> }
 export interface PeekRequest { ref: string }
@@ -80,7 +80,7 @@ export interface ServersListRequest {  }
 export interface ServersToggleRequest { server: string; tool?: string | null; enabled: boolean; request_id?: string | null }
 export interface Spent { name: string; start?: number | null; turns?: number; input_tokens?: number | null; output_tokens?: number | null; cost?: { [key: string]: number }; turns_without_tokens?: number; turns_without_cost?: number }
 export interface Standing { id: string; caller: string; target: string; folder: string; covers?: string; session_id?: string }
-export interface Status { supervisor: SupervisorStatus | null; workers: Array<WorkerStatus>; recent_errors: Array<Event>; reason?: string; left_running?: Array<Daemon> }
+export interface Status { supervisor: SupervisorStatus | null; workers: Array<WorkerStatus>; recent_errors: Array<Event>; reason?: string; left_running?: Array<Daemon>; config_problems?: Array<string> }
 export interface StatusRequest { usage?: boolean }
 export interface Story { turn: Turn; activities: Array<Text | ToolUse | Notice> }
 export interface SupervisorStatus { pid: number; epoch: number; uptime_s: number; version: string; draining: boolean; clients: number; last_error: string | null; denials?: number; waiting_approvals?: number; turns?: { [key: string]: number }; image_pid?: number | null; resumed?: boolean }
@@ -96,8 +96,8 @@ export interface UpRequest { timeout?: number | null }
 export interface Usage { input_tokens?: number | null; output_tokens?: number | null; cost?: number | null; currency?: string | null; model?: string | null }
 export interface UsageReport { rows: Array<Spent>; total: Spent; notices: Array<string> }
 export interface UsedSoFar { type: "spent"; usage: Usage }
-export interface Withdrawal { stopped: Array<Turn>; withdrawn: Array<Turn> }
-export interface WorkerStatus { name: string; kind: string; key: string; scope: string | null; state: string; generation: number; pid: number | null; started: number | null; child_pid: number | null; restarts: number; failures: number; inflight: number; queued: number; busy: boolean; claimed_by: number | null; calls: number; errors: number; call_seconds: number; p50_ms: number | null; p95_ms: number | null; next_try_s: number | null; last_error: string | null; rss_bytes?: number; cpu_s?: number; session?: About | null; stuck?: Array<string> }
+export interface Withdrawal { stopped: Array<Turn>; withdrawn: Array<Turn>; background?: Array<string> }
+export interface WorkerStatus { name: string; kind: string; key: string; scope: string | null; state: string; generation: number; pid: number | null; started: number | null; child_pid: number | null; restarts: number; failures: number; inflight: number; queued: number; busy: boolean; claimed_by: number | null; calls: number; errors: number; call_seconds: number; p50_ms: number | null; p95_ms: number | null; next_try_s: number | null; last_error: string | null; rss_bytes?: number; cpu_s?: number; session?: About | null; stuck?: Array<string>; entry?: string }
 export interface WorkersLogRequest { worker?: string; lines?: number }
 export interface WorkersRestartRequest { worker: string; timeout?: number | null }
 export interface WorkersStopRequest { worker: string; grace?: number }
@@ -186,9 +186,9 @@ export interface YardMethods {
   /** Make a handoff, and put it in the inbox of a session, or else in a FIFO, with `task` as its instruction. */ deliver(to: Request<"deliver">["to"], text?: Request<"deliver">["text"], options?: Options<"deliver", "to" | "text">): Reply<"deliver">;
   /** The original of distilled text: all of it, some lines (`120-160`), a search, or a JSON pointer's value. */ expand(ref: Request<"expand">["ref"], options?: Options<"expand", "ref">): Reply<"expand">;
   /** Shorten one agent's output for the next, to `budget` characters, keeping what bears on `focus` or `task`. With no text, `sender` is a session, and the text is its answer, or with `brief` a note that it first writes. */ handoff(text?: Request<"handoff">["text"], options?: Options<"handoff", "text">): Reply<"handoff">;
-  /** Whether all is well, and if not, why. This starts nothing. */ health(options?: Options<"health", never>): Reply<"health">;
+  /** Whether all is well, and if not, why. This starts no supervisor, server or agent. */ health(options?: Options<"health", never>): Reply<"health">;
   /** What became of a request ID. A prompt or a handoff is followed to its turn. */ receipt(requestId: Request<"receipt">["request_id"], options?: Options<"receipt", "request_id">): Reply<"receipt">;
-  /** The supervisor and its workers. `usage` adds memory and processor time. This starts nothing. */ status(options?: Options<"status", never>): Reply<"status">;
+  /** The supervisor and its workers. `usage` adds memory and processor time. This starts no supervisor. */ status(options?: Options<"status", never>): Reply<"status">;
   readonly agents: AgentsMethods;
   readonly fifos: FifosMethods;
   readonly history: HistoryMethods;

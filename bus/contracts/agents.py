@@ -199,6 +199,7 @@ class Send(Struct, omit_defaults=True):
     # By a FIFO or a script, whose environment is not for the session.
     is_relayed: Annotated[bool, INCIDENTAL] = False
     is_brief: bool = False  # it asks for a handoff's note, which later handoffs pass over
+    command: bool = False  # it is one of the agent's own, such as /compact
 
 
 class HandOver(Struct):
@@ -272,6 +273,7 @@ class Rested(Struct):
 class Withdrawal(Struct):
     stopped: list[Turn]  # these had begun
     withdrawn: list[Turn]  # the agent never got these
+    background: list[str] = field(default_factory=list[str])  # what it had in hand besides, which was ended
 
 
 class Delete(Struct, omit_defaults=True):
@@ -365,19 +367,23 @@ class Story(Struct):
         lines = [f"{clock(turn.queued_at)} {turn.sender} to {turn.session}", indented(turn.text)]
         if turn.started_at:
             lines.append(f"{clock(turn.started_at)} {turn.session}")
-        for activity in self.activities:
+        activities, visits = list(self.activities), list[str]()
+        while activities and isinstance(last := activities[-1], Notice) and last.visit:
+            visits.insert(0, describe(last))  # behind the line that says how the turn ended
+            activities.pop()
+        for activity in activities:
             lines.append(indented(activity.text if isinstance(activity, Text) else describe(activity)))
         if turn.answer and not any(isinstance(activity, Text) for activity in self.activities):
             lines.append(indented(turn.answer))
         took = f" after {turn.ended_at - turn.started_at:.1f} s" if turn.started_at and turn.ended_at else ""
         ending = f"{turn.state}{took}{f': {turn.reason}' if turn.reason else ''}"
         lines.append(f"{clock(turn.ended_at)} {ending}" if turn.ended_at else ending)
-        return printable("\n".join(filter(None, lines)))
+        return printable("\n".join(filter(None, [*lines, *visits])))
 
 
 def describe(activity: ToolUse | Notice) -> str:
     if isinstance(activity, Notice):
-        return f"[notice] {activity.text}"
+        return f"[{'visit' if activity.visit else 'notice'}] {activity.text}"
     why = f": {one_line(activity.output, 200)}" if activity.status == "failed" and activity.output else ""
     return f"[tool {activity.status}] {one_line(activity.title, 200)}{why}"
 
@@ -554,6 +560,7 @@ class AgentSend(AgentTool, kw_only=True):
     text: str | None = None
     wait: bool = False
     steer: bool = False
+    command: bool = False
     request_id: str | None = None
 
 

@@ -15,8 +15,9 @@ from ...bus import codec, errors
 from ...bus.aclient import AsyncClient
 from ...bus.context import Context
 from ...bus.contracts import agents, driver, procedures, supervisor
+from ...bus.contracts.transcript import Notice
 from ...bus.errors import Fault, Refused
-from ...bus.operation import Order, ReplyT
+from ...bus.operation import Empty, Order, ReplyT
 from ...bus.system.limits import limit
 from ...bus.system.wall_clock import trusted_time
 from . import turn_rules
@@ -29,6 +30,7 @@ from .transcripts import Transcript
 from .turn_states import FoundBusy, Offered, Taken, TurnedAway
 from .worktrees import making, moves
 
+_RELOADED = Notice("The conversation has changed outside Pipeyard, so its agent loads it again.")
 _TICKETS = "turn"
 _START_TRIES = 3
 _HANDOVER_TRIES = 4
@@ -123,8 +125,12 @@ class Delivery:
         prompt = driver.Prompt(text, mode, profile, _ADMISSION_SECONDS, record.id, record.sender, name)
         if earlier := record.mends and self._store.turn(record.mends):
             prompt.recalled = self._store.text(earlier)
-        elif life.setback:
+        elif life.setback and life.started_at:
             prompt.text, prompt.recalled, prompt.had_failed = turn_rules.AFTER_SETBACK, text, True
+            if life.setback.held.cause == "login":  # one that could not even resume has never seen the prompt
+                prompt.text, prompt.recalled = prompt.text_for(remembers=False), ""
+        else:
+            prompt.is_command = life.is_command
         order = driver.SEND(
             prompt, to=driver.route_to(session.id), request_id=_ticket_id(record), ids_of=_TICKETS
         )
@@ -143,6 +149,11 @@ class Delivery:
                     errors.OUTCOME_UNKNOWN, "It was on its way to the agent during an upgrade."
                 ) from None
             await self._inboxes.step(record, TurnedAway(str(refusal)))
+            if refusal.code == errors.RUNTIME_SESSION_CHANGED and not (
+                life.is_urgent or self._refusals[refusal.code]
+            ):
+                with suppress(OSError):  # it is only for showing
+                    Transcript(session.id).append(record.id, _RELOADED)
             if refusal.code != errors.NOT_RUNNING:
                 raise
         return None
@@ -223,10 +234,17 @@ async def ask_agent(
 
 
 async def make_way(bus: AsyncClient, session_id: str) -> None:
-    """An idle agent of ours ends, so that the next try starts another."""
-    worker = (await procedures.status(bus)).worker(driver.route_to(session_id).key)
-    if worker and worker.kind != "host" and not (worker.busy or worker.claimed_by):
-        await bus.ask(supervisor.RELEASE(supervisor.WorkerKey(worker.key, driver.SEND.timeout)))
+    """An agent of ours that is between turns ends, so that the next try starts another."""
+    route = driver.route_to(session_id)
+    worker = (await procedures.status(bus)).worker(route.key)
+    if not worker or worker.kind == "host" or worker.claimed_by:
+        return
+    if worker.busy:
+        with errors.unless(errors.NOT_RUNNING):
+            if not (await bus.ask(driver.STATE(None, to=route))).value.activity["idle"]:
+                return
+            await bus.ask(driver.STOP(Empty(), to=route))  # it only has a command in the background
+    await bus.ask(supervisor.RELEASE(supervisor.WorkerKey(worker.key, driver.SEND.timeout)))
 
 
 async def may_have_arrived(bus: AsyncClient, record: TurnRecord) -> bool:

@@ -2,9 +2,8 @@
 
 import os
 import sys
-import tomllib
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import Struct, field, structs
 
@@ -14,11 +13,12 @@ from ...bus.contracts.confinement import Confinement
 from ...bus.contracts.driver import Permissions
 from ...bus.errors import Refused
 from ...bus.system import paths
-from ..config import placeholders
+from ..config import agent_entries
 from ..config.loader import Config
 from ..runtime.child import find_program, search_path
-from . import failures, habits
+from . import codex_config, failures, habits, read_only, terminals
 from .habits import Habits
+from .read_only import ReadOnly
 from .sandbox import homes
 from .sandbox.homes import Home
 
@@ -43,6 +43,7 @@ class AgentKind(Struct, frozen=True, kw_only=True, omit_defaults=True):
     driver: Literal["pi", "acp"] = "acp"
     command: tuple[str, ...]
     env: dict[str, str] = field(default_factory=dict[str, str])  # this wins over the caller's
+    unset: tuple[str, ...] = ()  # the caller's variables that it does not get
     install: str = ""  # the command that installs it
     login: str = ""  # what to do when it has no credentials
     without_servers: str = ""  # what to do when it passes over the MCP servers that it is given
@@ -50,6 +51,7 @@ class AgentKind(Struct, frozen=True, kw_only=True, omit_defaults=True):
     habits: Habits = Habits()
     signs: failures.Signs = failures.Signs()
     record: str = ""  # the format in which it keeps conversations; see `acp/own_records.py`
+    opening: terminals.Opening | None = None
     key_login: str = ""  # how it is made to use a key in its environment; see `acp/keys.py`
     keeps_failed_prompts: bool = False  # in its conversation, so that it need not be told one again
     account: str = _ANY_KEY  # a pattern for the variables that say whose model it calls
@@ -60,9 +62,8 @@ class AgentKind(Struct, frozen=True, kw_only=True, omit_defaults=True):
     model_variable: str = ""
 
     password_variable: str = ""  # it listens on a port, which is open to every user unless this is set
-    withheld_options: tuple[
-        str, ...
-    ] = ()  # how the IDs begin of answers to its requests that nobody is offered
+    read_only: ReadOnly | None = None
+    withheld_options: tuple[str, ...] = ()  # how the IDs begin of options that nobody is offered
     asks_before_input: bool = False  # its request for permission may overtake the report of the tool's input
     mode_in_codex_config: bool = False  # its adapter passes over the sandbox that the user configured
 
@@ -94,6 +95,7 @@ KINDS: dict[str, AgentKind] = {
             habits=habits.PI,
             signs=failures.PI,
             homes=homes.PI,
+            opening=terminals.PI,
             model_flag="--model",
             guards=(".pi/settings.json", ".pi/extensions"),
             account=_PROVIDERS,
@@ -101,6 +103,7 @@ KINDS: dict[str, AgentKind] = {
         ),
         AgentKind(
             name="claude",
+            read_only=read_only.CLAUDE,
             command=("claude-agent-acp",),
             install=_npm("@agentclientprotocol/claude-agent-acp"),
             login="Run `claude`, and use /login, or set ANTHROPIC_API_KEY.",
@@ -108,6 +111,8 @@ KINDS: dict[str, AgentKind] = {
             signs=failures.CLAUDE,
             homes=homes.CLAUDE,
             record="claude",
+            keeps_failed_prompts=True,
+            opening=terminals.CLAUDE,
             model_variable="ANTHROPIC_MODEL",
             withheld_options=("exit-plan-clear",),  # a restart would bring the cleared conversation back
             account=r"ANTHROPIC_\w+|CLAUDE_CODE_(OAUTH|USE)_\w+|AWS_BEARER_TOKEN_BEDROCK",
@@ -115,6 +120,7 @@ KINDS: dict[str, AgentKind] = {
         ),
         AgentKind(
             name="codex",
+            read_only=read_only.CODEX,
             command=("codex-acp",),
             install=_npm("@agentclientprotocol/codex-acp"),
             login="Run `codex login`, or set CODEX_API_KEY.",
@@ -123,6 +129,8 @@ KINDS: dict[str, AgentKind] = {
             homes=homes.CODEX,
             when_confined={"INITIAL_AGENT_MODE": "agent-full-access"},  # in its own it cannot commit
             record="codex",
+            keeps_failed_prompts=True,
+            opening=terminals.CODEX,
             key_login="codex",
             withheld_options=("allow_permissions_turn_strict",),  # this has a model decide, and not the owner
             account=r"(OPENAI|CODEX)_\w*(KEY|TOKEN|URL)",
@@ -131,6 +139,7 @@ KINDS: dict[str, AgentKind] = {
         ),
         AgentKind(
             name="gemini",
+            read_only=read_only.GEMINI,
             command=("gemini", "--acp"),
             env={"GEMINI_CLI_NO_RELAUNCH": "true"},  # or it is two processes, and twice the memory
             install=_npm("@google/gemini-cli"),
@@ -139,6 +148,7 @@ KINDS: dict[str, AgentKind] = {
             signs=failures.GEMINI,
             homes=homes.GEMINI,
             record="gemini",
+            opening=terminals.GEMINI,
             key_login="gemini",
             account=r"(GEMINI|GOOGLE)_\w*(KEY|TOKEN|URL|CREDENTIALS|PROJECT)",
             without_servers="Gemini starts none in a folder that it does not trust: run `gemini` there once.",
@@ -150,6 +160,7 @@ KINDS: dict[str, AgentKind] = {
         ),
         AgentKind(
             name="opencode",
+            read_only=read_only.OPENCODE,
             command=("opencode", "acp"),
             install=_npm("opencode-ai"),
             login="Run `opencode auth login`.",
@@ -157,6 +168,8 @@ KINDS: dict[str, AgentKind] = {
             signs=failures.OPENCODE,
             homes=homes.OPENCODE,
             record="opencode",
+            keeps_failed_prompts=True,
+            opening=terminals.OPENCODE,
             account=_PROVIDERS,
             has_providers=True,
             password_variable="OPENCODE_SERVER_PASSWORD",
@@ -172,6 +185,7 @@ KINDS: dict[str, AgentKind] = {
         ),
         AgentKind(
             name="qwen",
+            read_only=read_only.QWEN,
             command=("qwen", "--acp"),
             env={"QWEN_CODE_LEGACY_MCP_BLOCKING": "1"},  # or its first turn may lack the servers' tools
             install=_npm("@qwen-code/qwen-code"),
@@ -180,6 +194,8 @@ KINDS: dict[str, AgentKind] = {
             signs=failures.QWEN,
             homes=homes.QWEN,
             record="qwen",
+            keeps_failed_prompts=True,
+            opening=terminals.QWEN,
             account=_PROVIDERS,
             model_flag="--model",
             guards=(".qwen/settings.json", ".qwen/hooks", ".qwenignore"),
@@ -190,10 +206,13 @@ KINDS: dict[str, AgentKind] = {
         # It needs no model and no key, so that a script can be tried for free.
         AgentKind(
             name="stand-in",
+            read_only=read_only.STAND_IN,
             command=(sys.executable, "-P", "-m", _STAND_IN),
             habits=habits.STAND_IN,
             signs=failures.STAND_IN,
             homes=homes.STAND_IN,
+            record="stand-in",
+            opening=terminals.STAND_IN,
             keeps_failed_prompts=True,
             account="STAND_IN_KEY",
         ),
@@ -251,18 +270,23 @@ def acp_launch(
     conversation: str | None = None,
     cost_so_far: float | None = None,
     servers: Sequence[StdioServer] = (),
+    permissions: Permissions = "ask",
 ) -> AcpLaunch:
     """The same arguments give the same launch. Raises Fault, marked untouched."""
     if not os.path.isdir(cwd):
         raise Refused(errors.NOT_FOUND, f"There is no folder {cwd} for {kind.name} to work in.")
-    env = {**env, **kind.env, "PWD": cwd}
+    env = {name: value for name, value in {**env, **kind.env, "PWD": cwd}.items() if name not in kind.unset}
     argv = [program_of(kind, cwd, env), *kind.command[1:]]
     if model and kind.model_flag:
         argv.append(f"{kind.model_flag}={model}")
     if model and kind.model_variable:
         env[kind.model_variable] = model
-    if kind.mode_in_codex_config and (configured := _codex_mode(env)):
+    if kind.mode_in_codex_config and (configured := codex_config.mode(cwd, env)):
         env.setdefault("INITIAL_AGENT_MODE", configured)
+    if permissions == "refuse":
+        way = read_only.require(kind.read_only, kind.name, mode)
+        mode, argv = mode or way.modes[0], argv + way.command_line()
+        env |= way.variables(env, codex_config.read_only(cwd, env) if kind.mode_in_codex_config else {})
     # Codex gives a server almost none of its own environment, and these lead to the right supervisor.
     folders = {
         name: value for name, value in env.items() if name == "PIPEYARD_HOME" or name.startswith("XDG_")
@@ -276,6 +300,7 @@ def acp_launch(
         mode=mode,
         conversation=conversation,
         cost_so_far=cost_so_far,
+        permissions=permissions,
         servers=[structs.replace(server, env=folders | server.env) for server in servers],
     )
 
@@ -296,27 +321,9 @@ def program_of(kind: AgentKind, cwd: str, env: Mapping[str, str]) -> str:
     raise Refused(errors.START_FAILED, f"{problem} {fix} Searched: {searched}")
 
 
-def codex_config(env: Mapping[str, str]) -> dict[str, Any]:
-    home = env.get("CODEX_HOME") or os.path.join(env.get("HOME", "/"), ".codex")
-    try:
-        with open(os.path.join(home, "config.toml"), encoding="utf-8-sig") as file:
-            return tomllib.loads(file.read())
-    except (OSError, ValueError):
-        return {}  # Codex itself reports a file that it cannot read
-
-
-def _codex_mode(env: Mapping[str, str]) -> str | None:
-    """The adapter's name for the sandbox in the user's config.toml."""
-    config = codex_config(env)
-    sandbox = config.get("sandbox_mode")
-    if sandbox == "danger-full-access" and config.get("approval_policy") == "never":
-        return "agent-full-access"
-    return sandbox if sandbox in ("read-only", "workspace-write") else None
-
-
 def those_installed(context: Context) -> str:
     """A sentence for one who named no kind, and lacks the default."""
-    own = {name for settings in Config(context, tolerant=True).settings for name in settings.agents}
+    own = agent_entries.declared(Config(context, tolerant=True))
     found = [name for name, kind in KINDS.items() if find_program(kind.command[0], context.cwd, context.env)]
     return f"Or choose with --kind among those that are installed: {', '.join(dict.fromkeys([*found, *sorted(own)]))}."
 
@@ -324,13 +331,10 @@ def those_installed(context: Context) -> str:
 def kind_named(name: str, context: Context) -> AgentKind:
     """A config's own kind comes before a built-in one. Raises Fault."""
     config = Config(context)
-    entries = {key: entry for settings in reversed(config.settings) for key, entry in settings.agents.items()}
-    if entry := entries.get(name):
-        scope = placeholders.Scope(context, config.env, config.project)
-        program, *arguments = [placeholders.shell(word, scope) for word in entry.command]
-        env = {key: placeholders.shell(str(value), scope) for key, value in entry.env.items()}
-        located = context.path(program, config.project) if os.sep in program else program
-        return configured_kind(name, [located, *arguments], env)
+    entries = agent_entries.declared(config)
+    if name in entries:
+        program = agent_entries.program_of(config, entries[name], name)
+        return structs.replace(configured_kind(name, program.command, program.env), unset=program.unset)
     if name not in KINDS:
         raise errors.unknown("kind of agent", name, [*KINDS, *entries], config.notices)
     return KINDS[name]

@@ -33,6 +33,7 @@ from .store import SessionRecord, SessionStore
 from .transcripts import Transcript
 from .turn_states import Life
 from .turns import Turns
+from .visits import Visits
 from .waits import Waits
 from .worktrees import changes as diffs
 from .worktrees import work
@@ -64,6 +65,7 @@ class SessionsWorker(Worker):
             Waits(store, lookup, inboxes, self._turns, driver_of),
             Stories(store, lookup, inboxes),
         )
+        visits = Visits(self, store, lookup, inboxes, self._turns, driver_of)
         changes = PiApi(bus, store, library, lookup, inboxes, self._turns, self._sessions, pi)
         reader = Reader(bus, store, library, lookup, inboxes)
 
@@ -83,6 +85,7 @@ class SessionsWorker(Worker):
         self._bind_on_session(agents.STOP, self._stop)
         self._bind_on_session(agents.RESUME, self._turns.resume)
         self._bind_on_session(agents.DELETE, self._delete)
+        self._bind_on_session(agents.OPEN_TERMINAL, visits.open)
         self._bind_on_session(agents.DIFF, self._diff)
         self._bind_on_session(agents.READ, stories.read)
         self._bind_on_session(agents.ANSWER, waits.answer)
@@ -114,6 +117,7 @@ class SessionsWorker(Worker):
         # After the hello, so that its reports are heard.
         awake = bool(status.supervisor and status.supervisor.resumed)
         asyncio.get_running_loop().call_soon(lambda: inboxes.take_up(is_running, awake=awake))
+        asyncio.get_running_loop().call_soon(visits.take_up)
 
     async def stop(self) -> None:
         if self._inboxes:
@@ -160,12 +164,23 @@ class SessionsWorker(Worker):
             self._inboxes.environments.forget(session_id)
 
     async def _send(self, request: Request, session: SessionRecord, send: agents.Send) -> str:
+        if send.command:
+            if send.steer:
+                raise Refused(
+                    errors.INVALID_ARGUMENT, "A command cannot steer a turn. Leave out one of the two."
+                )
+            # As with a shell, nobody is asked: it may change the agent's permission mode, or delete its login.
+            await self._lookup.require(request, session, "bash")
         return (
             await self._turns.submit(
                 request,
                 session,
                 send.text,
-                Life(if_busy="steer" if send.steer else "queue", is_brief=send.is_brief),
+                Life(
+                    if_busy="steer" if send.steer else "queue",
+                    is_brief=send.is_brief,
+                    is_command=send.command,
+                ),
                 is_relayed=send.is_relayed,
             )
         ).id

@@ -1,6 +1,7 @@
 """Holds one session of an agent that speaks the Agent Client Protocol. For Pi, see `drivers/pi.py`."""
 
 import asyncio
+import time
 from contextlib import suppress
 
 from ....bus import codec, errors
@@ -8,7 +9,7 @@ from ....bus.contracts import driver
 from ....bus.contracts.approvals import Consent, Question
 from ....bus.contracts.pi_api import Stopped
 from ....bus.contracts.transcript import Ended, Notice, TurnResult
-from ....bus.errors import Fault
+from ....bus.errors import Fault, Refused
 from ....bus.operation import Empty
 from ....bus.system import paths, processes
 from ....bus.wire import Route
@@ -18,9 +19,12 @@ from ..session_worker import SessionWorker
 from ..transcripts import bounded
 from .conversation import AcpDriver
 from .interface import Observer
+from .own_records import prompted_at
 
 
 class AcpWorker(SessionWorker, Observer):
+    is_ours = True
+
     def __init__(self, route: Route) -> None:
         launch = codec.decode(route.config, AcpLaunch)
         super().__init__(route, launch.cwd, launch.name)
@@ -31,9 +35,11 @@ class AcpWorker(SessionWorker, Observer):
             )
         self._stored = (launch.conversation, launch.cost_so_far)
         self._driver = AcpDriver(launch, self, self.log.write)
-        self._keeps_failed_prompts = launch.kind.keeps_failed_prompts
+        self._launch = launch
+        # The agent has every prompt up to then. The clock may have been set back since the last one.
+        self._knows_until = max(time.time(), self._prompted_at())
         self._running: asyncio.Task[None] | None = None
-        self._lacked_login = False
+        self._lacked_login = self._is_leaving = False
         self._questions: list[str] = []
         self._approval_seconds, self._confinement = launch.approval_seconds, launch.confinement
 
@@ -52,7 +58,11 @@ class AcpWorker(SessionWorker, Observer):
 
     @property
     def occupied(self) -> bool:
-        return self._running is not None
+        return self._running is not None or self._driver.background.holds_prompts
+
+    @property
+    def in_background(self) -> str:
+        return self._driver.background.doing
 
     @property
     def question(self) -> str:
@@ -61,15 +71,19 @@ class AcpWorker(SessionWorker, Observer):
     async def take_prompt(self, prompt: driver.Prompt, job: Job) -> driver.Admitted:
         if self._lacked_login:  # an agent reads its credentials when it starts
             self.leave_after_replies()
-        if self.fault or self._lacked_login:  # the next generation gets this job
+        if self.fault or self._lacked_login or self._is_leaving:  # the next generation gets this job
             job.began = False
             await asyncio.Future[None]()
+        if not self.occupied and self._prompted_at() > self._knows_until:
+            self._is_leaving = True
+            self.leave_after_replies()
+            raise Refused(errors.RUNTIME_SESSION_CHANGED, "Its conversation has changed outside Pipeyard.")
         remembers = self._driver.conversation is not None and (
-            self._keeps_failed_prompts or not prompt.had_failed
+            self._launch.kind.keeps_failed_prompts or not prompt.had_failed
         )
         prompt.text = prompt.text_for(remembers=remembers)
         mark, after = driver.Mark(self.transcript.size, ""), self.last_settlement
-        if self._running:
+        if self.occupied:
             mark.joined = self.turn
             if prompt.mode != "steer" or not await self._driver.steer(prompt.text):
                 return driver.Admitted(status="skipped", reason="busy", message="The session is busy.")
@@ -89,13 +103,17 @@ class AcpWorker(SessionWorker, Observer):
             model=self._driver.model,
         )
 
+    def _prompted_at(self) -> float:
+        return prompted_at(self._launch.kind.record, self._driver.conversation, self._launch.env) or 0
+
     async def _run_turn(self, prompt: driver.Prompt) -> None:
         try:
-            ended = Ended(bounded(await self._driver.run_turn(prompt.text)))
+            ended = Ended(bounded(await self._driver.run_turn(prompt.text, is_command=prompt.is_command)))
         except Fault as fault:
             ended = Ended(TurnResult("interrupted", reason=fault.message), unread=fault.untouched)
         self._store_conversation()
         self.write(prompt.turn, ended)
+        self._knows_until = max(time.time(), self._knows_until)
         self._running, self._lacked_login = None, ended.result.cause == "login"
         self.settled(aborted=ended.result.ending == "stopped")
         self.changed()
@@ -118,7 +136,17 @@ class AcpWorker(SessionWorker, Observer):
         if running := self._running:
             await self._driver.stop_turn()
             await asyncio.wait([running])
-        return Stopped(status="accepted", acknowledgement="idle", generation=self.generation)
+        background = self._driver.background
+        ended = [] if self._running else background.tasks if running else background.in_hand
+        if (
+            ended
+        ):  # only some agents can be asked to end such work. The conversation resumes with the next prompt
+            self._is_leaving = True
+            await self._driver.close()
+            self.leave_after_replies()
+        return Stopped(
+            status="accepted", acknowledgement="idle", generation=self.generation, background=ended
+        )
 
     async def describe(self, _request: None, _job: Job) -> driver.Live:
         return driver.Live(self.generation, None, {"idle": not self.occupied})

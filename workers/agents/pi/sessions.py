@@ -12,16 +12,16 @@ from ....bus import codec, errors
 from ....bus.aclient import AsyncClient
 from ....bus.context import Context
 from ....bus.contracts import driver
-from ....bus.contracts.agents import Turn, TurnState
+from ....bus.contracts.agents import Terminal, Turn, TurnState
 from ....bus.contracts.transcript import NO_FINAL_ANSWER, Ended, TurnResult
 from ....bus.errors import Fault, Refused
 from ....bus.system.launch import UMASK
 from ....bus.wire import Route
-from ...config.owner_file import PiRuntime, Principal
+from ...config.owner_file import PiRuntime, Principal, Settings
 from ...config.servers import BASE_ENV, milliseconds
 from ...runtime.child import find_program
 from ...runtime.secrets import Redactor
-from .. import kinds
+from .. import kinds, read_only
 from ..drivers import Driver, Report, approval_seconds, environment_of, require_folder
 from ..failures import cause_of
 from ..request import Owners, Request
@@ -33,6 +33,7 @@ from .files import files
 from .files.catalog import identify
 from .live import holders, version
 from .session_files import SessionFiles
+from .tool_events import LIMITING
 
 _PI_ENV = ("PI_CODING_AGENT_DIR", "PI_PACKAGE_DIR", "PI_OFFLINE", "PI_SKIP_VERSION_CHECK")
 _VACATE_SECONDS = 60
@@ -41,7 +42,7 @@ _STATES: dict[str | None, TurnState] = {  # by Pi's stop reason
     "toolUse": "interrupted",
     "aborted": "stopped",
     "length": "cut",
-    "error": "failed",
+    "stop": "done",
 }
 
 
@@ -53,6 +54,7 @@ class PiSessions(Driver):
     def require_usable(self, owner: Principal, context: Context, session: SessionRecord) -> None:
         if session.mode:
             raise Refused(errors.INVALID_ARGUMENT, "Pi has no permission modes. Leave out --mode.")
+        _tools(owner.settings, session)
         _program(context)
 
     async def begin(self, request: Request, session: SessionRecord) -> None:
@@ -76,8 +78,7 @@ class PiSessions(Driver):
         argv += [*trust.pi_arguments(session, structs.replace(context, env=env)), *settings.pi_args]
         if session.model:
             argv += ["--model", session.model]
-        if runtime.tools is not None:
-            argv += ["--tools", ",".join(runtime.tools)] if runtime.tools else ["--no-tools"]
+        argv += _tools(settings, session)
         dialogs = milliseconds(
             context.env, "PIPEYARD_PI_DIALOG_MS", approval_seconds(context) if session.name else 60
         )
@@ -89,6 +90,15 @@ class PiSessions(Driver):
         )
         idle = milliseconds(context.env, "PIPEYARD_PI_IDLE_MS", 300)
         return driver.route_to(session.id, launched, idle, session.folder, name)
+
+    def terminal(self, context: Context, session: SessionRecord) -> Terminal:
+        require_folder(session)
+        env = environment_of(session, _inherited(context, PiRuntime()))
+        trusting = trust.pi_arguments(session, structs.replace(context, env=env))
+        opening = kinds.KINDS["pi"].opening
+        assert opening
+        arguments = opening.arguments(trusting, session.path, session.model, None)
+        return Terminal([_program(context), *arguments], session.folder, env)
 
     def conversation(self, session: SessionRecord) -> str | None:
         return (file := identify(session.path)) and file.header.id
@@ -132,12 +142,17 @@ class PiSessions(Driver):
                 result.reason += f"\n{kinds.KINDS['pi'].login}"
             elif result.cause in ("usage_limit", "overload"):
                 result.resets_at = reset_of(answer.error, time.time() if seen else answer.time, {})
+        elif answer.stop_reason != "stop":
+            result.ending, result.reason = (
+                "failed",
+                f"The model's reply is not whole: it is {answer.stop_reason}.",
+            )
         elif not answer.text.strip():
             result.answer, result.reason = "", NO_FINAL_ANSWER
         return report
 
     async def later_answer(
-        self, request: Request, session: SessionRecord, last: TurnRecord | None
+        self, request: Request, session: SessionRecord, last: TurnRecord | None, env: dict[str, str]
     ) -> Turn | None:
         route, leaf = driver.route_to(session.id), UNSET
         try:
@@ -155,7 +170,7 @@ class PiSessions(Driver):
             id="", session_id=session.id, session=session.title, sender="", text="", queued_at=answer.time
         )
         turn.state, turn.answer, turn.reason = (
-            _STATES.get(answer.stop_reason, "done"),
+            _STATES.get(answer.stop_reason, "failed"),
             answer.text,
             answer.error or "",
         )
@@ -195,6 +210,19 @@ class PiSessions(Driver):
     async def _vacate(self, session_id: str) -> None:
         with suppress(Fault):  # a person's Pi has no such op
             await self._bus.ask(driver.VACATE(None, to=driver.route_to(session_id)))
+
+
+def _tools(settings: Settings, session: SessionRecord) -> list[str]:
+    """The arguments that limit Pi's tools. Raises Refused."""
+    tools, more = (settings.pi_runtime or PiRuntime()).tools, list[str]()
+    if session.permissions == "refuse":
+        if LIMITING & set(settings.pi_args):
+            problem = "`--permissions refuse` chooses Pi's tools, and so do the owner file's piArgs."
+            raise Refused(errors.INVALID_ARGUMENT, f"{problem} Name them in piRuntime instead.")
+        tools, more = read_only.pi_tools(tools), ["--exclude-tools", "mcp__*"]
+    if tools is None:
+        return []
+    return ["--tools", ",".join(tools), *more] if tools else ["--no-tools"]
 
 
 def _program(context: Context) -> str:

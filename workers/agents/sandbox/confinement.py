@@ -18,7 +18,7 @@ from ...config.loader import Config
 from ...runtime.child import find_program
 from ...runtime.sandbox import commands, guarded, trial
 from ...runtime.sandbox.folders import Folder
-from .. import kinds
+from .. import kinds, read_only
 from ..drivers import environment_of
 from ..environments import PROXIES, is_harmless
 from ..store import SessionRecord
@@ -58,6 +58,8 @@ def of(session: SessionRecord, context: Context, kind: kinds.AgentKind | None = 
     read += [os.path.join(context.home, _SHARED_SKILLS)]
     named = (*kind.command[1:], *(value for name, value in env.items() if re.fullmatch(kind.account, name)))
     read += [path for path in named if os.path.isabs(path) and os.path.isfile(path)]
+    if session.permissions == "refuse":
+        read.append(os.path.realpath(paths.state_dir(read_only.FOLDER)))
     if project != root:  # an agent in a worktree reads some of its guards there
         read += [path for guard in kind.guards if os.path.realpath(path := f"{project}/{guard}") == path]
     socket = paths.session_socket_path(session.id)

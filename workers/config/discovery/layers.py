@@ -8,7 +8,7 @@ from ....bus.codec import as_list, as_object, is_object
 from ....bus.context import Context
 from ....bus.errors import Fault
 from ..document import Document, Keys, is_comment
-from . import stores
+from . import moves, stores
 from .dialect import Dialect
 from .places import Source
 from .reading import lookup
@@ -39,6 +39,7 @@ class Files:
     ) -> None:
         self._context, self._may_use, self._skipped = context, may_use, skipped
         self._documents: dict[str, Document | Fault] = {}
+        self.unreadable: dict[str, str] = {}  # the files whose servers are left out, and why
 
     def trusts(self, source: Source) -> bool:
         return not source.project or self._may_use(source.path, source.project)
@@ -56,6 +57,8 @@ class Files:
         if isinstance(document := self.document(source), Fault):
             if self.trusts(source):
                 self._skipped[source.path] = f"{document.message} Its servers are left out."
+                if os.path.isfile(source.path):  # a sandbox may have put /dev/null in its place
+                    self.unreadable[source.path] = document.message
             return
         tables: list[Keys] = [(*source.within, *table) for table in dialect.tables]
         if source.table:
@@ -73,7 +76,10 @@ class Files:
                 )
             if keys and _is_entry(table) and keys[:-1] in tables:  # a server that is named "servers"
                 continue
-            for name, raw in as_object(table).items():
+            moved = moves.recorded(table)
+            for name, written in as_object(table).items():
+                if (raw := moves.entry_before(written, moved.get(name))) is None and name in moved:
+                    continue
                 is_setting = not keys or (keys == ("mcp",) and name in ("servers", "timeout"))
                 if (is_setting and not _is_entry(raw)) or (is_comment(name) and not is_object(raw)):
                     continue

@@ -1,6 +1,6 @@
 """A stand-in for a coding agent. It speaks the Agent Client Protocol, and needs no model.
 
-    python -m pipeyard.workers.servers.stand_in [--folder FOLDER] [--name NAME] [--quirk QUIRK]...
+    python -m pipeyard.workers.servers.stand_in [--folder FOLDER] [--name NAME] [--read-only] [--quirk QUIRK]...
 
 It answers "NAME got: PROMPT", with the directives taken out. They may stand anywhere in a prompt, and
 run in order:
@@ -31,14 +31,17 @@ A prompt that begins with "/" is taken for a command, which it says that it ran.
 Asked by Pipeyard to go on, it follows the directives of the last prompt that it has not yet begun.
 
 FOLDER holds each conversation, so that it can be resumed, and `prompts.jsonl`, which gets a line
-{"conversation", "name", "cwd", "pid", "time", "text", "steering"} for every prompt before anything is done
-for it. The default is $STAND_IN_FOLDER, or else pipeyard/stand-in in the user's state folder.
+{"conversation", "name", "cwd", "pid", "time", "timestamp", "text", "steering"} for every prompt before anything
+is done for it. The default is $STAND_IN_FOLDER, or else pipeyard/stand-in in the user's state folder.
+
+With --resume ID it is its own terminal: each line that is typed joins that conversation, until Ctrl-D.
 
 While FOLDER holds `trouble.json`, every prompt fails as that says, such as {"cause": "overload"}. The causes are
 usage_limit, overload, login and full_context. With "resets_at", in seconds since 1970, it passes then.
 
 A turn reports a token for each word, and a running cost of 0.01 USD a turn. The permission modes are
-`default`, and `allow`, which never asks. The models are `plain` and `fancy`.
+`default`, and `allow`, which never asks. The models are `plain` and `fancy`. With --read-only, which
+Pipeyard gives a session that is set to refuse, it runs no command.
 
 Quirks copy the faults of real agents:
 
@@ -46,7 +49,7 @@ Quirks copy the faults of real agents:
     no-resume           it cannot reopen a conversation at all
     no-steering         it cannot be steered
     no-servers          it passes over the MCP servers without a word
-    no-login            it answers session/new with "Authentication required"
+    no-login            it answers session/new and session/resume with "Authentication required"
     authenticates       it does so only until it is sent `authenticate`
     keeps-commands      a cancel leaves a command running
     deaf                it ignores a cancel
@@ -78,8 +81,11 @@ def main() -> None:
     parser.add_argument("--folder", default=folder)
     parser.add_argument("--name", default="stand-in")
     parser.add_argument("--quirk", action="append", default=[], choices=QUIRKS)
+    parser.add_argument("--read-only", action="append_const", const="read-only", dest="quirk")
+    parser.add_argument("--resume", metavar="ID")
     options = parser.parse_args()
-    Agent(os.path.abspath(options.folder), options.name, options.quirk).serve()
+    agent = Agent(os.path.abspath(options.folder), options.name, options.quirk)
+    agent.converse(options.resume) if options.resume else agent.serve()
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import Any
 
 from .turn import Client, Failure, Json, Server, Turn
@@ -42,6 +43,14 @@ class Agent:
                 except Failure as failure:
                     self._client.send(id=message["id"], error=failure.error)
         self._close({})
+
+    def converse(self, conversation: str) -> None:
+        """With a person, and not a client."""
+        self._client.session_id, self._cwd = conversation, os.getcwd()
+        print(f"The stand-in has the conversation {conversation}. Ctrl-D leaves it.", flush=True)
+        for line in sys.stdin:
+            text = self._keep([{"text": line.rstrip("\n")}], steering=False)
+            print(f"{self._name} got: {text}", flush=True)
 
     def _answer(self, id: object, method: str, params: Json) -> None:
         handlers: dict[str, Callable[[Json], Json]] = {
@@ -80,13 +89,17 @@ class Agent:
             self._quirks = [quirk for quirk in self._quirks if quirk != "authenticates"]
         return {}
 
-    def _new(self, params: Json) -> Json:
+    def _require_login(self) -> None:
         if "no-login" in self._quirks or "authenticates" in self._quirks:
             raise Failure(-32000, "Authentication required")
+
+    def _new(self, params: Json) -> Json:
+        self._require_login()
         id = os.urandom(12).hex()
         return {"sessionId": id} | self._enter(id, [], params)
 
     def _resume(self, params: Json) -> Json:
+        self._require_login()
         id = params["sessionId"]
         try:
             with open(self._file_of(id), "rb") as file:
@@ -145,6 +158,7 @@ class Agent:
         self._meet_trouble()
         asks = self._settings["mode"] == "default"
         self._turn = turn = Turn(self._client, self._cwd, self._servers, self._history[:-1], asks=asks)
+        turn.read_only = "read-only" in self._quirks
         self._busy = True
 
         def work() -> None:
@@ -185,6 +199,7 @@ class Agent:
             "cwd": self._cwd,
             "pid": os.getpid(),
             "time": time.time(),
+            "timestamp": datetime.now(UTC).isoformat(),
         }
         line = json.dumps(entry | {"text": text, "steering": steering}).encode() + b"\n"
         for path in (os.path.join(self._folder, "prompts.jsonl"), self._file_of(id)):

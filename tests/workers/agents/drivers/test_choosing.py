@@ -32,7 +32,7 @@ async def decided(
 ):
     """The ID of the option that the agent gets, and the question that the owner got, if any."""
     owner, response = Owner(), asyncio.Future()
-    owner.answer, turn = answer, Turn(owner.record)
+    owner.answer, turn = answer, Turn(owner.record, KINDS[kind].habits)
     launch = AcpLaunch(kind=KINDS[kind], argv=[], cwd="/", env={}, permissions=permissions)
     offered = [{"optionId": name, "name": name, "kind": kind} for name, kind in options]
     for update in earlier:
@@ -134,4 +134,6 @@ def test_the_agent_hears_the_reason_for_a_denial_within_the_turn(yard):
     assert yard.ok("agent", "wait", name).endswith(
         "(touch made), and it did not run. My reason: not: today\n"
     )
-    assert crew.states(name) == ["done"] and not (yard.project / "made").exists()
+    (story,) = yard.json("agent", "read", name)
+    assert story["turn"]["state"] == "done" and not (yard.project / "made").exists()
+    assert story["turn"]["usage"]["cost"] == pytest.approx(0.02)  # of both prompts

@@ -1,10 +1,17 @@
 """`pipeyard` and its tools, as a confined agent uses them."""
 
 import json
+import os
 import sys
 
 import pytest
 
+from pipeyard.bus.client import Client
+from pipeyard.bus.context import Context
+from pipeyard.bus.contracts import agents
+from pipeyard.bus.errors import Fault
+from pipeyard.bus.system import processes
+from pipeyard.bus.wire import OWNER
 from support import flaky, wait_for
 from support.crew import Crew, make_repository
 
@@ -193,6 +200,13 @@ def test_it_drives_its_own_child_over_mcp_with_no_grant(crew):
     name = confined(crew)
     call(crew, name, "agent_create", name="child", kind="stand-in")
     assert "stand-in got: hello" in call(crew, name, "agent_send", name="child", text="hello", wait=True)
+
+
+def test_its_conversation_is_not_opened_outside(crew, yard):
+    crew.ask(name := confined(crew), "hello")
+    with yard.entered(), Client(OWNER) as bus, pytest.raises(Fault, match="cannot be opened outside"):
+        wanted = agents.OpenTerminal(name, os.getpid(), processes.birth(os.getpid()))
+        bus.ask(agents.OPEN_TERMINAL(wanted, Context.current(bus.name)))
 
 
 def test_the_history_names_the_session(crew, yard):
