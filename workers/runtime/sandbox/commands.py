@@ -159,6 +159,9 @@ def _for_bubblewrap(
         if not _around(link, rules):
             words += ["--symlink", target, link]
     mounts = {path: (path, access) for path, access in rules.items()}
+    if not _around(profile := os.path.join(home, ".profile"), rules) and profile not in links:
+        mounts.setdefault(profile, (f"{_HERE}/profile.sh", "read"))
+        words += ["--setenv", "SANDBOX_PATH", env.get("PATH", "")]
     for path, source in policy.replaced:
         mounts[path] = (source, "write" if source in policy.write else "read")
     for path, (source, access) in sorted(mounts.items()):

@@ -54,6 +54,11 @@ def test_a_project_that_widens_or_misspells_is_refused(box, yard, entry, complai
     assert done.code and complaint in done.err and complaint in yard.run("verify").out
 
 
+def test_a_login_shell_keeps_its_path(box, yard):
+    box.create("s")
+    assert box.ok("s", "sh -lc 'command -v pipeyard'") == yard.command
+
+
 def test_caches_are_its_own_and_outlast_its_agent(box, yard):
     box.create("s")
     cache = box.ok("s", f"d=$({sys.executable} -m pip cache dir) && mkdir -p $d && touch $d/wheel && echo $d")
