@@ -16,6 +16,7 @@ class Policy(Struct, frozen=True, omit_defaults=True):
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
     hidden: tuple[str, ...] = ()
+    checkouts: tuple[str, ...] = ()  # which other sandboxes may write, so that no link there opens its target
     workspace: str = ""  # a folder of `write`, in which the files that configure programs stay read-only
     replaced: tuple[tuple[str, str], ...] = ()  # a path, and the folder or file that is seen there instead
     sockets: str = ""  # the one folder whose sockets it may reach

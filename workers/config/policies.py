@@ -106,6 +106,7 @@ def basic(
         read=(folder, *toolchains.of_pipeyard(), *filter(is_open, (*read, *wished.read, *kept, *frozen))),
         write=(*filter(None, [workspace]), cache, *(path for path in writable if path not in frozen)),
         hidden=(*tokens, *ours, f"/tmp/pipeyard-{os.getuid()}", *wished.hide),
+        checkouts=(folder,),
         workspace=workspace,
         temporary="" if temporary == "/tmp" else temporary,
         tool=tool,

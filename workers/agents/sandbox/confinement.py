@@ -7,11 +7,12 @@ import shutil
 import stat
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import NamedTuple
 
 from msgspec import structs
 
-from ....bus.context import LIMITS_VARIABLE, Context
-from ....bus.contracts.confinement import AgentFiles, Confinement
+from ....bus.context import LIMITS_VARIABLE, Context, Stamp, stamp
+from ....bus.contracts.confinement import AgentFiles, Confinement, Policy
 from ....bus.system import paths, repositories
 from ...config import policies
 from ...config.loader import Config
@@ -25,6 +26,16 @@ from ..store import SessionRecord
 from . import repository, rights
 
 _SHARED_SKILLS = ".agents/skills"
+_MOST_KNOWN = 256
+
+
+class _Known(NamedTuple):
+    basis: object
+    stamps: dict[str, Stamp]
+    confinement: Confinement
+
+
+_known: dict[str, _Known] = {}  # by session, since every turn asks, in case its agent must be started
 
 
 def private_folder(session: SessionRecord) -> str:
@@ -37,11 +48,25 @@ def of(session: SessionRecord, context: Context, kind: kinds.AgentKind | None = 
         return None
     origin = structs.replace(session.origin or context, env=context.env)
     kind = kind or (kinds.KINDS["pi"] if session.path else kinds.kind_named(session.kind, origin))
+    basis = (session.folder, session.worktree, kind, dict(context.env))
+    known = _known.get(session.id)
+    if not (known and known.basis == basis and all(stamp(path) == was for path, was in known.stamps.items())):
+        confined, stamps = _work_out(session, origin, kind)
+        _known[session.id] = known = _Known(basis, stamps, confined)
+        if len(_known) > _MOST_KNOWN:
+            del _known[next(iter(_known))]
+    return structs.replace(known.confinement, env=dict(known.confinement.env))
+
+
+def _work_out(
+    session: SessionRecord, context: Context, kind: kinds.AgentKind
+) -> tuple[Confinement, dict[str, Stamp]]:
+    """Also the files and folders on which it depends."""
     root = session.worktree.root if session.worktree else session.folder
     project = session.worktree.project if session.worktree else repositories.in_project(root)
     # A project's config can only tighten, so it needs no trust.
-    there = Context(repositories.in_project(session.folder), context.env, origin.config)
-    wished = policies.wishes(Config(there), root)
+    there = Context(repositories.in_project(session.folder), context.env, context.named_config)
+    wished = policies.wishes(config := Config(there), root)
     given, private = environment_of(session, context.env), private_folder(session)
     passed = re.compile(f"{kind.account}|{PROXIES}|{LIMITS_VARIABLE}")
     env = {
@@ -65,18 +90,19 @@ def of(session: SessionRecord, context: Context, kind: kinds.AgentKind | None = 
     policy = structs.replace(
         policy,
         read=(*policy.read, *read),
-        write=(
-            *policy.write,
-            files.folder,
-            *filter(None, [session.path, policy.workspace and session.folder]),
-        ),
+        write=(*policy.write, files.folder, *filter(None, [session.path])),
+        checkouts=(root, project),
         replaced=tuple(replaced),
         sockets=os.path.dirname(socket),
     )
     env |= moved | {
         paths.SOCKET_VARIABLE: paths.MOUNTED_SOCKET if commands.can_mount(policy.tool) else socket
     }
-    return repository.Repository(private).added_to(Confinement(policy, env, files))
+    own = repository.Repository(private)
+    sources = [root, files.folder, policy.sockets, *own.sources(), *given["PATH"].split(os.pathsep)]
+    sources += {os.path.dirname(original) for original, _ in files.settings}
+    confined = own.added_to(Confinement(policy, env, files))
+    return confined, config.stamps | {path: stamp(path) for path in sources}
 
 
 async def at_start(
@@ -126,7 +152,12 @@ async def exchange(session: SessionRecord, env: Mapping[str, str]) -> list[str]:
     if session.sandbox == "off":
         return []
     notices = guarded.finish_abandoned(session.folder)
-    own = repository.Repository(private_folder(session))
+
+    def policy() -> Policy:
+        confined = of(session, Context(session.folder, dict(env)))
+        return confined.policy if confined else Policy()
+
+    own = repository.Repository(private_folder(session), policy)
     return notices + await own.exchange(session, env)
 
 
@@ -152,6 +183,7 @@ def forget(session: SessionRecord) -> None:
     """Delete its private folder. This blocks."""
     if session.sandbox == "off" or not session.id:
         return
+    _known.pop(session.id, None)
     for _, folders, _, descriptor in (
         os.fwalk(private_folder(session)) if os.path.isdir(private_folder(session)) else ()
     ):

@@ -10,7 +10,7 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -67,7 +67,9 @@ class _State(Struct):
 
 
 class Repository:
-    def __init__(self, private: str) -> None:
+    def __init__(self, private: str, policy: Callable[[], Policy] = Policy) -> None:
+        """Its commits may change only what `policy` lets it write."""
+        self._policy = policy
         self._private, self._own = private, Folder(f"{private}/git")
         self._file = f"{private}/repository.json"
 
@@ -82,6 +84,13 @@ class Repository:
 
     def has_unshared(self) -> bool:
         return bool(state := self._state()) and state.offered != self._tips(state)
+
+    def sources(self) -> list[str]:
+        """What `added_to` depends on."""
+        if not (state := self._state()):
+            return [self._file]
+        records = (f"{folder}/{state.records}" for folder in (state.common, self._own.path))
+        return [self._file, state.common, f"{state.common}/lfs", *records]
 
     def added_to(self, confinement: Confinement) -> Confinement:
         if not (state := self._state()):
@@ -212,15 +221,17 @@ class Repository:
         """Move the branch, or say why not."""
         before = state.tip or (await git.run("hash-object", "-t", "tree", os.devnull)).strip()
         words = await git.names("diff-tree", "-r", "--no-renames", "--ignore-submodules=none", before, tip)
-        protected = [os.path.relpath(path, state.root) for path in state.read]
+        policy = self._policy()
+        closed = [
+            path for path in (*policy.read, *policy.hidden) if path.startswith(policy.workspace + os.sep)
+        ]
         for change, name in zip(words[::2], words[1::2], strict=True):
-            is_submodule = change.split()[1] == "160000"
-            if (
-                is_submodule
-                or guarded.is_guarded(name)
-                or any(repositories.is_within(name, p) for p in protected)
-            ):
+            if change.split()[1] == "160000" or guarded.is_guarded(name):
                 return f"they change {name}, which programs outside the sandbox would obey"
+            path = f"{state.root}/{name}"
+            is_open = policy.workspace and repositories.is_within(path, policy.workspace)
+            if not is_open or any(repositories.is_within(path, folder) for folder in closed):
+                return f"they change {name}, which it may not write"
         if is_there and await _branch_of(git) == state.branch:
             merged = await git.attempt("read-tree", "-i", "-m", before, tip)  # keeps what the user has staged
             if merged.status:
@@ -282,6 +293,7 @@ class Repository:
         texts, home = {"global": "", "local": _ADDED}, git.env.get("HOME", "/")
         usual = git.env.get("XDG_CONFIG_HOME") or f"{home}/.config"
         named = {"core.excludesfile": f"{usual}/git/ignore", "core.attributesfile": f"{usual}/git/attributes"}
+        included: list[str] = []
         for scope, setting in zip(words[::2], words[1::2], strict=True):
             name, has_value, value = setting.partition("\n")
             value = re.sub(r"(?<=://)[^/@]*@", "", value) if has_value else "true"
@@ -289,6 +301,8 @@ class Repository:
                 named[name] = os.path.normpath(
                     os.path.join(state.root, re.sub("^~(?=/)", lambda _: home, value))
                 )
+            if scope == "local" and re.fullmatch(r"include(if\..+)?\.path", name):
+                included.append(os.path.normpath(os.path.join(state.common, value)))
             is_secret = is_secret_name(name.rpartition(".")[2]) or secrets_in(value)
             if scope in ("global", "local", "worktree") and not (_LEFT_OUT.fullmatch(name) or is_secret):
                 texts["global" if scope == "global" else "local"] += _as_config(name, value)
@@ -296,6 +310,8 @@ class Repository:
         Folder(self._private).write("view/config", os.fsencode(defaults + texts["global"]))
         self._own.write("config", os.fsencode(texts["local"]))
         state.read = [path for path in named.values() if not repositories.is_within(state.root, path)]
+        in_checkout = (path for path in included if repositories.is_within(path, state.root))
+        state.read += [path for path in in_checkout if not repositories.is_within(path, state.common)]
 
     def _lay_out(self, env: Mapping[str, str], state: _State) -> None:
         own, can_mount = self._own, commands.can_mount(commands.find_tool(env))

@@ -97,20 +97,24 @@ def _rules(policy: Policy) -> tuple[dict[str, Access], dict[str, str]]:
     added = (folder for folder in glob.glob("/opt/*") if not os.path.lexists(f"{folder}/.git"))
     system = (*SYSTEM, *added, *(_OF_MACOS if sys.platform == "darwin" else _OF_LINUX))
     protected = guarded.present(policy.workspace) if policy.workspace else []
-    wanted: dict[Access, Iterable[str]] = {
-        "write": policy.write,
-        "read": (*system, *policy.read, *filter(None, [policy.sockets])),
-        "hidden": (*_NOT_SYSTEM, *glob.glob("/etc/ssh/*_key"), *policy.hidden),
-    }
-    writable = [os.path.realpath(path) for path in policy.write]
+    read = (*system, *policy.read, *protected, *filter(None, [policy.sockets]))
+    hidden = _existing((*_NOT_SYSTEM, *glob.glob("/etc/ssh/*_key"), *policy.hidden))
+    writable = _existing(policy.write)
     rules, links = dict[str, Access](), dict[str, str]()
+    wanted: dict[Access, Iterable[str]] = {"read": read, "write": policy.write}
     for access, paths in wanted.items():
         for real, passed in map(_resolved, filter(os.path.exists, paths)):
-            # A link in a writable folder may have been put there, so that the next start would open its target.
-            if not any(is_within(link, folder) for link in passed for folder in writable):
-                rules[real] = "write" if access == "read" and real in writable else access
+            is_in_workspace = bool(policy.workspace) and is_within(real, policy.workspace)
+            if access == "read" and is_in_workspace:  # this only takes away, unless it lies in what is hidden
+                if not any(is_within(real, path) and is_within(path, policy.workspace) for path in hidden):
+                    rules[real] = access
+            # A link may have been put there so that the next start would open its target.
+            elif not any(
+                is_within(link, folder) for link in passed for folder in (*writable, *policy.checkouts)
+            ):
+                rules[real] = access
                 links |= passed
-    rules |= dict.fromkeys(protected, "read")
+    rules |= dict.fromkeys(hidden, "hidden")
 
     needed: dict[str, Access] = {}
     for path, access in sorted(rules.items()):
@@ -122,6 +126,10 @@ def _rules(policy: Policy) -> tuple[dict[str, Access], dict[str, str]]:
         if access != (needed[outer] if outer else "hidden") or access == "write":
             needed[path] = access
     return needed, {link: target for link, target in links.items() if not _around(link, needed)}
+
+
+def _existing(paths: Iterable[str]) -> list[str]:
+    return [os.path.realpath(path) for path in paths if os.path.exists(path)]
 
 
 def _around(path: str, rules: Mapping[str, Access]) -> str | None:

@@ -4,6 +4,7 @@ Those that exist are mounted read-only. Nothing can be mounted on a name that do
 placeholder there. So a new one is passed over while a `Watch` lasts, and the watch then renames it.
 """
 
+import itertools
 import os
 import re
 import stat
@@ -26,9 +27,7 @@ NAMES = (
     *(".cursor", ".vscode", ".zed", ".windsurf", ".devin", ".kiro", ".roo"),
     *(".github/mcp.json", ".github/copilot", ".github/hooks"),
 )
-_OF_A_REPOSITORY = (
-    r"\.git(/(.+/)?(config|config\.worktree|commondir|alternates|hooks(/.+(?<!\.sample))?)|/[^/]+@)?"
-)
+_OF_A_REPOSITORY = r"\.git(/(.+/)?(config|config\.worktree|commondir|alternates|hooks(/.+(?<!\.sample))?))?"
 # Some file systems take .CLAUDE for .claude.
 _GUARDED = re.compile(rf"(?is)(.*/)?(({'|'.join(map(re.escape, NAMES))})(/.*)?|{_OF_A_REPOSITORY})")
 _DEPENDENCIES = ("node_modules", "site-packages")  # packages come with such files, and nobody works there
@@ -52,6 +51,7 @@ def present(workspace: str) -> list[str]:
 class _Record(Struct):
     workspace: str
     protected: dict[str, int]  # the inode of each
+    absent: list[str]  # further names that would be protected if they were there
     pid: int
     birth: str | None
     since: int = 0  # by the clock of file times
@@ -60,11 +60,9 @@ class _Record(Struct):
         if any(repositories.is_within(path, kept) for kept in self.protected):
             return False
         # Renaming a folder changes its own time, and not that of the files in it.
-        name = os.path.relpath(path, self.workspace)
+        is_at_top = any(repositories.is_within(path, f"{self.workspace}/{name}") for name in NAMES)
         with suppress(OSError):
-            return os.lstat(path).st_ctime_ns >= self.since or (
-                name.startswith(NAMES) and not os.path.islink(path)
-            )
+            return os.lstat(path).st_ctime_ns >= self.since or (is_at_top and os.path.realpath(path) == path)
         return False
 
 
@@ -74,11 +72,12 @@ class Watch:
     def __init__(self, workspace: str, also_protected: Iterable[str] = ()) -> None:
         self.notices = [notice for _, other in _records_around(workspace) for notice in _sweep(other)]
         self.notices += finish_abandoned(workspace)
-        inner = (
-            path for path in also_protected if path.startswith(workspace + os.sep) and os.path.exists(path)
-        )
-        protected = {path: os.stat(path).st_ino for path in (*present(workspace), *inner)}
-        self._record = _Record(workspace, protected, os.getpid(), processes.birth(os.getpid()))
+        inner = [path for path in also_protected if path.startswith(workspace + os.sep)]
+        absent = [os.path.relpath(path, workspace) for path in inner if not os.path.lexists(path)]
+        protected = {
+            path: os.stat(path).st_ino for path in (*present(workspace), *filter(os.path.exists, inner))
+        }
+        self._record = _Record(workspace, protected, absent, os.getpid(), processes.birth(os.getpid()))
         self._file = os.path.join(paths.state_dir("watched"), f"{os.urandom(8).hex()}.json")
         paths.write_atomically(self._file, codec.dumps(self._record), durable=False)
         self._record.since = os.stat(self._file).st_mtime_ns
@@ -141,11 +140,13 @@ def _records_around(path: str) -> list[tuple[str, _Record]]:
 def _sweep(record: _Record, *, everywhere: bool = False) -> list[str]:
     workspace, notices = Folder(record.workspace), list[str]()
     with suppress(FileNotFoundError):
-        tops = os.listdir(record.workspace) if everywhere else [*NAMES, ".git"]
-        for name in (name for top in tops for name in _files(record, top)):
-            path = f"{record.workspace}/{name}"
-            is_link_in_git = ".git" in name.split(os.sep)[-2:-1] and os.path.islink(path)
-            if (is_guarded(name) or (is_link_in_git and not name.endswith(SUFFIX))) and record.is_new(path):
+        tops = (
+            os.listdir(record.workspace) if everywhere else {name.split("/")[0] for name in (*NAMES, ".git")}
+        )
+        found = (name for top in tops for name in _files(record, top))
+        obeyed = (name for name in found if is_guarded(name) or _leads_to_guarded(record.workspace, name))
+        for name in itertools.chain(record.absent, obeyed):
+            if record.is_new(path := f"{record.workspace}/{name}"):
                 aside = path + SUFFIX
                 while os.path.lexists(aside):
                     aside += SUFFIX
@@ -160,6 +161,11 @@ def _sweep(record: _Record, *, everywhere: bool = False) -> list[str]:
                         f"Read {path} before you work there, as it could not be set aside: {error}."
                     )
     return notices
+
+
+def _leads_to_guarded(workspace: str, name: str) -> bool:
+    is_on_the_way = re.fullmatch(r"(?is)(.*/)?(\.github|\.git/.+)", name) and not name.endswith(SUFFIX)
+    return bool(is_on_the_way) and os.path.islink(f"{workspace}/{name}")
 
 
 def _files(record: _Record, top: str) -> Iterator[str]:

@@ -65,7 +65,7 @@ def of_pipeyard() -> tuple[str, ...]:
     root = os.path.dirname(os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))))
     own = [os.path.join(root, name) for name in ("adapters", "bus", "supervisor", "workers")]
     own += [folder for module in packages if module.__name__ == "pipeyard" for folder in module.__path__]
-    prefixes = [part for prefix in {sys.prefix, sys.base_prefix} for part in _of_prefix(prefix)]
+    prefixes = [part for prefix in (sys.prefix, sys.base_prefix) for part in _of_prefix(prefix)]
     return (*own, *prefixes, sys.executable, *(entry for entry in sys.path if entry.endswith("-packages")))
 
 

@@ -63,9 +63,11 @@ def test_a_branch_that_the_user_moves_meanwhile_is_not_overwritten(box, yard):
         "echo A=1 > .env && git add .env",
         "git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),module",
         "git checkout -qb side",
+        "git rm -q --cached notes.txt",
     ],
 )
 def test_a_commit_of_settings_or_on_another_branch_is_kept_apart(box, yard, change):
+    yard.configure(sandbox={"read_only": ["notes.txt"]})
     box.create("s")
     turn = box.turn("s", f"{change} && git commit -q --allow-empty -m mine")
     assert (subjects(yard.project), subjects(yard.project, kept_ref(turn))) == (["first"], ["mine", "first"])

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from support import gone, wait_for
 from support.sandbox import DECOY, needs_bubblewrap
 
 pytestmark = needs_bubblewrap
@@ -21,15 +22,18 @@ server.run()
 def test_the_user_adds_and_the_project_takes_away(box, yard):
     for name in ("data/open", "data/closed/file", "out/file", "private/file"):
         yard.write(yard.home / name, name)
-    yard.write("secrets/key", DECOY)
+    for name in ("secrets/key", ".env"):
+        yard.write(name, DECOY)
     yard.write(
         yard.folder / "yard/pipes.json",
         {"sandbox": {"read": ["~/data"], "write": ["~/out"], "env": ["A_TOKEN"]}},
     )
-    yard.configure(sandbox={"hide": ["secrets", "~/data/closed"], "read_only": ["notes.txt", "~/private"]})
+    yard.configure(
+        sandbox={"hide": ["secrets", ".env", "~/data/closed"], "read_only": ["notes.txt", "~/private"]}
+    )
     yard.env |= {"A_TOKEN": "given", "B_TOKEN": DECOY, "STAND_IN_KEY": "own"}
     box.create("s")
-    reading = "cat ~/data/open ~/data/closed/file ~/private/file secrets/key 2>/dev/null"
+    reading = "cat ~/data/open ~/data/closed/file ~/private/file secrets/key .env 2>/dev/null"
     said = box.run(
         "s",
         f"{reading}; echo :$A_TOKEN:$B_TOKEN:$STAND_IN_KEY; tee ~/out/file ~/data/open notes.txt < /dev/null",
@@ -54,6 +58,16 @@ def test_a_project_that_widens_or_misspells_is_refused(box, yard, entry, complai
     assert done.code and complaint in done.err and complaint in yard.run("verify").out
 
 
+def test_a_config_that_has_changed_holds_at_the_next_start(box, yard):
+    box.create("s")
+    box.ok("s", "grep -q first notes.txt")
+    yard.write(yard.folder / "yard/pipes.json", {"sandbox": {"hide": ["notes.txt"]}})
+    agent = yard.worker(yard.json("agent", "list")[0]["id"])["pid"]
+    yard.process(agent).kill()
+    wait_for(lambda: gone(agent))
+    assert box.run("s", "grep -q first notes.txt") == "status 1"
+
+
 def test_a_login_shell_keeps_its_path(box, yard):
     box.create("s")
     assert box.ok("s", "sh -lc 'command -v pipeyard'") == yard.command
@@ -73,7 +87,8 @@ def test_a_link_that_it_plants_on_its_path_opens_nothing_at_the_next_start(box, 
     box.create("s")
     box.ok("s", "ln -s ~/.ssh tools")
     yard.ok("down")
-    assert DECOY not in box.run("s", "cat tools/id_decoy")
+    box.create("beside", "workspace", "--worktree", "fix")
+    assert all(DECOY not in box.run(name, "cat ~/.ssh/id_decoy") for name in ("s", "beside"))
 
 
 @pytest.mark.parametrize(
@@ -83,7 +98,7 @@ def test_a_server_is_confined_as_its_entry_says(yard, level, expected):
     yard.write(yard.home / ".ssh/id_decoy", DECOY)
     script = yard.write(yard.folder / "elsewhere/server.py", SERVER)
     yard.configure(servers={"shell": {"command": [sys.executable, str(script)], "sandbox": level}})
-    said = yard.ok("call", "shell.run", "command=cat ~/.ssh/id_decoy; touch .mcp.json file && echo wrote")
-    assert said.strip() == expected
+    command = "cat ~/.ssh/id_decoy; touch .mcp.json file && echo wrote"
+    assert yard.ok("tool", "shell", "run", "--arg", f"command={command}").strip() == expected
     yard.ok("down")
     assert (yard.project / ".mcp.json").exists() == (level == "off")

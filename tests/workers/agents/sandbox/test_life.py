@@ -23,7 +23,7 @@ def worker_of(yard):
 @pytest.mark.parametrize("end", ["down", "child_pid", "pid", "supervisor"])
 def test_no_process_is_left_and_the_session_goes_on(box, yard, end):
     box.create("s")
-    box.ok("s", f"{DAEMON} until [ -e ready ]; do sleep 0.05; done; echo marzipan")
+    yard.ok("agent", "send", "s", f"marzipan [[run: {DAEMON}]] [[wait: ready]] [[say: begun]]", "--wait")
     worker = worker_of(yard)
     inside = [process.pid for process in psutil.Process(worker["child_pid"]).children(recursive=True)]
     assert len(inside) >= 4
@@ -62,6 +62,7 @@ def test_config_that_it_writes_is_never_used_and_is_set_aside_after_a_crash(box,
 
 def test_the_users_own_config_is_left_alone_and_no_placeholder_appears(box, yard):
     yard.write("sub/pipes.json", {"servers": {"mine": {"command": "true"}}})
+    yard.write(".pipeline/.env", "A=1")
     before = sorted(yard.project.rglob("*"))
     box.create("s")
     box.ok("s", "true")
@@ -69,6 +70,15 @@ def test_the_users_own_config_is_left_alone_and_no_placeholder_appears(box, yard
     assert sorted(yard.project.rglob("*")) == before
     yard.ok("down")
     assert sorted(yard.project.rglob("*")) == before
+
+
+def test_what_gits_config_names_in_the_checkout_cannot_be_supplied(box, yard):
+    git(yard.project, "config", "include.path", "../shared.gitconfig")
+    git(yard.project, "config", "core.hooksPath", "hooks")
+    box.create("s")
+    box.ok("s", "touch shared.gitconfig; mkdir hooks; touch hooks/pre-commit")
+    left = git(yard.project, "status", "--short").split()[1::2]
+    assert left == ["hooks.from-sandbox/", "shared.gitconfig.from-sandbox"]
 
 
 def test_a_file_that_the_user_replaces_is_protected_again(box, yard):
