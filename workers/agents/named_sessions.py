@@ -173,7 +173,7 @@ class Sessions:
                 notices = await held.enter_async_context(making.place(git, session, base, kind.guards))
             await driving.begin(request, session)
             try:
-                await confinement.begin(session, structs.replace(context, env=env or context.env))
+                gaps += await confinement.begin(session, structs.replace(context, env=env or context.env))
                 if env is not None:
                     environments.replace(session, env)
                 self._store.save_session(session)

@@ -176,6 +176,9 @@ class SessionStore:
             self.sessions = {id: codec.decode(record, SessionRecord) for id, record in rows}
 
     def save_session(self, session: SessionRecord) -> None:
+        if session.visitor and session.sandbox != "off":
+            problem = f"{session.title} has a sandbox, and its agent's own terminal would run outside that."
+            raise Refused(errors.DENIED, f"{problem} Use `pipeyard agent watch` and `send`.")
         with self._db.writing() as db:
             change = "INSERT INTO sessions VALUES (?, ?) ON CONFLICT DO UPDATE SET record = excluded.record"
             db.execute(change, (session.id, codec.dumps(session)))

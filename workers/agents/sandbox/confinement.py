@@ -16,6 +16,7 @@ from ....bus.contracts.confinement import AgentFiles, Confinement, Policy
 from ....bus.system import paths, repositories
 from ...config import policies
 from ...config.loader import Config
+from ...config.model import SandboxEntry
 from ...runtime.child import find_program
 from ...runtime.sandbox import commands, guarded, trial
 from ...runtime.sandbox.folders import Folder
@@ -64,9 +65,7 @@ def _work_out(
     """Also the files and folders on which it depends."""
     root = session.worktree.root if session.worktree else session.folder
     project = session.worktree.project if session.worktree else repositories.in_project(root)
-    # A project's config can only tighten, so it needs no trust.
-    there = Context(repositories.in_project(session.folder), context.env, context.named_config)
-    wished = policies.wishes(config := Config(there), root)
+    wished, config = _wishes(session, context)
     given, private = environment_of(session, context.env), private_folder(session)
     passed = re.compile(f"{kind.account}|{PROXIES}|{LIMITS_VARIABLE}")
     env = {
@@ -118,6 +117,12 @@ async def at_start(
     return confined
 
 
+def _wishes(session: SessionRecord, context: Context) -> tuple[SandboxEntry, Config]:
+    """A project's config can only tighten, so it needs no trust."""
+    config = Config(Context(repositories.in_project(session.folder), context.env, context.named_config))
+    return policies.wishes(config, session.worktree.root if session.worktree else session.folder), config
+
+
 def _own_files(kind: kinds.AgentKind, env: dict[str, str], own: str) -> tuple[AgentFiles, dict[str, str]]:
     """Also the variables that lead the agent there."""
     settings, logins, variables = list[tuple[str, str]](), list[tuple[str, str]](), dict[str, str]()
@@ -140,11 +145,18 @@ async def require_possible(session: SessionRecord, env: dict[str, str]) -> list[
     return trial.gaps(tool)
 
 
-async def begin(session: SessionRecord, context: Context) -> None:
-    """For a new session, once it has its ID and its folder. Raises Fault."""
-    if session.sandbox != "off":
-        await repository.Repository(private_folder(session)).make(session, context.env)
-        of(session, context)
+async def begin(session: SessionRecord, context: Context) -> list[str]:
+    """For a new session, once it has its ID and its folder. Gives notices. Raises Fault."""
+    if session.sandbox == "off":
+        return []
+    await repository.Repository(private_folder(session)).make(session, context.env)
+    of(session, context)
+    wished, _ = _wishes(session, structs.replace(session.origin or context, env=context.env))
+    missing = (path for path in (*wished.read_only, *wished.hide) if not os.path.lexists(path))
+    return [
+        f"The config keeps {path} from its sandbox, but there is no such file. Check the name."
+        for path in missing
+    ]
 
 
 async def exchange(session: SessionRecord, env: Mapping[str, str]) -> list[str]:

@@ -105,8 +105,13 @@ def _rules(policy: Policy) -> tuple[dict[str, Access], dict[str, str]]:
     for access, paths in wanted.items():
         for real, passed in map(_resolved, filter(os.path.exists, paths)):
             is_in_workspace = bool(policy.workspace) and is_within(real, policy.workspace)
-            if access == "read" and is_in_workspace:  # this only takes away, unless it lies in what is hidden
-                if not any(is_within(real, path) and is_within(path, policy.workspace) for path in hidden):
+            if (
+                access == "read" and is_in_workspace
+            ):  # this only takes away, unless a link leads to what is hidden
+                is_hidden = any(
+                    is_within(real, path) and is_within(path, policy.workspace) for path in hidden
+                )
+                if not (is_hidden and (passed or real in protected)):
                     rules[real] = access
             # A link may have been put there so that the next start would open its target.
             elif not any(

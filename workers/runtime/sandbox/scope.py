@@ -4,13 +4,12 @@ An abstract socket has no file to hide, and bubblewrap shuts those out only with
 Landlock does it since Linux 6.12. With no rule on files, it lets sandboxes nest.
 """
 
-# The modules `os` and `signal` would double the time that this takes.
-import _signal  # pyright: ignore[reportMissingImports]
 import ctypes
-import posix
+import os
 import sys
 
 _CREATE_RULESET, _RESTRICT_SELF, _NO_NEW_PRIVILEGES = 444, 446, 38
+_SIGPIPE, _SIGXFSZ = 13, 25  # the module `signal` is slow to import
 _FIRST_WITH_SCOPES = 6
 _ABSTRACT_SOCKETS_AND_SIGNALS = 3
 _LIBC = ctypes.CDLL(None, use_errno=True)
@@ -26,10 +25,10 @@ def main() -> None:
         ruleset = _LIBC.syscall(_CREATE_RULESET, rules, ctypes.c_size_t(ctypes.sizeof(rules)), 0)
         switch = map(ctypes.c_ulong, (1, 0, 0, 0))
         if _LIBC.prctl(_NO_NEW_PRIVILEGES, *switch) or _LIBC.syscall(_RESTRICT_SELF, ruleset, 0):
-            sys.exit(f"Landlock failed: {posix.strerror(ctypes.get_errno())}.")
-    for ignored_by_python in (_signal.SIGPIPE, _signal.SIGXFSZ):
-        _signal.signal(ignored_by_python, _signal.SIG_DFL)
-    posix.execv(sys.argv[1], sys.argv[1:])
+            sys.exit(f"Landlock failed: {os.strerror(ctypes.get_errno())}.")
+    for ignored_by_python in (_SIGPIPE, _SIGXFSZ):
+        _LIBC.signal(ignored_by_python, None)
+    os.execv(sys.argv[1], sys.argv[1:])
 
 
 if __name__ == "__main__":

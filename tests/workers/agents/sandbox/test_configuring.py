@@ -68,6 +68,12 @@ def test_a_config_that_has_changed_holds_at_the_next_start(box, yard):
     assert box.run("s", "grep -q first notes.txt") == "status 1"
 
 
+def test_a_name_to_hide_that_is_not_there_is_pointed_out(box, yard):
+    yard.configure(sandbox={"hide": ["Notes.txt"]})
+    made = yard.json("agent", "create", "s", "--kind", "stand-in", "--sandbox", "workspace")
+    assert any("Notes.txt" in notice for notice in made["notices"])
+
+
 def test_a_login_shell_keeps_its_path(box, yard):
     box.create("s")
     assert box.ok("s", "sh -lc 'command -v pipeyard'") == yard.command

@@ -7,6 +7,8 @@ import sys
 import psutil
 import pytest
 
+from pipeyard.bus.errors import Refused
+from pipeyard.workers.agents.store import SessionRecord, SessionStore, Visitor
 from pipeyard.workers.runtime.sandbox import trial
 from support import gone, wait_for
 from support.crew import git
@@ -88,6 +90,12 @@ def test_a_file_that_the_user_replaces_is_protected_again(box, yard):
     yard.write("draft", {"description": "new"}).replace(yard.project / "pipes.json")
     wait_for(lambda: gone(agent))
     assert "Read-only" in box.run("s", "echo > pipes.json")
+
+
+def test_it_cannot_be_given_to_a_terminal():
+    visited = SessionRecord(id="as_1", folder="/", sandbox="workspace", visitor=Visitor(os.getpid(), ""))
+    with pytest.raises(Refused, match="would run outside"):
+        SessionStore().save_session(visited)
 
 
 def test_the_list_and_verify_show_it(box, yard):
