@@ -97,20 +97,29 @@ def _rules(policy: Policy) -> tuple[dict[str, Access], dict[str, str]]:
     added = (folder for folder in glob.glob("/opt/*") if not os.path.lexists(f"{folder}/.git"))
     system = (*SYSTEM, *added, *(_OF_MACOS if sys.platform == "darwin" else _OF_LINUX))
     protected = guarded.present(policy.workspace) if policy.workspace else []
-    wanted: dict[Access, Iterable[str]] = {
-        "write": policy.write,
-        "read": (*system, *policy.read, *filter(None, [policy.sockets])),
-        "hidden": (*_NOT_SYSTEM, *glob.glob("/etc/ssh/*_key"), *policy.hidden),
-    }
-    writable = [os.path.realpath(path) for path in policy.write]
+    read = (*system, *policy.read, *protected, *filter(None, [policy.sockets]))
+    hidden = _existing((*_NOT_SYSTEM, *glob.glob("/etc/ssh/*_key"), *policy.hidden))
+    writable = _existing(policy.write)
     rules, links = dict[str, Access](), dict[str, str]()
+    wanted: dict[Access, Iterable[str]] = {"read": read, "write": policy.write}
     for access, paths in wanted.items():
         for real, passed in map(_resolved, filter(os.path.exists, paths)):
-            # A link in a writable folder may have been put there, so that the next start would open its target.
-            if not any(is_within(link, folder) for link in passed for folder in writable):
-                rules[real] = "write" if access == "read" and real in writable else access
+            is_in_workspace = bool(policy.workspace) and is_within(real, policy.workspace)
+            if (
+                access == "read" and is_in_workspace
+            ):  # this only takes away, unless a link leads to what is hidden
+                is_hidden = any(
+                    is_within(real, path) and is_within(path, policy.workspace) for path in hidden
+                )
+                if not (is_hidden and (passed or real in protected)):
+                    rules[real] = access
+            # A link may have been put there so that the next start would open its target.
+            elif not any(
+                is_within(link, folder) for link in passed for folder in (*writable, *policy.checkouts)
+            ):
+                rules[real] = access
                 links |= passed
-    rules |= dict.fromkeys(protected, "read")
+    rules |= dict.fromkeys(hidden, "hidden")
 
     needed: dict[str, Access] = {}
     for path, access in sorted(rules.items()):
@@ -122,6 +131,10 @@ def _rules(policy: Policy) -> tuple[dict[str, Access], dict[str, str]]:
         if access != (needed[outer] if outer else "hidden") or access == "write":
             needed[path] = access
     return needed, {link: target for link, target in links.items() if not _around(link, needed)}
+
+
+def _existing(paths: Iterable[str]) -> list[str]:
+    return [os.path.realpath(path) for path in paths if os.path.exists(path)]
 
 
 def _around(path: str, rules: Mapping[str, Access]) -> str | None:
@@ -159,6 +172,9 @@ def _for_bubblewrap(
         if not _around(link, rules):
             words += ["--symlink", target, link]
     mounts = {path: (path, access) for path, access in rules.items()}
+    if not _around(profile := os.path.join(home, ".profile"), rules) and profile not in links:
+        mounts.setdefault(profile, (f"{_HERE}/profile.sh", "read"))
+        words += ["--setenv", "SANDBOX_PATH", env.get("PATH", "")]
     for path, source in policy.replaced:
         mounts[path] = (source, "write" if source in policy.write else "read")
     for path, (source, access) in sorted(mounts.items()):

@@ -7,6 +7,8 @@ import sys
 import psutil
 import pytest
 
+from pipeyard.bus.errors import Refused
+from pipeyard.workers.agents.store import SessionRecord, SessionStore, Visitor
 from pipeyard.workers.runtime.sandbox import trial
 from support import gone, wait_for
 from support.crew import git
@@ -23,7 +25,7 @@ def worker_of(yard):
 @pytest.mark.parametrize("end", ["down", "child_pid", "pid", "supervisor"])
 def test_no_process_is_left_and_the_session_goes_on(box, yard, end):
     box.create("s")
-    box.ok("s", f"{DAEMON} until [ -e ready ]; do sleep 0.05; done; echo marzipan")
+    yard.ok("agent", "send", "s", f"marzipan [[run: {DAEMON}]] [[wait: ready]] [[say: begun]]", "--wait")
     worker = worker_of(yard)
     inside = [process.pid for process in psutil.Process(worker["child_pid"]).children(recursive=True)]
     assert len(inside) >= 4
@@ -62,6 +64,7 @@ def test_config_that_it_writes_is_never_used_and_is_set_aside_after_a_crash(box,
 
 def test_the_users_own_config_is_left_alone_and_no_placeholder_appears(box, yard):
     yard.write("sub/pipes.json", {"servers": {"mine": {"command": "true"}}})
+    yard.write(".pipeline/.env", "A=1")
     before = sorted(yard.project.rglob("*"))
     box.create("s")
     box.ok("s", "true")
@@ -71,6 +74,15 @@ def test_the_users_own_config_is_left_alone_and_no_placeholder_appears(box, yard
     assert sorted(yard.project.rglob("*")) == before
 
 
+def test_what_gits_config_names_in_the_checkout_cannot_be_supplied(box, yard):
+    git(yard.project, "config", "include.path", "../shared.gitconfig")
+    git(yard.project, "config", "core.hooksPath", "hooks")
+    box.create("s")
+    box.ok("s", "touch shared.gitconfig; mkdir hooks; touch hooks/pre-commit")
+    left = git(yard.project, "status", "--short").split()[1::2]
+    assert left == ["hooks.from-sandbox/", "shared.gitconfig.from-sandbox"]
+
+
 def test_a_file_that_the_user_replaces_is_protected_again(box, yard):
     box.create("s")
     box.ok("s", "true")
@@ -78,6 +90,12 @@ def test_a_file_that_the_user_replaces_is_protected_again(box, yard):
     yard.write("draft", {"description": "new"}).replace(yard.project / "pipes.json")
     wait_for(lambda: gone(agent))
     assert "Read-only" in box.run("s", "echo > pipes.json")
+
+
+def test_it_cannot_be_given_to_a_terminal():
+    visited = SessionRecord(id="as_1", folder="/", sandbox="workspace", visitor=Visitor(os.getpid(), ""))
+    with pytest.raises(Refused, match="would run outside"):
+        SessionStore().save_session(visited)
 
 
 def test_the_list_and_verify_show_it(box, yard):
