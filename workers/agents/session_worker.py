@@ -97,7 +97,7 @@ class SessionWorker(Worker, ABC):
         self._reported = None
         asyncio.get_running_loop().call_soon(self.changed)
 
-    def keep(self, confinement: Confinement | None) -> None:
+    def confine(self, confinement: Confinement | None) -> None:
         """A subclass calls this before it starts an agent. Raises Refused."""
         if confinement:
             self._keeper = keeper = Keeper(confinement)

@@ -44,7 +44,7 @@ class AcpWorker(SessionWorker, Observer):
         self._approval_seconds, self._confinement = launch.approval_seconds, launch.confinement
 
     async def start(self) -> None:
-        self.keep(self._confinement)
+        self.confine(self._confinement)
         await self._driver.open()
         self.child_pid = self._driver.pid
         await super().start()

@@ -53,7 +53,7 @@ class PiWorker(LiveSession):
         try:
             os.stat(launch.path)  # or Pi would begin a new session under that name
             self.file_check = FileCheck(launch.path)
-            self.keep(launch.confinement)
+            self.confine(launch.confinement)
             argv, policy = (
                 [*launch.argv, *self._own_tools.arguments()],
                 launch.confinement and launch.confinement.policy,
