@@ -242,6 +242,11 @@ def test_a_transcript_that_breaks_off_keeps_its_last_list_of_to_dos():
     assert "- [ ] Docs" in short(text, 1000)
 
 
+def test_a_log_that_names_a_user_and_a_model_is_no_transcript():
+    log = "User: runner\nModel: Xeon\n" + "step ok\n" * 900 + "error: no disk\n" + "step ok\n" * 900
+    assert short(log, 1000) == short(log, 1000, kind="log")
+
+
 def test_only_prose_gets_the_larger_budget():
     assert 15_000 < len(distill(NOTE, ref=REF, prose_budget=16_000)) <= 16_000
     assert distill(NOTE[:15_000], ref=REF, prose_budget=16_000) == NOTE[:15_000]

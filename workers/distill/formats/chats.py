@@ -33,6 +33,7 @@ def _speaker(names: str) -> str:
 _ASKS = re.compile(rf"\n(?:{_speaker(_USER)}|user: |{_CLOCK} \S+ to \S+(?=\n))")
 _ANSWERS = re.compile(rf"\n(?:{_speaker(_AGENT)}|assistant: |{_CLOCK} [^\s:]+(?=\n  \S)|[⏺●] )")
 _QUOTED_ASKS = re.compile(r"\n[>\u276f] ")  # Claude Code's export, in which the agent's turns have a dot.
+_REQUEST = re.compile(r"\s*+\S++ ++\S|\s*+[^\0-\x7f]|\n")  # Unlike the `User: runner` of a log.
 _TOOLS = re.compile(rf"\n{_speaker(_TOOL)}")
 _TO_DO = re.compile(r"^\W{0,8}?(?:\[[ xX~]\] |[☐☒☑◻◼])", re.MULTILINE)
 # In characters: how much of the end of the last turn counts as its answer, and how much of an earlier one.
@@ -45,7 +46,7 @@ def asking(text: str) -> re.Pattern[str] | None:
     text = "\n" + text
     if not _ANSWERS.search(text):
         return None
-    if _ASKS.search(text, 0, 2000):
+    if any(_REQUEST.match(text, found.end()) for found in _ASKS.finditer(text, 0, 2000)):
         return _ASKS
     return _QUOTED_ASKS if _QUOTED_ASKS.search(text, 0, 2000) and re.search(r"\n[⏺●] \w+\(", text) else None
 
