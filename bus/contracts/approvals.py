@@ -66,10 +66,16 @@ class Approval(Proposal, kw_only=True):
 
     def time_left(self) -> str:
         seconds = max(0, self.expires_at - time.time())
+        if seconds >= 7200:
+            return f"{seconds / 3600:.0f} h"
         return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
 
     def summary(self) -> str:
         """One line, for a list or a notification."""
+        if self.kind == "budget":
+            return _visible(f"{self.reason} Next: {as_object(self.arguments).get('text')}").replace(
+                "\n", "\\n"
+            )
         title = as_object(self.arguments).get("title") if self.kind in ("permission", "dialog") else None
         what = self.command or str(title or json.dumps(self.arguments, ensure_ascii=False))
         where = [path for path in self.paths if not self.command and path not in what]

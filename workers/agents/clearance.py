@@ -31,9 +31,11 @@ class Clearance:
     async def wait(self, session: SessionRecord, *, must_start: bool) -> None:
         """`must_start` says that the agent is known not to be running. Raises Refused."""
         while True:
-            record, head = self._record, self._inboxes.head(session.id)
-            if record.life.if_busy != "steer" and head and head.id != record.id:
-                await self._inboxes.changed()  # a turn that was held has been released ahead of it
+            record = self._record
+            if self._inboxes.is_behind_another(record):
+                await (
+                    self._inboxes.changed()
+                )  # one that was released ahead of it, or that it is to steer again
             elif held := self._obstacle(session, must_start):
                 if held != record.life.held:
                     await self._inboxes.step(record, held)

@@ -124,6 +124,8 @@ class Delivery:
         prompt = driver.Prompt(text, mode, profile, _ADMISSION_SECONDS, record.id, record.sender, name)
         if earlier := record.mends and self._store.turn(record.mends):
             prompt.recalled = self._store.text(earlier)
+        elif life.setback and life.has_joined:
+            prompt.text = f"{turn_rules.STEERED_BEFORE}\n\n{text}"
         elif life.setback and life.started_at:
             prompt.text, prompt.recalled, prompt.had_failed = turn_rules.AFTER_SETBACK, text, True
             if life.setback.held.cause == "login":  # one that could not even resume has never seen the prompt

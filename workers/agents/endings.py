@@ -112,7 +112,8 @@ class TurnRun:
                 raise
             return Report(Ended(TurnResult("failed", reason=refusal.message, cause="login")), refusal.code)
         if record.life.setback and record.life.started_at:
-            self._note(f"The agent was asked: {turn_rules.AFTER_SETBACK}")
+            asked = f"The agent was asked: {turn_rules.AFTER_SETBACK}"
+            self._note("The agent was reminded of this prompt." if record.life.has_joined else asked)
         return None
 
     async def _is_set_back(self, session: SessionRecord, report: Report) -> bool:
@@ -236,7 +237,7 @@ class TurnRun:
         result.usage = self._with_earlier(result.usage)
         result.cause = result.cause or ("other" if result.ending in ("failed", "cut") else None)
         if record.id in self._inboxes.cut_off:
-            began = record.life.taken_at or record.life.offered_at or 0
+            began = record.life.taken_at or record.life.started_at or record.life.offered_at or 0
             ended_at = max(began, Transcript(record.session_id).changed_at or 0)
         try:
             events = await events_of(self._bus, record.session_id, record.id, record.position)
@@ -246,6 +247,8 @@ class TurnRun:
         if not any(isinstance(event, Ended) and not event.provisional for event in events):
             with suppress(OSError):  # the store has it in any case
                 Transcript(record.session_id).append(record.id, Ended(result))
+            if record.id in self._inboxes.cut_off:  # finding that out next morning is no activity
+                Transcript(record.session_id).backdate(ended_at)
         notices += [result.reason] * (result.ending == "done" and bool(result.reason))
         is_counted = result.usage and result.usage.tokens
         if result.ending == "done" and self._inboxes.budgets.covering(record.session_id) and not is_counted:
@@ -274,7 +277,7 @@ class TurnRun:
             return
         if record.life.stop_key or record.restarts >= _MOST_RESTARTS or self._store.turn_under(key):
             return
-        if not record.life.admitted or record.life.if_busy == "steer":  # it may never have had the prompt
+        if not record.life.admitted or record.life.has_joined:  # it may never have had the prompt
             return
         follow_up = structs.replace(
             record,

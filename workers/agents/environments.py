@@ -105,7 +105,7 @@ class Environments:
         before, had = self._in_force.get(session.id), self._record(session.id)
         if had and env == before and not (session.rules.keep_env and had.lost):
             return []
-        if (stored := _to_store(session, env)) != had:
+        if (stored := _to_store(session, env, keeps_all=session.rules.keep_env)) != had:
             try:
                 paths.write_atomically(_file_of(session.id), codec.dumps(stored))
             except OSError as error:
@@ -117,7 +117,10 @@ class Environments:
         ):
             self.with_new_keys.add(session.id)
         self._in_force[session.id], self._stored[session.id] = env, stored
-        dropped = [name for name in (had.needed if had else ()) if name not in env]
+        needed = had.needed if had else []
+        if had and session.rules.keep_env:  # a restart would have lost none, but this may
+            needed = needed or _to_store(session, had.variables, keeps_all=False).needed
+        dropped = [name for name in needed if name not in env]
         return [
             f"{session.title} now has this command's environment, which lacks {', '.join(dropped)}."
         ] * bool(dropped)
@@ -167,8 +170,8 @@ def _keys(env: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def _to_store(session: SessionRecord, env: dict[str, str]) -> Stored:
-    kept = {name: value for name, value in env.items() if session.rules.keep_env or is_harmless(name, value)}
+def _to_store(session: SessionRecord, env: dict[str, str], *, keeps_all: bool) -> Stored:
+    kept = {name: value for name, value in env.items() if keeps_all or is_harmless(name, value)}
     kind = _kind_in(session, env) or kinds.AgentKind(name=session.kind, command=())
     lost = sorted(env.keys() - kept.keys())
     needed = [

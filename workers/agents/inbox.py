@@ -108,17 +108,21 @@ class Inboxes:
         position = next_of([record.life for record in records])
         return None if position is None else records[position]
 
+    def is_behind_another(self, record: TurnRecord) -> bool:
+        records = self.turns_of(record.session_id)
+        positions = due([other.life for other in records], paused=False)
+        return all(records[position].id != record.id for position in positions)
+
     def heads(self) -> Iterator[TurnRecord]:
         return filter(None, map(self.head, self._open))
 
     def needing_person(self, session_id: str) -> dict[str, Held]:
         """The session's turns that nobody else can move, by ID, each with the hold that stands before it."""
         records, head = self.turns_of(session_id), self.head(session_id)
-        mended, blockage = {record.mends for record in records}, head and self._still_needing_person(head)
+        blockage = head and self._still_needing_person(head)
         found: dict[str, Held] = {}
         for record in records:
-            own = record.life.held
-            held = (None if own.behind in mended else own) if own and own.hold == "failure" else blockage
+            held = record.life.held if record.life.hold == "failure" else blockage
             if held and not record.life.stop_key:
                 found[record.id] = held
         return found
@@ -193,7 +197,8 @@ class Inboxes:
                 raise Refused(errors.BUSY, exceeded(name, f"What waits for {session.title}").message)
         if session.id not in self._store.sessions:
             self._store.save_session(session)
-        record = structs.replace(record, batch=waiting[0].batch or waiting[0].id)
+        life = structs.replace(record.life, rank=self._rank_for(record))
+        record = structs.replace(record, batch=waiting[0].batch or waiting[0].id, life=life)
         self._presence.has_work()
         self._store.add_turn(record, text)
         self._open.setdefault(session.id, {})[record.id] = record
@@ -201,6 +206,12 @@ class Inboxes:
         self._advance(session.id)
         self.announce()
         return record
+
+    def _rank_for(self, new: TurnRecord) -> int:
+        """What is sent to mend things stays ahead of its sender's held turns, however soon those are released."""
+        records = self.turns_of(new.session_id)
+        held = [r.life.rank for r in records if r.life.hold == "failure" and r.sender == new.sender]
+        return min(held) - 1 if held else max((record.life.rank for record in records), default=0)
 
     def apply(self, records: Sequence[TurnRecord], event: Event, answer: str = "", **facts: object) -> None:
         """One step of these turns of one session, if they can take it. Raises Refused, and then none has moved."""
@@ -236,36 +247,38 @@ class Inboxes:
         self.announce()
 
     def queued_behind(self, record: TurnRecord) -> list[TurnRecord]:
-        """The turns that are held, or would be, if the work of this one is not done."""
-        others = (other for other in self.turns_of(record.session_id) if other.id != record.id)
-        if record.mends:
-            return [other for other in others if other.life.held and other.life.held.behind == record.mends]
+        """The turns that would be held if the work of this one is not done."""
+        sender = self._origin_of(record).sender
         return [
             other
-            for other in others
-            if other.sender == record.sender and other.life.phase == "queued" and not other.life.stop_key
+            for other in self.turns_of(record.session_id)
+            if other.id != record.id
+            and other.sender == sender
+            and other.life.phase in ("queued", "held")
+            and not (other.life.hold == "failure" or other.life.stop_key or other.mends)
         ]
+
+    def _origin_of(self, record: TurnRecord) -> TurnRecord:
+        """The turn whose work this one does."""
+        return (record.mends and self._store.turn(record.mends)) or record
+
+    def _is_carried_on(self, ended: TurnRecord) -> bool:
+        """By the turn that asks for the rest after a restart, or by the one that it steered. Then that one decides."""
+        return any(
+            self._origin_of(other).sender == self._origin_of(ended).sender
+            for other in self.turns_of(ended.session_id)
+            if other.id != ended.id and (other.mends or (ended.life.has_joined and other.life.is_with_agent))
+        )
 
     def _consequences(self, record: TurnRecord) -> list[tuple[TurnRecord, Event]]:
         life, session = record.life, self._store.sessions.get(record.session_id)
-        if not (life.ending and session):
+        if not (life.ending and session and turn_rules.holds_what_follows(life, session.rules)):
             return []
-        if record.mends:
-            is_mended = life.ending == "done"
-            return [
-                (other, Cleared(frozenset({"failure"}))) for other in self.queued_behind(record) if is_mended
-            ]
-        if not (
-            turn_rules.holds_what_follows(life, session.rules) and (behind := self.queued_behind(record))
-        ):
+        if self._is_carried_on(record) or not (behind := self.queued_behind(record)):
             return []
-        prompt = one_line(self._store.text(record, most=200), 60)
+        prompt = one_line(self._store.text(self._origin_of(record), most=200), 60)
         fix = f"`pipeyard agent resume {session.title}` releases it, and `agent stop` takes it back."
-        held = Held(
-            "failure",
-            f'It was queued behind "{prompt}", which ended as {life.ending}. {fix}',
-            behind=record.id,
-        )
+        held = Held("failure", f'It was queued behind "{prompt}", which ended as {life.ending}. {fix}')
         return [(other, held) for other in behind]
 
     async def step(self, record: TurnRecord, event: Event, answer: str = "", **facts: object) -> None:
@@ -312,10 +325,8 @@ class Inboxes:
         is_last, told = not self.turns_of(session.id), set[str]()
         for old, record in zip(before, moved, strict=True):
             news = notifications.of_step(session, old.life, record, is_last=is_last)
-            if not news or news.event in told:
-                continue
-            told.add(news.event)
-            if news.event != "held" or record.id in self.needing_person(session.id):
+            if news and news.event not in told:
+                told.add(news.event)
                 facts = {"EVENT": news.event, "MESSAGE": news.message, "SESSION_NAME": news.session}
                 self._worker.spawn(notify.run(news.folder, news, facts))
 

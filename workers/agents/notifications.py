@@ -31,7 +31,7 @@ def of_step(
         event, message = "failed", failure.message
     elif life.hold == before.hold:
         return None
-    elif life.hold == "limit" and life.setbacks <= 1:
+    elif life.hold == "limit" and _is_new_limit(before, life):
         event, message = "limit", f"{session.title} waits. {life.reason}"
     elif life.hold in ("login", "failure", "environment"):  # a spent budget comes as an approval
         event, message = "held", f"{session.title} is held. {life.reason}"
@@ -41,3 +41,11 @@ def of_step(
     return Notification(
         event, one_line(message, 1000), session.title, folder, turn.id, turn.cause, turn.until
     )
+
+
+def _is_new_limit(before: Life, life: Life) -> bool:
+    """A further try at a limit whose end is unknown is no news, nor is a wait that goes on after a restart."""
+    if before.wait or life.has_joined:
+        return False
+    is_retry = before.setback and before.setback.held.hold == "limit"
+    return not is_retry or bool(life.setback and life.setback.is_reset_known)

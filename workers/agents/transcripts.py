@@ -63,6 +63,10 @@ class Transcript:
             if file.write(line) != len(line):
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), self._path)
 
+    def backdate(self, changed_at: float) -> None:
+        with suppress(OSError):  # it is only for showing
+            os.utime(self._path, (changed_at, changed_at))
+
     def read(self, start: int = 0, holding: tuple[bytes, ...] = (b"",)) -> Iterator[tuple[Entry, int]]:
         """Each whole entry from this position on, with the position behind it. Lines without `holding` are skipped."""
         with suppress(FileNotFoundError), open(self._path, "rb") as file:

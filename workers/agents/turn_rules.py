@@ -30,6 +30,10 @@ AFTER_RESTART = f"[Pipeyard] A restart cut off your work. {_GO_ON}"
 AFTER_SETBACK = (
     f"[Pipeyard] An error from the model's provider stopped your work, and has now passed. {_GO_ON}"
 )
+# An agent that had not come to it when the error struck may have dropped it.
+STEERED_BEFORE = (
+    "[Pipeyard] This was added to the request before the error. Act on it, unless you have already:"
+)
 
 
 def chosen(wanted: agents.Create, usual: Rules, *, may_loosen: bool) -> Rules:
@@ -98,7 +102,8 @@ def after_trouble(
         reason = (
             f"{_LIMITS[result.cause]}, and it {'goes on' if reset else 'tries again'} at {clock(now + wait)}."
         )
-        return SetBack(now, Held("limit", f"{reason} {said}", result.cause, now + wait), reset is not None)
+        held = Held("limit", f"{reason} {said}", result.cause, now + wait, since=now)
+        return SetBack(now, held, reset is not None)
     most = f"its max_wait of {written(rules.max_wait or 0)}"
     why = (
         f"That lasts until {clock(reset)}, which is past {most}." if reset else f"That has outlasted {most}."
@@ -117,15 +122,16 @@ def wall(
     """The usage limit that one of the `others` has met. Those are open turns on the same account, by session."""
     if life.setback or "limit" in life.cleared:
         return None
+    since = life.wait.since if life.wait else now
     for session, other in others:
         met = other.setback
         if not (met and met.held.cause == "usage_limit" and met.held.until) or "limit" in other.cleared:
             continue
         # After a mere guess, the turn that met the limit tries first.
         until = met.held.until + (0 if met.is_reset_known else backoff)
-        if 0 < until - now <= _bound(rules.max_wait):
+        if now < until <= since + _bound(rules.max_wait) - life.waited:
             reason = f"{session} met a usage limit on the same account, so this waits until {clock(until)}."
-            return Held("limit", reason, "usage_limit", until)
+            return Held("limit", reason, "usage_limit", until, since)
     return None
 
 

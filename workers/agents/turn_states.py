@@ -22,7 +22,7 @@ class Held(Struct, frozen=True, omit_defaults=True):
     reason: str
     cause: Cause | None = None
     until: float | None = None
-    behind: str | None = None  # the turn whose failure holds it
+    since: float = 0  # when its wait for a limit began
 
 
 class SetBack(Struct, frozen=True):
@@ -48,6 +48,8 @@ class Life(Struct, frozen=True, omit_defaults=True):
     is_command: bool = False  # the agent may take it for one of its own commands
     reason: str = ""  # what it waits for, or why it is not done
     goes_first: bool = False  # it goes on with a turn that a restart cut off
+    rank: int = 0  # a lower one goes sooner: it was sent to go ahead of turns that a failure held
+    has_joined: bool = False  # it has steered another turn, and shares that one's fate
     is_brief: bool = False  # it asks for a handoff's note
     held: Held | None = None
     cleared: frozenset[Hold] = frozenset()  # the owner has let it go past these
@@ -59,7 +61,8 @@ class Life(Struct, frozen=True, omit_defaults=True):
     setback: SetBack | None = None  # the latest
     setbacks: int = 0
     worked: float = 0  # seconds with the agent, up to the latest setback
-    waited: float = 0  # seconds that its setbacks were to last
+    waited: float = 0  # seconds at limits, up to its latest offer
+    wait: Held | None = None  # for a limit, since that offer
     cut: ToldToCut | None = None
     stop_key: str | None = None  # of the stop that ended it, or is about to
     ending: Ending | None = None
@@ -79,6 +82,11 @@ class Life(Struct, frozen=True, omit_defaults=True):
     def has_begun(self) -> bool:
         """It has been the next one, and keeps that place."""
         return self.hold != "failure" and (self.phase != "queued" or self.setback is not None)
+
+    @property
+    def precedence(self) -> tuple[bool, bool, int]:
+        """The least goes next, and among equals the first that was sent."""
+        return not self.has_begun, not self.goes_first, 0 if self.has_begun else self.rank
 
     @property
     def is_with_agent(self) -> bool:
@@ -202,11 +210,13 @@ def after(life: Life, event: Event) -> Life:
     moved = replace(life, phase=TRANSITIONS[life.phase][type(event)], held=None, reason="")
     match event:
         case Held():
-            return replace(moved, held=event, reason=event.reason)
+            return _held(moved, event)
         case Cleared(holds):
             return replace(moved if life.hold in holds else life, cleared=life.cleared | holds)
         case Offered(at):
-            return replace(moved, offered_at=life.offered_at or at)
+            # A wait that the owner ends early counts only for as long as it lasted.
+            waited = max(0, min(at, life.wait.until or at) - life.wait.since) if life.wait else 0
+            return replace(moved, offered_at=life.offered_at or at, waited=life.waited + waited, wait=None)
         case TurnedAway(reason):
             return replace(moved, offered_at=None, reason=reason)
         case FoundBusy():
@@ -214,7 +224,14 @@ def after(life: Life, event: Event) -> Life:
                 moved, offered_at=None, attempt=life.attempt + 1, if_busy="queue", reason="The agent is busy."
             )
         case Taken(at, admitted):
-            return replace(moved, started_at=life.started_at or at, taken_at=at, admitted=admitted)
+            joins = life.if_busy == "steer" and admitted.disposition == "queued"
+            return replace(
+                moved,
+                started_at=life.started_at or at,
+                taken_at=at,
+                admitted=admitted,
+                has_joined=life.has_joined or joins,
+            )
         case Asked(reason):
             return replace(moved, reason=reason)
         case Answered():
@@ -223,14 +240,11 @@ def after(life: Life, event: Event) -> Life:
             return replace(_given_back(moved), started_at=life.started_at if life.setback else None)
         case SetBack(at, held):
             return replace(
-                _given_back(moved),
-                held=held,
-                reason=held.reason,
+                _held(_given_back(moved), held),
                 cleared=life.cleared - {"limit", "login"},
                 setback=event,
                 setbacks=life.setbacks + 1,
                 worked=life.worked + at - (life.taken_at or at),
-                waited=life.waited + (held.until or at) - at,
             )
         case ToldToCut():
             return replace(life, cut=life.cut or event)
@@ -249,6 +263,10 @@ def after(life: Life, event: Event) -> Life:
             )
 
 
+def _held(life: Life, held: Held) -> Life:
+    return replace(life, held=held, reason=held.reason, wait=held if held.hold == "limit" else life.wait)
+
+
 def _given_back(life: Life) -> Life:
     return replace(life, offered_at=None, attempt=life.attempt + 1, admitted=None)
 
@@ -256,7 +274,7 @@ def _given_back(life: Life) -> Life:
 def next_of(inbox: Sequence[Life]) -> int | None:
     """The position of the turn that the agent has, or gets next. Those that a failure holds are passed over."""
     free = [position for position, life in enumerate(inbox) if life.hold != "failure"]
-    return min(free, key=lambda at: (not inbox[at].has_begun, not inbox[at].goes_first), default=None)
+    return min(free, key=lambda at: inbox[at].precedence, default=None)
 
 
 def due(inbox: Sequence[Life], *, paused: bool) -> Iterator[int]:

@@ -77,6 +77,8 @@ class Turns:
             if held := sum(record.life.hold == "failure" for record in self._inboxes.turns_of(session.id)):
                 fix = f"`pipeyard agent resume {session.title}` releases them."
                 notices += [f"This goes ahead of the prompts that are held: {held}. {fix}"] * (not over)
+            if life.if_busy == "steer" and (head := self._inboxes.head(session.id)) and head.life.held:
+                notices.append(f"{session.title} is waiting, so this is queued until its turn goes on.")
             record = self._inboxes.add(
                 session, self._new_record(request, session, text, life, over, notices), text
             )

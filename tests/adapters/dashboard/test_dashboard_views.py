@@ -125,6 +125,19 @@ def test_a_turn_is_shown_as_it_goes_and_can_be_stopped(ui, crew):
     assert not crew.count("this one waits")
 
 
+def test_what_a_failure_holds_can_be_released(ui, crew):
+    gate = crew.occupy("writer")
+    crew.send("writer", "[[fail: no luck]]"), crew.send("writer", "this one was held")
+    gate.touch()
+    crew.await_hold("writer", "failure")
+    ui.goto("/#/agents?session=writer")
+    expect(last_ending(ui)).to_have_text("waiting")
+    expect(ui.locator(".turn").last.get_by_role("link")).to_have_count(0)
+    press(ui, "Resume writer")
+    expect(ui.locator(".turn").last.locator("> .said")).to_contain_text("got: this one was held")
+    expect(last_ending(ui)).to_have_text("done")
+
+
 @pytest.mark.parametrize(
     ("prompt", "outcome"),
     [("fine", "done"), ("[[cut]]", "cut"), ("[[fail: no]]", "failed"), ("[[crash]]", "interrupted")],

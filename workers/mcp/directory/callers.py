@@ -109,5 +109,6 @@ async def _notify(approval: Approval, _: Job) -> None:
         "APPROVAL_SUMMARY": one_line(approval.summary(), 1000),
     }
     who = approval.session or approval.caller
-    facts |= {"EVENT": "approval", "MESSAGE": f"{who} needs approval for {approval.target}."}
+    what = "more tokens" if approval.kind == "budget" else approval.target
+    facts |= {"EVENT": "approval", "MESSAGE": f"{who} needs approval for {what}."}
     await notify.run(approval.folder, {"event": "approval"} | msgspec.to_builtins(approval), facts)

@@ -54,7 +54,10 @@ function sessionCard(agent, stories, limit) {
   return h("section.card.session", { key: agent.id, "aria-label": `Session ${name}` },
     h("header",
       h("div", h("h2", name, " ", badge(agent.state)), h("small", { title: agent.folder }, about.filter(Boolean).join(" · "))),
-      button("Stop", `Stop ${name}`, () => stop(agent), { disabled: agent.state === "idle" }),
+      h("div.row",
+        (agent.held > 0 || agent.hold === "limit") && button("Resume", `Resume ${name}`, () => resume(agent)),
+        button("Stop", `Stop ${name}`, () => stop(agent), { disabled: agent.state === "idle" }),
+      ),
     ),
     h("div.tail.transcript", { tabindex: 0, role: "log", "aria-label": "Transcript" },
       h("div", earlier, stories.length ? stories.map(story) : empty("Nothing has been sent yet", "Write the first prompt below.")),
@@ -86,6 +89,11 @@ function composer(agent) {
     }, drafts.get(agent.id)?.text),
     h("button.primary", busy(action), "Send"),
   );
+}
+
+async function resume(agent) {
+  const { released, notices } = await call("agents.resume", { name: agent.id });
+  return [`Released ${plural(released, "prompt")} of ${nameOf(agent)}.`, ...notices].join(" ");
 }
 
 async function stop(agent) {

@@ -28,14 +28,14 @@ function activity(item) {
   );
 }
 
-function ending({ state, reason, started_at, ended_at, usage }) {
+function ending({ state, reason, hold, started_at, ended_at, usage }) {
   const figures = [
     started_at && ended_at && milliseconds((ended_at - started_at) * 1000),
     usage?.input_tokens != null && `${count(usage.input_tokens)} tokens in, ${count(usage.output_tokens)} out`,
     usage?.cost != null && money({ [usage.currency ?? ""]: usage.cost }),
   ];
   return h("footer.row", badge(state), reason && h("span", reason),
-    state === "waiting" && h("a", { href: href("approvals") }, "Approvals"),
+    state === "waiting" && (!hold || hold === "budget") && h("a", { href: href("approvals") }, "Approvals"),
     h("small", figures.filter(Boolean).join(" · ")),
   );
 }

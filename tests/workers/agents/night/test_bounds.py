@@ -74,6 +74,16 @@ def test_a_turn_that_is_approved_past_the_budget_is_still_bounded(crew, yard):
     assert "TURN_CUT" in yard.finish(sending).err
 
 
+def test_a_question_for_more_tokens_says_what_it_is(yard):
+    log = yard.folder / "notified"
+    crew = Crew(yard, notify=f'echo "$PIPEYARD_MESSAGE" >> {log}')
+    name = crew.hire("--token-budget", 1)
+    crew.ask(name, "one"), crew.send(name, "two")
+    wait_for(lambda: log.exists() and f"{name} needs approval for more tokens." in log.read_text(), 60)
+    listed = yard.ok("approvals")
+    assert "its budget is 1. Next: two" in listed and "168 h" in listed
+
+
 def test_the_tokens_of_a_turn_that_dies_are_counted(crew, yard):
     name = crew.hire("--token-budget", 1_000_000)
     crew.send(name, "[[spend: 130000]] [[hang]]")

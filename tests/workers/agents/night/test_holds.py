@@ -67,6 +67,16 @@ def test_a_new_prompt_goes_ahead_and_says_so(crew, yard, held):
     assert (done.out, "goes ahead" in done.err, crew.count("release")) == ("agent got: fix again\n", True, 0)
 
 
+def test_new_prompts_stay_ahead_when_the_rest_is_released_at_once(crew, yard, held):
+    gate = crew.occupy(held)
+    crew.send(held, "fix again")
+    yard.ok("agent", "resume", held)
+    crew.send(held, "tidy up")
+    gate.touch()
+    yard.run("agent", "wait", held)
+    assert crew.prompts()[-4:] == ["fix again", "release", "announce", "tidy up"]
+
+
 def test_what_was_released_is_held_again_if_the_second_fix_fails(crew, yard, held):
     gate = yard.folder / "gate"
     crew.send(held, f"[[wait: {gate}]] [[fail: still no luck]]")
@@ -116,6 +126,7 @@ def test_a_prompt_after_the_inbox_was_empty_starts_afresh(crew, yard):
         (["one", "two"], ["done"]),
         (["[[fail: $(touch pwned)]]", "two", "three"], ["failed", "held"]),
         (["[[limit: 3600]]", "two"], ["limit"]),
+        (["[[limit: 1]] [[limit: 3600]]"], ["limit", "limit"]),
     ],
 )
 def test_notify_hears_once_of_each_event(yard, texts, events):

@@ -69,6 +69,44 @@ def test_the_queue_stays_held_if_the_work_that_was_cut_off_then_fails(crew, yard
     assert (yard.run("agent", "wait", name).code, crew.row(name)["held"], crew.count("second")) == (1, 2, 0)
 
 
+def test_so_it_does_if_resume_has_brought_the_key_back(crew, yard):
+    name = cut_off(crew, env=KEY)
+    crew.trouble("full_context")
+    yard.ok("agent", "resume", name, env=KEY)
+    assert (yard.run("agent", "wait", name).code, crew.row(name)["held"], crew.count("second")) == (1, 2, 0)
+
+
+def test_a_prompt_that_is_sent_after_the_restart_depends_on_that_work_too(crew, yard):
+    name, gate = crew.hire(), yard.folder / "gate"
+    crew.send(name, f"[[hang]] [[wait: {gate}]] [[fail: no luck]]"), crew.send(name, "release")
+    wait_for(lambda: crew.count("no luck") and crew.row(name)["state"] == "running", 60)
+    crew.kill_everything()
+    assert crew.send(name, "announce")["notices"] == []
+    gate.touch()
+    assert (yard.run("agent", "wait", name).code, crew.row(name)["held"]) == (1, 2)
+
+
+def test_notify_hears_of_that_hold(yard):
+    log = yard.folder / "notified"
+    crew = Crew(yard, notify=f'echo "$PIPEYARD_EVENT" >> {log}')
+    cut_off(crew)
+    crew.trouble("full_context")
+    yard.ok("up")
+    wait_for(lambda: log.exists() and "held" in log.read_text(), 60)
+
+
+@pytest.mark.parametrize("is_busy", [True, False])
+def test_a_prompt_that_was_to_steer_does_not_stall_the_queue(crew, yard, is_busy):
+    name = crew.hire()
+    if is_busy:
+        crew.occupy(name)
+    crew.send(name, "also" if is_busy else "[[hang]]", "--steer"), crew.send(name, SHOW_KEY)
+    wait_for(lambda: crew.states(name)[-2] == "running", 60)
+    crew.kill_everything()
+    yard.ok("up")
+    assert seen(yard) == ""
+
+
 def test_an_agent_that_has_lost_the_conversation_is_told_the_request(crew, yard):
     cut_off(crew)
     next(yard.folder.glob("stand-in/conversation-*.jsonl")).unlink()
@@ -100,6 +138,7 @@ def test_the_first_look_is_true_and_dates_the_end_from_before(crew, yard):
     row = crew.row(name)
     assert (row["state"], row["hold"], row["last_turn"]) == ("waiting", "restart", "interrupted")
     assert crew.turns(name)[0]["ended_at"] < killed_by and yard.run("health").code == 1
+    assert row["last_activity"] < killed_by
 
 
 @pytest.mark.parametrize("env", [None, KEY])
@@ -173,6 +212,12 @@ def test_a_sender_is_told_that_a_restart_would_stall_it_and_can_mend_that(crew, 
     assert "--keep-env" in yard.run("agent", "send", name, "[[hang]]", env=KEY).err
     yard.ok("agent", "resume", name, "--keep-env", env=KEY)
     assert "warning" not in yard.run("agent", "send", name, "more", env=KEY).err and files_with_key(yard)
+
+
+@pytest.mark.parametrize("flags", [[], ["--keep-env"]])
+def test_a_sender_is_told_that_it_has_taken_the_key_away(crew, flags):
+    name = crew.hire(*flags, env=KEY)
+    assert "lacks STAND_IN_KEY" in crew.send(name, "one")["notices"][0]
 
 
 def test_a_new_key_reaches_an_agent_that_is_running(crew):

@@ -95,3 +95,10 @@ def test_an_answer_that_comes_with_the_cut_stands():
 def test_another_sessions_usage_limit_is_waited_for(other, rules, until):
     held = turn_rules.wall(Life(), [("other", other)], rules, 0, backoff=60)
     assert (held and held.until) == until
+
+
+def test_the_wait_for_another_sessions_limit_counts_and_ends():
+    rules, life = Rules(max_wait=200), Life()
+    life = after(life, turn_rules.wall(life, [("other", limited())], rules, 0, backoff=60))
+    assert turn_rules.wall(life, [("other", limited(now=100))], rules, 100, backoff=60) is None
+    assert running(life, at=100).waited == 100

@@ -108,6 +108,35 @@ def test_a_session_with_another_key_goes_on(crew):
     assert crew.ask(second, "free", env={"STAND_IN_KEY": "another"}) == "agent got: free"
 
 
+def test_trying_too_early_does_not_use_up_the_longest_wait(crew, yard):
+    name = crew.hire("--max-wait", "90m")
+    crew.trouble("usage_limit", resets_at=in_an_hour())
+    crew.send(name, "one")
+    crew.await_hold(name, "limit")
+    yard.ok("agent", "resume", name)
+    wait_for(lambda: len(crew.prompts()) == 2 and crew.states(name)[0] in ("waiting", "failed"), 60)
+    assert crew.states(name) == ["waiting"]
+
+
+def test_a_steered_turn_is_asked_once_to_go_on_and_is_steered_again(crew, yard):
+    name, gate = crew.hire(), yard.folder / "gate"
+    crew.send(name, f"[[wait: {gate}]] [[limit: 1]]")
+    wait_for(lambda: crew.states(name) == ["running"], 60)
+    crew.send(name, "in French", "--steer")
+    wait_for(lambda: crew.states(name) == ["running"] * 2, 60)
+    gate.touch()
+    yard.ok("agent", "wait", name)
+    go_on, reminder = crew.prompts()[2:]
+    assert "Go on with" in go_on and reminder.endswith("unless you have already:\n\nin French")
+
+
+def test_whoever_steers_a_waiting_turn_is_told_that_it_waits(crew):
+    name = crew.hire()
+    crew.send(name, "[[limit: 3600]]")
+    crew.await_hold(name, "limit")
+    assert "queued until its turn goes on" in crew.send(name, "in French", "--steer")["notices"][0]
+
+
 def test_a_stop_ends_the_wait(crew, yard):
     name = crew.hire()
     crew.send(name, "[[limit: 3600]]"), crew.send(name, "behind")
