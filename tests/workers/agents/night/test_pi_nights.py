@@ -31,6 +31,18 @@ def test_a_queue_meets_a_usage_limit_and_finishes_after_the_reset(crew, pi):
     assert "marzipan" in going_on and crew.turns(name)[1]["ended_at"] >= pi.model.resets_at
 
 
+def test_a_limit_after_steering_is_met_with_one_request_to_go_on(crew, pi):
+    name = crew.hire(kind="pi")
+    crew.send(name, "call bash " + json.dumps({"command": "until [ -e open ]; do sleep 0.05; done"}))
+    wait_for(lambda: crew.states(name) == ["running"], 60)
+    crew.send(name, "limit 2 marzipan", "--steer"), crew.send(name, "third")
+    wait_for(lambda: crew.states(name)[:2] == ["running"] * 2, 60)
+    pi.yard.write("open", "")
+    wait_for(lambda: crew.states(name) == ["done"] * 3, 60, "the queue")
+    said = json.dumps([each for each in pi.model.requests[-1]["messages"] if each["role"] == "user"])
+    assert (said.count("Go on with the last request"), said.count("unless you have already")) == (1, 1)
+
+
 @pytest.mark.parametrize(
     ("refusal", "cause"),
     [("503 Later.", "overload"), ("401 Who?", "login"), ("400 Prompt is too long.", "full_context")],
