@@ -10,19 +10,19 @@ from urllib.parse import urlsplit
 
 from ...bus import codec
 from ...bus.aclient import AsyncClient
-from ...bus.codec import Json, as_list, as_object, is_object
+from ...bus.codec import Json, as_list, as_object
 from ...bus.contracts.mcp import Catalog, is_for_models
 from ...bus.contracts.servers import Server
-from ...bus.contracts.tool_bans import fits, plain_name
+from ...bus.contracts.tool_bans import plain_name
 from ...bus.errors import Fault
 from ...bus.system import repositories
-from ...bus.system.files import read_text
 from ..config import servers
 from ..config.discovery import moves, stores
 from ..config.discovery.places import REPOSITORY, Locator, Place, Source
 from ..config.discovery.reading import lookup
 from ..config.discovery.search import Declared, Search
 from ..config.hosts.files import is_inside
+from ..config.hosts.guards import Guard
 from ..config.hosts.parts import SERVER
 from ..config.hosts.switches import SWITCHES
 from ..config.hosts.table import Host
@@ -30,10 +30,9 @@ from ..config.launch import Launch
 from ..config.loader import Config
 from ..config.logins import Login
 from ..mcp import calling, catalog_cache
-from ..runtime import patterns
 from ..runtime.git import Git
 from .plan import Plan
-from .switching import Move, Switches
+from .switching import NO_ADDRESS, Move, Switches
 
 _TRIAL_SECONDS = 90
 _WAY_IN = ("pipe_list_shadow_tools", "pipe_call_tool")
@@ -143,6 +142,11 @@ class Mover:
             return f"Pipeyard's own tools are restricted by {ban.where}."
         if [*as_list(entry.get("command")), *as_list(entry.get("args"))][-1:] != ["serve"]:
             return f"You have adjusted Pipeyard's entry in {path}, so it may not reach the server."
+        key = ".".join(switch.names)
+        listed = {str(name) for names in self._values(key, switch.replaces) for name in as_list(names)}
+        if hidden := ", ".join(sorted(listed.difference(map(str, as_list(_value_in(path, switch.names)))))):
+            fix = f"List {hidden} there too, and run `pipeyard onboard` again."
+            return f"{key} in {self._plan.name_of(path)} would replace your own list. {fix}"
         return ""
 
     async def _is_committed(self) -> bool:
@@ -235,9 +239,8 @@ class Mover:
         variables = [str(name) for name in names if name and not servers.BASE_ENV.fullmatch(str(name))]
         if winner.reading.is_remote:
             variables += filter(_NETWORK_VARIABLES.fullmatch, sorted(self._config.context.env))
-        # An address may hold a secret.
         stub: Json = {"command": as_object(declared.raw).get("command")}
-        return Move({"url": "https://pipeyard.invalid"} if winner.reading.is_remote else stub, variables)
+        return Move({"url": NO_ADDRESS} if winner.reading.is_remote else stub, variables)
 
     # Its tools
 
@@ -254,9 +257,9 @@ class Mover:
             if any(map(meta.get, _ASKING_MARKS)):
                 raise _StaysError(f"Its tool {name} has the host ask you first.")
             in_host, ours = (self._tool_name(*pair) for pair in ((own.name, name), (SERVER, _WAY_IN[1])))
-            for where, word in guards:
-                if _matches(word, in_host) and not _matches(word, ours):
-                    raise _StaysError(f"{word} in {where} would no longer match its tool {name}.")
+            for where, guard in guards:
+                if guard.covers(in_host) and not guard.covers(ours):
+                    raise _StaysError(f"{guard.text} in {where} would no longer match its tool {name}.")
             pipes = {self._config.mapped_pipe(known, 1 << 30) for known in (in_host, f"{own.name}__{name}")}
             if len(pipes) > 1:
                 raise _StaysError(f"A mapping tells {in_host} from {own.name}__{name}, its name in Pipeyard.")
@@ -264,13 +267,12 @@ class Mover:
     def _tool_name(self, server: str, tool: str) -> str:
         return self._switch.tool_name.format(server=plain_name(server), tool=plain_name(tool))
 
-    def _guards(self) -> Iterator[tuple[str, str]]:
-        """Each word of the host's hooks and subagents, with its file."""
-        for key, places in self._switch.guards:
+    def _guards(self) -> Iterator[tuple[str, Guard]]:
+        """Each with its file."""
+        for read, places in self._switch.guards:
             for source in self._locator.find(*places):
-                texts = _strings_in(_value_in(source.path, (key,))) if key else [_front_matter(source.path)]
-                words = {word for text in texts for word in re.split(r"""[\s,"':]+""", text)}
-                yield from ((source.path, word) for word in sorted(words) if word)
+                with suppress(Fault):
+                    yield from ((source.path, guard) for guard in dict.fromkeys(read(source.path)))
 
 
 def _value_in(path: str, keys: tuple[str | int, ...]) -> Any:
@@ -278,29 +280,6 @@ def _value_in(path: str, keys: tuple[str | int, ...]) -> Any:
         return lookup(stores.read(path).value, keys)
     except Fault:
         return None
-
-
-def _front_matter(path: str) -> str:
-    with suppress(Fault):
-        if found := re.match(r"---\n(.*?)\n---", read_text(path), re.DOTALL):
-            return re.sub(r"[\[\]]", " ", found[1])
-    return ""
-
-
-def _strings_in(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    for member in [*value, *value.values()] if is_object(value) else as_list(value):
-        yield from _strings_in(member)
-
-
-def _matches(word: str, tool: str) -> bool:
-    """As a name, as a server's name for all its tools, as wildcards, or as a regular expression."""
-    if fits(tool, word) or (word.startswith("mcp_") and fits(tool, f"{word.rstrip('_')}_*")):
-        return True
-    with suppress(re.error, Fault):
-        return bool(re.search(r"\.[*+]|[|^$]", word)) and patterns.occurs(word, tool)
-    return False
 
 
 def _launch_of(server: Server) -> Launch:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from urllib.parse import urlencode
 
-from ...bus.codec import Json, as_list
+from ...bus.codec import Json, as_list, as_object
 from ...bus.errors import INVALID_CONFIG, Fault
 from ..config.discovery import moves
 from ..config.discovery.moves import How
@@ -12,6 +12,8 @@ from ..config.hosts.jsonparts import JsonFile
 from ..config.hosts.parts import SERVER, Part, Setting
 from ..config.hosts.switches import Switch
 from ..config.hosts.tomlparts import TomlFile
+
+NO_ADDRESS = "https://pipeyard.invalid"  # in a stub, since the real one may hold a secret
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,7 @@ class _Board:
         """A switch that the user has changed since is theirs."""
         how, entry = self.record.pop(name), (*self._table, name)
         if how == "stub":
-            self._editor.delete(entry)
+            self._take_stub_back(entry)
         elif not self.is_off(name):
             return
         elif self._switch.names:
@@ -119,6 +121,16 @@ class _Board:
             self._editor.put((*entry, self._switch.key), not self._switch.off)
         else:
             self._editor.delete((*entry, self._switch.key))
+
+    def _take_stub_back(self, entry: tuple[str, ...]) -> None:
+        """Keys that the user has added to it stay, since they may restrict the server."""
+        stub = as_object(self._editor.get(entry))
+        if stub.keys() <= {"command", "url", self._switch.key}:
+            self._editor.delete(entry)
+            return
+        for key, value in (("url", NO_ADDRESS), (self._switch.key, self._switch.off)):
+            if stub.get(key) == value:
+                self._editor.delete((*entry, key))
 
     def forward(self, variables: list[str]) -> None:
         form, editor = self._switch.forwards, self._editor

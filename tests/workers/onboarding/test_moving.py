@@ -290,6 +290,40 @@ STAYS = {
     "asked of any server": ("claude", settings(permissions={"ask": ["mcp__*__app*"]}), "permissions.ask"),
     "denied": ("claude", settings(permissions={"deny": ["mcp__db__big(size:9)"]}), "permissions.deny"),
     "hook": ("claude", settings(hooks={"PreToolUse": [{"matcher": "mcp__.*__app.*"}]}), "no longer match"),
+    "hook with a group": (
+        "claude",
+        settings(hooks={"PreToolUse": [{"matcher": "mcp__db__(?:append|big)"}]}),
+        "no longer match",
+    ),
+    "hook with a class": (
+        "claude",
+        settings(hooks={"PreToolUse": [{"matcher": r"__app\w+"}]}),
+        "no longer match",
+    ),
+    "hook with part of a name": (
+        "gemini",
+        {"~/.gemini/settings.json": LISTED | {"hooks": {"BeforeTool": [{"matcher": "append"}]}}},
+        "no longer match",
+    ),
+    "skill's hook": (
+        "claude",
+        CLAUDE
+        | {".claude/skills/a/SKILL.md": "---\nhooks:\n  PreToolUse:\n  - matcher: mcp__db__(?:big)\n---\n"},
+        "SKILL.md would no longer match",
+    ),
+    "denied in another mode": (
+        "gemini",
+        {
+            "~/.gemini/settings.json": LISTED,
+            "~/.gemini/policies/a.toml": '[[rule]]\nmcpName = "db"\ndecision = "deny"\nmodes = ["yolo"]\n',
+        },
+        "a.toml would no longer match",
+    ),
+    "list that would be replaced": (
+        "gemini",
+        {"~/.gemini/settings.json": LISTED | {"mcp": {"excluded": ["prod"]}}},
+        "List prod there too",
+    ),
     "subagent": (
         "claude",
         CLAUDE | {".claude/agents/a/reader.md": "---\ndisallowedTools: Write, mcp__db\n---\n"},
@@ -353,6 +387,39 @@ def test_rules_that_cover_pipeyards_tool_too_or_no_tool_of_the_server_keep_nothi
     hooks = {"PreToolUse": [{"matcher": "mcp__.*"}, {"matcher": "Edit|Write"}]}
     write(warm, settings(hooks=hooks, permissions={"ask": ["mcp__*", "Bash"], "deny": ["mcp__other"]}))
     assert "Moved db" in told(warm, "claude")
+
+
+def test_a_hook_for_the_hosts_own_tools_or_for_another_event_keeps_nothing(warm):
+    hooks = {"PostToolUse": [{"matcher": "Echo|Append"}], "SessionStart": [{"matcher": "startup|echo"}]}
+    write(warm, settings(hooks=hooks))
+    assert "Moved db" in told(warm, "claude")
+
+
+def test_a_server_moves_once_the_project_repeats_the_users_exclusions(warm):
+    excluded = {"mcp": {"excluded": ["prod"]}}
+    write(warm, {"~/.gemini/settings.json": LISTED | excluded, ".gemini/settings.json": excluded})
+    assert "Moved db" in told(warm, "gemini")
+
+
+def add_to_codexs_block(yard, text, after):
+    file = yard.project / ".codex/config.toml"
+    file.write_text(file.read_text().replace(after, f"{after}\n{text}"))
+
+
+def test_a_restriction_that_the_user_adds_to_a_stub_outlives_it(warm):
+    write(warm, {"~/.codex/config.toml": TABLE})
+    warm.ok("onboard", "codex")
+    add_to_codexs_block(warm, 'disabled_tools = ["append"]', after="enabled = false")
+    warm.ok("onboard", "--remove")
+    assert codex_servers(warm) == {"db": {"command": PROGRAM, "disabled_tools": ["append"]}}
+
+
+@pytest.mark.parametrize("words", [["codex"], ["--remove"]])
+def test_a_server_that_the_user_adds_inside_our_block_is_kept(warm, words):
+    warm.ok("onboard", "codex")
+    add_to_codexs_block(warm, '[mcp_servers.new]\ncommand = "missing"', after="# pipeyard:begin codex")
+    warm.ok("onboard", *words)
+    assert codex_servers(warm)["new"] == {"command": "missing"}
 
 
 def test_a_server_stays_that_may_count_on_a_variable_of_the_hosts(warm):

@@ -61,7 +61,7 @@ def _like_gemini(title: str, prefix: str, system: str, mac_system: str, folder: 
 
 _GEMINI_HOME = "${GEMINI_CLI_HOME:-~}/.gemini"
 _gemini = _like_gemini("Gemini CLI", "GEMINI_CLI", "gemini-cli", "GeminiCli", ".gemini", _GEMINI_HOME)
-_GEMINI_POLICIES = (
+GEMINI_POLICY_FILES = (
     managed("gemini-cli", "GeminiCli", "policies/*.toml"),
     user(f"{_GEMINI_HOME}/policies/*.toml"),
 )
@@ -71,7 +71,7 @@ GEMINI = replace(
         *_gemini.rules,
         rule("admin.mcp.enabled", _gemini.places, server_rules.off_if(False)),
         Rule((), (user(f"{_GEMINI_HOME}/mcp-server-enablement.json"),), server_rules.GEMINI_ENABLEMENT),
-        rule("rule", _GEMINI_POLICIES, tool_rules.GEMINI_POLICIES),
+        rule("rule", GEMINI_POLICY_FILES, tool_rules.GEMINI_POLICIES),
     ),
     variables={"GEMINI_SANDBOX": meanings.SANDBOX},
     checked="the listing of 0.72.0, and its source",

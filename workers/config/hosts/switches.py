@@ -10,6 +10,7 @@ from ..discovery import agents, editors, gemini, opencode
 from ..discovery.dialect import Dialect
 from ..discovery.places import REPOSITORY, Place, project, user
 from ..discovery.reading import Reading, lookup
+from .guards import Reader, front_matter, hooks, policies_for_other_modes, words_under
 
 Values = Callable[[str, tuple[Place, ...]], list[Any]]  # of a key in each of these files; "" is all of it
 
@@ -27,14 +28,15 @@ class Switch:
     key: str = "enabled"
     off: bool = False
     reaches_other_files: bool = True  # it can switch off a server that another file defines
+    replaces: tuple[Place, ...] = ()  # files whose list of `names` no longer counts once ours is there
 
     variables: str = "env"  # the key of an entry's variables
     forwards: str = ""  # how an entry names a variable that the host would withhold
     patience: float = 60  # for how many seconds the host waits for a call of Pipeyard's
 
     tool_name: str = "mcp__{server}__{tool}"
-    # Keys, or the front matter of files, that can single out a tool by that name. Discovery reads the rest.
-    guards: tuple[tuple[str, tuple[Place, ...]], ...] = ()
+    # What can single out a tool by that name, and in which files. Discovery reads the rest.
+    guards: tuple[tuple[Reader, tuple[Place, ...]], ...] = ()
     approves: Callable[[Reading, Values], bool] = lambda _reading, _values: True  # a project's server
 
 
@@ -50,8 +52,8 @@ def _qwen_approves(reading: Reading, values: Values) -> bool:
     return any(lookup(answers, keys) == "approved" for answers in values("", gemini.QWEN_APPROVALS))
 
 
-def _subagents(folder: str, home: str) -> tuple[str, tuple[Place, ...]]:
-    return "", (project(f"{folder}/agent*/**/*.md"), user(f"{home}/agent*/**/*.md"))
+def _markdown(folder: str, home: str, files: str = "agent*/**/*.md") -> tuple[Reader, tuple[Place, ...]]:
+    return front_matter, (project(f"{folder}/{files}"), user(f"{home}/{files}"))
 
 
 def _like_gemini(dialect: Dialect, folder: str, home: str) -> Switch:
@@ -60,18 +62,20 @@ def _like_gemini(dialect: Dialect, folder: str, home: str) -> Switch:
         names=("mcp", "excluded"),
         forwards="${}",
         patience=600,
-        guards=(("hooks", dialect.places), _subagents(folder, home)),
+        guards=((hooks, dialect.places), _markdown(folder, home)),
     )
 
 
 def _like_opencode(dialect: Dialect, name: str) -> Switch:
-    subagents = _subagents(f".{name}", f"${{XDG_CONFIG_HOME:-~/.config}}/{name}")
-    guards = (*((key, dialect.places) for key in ("agent", "agents", "mode")), subagents)
+    subagents = _markdown(f".{name}", f"${{XDG_CONFIG_HOME:-~/.config}}/{name}")
+    guards = (*((words_under(key), dialect.places) for key in ("agent", "agents", "mode")), subagents)
     return Switch(dialect, table="mcp", variables="environment", tool_name="{server}_{tool}", guards=guards)
 
 
 _IN_EDITOR = "Only the editor can switch it off. Do that there, and run `pipeyard servers enable {name}`."
 _FOR_ALL = "Its switch would hold for all your projects, and Pipeyard is trusted with this one."
+_CLAUDE_FOLDERS = (".claude", "${CLAUDE_CONFIG_DIR:-~/.claude}")
+_GEMINI = _like_gemini(gemini.GEMINI, ".gemini", "${GEMINI_CLI_HOME:-~}/.gemini")
 _CODEX_HOOKS = (project(".codex/hooks.json"), user("${CODEX_HOME:-~/.codex}/hooks.json"))
 
 SWITCHES = {
@@ -81,17 +85,24 @@ SWITCHES = {
         within=("projects", REPOSITORY),
         names=("disabledMcpServers",),
         patience=math.inf,
-        guards=(("hooks", agents.CLAUDE_SETTINGS), _subagents(".claude", "${CLAUDE_CONFIG_DIR:-~/.claude}")),
+        guards=(
+            (hooks, agents.CLAUDE_SETTINGS),
+            _markdown(*_CLAUDE_FOLDERS),
+            _markdown(*_CLAUDE_FOLDERS, "skills/*/SKILL.md"),
+        ),
         approves=_claude_approves,
     ),
     "codex": Switch(
         agents.CODEX,
         table="mcp_servers",
         forwards="env_vars",
-        guards=(("hooks", (*agents.CODEX_FILES, *_CODEX_HOOKS)),),
+        guards=((hooks, (*agents.CODEX_FILES, *_CODEX_HOOKS)),),
     ),
     "gemini-cli": replace(
-        _like_gemini(gemini.GEMINI, ".gemini", "${GEMINI_CLI_HOME:-~}/.gemini"),
+        _GEMINI,
+        # In a terminal it joins the lists. Over ACP, as in an editor or a session, it takes only the nearest.
+        replaces=tuple(place for place in gemini.GEMINI.places if place.scope == "user"),
+        guards=(*_GEMINI.guards, (policies_for_other_modes, gemini.GEMINI_POLICY_FILES)),
         tool_name="mcp_{server}_{tool}",
     ),
     "qwen": replace(_like_gemini(gemini.QWEN, ".qwen", "${QWEN_HOME:-~/.qwen}"), approves=_qwen_approves),

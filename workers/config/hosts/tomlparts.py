@@ -63,6 +63,11 @@ class TomlServer(Part):
             raise Kept
         change(file, setting)
         with suppress(Fault):
+            left = self._others(file)[_TABLE]
+            if inside := {name: entry for name, entry in others[_TABLE].items() if name not in left}:
+                # The user's own servers stood in our block, and now follow it.
+                text = file.text or ""
+                file.text = text + ("\n" * bool(text) + _tables(inside)).replace("\n", newline_of(text))
             if self._others(file) == others:
                 return
         raise Fault(INVALID_CONFIG, f"{file.path}: editing [{_TABLE}.{SERVER}] would harm other settings.")
