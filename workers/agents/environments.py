@@ -19,7 +19,7 @@ from . import kinds
 from .store import SessionRecord
 
 _HARMLESS_NAMES = re.compile(
-    rf"{BASE_ENV.pattern}|PIPEYARD_\w+|(\w+_)?MODEL|\w*(PATH|_DIRS?|_HOME|_PREFIX|_REGION|_PROFILE|_PROJECT)"
+    rf"{BASE_ENV.pattern}|PIPEYARD_\w+|(\w+_)?MODEL|\w*(PATH|_DIRS?|_FOLDER|_HOME|_PREFIX|_REGION|_PROFILE|_PROJECT)"
     r"|EDITOR|VISUAL|PAGER|LESS\w*|\w*COLOR\w*|TERM_PROGRAM\w*|SHLVL|HOSTNAME|MAIL|HIST\w+|SSH_(CLIENT|CONNECTION)"
     r"|GIT_(AUTHOR|COMMITTER)_(NAME|EMAIL)|\w*(ENV|VERSION|TOOLCHAIN)|__CF\w+|XPC_\w+"
 )

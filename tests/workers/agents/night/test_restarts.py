@@ -271,6 +271,7 @@ def test_an_environment_file_that_is_damaged_holds_the_queue(crew, yard):
     [
         ("PATH", "/usr/bin:/bin", True),
         ("CLAUDE_CONFIG_DIR", "~/work", True),
+        ("STAND_IN_FOLDER", "/not/made/yet", True),
         ("DISABLE_AUTOUPDATER", "1", True),
         ("GOOGLE_APPLICATION_CREDENTIALS", "/dev/null", True),
         ("ANTHROPIC_BASE_URL", "https://gateway.example/v1", True),
