@@ -24,7 +24,7 @@ _WRAPPED = range(45, 130)  # The lengths of lines that an editor has broken.
 _LONGEST_SENTENCE = 8  # Rows.
 TOOL_CALL = re.compile(r"\s*+(?:\[tool \w+\]|⎿|[⏺●] (?:\w+\(|Update Todos))")  # As transcripts show one.
 _TITLE_LEVEL = 7
-_SECTION_TAG = re.compile(r"<[a-z]++(?:_[a-z]++)++>(?= *\n)")  # As in `<work_remaining>`.
+_SECTION_TAG = re.compile(r"<[a-z]++(?>_[a-z]++)++>(?= *\n)")  # As in `<work_remaining>`.
 _LARGEST_WHOLE = 500  # Characters of code, of a table, or of the starts of a procedure's steps.
 _ORNAMENT = re.compile(r"^[#\s]++|^.*<(?=\w+>$)|[*`]|>$|\]\([^)\s]*+\)|[\[\]]")
 
