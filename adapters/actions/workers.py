@@ -123,7 +123,9 @@ async def restart(requester: Requester, worker: str, *, timeout: Timeout = None)
             raise
         unknown = fault  # unless it is a server that has yet to start
     if requester.is_owner and all(instance.entry for instance in named):
-        present, replaced = await _replacement(requester, worker, named)
+        found = await requester.ask(directory.CHECKUP, named)
+        named = [each for each in named if each.key == worker or each.key not in found.namesakes]
+        present, replaced = await _replacement(requester, worker, named, found.outdated)
     if unknown and not present:
         raise unknown
     for instance in replaced:  # first, since it may hold a port or a lock
@@ -150,7 +152,7 @@ async def restart(requester: Requester, worker: str, *, timeout: Timeout = None)
 
 
 async def _replacement(
-    requester: Requester, worker: str, named: list[WorkerStatus]
+    requester: Requester, worker: str, named: list[WorkerStatus], outdated: list[str]
 ) -> tuple[Route | None, list[WorkerStatus]]:
     """What the caller's config would run under this name, and the instances that must not run again as they are.
 
@@ -159,7 +161,6 @@ async def _replacement(
     name, server = named[0].name if named else worker, None
     with errors.unless(errors.NOT_FOUND):
         server = (await requester.ask(directory.DIRECTORY, directory.Lookup(name))).servers[name]
-    outdated = (await requester.ask(directory.CHECKUP, named)).outdated
     stale = [instance for instance in named if instance.key in outdated]
     if not server or (named and not server.enabled) or (named and not stale and not server.route):
         return None, stale

@@ -189,6 +189,7 @@ class Verification(Struct):
 class Checkup(Struct):
     problems: list[str]  # what keeps a file, a server or a pipe from being used
     outdated: list[str]  # the keys of the instances whose entries no longer stand
+    namesakes: list[str] = []  # and of other projects' instances that share only a name with a server here
 
 
 Offers = dict[str, dict[str, list[Json]]]  # by server and list method: its prompts and resources

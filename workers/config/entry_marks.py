@@ -32,6 +32,19 @@ def mark_of(declared: Declared, origin: str, project: str | None) -> str:
     return json.dumps([declared.name, origin, declared.keys, revision, project])
 
 
+def namesakes(marks: dict[str, str], config: Config, folders: tuple[str, ...]) -> list[str]:
+    """The keys of other projects' instances that have the name of a server in `folders`, from another file."""
+    read = {key: json.loads(mark) for key, mark in marks.items()}
+    here = {(name, origin) for name, origin, *_, project in read.values() if project in folders}
+    here.update((name, declared.source.path) for name, declared in config.servers.items())
+    names = {name for name, _ in here}
+    return [
+        key
+        for key, (name, origin, *_, project) in read.items()
+        if project and name in names and (name, origin) not in here
+    ]
+
+
 def is_outdated(mark: str, config: Config, folders: tuple[str, ...]) -> bool:
     """Whether the entry was edited, removed, switched off or replaced. `config` speaks only for `folders`."""
     name, origin, keys, revision, project = json.loads(mark)

@@ -13,6 +13,8 @@ from ...bus.operation import Empty
 from ...bus.rules import named_target
 from ...bus.system.spool import Spool
 from ...bus.system.text import one_line
+from ..config.loader import Config
+from ..distill import MIN_BUDGET
 from ..runtime.worker import Job
 from . import originals, work_facts
 from .fifos.client import Fifos
@@ -167,6 +169,8 @@ class Handing:
                 errors.INVALID_ARGUMENT,
                 "A brief is written by the sending session. Name that, and give no text.",
             )
+        if handoff.brief:
+            self._check_shortening()
         if (
             data.size
             or not sender
@@ -177,6 +181,14 @@ class Handing:
         turn = (await self._bus.ask(wanted)).value
         self._hops = turn.hops + 1
         return Spool(codec.well_formed(turn.answer)[0].encode())
+
+    def _check_shortening(self) -> None:
+        """A slip must not cost the turn in which a note is written."""
+        handoff = self._handoff
+        if handoff.pipe:
+            Config(self._context).pipe(handoff.pipe)
+        if handoff.budget is not None and handoff.budget < MIN_BUDGET:
+            raise Fault(errors.INVALID_ARGUMENT, f"A budget must be at least {MIN_BUDGET} characters.")
 
     async def _hand_over(self, passage: Passage, receiver: agents.Receiver) -> Delivered:
         handoff, job, text = self._handoff, self._job, passage.output.read("a handoff")

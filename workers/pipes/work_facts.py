@@ -8,11 +8,12 @@ _MOST_FILES = 40
 
 
 def text_of(sender: str, work: Work, diff_ref: str, *, redacted: bool) -> str:
-    """If the handoff is `redacted`, nothing that the session wrote is given, not even a file's name."""
+    """If the handoff is `redacted`, nothing that the session wrote is given, not even the name of a file or a branch."""
     lines = [f"Folder: {work.folder}"]
     if changes := work.changes:
         at = f"at {work.head[:12]}" if work.head else "with no commit yet"
-        lines.append(f"Branch: {work.branch or 'none'}, {at}. The work began at {changes.base[:12]}.")
+        branch = ("left out" if redacted else work.branch) if work.branch else "none"
+        lines.append(f"Branch: {branch}, {at}. The work began at {changes.base[:12]}.")
         uncommitted, changed = set(work.uncommitted), {file.path for file in changes.files}
         files = [_file(file, file.path in uncommitted) for file in changes.files]
         files += [

@@ -84,6 +84,19 @@ def test_restart_from_elsewhere_never_runs_an_old_entry(yard, edited):
     assert (said.split()[0], len(lines_of(log)), states(yard)) == wanted
 
 
+@pytest.mark.parametrize("here", ["running", "not started", "removed"])
+def test_restart_leaves_another_projects_server_of_that_name(yard, here):
+    other = yard.write(yard.folder / "other/pipes.json", {"servers": {"s": flaky()}}).parent
+    theirs = pid_of(yard, cwd=other)
+    yard.configure(servers={"s": flaky()})
+    if here != "not started":
+        pid_of(yard)
+    if here == "removed":
+        yard.configure(servers={})
+    yard.ok("restart", "s")
+    assert pid_of(yard, cwd=other) == theirs and len(states(yard)) == (1 if here == "removed" else 2)
+
+
 def test_a_call_after_an_edit_leaves_one_row(yard):
     yard.configure(servers={"s": flaky()})
     pid_of(yard)

@@ -41,4 +41,5 @@ def check(context: Context, instances: list[WorkerStatus]) -> Checkup:
     for name, document in () if rules.current_profiles() else agent_entries.declared(config).items():
         agent_entries.entry_in(document, name, flaws)
     problems += (str(flaw) for flaw in flaws if flaw.fatal)
-    return Checkup(list(dict.fromkeys(problems)), outdated)
+    namesakes = entry_marks.namesakes({worker.key: worker.entry for worker in instances}, config, folders)
+    return Checkup(list(dict.fromkeys(problems)), outdated, namesakes)

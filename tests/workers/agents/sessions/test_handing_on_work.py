@@ -67,7 +67,7 @@ def test_a_redacted_handoff_gives_away_nothing_that_the_session_wrote(crew, yard
         pipes=[{"name": "hide", "on_error": "fail", "nodes": [{"cmd": "tr", "args": ["a-z", "x"]}]}]
     )
     text = received(crew, "--from", coder, "--pipe", "hide")
-    assert "Changed files: 2" in text and not re.search("Mend|fix.py|diff is ref", text)
+    assert "Changed files: 2" in text and not re.search("Mend|fix.py|Branch: fix|diff is ref", text)
     assert not any(b"secret-fix" in file.read_bytes() for file in yard.state.glob("originals/*"))
 
 
@@ -150,6 +150,14 @@ def test_nothing_is_handed_over_if_the_note_is_not_done(crew, yard, coder):
 @pytest.mark.parametrize("flags", [(), ("--from", "coder", "--output", "text")])
 def test_a_brief_needs_a_session_and_no_text(yard, coder, flags):
     assert "written by the sending session" in yard.fails(2, "handoff", "--brief", *flags)
+
+
+@pytest.mark.parametrize(
+    ("flags", "why"), [(("--pipe", "typo"), "no pipe"), (("--budget", 10), "at least 500")]
+)
+def test_a_slip_in_the_flags_costs_no_turn(crew, yard, coder, flags, why):
+    assert why in yard.run("handoff", "--from", coder, "--brief", *flags).err
+    assert len(crew.turns(coder)) == 1
 
 
 def test_a_task_for_nobody_is_refused(crew, yard):
