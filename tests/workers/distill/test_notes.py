@@ -7,6 +7,7 @@ import re
 import pytest
 
 from pipeyard.workers.distill import distill
+from pipeyard.workers.distill.formats.cues import Cue, cues
 from support import outputs
 
 REF = "0123456789ab"
@@ -252,3 +253,18 @@ def test_only_prose_gets_the_larger_budget():
     assert distill(NOTE[:15_000], ref=REF, prose_budget=16_000) == NOTE[:15_000]
     for other in (outputs.diff(40), json.dumps(outputs.findings(300))):
         assert distill(other, ref=REF, prose_budget=16_000) == short(other)
+
+
+@pytest.mark.parametrize("status", ["Open", "Assigned"])
+def test_one_fixed_row_does_not_close_a_small_table_of_findings(status):
+    table = (
+        "| # | Severity | Finding | Status |\n|---|---|---|---|\n| 1 | High | The filter is unescaped | Fixed |\n"
+        f"| 2 | High | A refund is issued twice | {status} |\n| 3 | Low | A typo | {status} |\n"
+    )
+    text = f"# Review\n\n{background(60)}## Findings\n\n{table}\n{background(60, 60)}"
+    assert table in short(text, 1500)
+
+
+@pytest.mark.parametrize("sentence", ["Three tests in refund.py fail, oddly.", "Two tests fail on arm."])
+def test_tests_that_fail_are_open_work(sentence):
+    assert cues(sentence) & Cue.OPEN

@@ -72,7 +72,9 @@ _WORDS = {
     """,
     Cue.OPEN: r"""
         still, yet, remain~, pending, outstanding, unresolved, un(?:tested|verified|finished), incomplete, missing,
-        (?:is|are|left|stays?) open, next, to.do(?=:), block(?:ed|er|ers|ing), fail(?:s|ing), broken,
+        (?:is|are|left|stays?) open, next, to.do(?=:), block(?:ed|er|ers|ing),
+        fail(?:s|ing), (?<!to )fail(?![ -]\w), (?<=tests )fail, broken,
+        (?<=\| )open(?= \|), (?<=status: )open,
         deferred, in progress,
         waiting, partial(?:ly)?, didn't get to, follow.ups?, backlog, not (?:been )?(?:verified|tested|run|started)
         pendiente~, falta~, todavía, aún, siguiente~, próxim~, bloquead~, pendente~, ainda
@@ -187,6 +189,7 @@ _VOID = re.compile(
     re.IGNORECASE,
 )
 _CODE = re.compile(r"`[^`\n]*+`|\]\([^)\s]*+\)")
+_RULER = re.compile(r"\n[ |:]*+-[- :]*+\|[-|: ]*+\r?\n")
 _ASIDE = re.compile(r"\([^()\n]*+\)")
 _LONGEST_NAME = 48  # A longer title is a statement, in which "order" or "rules" may mean anything.
 _NEAR = 24  # Characters within which a "not" or a "must" bears on a "done".
@@ -235,7 +238,9 @@ def cues(text: str) -> Cue:
     """Of a sentence, an item or a row."""
     prose = _CODE.sub("x", text)
     found = _in_words(prose) | _marks(text)
-    return found | _in_grades(" | ".join(_LABELS.findall(prose)))
+    found |= _in_grades(" | ".join(_LABELS.findall(prose)))
+    # A small table is one unit, and is as grave as its gravest row.
+    return found & ~(Cue.MIDDLING | Cue.MINOR) if found & Cue.SEVERE and _rows_of(text)[1:] else found
 
 
 def title_cues(text: str, outer: Cue) -> Cue:
@@ -258,8 +263,16 @@ def title_cues(text: str, outer: Cue) -> Cue:
 
 def is_closed(text: str) -> bool:
     """Whether a mark or a label says that it is done. A "fixed" in the midst of a sentence does not."""
-    said = _marks(text) | _in_words(" | ".join(_LABELS.findall(_CODE.sub("x", text))))
-    return said & (Cue.DONE | Cue.OPEN) == Cue.DONE
+    labels = (
+        _marks(row) | _in_words(" | ".join(_LABELS.findall(_CODE.sub("x", row)))) for row in _rows_of(text)
+    )
+    return all(said & (Cue.DONE | Cue.OPEN) == Cue.DONE for said in labels)
+
+
+def _rows_of(text: str) -> list[str]:
+    """The rows under a table's header. Any other text is one row."""
+    ruler = _RULER.search(text)
+    return (text[ruler.end() :].strip().splitlines() if ruler else []) or [text]
 
 
 def _marks(text: str) -> Cue:
