@@ -257,10 +257,20 @@ def test_a_client_that_was_started_before_is_told_to_start_again(before):
 second_only = pytest.mark.parametrize("before", [SECOND], indirect=True)
 
 
+def known_to(old, new):
+    """`new`, without the fields that have been added since `old`."""
+    if isinstance(old, dict):
+        return {name: known_to(value, new[name]) for name, value in old.items()}
+    if isinstance(old, list):
+        return [known_to(*pair) for pair in zip(old, new, strict=True)]
+    return new
+
+
 @second_only
 def test_sessions_keep_their_turns_and_their_totals(before):
-    assert before.yard.json("agent", "read", "w") == before.stories
-    assert before.crew.row("w") == before.agents[0] | {"live": False, "base": None, "notices": []}
+    assert known_to(before.stories, before.yard.json("agent", "read", "w")) == before.stories
+    row = before.agents[0] | {"live": False, "base": None, "notices": []}
+    assert known_to(row, before.crew.row("w")) == row
 
 
 @second_only
@@ -276,7 +286,8 @@ def test_a_create_and_a_turn_replay(before):
 
 @second_only
 def test_a_handoffs_receipt_leads_to_its_turn(before):
-    assert before.yard.json("receipt", "to a session")["turn"] == before.stories[1]["turn"]
+    turn = before.stories[1]["turn"]
+    assert known_to(turn, before.yard.json("receipt", "to a session")["turn"]) == turn
 
 
 @second_only
@@ -324,4 +335,5 @@ def test_a_prompt_that_was_queued_at_a_shutdown_runs_once_after_the_upgrade(tmp_
         yard.ok("down", "--timeout", 0.1)
         yard.install.upgrade()
         assert yard.run("agent", "wait", name).out == "agent got: queued\n"
-        assert (crew.states(name), len(crew.prompts())) == (["interrupted", "done"], 2)
+        assert crew.states(name) == ["interrupted", "done", "done"]
+        assert [text.split()[0] for text in crew.prompts()[1:]] == ["[Pipeyard]", "queued"]
