@@ -226,10 +226,11 @@ def configured_kind(name: str, command: Sequence[str], env: Mapping[str, str] | 
         problem = f'The agent {name!r} needs a `command`, as a list such as ["my-agent", "--acp"].'
         raise Refused(errors.INVALID_CONFIG, problem)
     acp_kinds = {kind.command[0]: kind for kind in KINDS.values() if kind.driver == "acp"}
-    program = sys.executable if _STAND_IN in command else os.path.basename(command[0])
-    like = acp_kinds.get(program) or (
-        KINDS[name] if KINDS.get(name) in acp_kinds.values() else AgentKind(name=name, command=())
-    )
+    like = acp_kinds.get(os.path.basename(command[0]))
+    if not like and KINDS.get(name) in acp_kinds.values():
+        like = KINDS[name]
+    if not like:
+        like = acp_kinds[sys.executable] if _STAND_IN in command else AgentKind(name=name, command=())
     return structs.replace(like, name=name, command=tuple(command), env={**like.env, **(env or {})})
 
 
