@@ -122,7 +122,8 @@ ROWS = {
         lambda given: given | {"wait": True},
     ),
     "agents.stop": Row(session, "agent stop {name} --json", "agents.stop", "agent_stop"),
-    "agents.delete": Row(session, "agent delete {name} --json", "agents.delete"),
+    "agents.resume": Row(session, "agent resume {name} --json", "agents.resume", "agent_resume"),
+    "agents.delete": Row(session, "agent delete {name} --json", "agents.delete", "agent_delete"),
     "agents.grant": Row(
         lambda _: {"owner_file": fresh()}, "agent grant --owner {owner_file} --json", "agents.grant"
     ),

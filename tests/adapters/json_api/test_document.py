@@ -141,7 +141,9 @@ def test_what_is_the_owners_is_refused_to_a_token(api, document):
 
 def test_no_request_has_a_field_for_what_runs_or_where(document):
     schemas = document["components"]["schemas"]
-    fields = {field for name in schemas if name.endswith("Request") for field in schemas[name]["properties"]}
+    requests = [schemas[name]["properties"] for name in schemas if name.endswith("Request")]
+    # A switch can name nothing.
+    fields = {name for request in requests for name in request if request[name].get("type") != "boolean"}
     unsafe = {
         "context",
         "cwd",

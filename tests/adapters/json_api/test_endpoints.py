@@ -195,7 +195,8 @@ def test_a_front_for_one_server_has_no_api(yard):
 def test_the_owner_reads_and_streams_the_history_and_a_token_does_not(api, owner):
     with owner.events() as events, api.events() as plain:
         api("call", server="fx", tool="echo", arguments={"text": "recorded"}, request_id="recorded")
-        id, record = next((id, data) for _, id, data in events if data.get("request_id") == "recorded")
+        ours = ((id, data) for _, id, data in events if data.get("request_id") == "recorded")
+        id, record = next((id, data) for id, data in ours if data["outcome"] == "done")
         owner("workers.restart", worker="fx")
         assert "record" not in [
             name for name, _, _ in takewhile(lambda e: e[2].get("state") != "stopping", plain)

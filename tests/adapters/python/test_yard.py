@@ -49,7 +49,7 @@ def code_of(work, *args, **kwargs):
 def test_the_async_clients_methods_are_coroutine_functions_with_their_own_signatures():
     method = AsyncYard().agents["writer"].send
     assert inspect.iscoroutinefunction(method)
-    assert list(inspect.signature(method).parameters) == ["text", "steer", "request_id"]
+    assert list(inspect.signature(method).parameters) == ["text", "steer", "command", "request_id"]
 
 
 def test_importing_stays_light(crew):
