@@ -66,7 +66,8 @@ async def test_turns_commands_and_failures(model, yard, kind):
         assert (await driver.run_turn("[[say: mended]]")).answer == "mended"
         if kind in ("claude", "codex"):  # the others do not tell
             cut = await driver.run_turn("[[say: half]] [[cut]]")
-            assert (cut.ending, cut.answer) == ("cut", "half")
+            pieces = 4 if kind == "claude" else 1  # it asks the model three times to go on where it stopped
+            assert (cut.ending, cut.answer) == ("cut", "half" * pieces)
     assert not leftovers(yard) and not seen.losses
 
 
