@@ -121,6 +121,7 @@ def test_no_cut_turns_a_prohibition_into_a_permission(passage):
         ("The checksum test is still failing on arm64.", "Update: the checksum test passes on arm64."),
         ("- [ ] Rotate the signing certificate", "- [x] Rotate the signing certificate"),
         ("### C3: The server trusts any origin", "## Round two\n\n- C3 is **fixed** by an allow-list."),
+        ("Not working yet (phases 2-4): logins.", "| Phase | Status |\n|---|---|\n| 4 | ✅ Done |"),
     ],
 )
 def test_a_statement_is_never_shown_without_the_one_that_overtook_it(earlier, later):

@@ -47,6 +47,7 @@ _REFERS_BACK = re.compile(
 _PLAIN_WORD = re.compile(r"(?<!\S)[^\W\d_]{3,}+(?![\w/-]|\.\w)")
 _GRADE = re.compile(r"[PS]\d$")
 _STATUS = re.compile(r"\W*+(?:status|estado|statut|статус|[状狀][态態]|ステータス|상태)\b", re.IGNORECASE)
+_STEPS = re.compile(r"\b([^\W\d]{3,}?)s? (\d{1,3})(?: ?[-\u2013] ?(\d{1,3}))?\b")  # As in "phases 2-4".
 _MOST_LINKS = 3  # For one unit.
 _MOST_REVISIONS = 200
 _RARE = 8  # The most units that hold a word by which one statement is known to be about another.
@@ -76,6 +77,7 @@ class Note:
         self._corrected: list[tuple[int, int]] = []
         self._link_warnings()
         self._link_outcomes()
+        self._link_steps()
         self._link_revisions()
         self._link_entries()
 
@@ -172,6 +174,23 @@ class Note:
                         self._settle(named.get(name, []), index, not self.cues[index] & Cue.OPEN)
             for name in _NAME.findall(self.document.title(heading)[:16] if heading >= 0 else ""):
                 named[name] = [] if name in named or _GRADE.match(name) else members
+
+    def _link_steps(self) -> None:
+        """Work that waits for numbered steps is shown with the rows of a table which has those as done."""
+        rows, done, subject = self.document.rows, dict[tuple[str, str], int](), ""
+        for index, unit in enumerate(self.units):
+            if self.texts[index].startswith("|"):
+                for row in (*self.document.needs(unit.rows.start), *unit.rows):
+                    line = rows.text(range(row, row + 1))
+                    first_cell = line.strip("| ").partition("|")[0].strip().lower()
+                    if first_cell.isalpha():
+                        subject = first_cell
+                    elif first_cell.isdigit() and is_closed(line):
+                        done[subject, first_cell] = index
+        for index, unit in enumerate(self.units if done else ()):
+            if (self.cues[index] | self._above[index]) & Cue.OPEN and not self.closed[index]:
+                for word, *ends in _STEPS.findall(f"{self.texts[index]} {rows.text(unit.lead)}"):
+                    self.link(index, [done[key] for end in ends if (key := (word.lower(), end)) in done])
 
     def _settle(self, members: list[int], outcome: int, is_done: bool) -> None:
         for index in members[:100]:
