@@ -178,7 +178,8 @@ class Delivery:
             for other in list(self._store.sessions.values()):
                 if other.worktree and session.worktree and other.worktree.root == session.worktree.root:
                     await make_way(self._bus, other.id)
-        notices += await confinement.exchange(session, env)
+        notices += await confinement.exchange_for_creators(session, self._store.sessions, env)
+        notices += await confinement.exchange(session, env, before_turn=True)
         return [*moved, *notices, *environments.notices(session.id)]
 
     async def _follow_worktree(self, session: SessionRecord, env: dict[str, str]) -> list[str]:

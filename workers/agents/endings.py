@@ -248,6 +248,7 @@ class TurnRun:
         if session := self._store.sessions.get(record.session_id):
             env = self._inboxes.environments.of(session.id) or record.context.env
             notices += await confinement.exchange(session, env)
+            notices += await confinement.exchange_for_creators(session, self._store.sessions, env)
         if not any(isinstance(event, Ended) and not event.provisional for event in events):
             with suppress(OSError):  # the store has it in any case
                 Transcript(record.session_id).append(record.id, Ended(result))

@@ -116,9 +116,15 @@ class Document:
         return None if missing else kind(**given)
 
     def unknown_key(self, keys: Keys, key: str, known: dict[str, Any]) -> Problem:
+        from difflib import get_close_matches
+
         # To ignore a misspelt `on_error` would let through what the pipe is there to hold back.
         if "on_error" in known and re.sub(r"[\W_]", "", key.lower()) == "onerror":
             return self.problem((*keys, key), "Write this key as on_error.")
+        # And what was meant to be confined would run with nothing around it.
+        if get_close_matches(key[:200].lower(), ["sandbox"], cutoff=0.8) or "sandbox" in key.lower():
+            fix = "Write this key as sandbox." if "sandbox" in known else "No sandbox can be asked for here."
+            return self.problem((*keys, key), fix)
         return self.problem((*keys, key), f"Unknown key, ignored.{suggestion(key, known)}", fatal=False)
 
 

@@ -112,7 +112,8 @@ def basic(
         tool=tool,
     )
     inside = {name: value for name, value in env.items() if name not in _OF_THE_OUTSIDE}
-    return policy, inside | toolchains.caches(cache) | {
+    return policy, inside | toolchains.caches(cache, env) | {
+        paths.SOCKET_VARIABLE: paths.MOUNTED_SOCKET,  # even where there is none, so no supervisor is started
         "TMPDIR": temporary,
         "PIPEYARD_HOME": f"{temporary}/pipeyard",
     }

@@ -286,7 +286,8 @@ class _Resolver:
             launch.cwd = launch.cwd if self._entry.cwd else paths.private(f"{private}/work")
         launch.cwd = os.path.realpath(launch.cwd)
         wished = policies.wishes(self._config, launch.cwd)
-        wished.read += [word for word in launch.argv[1:] if os.path.isabs(word) and os.path.isfile(word)]
+        named = (os.path.join(launch.cwd, word) for word in launch.argv[1:] if word.startswith(("/", "../")))
+        wished.read += filter(os.path.isfile, map(os.path.normpath, named))
         launch.policy, env = policies.basic(
             self._entry.sandbox, launch.cwd, private, launch.env, launch.argv[:1], wished
         )

@@ -20,6 +20,7 @@ from .secrets import Redactor
 
 _CLEAN_UP_SECONDS = 2  # in which a git that is told to end removes its lock files and what is half made
 _LOCK_POLL_SECONDS = 0.05
+_FILES_AT_ONCE = 2000  # on one command line
 
 
 class Result(NamedTuple):
@@ -57,6 +58,10 @@ class Git:
     async def names(self, command: str, *arguments: str) -> list[str]:
         """What a command lists, whatever characters the items hold."""
         return (await self.run(command, "-z", *arguments)).split("\0")[:-1]
+
+    async def on_files(self, command: tuple[str, ...], names: list[str]) -> None:
+        for start in range(0, len(names), _FILES_AT_ONCE):
+            await self.run(*command, "--", *names[start : start + _FILES_AT_ONCE])
 
     async def commit_of(self, revision: str) -> str | None:
         return await self.ask("rev-parse", "-q", "--verify", "--end-of-options", f"{revision}^{{commit}}")

@@ -13,6 +13,7 @@ from msgspec import structs
 
 from ....bus.context import LIMITS_VARIABLE, Context, Stamp, stamp
 from ....bus.contracts.confinement import AgentFiles, Confinement, Policy
+from ....bus.errors import Fault
 from ....bus.system import paths, repositories
 from ...config import policies
 from ...config.loader import Config
@@ -161,18 +162,37 @@ async def begin(session: SessionRecord, context: Context) -> list[str]:
     ]
 
 
-async def exchange(session: SessionRecord, env: Mapping[str, str]) -> list[str]:
+def hidden_from(session: SessionRecord, env: Mapping[str, str]) -> list[str]:
+    """The real paths that the configs hide in a sandbox there. Raises Fault."""
+    context = session.origin or Context(session.folder, {})
+    wished, _ = _wishes(session, structs.replace(context, env=dict(env)))
+    return [os.path.realpath(path) for path in wished.hide if os.path.exists(path)]
+
+
+async def exchange(session: SessionRecord, env: Mapping[str, str], *, before_turn: bool = False) -> list[str]:
     """Bring its commits out, and the repository's news in. Gives notices."""
     if session.sandbox == "off":
         return []
-    notices = guarded.finish_abandoned(session.folder)
+    notices, hidden = guarded.finish_abandoned(session.folder), None
+    with suppress(Fault):  # a bad config is reported when the agent is started
+        hidden = hidden_from(session, env) if before_turn else None
 
     def policy() -> Policy:
         confined = of(session, Context(session.folder, dict(env)))
         return confined.policy if confined else Policy()
 
     own = repository.Repository(private_folder(session), policy)
-    return notices + await own.exchange(session, env)
+    return notices + await own.exchange(session, env, hidden)
+
+
+async def exchange_for_creators(
+    session: SessionRecord, sessions: Mapping[str, SessionRecord], env: Mapping[str, str]
+) -> list[str]:
+    """They share its branch, and are in the middle of their turns. Otherwise only one side's commits could land."""
+    creators = (sessions[id] for id in session.creators if id in sessions and session.sandbox != "off")
+    return [
+        f"{creator.title}: {notice}" for creator in list(creators) for notice in await exchange(creator, env)
+    ]
 
 
 async def end(session: SessionRecord, env: Mapping[str, str]) -> list[str]:
@@ -198,6 +218,8 @@ def forget(session: SessionRecord) -> None:
     if session.sandbox == "off" or not session.id:
         return
     _known.pop(session.id, None)
+    with suppress(Fault):
+        shutil.rmtree(os.path.dirname(paths.session_socket_path(session.id)), ignore_errors=True)
     for _, folders, _, descriptor in (
         os.fwalk(private_folder(session)) if os.path.isdir(private_folder(session)) else ()
     ):

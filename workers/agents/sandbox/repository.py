@@ -10,7 +10,7 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -64,6 +64,7 @@ class _State(Struct):
     offered: list[str] = field(default_factory=list[str])  # the private branch and HEAD, as last brought out
     read: list[str] = field(default_factory=list[str])
     hidden: list[str] = field(default_factory=list[str])
+    unseen: list[str] = field(default_factory=list[str])  # what the configs hide, which git must pass over
 
 
 class Repository:
@@ -131,18 +132,24 @@ class Repository:
             common, records = map(os.path.realpath, found.split("\n"))
             try:
                 paths.private(self._own.path)
-                await self._take_in(git, _State(root, common, os.path.relpath(records, common)), follow=True)
+                state = _State(root, common, os.path.relpath(records, common))
+                await self._take_in(git, state, session, follow=True)
             except OSError as error:
                 raise Fault(errors.STORE_FAILED, f"Cannot make the sandbox's repository: {error}.") from None
 
-    async def exchange(self, session: SessionRecord, env: Mapping[str, str]) -> list[str]:
-        """Gives notices. While neither side has changed, this runs nothing."""
-        if not (state := self._state()) or self._is_settled(state, session):
+    async def exchange(
+        self, session: SessionRecord, env: Mapping[str, str], hidden: list[str] | None = None
+    ) -> list[str]:
+        """Gives notices. While neither side has changed, nor what is hidden, this runs nothing."""
+        if not (state := self._state()):
+            return []
+        unseen = state.unseen if hidden is None else _below(state.root, hidden)
+        if unseen == state.unseen and self._is_settled(state, session):
             return []
         try:
             git = users_git(state.common, env, session.worktree.root if session.worktree else state.root)
             async with git.locked():
-                return await self._exchange(git, session)
+                return await self._exchange(git, session, unseen)
         except (Fault, OSError) as error:
             return [f"Its commits could not be brought out of its sandbox, where they are kept. {error}"]
 
@@ -150,7 +157,7 @@ class Repository:
         is_moved = session.worktree and session.worktree.root != state.root
         return not is_moved and state.offered == self._tips(state) and state.seen == _digest(state)
 
-    async def _exchange(self, git: Git, session: SessionRecord) -> list[str]:
+    async def _exchange(self, git: Git, session: SessionRecord, unseen: list[str]) -> list[str]:
         if not (state := self._state()):  # its session was deleted while we waited
             return []
         if session.worktree and (records := repositories.records_of(session.worktree.root)):
@@ -164,7 +171,9 @@ class Repository:
             notices = await self._bring_out(git, state, session, tips, is_there)
         state.offered = tips
         if is_there:
-            await self._take_in(git, state, follow=False)
+            follow = unseen != state.unseen and tips == [state.tip, state.tip]
+            state.unseen = unseen
+            await self._take_in(git, state, session, follow=follow)
         self._save(state)
         return notices
 
@@ -265,7 +274,7 @@ class Repository:
                     is_whole = hashlib.file_digest(copy, "sha256").hexdigest() == digest
                 os.replace(draft, target) if is_whole else os.unlink(draft)
 
-    async def _take_in(self, git: Git, state: _State, *, follow: bool) -> None:
+    async def _take_in(self, git: Git, state: _State, session: SessionRecord, *, follow: bool) -> None:
         """The user's refs and config. With `follow`, or if the user has moved them, the branch and the index too."""
         state.seen, own = _digest(state), self._own
         listed = (await git.run("for-each-ref", "--format=%(refname) %(objectname)")).splitlines()
@@ -280,13 +289,32 @@ class Repository:
             for index in Path(state.common, state.records).glob("*index*"):
                 if index.name == "index" or index.name.startswith("sharedindex."):
                     own.write(_in(state, index.name), index.read_bytes())
+            await self._skip_unseen(git, state)
             state.offered = [tip, tip]
         elif state.offered[0] and branch != "HEAD":
             refs[branch] = state.offered[0]
         own.write("packed-refs", os.fsencode("".join(f"{refs[ref]} {ref}\n" for ref in sorted(refs))))
         await self._configure(git, state)
         self._lay_out(git.env, state)
+        # `git add -A` fails on a hidden file, and a commit with the user's own settings would be kept apart.
+        settings = _below(state.root, guarded.present(state.root)) if session.sandbox == "workspace" else []
+        patterns = "".join(
+            "\n/" + re.sub(r"([\\*?[ ])", r"\\\1", name) for name in (*state.unseen, *settings)
+        )
+        users = Path(state.common, "info/exclude")
+        own.write(
+            "info/exclude", (users.read_bytes() if users.exists() else b"") + os.fsencode(f"{patterns}\n")
+        )
         self._save(state)
+
+    async def _skip_unseen(self, git: Git, state: _State) -> None:
+        """Mark hidden files in a copy of the user's index, or git would take them for deleted."""
+        git = replace(git, folder=state.root, variables={**git.variables, "GIT_LITERAL_PATHSPECS": "1"})
+        if state.unseen and (names := await git.names("ls-files", "--", *state.unseen)):
+            index = Path(shutil.copy2(f"{state.common}/{state.records}/index", f"{self._private}/index"))
+            aside = replace(git, variables={**git.variables, "GIT_INDEX_FILE": str(index)})
+            await aside.on_files(("update-index", "--no-split-index", "--skip-worktree"), names)
+            self._own.write(_in(state, "index"), index.read_bytes())
 
     async def _configure(self, git: Git, state: _State) -> None:
         words = await replace(git, settings={}).names("config", "--list", "--show-scope")
@@ -319,7 +347,7 @@ class Repository:
         own.make("refs/heads")
         own.write("objects/info/alternates", os.fsencode(f"{users}/objects\n"))
         own.link("hooks", f"{users}/hooks")
-        for name in ("shallow", "info/exclude", "info/attributes", _in(state, "info/sparse-checkout")):
+        for name in ("shallow", "info/attributes", _in(state, "info/sparse-checkout")):
             with suppress(FileNotFoundError):
                 own.write(name, Path(state.common, name).read_bytes())
         with suppress(FileNotFoundError):
@@ -367,6 +395,10 @@ async def wary(git: Git, session: SessionRecord) -> Git:
 
 async def _branch_of(git: Git) -> str:
     return await git.ask("symbolic-ref", "-q", "HEAD") or "HEAD"
+
+
+def _below(root: str, found: Iterable[str]) -> list[str]:
+    return [os.path.relpath(path, root) for path in found if path.startswith(root + os.sep)]
 
 
 def _short(ref: str) -> str:

@@ -26,7 +26,6 @@ _SUBMODULES_APART = ("--ignore-submodules=dirty", "--submodule=short")  # or git
 _PROGRAM = re.compile(r"(filter\..+)\.(?:clean|process)|lfs\.extension\..+\.clean")
 _LFS = ("git-lfs clean -- %f", "git-lfs filter-process", "git-lfs filter-process --skip")
 _NO_LFS = {"filter.lfs.clean": "", "filter.lfs.process": "", "filter.lfs.required": "false"}
-_FILES_AT_ONCE = 2000  # on one command line
 
 
 async def inert_git(session: SessionRecord, folder: str, context: Context) -> Git:
@@ -34,8 +33,10 @@ async def inert_git(session: SessionRecord, folder: str, context: Context) -> Gi
     return replace(git, variables=_OFFLINE, settings={**git.settings, **_INERT})
 
 
-async def of(session: SessionRecord, context: Context, *, with_patch: bool) -> Changes:
-    """Raises Fault."""
+async def of(
+    session: SessionRecord, context: Context, *, with_patch: bool, passed_on: bool = False
+) -> Changes:
+    """What is hidden in its sandbox is left out if it is `passed_on`, or the caller is confined. Raises Fault."""
     session = await moves.followed(session, context.env)
     worktree, is_lost = session.worktree, making.is_lost(session)
     folder = (
@@ -60,7 +61,9 @@ async def of(session: SessionRecord, context: Context, *, with_patch: bool) -> C
         # A grant covers a session's folder, and not the rest of a checkout that a person made.
         is_whole = (worktree and worktree.is_ours) or (session.branch and not context.served)
         part = "." if is_whole else os.path.relpath(session.folder, root)
-        await _add_checkout(git.at(root), root, part, changes.base, changes, with_patch)
+        must_hide = context.confined or (passed_on and session.sandbox != "off")
+        hidden = confinement.hidden_from(session, context.env) if must_hide else []
+        await _add_checkout(git.at(root), root, part, changes.base, changes, with_patch, hidden)
     if not session.branch:
         changes.notices.append(f"{session.title} has no worktree, so others' changes in its folder show too.")
     if len(changes.patch) > limit("MAX_ANSWER_BYTES"):
@@ -95,12 +98,17 @@ async def _empty_tree(git: Git) -> str:
 
 
 async def _add_checkout(
-    git: Git, root: str, part: str, base: str, changes: Changes, with_patch: bool
+    git: Git, root: str, part: str, base: str, changes: Changes, with_patch: bool, hidden: list[str]
 ) -> None:
+    def is_hidden(name: str) -> bool:
+        return any(repositories.is_within(f"{git.folder}/{name}", path) for path in hidden)
+
     prefix, mark = f"{git.folder}/".removeprefix(f"{root}/"), marks.of(root)
-    new: list[str] = []
+    new, left_out = list[str](), 0
     for name in await git.names("ls-files", "--others", "--exclude-standard", "--", part):
-        if name.endswith("/"):
+        if is_hidden(name):
+            left_out += 1
+        elif name.endswith("/"):
             changes.notices.append(f"{prefix}{name} is a new repository, whose files are not shown.")
         elif not (mark and mark.is_copy(root, prefix + name)):
             new.append(name)
@@ -121,6 +129,12 @@ async def _add_checkout(
             listed = (f"--pathspec-from-file={scratch}/new", "--pathspec-file-nul")
             await aside.run("add", "--intent-to-add", "--sparse", *listed)
         await _watch_everything(aside, part)
+        unseen = list(filter(is_hidden, await aside.names("ls-files", "--", part) if hidden else ()))
+        await aside.on_files(("update-index", "--assume-unchanged"), unseen)
+        if left_out := left_out + len(unseen):
+            changes.notices.append(
+                f"Files that the config hides in a sandbox were not looked at: {left_out}."
+            )
         if with_patch:  # a submodule's clone shares no LFS store with the project
             await _stage_lfs_contents(aside, (base, "--", part) if prefix else ("--", part))
         await _compare(aside, prefix, (base, "--", part), changes, with_patch)
@@ -129,7 +143,7 @@ async def _add_checkout(
         if os.path.exists(f"{(submodule := git.at(path)).folder}/.git"):
             began = await git.ask("rev-parse", "-q", "--verify", f"{base}:{path}")
             if began := (began and await submodule.commit_of(began)) or await submodule.commit_of("HEAD"):
-                await _add_checkout(submodule, root, ".", began, changes, with_patch)
+                await _add_checkout(submodule, root, ".", began, changes, with_patch, hidden)
 
 
 async def _watch_everything(aside: Git, part: str) -> None:
@@ -137,8 +151,8 @@ async def _watch_everything(aside: Git, part: str) -> None:
     entries = await aside.names("ls-files", "-v", "--", part)
     assumed = [entry[2:] for entry in entries if entry[0] in "hs"]
     skipped = [e[2:] for e in entries if e[0] in "sS" and os.path.lexists(f"{aside.folder}/{e[2:]}")]
-    await _on_files(aside, ("update-index", "--no-assume-unchanged"), assumed)
-    await _on_files(aside, ("update-index", "--no-skip-worktree"), skipped)
+    await aside.on_files(("update-index", "--no-assume-unchanged"), assumed)
+    await aside.on_files(("update-index", "--no-skip-worktree"), skipped)
 
 
 async def _stage_lfs_contents(aside: Git, what: tuple[str, ...]) -> None:
@@ -152,15 +166,8 @@ async def _stage_lfs_contents(aside: Git, what: tuple[str, ...]) -> None:
             sorted(in_lfs.intersection(changed)),
             replace(aside, settings={**aside.settings, **_NO_LFS}),
         )
-        await _on_files(raw, ("add", "--renormalize", "--sparse"), names)
-        await _on_files(
-            raw, ("update-index", "--assume-unchanged"), names
-        )  # or the diff would read them again
-
-
-async def _on_files(git: Git, command: tuple[str, ...], names: list[str]) -> None:
-    for start in range(0, len(names), _FILES_AT_ONCE):
-        await git.run(*command, "--", *names[start : start + _FILES_AT_ONCE])
+        await raw.on_files(("add", "--renormalize", "--sparse"), names)
+        await raw.on_files(("update-index", "--assume-unchanged"), names)  # or the diff would read them again
 
 
 async def _without_own_filters(git: Git) -> dict[str, str]:

@@ -31,9 +31,9 @@ async def of(session: SessionRecord, context: Context) -> Work:
         work.branch = session.branch if is_lost else await git.ask("symbolic-ref", "-q", "--short", "HEAD")
         work.head = await git.commit_of(f"refs/heads/{session.branch}" if is_lost else "HEAD")
         with errors.unless(errors.LIMIT_EXCEEDED):
-            work.changes = await changes.of(session, context, with_patch=True)
+            work.changes = await changes.of(session, context, with_patch=True, passed_on=True)
         if not work.changes:
-            work.changes = await changes.of(session, context, with_patch=False)
+            work.changes = await changes.of(session, context, with_patch=False, passed_on=True)
             work.notices.append("The diff is too large to keep.")
         if work.head:
             log = await git.names(
@@ -46,7 +46,9 @@ async def of(session: SessionRecord, context: Context) -> Work:
             since_head = (
                 work.changes
                 if is_same
-                else await changes.of(structs.replace(session, base=since), context, with_patch=False)
+                else await changes.of(
+                    structs.replace(session, base=since), context, with_patch=False, passed_on=True
+                )
             )
             work.uncommitted = [file.path for file in since_head.files]
     except Fault as fault:

@@ -1,6 +1,7 @@
 """What a confined program must read for the commands on its PATH to work, and where its caches go."""
 
 import os
+import shutil
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -36,7 +37,7 @@ _MANAGERS = (
 _CACHES = {
     "XDG_CACHE_HOME": "xdg",
     "npm_config_cache": "npm",
-    "npm_config_store_dir": "pnpm",
+    "pnpm_config_store_dir": "pnpm",
     "YARN_GLOBAL_FOLDER": "yarn",
     "YARN_CACHE_FOLDER": "yarn/cache",
     "BUN_INSTALL_CACHE_DIR": "bun",
@@ -54,8 +55,11 @@ _CACHES = {
 }
 
 
-def caches(folder: str) -> dict[str, str]:
-    return {variable: f"{folder}/{name}" for variable, name in _CACHES.items()}
+def caches(folder: str, env: Mapping[str, str]) -> dict[str, str]:
+    variables = {variable: f"{folder}/{name}" for variable, name in _CACHES.items()}
+    if shutil.which("pnpm", path=env.get("PATH")):  # older ones know only this name, of which npm warns
+        variables["npm_config_store_dir"] = variables["pnpm_config_store_dir"]
+    return variables | {"UV_LINK_MODE": "copy"}  # no hard link crosses from one mount to another
 
 
 @cache

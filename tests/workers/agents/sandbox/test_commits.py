@@ -1,7 +1,9 @@
 """How commits pass between a confined session's repository and the user's."""
 
+import os
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -34,6 +36,16 @@ def test_it_commits_to_a_packed_branch_of_any_name_and_sees_what_the_user_commit
     git(yard.project, "fsck", "--strict")
     assert "was removed" in yard.run("agent", "delete", "s").err
     assert not list(yard.state.glob("sandboxes/*"))
+
+
+def test_a_delete_removes_the_folder_of_its_socket(box, yard):
+    box.create("s")
+    mounts = box.ok("s", "grep /run/pipeyard-session /proc/self/mountinfo")
+    name = mounts.split()[3].rpartition("/")[2]
+    places = (yard.state / "sockets" / name, Path(f"/tmp/pipeyard-{os.getuid()}", name))
+    assert any(map(Path.exists, places))
+    yard.ok("agent", "delete", "s")
+    assert not any(map(Path.exists, places))
 
 
 def test_what_the_user_has_staged_stays_staged(box, yard):
@@ -122,3 +134,21 @@ def test_a_repository_of_its_own_making_is_not_looked_into(yard):
     )
     assert "was no git checkout" in yard.run("agent", "diff", "s", cwd=folder).err
     assert (folder / ".git/HEAD").exists() and not (folder / ".git/config").exists()
+
+
+def test_it_takes_turns_at_committing_with_a_session_that_it_creates(box, yard):
+    work = "touch $1 && git add $1 && git commit -qm $1"
+    yard.write("commit.sh", work)
+    yard.write("prompt", "[[run: sh commit.sh two]]")
+    box.create("s")
+    helped = "pipeyard agent create helper --kind stand-in && pipeyard agent send helper --wait < prompt"
+    turn = box.turn("s", f"sh commit.sh one && {helped} && sh commit.sh three")
+    assert (subjects(yard.project), turn["notices"]) == (["three", "two", "one", "first"], [])
+
+
+def test_committing_everything_leaves_out_the_users_untracked_settings(box, yard):
+    yard.write(".mcp.json", {})
+    yard.write(".claude/settings.local.json", {})
+    box.create("s")
+    box.ok("s", "touch new && git add -A && git commit -qm mine")
+    assert git(yard.project, "show", "--name-only", "--format=%s").split() == ["mine", "new"]

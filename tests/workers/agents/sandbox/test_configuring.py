@@ -1,10 +1,14 @@
 """What configs add to a sandbox and take from it, and servers that have one."""
 
+import os
+import re
 import sys
 
 import pytest
 
 from support import gone, wait_for
+from support.agents import stand_in
+from support.crew import git
 from support.sandbox import DECOY, needs_bubblewrap
 
 pytestmark = needs_bubblewrap
@@ -108,3 +112,70 @@ def test_a_server_is_confined_as_its_entry_says(yard, level, expected):
     assert yard.ok("tool", "shell", "run", "--arg", f"command={command}").strip() == expected
     yard.ok("down")
     assert (yard.project / ".mcp.json").exists() == (level == "off")
+
+
+@pytest.fixture
+def hiding(box, yard):
+    """A session from which a tracked file, a tracked folder and an untracked file are hidden."""
+    yard.write("vault/key", "committed")
+    git(yard.project, "add", "vault")
+    git(yard.project, "commit", "-qm", "vault")
+    box.create("s")
+    for name in ("notes.txt", "vault/key", "vault/new", "my [key]"):
+        yard.write(name, DECOY)
+    yard.write(yard.folder / "yard/pipes.json", {"sandbox": {"hide": ["notes.txt", "vault", "my [key]"]}})
+
+
+def test_its_own_diff_does_not_show_it_what_is_hidden(box, yard, hiding):
+    said = box.ok("s", "echo mine > new && pipeyard agent diff s")
+    assert "+mine" in said and DECOY not in said and "not looked at: 4" in said
+    assert yard.ok("agent", "diff", "s").count(DECOY) == 4
+
+
+def test_a_handoff_does_not_carry_what_is_hidden(box, yard, hiding):
+    box.create("peer", "read-only")
+    box.ok("s", "echo mine > new")
+    told = yard.ok("handoff", "--from", "s", "--to", "peer", "--deliver", "--wait")
+    diff = yard.ok("expand", re.search(r"The whole diff is ref (\w+)", told)[1])
+    assert "+mine" in diff and DECOY not in diff
+
+
+def test_it_can_commit_everything_though_files_are_hidden(box, yard, hiding):
+    assert box.ok("s", "echo mine > new && git add -A && git commit -qam mine && git status --short") == ""
+    assert git(yard.project, "show", "--name-only", "--format=%s").split() == ["mine", "new"]
+    assert "S " not in git(yard.project, "ls-files", "-v")
+
+
+@pytest.mark.parametrize("key", ["sandbx", "Sandbox", "sandboxed", "sandboxEnabled"])
+def test_a_server_whose_sandbox_is_misspelt_does_not_run(yard, key):
+    yard.configure(servers={"shell": {"command": ["touch", "ran"], key: "read-only"}})
+    assert "Write this key as sandbox" in yard.run("tool", "shell", "run").err
+    assert not (yard.project / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("config", "complaint"),
+    [
+        ({"sandbx": {"hide": ["notes.txt"]}}, "Write this key as sandbox"),
+        ({"agents": {"stand-in": stand_in() | {"sandbox": "workspace"}}}, "No sandbox can be asked for here"),
+    ],
+)
+def test_a_sandbox_that_would_be_passed_over_stops_a_session(yard, config, complaint):
+    yard.configure(**config)
+    assert complaint in yard.run("agent", "create", "s", "--kind", "stand-in").err
+
+
+def test_a_confined_server_reads_its_script_by_a_relative_name_and_starts_no_supervisor(yard):
+    script = os.path.relpath(yard.write(yard.folder / "elsewhere/server.py", SERVER), yard.project)
+    yard.configure(servers={"shell": {"command": [sys.executable, script], "sandbox": "read-only"}})
+    assert "blocked or closed" in yard.ok("tool", "shell", "run", "--arg", "command=pipeyard up 2>&1")
+
+
+def test_npm_installs_without_a_complaint(node, box, yard):
+    yard.write("package.json", {"name": "app"})
+    yard.write("left/package.json", {"name": "left", "version": "1.0.0"})
+    box.create("s")
+    said = box.ok(
+        "s", "export npm_config_offline=true; npm pack -s ./left && npm i --no-audit ./left-1.0.0.tgz"
+    )
+    assert "added 1 package" in said and "warn" not in said
