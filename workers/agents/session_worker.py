@@ -109,7 +109,7 @@ class SessionWorker(Worker, ABC):
         if not self.occupied:
             self.tidy()
         if path := keeper.unprotected():
-            cause = f"{path} was replaced from outside, so the agent was ended before it could change that."
+            cause = f"{path} was replaced from outside, so the agent was ended before it could use that."
             self.give_up(Fault(errors.RUNTIME_DISCONNECTED, cause)) if self.occupied else self.leave()
 
     def tidy(self) -> None:

@@ -9,8 +9,8 @@ from ....bus.codec import as_object, is_object
 from ....bus.contracts.confinement import Confinement
 from ....bus.errors import Refused
 from ....bus.system import paths
+from ...runtime.sandbox import guarded
 from ...runtime.sandbox.folders import Folder
-from ...runtime.sandbox.guarded import Watch
 
 _RENEWED = re.compile(r"(?i)(access|refresh|id)(_?token)?|expir\w+|last_refresh")
 _TOKEN = re.compile(r"\w[\w.~+/=:;,@-]*")  # Pi runs a value that begins with "!"
@@ -28,9 +28,7 @@ class Keeper:
             for original, name in self._files.settings:
                 self._provide(original, name)
             self._share_logins()
-            self._watch = (
-                Watch(policy.workspace, (*policy.read, *policy.hidden)) if policy.workspace else None
-            )
+            self._watch = guarded.watch(policy)
         except OSError as error:
             raise Refused(errors.START_FAILED, f"The sandbox cannot be made ready: {error}.") from None
 
@@ -66,15 +64,15 @@ class Keeper:
                 self._agreed.write(name, users)
 
     def unprotected(self) -> str | None:
-        return self._watch and self._watch.replaced()
+        return self._watch.replaced()
 
     def sweep(self) -> list[str]:
-        return self._watch.sweep() if self._watch else []
+        return self._watch.sweep()
 
     def end(self) -> list[str]:
         """Once the agent has gone. Gives notices."""
         self.share_logins()
-        return self._watch.end() if self._watch else []
+        return self._watch.end()
 
 
 def with_renewed_tokens(users: object, before: object, own: object, key: str = "") -> object:

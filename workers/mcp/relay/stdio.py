@@ -12,7 +12,7 @@ from ....bus.system.lines import LineSplitter, PipeReader, PipeWriter
 from ....bus.system.spool import unread
 from ...runtime.child import Child
 from ...runtime.sandbox import trial
-from ...runtime.sandbox.guarded import Watch
+from ...runtime.sandbox.guarded import Watch, watch
 from ...runtime.secrets import MaskedTail, Redactor
 from .transport import Outgoing, Transport, Unsent
 
@@ -30,8 +30,8 @@ class StdioTransport(Transport):
         inlet, outlet = os.pipe()
         self._inlet, self._outlet = FileIO(inlet), FileIO(outlet, "w")
         try:
-            if policy and policy.workspace:
-                self._folder_watch = Watch(policy.workspace, (*policy.read, *policy.hidden))
+            if policy:
+                self._folder_watch = watch(policy)
             self._child = child = Child(launch.argv, launch.cwd, launch.env, stdin=inlet, policy=policy)
         except OSError as error:
             self._inlet.close()
@@ -47,11 +47,11 @@ class StdioTransport(Transport):
         if self._folder_watch:
             self._guarding = asyncio.create_task(self._guard(self._folder_watch, child))
 
-    async def _guard(self, watch: Watch, child: Child) -> None:
-        while not (path := watch.replaced()):
-            self._say(watch.sweep())
+    async def _guard(self, folder: Watch, child: Child) -> None:
+        while not (path := folder.replaced()):
+            self._say(folder.sweep())
             await asyncio.sleep(1)
-        self._say([f"{path} was replaced from outside, so the server was ended before it could change that."])
+        self._say([f"{path} was replaced from outside, so the server was ended before it could use that."])
         child.kill()
 
     def _say(self, notices: list[str]) -> None:

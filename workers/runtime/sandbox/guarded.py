@@ -8,12 +8,13 @@ import itertools
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 
 from msgspec import Struct
 
 from ....bus import codec
+from ....bus.contracts.confinement import Policy
 from ....bus.errors import Fault
 from ....bus.system import paths, processes, repositories
 from ....bus.system.files import read_text
@@ -36,12 +37,13 @@ SUFFIX = ".from-sandbox"
 
 def is_guarded(name: str) -> bool:
     """For a file's path inside a workspace."""
+    name = re.sub(r"(?<![^/])\.env/", "", name)  # a folder of that name is a virtual environment
     return bool(_GUARDED.fullmatch(name)) and not name.endswith(SUFFIX)
 
 
 def present(workspace: str) -> list[str]:
     """The real paths of those at its top, and of its submodules."""
-    names = [*NAMES, ".git"]
+    names = [name for name in (*NAMES, ".git") if name != ".env" or not os.path.isdir(f"{workspace}/.env")]
     with suppress(Fault):
         names += re.findall(r'(?m)^\s*path\s*=\s*"?(.+?)"?\s*$', read_text(f"{workspace}/.gitmodules"))
     found = (os.path.realpath(path) for name in names if os.path.exists(path := f"{workspace}/{name}"))
@@ -66,10 +68,39 @@ class _Record(Struct):
         return False
 
 
-class Watch:
-    """Begin it before the confined program starts, and end it after. Its methods raise OSError."""
+def watch(policy: Policy) -> "Watch":
+    """Begin it before the confined program starts, and end it after. It and its methods raise OSError."""
+    return _WorkspaceWatch(policy) if policy.workspace else Watch(policy)
 
-    def __init__(self, workspace: str, also_protected: Iterable[str] = ()) -> None:
+
+class Watch:
+    """Where nothing may be written, there is only what is hidden to look after."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._hidden = {path: inode for path in policy.hidden if (inode := _inode(path))}
+
+    def replaced(self) -> str | None:
+        """A protected file that was replaced from outside, which takes its protection away."""
+        return next((path for path, was in self._hidden.items() if _inode(path) not in (None, was)), None)
+
+    def sweep(self) -> list[str]:
+        """Only the top of the workspace, which is quick. Gives notices."""
+        return []
+
+    def end(self) -> list[str]:
+        return []
+
+
+def _inode(path: str) -> int | None:
+    with suppress(OSError):
+        return os.stat(path).st_ino
+    return None
+
+
+class _WorkspaceWatch(Watch):
+    def __init__(self, policy: Policy) -> None:
+        super().__init__(policy)
+        workspace, also_protected = policy.workspace, (*policy.read, *policy.hidden)
         self.notices = [notice for _, other in _records_around(workspace) for notice in _sweep(other)]
         self.notices += finish_abandoned(workspace)
         inner = [path for path in also_protected if path.startswith(workspace + os.sep)]
@@ -83,16 +114,10 @@ class Watch:
         self._record.since = os.stat(self._file).st_mtime_ns
 
     def replaced(self) -> str | None:
-        """A protected file that was replaced from outside, which takes its protection away."""
-        for path, inode in self._record.protected.items():
-            with suppress(OSError):
-                if os.stat(path).st_ino == inode:
-                    continue
-            return path
-        return None
+        changed = (path for path, was in self._record.protected.items() if _inode(path) != was)
+        return next(changed, None) or super().replaced()
 
     def sweep(self) -> list[str]:
-        """Only the top of the workspace, which is quick. Gives notices."""
         notices, self.notices = self.notices, []
         return notices + _sweep(self._record)
 

@@ -179,3 +179,22 @@ def test_npm_installs_without_a_complaint(node, box, yard):
         "s", "export npm_config_offline=true; npm pack -s ./left && npm i --no-audit ./left-1.0.0.tgz"
     )
     assert "added 1 package" in said and "warn" not in said
+
+
+@pytest.mark.parametrize(("level", "name"), [("read-only", "./key"), ("workspace", "~/data/key")])
+def test_a_hidden_file_that_an_editor_saves_is_hidden_again(box, yard, level, name):
+    key = yard.write((yard.project if level == "read-only" else yard.home) / name[2:], "old")
+    yard.write(yard.folder / "yard/pipes.json", {"sandbox": {"read": ["~/data"], "hide": [name]}})
+    box.create("s", level)
+    box.ok("s", "true")
+    agent = yard.worker(yard.json("agent", "list")[0]["id"])["child_pid"]
+    yard.write("draft", DECOY).replace(key)
+    wait_for(lambda: gone(agent))
+    assert DECOY not in box.run("s", f"cat {name}")
+
+
+def test_a_virtual_environment_named_env_is_not_taken_for_settings(box, yard):
+    box.create("s")
+    assert box.turn("s", f"{sys.executable} -m venv --without-pip .env")["notices"] == []
+    yard.ok("down")
+    box.ok("s", ".env/bin/python -c 'print(1)' > .env/written")
