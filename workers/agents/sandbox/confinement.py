@@ -33,8 +33,12 @@ _MOST_KNOWN = 256
 
 class _Known(NamedTuple):
     basis: object
-    stamps: dict[str, Stamp]
+    stamps: dict[str, Stamp]  # of the files and folders on which it depends
     confinement: Confinement
+    hide: list[str]
+
+    def is_current(self) -> bool:
+        return all(stamp(path) == was for path, was in self.stamps.items())
 
 
 _known: dict[str, _Known] = {}  # by session, since every turn asks, in case its agent must be started
@@ -52,18 +56,14 @@ def of(session: SessionRecord, context: Context, kind: kinds.AgentKind | None = 
     kind = kind or (kinds.KINDS["pi"] if session.path else kinds.kind_named(session.kind, origin))
     basis = (session.folder, session.worktree, kind, dict(context.env))
     known = _known.get(session.id)
-    if not (known and known.basis == basis and all(stamp(path) == was for path, was in known.stamps.items())):
-        confined, stamps = _work_out(session, origin, kind)
-        _known[session.id] = known = _Known(basis, stamps, confined)
+    if not (known and known.basis == basis and known.is_current()):
+        _known[session.id] = known = _work_out(session, origin, kind, basis)
         if len(_known) > _MOST_KNOWN:
             del _known[next(iter(_known))]
     return structs.replace(known.confinement, env=dict(known.confinement.env))
 
 
-def _work_out(
-    session: SessionRecord, context: Context, kind: kinds.AgentKind
-) -> tuple[Confinement, dict[str, Stamp]]:
-    """Also the files and folders on which it depends."""
+def _work_out(session: SessionRecord, context: Context, kind: kinds.AgentKind, basis: object) -> _Known:
     root = session.worktree.root if session.worktree else session.folder
     project = session.worktree.project if session.worktree else repositories.in_project(root)
     wished, config = _wishes(session, context)
@@ -104,7 +104,7 @@ def _work_out(
     sources = [root, files.folder, policy.sockets, *own.sources(), *given["PATH"].split(os.pathsep)]
     sources += {os.path.dirname(original) for original, _ in files.settings}
     confined = own.added_to(Confinement(policy, env, files))
-    return confined, config.stamps | {path: stamp(path) for path in sources}
+    return _Known(basis, config.stamps | {path: stamp(path) for path in sources}, confined, wished.hide)
 
 
 async def at_start(
@@ -164,9 +164,12 @@ async def begin(session: SessionRecord, context: Context) -> list[str]:
 
 def hidden_from(session: SessionRecord, env: Mapping[str, str]) -> list[str]:
     """The real paths that the configs hide in a sandbox there. Raises Fault."""
-    context = session.origin or Context(session.folder, {})
-    wished, _ = _wishes(session, structs.replace(context, env=dict(env)))
-    return [os.path.realpath(path) for path in wished.hide if os.path.exists(path)]
+    if (known := _known.get(session.id)) and known.is_current():
+        hide = known.hide
+    else:
+        context = session.origin or Context(session.folder, {})
+        hide = _wishes(session, structs.replace(context, env=dict(env)))[0].hide
+    return [os.path.realpath(path) for path in hide if os.path.exists(path)]
 
 
 async def exchange(session: SessionRecord, env: Mapping[str, str], *, before_turn: bool = False) -> list[str]:
