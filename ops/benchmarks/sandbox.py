@@ -36,9 +36,12 @@ def run(yard):
             for step, work in steps.items():
                 taken[step][level].append(seconds(partial(work, level)))
     times = {step: {level: statistics.median(each) for level, each in taken[step].items()} for step in steps}
-    times["A warm turn"] = race({level: partial(send, level) for level in _LEVELS}, 10, 20)
+    call("create", "other", kind="stand-in")
+    times["A warm turn"] = race({name: partial(send, name) for name in (*_LEVELS, "other")}, 100, 4)
+    twins = abs(times["A warm turn"].pop("other") - times["A warm turn"]["off"]) * 1000
     added = {what: (took["workspace"] - took["off"]) * 1000 for what, took in times.items()}
-    return [
+    rows = [
         Row(f"{what}, by `--sandbox`", f"{in_milliseconds(took)}: {added[what]:.1f} ms more")
         for what, took in times.items()
     ]
+    return [*rows, Row("A warm turn, between two sessions with no sandbox", f"{twins:.1f} ms apart")]

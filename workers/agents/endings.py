@@ -247,7 +247,7 @@ class TurnRun:
         notices = [event.text for event in events if isinstance(event, Notice) and not event.passing]
         if session := self._store.sessions.get(record.session_id):
             env = self._inboxes.environments.of(session.id) or record.context.env
-            notices += await confinement.exchange(session, env)
+            notices += await confinement.after_turn(session, env, is_done=result.ending == "done")
             notices += await confinement.exchange_for_creators(session, self._store.sessions, env)
         if not any(isinstance(event, Ended) and not event.provisional for event in events):
             with suppress(OSError):  # the store has it in any case

@@ -226,7 +226,9 @@ def test_a_subscription_follows_its_server_through_an_edit(yard):
     yard.configure(servers={"odd": odd("--journal", logs[1])})
     assert json.loads(client.text("where"))["pid"] != old
     wait_for(lambda: journal(logs[1], "resources/subscribe") and gone(old))
-    assert [worker["generation"] for worker in yard.workers("odd")] == [1, 1]
+    wait_for(
+        lambda: [worker["generation"] for worker in yard.workers("odd")] == [1]
+    )  # the old one's row goes
 
 
 def test_masking_a_secret_leaves_the_cached_names_true(yard):

@@ -176,7 +176,8 @@ async def exchange(session: SessionRecord, env: Mapping[str, str], *, before_tur
     """Bring its commits out, and the repository's news in. Gives notices."""
     if session.sandbox == "off":
         return []
-    notices, hidden = guarded.finish_abandoned(session.folder), None
+    # An agent that starts finishes the watches that were left there.
+    notices, hidden = [] if before_turn else guarded.finish_abandoned(session.folder), None
     with suppress(Fault):  # a bad config is reported when the agent is started
         hidden = hidden_from(session, env) if before_turn else None
 
@@ -186,6 +187,15 @@ async def exchange(session: SessionRecord, env: Mapping[str, str], *, before_tur
 
     own = repository.Repository(private_folder(session), policy)
     return notices + await own.exchange(session, env, hidden)
+
+
+async def after_turn(session: SessionRecord, env: Mapping[str, str], *, is_done: bool) -> list[str]:
+    """`exchange`, unless its agent has surely lived and has committed nothing."""
+    if session.sandbox == "off" or (
+        is_done and not repository.Repository(private_folder(session)).has_unshared()
+    ):
+        return []
+    return await exchange(session, env)
 
 
 async def exchange_for_creators(

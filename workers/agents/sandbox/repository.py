@@ -179,7 +179,9 @@ class Repository:
 
     def _tips(self, state: _State) -> list[str]:
         """The commits of its branch and of its HEAD."""
-        return [self._commit_of(state, state.branch), self._commit_of(state, "HEAD")]
+        tip = self._commit_of(state, state.branch)
+        is_on_it = self._own.read(_in(state, "HEAD")) == os.fsencode(f"ref: {state.branch}\n")
+        return [tip, tip if is_on_it else self._commit_of(state, "HEAD")]
 
     def _commit_of(self, state: _State, ref: str) -> str:
         text = os.fsdecode(self._own.read(_in(state, ref))).strip()
@@ -277,9 +279,10 @@ class Repository:
     async def _take_in(self, git: Git, state: _State, session: SessionRecord, *, follow: bool) -> None:
         """The user's refs and config. With `follow`, or if the user has moved them, the branch and the index too."""
         state.seen, own = _digest(state), self._own
-        listed = (await git.run("for-each-ref", "--format=%(refname) %(objectname)")).splitlines()
-        refs = {ref: commit for ref, _, commit in (line.rpartition(" ") for line in listed)}
-        branch = await _branch_of(git)
+        listed = (await git.run("for-each-ref", "--format=%(HEAD)%(refname) %(objectname)")).split("\n")[:-1]
+        refs = {ref: commit for ref, _, commit in (line[1:].rpartition(" ") for line in listed)}
+        checked_out = [line[1:].partition(" ")[0] for line in listed if line.startswith("*")]
+        branch = checked_out[0] if checked_out else await _branch_of(git)
         tip = refs.get(branch) or await git.commit_of("HEAD") or ""
         refs = self._packed() | {ref: commit for ref, commit in refs.items() if ref != "refs/stash"}
         if follow or (branch, tip) != (state.branch, state.tip) or not own.read(_in(state, "HEAD")):

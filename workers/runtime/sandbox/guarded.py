@@ -28,6 +28,7 @@ NAMES = (
     *(".cursor", ".vscode", ".zed", ".windsurf", ".devin", ".kiro", ".roo"),
     *(".github/mcp.json", ".github/copilot", ".github/hooks"),
 )
+_TOPS = {name.split("/")[0] for name in (*NAMES, ".git")}
 _OF_A_REPOSITORY = r"\.git(/(.+/)?(config|config\.worktree|commondir|alternates|hooks(/.+(?<!\.sample))?))?"
 # Some file systems take .CLAUDE for .claude.
 _GUARDED = re.compile(rf"(?is)(.*/)?(({'|'.join(map(re.escape, NAMES))})(/.*)?|{_OF_A_REPOSITORY})")
@@ -165,9 +166,7 @@ def _records_around(path: str) -> list[tuple[str, _Record]]:
 def _sweep(record: _Record, *, everywhere: bool = False) -> list[str]:
     workspace, notices = Folder(record.workspace), list[str]()
     with suppress(FileNotFoundError):
-        tops = (
-            os.listdir(record.workspace) if everywhere else {name.split("/")[0] for name in (*NAMES, ".git")}
-        )
+        tops = [top for top in os.listdir(record.workspace) if everywhere or top.lower() in _TOPS]
         found = (name for top in tops for name in _files(record, top))
         obeyed = (name for name in found if is_guarded(name) or _leads_to_guarded(record.workspace, name))
         for name in itertools.chain(record.absent, obeyed):
