@@ -107,6 +107,11 @@ def needs(kind):
 
 
 REAL_KINDS = [pytest.param(kind, marks=needs(kind)) for kind in _SET_UP]
+every_kind = pytest.mark.parametrize("kind", REAL_KINDS)
+
+
+def only(*kinds):
+    return pytest.mark.parametrize("kind", [pytest.param(kind, marks=needs(kind)) for kind in kinds])
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from ...bus import codec
 from ...bus.codec import Json, as_object
 from ..config.discovery.reading import lookup
 from .read_only import file_with
+from .sandbox import homes
 
 VARIABLE = "CODEX_CONFIG"  # JSON, which the adapter lays over the files
 PREFER_GIVEN_SERVERS = {"DISABLE_MCP_CONFIG_FILTERING": "true"}  # to those of the same name in the files
@@ -21,8 +22,12 @@ _BUILT_IN_PROFILES = {
 }
 
 
+def folder_of_user(env: Mapping[str, str]) -> Path:
+    return Path(homes.CODEX[0].folder(env))
+
+
 def of_user(env: Mapping[str, str]) -> Json:
-    return _read(Path(env.get("CODEX_HOME") or os.path.join(env.get("HOME", "/"), ".codex")))
+    return _read(folder_of_user(env))
 
 
 def mode(cwd: str, env: Mapping[str, str]) -> str | None:

@@ -219,11 +219,6 @@ async def ask_agent(
 ) -> ReplyT:
     """With a context, the agent is started if need be. What prevents that is no obstacle to one that is running."""
     obstacle, order.options["start"] = None, False
-    if (
-        context and session.sandbox != "off"
-    ):  # its route takes a while to work out, and a running agent needs none
-        with errors.unless(errors.NOT_RUNNING):
-            return await _ask(bus, session, order)
     try:
         if context:
             order.route, order.options["start"] = await driving.route(context, session), True
@@ -232,17 +227,10 @@ async def ask_agent(
             errors.RUNTIME_START_FAILED if fault.code in _PASSING else fault.code, fault.message
         )
     try:
-        return await _ask(bus, session, order)
+        return (await bus.ask(order)).value
     except Fault as fault:
         if obstacle and fault.code == errors.NOT_RUNNING:
             raise obstacle from None
-        raise
-
-
-async def _ask(bus: AsyncClient, session: SessionRecord, order: Order[ReplyT, None]) -> ReplyT:
-    try:
-        return (await bus.ask(order)).value
-    except Fault as fault:
         if fault.code == errors.RUNTIME_PROFILE_DIFFERS:
             await make_way(bus, session.id)
         raise

@@ -88,6 +88,11 @@ class SessionRecord(Struct, kw_only=True, omit_defaults=True):
         return self.chosen_rules if self.name else _UNNAMED
 
     @property
+    def root(self) -> str:
+        """Its whole worktree, or else its folder."""
+        return self.worktree.root if self.worktree else self.folder
+
+    @property
     def title(self) -> str:
         return self.name or self.id
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field, json
 
+from ...bus.contracts.confinement import Level
 from ...bus.errors import INVALID_CONFIG, Fault
 
 Seconds = Annotated[float, Meta(gt=0, le=1e8)]
@@ -145,7 +146,7 @@ class ServerEntry(_Entry, kw_only=True):
     max_concurrency: Annotated[int, Meta(ge=1, le=1 << 20)] = 256
     max_rss_mb: Annotated[int, Meta(ge=0, le=1 << 30)] = 0
     verbose: bool = False
-    sandbox: Literal["off", "read-only", "workspace"] = "off"
+    sandbox: Level = "off"
 
 
 class Binding(_Entry, kw_only=True):

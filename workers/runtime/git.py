@@ -66,6 +66,9 @@ class Git:
     async def commit_of(self, revision: str) -> str | None:
         return await self.ask("rev-parse", "-q", "--verify", "--end-of-options", f"{revision}^{{commit}}")
 
+    async def empty_tree(self) -> str:
+        return (await self.run("hash-object", "-t", "tree", os.devnull)).strip()
+
     async def path(self, *option: str) -> str:
         """What `git rev-parse` says for an option such as `--git-common-dir`."""
         named = (await self.run("rev-parse", *option)).removesuffix("\n")

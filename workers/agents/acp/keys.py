@@ -56,9 +56,8 @@ def terminal_arguments_for_key(launch: AcpLaunch) -> list[str]:
     env = launch.env
     if launch.kind.key_login != "codex" or not (variables := _codex(env)):
         return []
-    home = env.get("CODEX_HOME") or os.path.join(env.get("HOME", "/"), ".codex")
     store = codex_config.of_user(env).get("cli_auth_credentials_store", "file")
-    may_have_login = store != "file" or os.path.exists(os.path.join(home, "auth.json"))
+    may_have_login = store != "file" or os.path.exists(codex_config.folder_of_user(env) / "auth.json")
     ((name, provider),) = codec.loads(variables["CODEX_CONFIG"].encode())["model_providers"].items()
     if may_have_login or not is_harmless(
         "OPENAI_BASE_URL", provider["base_url"]

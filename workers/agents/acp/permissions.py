@@ -5,11 +5,9 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from msgspec import structs
-
 from ....bus.codec import Json, as_list, as_object
 from ....bus.contracts.approvals import reason_in
-from ....bus.contracts.transcript import Notice, TurnResult, Usage
+from ....bus.contracts.transcript import Notice, TurnResult
 from ....bus.errors import Fault, Refused
 from ..denials import explanation
 from ..kinds import AcpLaunch
@@ -72,7 +70,8 @@ class Permissions:
                 later = await prompt(text)
             except Refused as refusal:  # the turn's own prompt did arrive, and must not be sent again
                 later = TurnResult("interrupted", result.answer, refusal.message)
-            later.usage, result = _sum(result.usage, later.usage), later
+            later.usage = later.usage.plus(result.usage) if later.usage else result.usage
+            result = later
         return result
 
     async def _decide(self, tool: Tool, asked: Tool, options: list[Json], turn: Turn) -> Json:
@@ -123,14 +122,3 @@ class Permissions:
         refusal = f"The agent asked for permission, and was refused: {tool.title.rstrip('.')}. {why}"
         self._observer.record(Notice(refusal))
         return None
-
-
-def _sum(first: Usage | None, second: Usage | None) -> Usage | None:
-    if not (first and second):
-        return first or second
-    return structs.replace(
-        second,
-        input_tokens=(first.input_tokens or 0) + (second.input_tokens or 0),
-        output_tokens=(first.output_tokens or 0) + (second.output_tokens or 0),
-        cost=first.cost + second.cost if first.cost and second.cost else first.cost or second.cost,
-    )

@@ -35,7 +35,7 @@ class _Known(NamedTuple):
     basis: object
     stamps: dict[str, Stamp]  # of the files and folders on which it depends
     confinement: Confinement
-    hide: list[str]
+    wished: SandboxEntry
 
     def is_current(self) -> bool:
         return all(stamp(path) == was for path, was in self.stamps.items())
@@ -64,7 +64,7 @@ def of(session: SessionRecord, context: Context, kind: kinds.AgentKind | None = 
 
 
 def _work_out(session: SessionRecord, context: Context, kind: kinds.AgentKind, basis: object) -> _Known:
-    root = session.worktree.root if session.worktree else session.folder
+    root = session.root
     project = session.worktree.project if session.worktree else repositories.in_project(root)
     wished, config = _wishes(session, context)
     given, private = environment_of(session, context.env), private_folder(session)
@@ -104,7 +104,7 @@ def _work_out(session: SessionRecord, context: Context, kind: kinds.AgentKind, b
     sources = [root, files.folder, policy.sockets, *own.sources(), *given["PATH"].split(os.pathsep)]
     sources += {os.path.dirname(original) for original, _ in files.settings}
     confined = own.added_to(Confinement(policy, env, files))
-    return _Known(basis, config.stamps | {path: stamp(path) for path in sources}, confined, wished.hide)
+    return _Known(basis, config.stamps | {path: stamp(path) for path in sources}, confined, wished)
 
 
 async def at_start(
@@ -123,7 +123,7 @@ async def at_start(
 def _wishes(session: SessionRecord, context: Context) -> tuple[SandboxEntry, Config]:
     """A project's config can only tighten, so it needs no trust."""
     config = Config(Context(repositories.in_project(session.folder), context.env, context.named_config))
-    return policies.wishes(config, session.worktree.root if session.worktree else session.folder), config
+    return policies.wishes(config, session.root), config
 
 
 def _own_files(kind: kinds.AgentKind, env: dict[str, str], own: str) -> tuple[AgentFiles, dict[str, str]]:
@@ -154,7 +154,7 @@ async def begin(session: SessionRecord, context: Context) -> list[str]:
         return []
     await repository.Repository(private_folder(session)).make(session, context.env)
     of(session, context)
-    wished, _ = _wishes(session, structs.replace(session.origin or context, env=context.env))
+    wished = _known[session.id].wished
     missing = (path for path in (*wished.read_only, *wished.hide) if not os.path.lexists(path))
     return [
         f"The config keeps {path} from its sandbox, but there is no such file. Check the name."
@@ -165,7 +165,7 @@ async def begin(session: SessionRecord, context: Context) -> list[str]:
 def hidden_from(session: SessionRecord, env: Mapping[str, str]) -> list[str]:
     """The real paths that the configs hide in a sandbox there. Raises Fault."""
     if (known := _known.get(session.id)) and known.is_current():
-        hide = known.hide
+        hide = known.wished.hide
     else:
         context = session.origin or Context(session.folder, {})
         hide = _wishes(session, structs.replace(context, env=dict(env)))[0].hide

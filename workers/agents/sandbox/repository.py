@@ -230,7 +230,7 @@ class Repository:
 
     async def _land(self, git: Git, state: _State, tip: str, session: SessionRecord, is_there: bool) -> str:
         """Move the branch, or say why not."""
-        before = state.tip or (await git.run("hash-object", "-t", "tree", os.devnull)).strip()
+        before = state.tip or await git.empty_tree()
         words = await git.names("diff-tree", "-r", "--no-renames", "--ignore-submodules=none", before, tip)
         policy = self._policy()
         closed = [
@@ -387,7 +387,7 @@ async def wary(git: Git, session: SessionRecord) -> Git:
     """The git for a checkout that this session may have written. Hooks and filters may run what lies there."""
     if session.sandbox == "off":
         return git
-    git = users_git(git.folder, git.env, session.worktree.root if session.worktree else session.folder)
+    git = users_git(git.folder, git.env, session.root)
     listed = await git.attempt(
         "config", "-z", "--get-regexp", r"^filter\..+\.(clean|smudge|process|required)$"
     )

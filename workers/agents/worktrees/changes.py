@@ -79,7 +79,7 @@ async def of(
 async def _likely_base(git: Git, session: SessionRecord) -> str:
     """For a session whose start is not on record: where it parted from the project's HEAD."""
     head = await git.at(repositories.in_project(session.folder)).commit_of("HEAD")
-    return (head and await git.ask("merge-base", "HEAD", head)) or await _empty_tree(git)
+    return (head and await git.ask("merge-base", "HEAD", head)) or await git.empty_tree()
 
 
 async def start_of(git: Git) -> str | None:
@@ -89,12 +89,8 @@ async def start_of(git: Git) -> str | None:
             if head := await git.commit_of("HEAD"):
                 return head
             if await git.ask("symbolic-ref", "HEAD"):  # a branch with no commit yet
-                return await _empty_tree(git)
+                return await git.empty_tree()
     return None
-
-
-async def _empty_tree(git: Git) -> str:
-    return (await git.run("hash-object", "-t", "tree", os.devnull)).strip()
 
 
 async def _add_checkout(

@@ -81,7 +81,7 @@ _CODEX_HOOKS = (project(".codex/hooks.json"), user("${CODEX_HOME:-~/.codex}/hook
 SWITCHES = {
     "claude-code": Switch(
         agents.CLAUDE,
-        own_places=("${CLAUDE_CONFIG_DIR:-~/.claude}/.config.json", "${CLAUDE_CONFIG_DIR:-~}/.claude.json"),
+        own_places=agents.CLAUDE_LOCAL.paths,
         within=("projects", REPOSITORY),
         names=("disabledMcpServers",),
         patience=math.inf,

@@ -12,16 +12,11 @@ from fixtures.any_model import INPUT_TOKENS, OUTPUT_TOKENS
 from pipeyard.bus.system import descendants
 from pipeyard.workers.agents.kinds import KINDS, StdioServer
 from support import PIPEYARD, flaky, gone
-from support.agents import REAL_KINDS, needs, scripted
+from support.agents import every_kind, only, scripted
 from support.driving import driving, long_command, until
 from support.processes import command_line
 
-every_kind = pytest.mark.parametrize("kind", REAL_KINDS)
 pytestmark = pytest.mark.timeout(400)
-
-
-def only(*kinds):
-    return pytest.mark.parametrize("kind", [pytest.param(kind, marks=needs(kind)) for kind in kinds])
 
 
 @pytest.fixture

@@ -9,10 +9,9 @@ from fixtures.listed_model import blocked, dropped, reading
 from pipeyard.bus.contracts.transcript import NO_FINAL_ANSWER
 from pipeyard.workers.agents.kinds import KINDS
 from support import gone, wait_for
-from support.agents import REAL_KINDS, needs, scripted
+from support.agents import every_kind, only, scripted
 from support.driving import driving, long_command
 
-every_kind = pytest.mark.parametrize("kind", REAL_KINDS)
 pytestmark = pytest.mark.timeout(400)
 
 # How a model asks for a command in the background. OpenCode's cannot.
@@ -22,10 +21,6 @@ IN_BACKGROUND = {
     "gemini": {"is_background": True},
     "qwen": {"is_background": True},
 }
-
-
-def only(*kinds):
-    return pytest.mark.parametrize("kind", [pytest.param(kind, marks=needs(kind)) for kind in kinds])
 
 
 @pytest.fixture

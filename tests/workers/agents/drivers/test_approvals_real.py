@@ -4,15 +4,10 @@ import json
 
 import pytest
 
-from support.agents import REAL_KINDS, needs, scripted
+from support.agents import every_kind, only, scripted
 from support.approvals import waiting, waiting_one
 
 pytestmark = [pytest.mark.xdist_group("permissions"), pytest.mark.timeout(400)]
-every_kind = pytest.mark.parametrize("kind", REAL_KINDS)
-
-
-def only(*kinds):
-    return pytest.mark.parametrize("kind", [pytest.param(kind, marks=needs(kind)) for kind in kinds])
 
 
 @pytest.fixture

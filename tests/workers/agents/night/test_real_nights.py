@@ -7,14 +7,10 @@ import pytest
 from fixtures.any_model import INPUT_TOKENS, OUTPUT_TOKENS
 
 from support import wait_for
-from support.agents import REAL_KINDS, needs, on_a_plan, scripted
+from support.agents import REAL_KINDS, on_a_plan, only, scripted
 from support.driving import long_command
 
 pytestmark = pytest.mark.timeout(400)
-
-
-def only(*kinds):
-    return pytest.mark.parametrize("kind", [pytest.param(kind, marks=needs(kind)) for kind in kinds])
 
 
 @pytest.fixture
