@@ -104,7 +104,8 @@ class PiApi:
         async with self._telling_of_start(request, record.session_id):
             while is_next and time.monotonic() < until:
                 life = self.inboxes.current(record).life
-                if life.admitted or life.attempt or life.phase in ("held", "ended"):
+                is_held = life.hold not in (None, "restart")  # this very request has lifted that one
+                if life.admitted or life.attempt or life.ending or is_held:
                     break
                 await self.inboxes.changed(until - time.monotonic())
         life = self.inboxes.current(record).life
