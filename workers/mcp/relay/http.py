@@ -184,7 +184,7 @@ class HttpTransport(RemoteTransport):
         except BadStatus as refused:
             # At first, 404 is how some servers say that they have no such stream.
             if refused.status == 404 and self._session and was_served:
-                self.listener.lost(f"{self._where} has forgotten the session.")
+                self.listener.session_expired()
         except Fault:
             pass  # the login has ended, which the next call reports
 

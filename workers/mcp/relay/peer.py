@@ -27,6 +27,7 @@ class Peer(JsonRpcPeer, Listener):
         super().__init__()
         self._say = say
         self._tasks = Tasks()
+        self.on_session_expired: Callable[[], None] = lambda: None  # the next request finds out, too
 
     @property
     def modern(self) -> bool:
@@ -35,6 +36,9 @@ class Peer(JsonRpcPeer, Listener):
     @property
     def name(self) -> str:
         return self.transport.name
+
+    def session_expired(self) -> None:
+        self.on_session_expired()
 
     def _may_send(self, method: str, *, behind_junk: bool) -> bool:
         if behind_junk:

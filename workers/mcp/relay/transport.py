@@ -46,6 +46,10 @@ class Listener(ABC):
     @abstractmethod
     def lost(self, cause: str) -> None: ...
 
+    @abstractmethod
+    def session_expired(self) -> None:
+        """The server is still there, so each request that is under way learns its own fate."""
+
 
 class Transport(ABC):
     pid = 0

@@ -91,7 +91,7 @@ class McpWorker(Worker):
         except Fault as fault:
             cause = (self._handshake.peer and self._handshake.peer.cause) or fault.message
             raise Fault(errors.START_FAILED, self._redactor.text(cause)) from None
-        self._peer.on_lost = self._give_up
+        self._peer.on_lost, self._peer.on_session_expired = self._give_up, self._renew_unasked
         self.child_pid, self._ready_at = self._peer.transport.pid, time.monotonic()
         self._changed_while_down = self._lists.differences(known) if known else set()
         self._publish(frozenset())
@@ -297,6 +297,11 @@ class McpWorker(Worker):
         if not self._renewal or self._renewal is last_seen:
             self._renewal = self.spawn(self._renew())
         return self._renewal
+
+    def _renew_unasked(self) -> None:
+        """So that the server's news goes on arriving, even if nobody calls."""
+        if not self._renewal or self._renewal.done():
+            self._renew_once(self._renewal)
 
     async def _renew(self) -> None:
         """One task does it for all, so that no caller's cancellation leaves it half done."""

@@ -18,6 +18,7 @@ from pipeyard.bus.errors import Fault
 from pipeyard.bus.system import limits
 from pipeyard.workers.mcp.relay.refusals import retry_after
 from pipeyard.workers.mcp.relay.remote import Events
+from support import wait_for
 from support.servers import free_port, remote_sdk_server
 from support.upstream import call, connected, log_in
 
@@ -69,6 +70,23 @@ def test_a_forgotten_session_is_renewed(yard, transport):
     if yard.workers("sdk")[0]["failures"]:  # it noticed, and may be cooling down by now
         yard.ok("restart", "sdk")
     assert client.text("header", {"name": "x-team"}) == "blue"
+
+
+def test_a_call_is_not_given_up_when_the_stream_of_news_finds_the_session_forgotten(yard, server):
+    def forgotten_during_the_call(handler):
+        wait_for(lambda: server.times("tools/call"))
+        handler.reply(404)
+
+    def forgotten_after_the_renewal(handler):
+        wait_for(lambda: len(server.times("initialize")) > 1)
+        handler.reply(404)
+
+    server.script = {
+        "GET": [stream(b"retry: 1\n\n"), forgotten_during_the_call],
+        "tools/call": [forgotten_after_the_renewal],
+    }
+    assert yard.ok("tool", "far", "work") == "done\n"
+    assert (len(server.times("initialize")), yard.workers("far")[0]["failures"]) == (2, 0)
 
 
 def test_an_unreachable_server_is_named_without_its_secret_path(yard):
