@@ -12,7 +12,7 @@ import zmq
 from . import wire
 from .errors import BUSY, CLOSING, UNAVAILABLE, Fault
 from .operation import Note, NoteT, Order, ReplyT, Response
-from .pending import SENT, UPGRADE, Pending, not_running, reconnecting
+from .pending import SENT, UPGRADE, Pending, reconnecting
 from .sockets import Line, Reader
 from .system import launch, service
 from .system.clock import TICK
@@ -229,7 +229,8 @@ class AsyncClient:
             if any(call.starts_supervisor for call in starting):
                 return await asyncio.to_thread(service.start_supervisor)
             if urgent and not launch.is_running():
-                raise not_running()
+                for call in urgent:
+                    call.fail(call.without_supervisor())
         except Fault as fault:
             for call in urgent:
                 call.fail(fault)

@@ -12,7 +12,7 @@ import zmq
 from . import sockets, wire
 from .errors import CLOSING
 from .operation import Bus, Note, NoteT, Order, ReplyT, Response
-from .pending import UPGRADE, Pending, not_running, reconnecting
+from .pending import UPGRADE, Pending, reconnecting
 from .sockets import Line
 from .system import clock, launch, service
 from .wire import Caller, Request
@@ -151,7 +151,7 @@ class Client:
             self.watcher.finds_no_supervisor()
             launch.require_no_sandbox()
             if not pending.starts_supervisor and not launch.is_running():
-                raise not_running()
+                raise pending.without_supervisor()
             if not (pending.starts_supervisor and service.start_supervisor()):
                 return False
 

@@ -86,6 +86,13 @@ class Pending:
             "not have run. It was not sent again: check its effect before you repeat it.",
         )
 
+    def without_supervisor(self) -> Fault:
+        """For a request that may not start one."""
+        if self._losses and not self.request.repeat:
+            cause = "The supervisor stopped while the request was in flight, so it may or may not have run."
+            return Fault(OUTCOME_UNKNOWN, f"{cause} `pipeyard up` starts it again.")
+        return not_running()
+
     def overdue(self) -> Fault:
         if self.sent or self._losses:
             cause = f"The supervisor did not answer within {self.timeout:g} s, and the request may have run."

@@ -6,6 +6,10 @@ import signal
 
 import pytest
 
+from pipeyard.bus.client import Client, Watcher
+from pipeyard.bus.contracts import procedures, supervisor
+from pipeyard.bus.errors import Fault
+from pipeyard.bus.wire import OWNER
 from support import flaky, gone, wait_for
 from support.servers import journal, lines_of, odd
 
@@ -62,6 +66,26 @@ def test_a_request_that_was_never_dispatched_waits_for_the_next_supervisor(yard)
     assert client.answer_to(running)["result"]["isError"]
     assert client.answer_to(queued)["result"]["content"][0]["text"] == "through"
     assert lines_of(mark) == ["ran"]
+
+
+def test_a_request_that_starts_no_supervisor_may_have_run_if_it_was_in_flight(yard):
+    yard.ok("up")
+    frozen = yard.supervisor()
+
+    class KillsOnceItIsSent(Watcher):
+        every = 0.01
+
+        def waiting(self, request, seconds):
+            self.every = None
+            frozen.kill()
+
+    with yard.entered(), Client(OWNER) as bus:
+        bus.run(procedures.status)
+        frozen.suspend()
+        bus.watcher = KillsOnceItIsSent()
+        with pytest.raises(Fault) as raised:
+            bus.ask(supervisor.RESTART(supervisor.Restart("any"), request_id="once"))
+    assert (raised.value.code, raised.value.untouched) == ("OUTCOME_UNKNOWN", False)
 
 
 def test_a_request_id_replays_across_restarts_and_refuses_other_arguments(yard):
