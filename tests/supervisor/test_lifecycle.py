@@ -12,6 +12,7 @@ from contextlib import closing
 import psutil
 import pytest
 
+from pipeyard.bus.wire import Route
 from support import Yard, flaky, gone, wait_for
 from support.processes import with_argument
 from support.servers import journal, lines_of, odd
@@ -229,3 +230,16 @@ def test_a_client_that_stops_reading_is_told_and_subscribes_again(yard):
     sleeper.process.send_signal(signal.SIGCONT)
     wait_for(lambda: len(journal(log, "resources/subscribe")) == 2)
     assert sleeper.text("reflect") == "{}"
+
+
+def test_a_supervisor_that_is_slow_to_exit_does_nothing_once_it_has_stopped(yard, connect):
+    slow_threads = (
+        "import time; from concurrent.futures import ThreadPoolExecutor as Pool; shutdown = Pool.shutdown\n"
+        "Pool.shutdown = lambda *given, **named: time.sleep(2) or shutdown(*given, **named)"
+    )
+    yard.ok(
+        "up", env={"PYTHONPATH": str(yard.write(yard.folder / "slow/sitecustomize.py", slow_threads).parent)}
+    )
+    connect().claim(Route("place", "pi", "place"))  # an owner that never says hello is looked at every second
+    yard.ok("down")
+    assert (yard.state / "logs/supervisor.log").read_text().endswith("supervisor stopped\n")
