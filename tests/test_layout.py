@@ -70,11 +70,15 @@ def forbidden_imports(path, text):
 
 
 @cache
-def longest_chain(path, above=frozenset()):
-    """Of imports within its folder."""
+def imported_beside(path):
     others = {Path(*other).with_suffix(".py") for other in imports_of(path, SOURCES[path])}
     others |= {path.with_name("__init__.py")} & {other.with_suffix("") / "__init__.py" for other in others}
-    beside = (other for other in others - above - {path} if other.parent == path.parent and other in SOURCES)
+    return {other for other in others - {path} if other.parent == path.parent and other in SOURCES}
+
+
+def longest_chain(path, above=frozenset()):
+    """Of imports within its folder."""
+    beside = imported_beside(path) - above
     return (path.name, *max((longest_chain(other, above | {path}) for other in beside), key=len, default=()))
 
 

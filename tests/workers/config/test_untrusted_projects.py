@@ -149,7 +149,7 @@ def test_the_supervisor_does_not_import_from_its_first_callers_folder(yard):
     # The caller's own Python does import this, before any of our code runs.
     trap = f"import os\nif os.getcwd() == '/': open('{yard.folder}/ran', 'w').close()"
     folder = yard.write(yard.folder / "first/sitecustomize.py", trap).parent
-    yard.ok("down")
+    yard.stop_supervisor()
     yard.ok("servers", cwd=folder, env={"PYTHONPATH": ":.:/nowhere"})
 
 
