@@ -152,10 +152,13 @@ class Yard:
         return [worker for worker in self.status()["workers"] if worker["name"] == name]
 
     def worker(self, name, timeout=30, **wanted):
-        """The worker of that name, once its status holds these values."""
+        """The worker of that name, once its status holds these values. One that is starting has its process."""
 
         def matching():
-            return next((worker for worker in self.workers(name) if worker | wanted == worker), None)
+            begun = (
+                worker for worker in self.workers(name) if worker["pid"] or worker["state"] != "starting"
+            )
+            return next((worker for worker in begun if worker | wanted == worker), None)
 
         return wait_for(matching, timeout, f"worker {name} with {wanted}")
 
