@@ -82,7 +82,6 @@ class Daemon:
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = math.inf
         self._done = asyncio.Event()
-        self._has_stopped = False
         self._lock_path, self._socket_path = paths.state_file("supervisor.lock"), paths.socket_path()
         self._socket = sockets.open_socket(zmq.ROUTER)
         self._door = Door(self._socket)
@@ -116,7 +115,6 @@ class Daemon:
         await self._feed.close()
         await self._spawner.close()
         self._control.farewell()
-        self._has_stopped = True
         self._log.say("supervisor stopped")
         self._reader.close()
         self._socket.close(linger=500)
@@ -215,7 +213,7 @@ class Daemon:
     # Instructions out
 
     def _perform_all(self) -> None:
-        if self._has_stopped:  # timers and signals still fire while the loop waits for its threads
+        if self._socket.closed:  # timers and signals still fire while the loop waits for its threads
             return
         core = self._core
         while (batch := core.take()) or self._gone or self._lossy:
