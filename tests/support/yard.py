@@ -155,10 +155,11 @@ class Yard:
         """The worker of that name, once its status holds these values. One that is starting has its process."""
 
         def matching():
-            begun = (
-                worker for worker in self.workers(name) if worker["pid"] or worker["state"] != "starting"
-            )
-            return next((worker for worker in begun if worker | wanted == worker), None)
+            for worker in self.workers(name):
+                awaits_process = worker["state"] == "starting" and not worker["pid"]
+                if worker | wanted == worker and not awaits_process:
+                    return worker
+            return None
 
         return wait_for(matching, timeout, f"worker {name} with {wanted}")
 

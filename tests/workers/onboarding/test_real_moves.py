@@ -8,7 +8,7 @@ import pytest
 from fixtures.any_model import _call, _tools
 
 from support import BIN, flaky
-from support.agents import AGENTS_BIN, REAL_KINDS, needs, scripted
+from support.agents import AGENTS_BIN, every_kind, needs, scripted
 from support.servers import free_port, lines_of
 
 pytestmark = pytest.mark.timeout(900)
@@ -110,7 +110,7 @@ def plain(name):
     return re.sub(r"[\W_]", "", name)
 
 
-@pytest.mark.parametrize("kind", REAL_KINDS)
+@every_kind
 def test_the_host_starts_no_copy_reaches_every_tool_and_sends_less(node, yard, kind):
     starts, program = yard.folder / "starts", [AGENTS_BIN / kind]
     with scripted(yard, kind, asks=False) as model:
@@ -156,7 +156,7 @@ def test_the_host_starts_no_copy_reaches_every_tool_and_sends_less(node, yard, k
         assert set(had) <= set(offered(model))
 
 
-@pytest.mark.parametrize("kind", REAL_KINDS)
+@every_kind
 def test_a_session_has_each_of_our_tools_once_and_reaches_what_was_moved(node, yard, kind):
     with scripted(yard, kind, asks=False) as model:
         yard.ok("init", "-q", program=["git"])

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from support import flaky, wait_for
-from support.agents import REAL_KINDS, scripted
+from support.agents import every_kind, scripted
 from support.approvals import waiting_one
 
 pytestmark = [pytest.mark.xdist_group("permissions"), pytest.mark.timeout(400)]
@@ -94,7 +94,7 @@ def test_a_pi_that_is_deleted_and_restored_keeps_its_profile(pi):
     assert "deny list" in said
 
 
-@pytest.mark.parametrize("kind", REAL_KINDS)
+@every_kind
 def test_a_real_acp_agent_goes_on_once_its_request_is_answered(node, yard, kind):
     with scripted(yard, kind):
         yard.ok("agent", "create", "asker", "--kind", kind)

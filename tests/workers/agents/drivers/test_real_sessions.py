@@ -7,10 +7,10 @@ import signal
 import pytest
 
 from support import gone, wait_for
-from support.agents import REAL_KINDS, scripted
+from support.agents import every_kind, scripted
 from support.driving import long_command
 
-pytestmark = [pytest.mark.timeout(600), pytest.mark.parametrize("kind", REAL_KINDS)]
+pytestmark = [pytest.mark.timeout(600), every_kind]
 
 
 @pytest.fixture

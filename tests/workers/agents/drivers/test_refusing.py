@@ -9,7 +9,7 @@ from msgspec import structs
 from pipeyard.bus.errors import Refused
 from pipeyard.workers.agents import codex_config, read_only
 from support import PIPEYARD, flaky
-from support.agents import REAL_KINDS, needs, scripted
+from support.agents import every_kind, needs, scripted
 from support.crew import Crew
 
 pytestmark = [pytest.mark.xdist_group("permissions"), pytest.mark.timeout(400)]
@@ -100,7 +100,7 @@ def made_by(yard, name, kind, *flags):
     return {file for file in ways if (yard.project / file).exists()}
 
 
-@pytest.mark.parametrize("kind", REAL_KINDS)
+@every_kind
 def test_a_real_agent_writes_in_none_of_the_ways_that_its_settings_allow(node, yard, kind):
     yard.write(yard.folder / "yard/pipes.json", {"servers": {"ours": flaky()}})
     with scripted(yard, kind, asks=False):
@@ -109,7 +109,7 @@ def test_a_real_agent_writes_in_none_of_the_ways_that_its_settings_allow(node, y
         assert made_by(yard, "writer", kind, "--permissions", "allow") == set(ways_to_write(yard, kind))
 
 
-@pytest.mark.parametrize("kind", REAL_KINDS)
+@every_kind
 def test_a_real_agent_still_reads_and_still_writes_nothing_after_a_restart(node, yard, kind):
     file = str(yard.write("word.txt", "marzipan"))
     reading = {

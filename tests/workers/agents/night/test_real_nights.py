@@ -7,7 +7,7 @@ import pytest
 from fixtures.any_model import INPUT_TOKENS, OUTPUT_TOKENS
 
 from support import wait_for
-from support.agents import REAL_KINDS, on_a_plan, only, scripted
+from support.agents import every_kind, on_a_plan, only, scripted
 from support.driving import long_command
 
 pytestmark = pytest.mark.timeout(400)
@@ -27,7 +27,7 @@ def send_behind_a_gate(crew, name, *prompts):
     crew.yard.write("open", "")
 
 
-@pytest.mark.parametrize("kind", REAL_KINDS)
+@every_kind
 def test_a_queue_meets_a_usage_limit_and_finishes_after_the_reset(model, crew, yard, kind):
     on_a_plan(yard)
     name = crew.hire(kind=kind)

@@ -6,7 +6,7 @@ import pytest
 
 from pipeyard.workers.agents.kinds import KINDS
 from support import BIN
-from support.agents import REAL_KINDS, needs
+from support.agents import REAL_KINDS, needs, only
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -54,7 +54,7 @@ def test_the_terminal_has_the_sessions_mode_and_model(real, visit, kind, flags, 
         opened.shows(sign, seconds=10)
 
 
-@pytest.mark.parametrize("kind", [pytest.param("codex", marks=needs("codex"))])
+@only("codex")
 def test_codex_with_only_a_key_uses_it_at_the_terminal_too(real, visit, yard):
     config = yard.home / ".codex/config.toml"
     url = tomllib.loads(config.read_text())["model_providers"]["scripted"]["base_url"]

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from support import flaky
-from support.agents import needs, scripted, stand_in
+from support.agents import only, scripted, stand_in
 from support.crew import git, make_repository
 
 pytestmark = pytest.mark.xdist_group("project-in-worktrees")
@@ -115,7 +115,7 @@ GUARDS = {
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("kind", [pytest.param(kind, marks=needs(kind)) for kind in GUARDS])
+@only(*GUARDS)
 def test_a_real_agent_obeys_the_projects_guard_in_a_worktree(node, yard, kind):
     make_repository(yard.project)
     yard.write(*GUARDS[kind])
