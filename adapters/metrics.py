@@ -1,11 +1,13 @@
 """The supervisor's status in Prometheus's text format."""
 
 from collections.abc import Iterator
+from typing import get_args
 
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from ..bus.contracts.jobs import JobState, TaskState
 from ..bus.contracts.supervisor import Status
 from ..bus.outcomes import ENDINGS
 from ..bus.system.text import one_line
@@ -59,6 +61,15 @@ class _Snapshot(Collector):
         )
         stuck = sum(len(worker.stuck) for worker in workers)
         yield GaugeMetricFamily("pipeyard_sessions_held", "Sessions whose queues wait for the owner.", stuck)
+        tally = monitoring.job_tally(self._status)
+        for name, text, known, counts in (
+            ("pipeyard_jobs", "Jobs in each state.", get_args(JobState)[1:], tally.jobs),
+            ("pipeyard_job_tasks", "Tasks of jobs in each state.", get_args(TaskState), tally.tasks),
+        ):
+            family = GaugeMetricFamily(name, text, labels=("state",))
+            for state in known:
+                family.add_metric([state], counts.get(state, 0))
+            yield family
         turns = CounterMetricFamily("pipeyard_turns", "Agents' turns that have ended.", labels=("outcome",))
         for outcome in ENDINGS:
             turns.add_metric([outcome], supervisor.turns.get(outcome, 0))

@@ -3,6 +3,7 @@
 from ..bus.codec import Json
 from ..bus.contracts.supervisor import Status, WorkerStatus
 from ..bus.system.text import one_line, table
+from ..bus.wire import JobTally
 
 _TROUBLED = ("backoff", "failed", "unresponsive", "unreachable")
 
@@ -49,12 +50,18 @@ def daemons_text(status: Status) -> str:
     return table(("LEFT RUNNING, AS OTHERS MAY USE IT", "STARTED BY", "TO END IT"), rows) if rows else ""
 
 
+def job_tally(status: Status) -> JobTally:
+    return next((worker.jobs for worker in status.workers if worker.jobs), JobTally({}, {}))
+
+
 def stuck_text(status: Status) -> str:
-    if not (names := [name for worker in status.workers for name in worker.stuck]):
-        return ""
-    return (
-        f"Queued prompts wait for you in {one_line(', '.join(names), 200)}: see `pipeyard agent list --all`."
-    )
+    sentences: list[str] = []
+    if names := [name for worker in status.workers for name in worker.stuck]:
+        where = one_line(", ".join(names), 200)
+        sentences.append(f"Queued prompts wait for you in {where}: see `pipeyard agent list --all`.")
+    if count := job_tally(status).jobs.get("waiting"):
+        sentences.append(f"Jobs that wait for you: {count}. See `pipeyard job list --all`.")
+    return " ".join(sentences)
 
 
 def status_text(status: Status) -> str:

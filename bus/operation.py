@@ -32,8 +32,8 @@ LOCAL_IDS = "local"  # the owner's request IDs; other callers have their own
 RESUMPTIONS = 8
 SUPERVISOR = None  # as an operation's service
 # The history's kinds of request. A `send` puts a prompt in an inbox, `session` is anything else that is done
-# to a session, and `command` any other change.
-Change = Literal["tool", "pipe", "script", "fifo", "handoff", "send", "session", "command"]
+# to a session, `job` what is done to a job, and `command` any other change.
+Change = Literal["tool", "pipe", "script", "fifo", "handoff", "send", "session", "job", "command"]
 Verb = Literal["read", "send", "command", "bash", "delete", "new_session"]  # what is done to a session
 OWNERS: Final = "owners"  # as an operation's permission: no caller with a profile may use it
 PER_INSTANCE = Route("", "none", "")  # as an operation's service: each order names its worker with `to`

@@ -11,7 +11,7 @@ from .wire import Profile
 
 T = TypeVar("T")
 
-KINDS = ("pipe:", "fifo:", "agent:")  # how targets begin that are no server's tool
+KINDS = ("pipe:", "fifo:", "agent:", "job:")  # how targets begin that are no server's tool
 _LONGEST = 1000  # a header's field holds 1024
 
 
@@ -24,7 +24,7 @@ def tool_target(server: str, tool: str) -> str:
     return fit_target(f"{server.replace(':', '_', 1) if server.startswith(KINDS) else server}.{tool}")
 
 
-def named_target(kind: Literal["pipe", "fifo", "agent"], name: str) -> str:
+def named_target(kind: Literal["pipe", "fifo", "agent", "job"], name: str) -> str:
     return fit_target(f"{kind}:{name}")
 
 

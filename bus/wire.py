@@ -210,12 +210,20 @@ class Hello(_Message):
     repeatable: frozenset[str] = frozenset()
 
 
+class JobTally(Struct, frozen=True):
+    """How many jobs there are in each state, and how many tasks."""
+
+    jobs: dict[str, int]
+    tasks: dict[str, int]
+
+
 class Report(_Message):
     """A worker has, or no longer has, work that no request is waiting for."""
 
     busy: bool
     about: About | None = None
     stuck: tuple[str, ...] = ()  # the sessions whose queues only a person can move
+    jobs: JobTally | None = None
 
 
 class Leave(_Message):

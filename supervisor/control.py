@@ -298,6 +298,7 @@ class Control:
             last_error=worker.last_error,
             session=about if worker.peer else about and structs.replace(about, doing=""),
             stuck=list(worker.stuck),
+            jobs=worker.jobs,
             entry=route.entry,
         )
 

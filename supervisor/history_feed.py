@@ -119,7 +119,7 @@ class Feed:
             self.turns[record.outcome] += 1
         bare = structs.replace(record, reason="", task=None, arguments=None)
         details = Details(op=history.ADD.name, request=[frames[0][:CLIPPED_AT]])
-        self._add(bare, details, turn=(addition.session_id, addition.model))
+        self._add(bare, details, turn=(addition.session_id, addition.model, addition.job))
 
     def forget(self, peer: bytes) -> None:
         self._contexts.pop(peer, None)
@@ -131,7 +131,7 @@ class Feed:
         self._news.set()
 
     def _add(
-        self, record: Record, details: Details | None, peer: bytes = b"", turn: tuple[str, str] = ("", "")
+        self, record: Record, details: Details | None, peer: bytes = b"", turn: tuple[str, ...] = ()
     ) -> None:
         self._wake()
         if self._bytes >= self._most:
@@ -150,9 +150,7 @@ class Feed:
             details = None
         self._append(record, details, size, turn)
 
-    def _append(
-        self, record: Record, details: Details | None, size: int, turn: tuple[str, str] = ("", "")
-    ) -> None:
+    def _append(self, record: Record, details: Details | None, size: int, turn: tuple[str, ...] = ()) -> None:
         if not self._items:
             self._waiting_since = time.monotonic()
         self._made += 1

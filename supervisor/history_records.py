@@ -104,7 +104,7 @@ def of_ruling(ruled: Ruled, age: float) -> list[tuple[Record, Details]]:
 
 
 def _kind_by_target(target: str) -> Kind:
-    kinds: dict[str, Kind] = dict(zip(KINDS, ("pipe", "fifo", "session"), strict=True))
+    kinds: dict[str, Kind] = dict(zip(KINDS, ("pipe", "fifo", "session", "job"), strict=True))
     for prefix, kind in kinds.items():
         if target.startswith(prefix):
             return kind

@@ -31,6 +31,7 @@ SUBJECTS = (
     "history",
     "pipes",
     "agents",
+    "jobs",
     "onboarding",
     "pi_bridge",
 )

@@ -25,6 +25,7 @@ KINDS = {
     "sessions": ("agents.worker", "SessionsWorker"),
     "hooks": ("onboarding.hooks.worker", "HooksWorker"),
     "history": ("history.worker", "HistoryWorker"),
+    "jobs": ("jobs.worker", "JobsWorker"),
     "login": ("mcp.login.worker", "LoginWorker"),
     "mcp": ("mcp.relay.worker", "McpWorker"),
     "onboard": ("onboarding.worker", "OnboardWorker"),

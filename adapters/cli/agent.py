@@ -187,9 +187,13 @@ def _read(output: Output, reading: agents.Reading, stories: list[agents.Story]) 
 )
 def _diff(output: Output, diff: agents.Diff, changes: agents.Changes) -> None:
     """This starts no agent, and changes nothing in the repository."""
+    show_changes(output, diff.name, changes, stat=diff.stat)
+
+
+def show_changes(output: Output, name: str, changes: agents.Changes, *, stat: bool) -> None:
     if not changes.files:
-        output.remark(f"{diff.name} has changed nothing since {changes.base[:9]}.")
-    elif diff.stat:
+        output.remark(f"{name} has changed nothing since {changes.base[:9]}.")
+    elif stat:
         output.quote(_counts(changes))
     elif 1 in output.cli.terminals:
         output.quote(changes.readable_patch())

@@ -214,7 +214,7 @@ def usage_command(
     output: Output,
     since: Since = None,
     by: Annotated[
-        Literal["session", "caller", "model"], Option("--by", help="what each row totals")
+        Literal["session", "caller", "model", "job"], Option("--by", help="what each row totals")
     ] = "session",
 ) -> None:
     """These are the figures that agents report. Pipeyard estimates none."""

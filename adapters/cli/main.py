@@ -33,6 +33,7 @@ COMMANDS = {
         "serve": ("serve", "Serve MCP on stdio or HTTP"),
     },
     "Agents": {
+        "job": ("job", "Turn a plan into checked commits, with nobody watching"),
         "agent": ("agent", "Create coding agents, send them work, and wait for their answers"),
         "pi": ("pi", "Drive Pi sessions, serve them over MCP, or install the Pi bridge"),
         "sh": ("scripts", "Run a sandboxed script over pipes, tools and sessions"),

@@ -219,6 +219,7 @@ class TurnQuery(Struct, omit_defaults=True):
     key: str = ""
     wait: bool = False  # until it has ended or needs a person, or the time is nearly up
     sent_to: str | None = None  # as its sender may see it, who needs no grant to read. It names the session
+    at_most: float = FOREVER  # seconds to wait
 
 
 class Found(Struct):
@@ -226,6 +227,8 @@ class Found(Struct):
     code: str | None = None  # of the fault that ended it
     entry_id: str | None = None  # these two are Pi's, of the answer
     stop_reason: str | None = None
+    seconds: float = 0  # that the agent has worked on it, once it has ended
+    tokens: int = 0  # so far. While it runs, they are known only under a budget
 
 
 class AgentsQuery(Struct, omit_defaults=True):

@@ -18,9 +18,9 @@ from .transcript import Usage
 
 SERVICE = service("history")
 
-# Beside the kinds of request: a `turn` is what an agent made of a prompt, `worker` a worker's failure, and `gap`
-# a stretch of time of which records are missing.
-Kind = Literal[Change, "turn", "approval", "worker", "gap"]
+# Beside the kinds of request: a `turn` is what an agent made of a prompt, a `step` what a job did, `worker` a
+# worker's failure, and `gap` a stretch of time of which records are missing.
+Kind = Literal[Change, "turn", "step", "approval", "worker", "gap"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
@@ -34,7 +34,7 @@ class Record(Struct, kw_only=True):
     caller: str = ""  # a profile, else an agent session, else an MCP client's own name, else a role
     session: str | None = None  # the agent session in which the caller ran
     parent: str | None = None  # the ID of what caused it, which may have been pruned
-    target: str = ""  # SERVER.TOOL, pipe:NAME, fifo:NAME, agent:NAME, script, or a worker's name
+    target: str = ""  # SERVER.TOOL, pipe:NAME, fifo:NAME, agent:NAME, job:NAME, script, or a worker's name
     outcome: Outcome
     code: str | None = None  # of the error
     reason: str = ""
@@ -104,14 +104,14 @@ class UsageQuery(Struct, kw_only=True, omit_defaults=True):
     """The tokens and costs that agents have reported."""
 
     since: float | None = None  # turns that ended at this time or later
-    by: Literal["session", "caller", "model"] = "session"
+    by: Literal["session", "caller", "model", "job"] = "session"
     bucket: Annotated[int, Meta(ge=1)] | None = None  # seconds: a row for each name in each such stretch
 
 
 class Spent(Struct, kw_only=True):
     """Sums of what agents reported. A sum is None, and `cost` empty, where no turn reported any."""
 
-    name: str  # empty for a model that was not named
+    name: str  # empty for a model that was not named, and for the turns of no job
     start: float | None = None  # of the bucket, a multiple of its length
     turns: int = 0
     input_tokens: int | None = None
@@ -148,6 +148,7 @@ class Addition(Struct, omit_defaults=True):
     session_id: str = ""  # of a turn's session
     model: str = ""  # that session's, for a turn whose usage names none
     again: bool = False  # it may have been added before
+    job: str = ""  # the name of the one that made a turn's session
 
 
 class Attempt(Struct):

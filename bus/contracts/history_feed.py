@@ -21,8 +21,9 @@ class Entry(Struct, omit_defaults=True):
     sequence: int  # counts up within one run of the supervisor
     at: float
     record: Record  # without its reason, task and arguments
-    session_id: str = ""  # these two are of a turn
+    session_id: str = ""  # these three are of a turn
     model: str = ""
+    job: str = ""
 
 
 class Details(Struct, omit_defaults=True):

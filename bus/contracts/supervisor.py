@@ -8,7 +8,7 @@ from ..errors import Fault
 from ..operation import LOCAL_IDS, OWNERS, PER_INSTANCE, SUPERVISOR, Empty, Operation
 from ..outcomes import Outcome
 from ..system.ownership import Daemon
-from ..wire import About, Route
+from ..wire import About, JobTally, Route
 
 
 class Event(Struct):
@@ -67,6 +67,7 @@ class WorkerStatus(Struct):
     session: About | None = None
     stuck: list[str] = field(default_factory=list[str])  # the sessions whose queues only a person can move
     entry: str = ""  # as in its route
+    jobs: JobTally | None = None  # of the jobs worker
 
 
 class Status(Struct):

@@ -35,6 +35,7 @@ _DROPPED = (TAG, SESSION, UMASK, "PIPEYARD_INPUT_", "PIPEYARD_AS", "PIPEYARD_LIM
 REVISION = 2
 PROCESS_RECORD = "processes.json"  # after a clean stop, it exists only if daemons were left running
 TURNS_LOCK = "turns.lock"  # the sessions worker holds it while an agent is at work
+JOBS_LOCK = "jobs.lock"  # and the jobs worker this one, while a job is
 
 
 def take_lock(name: str = "supervisor.lock") -> int | None:
@@ -80,7 +81,7 @@ def is_running() -> bool:
 def should_replace() -> bool:
     """An outdated supervisor serves on while agents are at work. Their turns may last for hours, and one that is
     draining could not stop them, or take a person's approval."""
-    return is_outdated() and not _is_held(TURNS_LOCK)
+    return is_outdated() and not (_is_held(TURNS_LOCK) or _is_held(JOBS_LOCK))
 
 
 def _is_held(name: str) -> bool:

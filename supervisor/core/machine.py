@@ -116,7 +116,7 @@ class Core:
             worker.repeatable, worker.told = message.repeatable, set()
         elif isinstance(message, wire.Report):
             worker.busy, worker.about, worker.last_used = message.busy, message.about, now
-            worker.stuck = message.stuck
+            worker.stuck, worker.jobs = message.stuck, message.jobs
         elif isinstance(message, wire.Leave):
             if worker.owner:
                 self.fleet.disown(now, worker, "its owner gave it up", message.started)

@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from ...bus.wire import ALWAYS, About, Error, Frames, Memo, Request, Route, Ticket
+from ...bus.wire import ALWAYS, About, Error, Frames, JobTally, Memo, Request, Route, Ticket
 
 Waiter = tuple[bytes, int]  # a peer, and its own number for a request
 
@@ -114,6 +114,7 @@ class Worker:
     busy: bool = False
     about: About | None = None
     stuck: tuple[str, ...] = ()
+    jobs: JobTally | None = None
     last_used: float = 0
     ready_at: float | None = None
     silence: int = 0  # beats since it last answered a ping

@@ -124,7 +124,7 @@ class Delivery:
         text, name = self._store.text(record), session.name or ""
         prompt = driver.Prompt(text, mode, profile, _ADMISSION_SECONDS, record.id, record.sender, name)
         if earlier := record.mends and self._store.turn(record.mends):
-            prompt.recalled = self._store.text(earlier)
+            prompt.recalled, prompt.had_failed = self._store.text(earlier), earlier.life.ending == "failed"
         elif life.setback and life.has_joined:
             prompt.text = f"{turn_rules.STEERED_BEFORE}\n\n{text}"
         elif life.setback and life.started_at:

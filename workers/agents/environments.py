@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from msgspec import Struct, structs
 
 from ...bus import codec, errors
+from ...bus.context import Context
 from ...bus.errors import Fault, Refused
 from ...bus.system import paths
 from ..config.servers import BASE_ENV
@@ -105,18 +106,11 @@ class Environments:
         before, had = self._in_force.get(session.id), self._record(session.id)
         if had and env == before and not (session.rules.keep_env and had.lost):
             return []
-        if (stored := _to_store(session, env, keeps_all=session.rules.keep_env)) != had:
-            try:
-                paths.write_atomically(_file_of(session.id), codec.dumps(stored))
-            except OSError as error:
-                raise Refused(
-                    errors.STORE_FAILED, f"Cannot write {_file_of(session.id)}: {error.strerror}."
-                ) from None
+        stored = self.store(session, env)
         if had and (
             had.account != stored.account or _keys(had.variables if before is None else before) != _keys(env)
         ):
             self.with_new_keys.add(session.id)
-        self._in_force[session.id], self._stored[session.id] = env, stored
         needed = had.needed if had else []
         if had and session.rules.keep_env:  # a restart would have lost none, but this may
             needed = needed or _to_store(session, had.variables, keeps_all=False).needed
@@ -124,6 +118,19 @@ class Environments:
         return [
             f"{session.title} now has this command's environment, which lacks {', '.join(dropped)}."
         ] * bool(dropped)
+
+    def store(self, session: SessionRecord, env: dict[str, str]) -> Stored:
+        """As much of it as the session's rules keep. Raises Refused."""
+        stored = _to_store(session, env, keeps_all=session.rules.keep_env)
+        if stored != self._record(session.id):
+            try:
+                paths.write_atomically(_file_of(session.id), codec.dumps(stored))
+            except OSError as error:
+                raise Refused(
+                    errors.STORE_FAILED, f"Cannot write {_file_of(session.id)}: {error.strerror}."
+                ) from None
+        self._in_force[session.id], self._stored[session.id] = env, stored
+        return stored
 
     def restore(self, session: SessionRecord, given: Mapping[str, str]) -> None:
         """Take only what a restart has lost. Raises Refused."""
@@ -189,6 +196,12 @@ def _to_store(session: SessionRecord, env: dict[str, str], *, keeps_all: bool) -
         :16
     ]
     return Stored(kept, lost, sorted(set(needed)), account)
+
+
+def needed_by(kind: str, context: Context) -> list[str]:
+    """The caller's variables that are not stored by default, and without which this kind cannot go on."""
+    session = SessionRecord(id="", folder=context.cwd, kind=kind, origin=context)
+    return _to_store(session, context.env, keeps_all=False).needed
 
 
 def _without(env: dict[str, str], name: str) -> dict[str, str]:

@@ -32,4 +32,6 @@ def of_turn(store: SessionStore, record: TurnRecord, *, again: bool = False) -> 
     )
     session = store.sessions.get(turn.session_id)
     model = (session and (session.reported_model or session.model)) or ""
-    return history.Addition(entry, turn.session_id, model, again)
+    return history.Addition(
+        entry, turn.session_id, model, again, session.job.name if session and session.job else ""
+    )

@@ -11,17 +11,18 @@ from msgspec import structs
 
 from ...bus import errors
 from ...bus.contracts import history
-from ...bus.contracts.agents import Turn
+from ...bus.contracts.agents import SERVICE, Turn
 from ...bus.errors import Refused
+from ...bus.system import launch
 from ...bus.system.limits import exceeded, limit
 from ...bus.system.tasks import News
 from ...bus.system.text import one_line
 from ..config import notify
+from ..runtime.presence import Presence
 from ..runtime.worker import Worker
 from . import history_records, notifications, turn_rules
 from .budgets import Budgets
 from .environments import Environments
-from .presence import Presence
 from .store import SessionRecord, SessionStore, TurnRecord
 from .turn_states import Cleared, Event, Held, ToldToStop, after, allows, due, next_of
 
@@ -39,7 +40,11 @@ class Inboxes:
     ) -> None:
         """`see_through` takes a turn from where it is to its end."""
         self._worker, self._store, self._see_through = worker, store, see_through
-        self.environments, self.budgets, self._presence = Environments(), Budgets(store), Presence(worker)
+        self.environments, self.budgets, self._presence = (
+            Environments(),
+            Budgets(store),
+            Presence(worker, SERVICE, launch.TURNS_LOCK),
+        )
         self._open: dict[str, dict[str, TurnRecord]] = {}  # by session, in order
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._troubles: dict[str, str] = {}  # why the next step of a turn cannot be stored
@@ -320,7 +325,7 @@ class Inboxes:
     def _notify(self, before: list[TurnRecord], moved: list[TurnRecord]) -> None:
         """Once for each kind of event."""
         session = self._store.sessions.get(moved[0].session_id)
-        if not (session and session.name):
+        if not (session and session.name) or session.job:  # a job speaks for its sessions
             return
         is_last, told = not self.turns_of(session.id), set[str]()
         for old, record in zip(before, moved, strict=True):

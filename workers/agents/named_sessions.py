@@ -28,7 +28,7 @@ from .inbox import Inboxes
 from .lookup import Lookup
 from .request import Request
 from .sandbox import confinement, rights
-from .store import SessionRecord, SessionStore, storable
+from .store import OfJob, SessionRecord, SessionStore, storable
 from .transcripts import Transcript
 from .turns import Turns
 from .worktrees import changes, making, moves, removal
@@ -59,7 +59,7 @@ class Sessions:
         self._inboxes, self._turns, self._driver_of = inboxes, turns, driver_of
         self._naming = WeakValueDictionary[tuple[str, str], asyncio.Lock]()  # by scope and name
 
-    async def create(self, request: Request, wanted: agents.Create) -> agents.Agent:
+    async def create(self, request: Request, wanted: agents.Create, job: OfJob | None = None) -> agents.Agent:
         def made() -> SessionRecord | None:
             """By an earlier dispatch of this request."""
             return next((s for s in self._store.sessions.values() if s.key == request.job.key), None)
@@ -67,7 +67,7 @@ class Sessions:
         notices: Sequence[str] = ()
         with errors.before_any_effect():
             if not (session := made()):
-                draft = await self._draft(request, wanted)
+                draft = await self._draft(request, wanted, job)
                 shown = {
                     "kind": wanted.kind,
                     "model": wanted.model,
@@ -81,7 +81,13 @@ class Sessions:
                         session, notices = draft, await self._make(request, draft, wanted.base)
         return structs.replace(self.describe(session), notices=[*notices])
 
-    async def _draft(self, request: Request, wanted: agents.Create) -> SessionRecord:
+    async def vet(self, request: Request, wanted: agents.Create) -> None:
+        """Raises Fault if such a session could not be made. This makes nothing."""
+        await self._usable_kind(request, await self._draft(request, wanted), request.context.env)
+
+    async def _draft(
+        self, request: Request, wanted: agents.Create, job: OfJob | None = None
+    ) -> SessionRecord:
         """The session as it will be, but for its ID and its worktree."""
         context, owner = request.context, await request.owner()
         if not _NAME.fullmatch(wanted.name) or wanted.name.startswith((driver.PI_IDS, driver.ACP_IDS)):
@@ -105,11 +111,13 @@ class Sessions:
             raise Refused(errors.DENIED, "Only the owner chooses a permission mode.")
         creator = self._lookup.calling_session(context)
         confined = creator if creator and creator.sandbox != "off" else None
-        is_unasked_too = confined and confined.permissions == "allow"
+        may_go_unasked = (confined and confined.permissions == "allow") or (
+            job and wanted.sandbox not in (None, "off")
+        )
         if (
             wanted.permissions == "allow"
             and (context.model or request.job.caller.session)
-            and not is_unasked_too
+            and not may_go_unasked
         ):
             raise Refused(errors.DENIED, "Only the owner lets a session's tools run unasked.")
         limits = limits_for_new_session(request, wanted.profile)
@@ -141,7 +149,10 @@ class Sessions:
             if creator
             else rights.allowances_of(limits, context),
             creators=(creator.id, *creator.creators) if creator else (),
-            chosen_rules=turn_rules.chosen(wanted, usual, may_loosen=not (context.model or creator)),
+            chosen_rules=turn_rules.chosen(
+                wanted, usual, may_loosen=bool(job) or not (context.model or creator)
+            ),
+            job=job,
         )
 
     async def _make(self, request: Request, session: SessionRecord, base: str | None) -> Sequence[str]:
@@ -153,18 +164,9 @@ class Sessions:
             raise Refused(errors.NAME_TAKEN, f"There is a session named {name} already. {fix}")
         if any(box.name == name for box in (await self._worker.bus.ask(fifo.LIST(Empty(), context))).value):
             raise Refused(errors.NAME_TAKEN, f"{name} is the name of a FIFO. Choose another.")
-        kind, git = kinds.kind_named(session.kind, context), Git(session.folder, context.env)
-        driving = self._driver_of(driver.PI_IDS if kind.driver == "pi" else driver.ACP_IDS)
-        environments = self._inboxes.environments
+        environments, git = self._inboxes.environments, Git(session.folder, context.env)
         env = environments.of(session.creators[0]) if session.creators else context.env
-        try:
-            driving.require_usable(
-                await request.owner(), structs.replace(context, env=env or context.env), session
-            )
-        except Fault as fault:
-            if session.kind != "pi" or fault.code != errors.RUNTIME_START_FAILED:
-                raise
-            raise Refused(fault.code, f"{fault.message} {kinds.those_installed(context)}") from None
+        kind, driving = await self._usable_kind(request, session, env or context.env)
         gaps = await confinement.require_possible(session, env or context.env)
         async with AsyncExitStack() as held:
             if session.branch is None:
@@ -182,6 +184,20 @@ class Sessions:
                 confinement.forget(session)
                 raise
         return [*notices, *gaps]
+
+    async def _usable_kind(
+        self, request: Request, session: SessionRecord, env: dict[str, str]
+    ) -> tuple[kinds.AgentKind, Driver]:
+        context = request.context
+        kind = kinds.kind_named(session.kind, context)
+        driving = self._driver_of(driver.PI_IDS if kind.driver == "pi" else driver.ACP_IDS)
+        try:
+            driving.require_usable(await request.owner(), structs.replace(context, env=env), session)
+        except Fault as fault:
+            if session.kind != "pi" or fault.code != errors.RUNTIME_START_FAILED:
+                raise
+            raise Refused(fault.code, f"{fault.message} {kinds.those_installed(context)}") from None
+        return kind, driving
 
     async def list(self, request: Request, query: agents.AgentsQuery) -> list[agents.Agent]:
         sessions = self._store.sessions if query.everywhere else self._lookup.nearby(request.context)
@@ -239,9 +255,18 @@ class Sessions:
         await self._driver_of(session.id).require_ours(session)
         return await self._worker.to_the_end(self._delete(request, session, force))
 
+    async def delete_but_for_worktree(self, request: Request, session: SessionRecord) -> None:
+        await self._worker.to_the_end(self._forget(request, session))
+
     async def _delete(
         self, request: Request, session: SessionRecord, force: bool
     ) -> tuple[agents.Deleted, str | None]:
+        deleted, token = await self._forget(request, session)
+        if session.branch is not None:
+            deleted.notices.append(await self._give_up_worktree(session, request.context.env, force))
+        return deleted, token
+
+    async def _forget(self, request: Request, session: SessionRecord) -> tuple[agents.Deleted, str | None]:
         self._store.require_no_visitor(session.id)
         with self._inboxes.paused(session.id, closed=True):
             deleted = agents.Deleted(
@@ -260,8 +285,6 @@ class Sessions:
                 raise Fault(refusal.code, refusal.message) from None
             Transcript(session.id).delete()
             Log(session.id).delete()
-        if session.branch is not None:
-            deleted.notices.append(await self._give_up_worktree(session, request.context.env, force))
         return deleted, token
 
     async def _give_up_worktree(self, session: SessionRecord, env: dict[str, str], force: bool) -> str:

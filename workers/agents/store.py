@@ -52,6 +52,11 @@ class Visitor(Struct, frozen=True):
         return f"The session {state} in its own terminal, as process {self.pid}."
 
 
+class OfJob(Struct, frozen=True):
+    id: str
+    name: str
+
+
 class SessionRecord(Struct, kw_only=True, omit_defaults=True):
     """A session that was created under a name, or a Pi session that has been sent a turn."""
 
@@ -82,6 +87,7 @@ class SessionRecord(Struct, kw_only=True, omit_defaults=True):
     allowances: tuple[str, ...] = ()  # the rules by which its owner lets it reach outside its sandbox
     visitor: Visitor | None = None  # who may have left by now
     visited_at: float = 0  # when a terminal last got its conversation
+    job: OfJob | None = None  # the one that made it
 
     @property
     def rules(self) -> Rules:
@@ -295,8 +301,13 @@ class SessionStore:
         return next(iter(self._turns("id = ?", turn_id.encode(errors="replace").decode())), None)
 
     def turn_under(self, key: str) -> TurnRecord | None:
-        """A key lasts no longer than the receipt that gave it, after which its request ID is free again."""
+        """A key lasts no longer than the receipt that gave it, after which its request ID is free again.
+
+        A job's lasts as long as its session, since a job may rest for longer than that.
+        """
         record = next(iter(self._turns("key = ?", key)), None)
+        if record and (session := self.sessions.get(record.session_id)) and session.job:
+            return record
         is_old = record and record.life.ending and record.queued_at < time.time() - limit("KEEP_SECONDS")
         return None if is_old else record
 

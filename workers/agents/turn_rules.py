@@ -36,6 +36,13 @@ STEERED_BEFORE = (
 )
 
 
+def to_go_on(last: Life, request: str | None) -> str:
+    """The prompt after a turn that ended unfinished. It quotes the request if the agent may never have had that."""
+    why = f"[Pipeyard] Your last turn ended as {last.ending}. {one_line(last.reason, 500)}\n\n{_GO_ON}"
+    text = AFTER_RESTART if last.ending == "interrupted" else why
+    return f"{text}\n\nThe request was:\n\n{request}" if request and not last.admitted else text
+
+
 def chosen(wanted: agents.Create, usual: Rules, *, may_loosen: bool) -> Rules:
     """`usual` are the rules of the creating session, or else the defaults. Raises Refused."""
     times = {name: _seconds(name, given) for name in _TIMES if (given := getattr(wanted, name)) is not None}

@@ -61,6 +61,7 @@ class Turns:
         over: agents.HandOver | None = None,
         *,
         is_relayed: bool = False,
+        mends: str | None = None,
     ) -> TurnRecord:
         """`life` says how it is to begin. Raises Refused."""
         notices: list[str] = []
@@ -79,9 +80,8 @@ class Turns:
                 notices += [f"This goes ahead of the prompts that are held: {held}. {fix}"] * (not over)
             if life.if_busy == "steer" and (head := self._inboxes.head(session.id)) and head.life.held:
                 notices.append(f"{session.title} is waiting, so this is queued until its turn goes on.")
-            record = self._inboxes.add(
-                session, self._new_record(request, session, text, life, over, notices), text
-            )
+            record = self._new_record(request, session, text, life, over, notices)
+            record = self._inboxes.add(session, structs.replace(record, mends=mends), text)
         self._inboxes.wake()
         request.job.memo.handle = agents.TURN_HANDLE + record.id
         return record

@@ -64,12 +64,15 @@ class Waits:
             if self._inboxes.is_open(record):
                 await self._help_on(request, [session])
             with self._no_ring(request, lambda: [] if is_over() else [session]):
-                await self._until(request, [session], is_over, granted=is_senders)
+                await self._until(request, [session], is_over, granted=is_senders, at_most=query.at_most)
         now = self._inboxes.current(record)
         turn = self._inboxes.whole(now)
         if query.sent_to is not None and request.context.served:
             turn.answer = ""
-        return agents.Found(turn, now.life.code, now.entry_id, now.stop_reason)
+        life, unstored = now.life, self._inboxes.budgets.running.get(session.id, 0)
+        last_run = life.ended_at - life.taken_at if life.ended_at and life.taken_at and life.admitted else 0
+        tokens = now.tokens + unstored * life.is_with_agent
+        return agents.Found(turn, life.code, now.entry_id, now.stop_reason, life.worked + last_run, tokens)
 
     async def rest(self, request: Request, wait: agents.Wait) -> list[agents.Rested]:
         found = [await self._lookup.reach(request, name, "read") for name in wait.names]
@@ -134,11 +137,12 @@ class Waits:
         is_over: Callable[[], bool],
         *,
         granted: bool = False,
+        at_most: float = agents.FOREVER,
     ) -> None:
         """Return when it is over or the time is up. Raises Fault if the grant to read is taken back."""
         began = checked_at = time.monotonic()
         told, told_at, checks_grant = "", 0.0, request.context.served and not granted
-        while not is_over() and request.remaining:
+        while not is_over() and (left := min(request.remaining, began + at_most - time.monotonic())) > 0:
             heads = (
                 self._inboxes.shown(head) for session in sessions if (head := self._inboxes.head(session.id))
             )
@@ -149,7 +153,7 @@ class Waits:
             elif news != told or now - told_at >= _PROGRESS_SECONDS:
                 told, told_at = news, now
                 request.job.note(news)
-            await self._inboxes.changed(min(request.remaining, pause))
+            await self._inboxes.changed(min(left, pause))
             if checks_grant and not is_over() and time.monotonic() - checked_at >= _GRANT_SECONDS:
                 checked_at = time.monotonic()
                 for session in sessions:

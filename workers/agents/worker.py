@@ -9,7 +9,7 @@ from msgspec import structs
 
 from ...bus import errors
 from ...bus.arguments import subject_of
-from ...bus.contracts import agents, driver, pi_api, procedures, supervisor
+from ...bus.contracts import agents, driver, job_sessions, pi_api, procedures, supervisor
 from ...bus.contracts.confinement import Confinement
 from ...bus.errors import Fault, Refused
 from ...bus.operation import LOCAL_IDS, Empty, Operation, ReplyT, RequestT
@@ -20,6 +20,7 @@ from .acp.sessions import AcpSessions
 from .drivers import Driver
 from .endings import TurnRun
 from .inbox import Inboxes
+from .job_sessions import JobSessions
 from .lookup import Lookup
 from .named_sessions import Sessions
 from .pi.changes import PiApi
@@ -90,6 +91,17 @@ class SessionsWorker(Worker):
         self._bind_on_session(agents.READ, stories.read)
         self._bind_on_session(agents.ANSWER, waits.answer)
 
+        of_jobs = JobSessions(self, store, inboxes, self._turns, self._sessions, stories)
+        self._bind(job_sessions.GRANT, of_jobs.grant)
+        self._bind(job_sessions.VET, of_jobs.vet)
+        self._bind(job_sessions.CREATE, of_jobs.create)
+        self._bind(job_sessions.SEND, of_jobs.send)
+        self._bind(job_sessions.VISIT, of_jobs.visit)
+        self._bind(job_sessions.PARK, of_jobs.park)
+        self._bind(job_sessions.RELEASE, of_jobs.release)
+        self._bind(job_sessions.READ, of_jobs.read)
+        self._bind(job_sessions.DIFF, of_jobs.diff)
+        self._bind(job_sessions.DELETE, of_jobs.delete)
         self._bind(pi_api.PRINCIPAL, self._principal)
         self._bind(pi_api.REACH, self._reach)
         self._bind(pi_api.ENDPOINT, reader.endpoint)

@@ -22,6 +22,16 @@ from ...bus.system.files import read_text
 S = TypeVar("S", bound=Struct)
 Keys = tuple[str | int, ...]
 
+_TOML_NAME = r"""[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*\'"""
+_TOML_KEYS = rf"(?:{_TOML_NAME})(?:[ \t]*\.[ \t]*(?:{_TOML_NAME}))*"
+# Strings and comments are matched too, so that nothing in them is taken for a key.
+_TOML_TOKEN = re.compile(
+    rf"^[ \t]*(?:\[\[?[ \t]*(?P<table>{_TOML_KEYS})[ \t]*\]|(?P<key>{_TOML_KEYS})[ \t]*=)"
+    rf'|"{{3}}(?:[^\\]|\\[\s\S])*?"{{3,5}}'
+    rf"|'{{3}}[\s\S]*?'{{3,5}}|#.*|{_TOML_NAME}",
+    re.MULTILINE,
+)
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -41,20 +51,17 @@ def refusal(problems: list[Problem]) -> Fault:
 
 
 class Document:
-    def __init__(self, path: str, text: str) -> None:
+    def __init__(self, path: str, text: str, *, is_toml: bool = False) -> None:
         """Raises Fault if the text cannot be parsed."""
-        self.path, self._text = path, text
+        self.path, self._text, self._is_toml = path, text, is_toml or path.endswith(".toml")
         try:
-            self.value: Any = tomllib.loads(text) if path.endswith(".toml") else jsonc.parse(text, path)
+            self.value: Any = tomllib.loads(text) if self._is_toml else jsonc.parse(text, path)
         except (ValueError, RecursionError) as error:
             raise Fault(INVALID_CONFIG, f"{path}: not valid TOML. {error}.") from None
 
     @cached_property
     def _lines(self) -> dict[Keys, int]:
-        if not self.path.endswith(".toml"):
-            return jsonc.key_lines(self._text)
-        tables = ((re.match(r"\s*\[([^\]]+)\]", line), n) for n, line in enumerate(self._text.split("\n"), 1))
-        return {tuple(part.strip("\"' ") for part in m[1].split(".")): n for m, n in tables if m}
+        return _toml_lines(self._text) if self._is_toml else jsonc.key_lines(self._text)
 
     @cached_property
     def repeated_keys(self) -> list[Keys]:
@@ -68,7 +75,7 @@ class Document:
                 if isinstance(member, tuple | list):
                     yield from repeated(member, (*keys, key))
 
-        if self.path.endswith(".toml") or not is_object(self.value):
+        if self._is_toml or not is_object(self.value):
             return []
         return list(repeated(json.loads(jsonc.strip(self._text), object_pairs_hook=tuple), ()))
 
@@ -126,6 +133,20 @@ class Document:
             fix = "Write this key as sandbox." if "sandbox" in known else "No sandbox can be asked for here."
             return self.problem((*keys, key), fix)
         return self.problem((*keys, key), f"Unknown key, ignored.{suggestion(key, known)}", fatal=False)
+
+
+def _toml_lines(text: str) -> dict[Keys, int]:
+    """The line of each table and key in valid TOML, which `tomllib` does not tell."""
+    lines, table, line, seen = dict[Keys, int](), (), 1, 0
+    for found in _TOML_TOKEN.finditer(text):
+        line, seen = line + text.count("\n", seen, found.start()), found.start()
+        if written := found["table"] or found["key"]:
+            parts = tuple(part.strip("\"'") for part in re.findall(_TOML_NAME, written))
+            table = parts if found["table"] else table
+            keys = parts if found["table"] else (*table, *parts)
+            for length in range(1, len(keys) + 1):
+                lines.setdefault(keys[:length], line)
+    return lines
 
 
 def is_comment(key: str) -> bool:

@@ -233,6 +233,10 @@ class Config:
         return {command for settings in self.settings for command in settings.allow_commands}
 
     @property
+    def job_commands(self) -> set[str]:
+        return {command for settings in self.settings for command in settings.job_commands}
+
+    @property
     def hooks(self) -> dict[str, list[object]]:
         merged: dict[str, list[object]] = {}
         for settings in self.settings:

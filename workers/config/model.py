@@ -163,7 +163,7 @@ class Binding(_Entry, kw_only=True):
 
 
 class ProfileEntry(_Entry, kw_only=True):
-    """Limits a caller. A rule is a pattern for SERVER.TOOL, pipe:NAME, fifo:NAME or agent:NAME."""
+    """Limits a caller. A rule is a pattern for SERVER.TOOL, pipe:NAME, fifo:NAME, agent:NAME or job:NAME."""
 
     allow: list[str] | None = None
     ask: list[str] = field(default_factory=list[str])
@@ -210,6 +210,7 @@ class File(_Entry, kw_only=True):
     sandbox: SandboxEntry | None = None
     authorized_roots: list[str] = field(default_factory=list[str])
     allow_commands: list[str] = field(default_factory=list[str])
+    job_commands: list[str] = field(default_factory=list[str])
     hooks: dict[str, Any] = field(default_factory=dict[str, Any])
 
 

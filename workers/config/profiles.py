@@ -24,7 +24,7 @@ from .loader import Config
 from .model import ProfileEntry
 
 NAME = re.compile(r"\w[\w.-]{0,63}")
-_FORMS = "Use SERVER.TOOL, pipe:NAME, fifo:NAME or agent:NAME."
+_FORMS = "Use SERVER.TOOL, pipe:NAME, fifo:NAME, agent:NAME or job:NAME."
 _OWN_TARGETS = ("pipeyard.pipe_read_file", "pipeyard.pipe_analyze_file")
 _MISTAKES = (
     (r"[,;|{}]|[.:]\S*\s+\S*[.:]", "Give each pattern a string of its own."),
@@ -32,7 +32,7 @@ _MISTAKES = (
     (r"^!", "There is no negation. Put it in the other list."),
     (r"^[A-Z]\w*\(.*\)$", f"That is a rule for an agent's own tools, and belongs in its settings. {_FORMS}"),
     (r"[\\^$\[]|\.[+(]|_\.\*", "A rule is no regular expression. It has only *, ? and [abc]."),
-    (r"^(?:tools?|servers?|mcp|sessions?|pipes|fifos|agents):", _FORMS),
+    (r"^(?:tools?|servers?|mcp|sessions?|pipes|fifos|agents|jobs):", _FORMS),
 )
 
 

@@ -59,12 +59,12 @@ def _read_request(record: Record, details: Details, body: Json) -> None:
 
 def _read_arguments(record: Record, action: str, kind: type, given: Json) -> None:
     roles = {argument.key: argument.traits.role for argument in declared(kind)}
-    record.arguments = {"action": action} if record.kind in ("session", "fifo") else {}
+    record.arguments = {"action": action} if record.kind in ("session", "fifo", "job") else {}
     for key, value in given.items():
         match roles.get(key, "plain"):
             case "subject" if name := _text(value):
                 record.target = record.target or named_target(
-                    "fifo" if record.kind == "fifo" else "agent", name
+                    record.kind if record.kind in ("fifo", "job") else "agent", name
                 )
             case "sender":
                 record.sender = _text(value)

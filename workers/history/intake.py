@@ -67,7 +67,7 @@ class Intake:
             describe(record, details, self._secrets, keep_arguments=keep_arguments)
             if not details:
                 _keep_details(writer, record)
-            writer.put(record, entry.at, entry.session_id, entry.model)
+            writer.put(record, entry.at, entry.session_id, entry.model, entry.job)
         except (ValueError, OverflowError, RecursionError) as error:  # or it would hold up all that follow
             reason = f"A record of the kind {record.kind} could not be stored ({type(error).__name__})."
             writer.put(_gap(f"gap-{os.urandom(5).hex()}", record.time, entry.at, reason), entry.at)

@@ -52,6 +52,7 @@ _MIGRATIONS: list[Migration] = [
     CREATE TABLE marks (name TEXT PRIMARY KEY, value NOT NULL)
     """,
     _version_2,
+    "ALTER TABLE turns ADD COLUMN job TEXT NOT NULL DEFAULT ''",
 ]
 PRUNED = "pruned"  # these three marks are times
 USAGE_PRUNED = "usage pruned"
@@ -100,11 +101,11 @@ class Writer:
         self._latest: float = db.execute("SELECT COALESCE(MAX(at), 0) FROM records").fetchone()[0]
         self.ended: list[Record] = []
 
-    def put(self, record: Record, at: float, session_id: str = "", model: str = "") -> None:
+    def put(self, record: Record, at: float, session_id: str = "", model: str = "", job: str = "") -> None:
         db = self.db
         if record.session:
             self._place_in_session(record, record.session)
-        if record.kind == "turn" and not self._count_turn(record, session_id, model):
+        if record.kind == "turn" and not self._count_turn(record, session_id, model, job):
             return
         if record.kind == "approval" and record.parent:  # what an agent asks is asked in the name of the send
             of_send = "SELECT id FROM records JOIN turns USING (id) WHERE parent = ?"
@@ -154,7 +155,7 @@ class Writer:
             turn = self.db.execute(under_way, (session_id, record.time, record.id)).fetchone()
             record.parent = turn and turn[0]
 
-    def _count_turn(self, turn: Record, session_id: str, model: str) -> bool:
+    def _count_turn(self, turn: Record, session_id: str, model: str, job: str) -> bool:
         """False if it is told again, and its end is known already or was not to be recorded."""
         if self.db.execute("SELECT 1 FROM turns WHERE id = ? AND ended NOT NULL", (turn.id,)).fetchone():
             return False
@@ -166,7 +167,7 @@ class Writer:
             return False
         ran = turn.bytes_out is not None or turn.usage is not None
         self.db.execute(
-            "REPLACE INTO turns VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "REPLACE INTO turns VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
                 *(turn.id, session_id, turn.receiver or session_id, turn.caller, turn.time, ended, ran),
                 *(
@@ -175,6 +176,7 @@ class Writer:
                     usage.output_tokens,
                     usage.cost,
                     usage.currency or "",
+                    job,
                 ),
             ),
         )

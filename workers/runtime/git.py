@@ -51,8 +51,10 @@ class Git:
         return result.output
 
     async def ask(self, *arguments: str) -> str | None:
-        """One line of output, or None if git fails."""
+        """One line of output, or None if git says no. To be killed is no answer."""
         result = await self.attempt(*arguments)
+        if result.status < 0:
+            raise Fault(errors.GIT_FAILED, f"`git {arguments[0]}` was killed in {self.folder}.")
         return None if result.status else result.output.removesuffix("\n")
 
     async def names(self, command: str, *arguments: str) -> list[str]:

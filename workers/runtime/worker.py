@@ -161,12 +161,12 @@ class Worker:
         """A Fault is an outcome, which whoever awaits the task hears of. Anything else leaves work undone."""
         if isinstance(error, Fault | RpcError) or error is None:
             return self.log.say(f"{what}: {error}")
-        self._log_bug(error, what)
+        self.log_bug(error, what)
         return self.leave(
             Fault(errors.INTERNAL, f"{what}: {error!r}. See `pipeyard logs {self.route.name}`.")
         )
 
-    def _log_bug(self, bug: BaseException, where: str) -> None:
+    def log_bug(self, bug: BaseException, where: str) -> None:
         """Without the exception's text, which may quote a caller's data."""
         self.log.say(f"{where}: {type(bug).__name__}\n{''.join(traceback.format_tb(bug.__traceback__))}")
 
@@ -183,8 +183,15 @@ class Worker:
     def is_over(self) -> bool:
         return self._over.is_set()
 
-    def report(self, *, busy: bool, about: wire.About | None = None, stuck: tuple[str, ...] = ()) -> None:
-        self.send(wire.Report(busy, about, stuck))
+    def report(
+        self,
+        *,
+        busy: bool,
+        about: wire.About | None = None,
+        stuck: tuple[str, ...] = (),
+        jobs: wire.JobTally | None = None,
+    ) -> None:
+        self.send(wire.Report(busy, about, stuck, jobs))
 
     def offer(self, repeatable: frozenset[str]) -> None:
         if repeatable != self.repeatable:
@@ -283,7 +290,7 @@ class Worker:
         except Fault as fault:
             frames, error = (), wire.Error.of(fault)
         except Exception as bug:
-            self._log_bug(bug, job.op)
+            self.log_bug(bug, job.op)
             message = f"{type(bug).__name__}: {bug}. See `pipeyard logs {self.route.name}`."
             frames, error = (), wire.Error.of(Fault(errors.INTERNAL, message))
         if job.trace:

@@ -4,7 +4,6 @@ import asyncio
 import os
 import re
 import shutil
-import stat
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
@@ -20,7 +19,7 @@ from ...config.loader import Config
 from ...config.model import SandboxEntry
 from ...runtime.child import find_program
 from ...runtime.sandbox import commands, guarded, trial
-from ...runtime.sandbox.folders import Folder
+from ...runtime.sandbox.folders import Folder, remove_tree
 from .. import kinds, read_only
 from ..drivers import environment_of
 from ..environments import PROXIES, is_harmless
@@ -68,12 +67,7 @@ def _work_out(session: SessionRecord, context: Context, kind: kinds.AgentKind, b
     project = session.worktree.project if session.worktree else repositories.in_project(root)
     wished, config = _wishes(session, context)
     given, private = environment_of(session, context.env), private_folder(session)
-    passed = re.compile(f"{kind.account}|{PROXIES}|{LIMITS_VARIABLE}")
-    env = {
-        name: value
-        for name, value in given.items()
-        if name in wished.env or passed.fullmatch(name) or is_harmless(name, value)
-    } | kind.env
+    env = passed_in(given, wished, kind.account) | kind.env
     program = find_program((session.path and env.get("PIPEYARD_PI")) or kind.command[0], session.folder, env)
     policy, env = policies.basic(session.sandbox, root, private, env, [program or ""], wished)
 
@@ -103,8 +97,18 @@ def _work_out(session: SessionRecord, context: Context, kind: kinds.AgentKind, b
     own = repository.Repository(private)
     sources = [root, files.folder, policy.sockets, *own.sources(), *given["PATH"].split(os.pathsep)]
     sources += {os.path.dirname(original) for original, _ in files.settings}
-    confined = own.added_to(Confinement(policy, env, files))
+    confined = Confinement(*own.added_to(policy, env), files)
     return _Known(basis, config.stamps | {path: stamp(path) for path in sources}, confined, wished)
+
+
+def passed_in(env: Mapping[str, str], wished: SandboxEntry, account: str = "") -> dict[str, str]:
+    """The variables that a sandbox is given. `account` is a pattern for the names of its agent's keys."""
+    passed = re.compile(f"{account}|{PROXIES}|{LIMITS_VARIABLE}")
+    return {
+        name: value
+        for name, value in env.items()
+        if name in wished.env or passed.fullmatch(name) or is_harmless(name, value)
+    }
 
 
 async def at_start(
@@ -233,11 +237,4 @@ def forget(session: SessionRecord) -> None:
     _known.pop(session.id, None)
     with suppress(Fault):
         shutil.rmtree(os.path.dirname(paths.session_socket_path(session.id)), ignore_errors=True)
-    for _, folders, _, descriptor in (
-        os.fwalk(private_folder(session)) if os.path.isdir(private_folder(session)) else ()
-    ):
-        for name in folders:  # Go's cache is read-only
-            with suppress(OSError):
-                if stat.S_ISDIR(os.lstat(name, dir_fd=descriptor).st_mode):
-                    os.chmod(name, 0o700, dir_fd=descriptor)
-    shutil.rmtree(private_folder(session), ignore_errors=True)
+    remove_tree(private_folder(session))

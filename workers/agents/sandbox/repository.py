@@ -19,7 +19,7 @@ from msgspec import Struct, field, structs
 
 from ....bus import codec, errors
 from ....bus.context import stamp
-from ....bus.contracts.confinement import Confinement, Policy
+from ....bus.contracts.confinement import Policy
 from ....bus.errors import Fault
 from ....bus.system import paths, repositories
 from ...runtime.child import find_program
@@ -93,13 +93,10 @@ class Repository:
         records = (f"{folder}/{state.records}" for folder in (state.common, self._own.path))
         return [self._file, state.common, f"{state.common}/lfs", *records]
 
-    def added_to(self, confinement: Confinement) -> Confinement:
+    def added_to(self, policy: Policy, env: dict[str, str]) -> tuple[Policy, dict[str, str]]:
         if not (state := self._state()):
-            return confinement
-        policy, env = (
-            confinement.policy,
-            confinement.env | {"GIT_CONFIG_GLOBAL": f"{self._private}/view/config"},
-        )
+            return policy, env
+        env = env | {"GIT_CONFIG_GLOBAL": f"{self._private}/view/config"}
         read = [state.root, self._own.path, f"{self._private}/view", *state.read]
         borrowed = [name for name in _BORROWED if os.path.isdir(f"{state.common}/{name}")]
         modules = os.path.normpath(f"{state.common}/{state.records}/modules")
@@ -120,7 +117,7 @@ class Repository:
             hidden=(*policy.hidden, *state.hidden, *[state.common] * (not commands.can_mount(policy.tool))),
             replaced=tuple(replaced),
         )
-        return Confinement(policy, env, confinement.files)
+        return policy, env
 
     async def make(self, session: SessionRecord, env: Mapping[str, str]) -> None:
         """Raises Fault."""
@@ -385,9 +382,12 @@ def users_git(folder: str, env: Mapping[str, str], root: str = "") -> Git:
 
 async def wary(git: Git, session: SessionRecord) -> Git:
     """The git for a checkout that this session may have written. Hooks and filters may run what lies there."""
-    if session.sandbox == "off":
-        return git
-    git = users_git(git.folder, git.env, session.root)
+    return git if session.sandbox == "off" else await inert(git, session.root)
+
+
+async def inert(git: Git, root: str) -> Git:
+    """It runs no hook, no filter but that of LFS, and no program from this checkout."""
+    git = users_git(git.folder, git.env, root)
     listed = await git.attempt(
         "config", "-z", "--get-regexp", r"^filter\..+\.(clean|smudge|process|required)$"
     )

@@ -55,7 +55,7 @@ async def of(
             raise Refused(errors.NOT_FOUND, f"Its worktree is gone, and so is the branch {session.branch}.")
         changes.notices.append(f"Its worktree is gone, so this is what the branch {session.branch} holds.")
         changes.notices.append(f"If you moved it, {moves.REPAIR}.")
-        await _compare(git, "", (changes.base, tip, "--"), changes, with_patch)
+        await compare(git, "", (changes.base, tip, "--"), changes, with_patch)
     else:
         root = await git.path("--show-toplevel")
         # A grant covers a session's folder, and not the rest of a checkout that a person made.
@@ -133,7 +133,7 @@ async def _add_checkout(
             )
         if with_patch:  # a submodule's clone shares no LFS store with the project
             await _stage_lfs_contents(aside, (base, "--", part) if prefix else ("--", part))
-        await _compare(aside, prefix, (base, "--", part), changes, with_patch)
+        await compare(aside, prefix, (base, "--", part), changes, with_patch)
 
     for path in await git.submodules(part):
         if os.path.exists(f"{(submodule := git.at(path)).folder}/.git"):
@@ -176,7 +176,7 @@ async def _without_own_filters(git: Git) -> dict[str, str]:
     return settings
 
 
-async def _compare(git: Git, prefix: str, what: tuple[str, ...], changes: Changes, with_patch: bool) -> None:
+async def compare(git: Git, prefix: str, what: tuple[str, ...], changes: Changes, with_patch: bool) -> None:
     options = (*_PLAIN, *_SUBMODULES_APART)
     words = iter(await git.names("diff", "--numstat", *options, *what))
     for word in words:

@@ -7,7 +7,7 @@ from functools import cache
 
 from ....bus import codec, rules
 from ....bus.codec import Json, as_list, as_object, is_list, is_object
-from ....bus.contracts import pi_api
+from ....bus.contracts import jobs, pi_api
 from ....bus.contracts.catalog import own_tools as declared_tools
 from ....bus.contracts.mcp import Catalog, is_for_models
 from ....bus.contracts.servers import Server
@@ -41,7 +41,7 @@ def own_tools(config: Config, servers: dict[str, Server]) -> list[Tool]:
         or pi_api.named_owner_file(config.context)
         or config.watch(pi_api.default_owner_file())
     ):
-        listed = [tool for tool in listed if tool.kind != pi_api.SERVICE.kind]
+        listed = [tool for tool in listed if tool.kind not in (pi_api.SERVICE.kind, jobs.SERVICE.kind)]
     has_pi = _has_pi(config)
     for tool in listed:
         tool.listed = tool.name not in _ADMINISTRATION and (has_pi or not tool.name.startswith("pi_"))

@@ -90,3 +90,13 @@ def _remove(folder: int, name: str) -> None:
             shutil.rmtree(name, dir_fd=folder)
         else:
             os.unlink(name, dir_fd=folder)
+
+
+def remove_tree(path: str) -> None:
+    """As much as can be removed, folders without write permission included, such as those of Go's cache."""
+    for _, folders, _, descriptor in os.fwalk(path) if os.path.isdir(path) else ():
+        for name in folders:
+            with suppress(OSError):
+                if stat.S_ISDIR(os.lstat(name, dir_fd=descriptor).st_mode):
+                    os.chmod(name, 0o700, dir_fd=descriptor)
+    shutil.rmtree(path, ignore_errors=True)

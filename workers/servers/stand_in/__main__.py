@@ -19,6 +19,7 @@ run in order:
     [[expand]]              call pipe_expand on each "ref REF" in the prompt's handoff headings
     [[background: COMMAND]] end the turn while a command runs; then follow the rest, unprompted
     [[late: TEXT]]          send TEXT just after the turn has ended
+    [[then]]                end the turn; the next prompt that has no directives goes on from here
     [[cut]]                 end the turn at max_tokens
     [[end: REASON]]         end the turn with any stop reason
     [[fail: TEXT]]          answer the prompt with an error
@@ -29,6 +30,10 @@ If a directive says anything, that takes the place of the usual answer. A tool c
 message, and a turn's answer is its last message. Steering is said back as "steered: TEXT".
 A prompt that begins with "/" is taken for a command, which it says that it ran.
 Asked by Pipeyard to go on, it follows the directives of the last prompt that it has not yet begun.
+It follows none in the task and the diff that a job quotes to a reviewer.
+
+A file `.stand-in.toml` in the session's folder gives directives for prompts in plain words. Each [[reply]] has a
+regular expression `when`, and the directives to `do` if it is the first that a prompt matches.
 
 FOLDER holds each conversation, so that it can be resumed, and `prompts.jsonl`, which gets a line
 {"conversation", "name", "cwd", "pid", "time", "timestamp", "text", "steering"} for every prompt before anything

@@ -3,17 +3,20 @@
 import json
 import math
 import os
+import re
 import sys
 import threading
 import time
+import tomllib
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
-from .turn import Client, Failure, Json, Server, Turn
+from .turn import Client, Failure, Json, Server, Turn, directives_in
 
 _CHOICES = {"mode": ("default", "allow"), "model": ("plain", "fancy")}
 _COST_OF_A_TURN = 0.01
+_SCRIPT = ".stand-in.toml"
 _GO_ON = "[Pipeyard]"  # how a prompt begins that asks it to go on with the one before
 
 
@@ -151,10 +154,9 @@ class Agent:
         if self._busy:
             raise Failure(-32603, "A prompt came while another was running.")
         progress = f"{self._file_of(self._client.session_id)}.progress"
-        with open(progress, "ab" if text.startswith(_GO_ON) else "wb"):
-            text = next(
-                (earlier for earlier in reversed(self._history) if not earlier.startswith(_GO_ON)), text
-            )
+        at, text = self._in_hand()
+        with open(progress, "wb" if at == len(self._history) - 1 else "ab"):
+            pass
         self._meet_trouble()
         asks = self._settings["mode"] == "default"
         self._turn = turn = Turn(self._client, self._cwd, self._servers, self._history[:-1], asks=asks)
@@ -175,6 +177,27 @@ class Agent:
                 turn.afterwards()
 
         threading.Thread(target=work, daemon=True).start()
+
+    def _in_hand(self) -> tuple[int, str]:
+        """The prompt whose directives it follows now, and its place in the conversation."""
+        at, script = -1, ""
+        for position, prompt in enumerate(self._history):
+            text = f"{prompt} {self._scripted(prompt)}".removesuffix(" ")
+            goes_on = prompt.startswith(_GO_ON) or ("[[then]]" in script and not directives_in(text))
+            if at < 0 or not goes_on:
+                at, script = position, text
+        return at, script
+
+    def _scripted(self, prompt: str) -> str:
+        """The directives that the project gives for a prompt in plain words."""
+        try:
+            with open(os.path.join(self._cwd, _SCRIPT), "rb") as file:
+                replies: list[Json] = tomllib.load(file)["reply"]
+        except FileNotFoundError:
+            return ""
+        except (OSError, ValueError, KeyError) as error:
+            raise Failure(-32603, f"{_SCRIPT} cannot be read: {error!r}") from None
+        return next((reply["do"] for reply in replies if re.search(reply["when"], prompt)), "")
 
     def _meet_trouble(self) -> None:
         try:

@@ -16,8 +16,9 @@ from queue import SimpleQueue
 from typing import Any
 
 Json = dict[str, Any]
-_NAMES = "sleep|wait|hang|say|think|history|run|ask|insist|call|expand|cut|end|fail|limit|spend|crash|late|background"
+_NAMES = "sleep|wait|hang|say|think|history|run|ask|insist|call|expand|cut|end|fail|limit|spend|crash|late|background|then"
 _DIRECTIVE = re.compile(rf"\[\[({_NAMES})(?:: ?(.*?))?\]\](?!\])", re.DOTALL)
+_QUOTED = re.compile(r"^<(task|diff)>$.*?^</\1>$", re.DOTALL | re.MULTILINE)  # as a job does for a reviewer
 _REFERENCE = re.compile(r"^\[Handoff .*?\bref ([\w-]+)", re.MULTILINE)
 _POLL_SECONDS = 0.01
 _LATE_SECONDS = 0.03
@@ -33,6 +34,10 @@ class Failure(Exception):
         failure = cls(code, f"The stand-in has met trouble: {trouble['cause']}.")
         failure.error["data"] = trouble
         return failure
+
+
+def directives_in(prompt: str) -> list[tuple[str, str]]:
+    return _DIRECTIVE.findall(_QUOTED.sub("", prompt))
 
 
 def _line(message: Json) -> bytes:
@@ -143,7 +148,7 @@ class Turn:
 
     def run(self, prompt: str, name: str, progress: str) -> Json:
         """The file `progress` has a byte for each directive of the prompt that has been begun."""
-        directives: list[tuple[str, str]] = _DIRECTIVE.findall(prompt)[os.path.getsize(progress) :]
+        directives: list[tuple[str, str]] = directives_in(prompt)[os.path.getsize(progress) :]
         if prompt.lstrip().startswith("/"):
             directives = [("say", f"{name} ran the command {prompt.split()[0]}")]
         reason = self._follow_all(directives, prompt, progress)
@@ -164,6 +169,8 @@ class Turn:
         for at, (directive, value) in enumerate(directives):
             with open(progress, "ab") as file:
                 file.write(b".")
+            if directive == "then":
+                break
             if directive == "late":
                 self.afterwards = partial(self._say_late, value)
             elif directive == "background":

@@ -1,0 +1,155 @@
+"""Jobs, in words for people."""
+
+import shlex
+import time
+from graphlib import TopologicalSorter
+
+from ...bus.contracts import jobs
+from ...bus.system.durations import clock
+from ...bus.system.text import one_line, printable, table
+from ..monitoring import duration
+
+_REASON_WIDTH = 300
+_MOST_LANES = 24  # of a drawing. A wider graph is only listed
+
+
+def _spent(tokens: int, cost: dict[str, float]) -> str:
+    return ", ".join(
+        [f"{tokens:,} tokens", *(f"{amount:,.2f} {unit}".strip() for unit, amount in cost.items())]
+    )
+
+
+def listing(found: list[jobs.Summary], *, everywhere: bool) -> str:
+    heads = ("JOB", "STATE", "INTO", "STARTED", "TASKS", *["FOLDER"] * everywhere)
+    rows = ((j.name, j.state, j.into, clock(j.started_at), j.tally, *[j.folder] * everywhere) for j in found)
+    return table(heads, rows)
+
+
+def headline(job: jobs.Summary) -> str:
+    took = duration((job.ended_at or time.time()) - job.started_at)
+    state = "has failed" if job.state == "failed" else f"is {job.state}"
+    return printable(f"{job.name} {state} after {took}: {job.tally}. {job.reason}".strip())
+
+
+def _judged(task: jobs.Task) -> str:
+    if task.state == "merged":
+        return ("checked" if task.check else "not checked") + ", reviewed" * bool(task.reviewer)
+    return task.step or ""
+
+
+def report(job: jobs.Job) -> str:
+    """What needs knowing comes first."""
+    rows = (
+        (
+            task.name,
+            task.state,
+            task.agent,
+            task.attempts,
+            duration(task.seconds),
+            task.commit and task.commit[:9],
+            _judged(task),
+        )
+        for task in job.tasks
+    )
+    reasons = [
+        f"{one_line(task.name)}: {one_line(task.reason, _REASON_WIDTH)}" for task in job.tasks if task.reason
+    ]
+    own = [_step(step) for step in job.steps if step.step == "after" or step.result == "failed"]
+    parts = [
+        "\n".join([*map(printable, job.notices), headline(job)]),
+        table(("TASK", "STATE", "AGENT", "TRIES", "TIME", "COMMIT", ""), rows),
+        "\n".join(reasons),
+        *own,
+        "\n".join(
+            [f"Branch {job.into}, from {job.base[:9]}. {_spent(job.tokens, job.cost)}.", *_next_steps(job)]
+        ),
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def _next_steps(job: jobs.Job) -> list[str]:
+    lines: list[str] = []
+    if failed := next((task for task in job.tasks if task.state == "failed"), None):
+        named = f"{job.name} {shlex.quote(failed.name)}"
+        lines.append(
+            f"`pipeyard job show {named}` tells more. Then `job retry {named} [ADVICE]`, or `job skip {named}`."
+        )
+    if job.state == "stopped" or "stopped" in job.counts:
+        lines.append(f"`pipeyard job resume {job.name}` lets it go on.")
+    return lines
+
+
+def _indented(text: str) -> str:
+    return "\n".join(f"    {line}".rstrip() for line in printable(text).strip("\n").splitlines())
+
+
+def _step(step: jobs.Step) -> str:
+    attempt = f", attempt {step.attempt}" * bool(step.attempt)
+    commit = f" at {step.commit[:9]}" * bool(step.commit)
+    heading = one_line(f"{clock(step.ended_at)} {step.step}{attempt}: {step.result}{commit}. {step.reason}")
+    return "\n".join(filter(None, [heading, _indented(step.output)]))
+
+
+def of_task(job: jobs.Job) -> str:
+    task = job.tasks[0]
+    facts = {
+        "agent": task.agent,
+        "needs": ", ".join(task.needs),
+        "check": task.check or "not checked",
+        "reviewer": task.reviewer,
+        "commit": task.commit,
+        "merged as": task.merged_as,
+        "session": task.session,
+        "branch": task.branch,
+        "worktree": task.folder,
+        "used": f"{duration(task.seconds)}, {_spent(task.tokens, task.cost)}",
+    }
+    heading = one_line(f"{task.name}: {task.state}{f' ({task.step})' * bool(task.step)}. {task.reason}")
+    lines = [heading, *(f"  {key:<10}{one_line(value)}" for key, value in facts.items() if value)]
+    return "\n\n".join(["\n".join(lines), _indented(task.prompt or ""), *map(_step, task.steps or ())])
+
+
+def drawing(job: jobs.Job) -> str:
+    """Each task stands below those that it needs. A line runs down from a task to those that need it."""
+    tasks = {task.name: task for task in job.tasks}
+    order = list(
+        TopologicalSorter(dict.fromkeys(tasks, ()) | {t.name: t.needs for t in job.tasks}).static_order()
+    )
+    last_use = {need: at for at, name in enumerate(order) for need in tasks[name].needs}
+    lanes, rows = list[str | None](), list[str]()
+    for at, name in enumerate(order):
+        joined = [lanes.index(need) for need in tasks[name].needs]
+        ending = [lane for lane in joined if last_use[lanes[lane] or ""] == at]
+        own = min(ending) if ending else [*lanes, None].index(None)
+        lanes += [None] * (own == len(lanes))
+        rows.append(_row(lanes, own, joined, ending) if len(lanes) <= _MOST_LANES else "")
+        for lane in ending:
+            lanes[lane] = None
+        lanes[own] = name if name in last_use else None
+    width = max(map(len, rows)) * all(rows)
+    cells = (
+        (name, task.agent, task.check or "not checked", task.reviewer, ", ".join(task.needs) or None)
+        for name in order
+        if (task := tasks[name])
+    )
+    lines = table(
+        ("TASK", "AGENT", "CHECK", "REVIEWER", "NEEDS"), ([one_line(c, 60) for c in row] for row in cells)
+    )
+    return "\n".join(
+        f"{row[:width]:<{width}}{line}" for row, line in zip(["", *rows], lines.split("\n"), strict=True)
+    )
+
+
+def _row(lanes: list[str | None], own: int, joined: list[int], ending: list[int]) -> str:
+    first, last, row = min([own, *joined]), max([own, *joined]), ""
+    for at, name in enumerate(lanes):
+        if at == own:
+            mark = "●"
+        elif at in ending:
+            mark = "┘" if at == last else "┴"
+        elif at in joined:
+            mark = "├" if at == first else "┤" if at == last else "┼"
+        else:
+            mark = "│" if name else "─" if first < at < last else " "
+        row += mark + ("─" if first <= at < last else " ")
+    return row

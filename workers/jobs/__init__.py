@@ -1,0 +1,1 @@
+"""Jobs: plans, their rules, and the steps that check and merge."""

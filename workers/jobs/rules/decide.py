@@ -1,0 +1,121 @@
+"""The one function that drivers call: from a plan and the outcomes so far to the orders that are due."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from ....bus.contracts.jobs import FINE, JobState
+from . import commands, merging, orders, tasks
+from .merging import Tasks
+from .plan import Plan
+from .progress import TURNS, Command, Event, JobProgress, Meanwhile, Order, Outcome, Progress, TaskProgress
+
+
+class Decision(NamedTuple):
+    progress: Progress  # a task that has not changed is the very object that it was
+    due: list[Order]  # all of them. One that is in hand and is not among them is to be cancelled
+
+
+def beginning(plan: Plan) -> Progress:
+    return Progress(JobProgress(), dict.fromkeys(plan.tasks, TaskProgress()))
+
+
+def decide(plan: Plan, progress: Progress, event: Event | None = None) -> Decision:
+    """`progress` sums up the earlier events. News of an order that is no longer due changes nothing.
+
+    Raises Refused for a command that cannot be obeyed.
+    """
+    job, all_tasks = progress.job, dict(progress.tasks)
+    if isinstance(event, Command):
+        job = commands.obey(plan, job, all_tasks, event)
+    elif event and event.order == orders.id_due(progress, event.task):
+        job = _hear(plan, job, all_tasks, event)
+    if job.is_deleted:
+        _clear_away(all_tasks)
+    _keep_to_budget(plan, job, all_tasks)
+    _start_tasks(plan, job, all_tasks)
+    if job.step in (None, "gather") and not job.is_stopped:
+        job = merging.next_step(plan, job, all_tasks)
+    progress = Progress(job, all_tasks)
+    return Decision(progress, orders.due(plan, progress))
+
+
+def state_of(plan: Plan, decision: Decision) -> JobState:
+    job, all_tasks = decision.progress.job, decision.progress.tasks
+    if decision.due:
+        return "waiting" if job.wait or any(now.needs_person for now in all_tasks.values()) else "running"
+    states = {now.state for now in all_tasks.values()}
+    if states <= set(FINE) and not merging.wants_after(plan, job, all_tasks):
+        return "failed" if job.has_failed else "done"
+    return "stopped" if "stopped" in states or not states & {"failed", "blocked"} else "failed"
+
+
+def _hear(plan: Plan, job: JobProgress, all_tasks: Tasks, event: Outcome | Meanwhile) -> JobProgress:
+    if isinstance(event, Meanwhile):
+        now = all_tasks[event.task]
+        all_tasks[event.task] = replace(
+            now, wait=event.wait, needs_person=event.needs_person, spending=event.tokens
+        )
+    elif event.task is not None:
+        all_tasks[event.task] = tasks.after(plan.tasks[event.task], all_tasks[event.task], event)
+    elif event.result != "fault":
+        return merging.after(plan, job, all_tasks, event)
+    elif job.faults + 1 < tasks.MOST_FAULTS:
+        return replace(job, faults=job.faults + 1)
+    else:
+        reason = f"The job's step `{job.step}` keeps failing. {event.reason}"
+        # A landing is made anew, and then finds what has landed already.
+        job = merging.going_to(job, None) if job.step == "land" else job
+        return replace(commands.stop(job, all_tasks, "The job was stopped."), reason=reason)
+    return job
+
+
+def _clear_away(all_tasks: Tasks) -> None:
+    for name, now in all_tasks.items():
+        if not now.is_cleared and now.state != "merging":
+            is_kept = now.folder or now.state not in FINE
+            gone = tasks.ended(now, now.state if now.state in FINE else "skipped") if is_kept else now
+            all_tasks[name] = replace(gone, is_cleared=True)
+
+
+def _keep_to_budget(plan: Plan, job: JobProgress, all_tasks: Tasks) -> None:
+    """What needs no more of an agent is still checked and merged."""
+    if plan.token_budget and (used := commands.tokens_used(job, all_tasks)) >= plan.token_budget:
+        reason = f"The job has used {used:,} tokens, and its token_budget is {plan.token_budget:,}."
+        for name, now in all_tasks.items():
+            if now.state in ("queued", "running") and now.step not in ("commit", "check"):
+                all_tasks[name] = commands.paused(now, reason)
+
+
+def _start_tasks(plan: Plan, job: JobProgress, all_tasks: Tasks) -> None:
+    """Those that have begun go before the others, so that no more worktrees are open than need be."""
+    ready: list[str] = []
+    for name in plan.order:
+        task, now = plan.tasks[name], all_tasks[name]
+        if now.state == "running" and not now.chores:
+            if why := tasks.spent(task, now, for_agent=now.step in TURNS):
+                all_tasks[name] = tasks.ended(now, "failed", why)
+        elif now.state in ("queued", "blocked"):
+            missing = [need for need in task.needs if all_tasks[need].state not in FINE]
+            lost = next(
+                (need for need in missing if all_tasks[need].state in ("failed", "blocked", "stopped")), None
+            )
+            if lost is not None:
+                state = all_tasks[lost].state
+                reason = f"It needs {lost}, which {'has' if state == 'failed' else 'is'} {state}."
+                all_tasks[name] = (
+                    now if now.reason == reason else replace(now, state="blocked", reason=reason)
+                )
+                continue
+            if now.state == "blocked":
+                unblocked = replace(now, state="queued", reason="")
+                all_tasks[name] = (
+                    commands.paused(now, "The job was stopped.") if job.is_stopped else unblocked
+                )
+            if not missing and not job.is_stopped:
+                ready.append(name)
+    if job.step in ("branch", "baseline"):
+        return
+    free = plan.parallel - sum(now.state == "running" for now in all_tasks.values())
+    for name in sorted(ready, key=lambda name: not all_tasks[name].folder)[: max(0, free)]:
+        all_tasks[name] = replace(all_tasks[name], state="running")

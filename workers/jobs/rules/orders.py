@@ -1,0 +1,85 @@
+"""The orders that are due in a job as it stands."""
+
+from msgspec.structs import replace
+
+from . import commands, prompts, tasks
+from .plan import Plan
+from .progress import Merging, Order, Progress
+
+_GATHER_SECONDS = 5
+_LOOK_AGAIN_SECONDS = 2  # whether `into` is still checked out
+_FIRST_BACKOFF = 0.25  # seconds after a fault, and four times as long after each further one
+
+
+def id_due(progress: Progress, name: str | None) -> str | None:
+    """Of a task's order, or with None of the job's own."""
+    if name is None:
+        job = progress.job
+        return f"{job.step}/{job.serial}" if job.step and (job.step == "land" or not job.is_stopped) else None
+    now = progress.tasks[name]
+    step = now.chores[0] if now.chores else now.step if now.state == "running" else None
+    return step and f"{name}/{step}/{now.attempts}.{now.serial}"
+
+
+def due(plan: Plan, progress: Progress) -> list[Order]:
+    busy = (name for name, now in progress.tasks.items() if now.chores or now.state == "running")
+    return [*filter(None, [_of_job(plan, progress)]), *(_of_task(plan, progress, name) for name in busy)]
+
+
+def _backoff(faults: int) -> float:
+    return faults and _FIRST_BACKOFF * 4 ** (faults - 1)
+
+
+def _of_job(plan: Plan, progress: Progress) -> Order | None:
+    job = progress.job
+    if not (job.step and (id := id_due(progress, None))):
+        return None
+    order = Order(id=id, step=job.step, delay=_backoff(job.faults), seconds=plan.max_time)
+    if job.step == "baseline":
+        return replace(order, commit=job.tip, commands=plan.commands)
+    if job.step == "gather":
+        return replace(order, delay=_GATHER_SECONDS)
+    if job.step == "after":
+        return replace(order, text=plan.after)
+    if job.step == "land":
+        return replace(
+            order,
+            commit=job.candidate,
+            onto=job.tip,
+            delay=order.delay + _LOOK_AGAIN_SECONDS * bool(job.wait),
+        )
+    if job.step == "merge":
+        names = job.batches[0]
+        times = [plan.tasks[name].max_time for name in names]
+        batch = tuple(Merging(name, progress.tasks[name].commit, plan.tasks[name].commands) for name in names)
+        return replace(order, batch=batch, seconds=max(filter(None, times)) if all(times) else None)
+    return order
+
+
+def _of_task(plan: Plan, progress: Progress, name: str) -> Order:
+    task, now = plan.tasks[name], progress.tasks[name]
+    order = Order(
+        id=id_due(progress, name) or "",
+        step=now.chores[0] if now.chores else now.step,
+        task=task,
+        attempt=now.attempts,
+        delay=_backoff(now.faults),
+        seconds=tasks.seconds_left(task, now),
+        commit=now.commit,
+        onto=now.onto,
+        conflicts=now.conflicts,
+    )
+    if order.step == "setup":
+        return replace(order, commands=replace(task.commands, check=""))
+    if order.step == "check":
+        return replace(order, commands=task.commands if now.needs_setup else replace(task.commands, setup=""))
+    if order.step == "work":
+        needed = [(need, progress.tasks[need]) for need in task.needs]
+        text = "\n\n".join(filter(None, ["" if now.has_task else prompts.first(task, needed), now.told]))
+    elif order.step == "review":
+        text = prompts.ASK_AGAIN if now.was_asked_again else prompts.for_reviewer(task)
+    else:
+        return order
+    of_job = plan.token_budget and plan.token_budget - commands.tokens_used(progress.job, progress.tasks)
+    bounds = [max(1, left) for left in (tasks.tokens_left(task, now), of_job) if left is not None]
+    return replace(order, text=text, goes_on_with=now.unfinished_turn, tokens=min(bounds, default=None))

@@ -1,0 +1,215 @@
+"""All that is looked at before a job is made. Nothing here changes anything."""
+
+import asyncio
+import os
+import re
+import time
+
+from msgspec import structs
+
+from ...bus import errors, rules
+from ...bus.aclient import AsyncClient
+from ...bus.contracts import agents, job_sessions, jobs
+from ...bus.errors import Fault, Refused
+from ...bus.system import repositories
+from ...bus.system.text import one_line
+from ..config import guard
+from ..config.loader import Config
+from ..runtime.git import Git
+from ..runtime.sandbox import commands, trial
+from ..runtime.worker import Job
+from . import environment
+from .plan_file import PlanFile
+from .steps import branches, turns
+from .steps.site import Site, slug
+
+_NAME = re.compile(r"[^\W_][\w.-]{0,63}")
+_OLDEST_GIT = (2, 38)  # whose merge-tree needs no checkout
+_FALLBACK_IDENTITY = {"NAME": "Pipeyard", "EMAIL": "pipeyard@localhost"}
+
+
+def is_owners(job: Job) -> bool:
+    """Anyone else may choose neither what runs nor whether it is confined."""
+    return not (job.context.served or job.context.model or job.caller.session)
+
+
+def name_of(start: jobs.Start) -> str:
+    name = start.name
+    if name is None and isinstance(start.plan, str):
+        stem = os.path.splitext(os.path.basename(start.plan))[0]
+        name = re.sub(r"[^\w.-]+|\.{2,}", "-", stem).strip("-_.")[:64] or "plan"
+    if name is None:
+        raise Refused(errors.INVALID_ARGUMENT, "A plan that is given as data needs a name for its job.")
+    if not _NAME.fullmatch(name):
+        raise Refused(
+            errors.INVALID_ARGUMENT,
+            "A job's name must be 1 to 64 letters, digits, dots, dashes and underscores.",
+        )
+    return name
+
+
+async def read_plan(start: jobs.Start, job: Job) -> PlanFile:
+    context, source = job.context, start.plan
+    if isinstance(source, str):
+        if "\0" in source:
+            raise Refused(errors.INVALID_ARGUMENT, "A path cannot hold a NUL character.")
+        source = guard.within_roots(Config(context), source) if context.model else context.path(source)
+    file = await asyncio.to_thread(PlanFile, source)
+    if not is_owners(job):
+        _require_allowed(file, Config(structs.replace(context, served=True)))
+    return file
+
+
+def _require_allowed(file: PlanFile, config: Config) -> None:
+    plan, allowed = file.plan, {command.strip() for command in config.job_commands}
+    every = {plan.commands, *(task.commands for task in plan.tasks.values())}
+    if any(each.sandbox == "off" for each in every):
+        raise Refused(errors.DENIED, "Only the owner turns a job's sandbox off.")
+    named = {plan.after, *(each.setup for each in every), *(each.check for each in every)}
+    if refused := sorted(named - allowed - {""}):
+        listed = ", ".join(map(repr, sorted(allowed))) or "none"
+        problem = f"{refused[0]!r} is not in `job_commands` of a trusted pipes.json (allowed: {listed})."
+        raise Refused(errors.DENIED, " ".join([problem, *config.notices]))
+
+
+class Survey:
+    """Its methods raise Fault."""
+
+    def __init__(self, bus: AsyncClient, job: Job, file: PlanFile, name: str, *, dry_run: bool) -> None:
+        self._bus, self._job, self._context, self._file, self._plan = bus, job, job.context, file, file.plan
+        self._name, self._dry_run, self._notices = name, dry_run, list[str]()
+
+    async def site(self, principal: str | None) -> Site:
+        context, job, id = self._context, self._job, f"job_{os.urandom(8).hex()}"
+        git = Git(repositories.checkout_around(context.cwd) or context.cwd, context.env)
+        if not await git.ask("rev-parse", "--git-dir"):
+            raise Refused(
+                errors.INVALID_ARGUMENT, f"A job needs a git repository, and {context.cwd} is in none."
+            )
+        version = re.findall(r"\d+", await git.run("version"))
+        if tuple(map(int, version[:2])) < _OLDEST_GIT:
+            raise Refused(
+                errors.GIT_FAILED, f"A job needs git 2.38 or later, and this is {'.'.join(version[:3])}."
+            )
+        common = await git.path("--git-common-dir")
+        into, base = await self._branches(git, common)
+        site = Site(
+            id=id,
+            name=self._name,
+            scope=repositories.scope_of(context.cwd),
+            project=git.folder,
+            common=common,
+            into=into,
+            base=base,
+            prefix=await self._prefix(id),
+            can_confine=await self._can_confine(git.folder),
+            identity=await _identity(git),
+            context=environment.lasting(context),
+            caller=job.caller,
+            principal=principal,
+            cause=job.serial,
+            key=job.key,
+            started_at=time.time(),
+            notices=(),
+        )
+        await self._vet_agents(site)
+        unchecked = [
+            task for task in self._plan.tasks.values() if task.expect == "commit" and not task.commands.check
+        ]
+        if unchecked:
+            self._notices.append(f"Tasks that are not checked, as they have no `check`: {len(unchecked):,}.")
+        return structs.replace(site, notices=tuple(self._notices))
+
+    async def _branches(self, git: Git, common: str) -> tuple[str, str]:
+        """`into`, and the commit at which the work starts."""
+        plan, refuse = self._plan, self._file.refuse
+        into = (plan.into or f"job/{self._name}").removeprefix("refs/heads/")
+        if into == "@" or await git.ask("check-ref-format", "--branch", into) != into:
+            raise refuse("into", f"{into!r} cannot be the name of a branch.")
+        if folder := branches.checkout_of(common, into):
+            raise refuse(
+                "into",
+                f"{into} is checked out in {folder}, and a job never touches a checkout. Name another branch.",
+            )
+        for other in (await git.run("for-each-ref", "--format=%(refname:strip=2)", "refs/heads")).split("\n"):
+            if into.startswith(f"{other}/") or other.startswith(f"{into}/") or "pipeyard" in (other, into):
+                raise refuse(
+                    "into",
+                    f"The branch {other} is in the way of {into}, or of the tasks' branches in pipeyard/.",
+                )
+            if other != into and other.casefold() == into.casefold():
+                raise refuse("into", f"Some file systems take {into} for the branch {other}. Name another.")
+        if await git.ask("symbolic-ref", "-q", f"refs/heads/{into}"):
+            raise refuse("into", f"{into} only stands for another branch. Name that, or a new one.")
+        tip, base = await branches.tip_of(git, into), await git.commit_of(plan.base or "HEAD")
+        if plan.base and not base:
+            raise refuse("base", f"There is no commit {plan.base!r}. Check the name, or run `git fetch`.")
+        if tip and base and plan.base and not await branches.holds(git, tip, base):
+            raise refuse(
+                "base", f"The branch {into} exists, and does not hold {plan.base}. Delete it, or set `into`."
+            )
+        if tip:
+            self._notices.append(f"The branch {into} exists, so the job goes on from its tip.")
+        elif not base:
+            raise Refused(errors.INVALID_ARGUMENT, f"{git.folder} has no commit yet. Make one first.")
+        elif not plan.base and await git.ask("status", "--porcelain", "--untracked-files=no"):
+            self._notices.append("Your uncommitted changes are not part of the job, which starts from HEAD.")
+        return into, tip or base or ""
+
+    async def _prefix(self, id: str) -> str:
+        """The job's name, unless a session's name begins so already."""
+        plain = slug(self._name)
+        names = (await self._bus.ask(agents.RECEIVER(agents.Named(plain), self._context))).value.names
+        is_free = not plain.startswith(("ps_", "as_")) and not any(
+            name.startswith(f"{plain}.") for name in names
+        )
+        return plain if is_free else f"{id[-6:]}-{plain}"
+
+    async def _can_confine(self, project: str) -> bool:
+        tasks, env = self._plan.tasks.values(), self._context.env
+        if all(task.commands.sandbox == "off" for task in tasks):
+            self._notices.append("Nothing is confined, so the agents' questions wait for your approval.")
+            return False
+        try:
+            await trial.require(tool := commands.find_tool(env, [project]), env, afresh=True)
+        except Fault as fault:
+            if task := next((task for task in tasks if task.commands.sandbox == "workspace"), None):
+                raise self._file.refuse("sandbox", fault.message, task.name) from None
+            problem = "Agents and commands are not confined, so the agents' questions wait for your approval."
+            self._notices.append(f"{problem} {fault.message}")
+            return False
+        self._notices += trial.gaps(tool)
+        return True
+
+    async def _vet_agents(self, site: Site) -> None:
+        """A mistyped kind, or an agent that is not installed, must not come to light at night."""
+        seen: set[object] = set()
+        for task in self._plan.tasks.values():
+            for key in ("agent", "reviewer") if task.reviewer else ("agent",):
+                wanted = turns.wanted_for(site, task, reviewer=key == "reviewer")
+                ruling = rules.ruling(site.caller.profiles, rules.named_target("agent", wanted.name))
+                if ruling.verdict == "deny":
+                    raise Refused(errors.DENIED, ruling.reason)
+                if (choice := (wanted.kind, wanted.model, wanted.profile)) not in seen:
+                    seen.add(choice)
+                    await self._vet(
+                        structs.replace(wanted, permissions="ask", on_failure=None), key, task.name
+                    )
+
+    async def _vet(self, wanted: agents.Create, key: str, task: str) -> None:
+        try:
+            await self._bus.ask(job_sessions.VET(wanted, self._context))
+        except Fault as fault:
+            is_missing = fault.code in (errors.RUNTIME_START_FAILED, errors.START_FAILED)
+            if is_missing and self._dry_run:
+                self._notices.append(one_line(fault.message))
+            elif is_missing or fault.code in (errors.NOT_FOUND, errors.INVALID_ARGUMENT):
+                key = next((word for word in ("profile", "model") if word in fault.message[:60]), key)
+                raise self._file.refuse(key, fault.message, task) from None
+            else:
+                raise
+
+
+async def _identity(git: Git) -> dict[str, str]:
+    roles = [role for role in ("AUTHOR", "COMMITTER") if not await git.ask("var", f"GIT_{role}_IDENT")]
+    return {f"GIT_{role}_{part}": value for role in roles for part, value in _FALLBACK_IDENTITY.items()}

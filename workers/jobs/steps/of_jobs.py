@@ -1,0 +1,117 @@
+"""The orders that concern a whole job: its branch, its merges, and `after`."""
+
+import os
+
+from msgspec import structs
+
+from ....bus.system import paths
+from ....bus.system.text import one_line
+from ..rules.plan import Commands
+from ..rules.progress import Merging, Order, Outcome
+from . import branches, checkouts, shell
+from .of_tasks import outcome_of, tip_of_into
+from .site import Stage
+from .worktree import listed, merged_tree, new_commit
+
+
+class JobSteps:
+    def __init__(self, stage: Stage, order: Order) -> None:
+        self._stage, self._site, self._git, self._order = stage, stage.site, stage.git, order
+
+    async def perform(self) -> Outcome:
+        steps = {
+            "branch": self._branch,
+            "baseline": self._baseline,
+            "gather": self._gather,
+            "merge": self._merge,
+            "land": self._land,
+            "after": self._after,
+        }
+        return await steps[self._order.step]()
+
+    async def _branch(self) -> Outcome:
+        site = self._site
+        if not await branches.tip_of(self._git, site.into):
+            await branches.move(
+                self._git, site.common, site.into, site.base, was="", why=f"the job {site.name} begins"
+            )
+        return Outcome(order=self._order.id, commit=await tip_of_into(self._stage))
+
+    async def _baseline(self) -> Outcome:
+        return await self._judge(self._order.commit, [self._order.commands])
+
+    async def _gather(self) -> Outcome:
+        """Its delay is all that there is to it."""
+        return Outcome(order=self._order.id)
+
+    async def _judge(self, commit: str, wanted: list[Commands]) -> Outcome:
+        """Each different check runs once, in a checkout of its own."""
+        stage, ran, seconds = self._stage, shell.Ran("", "", 0), 0.0
+        for commands in dict.fromkeys(each for each in wanted if each.check):
+            confined = self._site.confines(commands)
+            async with checkouts.clean(stage, commit, confined=confined) as root:
+                where = shell.place(stage, root, private=f"{self._site.folder}/sandbox" * confined)
+                ran = await shell.judge(stage, where, commands, self._order.seconds)
+            seconds += ran.seconds
+            if ran.problem:
+                break
+        return await outcome_of(stage, self._order, ran._replace(seconds=seconds), commit)
+
+    async def _merge(self) -> Outcome:
+        """One commit holds the whole batch, so each first parent of `into` is one that was checked."""
+        git, tip = self._git, await tip_of_into(self._stage)
+        so_far, tree, parents = tip, "", [tip]
+        merged, conflicts = list[Merging](), list[str]()
+        for each in self._order.batch:
+            if await branches.holds(git, tip, each.commit):
+                merged.append(each)
+                continue
+            if tree:  # only a commit can be merged with
+                so_far = await new_commit(git, tree, parents, "A merge in the making")
+            with_it, clashes = await merged_tree(git, so_far, each.commit)
+            if not clashes:
+                tree, parents, merged = with_it, [*parents, each.commit], [*merged, each]
+            elif so_far == tip or (await merged_tree(git, tip, each.commit))[1]:
+                conflicts.append(each.task)
+        commit = await new_commit(git, tree, parents, self._message(merged)) if tree else tip
+        outcome = await self._judge(commit, [each.commands for each in merged])
+        names = tuple(each.task for each in merged)
+        return structs.replace(outcome, onto=tip, merged=names, conflicts=tuple(conflicts))
+
+    def _message(self, merged: list[Merging]) -> str:
+        checks = dict.fromkeys(one_line(each.commands.check, 200) for each in merged if each.commands.check)
+        trailers = [
+            f"Pipeyard-Job: {self._site.name}",
+            *(f"Pipeyard-Task: {one_line(each.task)}" for each in merged),
+        ]
+        trailers += [f"Pipeyard-Check: {check}" for check in checks or ["not checked"]]
+        return "\n".join([f"Merge {listed([each.task for each in merged], 3)}", "", *trailers])
+
+    async def _land(self) -> Outcome:
+        site, order, git = self._site, self._order, self._git
+        tip, is_there = await tip_of_into(self._stage), await git.commit_of(order.commit)
+        if is_there and await branches.holds(git, tip, order.commit):
+            return Outcome(order=order.id, commit=order.commit)
+        if tip != order.onto or not is_there:
+            return Outcome(order=order.id, result="failed", reason=f"{site.into} was moved meanwhile.")
+        if folder := branches.checkout_of(site.common, site.into):
+            reason = f"{site.into} is checked out in {folder}, so nothing is merged. Switch to another branch there."
+            return Outcome(order=order.id, result="stopped", reason=reason)
+        await branches.move(
+            git, site.common, site.into, order.commit, was=tip, why=f"merged by the job {site.name}"
+        )
+        return Outcome(order=order.id, commit=order.commit)
+
+    async def _after(self) -> Outcome:
+        """It may publish, so it runs at most once. It is the owner's own command, and is never confined."""
+        stage, order = self._stage, self._order
+        if os.path.exists(begun := f"{paths.private(self._site.folder)}/after-has-begun"):
+            await checkouts.remove(stage, self._site.scratch("after"))
+            reason = (
+                f"`{one_line(order.text, 200)}` was interrupted, and is not run again. See how far it got."
+            )
+            return Outcome(order=order.id, result="interrupted", reason=reason)
+        async with checkouts.of_into(stage) as root:
+            paths.write_atomically(begun, b"")
+            ran = await shell.run(stage, shell.place(stage, root), "The command", order.text, order.seconds)
+        return await outcome_of(stage, order, ran, "")

@@ -1,0 +1,104 @@
+"""Where a job works, in whose name, and what it calls the things that it makes."""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from msgspec import Struct
+
+from ....bus.aclient import AsyncClient
+from ....bus.context import Context
+from ....bus.contracts import job_sessions
+from ....bus.system import paths
+from ....bus.wire import Caller
+from ...agents.sandbox import repository
+from ...runtime.git import Git
+from ..rules.plan import Commands
+
+_NO_HOOKS = {"core.hooksPath": os.devnull, "core.fsmonitor": "", "core.splitIndex": "false"}
+_LONGEST_SLUG = 24  # with the job's name and `.review`, it must fit a session's name
+
+
+def slug(name: str) -> str:
+    """Any name, made fit for a branch, a file and a session. No two give the same, even if case is ignored."""
+    plain = re.sub(r"[^a-z0-9_-]+", "-", name.lower()).strip("-_")
+    if plain == name and len(name) <= _LONGEST_SLUG:
+        return name
+    digest = hashlib.sha256(name.encode()).hexdigest()[:8]
+    return f"{plain[: _LONGEST_SLUG - 9] or 'task'}-{digest}"
+
+
+class Site(Struct, frozen=True, kw_only=True):
+    """It is settled when the job starts."""
+
+    id: str
+    name: str
+    scope: str  # the repository within which the name holds
+    project: str  # the checkout from which it was started
+    common: str  # its git folder
+    into: str
+    base: str
+    prefix: str  # of its sessions' names
+    can_confine: bool
+    identity: dict[str, str]  # the variables that name an author, if git knows none
+    context: Context  # without an environment
+    caller: Caller
+    principal: str | None  # of an owner file; None for the machine's owner
+    cause: str  # the request that started it, under which the history has all the rest
+    key: str  # of that request
+    started_at: float
+    notices: tuple[str, ...]
+
+    @property
+    def folder(self) -> str:
+        """In Pipeyard's state."""
+        return os.path.join(os.path.realpath(paths.state_dir()), "jobs", self.id)
+
+    @property
+    def _unique(self) -> str:
+        return f"{slug(self.name)}-{self.id[-6:]}"
+
+    def request_id(self, order: str) -> str:
+        return f"{self.name}-{self.id[-8:]}/{order}"
+
+    def session(self, task: str, *, reviewer: bool = False) -> job_sessions.Session:
+        return job_sessions.Session(self.id, f"{self.prefix}.{slug(task)}{'.review' * reviewer}")
+
+    def branch(self, task: str, *, reviewer: bool = False) -> str:
+        return f"pipeyard/{self._unique}/{slug(task)}{'.review' * reviewer}"
+
+    def scratch(self, purpose: str) -> str:
+        """Beside the tasks' worktrees, so that a relative path leads to the same place."""
+        return os.path.join(os.path.realpath(f"{self.scope}.worktrees"), f"pipeyard-{self._unique}.{purpose}")
+
+    def confines(self, commands: Commands) -> bool:
+        return commands.sandbox == "workspace" or (commands.sandbox == "auto" and self.can_confine)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """What every step is given."""
+
+    site: Site
+    context: Context  # with the job's environment
+    bus: AsyncClient
+    keep_env: bool
+    now: Callable[[], float]  # in seconds, without those for which the machine has slept
+
+    @property
+    def git(self) -> Git:
+        """In the user's repository, whose hooks are not for a job's own commits and refs."""
+        return Git(self.site.project, self.context.env, self.site.identity, _NO_HOOKS)
+
+    async def git_for(self, root: str, records: str, *, confined: bool) -> Git:
+        """For a checkout that holds an agent's work. Its git folder is named, so nothing there leads elsewhere."""
+        git = self.git
+        if confined:  # a filter that is required still fails, or a file might be committed unencrypted
+            git = await repository.inert(git, root)
+            off = {name: value for name, value in git.settings.items() if not name.endswith(".required")}
+            git = replace(git, settings=off | _NO_HOOKS)
+        return replace(
+            git, folder=root, variables=self.site.identity | {"GIT_DIR": records, "GIT_WORK_TREE": root}
+        )

@@ -1,0 +1,195 @@
+"""A task's worktree, as Pipeyard commits in it. Git works on a copy of the index, so a kill leaves no lock."""
+
+import os
+import shutil
+from collections.abc import AsyncGenerator, Generator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ....bus import codec, errors
+from ....bus.errors import Fault
+from ....bus.system import paths, repositories
+from ....bus.system.text import one_line
+from ...agents.worktrees import marks
+from ...runtime.git import Git
+from ...runtime.sandbox import guarded
+from . import branches
+from .site import Stage
+
+_LEFTOVERS = "pipeyard-leftovers.json"  # among git's records of the worktree: the stamp of each
+_UNSETTLED = "Take in what was merged meanwhile, with conflicts"
+_EVERYTHING = ("--no-renames", "--untracked-files=all", "--ignore-submodules=dirty")
+
+
+class UnfitError(Exception):
+    """What is there cannot be committed. The message is for its agent."""
+
+
+def listed(names: list[str], most: int = 10) -> str:
+    more = f" and {len(names) - most:,} more" * (len(names) > most)
+    return ", ".join(one_line(name) for name in names[:most]) + more
+
+
+async def merged_tree(git: Git, ours: str, theirs: str) -> tuple[str, list[str]]:
+    """Also the files that conflict. This touches no checkout."""
+    result = await git.attempt(
+        "merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", ours, theirs
+    )
+    tree, *conflicts = result.output.split("\0")
+    if result.status not in (0, 1) or not tree:
+        raise Fault(errors.GIT_FAILED, f"`git merge-tree` failed: {result.complaint}")
+    return tree, (list(filter(None, conflicts)) or ["."]) if result.status else []
+
+
+async def new_commit(git: Git, tree: str, parents: list[str], message: str) -> str:
+    words = (word for parent in dict.fromkeys(parents) for word in ("-p", parent))
+    return (await git.run("commit-tree", "--no-gpg-sign", *words, "-m", message, tree)).strip()
+
+
+@dataclass(frozen=True)
+class Worktree:
+    stage: Stage
+    git: Git
+    records: str
+    branch: str
+    is_confined: bool
+
+    @classmethod
+    async def at(cls, stage: Stage, root: str, branch: str, *, confined: bool) -> "Worktree":
+        if not (records := repositories.records_of(root)):
+            raise Fault(errors.WORKTREE_FAILED, f"{root} is no longer a worktree of the repository.")
+        return cls(stage, await stage.git_for(root, records, confined=confined), records, branch, confined)
+
+    @property
+    def root(self) -> str:
+        return self.git.folder
+
+    @asynccontextmanager
+    async def ignoring_what_is_written(self) -> AsyncGenerator[None]:
+        """What a set-up or a check leaves is not the agent's work, for as long as nobody changes it."""
+        before = await self._stamps()
+        try:
+            yield
+        finally:
+            left = {
+                name: stamp for name, stamp in (await self._stamps()).items() if before.get(name, "") != stamp
+            }
+            if left:
+                paths.write_atomically(f"{self.records}/{_LEFTOVERS}", codec.dumps(self._leftovers() | left))
+
+    async def _stamps(self) -> dict[str, str | None]:
+        """Of the files that differ from HEAD."""
+        names = (entry[3:] for entry in await self.git.names("status", *_EVERYTHING))
+        return {name: marks.stamp(f"{self.root}/{name}") for name in names}
+
+    def _leftovers(self) -> dict[str, str | None]:
+        with suppress(FileNotFoundError):
+            return codec.loads(Path(self.records, _LEFTOVERS).read_bytes())
+        return {}
+
+    @contextmanager
+    def _new_index(self) -> Generator[Git]:
+        """It takes the place of the real one at the end."""
+        draft = f"{self.records}/pipeyard-draft"
+        shutil.rmtree(draft, ignore_errors=True)
+        os.mkdir(draft)
+        shutil.copy2(f"{self.records}/index", draft)
+        yield replace(self.git, variables={**self.git.variables, "GIT_INDEX_FILE": f"{draft}/index"})
+        os.replace(f"{draft}/index", f"{self.records}/index")
+
+    async def commit(self, message: str) -> str:
+        """Whatever is uncommitted. Gives the tip of its branch. Raises UnfitError."""
+        await branches.unlock(self.stage.site.common, self.branch)
+        head = await self._back_on_branch()
+        mark = marks.read(self.records) or marks.Mark("")
+        await self._require_untouched_submodules(mark)
+        stamps, not_work = await self._stamps(), mark.files | self._leftovers()
+        left_out = [name for name, stamp in stamps.items() if not_work.get(name, "") == stamp]
+        work = sorted(stamps.keys() - set(left_out))
+        self._require_committable(work)
+        other_side = (
+            await self.git.commit_of("MERGE_HEAD") if os.path.exists(f"{self.records}/MERGE_HEAD") else None
+        )
+        if not (work or other_side):
+            return head
+        with self._new_index() as git:
+            listing = Path(git.variables["GIT_INDEX_FILE"]).with_name("paths")
+            listing.write_bytes(
+                os.fsencode("\0".join([".", *(f":(exclude,literal){name}" for name in left_out)]))
+            )
+            await git.run("add", "--all", f"--pathspec-from-file={listing}", "--pathspec-file-nul")
+            tree = (await git.run("write-tree")).strip()
+            old_tree, older, subject = (
+                await git.run("log", "-1", "--no-show-signature", "--format=%T%n%P%n%s")
+            ).split("\n")[:3]
+            if tree != old_tree or other_side:
+                # Our own commit of the conflict markers is replaced, so that the history holds none.
+                parents = older.split() if subject == _UNSETTLED else [head]
+                was, head = (
+                    head,
+                    await new_commit(git, tree, [*parents, *filter(None, [other_side])], message),
+                )
+                await self._move(head, was)
+        Path(self.records, "MERGE_HEAD").unlink(missing_ok=True)
+        return head
+
+    async def take_in(self, tip: str, message: str) -> tuple[str, list[str]]:
+        """Merge this commit of `into`. Gives the branch's new tip, and the files in conflict. Raises UnfitError."""
+        if await branches.holds(self.git, head := await self._back_on_branch(), tip):
+            is_ours = await self.git.commit_of(f"{head}^2") == tip  # from a run that was cut off
+            conflicts = (await merged_tree(self.git, f"{head}^1", tip))[1] if is_ours else []
+            if not is_ours or await self.git.ask("diff-index", "--cached", "--quiet", head) is not None:
+                return head, conflicts
+        else:
+            was = await self.commit(message)
+            tree, conflicts = await merged_tree(self.git, was, tip)
+            subject = _UNSETTLED if conflicts else "Take in what was merged meanwhile"
+            await self._move(head := await new_commit(self.git, tree, [was, tip], subject), was)
+        with self._new_index() as git:
+            await git.run("read-tree", "--reset", "-u", "--no-recurse-submodules", head)
+        return head, conflicts
+
+    async def _move(self, to: str, was: str) -> None:
+        await branches.move(
+            self.stage.git, self.stage.site.common, self.branch, to, was=was, why="a job's commit"
+        )
+
+    def point_at_branch(self) -> None:
+        paths.write_atomically(f"{self.records}/HEAD", os.fsencode(f"ref: refs/heads/{self.branch}\n"), 0o644)
+
+    async def _back_on_branch(self) -> str:
+        """Agents like to make a branch of their own. That one stays as it is."""
+        head = await self.git.commit_of("HEAD")
+        if head and Path(self.records, "HEAD").read_bytes() == os.fsencode(
+            f"ref: refs/heads/{self.branch}\n"
+        ):
+            return head
+        tip = await branches.tip_of(self.git, self.branch) or ""
+        is_rebasing = any(os.path.exists(f"{self.records}/rebase-{kind}") for kind in ("merge", "apply"))
+        if not head or is_rebasing or (tip and not await branches.holds(self.git, head, tip)):
+            raise UnfitError(f"The worktree has left the branch {self.branch}, on which the work must be.")
+        await self._move(head, tip)
+        self.point_at_branch()
+        return head
+
+    def _require_committable(self, names: list[str]) -> None:
+        if nested := [name for name in names if name.endswith("/")]:
+            raise UnfitError(f"A repository inside this one cannot be committed: {listed(nested)}.")
+        if self.is_confined and (
+            obeyed := [name for name in names if guarded.is_guarded(name.replace(guarded.SUFFIX, ""))]
+        ):
+            raise UnfitError(
+                f"Programs outside the sandbox obey these, so a task may not write them: {listed(obeyed)}."
+            )
+
+    async def _require_untouched_submodules(self, mark: marks.Mark) -> None:
+        """Their commits would be in this worktree alone. A sandbox cannot write there."""
+        for path in () if self.is_confined else mark.submodules:
+            inner, original = (
+                self.stage.git.at(f"{root}/{path}") for root in (self.root, self.stage.site.project)
+            )
+            if os.path.exists(f"{inner.folder}/.git"):
+                head = await inner.commit_of("HEAD") or ""
+                if await inner.names("status", "--untracked-files=no") or not await original.commit_of(head):
+                    raise UnfitError(f"A job cannot merge changes inside the submodule {one_line(path)}.")

@@ -1,0 +1,117 @@
+"""A job as people and programs are shown it."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from typing import get_args
+
+from msgspec import structs
+
+from ...bus.contracts import jobs
+from ...bus.contracts.jobs import JobState, Step, TaskState
+from ...bus.system.text import one_line
+from .rules.plan import Plan
+from .rules.progress import Order, Outcome, Progress, TaskProgress
+from .steps.site import Site
+from .store import OWN
+
+_KEPT_STEPS = ("setup", "work", "commit", "check", "review", "update", "baseline", "after")
+
+
+def state_of(now: TaskProgress) -> TaskState:
+    return "waiting" if now.wait else now.state
+
+
+def summary(site: Site, progress: Progress, state: JobState, hold: str = "") -> jobs.Summary:
+    """`hold` says why its orders are not being carried out."""
+    tasks, cost = progress.tasks.values(), dict[str, float]()
+    counts = Counter(map(state_of, tasks))
+    for currency, amount in (spent for now in tasks if now.cost for spent in now.cost.items()):
+        cost[currency] = round(cost.get(currency, 0) + amount, 9)
+    asking = (f"{name}: {now.wait}" for name, now in progress.tasks.items() if now.needs_person)
+    return jobs.Summary(
+        name=site.name,
+        id=site.id,
+        state="waiting" if hold else state,
+        reason=hold or progress.job.wait or next(asking, progress.job.reason),
+        folder=site.project,
+        into=site.into,
+        base=site.base,
+        started_at=site.started_at,
+        ended_at=None if state in ("planned", "running", "waiting") else time.time(),
+        counts={state: counts[state] for state in get_args(TaskState) if state in counts},
+        tokens=sum(now.tokens + now.spending for now in tasks),
+        cost=cost,
+    )
+
+
+def whole(
+    site: Site, plan: Plan, progress: Progress, brief: jobs.Summary, only: str | None = None
+) -> jobs.Job:
+    tasks = [_task(site, plan, progress, name) for name in (plan.tasks if only is None else [only])]
+    return jobs.Job(**structs.asdict(brief), notices=[*progress.job.notices, *site.notices], tasks=tasks)
+
+
+def _task(site: Site, plan: Plan, progress: Progress, name: str) -> jobs.Task:
+    task, now = plan.tasks[name], progress.tasks[name]
+    return jobs.Task(
+        name=name,
+        state=state_of(now),
+        attempts=now.attempts,
+        reason=now.wait or f"{now.reason} {now.kept}".strip(),
+        commit=now.commit or None,
+        merged_as=now.merged_as or None,
+        step=now.step if now.state == "running" else None,
+        needs=list(task.needs),
+        agent=task.agent,
+        check=task.commands.check or None,
+        reviewer=task.reviewer or None,
+        session=site.session(name).name if now.folder else None,
+        branch=site.branch(name) if now.folder else None,
+        folder=now.folder or None,
+        needs_person=now.needs_person,
+        seconds=round(now.seconds, 3),
+        tokens=now.tokens + now.spending,
+        cost=now.cost,
+    )
+
+
+def steps_of(order: Order, outcome: Outcome, progress: Progress) -> Iterator[tuple[str, Step]]:
+    """What is kept of an outcome, under each task that it concerns."""
+    step = Step(
+        step=order.step,
+        attempt=order.attempt,
+        ended_at=time.time(),
+        result=f"{outcome.verdict}ed" if order.step == "review" and outcome.verdict else outcome.result,
+        reason=outcome.reason,
+        output=outcome.output,
+        commit=outcome.commit,
+        seconds=round(outcome.seconds, 3),
+    )
+    if order.step in _KEPT_STEPS or outcome.result == "fault":
+        yield order.task.name if order.task else OWN, step
+    elif order.step == "merge":
+        conflict = Step(
+            step="merge", attempt=0, ended_at=step.ended_at, result="conflict", commit=outcome.onto
+        )
+        for names, each in ((outcome.merged, step), (outcome.conflicts, conflict)):
+            yield from (
+                (name, structs.replace(each, attempt=progress.tasks[name].attempts)) for name in names
+            )
+
+
+def news(before: Progress, after: Progress, changed: dict[str, TaskProgress]) -> Iterator[str]:
+    """A line for each thing that one who waits would want to hear."""
+    yield from after.job.notices[len(before.job.notices) :]
+    if after.job.wait and after.job.wait != before.job.wait:
+        yield after.job.wait
+    for name, now in changed.items():
+        was, said = before.tasks[name], ""
+        if now.state != was.state and now.state not in ("queued", "running", "merging"):
+            said = f"{now.state}. {now.reason}"
+        elif now.wait and now.wait != was.wait:
+            said = f"waiting. {now.wait}"
+        elif now.attempts > was.attempts:
+            said = f"attempt {now.attempts}. {now.reason}"
+        if said:
+            yield one_line(f"{name}: {said}".removesuffix(". "), 500)

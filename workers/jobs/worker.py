@@ -1,0 +1,314 @@
+"""The jobs worker: who may do what to which job, and the jobs that are open."""
+
+import asyncio
+import os
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+from ...bus import errors, rules, wire
+from ...bus.contracts import agents, approvals, job_sessions, jobs, supervisor
+from ...bus.errors import Refused
+from ...bus.origin import acting_for
+from ...bus.system import launch, paths, repositories
+from ..config.grants import not_found
+from ..runtime.presence import Presence
+from ..runtime.sandbox.folders import remove_tree
+from ..runtime.worker import Job, Worker
+from . import environment, reading, starting, views
+from .rules.decide import beginning
+from .rules.progress import Command
+from .run import Run
+from .steps import checkouts, turns
+from .steps.site import Site, Stage
+from .store import OWN, JobStore
+
+_NEWS_SECONDS = 0.1  # between two notes to one who waits
+_REMINDER_SECONDS = 5
+_REPLY_SECONDS = 0.2  # kept back, so that a wait that runs out can still say how things stand
+
+
+class JobsWorker(Worker):
+    async def start(self) -> None:
+        self._store, self._presence = JobStore(), Presence(self, jobs.SERVICE, launch.JOBS_LOCK)
+        self._runs: dict[str, Run] = {}  # by ID: those that are open, or have been asked about
+        self._is_awake = False
+        self.bind(jobs.START, self._start)
+        self.bind(jobs.LIST, self._list)
+        self.bind(jobs.SHOW, self._show)
+        self.bind(jobs.WAIT, self._wait)
+        self.bind(jobs.DIFF, self._diff)
+        self.bind(jobs.READ, self._read)
+        self.bind(jobs.STOP, self._stop)
+        self.bind(jobs.RESUME, self._resume)
+        self.bind(jobs.RETRY, self._retry)
+        self.bind(jobs.SKIP, self._skip)
+        self.bind(jobs.DELETE, self._delete)
+        self.bind(supervisor.TAKE_UP, self._take_up)
+        await asyncio.to_thread(self._sweep)
+        for id in self._store.sites.keys() - self._store.endings.keys():
+            self._run_of(id)
+        status = (await self.bus.ask(supervisor.STATUS(supervisor.StatusQuery(usage=False)))).value
+        is_resumed = bool(status.supervisor and status.supervisor.resumed)
+        # After the hello, so that its reports are heard.
+        asyncio.get_running_loop().call_soon(self._wake if is_resumed else self._changed)
+
+    def _sweep(self) -> None:
+        """A crash in the middle of a start, an end or a delete may have left keys behind."""
+        for folder in Path(paths.state_dir("jobs")).iterdir():
+            if folder.name not in self._store.sites:
+                remove_tree(str(folder))
+            elif folder.name in self._store.endings:
+                environment.file_of(self._store.sites[folder.name]).unlink(missing_ok=True)
+
+    def _run_of(self, id: str) -> Run:
+        if id not in self._runs:
+            self._runs[id] = Run(
+                self, self._store, self._store.sites[id], *self._store.load(id), self._changed
+            )
+            self._runs[id].is_awake = self._is_awake
+        return self._runs[id]
+
+    async def _take_up(self, resumed: bool, _: Job) -> None:
+        if resumed:
+            self._wake()
+
+    def _wake(self) -> None:
+        if not self._is_awake:
+            self._is_awake = True
+            with acting_for(wire.OWNER):
+                self._presence.resumed()
+                for run in list(self._runs.values()):
+                    run.wake()
+        self._changed()
+
+    def _summary(self, id: str) -> jobs.Summary:
+        return self._runs[id].summary() if id in self._runs else self._store.endings[id]
+
+    def _changed(self) -> None:
+        summaries, tasks = list(map(self._summary, self._store.sites)), Counter[str]()
+        for summary in summaries:
+            tasks.update(summary.counts)
+        tally = wire.JobTally(dict(Counter(summary.state for summary in summaries)), dict(tasks))
+        open_runs = [run for run in self._runs.values() if run.is_open]
+        self._presence.tell(
+            busy=any(run.is_busy for run in open_runs),
+            will_go_on=any(run.is_awake and run.environment.context for run in open_runs),
+            jobs=tally,
+        )
+        if not open_runs:
+            self._presence.has_no_work()
+
+    # Rights
+
+    async def _principal(self, job: Job) -> str | None:
+        """Of a client that reaches sessions through an owner file. It needs the grant to create them here."""
+        if not job.context.served:
+            return None
+        folder = repositories.checkout_around(job.context.cwd) or job.context.cwd
+        return (await self.bus.ask(job_sessions.GRANT(folder, job.context))).value
+
+    async def _visible(self, job: Job, *, everywhere: bool = False) -> list[Site]:
+        """Such a client has only the jobs that it started."""
+        principal, scope = await self._principal(job), repositories.scope_of(job.context.cwd)
+        return [
+            site
+            for site in self._store.sites.values()
+            if (site.scope == scope or (everywhere and not principal))
+            and principal in (None, site.principal)
+            and not rules.is_denied(rules.named_target("job", site.name))
+        ]
+
+    async def _find(self, name: str, job: Job) -> Run:
+        """By its name in the caller's repository, or by its ID."""
+        sites = await self._visible(job, everywhere=name in self._store.sites)
+        if site := next((site for site in sites if name in (site.name, site.id)), None):
+            job.memo.target = rules.named_target("job", site.name)
+            return self._run_of(site.id)
+        if job.context.served:
+            raise not_found("job")
+        others = await self._visible(job, everywhere=True)
+        elsewhere = [
+            f"One belongs to {s.scope}. From here, name it {s.id}." for s in others if s.name == name
+        ]
+        raise errors.unknown("job", name, (site.name for site in sites), elsewhere)
+
+    async def _admit(self, job: Job, name: str, arguments: object) -> None:
+        await approvals.admit(self.bus, rules.named_target("job", name), arguments, job.remaining)
+
+    # Starting
+
+    async def _start(self, start: jobs.Start, job: Job) -> jobs.Job:
+        def made() -> Site | None:
+            """By an earlier dispatch of this request."""
+            return next((site for site in self._store.sites.values() if site.key == job.key), None)
+
+        if not (site := made()):
+            with errors.before_any_effect():
+                principal, name = await self._principal(job), starting.name_of(start)
+                job.memo.target = rules.named_target("job", name)
+                file = await starting.read_plan(start, job)
+                if not start.dry_run:
+                    self._require_free(name, repositories.scope_of(job.context.cwd))
+                site = await starting.Survey(self.bus, job, file, name, dry_run=start.dry_run).site(principal)
+                progress = beginning(file.plan)
+                if start.dry_run:
+                    return views.whole(site, file.plan, progress, views.summary(site, progress, "planned"))
+                await self._admit(job, name, {"action": "start", "plan": file.plan})
+                self._require_free(name, site.scope)
+                run = Run(self, self._store, site, file.plan, progress, self._changed)
+                run.environment.replace(job.context.env)
+                try:
+                    self._presence.has_work()
+                    self._store.add(site, file.plan, progress)
+                except Refused:
+                    run.environment.forget()
+                    raise
+                self._runs[site.id] = run
+        run, job.memo.handle = self._run_of(site.id), jobs.HANDLE + site.id
+        self._wake()
+        run.wake()
+        while run.is_open and run.progress.job.step == "branch" and not run.progress.job.faults:
+            await run.news.wait()
+        view = self._view(run)
+        if needed := run.environment.needed:
+            view.notices.append(f"After a restart it would wait for you, as it needs {', '.join(needed)}.")
+        return view
+
+    def _require_free(self, name: str, scope: str) -> None:
+        if any((site.name, site.scope) == (name, scope) for site in self._store.sites.values()):
+            fix = f"Give another with --name, or run `pipeyard job delete {name}`."
+            raise Refused(errors.NAME_TAKEN, f"There is a job named {name} already. {fix}")
+
+    # Looking
+
+    def _view(self, run: Run, task: str | None = None) -> jobs.Job:
+        view = views.whole(run.site, run.plan, run.progress, run.summary(), task)
+        view.steps = self._store.steps(run.site.id, OWN)
+        if run.environment.context and (lost := run.environment.lost):
+            view.notices.append(f"Since a restart, it lacks the variables {', '.join(lost)}.")
+        return view
+
+    async def _list(self, query: jobs.Query, job: Job) -> list[jobs.Summary]:
+        return [self._summary(site.id) for site in await self._visible(job, everywhere=query.everywhere)]
+
+    async def _show(self, show: jobs.Show, job: Job) -> jobs.Job:
+        run = await self._find(show.name, job)
+        if show.task is None:
+            return self._view(run)
+        view, now = self._view(run, _known(run, show.task)), run.progress.tasks[show.task]
+        task = view.tasks[0]
+        task.prompt, task.answer = run.plan.tasks[show.task].prompt, now.answers[-1] if now.answers else None
+        task.steps = self._store.steps(run.site.id, show.task)
+        return view
+
+    def _stage(self, run: Run, job: Job) -> Stage:
+        context = environment.context_with(run.site, job.context.env)
+        return Stage(run.site, context, self.bus, run.plan.keep_env, self.clock.now)
+
+    async def _diff(self, diff: jobs.Diff, job: Job) -> agents.Changes:
+        run = await self._find(diff.name, job)
+        task = None if diff.task is None else _known(run, diff.task)
+        return await reading.changes(self._stage(run, job), run.progress, task, with_patch=not diff.stat)
+
+    async def _read(self, named: jobs.NamedTask, job: Job) -> list[agents.Story]:
+        run = await self._find(named.name, job)
+        return await turns.stories(self._stage(run, job), _known(run, named.task))
+
+    async def _wait(self, wait: jobs.Wait, job: Job) -> jobs.Job:
+        """Whoever waits for work wants it done, so the job gets what a restart has lost."""
+        run = await self._find(wait.name, job)
+        if run.is_open:
+            needed = run.environment.needed
+            if not run.environment.context and all(name in job.context.env for name in needed):
+                run.environment.replace(job.context.env)
+            self._wake()
+            run.wake()
+        seconds = min(
+            job.remaining - _REPLY_SECONDS, agents.FOREVER if wait.seconds is None else wait.seconds
+        )
+        told = run.line_count
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while True:
+                    change, count = run.news.wait(), min(run.line_count - told, len(run.lines))
+                    job.note(jobs.News(list(run.lines)[len(run.lines) - count :], run.summary().tally))
+                    told = run.line_count
+                    if not run.is_open:
+                        change.close()
+                        break
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(change, _REMINDER_SECONDS)
+                    await asyncio.sleep(_NEWS_SECONDS * run.is_open)
+        return self._view(await self._find(run.site.id, job))
+
+    # Commands
+
+    async def _obey(self, name: str, command: Command, job: Job) -> Run:
+        run = await self._find(name, job)
+        if not self._store.has_obeyed(run.site.id, job.key):
+            shown = {"action": command.verb, "task": command.task, "advice": command.advice}
+            await self._admit(job, run.site.name, {key: value for key, value in shown.items() if value})
+            if run.site.principal is None and job.context.model and not run.site.context.model:
+                raise Refused(errors.DENIED, "This job is the owner's, and runs without your limits.")
+            had_none = not run.environment.context
+            try:
+                if had_none or command.verb in ("resume", "retry"):
+                    run.environment.replace(job.context.env)
+                self._presence.has_work()
+                run.hear(command, key=job.key)
+            except Refused:
+                if had_none and not run.is_open:
+                    run.environment.forget()
+                raise
+        if command.verb not in ("stop", "delete"):
+            self._wake()
+        run.wake()
+        return run
+
+    async def _stop(self, named: jobs.Named, job: Job) -> jobs.Job:
+        run = await self._obey(named.name, Command("stop"), job)
+        while run.is_open and run.progress.job.is_stopped:
+            await run.news.wait()
+        return self._view(run)
+
+    async def _resume(self, named: jobs.Named, job: Job) -> jobs.Job:
+        run = await self._obey(named.name, Command("resume"), job)
+        for name in [name for name, now in run.progress.tasks.items() if now.wait]:
+            session = run.site.session(name, reviewer=run.progress.tasks[name].step == "review")
+            with acting_for(run.site.caller, job.serial):
+                await turns.ask(self._stage(run, job), job_sessions.RELEASE, session)
+        return self._view(run)
+
+    async def _retry(self, retry: jobs.Retry, job: Job) -> jobs.Job:
+        command = Command("retry", retry.task, (retry.advice or "").strip())
+        return self._view(await self._obey(retry.name, command, job))
+
+    async def _skip(self, named: jobs.NamedTask, job: Job) -> jobs.Job:
+        return self._view(await self._obey(named.name, Command("skip", named.task), job))
+
+    async def _delete(self, named: jobs.Named, job: Job) -> jobs.Deleted:
+        try:
+            run = await self._obey(named.name, Command("delete"), job)
+        except Refused as refusal:
+            if job.again and refusal.code in (errors.NOT_FOUND, errors.NOT_FOUND_OR_DENIED):
+                return jobs.Deleted([])
+            raise
+        while run.is_open:
+            await run.news.wait()
+        site = run.site
+        if os.path.isdir(site.common):
+            for purpose in ("merge", "after"):
+                await checkouts.remove(self._stage(run, job), site.scratch(purpose))
+        self._store.forget(site.id)
+        self._runs.pop(site.id, None)
+        self._changed()
+        await asyncio.to_thread(remove_tree, site.folder)
+        kept = [f"{name}: {now.kept}" for name, now in run.progress.tasks.items() if now.kept]
+        return jobs.Deleted([*kept, f"The branch {site.into} stays."])
+
+
+def _known(run: Run, task: str) -> str:
+    if task not in run.plan.tasks:
+        raise errors.unknown("task", task, run.plan.tasks)
+    return task
