@@ -1,6 +1,7 @@
 """Every action, by its name."""
 
 from inspect import Parameter, Signature, signature
+from pathlib import PurePath
 from typing import Any
 
 from ...bus.arguments import RequestId, Timeout, declared
@@ -10,10 +11,15 @@ from . import agents, oversight, pi, pipes, servers, workers  # noqa: F401  # py
 from .requester import WRITTEN, Offer, Requester
 
 
+def _plain(value: object) -> object:
+    return str(value) if isinstance(value, PurePath) else value
+
+
 def _derived(op: Operation[Any, Any, Any]) -> Offer:
     async def action(requester: Requester, *args: Any, timeout: float | None = None, **kwargs: Any) -> Any:
         request_id = kwargs.pop("request_id", None) if op.takes_id else None
-        return await requester.ask(op, op.request(*args, **kwargs), request_id, timeout)
+        named = {name: _plain(value) for name, value in kwargs.items()}
+        return await requester.ask(op, op.request(*map(_plain, args), **named), request_id, timeout)
 
     arguments = {argument.name: argument for argument in declared(op.request)}
     parameters = [

@@ -15,7 +15,7 @@ from ...bus.contracts import agents, checkup, directory, procedures, supervisor
 from ...bus.contracts.supervisor import Restart, Status, WorkerKey, WorkerStatus
 from ...bus.errors import Fault, Refused
 from ...bus.operation import Bus, Note
-from ...bus.system import launch, logs, paths
+from ...bus.system import logs, paths
 from ...bus.wire import Route
 from .. import monitoring
 from .requester import Requester, offered
@@ -74,12 +74,6 @@ async def stop_supervisor(bus: Bus, grace: float) -> int | None:
         if (now := (await procedures.status(bus)).supervisor) and now.pid == running.pid:
             raise still_running(running.pid) from None
     return running.pid
-
-
-def agents_are_at_work() -> bool:
-    if (lock := launch.take_lock(launch.TURNS_LOCK)) is not None:
-        os.close(lock)
-    return lock is None
 
 
 def still_running(pid: int) -> Fault:

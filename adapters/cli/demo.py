@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -26,33 +27,31 @@ _CONFIG = {
 }
 _FAILURES = {700: "ERROR disk quota exceeded", 1900: "ERROR connection refused"}
 _LOG = "".join(f"{_FAILURES.get(n % 2000, f'INFO compiled module {n}')}\n" for n in range(5000))
-_LONG_JOB = "Take your time. [[hang]]"  # the stand-in works on this until it is stopped
-_INTERRUPTED = 3  # the exit code of a wait, if one of its turns was
+_PROJECT = Path(__file__).with_name("ledger")
 _PATIENCE_SECONDS = 60
 
 
 class _Demo:
     def __init__(self, cli: Invocation, folder: Path) -> None:
-        self._cli, self._folder = cli, folder
-        self._env = {k: v for k, v in cli.env.items() if k not in ("PIPE_CONFIG_PATH", "PI_MCP_CONFIG")}
+        self._cli, self._folder, self._cwd = cli, folder, folder
+        self._env = {
+            k: v for k, v in cli.env.items() if not k.startswith(("PIPE_CONFIG", "PI_MCP", "GIT_", "XDG_"))
+        }
         self._env |= {
             "PIPEYARD_HOME": str(folder / "home"),
             "HOME": str(folder),
-            "STAND_IN_FOLDER": str(folder),
             "PYTHONPATH": os.pathsep.join(sys.path),
         }
         (folder / "pipes.json").write_text(json.dumps(_CONFIG))
         (folder / "build.log").write_text(_LOG)
 
-    def pipeyard(self, line: str, text: str = "", *, show: bool = True, code: int = 0) -> str:
+    def pipeyard(self, line: str, text: str = "", *, show: bool = True) -> str:
         argv = [sys.executable, "-m", "pipeyard", *shlex.split(line)]
-        done = subprocess.run(
-            argv, input=text, capture_output=True, text=True, cwd=self._folder, env=self._env
-        )
+        done = subprocess.run(argv, input=text, capture_output=True, text=True, cwd=self._cwd, env=self._env)
         if show:
             self._say(f"   $ pipeyard {line}{' < build.log' if text else ''}")
             self._say("".join(f"   {row}\n" for row in (done.stderr + done.stdout).splitlines()))
-        _expect(done.returncode == code, f"`pipeyard {line}` exited with {done.returncode}: {done.stderr}")
+        _expect(not done.returncode, f"`pipeyard {line}` exited with {done.returncode}: {done.stderr}")
         return done.stdout
 
     def _say(self, text: str) -> None:
@@ -65,15 +64,12 @@ class _Demo:
     def _runs(self) -> int:
         return len((self._folder / "runs").read_text().split())
 
-    def _prompts(self, containing: str) -> int:
-        """How many prompts with this text have reached an agent, by the agents' own record."""
-        return (self._folder / "prompts.jsonl").read_text().count(containing)
-
     def play(self) -> None:
         self._kill_a_server()
-        self._kill_the_supervisor()
+        self._hand_over()
+        self._run_a_job()
         self._say(
-            f"The reviewer got its handoff once, and for three requests the tool ran {self._runs()} times."
+            f"Three tasks are merged, no prompt came twice, and for three requests the tool ran {self._runs()} times."
         )
 
     def _kill_a_server(self) -> None:
@@ -98,39 +94,64 @@ class _Demo:
         self.pipeyard("receipt build-1")
         _expect(self._runs() == runs, "The replayed request ran again.")
 
-    def _kill_the_supervisor(self) -> None:
+    def _hand_over(self) -> None:
         self._say("4. Two agents start. They are stand-ins, which need no model and repeat what they get.")
-        self._say("   The tester's answer is that log. It is handed to the reviewer, who is busy.\n")
+        self._say("   The tester's answer is that log. It is handed to the reviewer.\n")
         for name in ("tester", "reviewer"):
             self.pipeyard(f"agent create {name} --kind stand-in", show=False)
-        self.pipeyard(f"agent send reviewer '{_LONG_JOB}'", show=False)
         self.pipeyard("agent send tester '[[run: cat build.log]]' --wait", show=False)
-        _wait_until(lambda: self._prompts(_LONG_JOB) == 1, "The reviewer did not start its job.")
-        handoff = "handoff --from tester --to reviewer --deliver --budget 500 --request-id review-1"
-        ref = json.loads(self.pipeyard(handoff))["ref"]
-        heading = f"ref {ref}"
-        _expect(self._prompts(heading) == 0, "The handoff did not wait for its turn.")
-
-        supervisor = json.loads(self.pipeyard("status --json", show=False))["supervisor"]["pid"]
-        os.kill(supervisor, signal.SIGKILL)
-        self._say(
-            f"5. The supervisor, process {supervisor}, is killed with SIGKILL, and its agents end with it."
-        )
-        self._say("   The next command starts another, and the handoff arrives.\n")
-        answer = self.pipeyard("agent wait reviewer", code=_INTERRUPTED)
+        ref = json.loads(self.pipeyard("handoff --from tester --to reviewer --deliver --budget 500"))["ref"]
+        answer = self.pipeyard("agent wait reviewer")
         _expect(all(line in answer for line in _FAILURES.values()), "The reviewer did not get the errors.")
         original = self.pipeyard(f"expand {ref}", show=False)
         _expect(original.strip() == _LOG.strip(), "The reference does not lead to the whole log.")
 
+    def _git(self, *arguments: str) -> str:
+        argv = ["git", "-c", "user.name=Pipeyard", "-c", "user.email=pipeyard@localhost", *arguments]
+        done = subprocess.run(argv, capture_output=True, text=True, cwd=self._cwd, env=self._env)
+        _expect(not done.returncode, f"`git {arguments[0]}` failed: {done.stderr}")
+        return done.stdout
+
+    def _prompts_of(self, task: str) -> list[Json]:
+        return [
+            story["turn"] for story in json.loads(self.pipeyard(f"job read plan {task} --json", show=False))
+        ]
+
+    def _run_a_job(self) -> None:
+        self._cwd = Path(shutil.copytree(_PROJECT, self._folder / "ledger"))
+        for arguments in (("init", "-q"), ("add", "."), ("commit", "-qm", "Begin")):
+            self._git(*arguments)
         self._say(
-            "6. The job that was cut off is reported, not repeated. Nor is the handoff, if it is sent again.\n"
+            "5. A job starts in a small project. One of its tasks will fail its check, and two will conflict.\n"
         )
-        self.pipeyard(handoff, show=False)
-        self.pipeyard("agent wait reviewer", show=False, code=_INTERRUPTED)
-        turns = self.pipeyard("history --kind turn --target agent:reviewer")
-        _expect("interrupted" in turns, "The history does not show the interrupted turn.")
-        _expect(self._prompts(_LONG_JOB) == 1, "The interrupted job was sent again.")
-        _expect(self._prompts(heading) == 1, "The handoff did not arrive exactly once.")
+        self.pipeyard("job start plan.toml --dry-run")
+        self.pipeyard("job start plan.toml")
+        _wait_until(
+            lambda: any(turn["started_at"] for turn in self._prompts_of("report")),
+            "The last task did not start.",
+        )
+        supervisor = json.loads(self.pipeyard("status --json", show=False))["supervisor"]["pid"]
+        os.kill(supervisor, signal.SIGKILL)
+        self._say(f"6. During the last task, the supervisor, process {supervisor}, is killed with SIGKILL.")
+        self._say("   Its agents end with it. The next one tells that agent so, and the job goes on.\n")
+        self.pipeyard("job wait plan")
+        self.pipeyard("job show plan money")
+        self._say("   $ git log --graph --oneline job/plan")
+        self._say(
+            "".join(
+                f"   {row}\n" for row in self._git("log", "--graph", "--oneline", "job/plan").splitlines()
+            )
+        )
+        prompts = {
+            task: [turn["text"] for turn in self._prompts_of(task)]
+            for task in ("money", "categories", "report")
+        }
+        _expect(all(len(set(texts)) == len(texts) for texts in prompts.values()), "A prompt came twice.")
+        for word in ("FAIL: test_money", "It conflicts"):
+            _expect(
+                any(word in text for texts in prompts.values() for text in texts),
+                f"No agent was told: {word}",
+            )
 
 
 def _wait_until(condition: Callable[[], bool], otherwise: str) -> None:

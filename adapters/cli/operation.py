@@ -37,9 +37,9 @@ def up_command(
     bus = actor.client()
     if foreground:
         # One that some command started gives way, but not in the middle of an agent's turn.
-        if workers.agents_are_at_work():
+        if launch.agents_are_at_work():
             cli.tell("Waiting for the running supervisor's agents to finish.")
-        while workers.agents_are_at_work():
+        while launch.agents_are_at_work():
             time.sleep(0.5)
         _stop(bus, timeout or 600)
         argv = launch.module_command("supervisor")

@@ -11,8 +11,8 @@ from ...bus import errors
 from ...bus.contracts import procedures
 from ...bus.errors import Fault, Refused
 from ...bus.system import paths, service
+from ...bus.system.launch import agents_are_at_work
 from ...bus.wire import OWNER
-from ..actions.workers import agents_are_at_work
 from ..service import definition, managers
 from .command import command
 from .derived import Group

@@ -29,7 +29,6 @@ export interface Catalog { version: string; info: { [key: string]: unknown }; ca
 export interface ChangedFile { path: string; added: number | null; removed: number | null; renamed_from?: string | null }
 export interface Changes { base: string; files?: Array<ChangedFile>; patch?: string; notices?: Array<string> }
 export interface Daemon { pid: number; program: string; started_by: string }
-export interface Deleted { agent: Agent; withdrawn: Array<Turn>; notices: Array<string> }
 export interface DeliverRequest { to: string; text?: string | null; sender?: string | null; task?: string; focus?: string; budget?: number | null; verbatim?: boolean; brief?: boolean; pipe?: string | null; request_id?: string | null; timeout?: number | null }
 export interface Delivered { status?: "delivered"; from: string | null; to: string; ref: string; characters: number; via: "agent" | "fifo" | "pi"; message?: number; disposition?: string | null; turn?: string; notices?: Array<string> }
 export interface Ended { type: "end"; result: TurnResult; unread?: boolean; provisional?: boolean }
@@ -47,12 +46,25 @@ export interface HandedOver { ref: string; characters: number; sender?: string |
 export interface HandoffRequest { text?: string | null; sender?: string | null; task?: string; focus?: string; budget?: number | null; verbatim?: boolean; brief?: boolean; pipe?: string | null; request_id?: string | null; timeout?: number | null }
 export interface Health { status: "degraded" | "down" | "ok"; summary: string }
 export interface HealthRequest { timeout?: number | null }
-export interface HistoryFollowRequest { since?: number | null; caller?: string | null; target?: string | null; failed?: boolean; kinds?: Array<"approval" | "command" | "fifo" | "gap" | "handoff" | "pipe" | "script" | "send" | "session" | "tool" | "turn" | "worker">; after?: number; limit?: number; wait?: number; timeout?: number | null }
-export interface HistoryQueryRequest { since?: number | null; caller?: string | null; target?: string | null; failed?: boolean; kinds?: Array<"approval" | "command" | "fifo" | "gap" | "handoff" | "pipe" | "script" | "send" | "session" | "tool" | "turn" | "worker">; before?: number | null; limit?: number; timeout?: number | null }
+export interface HistoryFollowRequest { since?: number | null; caller?: string | null; target?: string | null; failed?: boolean; kinds?: Array<"approval" | "command" | "fifo" | "gap" | "handoff" | "job" | "pipe" | "script" | "send" | "session" | "step" | "tool" | "turn" | "worker">; after?: number; limit?: number; wait?: number; timeout?: number | null }
+export interface HistoryQueryRequest { since?: number | null; caller?: string | null; target?: string | null; failed?: boolean; kinds?: Array<"approval" | "command" | "fifo" | "gap" | "handoff" | "job" | "pipe" | "script" | "send" | "session" | "step" | "tool" | "turn" | "worker">; before?: number | null; limit?: number; timeout?: number | null }
 export interface HistorySavingsRequest { since?: number | null; bucket?: number; timeout?: number | null }
 export interface HistoryTreeRequest { id: string; timeout?: number | null }
-export interface HistoryUsageRequest { since?: number | null; by?: "caller" | "model" | "session"; bucket?: number | null; timeout?: number | null }
+export interface HistoryUsageRequest { since?: number | null; by?: "caller" | "job" | "model" | "session"; bucket?: number | null; timeout?: number | null }
 export interface Inventory { pipes: Array<PipeSummary>; mappings: Array<MappingSummary>; servers: Array<ServerSummary>; programs: Array<string>; notices: Array<string> }
+export interface Job { name: string; id: string; state: "done" | "failed" | "planned" | "running" | "stopped" | "waiting"; reason: string; folder: string; into: string; base: string; started_at: number; ended_at: number | null; counts: { [key: string]: number }; tokens: number; cost: { [key: string]: number }; notices: Array<string>; tasks: Array<Task>; steps?: Array<Step> }
+export interface JobTally { jobs: { [key: string]: number }; tasks: { [key: string]: number } }
+export interface JobsDeleteRequest { name: string; request_id?: string | null; timeout?: number | null }
+export interface JobsDiffRequest { name: string; task?: string | null; stat?: boolean; timeout?: number | null }
+export interface JobsListRequest { everywhere?: boolean; timeout?: number | null }
+export interface JobsReadRequest { name: string; task: string; timeout?: number | null }
+export interface JobsResumeRequest { name: string; request_id?: string | null; timeout?: number | null }
+export interface JobsRetryRequest { name: string; task: string; advice?: string | null; request_id?: string | null; timeout?: number | null }
+export interface JobsShowRequest { name: string; task?: string | null; timeout?: number | null }
+export interface JobsSkipRequest { name: string; task: string; request_id?: string | null; timeout?: number | null }
+export interface JobsStartRequest { plan: string | { [key: string]: unknown }; name?: string | null; dry_run?: boolean; request_id?: string | null; timeout?: number | null }
+export interface JobsStopRequest { name: string; request_id?: string | null; timeout?: number | null }
+export interface JobsWaitRequest { name: string; seconds?: number | null; timeout?: number | null }
 export interface MappingSummary { trigger: string; pipe: string }
 export interface Notice { type: "notice"; text: string; passing?: boolean; visit?: boolean }
 export interface Output { text: string; replayed?: boolean }
@@ -67,7 +79,7 @@ export interface Prompted { type: "prompt"; sender: string; text: string }
 export interface Queued { fifo: string; message: number }
 export interface Receipt { id: string; state: "queued" | "running" | "waiting" | "cut" | "done" | "failed" | "interrupted" | "stopped" | "cancelled" | "deadline" | "denied" | "empty" | "replayed" | "unknown" | "approved" | "expired" | "refused" | "withdrawn"; target?: string; op?: string; created?: number; digest?: string; error?: Failure | null; kind?: string; key?: string; handle?: string; outcome?: unknown; turn?: Turn }
 export interface ReceiptRequest { request_id: string }
-export interface Record { id: string; number?: number; time: number; kind: "approval" | "command" | "fifo" | "gap" | "handoff" | "pipe" | "script" | "send" | "session" | "tool" | "turn" | "worker"; caller?: string; session?: string | null; parent?: string | null; target?: string; outcome: "queued" | "running" | "waiting" | "cut" | "done" | "failed" | "interrupted" | "stopped" | "cancelled" | "deadline" | "denied" | "empty" | "replayed" | "unknown" | "approved" | "expired" | "refused" | "withdrawn"; code?: string | null; reason?: string; duration_ms?: number | null; bytes_in?: number | null; bytes_out?: number | null; refs?: Array<string>; request_id?: string | null; arguments?: unknown; sender?: string | null; receiver?: string | null; task?: string | null; usage?: Usage | null }
+export interface Record { id: string; number?: number; time: number; kind: "approval" | "command" | "fifo" | "gap" | "handoff" | "job" | "pipe" | "script" | "send" | "session" | "step" | "tool" | "turn" | "worker"; caller?: string; session?: string | null; parent?: string | null; target?: string; outcome: "queued" | "running" | "waiting" | "cut" | "done" | "failed" | "interrupted" | "stopped" | "cancelled" | "deadline" | "denied" | "empty" | "replayed" | "unknown" | "approved" | "expired" | "refused" | "withdrawn"; code?: string | null; reason?: string; duration_ms?: number | null; bytes_in?: number | null; bytes_out?: number | null; refs?: Array<string>; request_id?: string | null; arguments?: unknown; sender?: string | null; receiver?: string | null; task?: string | null; usage?: Usage | null }
 export interface Rested { session: string; turn: Turn | null; worst?: Turn | null }
 export interface Resumed { released: number; notices: Array<string> }
 export interface Rules { max_wait?: number | null; max_time?: number | null; max_silence?: number | null; on_failure?: "continue" | "hold"; keep_env?: boolean }
@@ -82,8 +94,11 @@ export interface Spent { name: string; start?: number | null; turns?: number; in
 export interface Standing { id: string; caller: string; target: string; folder: string; covers?: string; session_id?: string }
 export interface Status { supervisor: SupervisorStatus | null; workers: Array<WorkerStatus>; recent_errors: Array<Event>; reason?: string; left_running?: Array<Daemon>; config_problems?: Array<string> }
 export interface StatusRequest { usage?: boolean }
+export interface Step { step: string; attempt: number; ended_at: number; result: string; reason?: string; output?: string; commit?: string; seconds?: number }
 export interface Story { turn: Turn; activities: Array<Text | ToolUse | Notice> }
+export interface Summary { name: string; id: string; state: "done" | "failed" | "planned" | "running" | "stopped" | "waiting"; reason: string; folder: string; into: string; base: string; started_at: number; ended_at: number | null; counts: { [key: string]: number }; tokens: number; cost: { [key: string]: number } }
 export interface SupervisorStatus { pid: number; epoch: number; uptime_s: number; version: string; draining: boolean; clients: number; last_error: string | null; denials?: number; waiting_approvals?: number; turns?: { [key: string]: number }; image_pid?: number | null; resumed?: boolean }
+export interface Task { name: string; state: "answered" | "blocked" | "failed" | "merged" | "merging" | "queued" | "running" | "skipped" | "stopped" | "waiting"; attempts: number; reason: string; commit: string | null; merged_as: string | null; step: string | null; needs: Array<string>; agent: string; check: string | null; reviewer: string | null; session: string | null; branch: string | null; folder: string | null; needs_person: boolean; seconds: number; tokens: number; cost: { [key: string]: number }; prompt?: string | null; answer?: string | null; steps?: Array<Step> | null }
 export interface Text { type: "text"; text: string; thought?: boolean }
 export interface Toggled { origin: string; commands: Array<string> }
 export interface ToolResult { text: string; content: Array<{ [key: string]: unknown }>; structured?: unknown; replayed?: boolean }
@@ -97,16 +112,18 @@ export interface Usage { input_tokens?: number | null; output_tokens?: number | 
 export interface UsageReport { rows: Array<Spent>; total: Spent; notices: Array<string> }
 export interface UsedSoFar { type: "spent"; usage: Usage }
 export interface Withdrawal { stopped: Array<Turn>; withdrawn: Array<Turn>; background?: Array<string> }
-export interface WorkerStatus { name: string; kind: string; key: string; scope: string | null; state: string; generation: number; pid: number | null; started: number | null; child_pid: number | null; restarts: number; failures: number; inflight: number; queued: number; busy: boolean; claimed_by: number | null; calls: number; errors: number; call_seconds: number; p50_ms: number | null; p95_ms: number | null; next_try_s: number | null; last_error: string | null; rss_bytes?: number; cpu_s?: number; session?: About | null; stuck?: Array<string>; entry?: string }
+export interface WorkerStatus { name: string; kind: string; key: string; scope: string | null; state: string; generation: number; pid: number | null; started: number | null; child_pid: number | null; restarts: number; failures: number; inflight: number; queued: number; busy: boolean; claimed_by: number | null; calls: number; errors: number; call_seconds: number; p50_ms: number | null; p95_ms: number | null; next_try_s: number | null; last_error: string | null; rss_bytes?: number; cpu_s?: number; session?: About | null; stuck?: Array<string>; entry?: string; jobs?: JobTally | null }
 export interface WorkersLogRequest { worker?: string; lines?: number }
 export interface WorkersRestartRequest { worker: string; timeout?: number | null }
 export interface WorkersStopRequest { worker: string; grace?: number }
+export interface pipeyard.bus.contracts.agents.Deleted { agent: Agent; withdrawn: Array<Turn>; notices: Array<string> }
+export interface pipeyard.bus.contracts.jobs.Deleted { notices: Array<string> }
 
 export interface Endpoints {
   "agents.answer": { request: AgentsAnswerRequest; reply: Answer };
   "agents.ask": { request: AgentsAskRequest; reply: Answer };
   "agents.create": { request: AgentsCreateRequest; reply: Agent };
-  "agents.delete": { request: AgentsDeleteRequest; reply: Deleted };
+  "agents.delete": { request: AgentsDeleteRequest; reply: pipeyard.bus.contracts.agents.Deleted };
   "agents.diff": { request: AgentsDiffRequest; reply: Changes };
   "agents.follow": { request: AgentsFollowRequest; reply: Gained };
   "agents.list": { request: AgentsListRequest; reply: Array<Agent> };
@@ -133,6 +150,17 @@ export interface Endpoints {
   "history.savings": { request: HistorySavingsRequest; reply: Array<Savings> };
   "history.tree": { request: HistoryTreeRequest; reply: Tree };
   "history.usage": { request: HistoryUsageRequest; reply: UsageReport };
+  "jobs.delete": { request: JobsDeleteRequest; reply: pipeyard.bus.contracts.jobs.Deleted };
+  "jobs.diff": { request: JobsDiffRequest; reply: Changes };
+  "jobs.list": { request: JobsListRequest; reply: Array<Summary> };
+  "jobs.read": { request: JobsReadRequest; reply: Array<Story> };
+  "jobs.resume": { request: JobsResumeRequest; reply: Job };
+  "jobs.retry": { request: JobsRetryRequest; reply: Job };
+  "jobs.show": { request: JobsShowRequest; reply: Job };
+  "jobs.skip": { request: JobsSkipRequest; reply: Job };
+  "jobs.start": { request: JobsStartRequest; reply: Job };
+  "jobs.stop": { request: JobsStopRequest; reply: Job };
+  "jobs.wait": { request: JobsWaitRequest; reply: Job };
   "peek": { request: PeekRequest; reply: string };
   "pipes.list": { request: PipesListRequest; reply: Inventory };
   "pipes.run": { request: PipesRunRequest; reply: Output };
@@ -171,6 +199,19 @@ export interface FifosMethods {
 export interface HistoryMethods {
   /** The pipes' balance sheet over time. */ savings(options?: Options<"history.savings", never>): Reply<"history.savings">;
 }
+export interface JobsMethods {
+  /** Stop a job, and delete it with its sessions and worktrees. Work that was not merged stays on its branch. */ delete(name: Request<"jobs.delete">["name"], options?: Options<"jobs.delete", "name">): Reply<"jobs.delete">;
+  /** Show what a job has merged, or what one task has changed. */ diff(name: Request<"jobs.diff">["name"], options?: Options<"jobs.diff", "name">): Reply<"jobs.diff">;
+  /** List this repository's jobs. */ list(options?: Options<"jobs.list", never>): Reply<"jobs.list">;
+  /** Read what a task's agent and its reviewers said and did. */ read(name: Request<"jobs.read">["name"], task: Request<"jobs.read">["task"], options?: Options<"jobs.read", "name" | "task">): Reply<"jobs.read">;
+  /** Let a job's stopped and held tasks go on. */ resume(name: Request<"jobs.resume">["name"], options?: Options<"jobs.resume", "name">): Reply<"jobs.resume">;
+  /** Give a failed or stopped task its attempts, time and tokens anew. It goes on in the same session. */ retry(name: Request<"jobs.retry">["name"], task: Request<"jobs.retry">["task"], options?: Options<"jobs.retry", "name" | "task">): Reply<"jobs.retry">;
+  /** Show how a job and its tasks stand. For one task, show each step with its output. */ show(name: Request<"jobs.show">["name"], options?: Options<"jobs.show", "name">): Reply<"jobs.show">;
+  /** Give up a task. Those that need it go on without it. */ skip(name: Request<"jobs.skip">["name"], task: Request<"jobs.skip">["task"], options?: Options<"jobs.skip", "name" | "task">): Reply<"jobs.skip">;
+  /** Start a job, which turns a plan into checked commits on a branch. `plan` is a TOML file's path, or an object like {agent, check, tasks: {NAME: {prompt, needs}}}. */ start(plan: Request<"jobs.start">["plan"], options?: Options<"jobs.start", "plan">): Reply<"jobs.start">;
+  /** Stop a job's agents and checks. All their work is kept. */ stop(name: Request<"jobs.stop">["name"], options?: Options<"jobs.stop", "name">): Reply<"jobs.stop">;
+  /** Wait until a job has ended or the time is up, and give it as it then is. */ wait(name: Request<"jobs.wait">["name"], options?: Options<"jobs.wait", "name">): Reply<"jobs.wait">;
+}
 export interface PipesMethods {
   /** List the pipes, mappings and servers. */ list(options?: Options<"pipes.list", never>): Reply<"pipes.list">;
   /** Run text through a named pipe. Empty text runs nothing; with no text at all, the pipe runs without input. */ run(pipe: Request<"pipes.run">["pipe"], text?: Request<"pipes.run">["text"], options?: Options<"pipes.run", "pipe" | "text">): Reply<"pipes.run">;
@@ -192,6 +233,7 @@ export interface YardMethods {
   readonly agents: AgentsMethods;
   readonly fifos: FifosMethods;
   readonly history: HistoryMethods;
+  readonly jobs: JobsMethods;
   readonly pipes: PipesMethods;
   readonly servers: ServersMethods;
 }

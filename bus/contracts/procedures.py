@@ -14,7 +14,7 @@ from ..errors import Fault, Refused
 from ..operation import LOCAL_IDS, Bus, Empty, Note, NoteT, Operation, ReplyT, RequestT, Response
 from ..system import launch, paths
 from ..system.spool import Spool
-from . import agents, directory, fifo, history, login, pi_api, pipe, servers, supervisor
+from . import agents, directory, fifo, history, jobs, login, pi_api, pipe, servers, supervisor
 from .mcp import Asker, Verdict
 
 TextT = TypeVar("TextT", bound=pipe.Run | pipe.Handoff)
@@ -330,7 +330,7 @@ async def await_receiver(
 
 
 class Receipt(supervisor.ReceiptReport):
-    """What became of a request ID. If that made a turn, the state and the error are the turn's."""
+    """What became of a request ID. If that made a turn or a job, the state and the error are that one's."""
 
     outcome: object = None
     turn: agents.Turn | UnsetType = UNSET
@@ -352,6 +352,14 @@ async def receipt(bus: Bus, context: Context, request_id: str, whose: str | None
                 len(stored.frames) < 3 or found.kind == "tool"
             ):  # any other blob is text, whatever it looks like
                 found.outcome = codec.loads(frames[-1])
+    if found.handle and found.handle.startswith(jobs.HANDLE):
+        with errors.unless(errors.NOT_FOUND):  # it was deleted
+            job = (await bus.ask(jobs.SHOW(jobs.Show(found.handle.removeprefix(jobs.HANDLE)), context))).value
+            found.state, found.outcome = "running" if job.state == "planned" else job.state, job
+            if not job.is_open and job.exit_code:
+                found.error = supervisor.Failure(
+                    errors.OPERATION_FAILED, f"{job.tally}. {job.reason}".strip()
+                )
     try:
         if query := _turn_of(found):
             turn = (await bus.ask(agents.TURN(query, context, timeout=60))).value.turn

@@ -121,7 +121,7 @@ class ReceiptReport(Struct):
 class WorkerKey(Struct):
     key: str = ""
     grace: float = 30  # seconds for the work in hand
-    replaced: bool = False  # another instance takes its place, so its row goes
+    replaced: bool = False  # it will not run again, so its row goes
 
 
 class Restart(Struct):

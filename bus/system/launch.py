@@ -81,7 +81,11 @@ def is_running() -> bool:
 def should_replace() -> bool:
     """An outdated supervisor serves on while agents are at work. Their turns may last for hours, and one that is
     draining could not stop them, or take a person's approval."""
-    return is_outdated() and not (_is_held(TURNS_LOCK) or _is_held(JOBS_LOCK))
+    return is_outdated() and not agents_are_at_work()
+
+
+def agents_are_at_work() -> bool:
+    return _is_held(TURNS_LOCK) or _is_held(JOBS_LOCK)
 
 
 def _is_held(name: str) -> bool:

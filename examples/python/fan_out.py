@@ -1,73 +1,41 @@
-"""Gives one task to three agents, each in a git worktree of its own, and has a fourth review their answers.
+"""Puts one question to three agents, each in a git worktree of its own, and has a fourth judge their answers.
 
-    python examples/python/fan_out.py JOB TASK        in the repository that they are to work on
+    python examples/python/fan_out.py JOB QUESTION        in the repository that it is about
 
-Every step has a request ID that begins with JOB. So if anything dies, run the same command again: what was
-done is not done twice, and the program goes on from where it was.
+The plan is given as data. The job goes on if this program dies: run the same command again to come back to it.
 """
 
 import argparse
-import asyncio
 import sys
 
-from pipeyard import Answer, AsyncSession, AsyncYard, Fault
+from pipeyard import Fault, Yard
 
-REVIEW = "Review this answer. Expand its reference if you need all of it."
-ATTEMPTS = 3
-
-
-async def ask(agent: AsyncSession, step: str, text: str, attempt: int = 1) -> Answer:
-    """Pipeyard never repeats a turn that a crash interrupted, so we decide what follows: the agent, which
-    remembers the conversation, is told to go on."""
-    try:
-        return await agent.ask(text, request_id=f"{agent.name}-{step}-{attempt}")
-    except Fault as fault:
-        if fault.code != "OUTCOME_UNKNOWN" or attempt == ATTEMPTS:
-            raise
-    go_on = f"You were interrupted ({attempt}). See how far you got, and finish."
-    return await ask(agent, step, go_on, attempt + 1)
+JUDGE = "Which of the answers that are handed to you is best, and why?"
 
 
-async def contribute(yard: AsyncYard, agent: AsyncSession, task: str, reviewer: str, review: str) -> bool:
-    """False if the agent did not finish."""
-    try:
-        await ask(agent, "task", task)
-    except Fault as fault:
-        print(f"{agent.name} is left out. {fault}", file=sys.stderr)
-        return False
-    await yard.deliver(reviewer, sender=agent.name, task=review, request_id=f"{agent.name}-handoff")
-    return True
-
-
-async def fan_out(job: str, task: str, kinds: list[str], reviewer_kind: str, review: str) -> int:
-    async with AsyncYard() as yard:
-        agents: list[AsyncSession] = []
-        for number, kind in enumerate(kinds, 1):
-            name = f"{job}-{number}"
-            agents.append(
-                await yard.agents.create(name, kind=kind, worktree=name, request_id=f"{name}-create")
-            )
-        name = f"{job}-reviewer"
-        reviewer = await yard.agents.create(name, kind=reviewer_kind, request_id=f"{name}-create")
-
-        finished = await asyncio.gather(*(contribute(yard, agent, task, name, review) for agent in agents))
-        if any(finished):
-            verdict = await ask(
-                reviewer, "verdict", f"Which of the {sum(finished)} answers is best, and why?"
-            )
-            print(verdict.text)
-        return 0 if all(finished) else 1
+def fan_out(job: str, question: str, kinds: list[str], judge: str) -> int:
+    answers: dict[str, object] = {
+        f"answer-{number}": {"agent": kind, "prompt": question, "expect": "answer"}
+        for number, kind in enumerate(kinds, 1)
+    }
+    verdict = {"agent": judge, "prompt": JUDGE, "expect": "answer", "needs": list(answers)}
+    with Yard() as yard:
+        yard.jobs.start({"tasks": answers | {"verdict": verdict}}, name=job, request_id=job)
+        ended = yard.jobs.wait(job)
+        print(yard.jobs.show(job, task="verdict").tasks[0].answer or f"There is no verdict: {ended.tally}.")
+        return ended.exit_code
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description="Give one task to several agents, and review their answers.")
-    parser.add_argument("job", help="names the sessions, the branches and the request IDs")
-    parser.add_argument("task")
+    parser = argparse.ArgumentParser(
+        description="Put one question to several agents, and judge their answers."
+    )
+    parser.add_argument("job", help="its name")
+    parser.add_argument("question")
     parser.add_argument("--kinds", nargs="+", default=["claude", "claude", "codex"])
-    parser.add_argument("--reviewer", default="claude", help="its kind")
-    parser.add_argument("--review", default=REVIEW, help="what the reviewer is to do with each answer")
+    parser.add_argument("--judge", default="claude", help="its kind")
     given = parser.parse_args()
     try:
-        sys.exit(asyncio.run(fan_out(given.job, given.task, given.kinds, given.reviewer, given.review)))
+        sys.exit(fan_out(given.job, given.question, given.kinds, given.judge))
     except Fault as fault:
         sys.exit(str(fault))

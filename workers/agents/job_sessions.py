@@ -3,7 +3,7 @@
 from msgspec import structs
 
 from ...bus import errors
-from ...bus.contracts import agents
+from ...bus.contracts import agents, driver, supervisor
 from ...bus.contracts.job_sessions import Diff, NewSession, Prompt, Removal, Session, Workplace
 from ...bus.errors import Refused
 from ...bus.operation import Empty
@@ -123,4 +123,7 @@ class JobSessions:
                 raise Refused(errors.SESSION_BUSY, f"The session {other.title} works there.")
         if session:
             await self._sessions.delete_but_for_worktree(request, session)
+            # Or `status` would list a worker for each task that there has ever been.
+            worker = supervisor.WorkerKey(driver.route_to(session.id).key, replaced=True)
+            await self._bus.ask(supervisor.RELEASE(worker))
         return Empty()

@@ -38,8 +38,7 @@ def name_of(start: jobs.Start) -> str:
     if name is None and isinstance(start.plan, str):
         stem = os.path.splitext(os.path.basename(start.plan))[0]
         name = re.sub(r"[^\w.-]+|\.{2,}", "-", stem).strip("-_.")[:64] or "plan"
-    if name is None:
-        raise Refused(errors.INVALID_ARGUMENT, "A plan that is given as data needs a name for its job.")
+    name = "plan" if name is None else name
     if not _NAME.fullmatch(name):
         raise Refused(
             errors.INVALID_ARGUMENT,
