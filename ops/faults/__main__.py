@@ -17,6 +17,7 @@ from support import Yard, flaky, wait_for
 from support.pi import pi_in
 from support.processes import command_line
 
+from . import jobs
 from .bystanders import Bystanders
 from .history import History, Usage, violations
 from .load import KINDS, UNCERTAIN, Client
@@ -208,10 +209,13 @@ def main() -> int:
     parser.add_argument("--faults", type=int, default=30)
     parser.add_argument("--clients", type=int, default=20)
     parser.add_argument("--sabotage", action="store_true", help="erase receipts and inboxes, to see it fail")
+    parser.add_argument("--tasks", type=int, help="run jobs of this many tasks in all, in place of requests")
     options, started = parser.parse_args(), time.monotonic()
     with tempfile.TemporaryDirectory(prefix="chaos-") as folder:
         yard = Yard(folder)
         try:
+            if options.tasks:
+                return jobs.report(yard, options.seed, options.tasks, options.faults)
             with pi_in(yard) as pi, closing(Bystanders(yard)) as bystanders:
                 run = Run(options, yard, pi, bystanders)
                 run.storm()

@@ -118,4 +118,4 @@ def _start_tasks(plan: Plan, job: JobProgress, all_tasks: Tasks) -> None:
         return
     free = plan.parallel - sum(now.state == "running" for now in all_tasks.values())
     for name in sorted(ready, key=lambda name: not all_tasks[name].folder)[: max(0, free)]:
-        all_tasks[name] = replace(all_tasks[name], state="running")
+        all_tasks[name] = replace(all_tasks[name], state="running", has_begun=True)

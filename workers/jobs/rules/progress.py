@@ -34,6 +34,7 @@ class TaskProgress(Struct, frozen=True, kw_only=True, omit_defaults=True):
     was_merging: bool = False  # when it was stopped
     is_undecided: bool = False  # it failed by the machine's fault, so its order may yet have an outcome
     is_cleared: bool = False  # its job is being deleted, and it has been told
+    has_begun: bool = False  # so something may have been made for it
     folder: str = ""  # its worktree, while it has one
     kept: str = ""  # what was left when it was tidied, and why
     has_task: bool = False  # its agent has been given it

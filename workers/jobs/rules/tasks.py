@@ -20,7 +20,7 @@ def going_to(now: TaskProgress, step: TaskStep) -> TaskProgress:
 def ended(now: TaskProgress, state: TaskState, reason: str = "") -> TaskProgress:
     """A stopped task keeps its reviewer, and a failed one its session, worktree and branch."""
     chores: tuple[Chore, ...] = ()
-    if now.folder or now.serial or now.state == "running":
+    if now.has_begun:
         chores = ("dismiss",) * (now.step == "review" and state != "stopped")
         chores += ("park",) if state in ("failed", "stopped") else ("tidy",)
     chores = (*now.chores, *(chore for chore in chores if chore not in now.chores))

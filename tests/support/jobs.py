@@ -1,0 +1,98 @@
+"""A repository of its own for a test's jobs, which run on the stand-in."""
+
+import itertools
+import json
+
+from .crew import git, make_repository
+from .waiting import wait_for
+
+_NUMBERS = itertools.count()
+
+
+def run(*commands):
+    """A prompt whose agent runs one command in each of its turns."""
+    return " [[then]] ".join(f"[[run: {command}]]" for command in commands)
+
+
+class Project:
+    def __init__(self, crew, files=None):
+        self.crew, self.yard = crew, crew.yard
+        self.outside = self.yard.folder / f"jobs-{next(_NUMBERS)}"
+        self.folder = self.outside / "repository"
+        for name, text in ({"shared": "first\n"} | (files or {})).items():
+            self.yard.write(self.folder / name, text)
+        make_repository(self.folder)
+
+    def git(self, *arguments):
+        return git(self.folder, *map(str, arguments)).strip()
+
+    def plan(self, tasks, **settings):
+        """Its file. A task may be given as its prompt alone."""
+        tasks = {name: task if isinstance(task, dict) else {"prompt": task} for name, task in tasks.items()}
+        return self.yard.write(
+            self.outside / "plan.json", {"agent": "plain", "sandbox": "off", "tasks": tasks} | settings
+        )
+
+    def job(self, *words, **options):
+        return self.yard.run("job", *words, cwd=self.folder, **options)
+
+    def ok(self, *words, **options):
+        return self.yard.ok("job", *words, cwd=self.folder, **options)
+
+    def start(self, tasks, env=None, **settings):
+        return json.loads(self.ok("start", self.plan(tasks, **settings), "--json", env=env))
+
+    def wait(self):
+        """Its tasks, by name, once it has ended."""
+        done = self.job("wait", "plan", "--json", "--timeout", 100)
+        assert done.code in (0, 1) and done.out, done
+        self.ended = json.loads(done.out)
+        assert done.code == (self.ended["state"] != "done")
+        return {task["name"]: task for task in self.ended["tasks"]}
+
+    def finish(self, tasks, **settings):
+        self.start(tasks, **settings)
+        return self.wait()
+
+    def show(self):
+        return json.loads(self.ok("show", "plan", "--json"))
+
+    def task(self, name):
+        return json.loads(self.ok("show", "--json", "plan", "--", name))["tasks"][0]
+
+    def until(self, name, **wanted):
+        return wait_for(
+            lambda: (task := self.task(name)) | wanted == task and task, 60, f"{name} to be {wanted}"
+        )
+
+    def steps(self, name):
+        return [(step["step"], step["result"]) for step in self.task(name)["steps"]]
+
+    def merged(self, file):
+        return self.git("show", f"job/plan:{file}")
+
+    def files(self):
+        return self.git("ls-tree", "-r", "--name-only", "job/plan").split("\n")
+
+    def prompts(self, task=""):
+        """By the agents' own record."""
+        ours = (each for each in self.crew.received() if each["cwd"].startswith(f"{self.outside}/"))
+        return [each["text"] for each in ours if each["cwd"].endswith(f"-{task}" * bool(task))]
+
+    def until_prompted(self, task, count=1):
+        wait_for(lambda: len(self.prompts(task)) >= count, 60, f"a prompt for {task}")
+
+    def gate(self, name="gate"):
+        """A path, and a command that says that it has begun, and then waits until the path exists."""
+        path = self.outside / name
+        return path, f"echo >> {path}.reached; until [ -e {path} ]; do sleep 0.02; done"
+
+    def until_reached(self, gate, times=1):
+        reached = gate.with_suffix(".reached")
+        wait_for(
+            lambda: reached.exists() and len(reached.read_text()) >= times, 60, f"a command to reach {gate}"
+        )
+
+
+def states(tasks):
+    return {name: (task["state"], task["attempts"]) for name, task in tasks.items()}

@@ -1,0 +1,199 @@
+"""The merge queue, and the user's own repository around it."""
+
+import os
+import re
+
+import pytest
+from faults.job_checker import snapshot
+
+from support import wait_for
+from support.crew import git, make_repository
+from support.jobs import Project, run, states
+
+pytestmark = pytest.mark.xdist_group("merging")
+
+
+def together(project, tasks, **settings):
+    """Each starts from the same commit, and none ends its first turn before all have begun."""
+    gate, _ = project.gate("start")
+    project.start({name: f"[[wait: {gate}]] {prompt}" for name, prompt in tasks.items()}, **settings)
+    for name in tasks:
+        project.until_prompted(name)
+    gate.touch()
+    return project.wait()
+
+
+def test_a_conflict_goes_back_to_its_author_and_no_marker_reaches_the_history(project):
+    settle = "grep -v '^[<=>]' shared | sort > new; mv new shared"
+    tasks = together(project, {name: run(f"echo {name} > shared", "touch more", settle) for name in "ab"})
+    assert (
+        sorted(states(tasks).values()) == [("merged", 1), ("merged", 3)]
+        and project.merged("shared") == "a\nb"
+    )
+    assert [
+        ("conflicts with yours" in text, "markers are left" in text) for text in project.prompts()[2:]
+    ] == [
+        (True, False),
+        (False, True),
+    ]
+
+
+def test_a_conflict_that_is_settled_at_once_leaves_no_commit_with_markers(project):
+    together(project, {name: run(f"echo {name} > shared", "echo both > shared") for name in "ab"})
+    assert project.merged("shared") == "both" and "<<<<<<<" not in project.git("log", "-p", "-m", "job/plan")
+
+
+def test_a_conflict_with_no_markers_is_not_settled_by_doing_nothing(project):
+    tasks = together(project, {"a": run("rm shared"), "b": run("echo b >> shared")}, attempts=2)
+    assert sorted(states(tasks).values()) == [("failed", 2), ("merged", 1)]
+
+
+def test_two_tasks_that_pass_alone_and_fail_together(project):
+    given = {name: run(f"touch {name}", f"mv {name} mended") for name in "ab"} | {"c": run("touch c")}
+    tasks = together(project, given, check="! test -f a -a -f b")
+    assert sorted(states(tasks).values()) == [("merged", 1), ("merged", 1), ("merged", 2)]
+    assert "It fails when it is merged" in project.prompts()[-1]
+    for tip in project.git("rev-list", "--first-parent", "job/plan").split():
+        assert not {"a", "b"} <= {*project.git("ls-tree", "--name-only", tip).split()}
+
+
+def test_work_that_passes_only_with_an_ignored_file_is_not_merged(shared_crew):
+    project = Project(shared_crew, {".gitignore": "hidden\n"})
+    tasks = project.finish({"a": run("touch a hidden")}, check="test ! -f a -o -f hidden", attempts=1)
+    assert tasks["a"]["state"] == "failed" and project.git("rev-parse", "job/plan") == project.git(
+        "rev-parse", "main"
+    )
+
+
+def at_the_merge(project):
+    """A job whose merge is being checked until the gate opens."""
+    gate, waits = project.gate()
+    check = f'if test -f a -a -z "$PIPEYARD_TASK"; then git rev-parse HEAD >> {project.outside}/checked; {waits}; fi'
+    project.start({"a": run("touch a")}, check=check)
+    project.until_reached(gate)
+    return gate
+
+
+def test_a_commit_that_somebody_adds_meanwhile_is_kept_and_the_merge_is_checked_anew(project):
+    gate = at_the_merge(project)
+    theirs = project.git("commit-tree", "-p", "job/plan", "-m", "Theirs", "main^{tree}")
+    project.git("update-ref", "refs/heads/job/plan", theirs)
+    gate.touch()
+    task = project.wait()["a"]
+    _, second = (project.outside / "checked").read_text().split()
+    assert (
+        project.git("rev-parse", "job/plan", "job/plan^1").split() == [second, theirs]
+        and task["merged_as"] == second
+    )
+
+
+def test_while_into_is_checked_out_the_job_waits_for_its_owner(project):
+    gate = at_the_merge(project)
+    project.git("switch", "-q", "job/plan")
+    gate.touch()
+    wait_for(lambda: project.show()["state"] == "waiting")
+    assert "is checked out in" in project.show()["reason"] and project.git("status", "--porcelain") == ""
+    assert "Jobs that wait for you: 1" in project.yard.run("health").out
+    project.git("switch", "-q", "main")
+    assert project.wait()["a"]["state"] == "merged"
+
+
+def test_the_lock_of_a_killed_git_does_not_hold_the_branch_for_ever(project):
+    gate = at_the_merge(project)
+    (lock := project.folder / ".git/refs/heads/job/plan.lock").touch()
+    os.utime(lock, (0, 0))
+    gate.touch()
+    assert project.wait()["a"]["state"] == "merged"
+
+
+def test_a_lock_that_names_anothers_commit_is_left(project):
+    gate = at_the_merge(project)
+    lock = project.yard.write(project.folder / ".git/refs/heads/job/plan.lock", f"{'1' * 40}\n")
+    os.utime(lock, (0, 0))
+    gate.touch()
+    wait_for(lambda: any(step["result"] == "fault" for step in project.show()["steps"]))
+    assert lock.exists() and project.task("a")["state"] == "merging"
+    lock.unlink()
+    assert project.wait()["a"]["state"] == "merged"
+
+
+def test_the_users_checkout_index_stash_branches_and_hooks_are_left_alone(project):
+    project.yard.write(project.folder / "shared", "stashed\n")
+    project.git("stash", "-q")
+    project.git("branch", "other")
+    project.yard.write(project.folder / "staged", "1")
+    project.git("add", "staged")
+    project.yard.write(project.folder / "shared", "edited\n")
+    for hook in ("pre-commit", "commit-msg", "post-merge"):
+        project.yard.write(
+            project.folder / ".git/hooks" / hook, f"#!/bin/sh\ntouch {project.folder}/ran"
+        ).chmod(0o755)
+    project.git("config", "commit.gpgsign", "true")
+    before = snapshot(project.folder)
+    assert project.finish({"a": run("echo a > shared")}, check="touch left")["a"]["state"] == "merged"
+    assert snapshot(project.folder) == before and "uncommitted changes" in project.ended["notices"][0]
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ({"into": "main"}, "into: main is checked out"),
+        ({"into": "main/x"}, "into: The branch main is in the way"),
+        ({"into": "MAIN"}, "into: Some file systems"),
+        ({"into": "-f"}, "cannot be the name of a branch"),
+        ({"base": "--all"}, "base: There is no commit"),
+        ({"agent": "plane"}, "agent: There is no kind of agent named 'plane'. Did you mean 'plain'"),
+        ({"reviewer": "codex"}, "reviewer: .*codex"),
+        ({"profile": "none"}, "profile: There is no profile"),
+    ],
+)
+def test_what_would_fail_at_night_is_refused_before_anything_is_made(project, settings, said):
+    done = project.job("start", project.plan({"a": "x"}, **settings))
+    assert done.code == 2 and re.search(rf"plan.json:\d+: .*{said}", done.err), done
+    assert project.ok("list", "--json").strip() == "[]" and project.git("branch") == "* main"
+
+
+def test_a_job_goes_on_from_a_branch_that_exists_and_two_can_share_it(project):
+    project.git("branch", "team")
+    for name in ("one", "two"):
+        project.ok(
+            "start", project.plan({name: run(f"touch {name}")}, into="team", check="true"), "--name", name
+        )
+    for name in ("one", "two"):
+        assert "exists, so the job goes on from its tip" in project.ok("wait", name)
+    assert project.git("ls-tree", "--name-only", "team").split() == ["one", "shared", "two"]
+
+
+def test_the_clean_checkout_has_tags_submodules_and_the_files_that_the_project_includes(shared_crew):
+    project = Project(shared_crew, {".gitignore": "local\n", ".worktreeinclude": "local\n", "local": "1"})
+    make_repository(library := project.yard.write(project.outside / "library/file", "1").parent)
+    project.git("-c", "protocol.file.allow=always", "submodule", "-q", "add", library, "lib")
+    project.git("commit", "-qm", "Add it")
+    project.git("tag", "-am", "One", "v1")
+    check = "test -f local -a -f lib/file && git describe && git diff --exit-code HEAD"
+    tasks = project.finish(
+        {"a": run("touch a"), "b": run("echo 2 > lib/file; touch b")}, check=check, attempts=1
+    )
+    assert tasks["a"]["state"] == "merged" and "inside the submodule lib" in tasks["b"]["reason"]
+
+
+def test_after_runs_once_on_into_and_only_when_all_is_merged(project):
+    git(project.outside, "init", "-q", "--bare", "remote")
+    project.git("remote", "add", "origin", project.outside / "remote")
+    after = f"git push -q origin HEAD && echo $PIPEYARD_INTO >> {project.outside}/ran"
+    project.finish({"a": run("touch a"), "b": "Do nothing."}, attempts=1, after=after)
+    assert not (project.outside / "ran").exists()
+    for words in (("skip", "plan", "b"), ("resume", "plan")):
+        project.ok(*words)
+        project.wait()
+    assert (project.outside / "ran").read_text() == "job/plan\n" and len(
+        project.git("worktree", "list").splitlines()
+    ) == 1
+    assert git(project.outside / "remote", "rev-parse", "job/plan").strip() == project.git(
+        "rev-parse", "job/plan"
+    )
+
+
+def test_a_job_whose_after_fails_has_failed(project):
+    project.finish({"a": run("touch a")}, after="echo no network; exit 3")
+    assert project.ended["state"] == "failed" and "no network" in project.ok("show", "plan")
