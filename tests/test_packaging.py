@@ -7,6 +7,7 @@ import sys
 import sysconfig
 import urllib.request
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -17,9 +18,8 @@ LAYERS = ("adapters", "bus", "supervisor", "workers")
 
 def sources(folder):
     """The JavaScript client and the Rust crate are packages of their own."""
-    files = (
-        path for path in (ROOT / folder).rglob("*") if path.is_file() and "__pycache__" not in path.parts
-    )
+    walked = os.walk(ROOT / folder, followlinks=True)  # the demo's project is a link
+    files = (Path(inner, name) for inner, _, names in walked if "__pycache__" not in inner for name in names)
     apart = (ROOT / "adapters/js", ROOT / "adapters/rust")
     return [path for path in files if not any(map(path.is_relative_to, apart))]
 

@@ -15,7 +15,7 @@ import pipeyard
 from pipeyard.adapters.actions.catalog import OFFERS
 from pipeyard.bus.contracts.catalog import OPERATIONS
 from support import flaky
-from support.crew import Crew
+from support.crew import Crew, make_repository
 from support.history import history
 from support.json_api import Api
 
@@ -60,6 +60,23 @@ def message(world):
 def token(world):
     world.yard.ok("tokens", "create", name := fresh(), "--as", "anything")
     return {"name": name}
+
+
+def plan(world):
+    task = {"prompt": "Say something.", "expect": "answer", "agent": "stand-in"}
+    return {"plan": str(world.yard.write(f"{fresh()}.json", {"tasks": {"a": task}}))}
+
+
+def failed_job(world):
+    task = {"prompt": "Do nothing.", "agent": "stand-in", "attempts": 1}
+    given = {"plan": {"tasks": {"a": task}}, "name": fresh()}
+    world.client.call("job_start", given)
+    world.client.call("job_wait", {"name": given["name"]})
+    return {"name": given["name"]}
+
+
+def failed_task(world):
+    return failed_job(world) | {"task": "a"}
 
 
 def by_turns(*choices):
@@ -127,6 +144,12 @@ ROWS = {
     "agents.grant": Row(
         lambda _: {"owner_file": fresh()}, "agent grant --owner {owner_file} --json", "agents.grant"
     ),
+    "jobs.start": Row(plan, "job start {plan}", "jobs.start", "job_start"),
+    "jobs.stop": Row(failed_job, "job stop {name} --json", "jobs.stop", "job_stop"),
+    "jobs.resume": Row(failed_job, "job resume {name} --json", "jobs.resume"),
+    "jobs.retry": Row(failed_task, "job retry {name} {task} --json", "jobs.retry"),
+    "jobs.skip": Row(failed_task, "job skip {name} {task} --json", "jobs.skip"),
+    "jobs.delete": Row(failed_job, "job delete {name} --json", "jobs.delete"),
     "pi.create": Row(
         by_turns({"folder_id": "one"}, {"folder_id": "two"}), "pi create {folder_id}", tool="pi_create"
     ),
@@ -166,6 +189,8 @@ ROWS = {
 }
 WITHOUT_AN_ID = {
     "agents.hand_over": "it is a step of `deliver`, under that one's receipt",
+    "job_sessions.create": "it is a step of a job, which gives it its ID",
+    "job_sessions.send": "likewise",
     "shape": "it is a step of a tool's call, under that one's receipt",
     "tokens.create": "its secret is never stored, so nothing could replay it",
 }
@@ -222,6 +247,7 @@ def world(module_pi):
         pipes=[{"name": "upper", "nodes": [{"cmd": "tr", "args": ["a-z", "A-Z"]}]}],
         profiles={"anything": {}},
     )
+    make_repository(yard.project)
     for name in ("one", "two"):
         (yard.project / name).mkdir()
     folders = [{"id": name, "path": str(yard.project / name)} for name in ("one", "two")]

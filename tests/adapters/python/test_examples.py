@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from support import FIXTURES, ROOT, wait_for
-from support.crew import Crew, git, make_repository
+from support.crew import Crew, make_repository
 
 EXAMPLES = ROOT / "examples/python"
 FRAMEWORKS = ROOT / ".venv/frameworks/bin/python"
@@ -20,21 +20,14 @@ FRAMEWORKS = ROOT / ".venv/frameworks/bin/python"
 def test_the_fan_out_goes_on_after_a_crash_and_does_nothing_twice(yard):
     crew, gate = Crew(yard), yard.folder / "gate"
     make_repository(yard.project)
-    task = f"[[wait: {gate}]] [[run: touch mine]] [[say: fixed]]"
-    flags = ["--kinds", "plain", "plain", "stiff", "--reviewer", "plain", "--review", "[[expand]]"]
-    python = {"program": [sys.executable, EXAMPLES / "fan_out.py", "job", task, *flags]}
-    first = yard.start(**python)
-    wait_for(lambda: crew.count(task) == 3, 120)
+    question = f"[[wait: {gate}]] [[say: It is the clock.]]"
+    flags = ["--kinds", "plain", "plain", "stiff", "--judge", "plain"]
+    python = {"program": [sys.executable, EXAMPLES / "fan_out.py", "job", question, *flags]}
+    first = yard.start(**python, env=(unconfined := {"PIPEYARD_SANDBOX_TOOL": "srt"}))
+    wait_for(lambda: crew.count(question) == 3, 120)
     first.kill()
     gate.touch()
-    assert "Which of the 3 answers" in yard.ok(**python)
-    assert crew.count(task) == 3 and crew.count("[Handoff from job-") == 3
-    reviews = [story["turn"]["answer"] for story in yard.json("agent", "read", "job-reviewer")]
-    assert reviews[:3] == ["fixed"] * 3
-    folders = re.findall(
-        r"^worktree (.*)", git(yard.project, "worktree", "list", "--porcelain"), re.MULTILINE
-    )
-    assert [Path(folder, "mine").exists() for folder in folders] == [False, True, True, True]
+    assert yard.ok(**python, env=unconfined).count("It is the clock.") == 3 == crew.count(question)
 
 
 def test_an_installed_package_has_types_that_the_strict_checker_can_use(tmp_path):

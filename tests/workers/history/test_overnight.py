@@ -1,13 +1,10 @@
 """What `history` and `usage` alone can tell of agents' work."""
 
-import os
-
 import pytest
 
 from support import flaky, wait_for
-from support.crew import Crew, make_repository
+from support.crew import Crew
 from support.history import fields, history, stored_bytes
-from support.yard import PIPEYARD, ROOT
 
 pytestmark = pytest.mark.timeout(400)
 SECRET = "configured-secret"
@@ -18,16 +15,18 @@ def crew(yard):
     return Crew(yard, servers={"f": flaky(env={"API_KEY": SECRET})})
 
 
-def test_after_the_fan_out_example(crew, yard):
-    make_repository(yard.project)
-    yard.env["PATH"] = os.pathsep.join([os.path.dirname(PIPEYARD), yard.env["PATH"]])
-    kinds = {"KINDS": "plain plain locked", "REVIEWER": "plain", "REVIEW": "Review it. [[expand]]"}
+def test_after_three_agents_and_a_reviewer(crew, yard):
     task = f"[[run: pipeyard tool f fail --no-input --arg text={SECRET}-is-wrong; echo tried]]"
-    assert yard.run("job", task, program=[str(ROOT / "examples/fan-out.sh")], env=kinds).code == 1
+    review, reviewer = "Review it. [[expand]]", crew.hire(name="job-reviewer")
+    for number, kind in enumerate(("plain", "plain", "locked"), 1):
+        name = crew.hire(kind=kind, name=f"job-{number}")
+        if not yard.run("agent", "send", name, task, "--wait").code:
+            yard.ok("handoff", "--from", name, "--to", reviewer, "--deliver", "--task", review, "--no-input")
+    crew.ask(reviewer, "Which is best?")
 
     handoffs = history(yard, "--kind", "handoff")
     assert fields(handoffs, "sender", "receiver", "task", "outcome") == [
-        (name, "job-reviewer", kinds["REVIEW"], "done") for name in ("job-1", "job-2")
+        (name, "job-reviewer", review, "done") for name in ("job-1", "job-2")
     ]
     original = yard.ok("expand", *handoffs[0]["refs"])
     assert "tried" in original and handoffs[0]["bytes_in"] == len(original.removesuffix("\n"))

@@ -127,7 +127,9 @@ class World:
             assert all(now.state in FINE for now in progress.tasks.values()) and not self.performed["after"]
         if not due:
             assert not any(now.state in ("queued", "running", "merging") for now in progress.tasks.values())
-            assert not any(now.folder for now in progress.tasks.values() if now.state in FINE)
+            assert not any(
+                now.folder and not now.kept for now in progress.tasks.values() if now.state in FINE
+            )
 
     def settle(self):
         """Tasks go in step with each other, and before the job's own orders."""

@@ -10,6 +10,7 @@ from .merging import Tasks
 from .plan import Plan
 from .progress import Command, JobProgress, TaskProgress
 
+STOPPED = "The job was stopped."
 _OPEN = ("queued", "running", "merging")
 
 
@@ -38,7 +39,7 @@ def obey(plan: Plan, job: JobProgress, all_tasks: Tasks, command: Command) -> Jo
     if job.is_deleted and command.verb != "delete":
         raise Refused(errors.NOT_FOUND, "The job is being deleted.")
     if command.verb == "stop":
-        return stop(job, all_tasks, "The job was stopped.")
+        return stop(job, all_tasks, STOPPED)
     if command.verb == "delete":
         return replace(stop(job, all_tasks, ""), is_deleted=True)
     if command.verb == "resume":

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from ....bus.contracts.jobs import FINE, JobState
 from . import commands, merging, orders, tasks
 from .merging import Tasks
-from .plan import Plan
+from .plan import Plan, Task
 from .progress import TURNS, Command, Event, JobProgress, Meanwhile, Order, Outcome, Progress, TaskProgress
 
 
@@ -30,9 +30,10 @@ def decide(plan: Plan, progress: Progress, event: Event | None = None) -> Decisi
         job = commands.obey(plan, job, all_tasks, event)
     elif event and event.order == orders.id_due(progress, event.task):
         job = _hear(plan, job, all_tasks, event)
+    if job.is_stopped and job.batches and (job.step != "land" or job.wait):  # the last batch did not land
+        job = commands.stop(job, all_tasks, commands.STOPPED)
     if job.is_deleted:
         _clear_away(all_tasks)
-    _keep_to_budget(plan, job, all_tasks)
     _start_tasks(plan, job, all_tasks)
     if job.step in (None, "gather") and not job.is_stopped:
         job = merging.next_step(plan, job, all_tasks)
@@ -66,7 +67,7 @@ def _hear(plan: Plan, job: JobProgress, all_tasks: Tasks, event: Outcome | Meanw
         reason = f"The job's step `{job.step}` keeps failing. {event.reason}"
         # A landing is made anew, and then finds what has landed already.
         job = merging.going_to(job, None) if job.step == "land" else job
-        return replace(commands.stop(job, all_tasks, "The job was stopped."), reason=reason)
+        return replace(commands.stop(job, all_tasks, commands.STOPPED), reason=reason)
     return job
 
 
@@ -78,44 +79,40 @@ def _clear_away(all_tasks: Tasks) -> None:
             all_tasks[name] = replace(gone, is_cleared=True)
 
 
-def _keep_to_budget(plan: Plan, job: JobProgress, all_tasks: Tasks) -> None:
-    """What needs no more of an agent is still checked and merged."""
-    if plan.token_budget and (used := commands.tokens_used(job, all_tasks)) >= plan.token_budget:
-        reason = f"The job has used {used:,} tokens, and its token_budget is {plan.token_budget:,}."
-        for name, now in all_tasks.items():
-            if now.state in ("queued", "running") and now.step not in ("commit", "check"):
-                all_tasks[name] = commands.paused(now, reason)
-
-
 def _start_tasks(plan: Plan, job: JobProgress, all_tasks: Tasks) -> None:
-    """Those that have begun go before the others, so that no more worktrees are open than need be."""
-    ready: list[str] = []
+    """Those that have a worktree go before the others, so that no more are open than need be."""
+    over_budget, ready = "", list[str]()
+    if plan.token_budget and (used := commands.tokens_used(job, all_tasks)) >= plan.token_budget:
+        over_budget = f"The job has used {used:,} tokens, and its token_budget is {plan.token_budget:,}."
     for name in plan.order:
-        task, now = plan.tasks[name], all_tasks[name]
-        if now.state == "running" and not now.chores:
-            if why := tasks.spent(task, now, for_agent=now.step in TURNS):
-                all_tasks[name] = tasks.ended(now, "failed", why)
-        elif now.state in ("queued", "blocked"):
-            missing = [need for need in task.needs if all_tasks[need].state not in FINE]
-            lost = next(
-                (need for need in missing if all_tasks[need].state in ("failed", "blocked", "stopped")), None
+        if (now := all_tasks[name]).state in ("queued", "running", "blocked"):
+            task = plan.tasks[name]
+            all_tasks[name] = now = _unless_hindered(
+                task, job, _as_needs_allow(task, now, all_tasks), over_budget
             )
-            if lost is not None:
-                state = all_tasks[lost].state
-                reason = f"It needs {lost}, which {'has' if state == 'failed' else 'is'} {state}."
-                all_tasks[name] = (
-                    now if now.reason == reason else replace(now, state="blocked", reason=reason)
-                )
-                continue
-            if now.state == "blocked":
-                unblocked = replace(now, state="queued", reason="")
-                all_tasks[name] = (
-                    commands.paused(now, "The job was stopped.") if job.is_stopped else unblocked
-                )
-            if not missing and not job.is_stopped:
+            if now.state == "queued" and all(all_tasks[need].state in FINE for need in task.needs):
                 ready.append(name)
     if job.step in ("branch", "baseline"):
         return
     free = plan.parallel - sum(now.state == "running" for now in all_tasks.values())
     for name in sorted(ready, key=lambda name: not all_tasks[name].folder)[: max(0, free)]:
         all_tasks[name] = replace(all_tasks[name], state="running", has_begun=True)
+
+
+def _as_needs_allow(task: Task, now: TaskProgress, all_tasks: Tasks) -> TaskProgress:
+    for need in task.needs:
+        if (state := all_tasks[need].state) in ("failed", "blocked", "stopped"):
+            reason = f"It needs {need}, which {'has' if state == 'failed' else 'is'} {state}."
+            return now if now.reason == reason else replace(now, state="blocked", reason=reason)
+    return replace(now, state="queued", reason="") if now.state == "blocked" else now
+
+
+def _unless_hindered(task: Task, job: JobProgress, now: TaskProgress, over_budget: str) -> TaskProgress:
+    """Past the job's budget, what needs no more of an agent is still checked and merged."""
+    if now.state == "blocked":
+        return now
+    if job.is_stopped:
+        return commands.paused(now, commands.STOPPED)
+    if now.has_begun and (why := tasks.spent(task, now, for_agent=now.step in TURNS)):
+        return tasks.ended(now, "failed", why)
+    return commands.paused(now, over_budget) if over_budget and now.step not in ("commit", "check") else now

@@ -100,7 +100,8 @@ def _charged(now: TaskProgress, outcome: Outcome) -> TaskProgress:
 
 def _after_chore(now: TaskProgress, outcome: Outcome) -> TaskProgress:
     if now.chores[0] == "tidy":
-        now = replace(now, kept=outcome.reason, folder="" if outcome.result == "done" else now.folder)
+        why = f"Its worktree may be left. {outcome.reason}" if outcome.result == "fault" else outcome.reason
+        now = replace(now, kept=why, folder="" if outcome.result == "done" else now.folder)
     return replace(now, chores=now.chores[1:], faults=0)
 
 
