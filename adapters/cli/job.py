@@ -103,7 +103,7 @@ def _how_it_stands(output: Output, _: object, job: jobs.Job) -> None:
 
 
 @renders(jobs.DELETE, "pipeyard job delete plan")
-def _delete(output: Output, named: jobs.Named, deleted: jobs.Deleted) -> None:
+def _delete(output: Output, named: jobs.Named, deleted: jobs.DeletedJob) -> None:
     output.remark("\n".join([f"Deleted {named.name}.", *deleted.notices]))
 
 

@@ -29,6 +29,8 @@ export interface Catalog { version: string; info: { [key: string]: unknown }; ca
 export interface ChangedFile { path: string; added: number | null; removed: number | null; renamed_from?: string | null }
 export interface Changes { base: string; files?: Array<ChangedFile>; patch?: string; notices?: Array<string> }
 export interface Daemon { pid: number; program: string; started_by: string }
+export interface Deleted { agent: Agent; withdrawn: Array<Turn>; notices: Array<string> }
+export interface DeletedJob { notices: Array<string> }
 export interface DeliverRequest { to: string; text?: string | null; sender?: string | null; task?: string; focus?: string; budget?: number | null; verbatim?: boolean; brief?: boolean; pipe?: string | null; request_id?: string | null; timeout?: number | null }
 export interface Delivered { status?: "delivered"; from: string | null; to: string; ref: string; characters: number; via: "agent" | "fifo" | "pi"; message?: number; disposition?: string | null; turn?: string; notices?: Array<string> }
 export interface Ended { type: "end"; result: TurnResult; unread?: boolean; provisional?: boolean }
@@ -116,14 +118,12 @@ export interface WorkerStatus { name: string; kind: string; key: string; scope: 
 export interface WorkersLogRequest { worker?: string; lines?: number }
 export interface WorkersRestartRequest { worker: string; timeout?: number | null }
 export interface WorkersStopRequest { worker: string; grace?: number }
-export interface pipeyard.bus.contracts.agents.Deleted { agent: Agent; withdrawn: Array<Turn>; notices: Array<string> }
-export interface pipeyard.bus.contracts.jobs.Deleted { notices: Array<string> }
 
 export interface Endpoints {
   "agents.answer": { request: AgentsAnswerRequest; reply: Answer };
   "agents.ask": { request: AgentsAskRequest; reply: Answer };
   "agents.create": { request: AgentsCreateRequest; reply: Agent };
-  "agents.delete": { request: AgentsDeleteRequest; reply: pipeyard.bus.contracts.agents.Deleted };
+  "agents.delete": { request: AgentsDeleteRequest; reply: Deleted };
   "agents.diff": { request: AgentsDiffRequest; reply: Changes };
   "agents.follow": { request: AgentsFollowRequest; reply: Gained };
   "agents.list": { request: AgentsListRequest; reply: Array<Agent> };
@@ -150,7 +150,7 @@ export interface Endpoints {
   "history.savings": { request: HistorySavingsRequest; reply: Array<Savings> };
   "history.tree": { request: HistoryTreeRequest; reply: Tree };
   "history.usage": { request: HistoryUsageRequest; reply: UsageReport };
-  "jobs.delete": { request: JobsDeleteRequest; reply: pipeyard.bus.contracts.jobs.Deleted };
+  "jobs.delete": { request: JobsDeleteRequest; reply: DeletedJob };
   "jobs.diff": { request: JobsDiffRequest; reply: Changes };
   "jobs.list": { request: JobsListRequest; reply: Array<Summary> };
   "jobs.read": { request: JobsReadRequest; reply: Array<Story> };
@@ -200,7 +200,7 @@ export interface HistoryMethods {
   /** The pipes' balance sheet over time. */ savings(options?: Options<"history.savings", never>): Reply<"history.savings">;
 }
 export interface JobsMethods {
-  /** Stop a job, and delete it with its sessions and worktrees. Work that was not merged stays on its branch. */ delete(name: Request<"jobs.delete">["name"], options?: Options<"jobs.delete", "name">): Reply<"jobs.delete">;
+  /** Stop a job, and delete it with its sessions and worktrees. `into` stays, and so do branches with unmerged work. */ delete(name: Request<"jobs.delete">["name"], options?: Options<"jobs.delete", "name">): Reply<"jobs.delete">;
   /** Show what a job has merged, or what one task has changed. */ diff(name: Request<"jobs.diff">["name"], options?: Options<"jobs.diff", "name">): Reply<"jobs.diff">;
   /** List this repository's jobs. */ list(options?: Options<"jobs.list", never>): Reply<"jobs.list">;
   /** Read what a task's agent and its reviewers said and did. */ read(name: Request<"jobs.read">["name"], task: Request<"jobs.read">["task"], options?: Options<"jobs.read", "name" | "task">): Reply<"jobs.read">;

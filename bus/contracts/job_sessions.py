@@ -57,7 +57,7 @@ CREATE = Operation(
 )
 # The reply is the ID of the turn.
 SEND = Operation(SERVICE, "job_sessions.send", Prompt, str, changes="send", repeat=ALWAYS, timeout=3600)
-# Makes its worktree again if that is gone, and exchanges commits with its sandbox.
+# Waits until it is idle, makes its worktree again if that is gone, and exchanges commits with its sandbox.
 VISIT = Operation(SERVICE, "job_sessions.visit", Session, Workplace, repeat=ALWAYS, timeout=900)
 # Stops its turn, ends its agent, and takes its keys off the disk.
 PARK = Operation(SERVICE, "job_sessions.park", Session, Empty, repeat=ALWAYS, timeout=300)

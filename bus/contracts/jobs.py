@@ -159,7 +159,7 @@ class Retry(Struct, omit_defaults=True):
     advice: Annotated[str | None, arg("for its agent", flag="ADVICE")] = None
 
 
-class Deleted(Struct):
+class DeletedJob(Struct):
     notices: list[str]  # what was kept
 
 
@@ -257,12 +257,12 @@ DELETE = Operation(
     SERVICE,
     "jobs.delete",
     Named,
-    Deleted,
+    DeletedJob,
     changes="job",
     within="repository",
     repeat=ALWAYS,
     timeout=3600,
-    help="Stop a job, and delete it with its sessions and worktrees. Work that was not merged stays on its branch.",
+    help="Stop a job, and delete it with its sessions and worktrees. `into` stays, and so do branches with unmerged work.",
     offered="api",
     command="job delete",
 )

@@ -79,7 +79,9 @@ class JobSessions:
         return (await self._turns.submit(request, self._require(prompt), text, Life(), mends=mends)).id
 
     async def visit(self, request: Request, named: Session) -> Workplace:
-        env = request.context.env
+        env, id = request.context.env, self._require(named).id
+        while self._inboxes.is_moving(id):  # a person may have sent it a prompt of their own
+            await self._inboxes.changed()
         session = await moves.followed(self._require(named), env)
         if making.is_lost(session):
             await delivery.make_way(self._bus, session.id)

@@ -21,6 +21,7 @@ _MOST_PROBLEMS = 20
 _LONGEST_NAME = 100
 _LONGEST_TIME = 1e8
 _UNITS = {"h": "hours?|hrs?", "m": "minutes?|mins?", "s": "seconds?|secs?", "d": "days?"}
+_NO_REVIEWER = "These are instructions for a reviewer. Name one with `reviewer`."
 _Count = Annotated[int, Meta(ge=1, le=10**12)]
 
 
@@ -105,6 +106,8 @@ class PlanFile:
             )
         usual = self._shared(entry, Task(name="", prompt=""), ())
         tasks = {name: self._task(name, value, usual) for name, value in as_object(written).items()}
+        if usual.review and not any(task.reviewer for task in tasks.values()):
+            self._note(("review",), _NO_REVIEWER)
         order = self._order(tasks)
         if self._problems:
             raise self._refusal()
@@ -182,7 +185,7 @@ class PlanFile:
                     self._note((*keys, key), "A task that gives an answer has no commit to judge.")
             task = structs.replace(task, commands=structs.replace(task.commands, check=""), reviewer="")
         elif entry.review and not task.reviewer:
-            self._note((*keys, "review"), "These are instructions for a reviewer. Name one with `reviewer`.")
+            self._note((*keys, "review"), _NO_REVIEWER)
         needs = _several(entry.needs)
         return structs.replace(task, name=name, prompt=entry.prompt, needs=needs, expect=entry.expect)
 

@@ -6,7 +6,7 @@ from ...bus.errors import Refused
 from ...bus.system.limits import exceeded, limit
 from .rules.progress import Progress
 from .steps import branches, turns
-from .steps.of_tasks import difference, start_of, tip_of_into
+from .steps.of_tasks import difference, start_of
 from .steps.site import Stage
 
 
@@ -14,7 +14,7 @@ async def changes(stage: Stage, progress: Progress, task: str | None, *, with_pa
     """A task that has its worktree shows what is uncommitted too. Raises Fault."""
     git, site = stage.git, stage.site
     if task is None:
-        base, commit = site.base, await tip_of_into(stage)
+        base, commit = site.base, progress.job.tip or site.base
     elif (now := progress.tasks[task]).merged_as:
         base, commit = (await git.run("merge-base", f"{now.merged_as}^1", now.commit)).strip(), now.commit
     elif commit := await branches.tip_of(git, site.branch(task)):

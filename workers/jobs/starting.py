@@ -19,8 +19,9 @@ from ..runtime.git import Git
 from ..runtime.sandbox import commands, trial
 from ..runtime.worker import Job
 from . import environment
+from .course import charted
 from .plan_file import PlanFile
-from .steps import branches, turns
+from .steps import turns
 from .steps.site import Site, slug
 
 _NAME = re.compile(r"[^\W_][\w.-]{0,63}")
@@ -64,7 +65,9 @@ def _require_allowed(file: PlanFile, config: Config) -> None:
     every = {plan.commands, *(task.commands for task in plan.tasks.values())}
     if any(each.sandbox == "off" for each in every):
         raise Refused(errors.DENIED, "Only the owner turns a job's sandbox off.")
-    named = {plan.after, *(each.setup for each in every), *(each.check for each in every)}
+    if plan.after:
+        raise Refused(errors.DENIED, "Only the owner gives a job an `after`, which runs outside the sandbox.")
+    named = {*(each.setup for each in every), *(each.check for each in every)}
     if refused := sorted(named - allowed - {""}):
         listed = ", ".join(map(repr, sorted(allowed))) or "none"
         problem = f"{refused[0]!r} is not in `job_commands` of a trusted pipes.json (allowed: {listed})."
@@ -91,15 +94,19 @@ class Survey:
                 errors.GIT_FAILED, f"A job needs git 2.38 or later, and this is {'.'.join(version[:3])}."
             )
         common = await git.path("--git-common-dir")
-        into, base = await self._branches(git, common)
+        course = await charted(git, common, self._file, self._name, is_owners=is_owners(job))
+        self._notices += course.notices
+        # The first checkout outlasts a linked one, and has the config that holds in both.
+        project = first if (first := repositories.project_of(git.folder)) != common else git.folder
         site = Site(
             id=id,
             name=self._name,
             scope=repositories.scope_of(context.cwd),
-            project=git.folder,
+            project=project,
             common=common,
-            into=into,
-            base=base,
+            into=course.into,
+            base=course.base,
+            into_was=course.was,
             prefix=await self._prefix(id),
             can_confine=await self._can_confine(git.folder),
             identity=await _identity(git),
@@ -118,42 +125,6 @@ class Survey:
         if unchecked:
             self._notices.append(f"Tasks that are not checked, as they have no `check`: {len(unchecked):,}.")
         return structs.replace(site, notices=tuple(self._notices))
-
-    async def _branches(self, git: Git, common: str) -> tuple[str, str]:
-        """`into`, and the commit at which the work starts."""
-        plan, refuse = self._plan, self._file.refuse
-        into = (plan.into or f"job/{self._name}").removeprefix("refs/heads/")
-        if into == "@" or await git.ask("check-ref-format", "--branch", into) != into:
-            raise refuse("into", f"{into!r} cannot be the name of a branch.")
-        if folder := branches.checkout_of(common, into):
-            raise refuse(
-                "into",
-                f"{into} is checked out in {folder}, and a job never touches a checkout. Name another branch.",
-            )
-        for other in (await git.run("for-each-ref", "--format=%(refname:strip=2)", "refs/heads")).split("\n"):
-            if into.startswith(f"{other}/") or other.startswith(f"{into}/") or "pipeyard" in (other, into):
-                raise refuse(
-                    "into",
-                    f"The branch {other} is in the way of {into}, or of the tasks' branches in pipeyard/.",
-                )
-            if other != into and other.casefold() == into.casefold():
-                raise refuse("into", f"Some file systems take {into} for the branch {other}. Name another.")
-        if await git.ask("symbolic-ref", "-q", f"refs/heads/{into}"):
-            raise refuse("into", f"{into} only stands for another branch. Name that, or a new one.")
-        tip, base = await branches.tip_of(git, into), await git.commit_of(plan.base or "HEAD")
-        if plan.base and not base:
-            raise refuse("base", f"There is no commit {plan.base!r}. Check the name, or run `git fetch`.")
-        if tip and base and plan.base and not await branches.holds(git, tip, base):
-            raise refuse(
-                "base", f"The branch {into} exists, and does not hold {plan.base}. Delete it, or set `into`."
-            )
-        if tip:
-            self._notices.append(f"The branch {into} exists, so the job goes on from its tip.")
-        elif not base:
-            raise Refused(errors.INVALID_ARGUMENT, f"{git.folder} has no commit yet. Make one first.")
-        elif not plan.base and await git.ask("status", "--porcelain", "--untracked-files=no"):
-            self._notices.append("Your uncommitted changes are not part of the job, which starts from HEAD.")
-        return into, tip or base or ""
 
     async def _prefix(self, id: str) -> str:
         """The job's name, unless a session's name begins so already."""

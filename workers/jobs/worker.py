@@ -287,12 +287,12 @@ class JobsWorker(Worker):
     async def _skip(self, named: jobs.NamedTask, job: Job) -> jobs.Job:
         return self._view(await self._obey(named.name, Command("skip", named.task), job))
 
-    async def _delete(self, named: jobs.Named, job: Job) -> jobs.Deleted:
+    async def _delete(self, named: jobs.Named, job: Job) -> jobs.DeletedJob:
         try:
             run = await self._obey(named.name, Command("delete"), job)
         except Refused as refusal:
             if job.again and refusal.code in (errors.NOT_FOUND, errors.NOT_FOUND_OR_DENIED):
-                return jobs.Deleted([])
+                return jobs.DeletedJob([])
             raise
         while run.is_open:
             await run.news.wait()
@@ -305,7 +305,7 @@ class JobsWorker(Worker):
         self._changed()
         await asyncio.to_thread(remove_tree, site.folder)
         kept = [f"{name}: {now.kept}" for name, now in run.progress.tasks.items() if now.kept]
-        return jobs.Deleted([*kept, f"The branch {site.into} stays."])
+        return jobs.DeletedJob(kept)
 
 
 def _known(run: Run, task: str) -> str:

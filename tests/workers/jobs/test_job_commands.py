@@ -98,6 +98,18 @@ def test_what_a_person_mends_in_the_worktree_is_merged(project, failed):
     assert project.wait()["a"]["state"] == "merged" and project.merged("fixed") == "by hand"
 
 
+@pytest.mark.parametrize("words", [("resume", "plan"), ("retry", "plan", "a")])
+def test_what_a_person_changes_while_a_check_is_stopped_is_checked_and_merged(project, words):
+    gate, waits = project.gate()
+    project.start({"a": {"prompt": run("echo wrong > a"), "check": waits}})
+    project.until_reached(gate)
+    project.ok("stop", "plan")
+    Path(project.task("a")["folder"], "a").write_text("right")
+    gate.touch()
+    project.ok(*words)
+    assert states(project.wait()) == {"a": ("merged", 1)} and project.merged("a") == "right"
+
+
 def test_after_a_skip_the_others_go_on_and_are_told(project, failed):
     project.ok("skip", "plan", "a")
     assert (

@@ -99,13 +99,13 @@ def test_a_model_starts_and_follows_its_own_jobs_and_no_others(granted):
 def test_nobody_but_the_owner_chooses_what_runs_or_what_is_read(granted):
     yard, tasks = granted.yard, {"a": {"prompt": "x", "check": "test -f a; id"}}
     yard.write(granted.folder / "pipes.json", {"job_commands": ["id"]})  # which is not trusted
+    granted.git("branch", "job/owners")
     client, narrow = yard.mcp(cwd=granted.folder), yard.mcp("--as", "narrow", cwd=granted.folder)
     for asker, arguments, said in [
-        *(
-            (client, {"plan": plan_of(**{key: "id"})}, "not in `job_commands`")
-            for key in ("setup", "check", "after")
-        ),
+        *((client, {"plan": plan_of(**{key: "id"})}, "not in `job_commands`") for key in ("setup", "check")),
         (client, {"plan": plan_of(tasks=tasks)}, "not in `job_commands`"),
+        (client, {"plan": plan_of(after="test -f a")}, "Only the owner"),
+        *((client, {"plan": plan_of(into=into)}, "Only the owner") for into in ("job/owners", "release")),
         (client, {"plan": plan_of(sandbox="off")}, "Only the owner"),
         (client, {"plan": str(granted.plan(tasks))}, "outside the allowed folders"),
         (narrow, {"plan": plan_of(), "name": "secret"}, "denies job:secret"),

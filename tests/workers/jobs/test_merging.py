@@ -1,5 +1,6 @@
 """The merge queue, and the user's own repository around it."""
 
+import json
 import os
 import re
 
@@ -46,6 +47,60 @@ def test_a_conflict_that_is_settled_at_once_leaves_no_commit_with_markers(projec
 def test_a_conflict_with_no_markers_is_not_settled_by_doing_nothing(project):
     tasks = together(project, {"a": run("rm shared"), "b": run("echo b >> shared")}, attempts=2)
     assert sorted(states(tasks).values()) == [("failed", 2), ("merged", 1)]
+    assert "CONFLICT (modify/delete): shared deleted in HEAD^" in project.prompts()[-1]
+
+
+def test_a_file_that_was_in_a_folders_way_is_not_merged_under_gits_name_for_it(project):
+    given = {"a": run("touch x", "touch more"), "b": run("mkdir x; touch x/y", "touch more")}
+    assert sorted(states(together(project, given, attempts=2)).values()) == [("failed", 2), ("merged", 1)]
+
+
+def test_a_rename_does_not_carry_a_change_to_a_protected_path(project):
+    gate, _ = project.gate()
+    mover = {"prompt": run("mkdir tests; git mv shared tests"), "protect": []}
+    project.start(
+        {"edit": f"[[wait: {gate}]] {run('echo more >> shared')}", "move": mover}, protect="tests/**"
+    )
+    project.until("move", state="merged")
+    gate.touch()
+    assert "protected" in project.wait()["edit"]["reason"] and project.merged("tests/shared") == "first"
+
+
+@pytest.mark.parametrize(("check", "state"), [("test -f shared", "failed"), ("false", "merged")])
+def test_a_task_with_its_own_check_cannot_break_the_plans(project, check, state):
+    task = {"prompt": run("rm shared"), "check": "true"}
+    assert project.finish({"a": task}, check=check, attempts=1)["a"]["state"] == state
+
+
+def test_the_next_night_starts_from_the_days_work(project):
+    for night in ("one", "two"):
+        project.git("commit", "-q", "--allow-empty", "-m", f"Day {night}")
+        project.finish({"a": run(f"touch {night}")})
+        project.git("merge", "--ff-only", "job/plan")
+        project.ok("delete", "plan")
+    project.git("reset", "-q", "--hard", "HEAD^")
+    project.git("commit", "-q", "--allow-empty", "-m", "Day three")
+    assert "lacks commits of HEAD" in project.job("start", project.plan({"a": "x"})).err
+
+
+def test_a_remotes_branch_is_where_one_of_its_name_starts(project):
+    project.git("remote", "add", "origin", "nowhere")
+    theirs = project.git("commit-tree", "-p", "main", "-m", "Theirs", "main^{tree}")
+    project.git("update-ref", "refs/remotes/origin/dev", theirs)
+    assert "a remote's branch" in project.job("start", project.plan({"a": "x"}, into="origin/dev")).err
+    assert (
+        json.loads(project.ok("start", project.plan({"a": "x"}, into="dev"), "--dry-run", "--json"))["base"]
+        == theirs
+    )
+
+
+def test_a_job_outlasts_the_linked_worktree_from_which_it_was_started(project):
+    gate, waits = project.gate()
+    project.git("worktree", "add", "-q", linked := project.outside / "linked")
+    project.yard.ok("job", "start", project.plan({"a": run("touch a")}, check=waits), cwd=linked)
+    project.git("worktree", "remove", linked)
+    gate.touch()
+    assert project.wait()["a"]["state"] == "merged"
 
 
 def test_two_tasks_that_pass_alone_and_fail_together(project):
@@ -172,7 +227,7 @@ def test_the_clean_checkout_has_tags_submodules_and_the_files_that_the_project_i
     project.git("tag", "-am", "One", "v1")
     check = "test -f local -a -f lib/file && git describe && git diff --exit-code HEAD"
     tasks = project.finish(
-        {"a": run("touch a"), "b": run("echo 2 > lib/file; touch b")}, check=check, attempts=1
+        {"a": run("touch a"), "b": run("echo 2 > lib/new; touch b")}, check=check, attempts=1
     )
     assert tasks["a"]["state"] == "merged" and "inside the submodule lib" in tasks["b"]["reason"]
 

@@ -71,7 +71,46 @@ def test_one_failure_blocks_only_what_needs_it_and_keeps_its_work(project):
 
 
 def test_each_line_of_a_check_must_succeed(project):
-    assert project.finish({"a": run("touch a")}, check="false\ntrue", attempts=1)["a"]["state"] == "failed"
+    fine = "cat > f <<END\nfalse\nEND\nif grep -q false f\nthen x=1\nfi\n# why\n\ntest $x \\\n = 1 &&\n  true"
+    checks = ["false; true\ntrue", "false && true\ntrue", "! true\ntrue", f"{fine}\n! true\ntrue", fine]
+    given = {f"t{n}": {"prompt": run(f"touch {n}"), "check": check} for n, check in enumerate(checks)}
+    assert [task["state"] for task in project.finish(given, attempts=1).values()] == [
+        *["failed"] * 4,
+        "merged",
+    ]
+
+
+def test_what_a_formatter_mends_in_the_tasks_own_files_is_committed(project):
+    check = "if grep -qs ugly f; then echo neat > f; exit 1; fi"
+    assert states(project.finish({"a": run("echo ugly > f")}, check=check)) == {"a": ("merged", 2)}
+    assert project.merged("f") == "neat"
+
+
+def test_a_file_that_a_person_saves_during_the_check_is_not_lost(project):
+    gate, waits = project.gate()
+    project.start({"a": {"prompt": run("touch a"), "check": waits}})
+    project.until_reached(gate)
+    project.yard.write(f"{project.task('a')['folder']}/notes", "mine")
+    gate.touch()
+    project.wait()
+    folder = re.search(
+        r"left out of commits: notes. Copies are in (.+)\.\]", project.ok("show", "plan", "a")
+    )[1]
+    assert (project.folder / folder / "notes").read_text() == "mine"
+
+
+def test_a_sparse_checkout_is_no_obstacle(shared_crew):
+    project = Project(shared_crew, {"in/a": "1", "out/b": "1"})
+    project.git("sparse-checkout", "set", "in")
+    project.finish(
+        {"a": run("mkdir new; touch new/c")}, check="test -z $PIPEYARD_TASK || exit 0; test -f out/b"
+    )
+    assert project.files() == ["in/a", "new/c", "out/b", "shared"]
+
+
+def test_an_agent_that_cannot_start_fails_its_task_at_once(project):
+    task = project.finish({"a": "x"}, model="none-such")["a"]
+    assert project.steps("a") == [("work", "failed")] and "none-such" in task["reason"]
 
 
 def test_what_set_up_and_check_leave_is_not_the_agents_work(project):

@@ -29,7 +29,7 @@ def stop(job: JobProgress, all_tasks: Tasks, reason: str) -> JobProgress:
     landing = job.batches[0] if job.step == "land" and not job.wait else ()
     for name, now in all_tasks.items():
         if now.state in _OPEN and name not in landing:
-            all_tasks[name] = replace(paused(now, reason), was_merging=now.state == "merging")
+            all_tasks[name] = paused(now, reason)
     job = merging.without(job, {name for name, now in all_tasks.items() if now.state == "stopped"})
     return replace(job, is_stopped=True, faults=0)
 
@@ -65,7 +65,11 @@ def _going_on(plan: Plan, job: JobProgress, all_tasks: Tasks) -> JobProgress:
 
 
 def _resumed(now: TaskProgress) -> TaskProgress:
-    return replace(now, state="merging" if now.was_merging else "queued", reason="", was_merging=False)
+    """A person may have changed its worktree, so what was being judged is committed anew. A review goes on."""
+    is_reviewing = now.step == "review" and now.state == "stopped" and now.approved != now.commit
+    if now.step in ("check", "review") and not is_reviewing:
+        now = replace(tasks.going_to(now, "commit"), unfinished_turn="")
+    return replace(now, state="queued", reason="")
 
 
 def _retried(command: Command, now: TaskProgress) -> TaskProgress:
@@ -73,18 +77,15 @@ def _retried(command: Command, now: TaskProgress) -> TaskProgress:
         why = f" {now.reason}" if now.state == "blocked" else ""
         problem = f"Only a failed or stopped task can be retried, and {command.task} is {now.state}."
         raise Refused(errors.INVALID_ARGUMENT, problem + why)
-    on = replace(_resumed(now), seconds_before=now.seconds, tokens_before=now.tokens, restarts=0)
-    is_authors = now.state == "failed" and now.step == "work" and not now.is_undecided
-    if not (command.advice or is_authors):
-        on = replace(on, attempts_before=max(0, now.attempts - 1), is_undecided=False)
-        if now.state == "failed" and now.step == "review":  # its reviewer is gone
-            return replace(tasks.going_to(on, "review"), was_asked_again=False, unfinished_turn="")
-        return on
-    told = prompts.retried(now.told, now.reason, command.advice)
+    if now.step == "review" and "dismiss" not in now.chores:
+        now = replace(now, chores=(*now.chores, "dismiss"))
     on = replace(
-        on, state="queued", attempts_before=now.attempts, told=told, unfinished_turn="", sent_back=""
+        now, state="queued", reason="", seconds_before=now.seconds, tokens_before=now.tokens, restarts=0
     )
-    if now.step in ("prepare", "setup", "update"):  # that comes first
-        return on
-    dismissal = ("dismiss",) if now.step == "review" and "dismiss" not in now.chores else ()
-    return replace(tasks.new_attempt(on), chores=(*now.chores, *dismissal), is_undecided=False)
+    on = replace(on, is_undecided=False)
+    if not (command.advice or (now.state == "failed" and now.step == "work" and not now.is_undecided)):
+        on = replace(on, attempts_before=max(0, now.attempts - 1))
+        return _resumed(on)
+    told = prompts.retried(now.told, now.reason, command.advice)
+    on = replace(on, attempts_before=now.attempts, told=told, unfinished_turn="", sent_back="")
+    return on if now.step in ("prepare", "setup", "update") else tasks.new_attempt(on)  # those come first

@@ -47,7 +47,7 @@ def wants_after(plan: Plan, job: JobProgress, all_tasks: Tasks) -> bool:
     if not plan.after or job.has_run_after:
         return False
     states = {now.state for now in all_tasks.values()}
-    return states <= set(FINE) and states != {"skipped"}
+    return states <= set(FINE) and ("merged" in states or states == {"answered"})
 
 
 def after(plan: Plan, job: JobProgress, all_tasks: Tasks, outcome: Outcome) -> JobProgress:
@@ -56,7 +56,8 @@ def after(plan: Plan, job: JobProgress, all_tasks: Tasks, outcome: Outcome) -> J
     if job.step == "branch":
         return replace(going_to(job, "baseline") if plan.commands.check else on, tip=outcome.commit)
     if job.step == "baseline":
-        return on if is_done else replace(on, notices=(f"The check already fails on base. {outcome.reason}",))
+        notices = () if is_done else (f"The check already fails on base. {outcome.reason}",)
+        return replace(on, base_passes=is_done, notices=notices)
     if job.step == "gather":
         return replace(on, has_gathered=True)
     if job.step == "after":
@@ -78,7 +79,9 @@ def _after_merge(job: JobProgress, all_tasks: Tasks, outcome: Outcome) -> JobPro
     def send_back(name: str, reason: str, output: str = "") -> None:
         now = tasks.going_to(all_tasks[name], "update")
         told = prompts.sent_back(reason, output)
-        all_tasks[name] = replace(now, state="queued", reason=reason, told=told, onto=outcome.onto)
+        all_tasks[name] = replace(
+            now, state="queued", reason=reason, told=told, onto=outcome.onto, approved=""
+        )
 
     for name in outcome.conflicts:
         send_back(name, _CONFLICT)

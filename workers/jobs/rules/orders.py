@@ -51,9 +51,16 @@ def _of_job(plan: Plan, progress: Progress) -> Order | None:
     if job.step == "merge":
         names = job.batches[0]
         times = [plan.tasks[name].max_time for name in names]
-        batch = tuple(Merging(name, progress.tasks[name].commit, plan.tasks[name].commands) for name in names)
+        batch = tuple(_merging(plan, progress, name) for name in names)
         return replace(order, batch=batch, seconds=max(filter(None, times)) if all(times) else None)
     return order
+
+
+def _merging(plan: Plan, progress: Progress, name: str) -> Merging:
+    task = plan.tasks[name]
+    of_plan = [replace(plan.commands, sandbox=task.commands.sandbox)] * progress.job.base_passes
+    checks = tuple(dict.fromkeys(commands for commands in (task.commands, *of_plan) if commands.check))
+    return Merging(name, progress.tasks[name].commit, checks, task.protect)
 
 
 def _of_task(plan: Plan, progress: Progress, name: str) -> Order:

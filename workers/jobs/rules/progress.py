@@ -31,7 +31,6 @@ class TaskProgress(Struct, frozen=True, kw_only=True, omit_defaults=True):
     attempts_before: int = 0  # the last retry. So are the other two `before`
     restarts: int = 0  # of the turn in hand
     was_paused: bool = False  # so a turn that is found stopped was stopped by the job
-    was_merging: bool = False  # when it was stopped
     is_undecided: bool = False  # it failed by the machine's fault, so its order may yet have an outcome
     is_cleared: bool = False  # its job is being deleted, and it has been told
     has_begun: bool = False  # so something may have been made for it
@@ -44,6 +43,7 @@ class TaskProgress(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     commit: str = ""
     changes: str = ""  # that commit's, in words
+    approved: str = ""  # the commit that has passed its own check and review
     sent_back: str = ""  # a commit that will not do as it is
     conflicts: tuple[str, ...] = ()  # the files in which it has to settle one
     onto: str = ""  # the tip of `into` that its branch must take in
@@ -69,6 +69,7 @@ class JobProgress(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # The tasks to be merged together, and after that the other halves of batches that failed.
     batches: tuple[tuple[str, ...], ...] = ()
     candidate: str = ""  # the first batch's merge onto `tip`, which has passed its checks
+    base_passes: bool = False  # the plan's own check, which no merge may then break
     has_gathered: bool = False
     has_run_after: bool = False
     is_stopped: bool = False
@@ -88,7 +89,8 @@ class Progress(Struct, frozen=True):
 class Merging(Struct, frozen=True):
     task: str
     commit: str
-    commands: Commands
+    checks: tuple[Commands, ...]
+    protect: tuple[str, ...]
 
 
 class Order(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -12,6 +12,7 @@ _HANDOFF_CHARACTERS = 60_000  # for all of a prompt's handoffs together
 _VERDICTS: dict[str, Verdict] = {"accept": "accept", "reject": "reject"}
 _LAST_LINE = "End your answer with a line that holds one word alone: ACCEPT or REJECT."
 
+TAKEN_IN = "Other tasks have been merged meanwhile, and their work is now in your folder."
 ASK_AGAIN = f"{_FROM_JOB} Your answer gave no verdict. {_LAST_LINE}"
 
 
@@ -45,17 +46,13 @@ def sent_back(reason: str, output: str = "") -> str:
     return "\n\n".join(filter(None, [f"{_FROM_JOB} {reason} Mend that, and end your turn.", output]))
 
 
-def after_update(told: str, conflicts: Sequence[str]) -> str:
-    """Its branch has just taken in what others have merged."""
-    taken = "Other tasks have been merged meanwhile, and their work is now in your folder."
-    if not conflicts:
-        return f"{told}\n\n{taken}"
-    files = "\n".join(f"  {one_line(name)}" for name in conflicts)
+def to_settle(conflicts: str) -> str:
     how = (
-        "Settle each so that both sides' work holds, leave no conflict markers, and end your turn. "
-        "If all are right as they are, say so with `git commit --allow-empty`."
+        "Settle each so that both sides' work holds, leave no conflict markers, and end your turn. Some kinds of "
+        "conflict have no markers: HEAD is the merge, so HEAD^1 has your side and HEAD^2 theirs. "
+        "If all is right as it is, say so with `git commit --allow-empty`."
     )
-    return f"{_FROM_JOB} {taken} It conflicts with yours in these files:\n{files}\n\n{how}"
+    return f"{_FROM_JOB} {TAKEN_IN} It conflicts with yours:\n\n{conflicts}\n\n{how}"
 
 
 def retried(told: str, reason: str, advice: str) -> str:

@@ -77,9 +77,12 @@ def after(task: Task, now: TaskProgress, outcome: Outcome) -> TaskProgress:
         is_ready = outcome.result == "done"
         return new_attempt(now) if is_ready else ended(going_to(now, "setup"), "failed", outcome.reason)
     if now.step == "update":
-        told = prompts.after_update(now.told, outcome.conflicts)
+        told = now.told
+        if outcome.conflicts:
+            told, now = prompts.to_settle(outcome.output), replace(now, sent_back=outcome.commit)
+        elif outcome.commit != now.commit:
+            told = f"{told}\n\n{prompts.TAKEN_IN}"
         now = replace(now, told=told, conflicts=outcome.conflicts, commit=outcome.commit, needs_setup=True)
-        now = replace(now, sent_back=outcome.commit) if outcome.conflicts else now
         return tried_again(task, now, now.reason)
     if now.step == "work":
         return _after_work(task, now, outcome)
@@ -120,12 +123,11 @@ def _unless_its_fault(task: Task, now: TaskProgress, outcome: Outcome) -> TaskPr
     if outcome.cause in ("max_time", "token_budget"):
         why = spent(task, now, for_agent=True) or (outcome.cause == "max_time" and outcome.reason)
         return ended(on, "failed", why) if why else on  # or else it was the job's budget
-    if outcome.result != "interrupted" and outcome.has_begun:
-        return None
+    if outcome.result != "interrupted":
+        return None if outcome.has_begun else ended(on, "failed", outcome.reason)
     if now.restarts < MOST_RESTARTS:
         return replace(on, restarts=now.restarts + 1)
-    why = f"Its turn was interrupted {now.restarts + 1} times." if outcome.has_begun else outcome.reason
-    return ended(on, "failed", why)
+    return ended(on, "failed", f"Its turn was interrupted {now.restarts + 1} times.")
 
 
 def _after_work(task: Task, now: TaskProgress, outcome: Outcome) -> TaskProgress:
@@ -146,14 +148,18 @@ def _after_commit(task: Task, now: TaskProgress, outcome: Outcome) -> TaskProgre
         return sent_back(task, now, outcome.reason)
     if outcome.commit == now.sent_back:
         return sent_back(task, now, "Nothing has changed since this work was sent back.")
+    if outcome.commit == now.approved:  # it was stopped while it waited for its merge
+        return replace(now, state="merging")
     now = replace(now, changes=outcome.output, conflicts=())
     return going_to(now, "check") if task.commands.check else _to_review(task, now)
 
 
 def _to_review(task: Task, now: TaskProgress) -> TaskProgress:
     if not task.reviewer:
-        return replace(now, state="merging")
-    return replace(going_to(now, "review"), restarts=0, was_paused=False, was_asked_again=False)
+        return replace(now, state="merging", approved=now.commit)
+    return replace(
+        going_to(now, "review"), restarts=0, was_paused=False, was_asked_again=False, unfinished_turn=""
+    )
 
 
 def _after_review(task: Task, now: TaskProgress, outcome: Outcome) -> TaskProgress:
@@ -168,7 +174,7 @@ def _after_review(task: Task, now: TaskProgress, outcome: Outcome) -> TaskProgre
         return replace(now, was_asked_again=True, unfinished_turn=outcome.turn * (outcome.result != "done"))
     now = replace(now, chores=("dismiss",))
     if outcome.verdict == "accept":
-        return replace(now, state="merging")
+        return replace(now, state="merging", approved=now.commit)
     return sent_back(
         task, replace(now, sent_back=now.commit), "The reviewer rejected the change.", outcome.output
     )

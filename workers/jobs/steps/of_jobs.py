@@ -9,7 +9,7 @@ from ....bus.system.text import one_line
 from ..rules.plan import Commands
 from ..rules.progress import Merging, Order, Outcome
 from . import branches, checkouts, shell
-from .of_tasks import outcome_of, tip_of_into
+from .of_tasks import outcome_of, protected_among, tip_of_into
 from .site import Stage
 from .worktree import listed, merged_tree, new_commit
 
@@ -31,10 +31,9 @@ class JobSteps:
 
     async def _branch(self) -> Outcome:
         site = self._site
-        if not await branches.tip_of(self._git, site.into):
-            await branches.move(
-                self._git, site.common, site.into, site.base, was="", why=f"the job {site.name} begins"
-            )
+        if (await branches.tip_of(self._git, site.into) or "") == site.into_was != site.base:
+            why = f"the job {site.name} begins"
+            await branches.move(self._git, site.common, site.into, site.base, was=site.into_was, why=why)
         return Outcome(order=self._order.id, commit=await tip_of_into(self._stage))
 
     async def _baseline(self) -> Outcome:
@@ -47,7 +46,7 @@ class JobSteps:
     async def _judge(self, commit: str, wanted: list[Commands]) -> Outcome:
         """Each different check runs once, in a checkout of its own."""
         stage, ran, seconds = self._stage, shell.Ran("", "", 0), 0.0
-        for commands in dict.fromkeys(each for each in wanted if each.check):
+        for commands in dict.fromkeys(wanted):
             confined = self._site.confines(commands)
             async with checkouts.clean(stage, commit, confined=confined) as root:
                 where = shell.place(stage, root, private=f"{self._site.folder}/sandbox" * confined)
@@ -68,18 +67,22 @@ class JobSteps:
                 continue
             if tree:  # only a commit can be merged with
                 so_far = await new_commit(git, tree, parents, "A merge in the making")
-            with_it, clashes = await merged_tree(git, so_far, each.commit)
-            if not clashes:
+            if with_it := await self._cleanly_merged(so_far, each):
                 tree, parents, merged = with_it, [*parents, each.commit], [*merged, each]
-            elif so_far == tip or (await merged_tree(git, tip, each.commit))[1]:
+            elif so_far == tip or not await self._cleanly_merged(tip, each):
                 conflicts.append(each.task)
         commit = await new_commit(git, tree, parents, self._message(merged)) if tree else tip
-        outcome = await self._judge(commit, [each.commands for each in merged])
+        outcome = await self._judge(commit, [commands for each in merged for commands in each.checks])
         names = tuple(each.task for each in merged)
         return structs.replace(outcome, onto=tip, merged=names, conflicts=tuple(conflicts))
 
+    async def _cleanly_merged(self, onto: str, each: Merging) -> str | None:
+        """The tree. A merge follows renames, and so may carry a change to a protected path."""
+        tree, clashes = await merged_tree(self._git, onto, each.commit)
+        return None if clashes or await protected_among(self._git, each.protect, onto, tree) else tree
+
     def _message(self, merged: list[Merging]) -> str:
-        checks = dict.fromkeys(one_line(each.commands.check, 200) for each in merged if each.commands.check)
+        checks = dict.fromkeys(one_line(commands.check, 200) for each in merged for commands in each.checks)
         trailers = [
             f"Pipeyard-Job: {self._site.name}",
             *(f"Pipeyard-Task: {one_line(each.task)}" for each in merged),

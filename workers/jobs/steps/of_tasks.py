@@ -1,6 +1,11 @@
 """The orders that concern one task."""
 
+import asyncio
 import os
+import re
+from collections.abc import Sequence
+
+from msgspec import structs
 
 from ....bus import errors
 from ....bus.contracts import job_sessions
@@ -14,9 +19,9 @@ from ..rules import prompts
 from ..rules.plan import Task
 from ..rules.progress import Order, Outcome
 from . import branches, checkouts, shell, turns
-from .site import Stage
+from .site import Stage, slug
 from .turns import Tell, ask
-from .worktree import UnfitError, Worktree, listed
+from .worktree import UnfitError, Worktree, conflicts_of, listed
 
 _DIFF_CHARACTERS = 100_000  # that a reviewer's prompt holds
 _MESSAGE_CHARACTERS = 4000
@@ -25,9 +30,7 @@ _NAMED_FILES = 40
 
 async def tip_of_into(stage: Stage) -> str:
     if not (tip := await branches.tip_of(stage.git, stage.site.into)):
-        raise Fault(
-            errors.NOT_FOUND, f"The branch {stage.site.into} is gone. Bring it back from git's reflog."
-        )
+        raise Fault(errors.NOT_FOUND, f"The branch {stage.site.into} is gone.")
     return tip
 
 
@@ -40,6 +43,20 @@ async def difference(git: Git, base: str, commit: str, *, with_patch: bool) -> C
     found = Changes(base)
     await changes.compare(git, "", (base, commit, "--"), found, with_patch)
     return found
+
+
+async def protected_among(git: Git, patterns: Sequence[str], before: str, after: str) -> list[str]:
+    """The changed paths that match. As in .gitignore, a pattern with no slash before its end holds in every folder."""
+    if not patterns:
+        return []
+    anchored = (
+        pattern.removeprefix("./").strip("/") if "/" in pattern.rstrip("/") else f"**/{pattern.rstrip('/')}"
+        for pattern in patterns
+    )
+    # Some file systems take Tests for tests.
+    specs = [f":(top,glob,icase){pattern}{below}" for pattern in anchored for below in ("", "/**")]
+    options = ("-r", "--name-only", "--no-renames", "--ignore-submodules=none")
+    return await git.names("diff-tree", *options, before, after, "--", *specs)
 
 
 class TaskSteps:
@@ -85,10 +102,23 @@ class TaskSteps:
     async def _run_commands(self) -> Outcome:
         stage, order = self._stage, self._order
         tree, place = await self._visit()
-        async with tree.ignoring_what_is_written():
+        own: set[str] = set()  # a formatter's changes to these are part of the work
+        if order.step == "check":
+            changed = await difference(
+                stage.git, await start_of(stage, order.commit), order.commit, with_patch=False
+            )
+            own = {file.path for file in changed.files}
+        async with tree.ignoring_what_is_written(but=own) as written:
             where = shell.place(stage, tree.root, self._task.name, place.private)
             ran = await shell.judge(stage, where, order.commands, order.seconds)
-        return await outcome_of(stage, order, ran, order.commit)
+        outcome = await outcome_of(stage, order, ran, order.commit)
+        if not (written and order.step == "check"):
+            return outcome
+        # Nothing tells the check's files from those that a person saved just then.
+        copies = f"{self._site.folder}/left-out/{slug(self._task.name)}"
+        await asyncio.to_thread(tree.keep_copies, written, copies)
+        note = f"[Written during the check, and so left out of commits: {listed(written)}. Copies are in {copies}.]"
+        return structs.replace(outcome, output=f"{outcome.output}\n\n{note}".strip())
 
     async def _work(self) -> Outcome:
         return await turns.take_turn(self._stage, self._order, self._session, self._order.text, self._tell)
@@ -102,28 +132,13 @@ class TaskSteps:
         base = await start_of(self._stage, commit)
         if not (files := (await difference(git, base, commit, with_patch=False)).files):
             return self._failed("There is no change to commit.")
-        if protected := await self._protected_among(base, commit):
+        if protected := await protected_among(git, self._task.protect, base, commit):
             fix = f"`git checkout {base[:12]} -- PATH` restores one."
             return self._failed(f"It changes protected paths: {listed(protected)}. {fix}", commit)
         if unsettled := await self._with_markers(commit):
             return self._failed(f"Conflict markers are left in {listed(unsettled)}.", commit)
         said = f"It changes {listed([file.path for file in files], _NAMED_FILES)}."
         return Outcome(order=self._order.id, commit=commit, output=said)
-
-    async def _protected_among(self, base: str, commit: str) -> list[str]:
-        """As in .gitignore, a pattern with no slash before its end holds in every folder."""
-        if not self._task.protect:
-            return []
-        anchored = (
-            pattern.removeprefix("./").strip("/")
-            if "/" in pattern.rstrip("/")
-            else f"**/{pattern.rstrip('/')}"
-            for pattern in self._task.protect
-        )
-        # Some file systems take Tests for tests.
-        specs = [f":(top,glob,icase){pattern}{below}" for pattern in anchored for below in ("", "/**")]
-        options = ("-r", "--name-only", "--no-renames", "--ignore-submodules=none")
-        return await self._stage.git.names("diff-tree", *options, base, commit, "--", *specs)
 
     async def _with_markers(self, commit: str) -> list[str]:
         if not self._order.conflicts:
@@ -133,7 +148,12 @@ class TaskSteps:
         found = await self._stage.git.attempt("grep", "-lzE", "--no-color", marker, commit, "--", *files)
         if found.status not in (0, 1):
             raise Fault(errors.GIT_FAILED, f"`git grep` failed: {found.complaint}")
-        return [name.partition(":")[2] for name in found.output.split("\0")[:-1]]
+        marked = [name.partition(":")[2] for name in found.output.split("\0")[:-1]]
+        # A file that was in the way of a folder has its side in its name.
+        aside = [name for name in self._order.conflicts if re.search("~[0-9a-f]{40,}$", name)]
+        return marked + [
+            name for name in aside if await self._stage.git.ask("cat-file", "-t", f"{commit}:{name}")
+        ]
 
     async def _review(self) -> Outcome:
         stage, order, text = self._stage, self._order, self._order.text
@@ -156,7 +176,12 @@ class TaskSteps:
             commit, conflicts = await tree.take_in(self._order.onto, self._message())
         except UnfitError as unfit:  # a person's doing, since it was fit when it was committed
             raise Fault(errors.WORKTREE_FAILED, str(unfit)) from None
-        return Outcome(order=self._order.id, commit=commit, conflicts=tuple(conflicts))
+        said = (
+            (await conflicts_of(self._stage.git, commit) or listed(conflicts, _NAMED_FILES))
+            if conflicts
+            else ""
+        )
+        return Outcome(order=self._order.id, commit=commit, conflicts=tuple(conflicts), output=said)
 
     async def _park(self) -> Outcome:
         for reviewer in (False, True):

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -77,7 +78,7 @@ async def judge(stage: Stage, where: Place, commands: Commands, seconds: float |
 
 async def run(stage: Stage, where: Place, what: str, command: str, seconds: float | None) -> Ran:
     """Of several lines, each must succeed. Raises OSError."""
-    flags = "-ec" if "\n" in command.strip() else "-c"
+    script = await asyncio.to_thread(_line_by_line, command) if "\n" in command else command
     head, tail, began = bytearray(), bytearray(), stage.now()
 
     def collect(chunk: bytes) -> None:
@@ -85,7 +86,7 @@ async def run(stage: Stage, where: Place, what: str, command: str, seconds: floa
         del tail[:-_KEPT_BYTES]
 
     watch = guarded.watch(where.policy or Policy())
-    argv = ["/bin/sh", flags, f"exec 2>&1; {command}"]
+    argv = ["/bin/sh", "-c", f"exec 2>&1; {script}"]
     child = Child(argv, where.folder, where.env, stdin=subprocess.DEVNULL, policy=where.policy)
     readers = [PipeReader(child.stdout, collect), PipeReader(child.stderr, collect)]
     try:
@@ -110,3 +111,19 @@ async def run(stage: Stage, where: Place, what: str, command: str, seconds: floa
     was_killed = any(status in (-kill, _SHELLS_SIGNAL_BASE + kill) for kill in _KILLS)
     problem = "" if status == 0 else f"{what} `{one_line(command, 200)}` {ending}."
     return Ran(problem, output, stage.now() - began, was_killed)
+
+
+@cache
+def _line_by_line(script: str) -> str:
+    """It ends at the first command that fails. `set -e` alone would go on after `a && b` and `! a`."""
+
+    def parses(text: str) -> bool:
+        return not subprocess.run(["/bin/sh", "-nc", text], capture_output=True).returncode
+
+    whole, command = "set -e; ", ""
+    for line in script.split("\n"):
+        command += f"{line}\n"
+        # A stray bracket is an error, unless a here-document is still open.
+        if not line.endswith("\\") and parses(command) and not parses(f"{command})"):
+            whole, command = f"{whole}{command}(exit $?) || exit\n", ""
+    return whole + command

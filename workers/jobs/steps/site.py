@@ -36,10 +36,11 @@ class Site(Struct, frozen=True, kw_only=True):
     id: str
     name: str
     scope: str  # the repository within which the name holds
-    project: str  # the checkout from which it was started
+    project: str  # the repository's first checkout
     common: str  # its git folder
     into: str
     base: str
+    into_was: str  # its tip before the job, if it existed
     prefix: str  # of its sessions' names
     can_confine: bool
     identity: dict[str, str]  # the variables that name an author, if git knows none

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import AsyncGenerator, Generator
+from collections.abc import AsyncGenerator, Collection, Generator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -42,6 +42,16 @@ async def merged_tree(git: Git, ours: str, theirs: str) -> tuple[str, list[str]]
     return tree, (list(filter(None, conflicts)) or ["."]) if result.status else []
 
 
+async def conflicts_of(git: Git, merge: str) -> str:
+    """In git's words, which say of what kind each is."""
+    plain = replace(git, variables={**git.variables, "LC_ALL": "C"})
+    said = (
+        await plain.attempt("merge-tree", "--write-tree", "--name-only", f"{merge}^1", f"{merge}^2")
+    ).output
+    lines = (line.replace(merge, "HEAD") for line in said.split("\n") if line.startswith("CONFLICT"))
+    return "\n".join(one_line(line, 500) for line in lines)
+
+
 async def new_commit(git: Git, tree: str, parents: list[str], message: str) -> str:
     words = (word for parent in dict.fromkeys(parents) for word in ("-p", parent))
     return (await git.run("commit-tree", "--no-gpg-sign", *words, "-m", message, tree)).strip()
@@ -66,22 +76,42 @@ class Worktree:
         return self.git.folder
 
     @asynccontextmanager
-    async def ignoring_what_is_written(self) -> AsyncGenerator[None]:
-        """What a set-up or a check leaves is not the agent's work, for as long as nobody changes it."""
-        before = await self._stamps()
+    async def ignoring_what_is_written(self, but: Collection[str] = ()) -> AsyncGenerator[list[str]]:
+        """What a set-up or a check leaves is not the agent's work, for as long as nobody changes it.
+
+        Afterwards the list holds those files.
+        """
+        before, written = await self._stamps(), list[str]()
         try:
-            yield
+            yield written
         finally:
-            left = {
-                name: stamp for name, stamp in (await self._stamps()).items() if before.get(name, "") != stamp
-            }
-            if left:
-                paths.write_atomically(f"{self.records}/{_LEFTOVERS}", codec.dumps(self._leftovers() | left))
+            after = await self._stamps()
+            written += (name for name in after if before.get(name, "") != after[name] and name not in but)
+            if written:
+                leftovers = self._leftovers() | {name: after[name] for name in written}
+                paths.write_atomically(f"{self.records}/{_LEFTOVERS}", codec.dumps(leftovers))
+
+    def keep_copies(self, names: list[str], folder: str) -> None:
+        """This blocks."""
+        for name in names:
+            if os.path.isfile(source := f"{self.root}/{name}") and os.path.realpath(source) == source:
+                os.makedirs(os.path.dirname(f"{folder}/{name}"), 0o700, exist_ok=True)
+                shutil.copyfile(source, f"{folder}/{name}")
 
     async def _stamps(self) -> dict[str, str | None]:
-        """Of the files that differ from HEAD."""
-        names = (entry[3:] for entry in await self.git.names("status", *_EVERYTHING))
+        """Of the files that differ from HEAD, those in submodules too."""
+        names = [entry[3:] for entry in await self.git.names("status", *_EVERYTHING)]
+        for path in self._submodules():
+            inner = await self.stage.git.at(f"{self.root}/{path}").names("status", *_EVERYTHING)
+            names += (f"{path}/{entry[3:]}" for entry in inner)
         return {name: marks.stamp(f"{self.root}/{name}") for name in names}
+
+    def _submodules(self) -> list[str]:
+        """Those that may have changed. A sandbox cannot write there."""
+        mark = None if self.is_confined else marks.read(self.records)
+        return [
+            path for path in (mark.submodules if mark else ()) if os.path.exists(f"{self.root}/{path}/.git")
+        ]
 
     def _leftovers(self) -> dict[str, str | None]:
         with suppress(FileNotFoundError):
@@ -103,22 +133,27 @@ class Worktree:
         await branches.unlock(self.stage.site.common, self.branch)
         head = await self._back_on_branch()
         mark = marks.read(self.records) or marks.Mark("")
-        await self._require_untouched_submodules(mark)
         stamps, not_work = await self._stamps(), mark.files | self._leftovers()
         left_out = [name for name, stamp in stamps.items() if not_work.get(name, "") == stamp]
         work = sorted(stamps.keys() - set(left_out))
         self._require_committable(work)
+        await self._require_untouched_submodules(work)
         other_side = (
             await self.git.commit_of("MERGE_HEAD") if os.path.exists(f"{self.records}/MERGE_HEAD") else None
         )
         if not (work or other_side):
             return head
         with self._new_index() as git:
+            left_out = [
+                name for name in left_out if not name.startswith(tuple(f"{p}/" for p in self._submodules()))
+            ]
             listing = Path(git.variables["GIT_INDEX_FILE"]).with_name("paths")
             listing.write_bytes(
                 os.fsencode("\0".join([".", *(f":(exclude,literal){name}" for name in left_out)]))
             )
-            await git.run("add", "--all", f"--pathspec-from-file={listing}", "--pathspec-file-nul")
+            await git.run(
+                "add", "--all", "--sparse", f"--pathspec-from-file={listing}", "--pathspec-file-nul"
+            )
             tree = (await git.run("write-tree")).strip()
             old_tree, older, subject = (
                 await git.run("log", "-1", "--no-show-signature", "--format=%T%n%P%n%s")
@@ -183,13 +218,11 @@ class Worktree:
                 f"Programs outside the sandbox obey these, so a task may not write them: {listed(obeyed)}."
             )
 
-    async def _require_untouched_submodules(self, mark: marks.Mark) -> None:
-        """Their commits would be in this worktree alone. A sandbox cannot write there."""
-        for path in () if self.is_confined else mark.submodules:
-            inner, original = (
-                self.stage.git.at(f"{root}/{path}") for root in (self.root, self.stage.site.project)
-            )
-            if os.path.exists(f"{inner.folder}/.git"):
-                head = await inner.commit_of("HEAD") or ""
-                if await inner.names("status", "--untracked-files=no") or not await original.commit_of(head):
-                    raise UnfitError(f"A job cannot merge changes inside the submodule {one_line(path)}.")
+    async def _require_untouched_submodules(self, work: list[str]) -> None:
+        """Their files and commits would be in this worktree alone."""
+        for path in self._submodules():
+            head = await self.stage.git.at(f"{self.root}/{path}").commit_of("HEAD") or ""
+            if any(name.startswith(f"{path}/") for name in work) or not await self.stage.git.at(
+                path
+            ).commit_of(head):
+                raise UnfitError(f"A job cannot merge changes inside the submodule {one_line(path)}.")
