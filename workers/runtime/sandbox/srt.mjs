@@ -8,7 +8,8 @@ process.env.TMPDIR = "/tmp"; // for its own sockets, whose paths must be short, 
 const { SandboxManager } = await import(pathToFileURL(join(dirname(tool), "index.js")));
 const quoted = (word) => `'${word.replaceAll("'", "'\\''")}'`;
 
-process.chdir("/"); // on Linux it would put placeholders into its own folder
+// On Linux it searches the working folder, and puts placeholders there if the command may write it.
+process.chdir(process.platform === "linux" ? dirname(tool) : "/");
 if (temporary) process.env.CLAUDE_CODE_TMPDIR = temporary;
 const config = JSON.parse(settings);
 config.filesystem.allowRead.push({ path: dirname(dirname(tool)), literal: true });
