@@ -36,6 +36,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Queued prompts wait for the owner. Run `pipeyard agent list --all`.
+      - alert: PipeyardJobWaiting
+        expr: pipeyard_jobs{state="waiting"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A job waits for the owner. Run `pipeyard job list --all`.
       - alert: PipeyardApprovalWaiting
         expr: pipeyard_approvals_waiting > 0
         for: 15m

@@ -2,6 +2,7 @@
 
 import shlex
 import time
+from collections.abc import Iterator
 from graphlib import TopologicalSorter
 
 from ...bus.contracts import jobs
@@ -10,6 +11,7 @@ from ...bus.system.text import one_line, printable, table
 from ..monitoring import duration
 
 _REASON_WIDTH = 300
+_MOST_NAMED = 5
 _MOST_LANES = 24  # of a drawing. A wider graph is only listed
 
 
@@ -51,20 +53,28 @@ def report(job: jobs.Job) -> str:
         )
         for task in job.tasks
     )
-    reasons = [
-        f"{one_line(task.name)}: {one_line(task.reason, _REASON_WIDTH)}" for task in job.tasks if task.reason
-    ]
     own = [_step(step) for step in job.steps if step.step == "after" or step.result == "failed"]
     parts = [
         "\n".join([*map(printable, job.notices), headline(job)]),
         table(("TASK", "STATE", "AGENT", "TRIES", "TIME", "COMMIT", ""), rows),
-        "\n".join(reasons),
+        "\n".join(_reasons(job.tasks)),
         *own,
         "\n".join(
             [f"Branch {job.into}, from {job.base[:9]}. {_spent(job.tokens, job.cost)}.", *_next_steps(job)]
         ),
     ]
     return "\n\n".join(filter(None, parts))
+
+
+def _reasons(tasks: list[jobs.Task]) -> Iterator[str]:
+    """Each once, with the tasks for which it holds."""
+    names: dict[str, list[str]] = {}
+    for task in tasks:
+        names.setdefault(task.reason, []).append(task.name)
+    for reason, named in names.items():
+        more = f" and {len(named) - _MOST_NAMED:,} more" * (len(named) > _MOST_NAMED)
+        if reason:
+            yield one_line(f"{', '.join(named[:_MOST_NAMED])}{more}: {one_line(reason, _REASON_WIDTH)}")
 
 
 def _next_steps(job: jobs.Job) -> list[str]:

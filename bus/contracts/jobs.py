@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from ..arguments import Seconds, arg
 from ..context import service
@@ -10,7 +10,7 @@ from ..operation import Operation
 from ..wire import ALWAYS
 from .agents import FOREVER, Changes, Story
 
-SERVICE = service("jobs")
+SERVICE = structs.replace(service("jobs"), idle=0)  # a job that waits may have its keys only there
 HANDLE = "job:"
 
 # A task is `merging` from when its own check and review have passed. It is `waiting` while its turn is held.

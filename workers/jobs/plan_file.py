@@ -9,7 +9,7 @@ import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType, structs
 
 from ...bus import codec, errors
-from ...bus.codec import Json, as_object, is_object
+from ...bus.codec import Json, as_list, as_object, is_object
 from ...bus.errors import Fault, Refused
 from ...bus.system.durations import seconds_in
 from ...bus.system.files import read_text
@@ -22,6 +22,7 @@ _LONGEST_NAME = 100
 _LONGEST_TIME = 1e8
 _UNITS = {"h": "hours?|hrs?", "m": "minutes?|mins?", "s": "seconds?|secs?", "d": "days?"}
 _NO_REVIEWER = "These are instructions for a reviewer. Name one with `reviewer`."
+_NO_BREAK, _RETYPE = "\xa0", "This holds a no-break space, as pasted text often does. Type it anew."
 _Count = Annotated[int, Meta(ge=1, le=10**12)]
 
 
@@ -137,6 +138,10 @@ class PlanFile:
                     self._note((*keys, key), f"{_EXPECTED.get(key) or str(error).replace('`', '')}.")
                 if isinstance(value, str) and ("\0" in value or codec.well_formed(value)[0] != value):
                     self._note((*keys, key), "This holds a character that is no text.")
+                if key in ("setup", "check", "after", "protect") and _NO_BREAK in "".join(
+                    map(str, as_list(value) or [value])
+                ):
+                    self._note((*keys, key), _RETYPE)
         return values
 
     def _shared(self, entry: _Shared, usual: Task, keys: Keys) -> Task:
@@ -146,7 +151,7 @@ class PlanFile:
         if "max_time" in given:
             given["max_time"] = self._seconds(given["max_time"], (*keys, "max_time"))
         if "protect" in given:
-            given["protect"] = _several(given["protect"])
+            given["protect"] = tuple(path.strip() for path in _several(given["protect"]))
             if any(re.search(r"(^|/)\.\.(/|$)|^[!~]|^\.?/*$|[\0{\\]", path) for path in given["protect"]):
                 rule = "Expected paths from the repository's root, with no pattern but *, ** and ?."
                 self._note((*keys, "protect"), rule)
@@ -247,9 +252,17 @@ def _parsed(path: str) -> Document:
         if not (found := re.search(r"at line (\d+)", fault.message)):
             raise
         line = text.split("\n")[int(found[1]) - 1]
-        is_bare = re.fullmatch(r"""\s*[\w-]+\s*=\s*\[?\s*[^"'\s\[{].*""", line)
-        hint = ' Put text between straight quotes, as in max_time = "90m".' if is_bare else ""
-        raise Fault(fault.code, f"{path}:{found[1]}{fault.message.removeprefix(path)}{hint}") from None
+        message = f"{path}:{found[1]}{fault.message.removeprefix(path)} {_about_syntax(line)}"
+        raise Fault(fault.code, message.strip()) from None
+
+
+def _about_syntax(line: str) -> str:
+    if line.startswith("```"):
+        return "Take out the lines of backticks."
+    if _NO_BREAK in line:
+        return _RETYPE
+    is_bare = re.fullmatch(r"""\s*[\w-]+\s*=\s*\[?\s*[^"'\s\[{].*""", line)
+    return 'Put text between straight quotes, as in max_time = "90m".' if is_bare else ""
 
 
 def _about_unknown(key: str, value: object, kind: type[Struct]) -> str:

@@ -14,7 +14,7 @@ import pytest
 from pipeyard import __version__
 from support import BIN, ROOT, flaky
 from support.browser import browser, page  # noqa: F401 (fixtures)
-from support.crew import Crew
+from support.crew import Crew, make_repository
 from support.json_api import Api
 
 pytestmark = pytest.mark.xdist_group("javascript")
@@ -87,6 +87,17 @@ def test_a_page_of_another_origin_can_do_nothing_even_with_the_token(page, yard,
     }"""
     assert page.evaluate(attempt, front) == "NO_ANSWER"
     assert "intruder" not in yard.ok("fifo", "ls")
+
+
+def test_a_plan_is_given_as_data(yard, front):
+    make_repository(yard.project)
+    source = f"""
+        import {{ Yard }} from "pipeyard";
+        const {{ jobs }} = new Yard({json.dumps(front)});
+        await jobs.start({{ agent: "stand-in", tasks: {{ a: {{ prompt: "[[run: touch a]]" }} }} }}, {{ name: "js" }});
+        console.log((await jobs.wait("js")).tasks[0].state);
+    """
+    assert run_module(yard, source) == "merged\n"
 
 
 def test_the_installed_types_accept_right_use_and_reject_wrong(yard):

@@ -1,10 +1,12 @@
 """What a job's agents and commands can reach, and what a model can make of jobs."""
 
 import json
+import os
+import shutil
 
 import pytest
 
-from support import wait_for
+from support import BIN, wait_for
 from support.crew import Crew
 from support.jobs import Project, run, states
 from support.json_api import Api
@@ -57,6 +59,20 @@ def test_a_confined_task_cannot_merge_a_file_that_programs_outside_obey(project,
         {"a": run(f"mkdir .claude sub; echo {{}} > {file}; touch a")}, attempts=1, **CONFINED
     )["a"]
     assert task["state"] == "failed" and file in task["reason"]
+
+
+@needs_bubblewrap
+def test_the_way_of_macos_confines_a_job_too(node, alone):
+    alone.yard.write(alone.yard.home / ".ssh/id_decoy", DECOY)
+    programs = (alone.yard.command, *map(shutil.which, ("node", "git", "bwrap")), BIN / "srt")
+    alone.yard.simulate_macos()
+    alone.yard.env |= {
+        "PIPEYARD_SANDBOX_TOOL": "srt",
+        "PATH": os.pathsep.join(map(os.path.dirname, programs)),
+    }
+    check = "git diff --exit-code HEAD && ! cat ~/.ssh/id_decoy"
+    tasks = alone.finish({"a": run("touch a")}, agent="stand-in", sandbox="workspace", check=check)
+    assert states(tasks) == {"a": ("merged", 1)} and alone.files() == ["a", "shared"]
 
 
 def test_where_nothing_can_be_confined_the_job_says_so_and_questions_wait(project):

@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -78,7 +77,7 @@ async def judge(stage: Stage, where: Place, commands: Commands, seconds: float |
 
 async def run(stage: Stage, where: Place, what: str, command: str, seconds: float | None) -> Ran:
     """Of several lines, each must succeed. Raises OSError."""
-    script = await asyncio.to_thread(_line_by_line, command) if "\n" in command else command
+    script = await _line_by_line(command) if "\n" in command else command
     head, tail, began = bytearray(), bytearray(), stage.now()
 
     def collect(chunk: bytes) -> None:
@@ -113,17 +112,19 @@ async def run(stage: Stage, where: Place, what: str, command: str, seconds: floa
     return Ran(problem, output, stage.now() - began, was_killed)
 
 
-@cache
-def _line_by_line(script: str) -> str:
+async def _line_by_line(script: str) -> str:
     """It ends at the first command that fails. `set -e` alone would go on after `a && b` and `! a`."""
-
-    def parses(text: str) -> bool:
-        return not subprocess.run(["/bin/sh", "-nc", text], capture_output=True).returncode
-
     whole, command = "set -e; ", ""
     for line in script.split("\n"):
         command += f"{line}\n"
         # A stray bracket is an error, unless a here-document is still open.
-        if not line.endswith("\\") and parses(command) and not parses(f"{command})"):
+        if not line.endswith("\\") and await _parses(command) and not await _parses(f"{command})"):
             whole, command = f"{whole}{command}(exit $?) || exit\n", ""
     return whole + command
+
+
+async def _parses(script: str) -> bool:
+    process = processes.start(["/bin/sh", "-nc", "--", script], stderr=subprocess.DEVNULL)
+    if (status := await processes.exit_of(process)) < 0:
+        raise InterruptedError(f"The shell {processes.describe_exit(status)}")
+    return not status
