@@ -38,7 +38,8 @@ def _start(
     """The job goes on when this command ends, and after a reboot with `pipeyard up`. A bad plan exits with 2."""
     bus, context = actor.connect(config)
     start, request_id = jobs.Start(plan, name, dry_run), None if dry_run else request_id
-    job = bus.run(procedures.perform, jobs.START, start, context, request_id=request_id).value
+    within = None if wait else timeout  # with --wait, the time is for the waiting
+    job = bus.run(procedures.perform, jobs.START, start, context, request_id=request_id, timeout=within).value
     output.remark("\n".join(job.notices))
     if dry_run:
         output.report(job, job_text.drawing)

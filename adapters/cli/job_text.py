@@ -60,7 +60,10 @@ def report(job: jobs.Job) -> str:
         "\n".join(_reasons(job.tasks)),
         *own,
         "\n".join(
-            [f"Branch {job.into}, from {job.base[:9]}. {_spent(job.tokens, job.cost)}.", *_next_steps(job)]
+            [
+                f"Branch {job.into}, from {job.base[:9]} to {job.tip[:9]}. {_spent(job.tokens, job.cost)}.",
+                *_next_steps(job),
+            ]
         ),
     ]
     return "\n\n".join(filter(None, parts))

@@ -54,7 +54,7 @@ export interface HistorySavingsRequest { since?: number | null; bucket?: number;
 export interface HistoryTreeRequest { id: string; timeout?: number | null }
 export interface HistoryUsageRequest { since?: number | null; by?: "caller" | "job" | "model" | "session"; bucket?: number | null; timeout?: number | null }
 export interface Inventory { pipes: Array<PipeSummary>; mappings: Array<MappingSummary>; servers: Array<ServerSummary>; programs: Array<string>; notices: Array<string> }
-export interface Job { name: string; id: string; state: "done" | "failed" | "planned" | "running" | "stopped" | "waiting"; reason: string; folder: string; into: string; base: string; started_at: number; ended_at: number | null; counts: { [key: string]: number }; tokens: number; cost: { [key: string]: number }; notices: Array<string>; tasks: Array<Task>; steps?: Array<Step> }
+export interface Job { name: string; id: string; state: "done" | "failed" | "planned" | "running" | "stopped" | "waiting"; reason: string; folder: string; into: string; base: string; tip: string; started_at: number; ended_at: number | null; counts: { [key: string]: number }; tokens: number; cost: { [key: string]: number }; notices: Array<string>; tasks: Array<Task>; steps?: Array<Step> }
 export interface JobTally { jobs: { [key: string]: number }; tasks: { [key: string]: number } }
 export interface JobsDeleteRequest { name: string; request_id?: string | null; timeout?: number | null }
 export interface JobsDiffRequest { name: string; task?: string | null; stat?: boolean; timeout?: number | null }
@@ -98,7 +98,7 @@ export interface Status { supervisor: SupervisorStatus | null; workers: Array<Wo
 export interface StatusRequest { usage?: boolean }
 export interface Step { step: string; attempt: number; ended_at: number; result: string; reason?: string; output?: string; commit?: string; seconds?: number }
 export interface Story { turn: Turn; activities: Array<Text | ToolUse | Notice> }
-export interface Summary { name: string; id: string; state: "done" | "failed" | "planned" | "running" | "stopped" | "waiting"; reason: string; folder: string; into: string; base: string; started_at: number; ended_at: number | null; counts: { [key: string]: number }; tokens: number; cost: { [key: string]: number } }
+export interface Summary { name: string; id: string; state: "done" | "failed" | "planned" | "running" | "stopped" | "waiting"; reason: string; folder: string; into: string; base: string; tip: string; started_at: number; ended_at: number | null; counts: { [key: string]: number }; tokens: number; cost: { [key: string]: number } }
 export interface SupervisorStatus { pid: number; epoch: number; uptime_s: number; version: string; draining: boolean; clients: number; last_error: string | null; denials?: number; waiting_approvals?: number; turns?: { [key: string]: number }; image_pid?: number | null; resumed?: boolean }
 export interface Task { name: string; state: "answered" | "blocked" | "failed" | "merged" | "merging" | "queued" | "running" | "skipped" | "stopped" | "waiting"; attempts: number; reason: string; commit: string | null; merged_as: string | null; step: string | null; needs: Array<string>; agent: string; check: string | null; reviewer: string | null; session: string | null; branch: string | null; folder: string | null; needs_person: boolean; seconds: number; tokens: number; cost: { [key: string]: number }; prompt?: string | null; answer?: string | null; steps?: Array<Step> | null }
 export interface Text { type: "text"; text: string; thought?: boolean }

@@ -67,6 +67,7 @@ class Summary(Struct, kw_only=True):
     folder: str
     into: str
     base: str  # the commit at which it began
+    tip: str  # of `into`, as the job last left it
     started_at: float
     ended_at: float | None
     counts: dict[TaskState, int]

@@ -108,7 +108,7 @@ def _prompts_twice(e):
 
 
 def _lost_commits(e):
-    reachable = set(git(e.folder, "rev-list", "--branches").split())
+    reachable = set(git(e.folder, "rev-list", "--branches", "--glob=refs/pipeyard").split())
     claimed = {task["commit"] for task in e.tasks if task["commit"]}
     yield from (
         f"the commit {commit[:9]} is on no branch" for commit in sorted((e.commits | claimed) - reachable)

@@ -1,5 +1,6 @@
 """Runs whole jobs while it kills their processes, git among them, and then judges what they left."""
 
+import itertools
 import json
 import random
 import signal
@@ -79,6 +80,10 @@ def _tasks(rng, count, log):
     return tasks, hopeless
 
 
+def log_of(project, name):
+    return project.yard.folder / "logs" / f"{project.outside.name}-{name}"
+
+
 def make_project(crew):
     project = Project(crew, {"check.sh": CHECK, "work.sh": WORK})
     for key, value in (("user.name", "Tester"), ("user.email", "tester@example.com")):
@@ -87,15 +92,15 @@ def make_project(crew):
     for text, command in (("stashed", "stash"), ("staged", "add ."), ("edited", "status")):
         (project.folder / "shared").write_text(text)
         project.git(*command.split())
-    for log in ("passed", "commits"):
-        (project.outside / log).touch()
+    for name in ("passed", "commits"):
+        crew.yard.write(log_of(project, name), "")
     return project
 
 
-def start(project, tasks):
+def start(project, tasks, sandbox="off"):
     """Gives the snapshot from before."""
     before = job_checker.snapshot(project.folder)
-    project.start(tasks, check=f"sh check.sh {project.outside}/passed", parallel=6)
+    project.start(tasks, check=f"sh check.sh {log_of(project, 'passed')}", parallel=6, sandbox=sandbox)
     return before
 
 
@@ -110,16 +115,18 @@ def evidence_of(project, before):
         job["base"],
         before,
         job["tasks"],
-        passed=set((project.outside / "passed").read_text().split()),
+        passed=set(log_of(project, "passed").read_text().split()),
         prompts=[each for each in project.crew.received() if each["cwd"].startswith(f"{project.outside}/")],
         turns={name: [story["turn"]["text"] for story in found] for name, found in stories.items()},
-        commits=set((project.outside / "commits").read_text().split()),
+        commits=set(log_of(project, "commits").read_text().split()),
     )
 
 
 class Storm:
     def __init__(self, yard, seed):
-        self.yard, self.rng, self.crew = yard, random.Random(seed), Crew(yard)
+        records = [str(yard.write(yard.folder / name / "made", "").parent) for name in ("logs", "stand-in")]
+        self.yard, self.rng, self.crew = yard, random.Random(seed), Crew(yard, sandbox={"write": records})
+        self._sandboxes = itertools.cycle(["auto", "off"])
         self.faults, self.states, self.steps, self.violations = Counter(), Counter(), Counter(), []
         yard.env |= {"PIPEYARD_COOL_DOWN_SECONDS": "1", "PIPEYARD_BACKOFF_SECONDS": "1"}
 
@@ -130,8 +137,8 @@ class Storm:
 
     def _run_job(self, count, faults):
         project = make_project(self.crew)
-        tasks, hopeless = _tasks(self.rng, count, project.outside / "commits")
-        before, struck, progress, since = start(project, tasks), 0, 0, time.monotonic()
+        tasks, hopeless = _tasks(self.rng, count, log_of(project, "commits"))
+        before, struck, progress, since = start(project, tasks, next(self._sandboxes)), 0, 0, time.monotonic()
         while (job := self._look(project)) is None or job["state"] in ("running", "waiting"):
             ended = sum(job["counts"].get(state, 0) for state in ("merged", "failed")) if job else progress
             progress, since = (ended, time.monotonic()) if ended > progress else (progress, since)

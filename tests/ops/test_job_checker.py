@@ -15,7 +15,7 @@ pytestmark = pytest.mark.xdist_group("the checker of jobs")
 @pytest.fixture(scope="module")
 def sound(module_yard):
     project = jobs.make_project(Crew(module_yard))
-    work = f"[[run: sh work.sh {{}} {{}} 0 {project.outside}/commits]]"
+    work = f"[[run: sh work.sh {{}} {{}} 0 {jobs.log_of(project, 'commits')}]]"
     tasks = {"a": work.format("a", "commits"), "b": {"prompt": work.format("b", "hopeless"), "attempts": 1}}
     before = jobs.start(project, tasks)
     project.wait()

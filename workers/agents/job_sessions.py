@@ -15,7 +15,7 @@ from .inbox import Inboxes
 from .named_sessions import Sessions
 from .read_turns import Stories
 from .request import Request
-from .sandbox import confinement
+from .sandbox import confinement, repository
 from .store import OfJob, SessionRecord, SessionStore
 from .turn_states import Life
 from .turns import Turns
@@ -86,7 +86,9 @@ class JobSessions:
         if making.is_lost(session):
             await delivery.make_way(self._bus, session.id)
             await making.prepare(session, env)
-        await confinement.exchange(session, env)
+        for notice in await confinement.exchange(session, env):
+            if notice.startswith(repository.NOT_EXCHANGED):
+                raise Refused(errors.GIT_FAILED, notice)
         return Workplace(
             session.root, confinement.private_folder(session) if session.sandbox != "off" else ""
         )

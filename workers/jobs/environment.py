@@ -18,9 +18,9 @@ from .steps.site import Site
 _OF_THE_STARTER = (launch.SESSION, LIMITS_VARIABLE)  # who it is, which no later caller changes
 
 
-def lasting(context: Context) -> Context:
+def lasting(context: Context, identity: dict[str, str]) -> Context:
     """What is stored with the job itself."""
-    env = {name: context.env[name] for name in _OF_THE_STARTER if name in context.env}
+    env = {name: context.env[name] for name in _OF_THE_STARTER if name in context.env} | identity
     return structs.replace(
         context, env=env, config=context.named_config, owner=pi_api.named_owner_file(context)
     )
@@ -61,7 +61,9 @@ class Environment:
             paths.private(self._site.folder)
             paths.write_atomically(str(file_of(self._site)), codec.dumps(stored))
         except OSError as error:
-            raise Refused(errors.STORE_FAILED, f"Cannot write {error.filename}: {error.strerror}.") from None
+            raise Refused(
+                errors.STORE_FAILED, f"Cannot write {file_of(self._site)}: {error.strerror}."
+            ) from None
         self.context, self.lost, self.needed = context, [], stored.needed
 
     def forget(self) -> None:

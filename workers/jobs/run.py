@@ -8,6 +8,7 @@ from functools import partial
 
 from msgspec import structs
 
+from ...bus import errors
 from ...bus.contracts import history, jobs, procedures
 from ...bus.errors import Fault, Refused
 from ...bus.origin import acting_for
@@ -189,8 +190,12 @@ class Run:
         except Exception as error:  # even a bug must not end the job's other tasks
             if not isinstance(error, Fault | OSError):
                 worker.log_bug(error, order.step)
-            reason = error.message if isinstance(error, Fault) else f"{type(error).__name__}: {error}."
-            return Outcome(order=order.id, result="fault", reason=reason)
+            fault = (
+                error
+                if isinstance(error, Fault)
+                else Fault(errors.INTERNAL, f"{type(error).__name__}: {error}.")
+            )
+            return Outcome(order=order.id, result="fault", reason=fault.message, code=fault.code)
 
     def _meanwhile(self, news: Meanwhile) -> None:
         with suppress(Refused):  # the turn's outcome will say it all

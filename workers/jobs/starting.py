@@ -109,8 +109,8 @@ class Survey:
             into_was=course.was,
             prefix=await self._prefix(id),
             can_confine=await self._can_confine(git.folder),
-            identity=await _identity(git),
-            context=environment.lasting(context),
+            context=environment.lasting(context, await _identity(git)),
+            is_owners=is_owners(job),
             caller=job.caller,
             principal=principal,
             cause=job.serial,
@@ -181,5 +181,6 @@ class Survey:
 
 
 async def _identity(git: Git) -> dict[str, str]:
+    """The variables that name an author, if git knows none."""
     roles = [role for role in ("AUTHOR", "COMMITTER") if not await git.ask("var", f"GIT_{role}_IDENT")]
     return {f"GIT_{role}_{part}": value for role in roles for part, value in _FALLBACK_IDENTITY.items()}

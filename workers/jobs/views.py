@@ -37,6 +37,7 @@ def summary(site: Site, progress: Progress, state: JobState, hold: str = "") -> 
         folder=site.project,
         into=site.into,
         base=site.base,
+        tip=progress.job.tip or site.base,
         started_at=site.started_at,
         ended_at=None if state in ("planned", "running", "waiting") else time.time(),
         counts={state: counts[state] for state in get_args(TaskState) if state in counts},

@@ -219,8 +219,8 @@ class JobsWorker(Worker):
         """Whoever waits for work wants it done, so the job gets what a restart has lost."""
         run = await self._find(wait.name, job)
         if run.is_open:
-            needed = run.environment.needed
-            if not run.environment.context and all(name in job.context.env for name in needed):
+            has_keys = all(name in job.context.env for name in run.environment.needed)
+            if not run.environment.context and has_keys and run.site.is_owners == starting.is_owners(job):
                 run.environment.replace(job.context.env)
             self._wake()
             run.wake()
@@ -249,7 +249,7 @@ class JobsWorker(Worker):
         if not self._store.has_obeyed(run.site.id, job.key):
             shown = {"action": command.verb, "task": command.task, "advice": command.advice}
             await self._admit(job, run.site.name, {key: value for key, value in shown.items() if value})
-            if run.site.principal is None and job.context.model and not run.site.context.model:
+            if run.site.is_owners and not starting.is_owners(job):
                 raise Refused(errors.DENIED, "This job is the owner's, and runs without your limits.")
             had_none = not run.environment.context
             try:

@@ -110,6 +110,17 @@ def test_what_a_person_changes_while_a_check_is_stopped_is_checked_and_merged(pr
     assert states(project.wait()) == {"a": ("merged", 1)} and project.merged("a") == "right"
 
 
+def test_a_task_whose_session_was_deleted_gets_a_new_one_on_its_branch(project, failed):
+    project.yard.ok("agent", "delete", failed["session"], cwd=project.folder)
+    project.ok("retry", "plan", "a")
+    assert "was deleted" in project.wait()["a"]["reason"]
+    project.ok("retry", "plan", "a", "[[run: touch fixed]]")
+    assert (
+        project.wait()["a"]["state"] == "merged"
+        and project.git("merge-base", "job/plan", failed["commit"]) == failed["commit"]
+    )
+
+
 def test_after_a_skip_the_others_go_on_and_are_told(project, failed):
     project.ok("skip", "plan", "a")
     assert (

@@ -62,6 +62,52 @@ def test_a_confined_task_cannot_merge_a_file_that_programs_outside_obey(project,
 
 
 @needs_bubblewrap
+def test_no_hook_filter_or_merge_driver_runs_an_agents_script_outside(shared_crew):
+    project = Project(
+        shared_crew, {".gitattributes": "shared merge=mine\nfiltered filter=mine\n", "tool.sh": ""}
+    )
+    project.yard.write(project.folder / ".git/hooks/post-checkout", "#!/bin/sh\nsh tool.sh").chmod(0o755)
+    for setting in ("filter.mine.smudge", "merge.mine.driver"):
+        project.git("config", setting, "sh tool.sh")
+    plant = f"echo 'touch {project.outside}/escaped' > tool.sh; echo 1 > filtered"
+    given = {name: run(f"{plant}; echo {name} > shared", "echo both > shared") for name in "ab"}
+    tasks = project.finish(given, check="true", reviewer="stand-in", review="[[say: ACCEPT]]", **CONFINED)
+    assert sorted(states(tasks).values()) == [("merged", 1), ("merged", 2)]
+    assert not (project.outside / "escaped").exists()
+
+
+@needs_bubblewrap
+@pytest.mark.parametrize("sandbox", ["auto", "off"])
+def test_an_agents_own_use_of_git_means_the_same_confined_or_not(shared_crew, sandbox):
+    project = Project(shared_crew, {".gitignore": "*.gen\n", "old": "1"})
+    for branch in ("other", "main"):
+        project.git("checkout", "-qB", branch, "main")
+        (project.folder / "shared").write_text(branch)
+        project.git("commit", "-qam", branch)
+    given = {
+        "stages": run("touch new.gen; git add -f new.gen; git rm -q --cached old; echo old >> .gitignore"),
+        "branches": run("git checkout -qb mine; touch mine; git add mine; git commit -qm Mine"),
+        "goes-back": {"prompt": run("git checkout -qb back other; touch back"), "needs": "stages"},
+        "merges": run("git merge other"),
+        "rebases": run("git rebase other"),
+    }
+    tasks = project.finish(given, agent="stand-in", sandbox=sandbox, attempts=1)
+    assert (
+        project.files() == [".gitignore", "mine", "new.gen", "shared"] and project.merged("shared") == "main"
+    )
+    assert ["has left the branch" in tasks[name]["reason"] for name in ("goes-back", "rebases")] == [True] * 2
+    assert "Conflict markers are left in shared" in tasks["merges"]["reason"]
+
+
+def test_a_session_cannot_drive_the_owners_job(project):
+    project.finish({"a": "Do nothing."}, attempts=1)
+    name = project.crew.hire(cwd=project.folder)
+    assert "This job is the owner's" in project.crew.ask(
+        name, run("pipeyard job retry plan a"), cwd=project.folder
+    )
+
+
+@needs_bubblewrap
 def test_the_way_of_macos_confines_a_job_too(node, alone):
     alone.yard.write(alone.yard.home / ".ssh/id_decoy", DECOY)
     programs = (alone.yard.command, *map(shutil.which, ("node", "git", "bwrap")), BIN / "srt")
@@ -94,6 +140,13 @@ def granted(yard):
     assert "job_start" not in json.dumps(yard.mcp(cwd=project.folder).request("tools/list"))
     yard.ok("agent", "grant", cwd=project.folder)
     return project
+
+
+def test_an_approval_that_is_denied_is_not_asked_for_again(yard):
+    project = Project(Crew(yard, profiles={"asks": {"ask": ["agent:*"]}}))
+    project.ok("start", yard.write(project.folder / "plan.json", plan_of()), "--as", "asks")
+    yard.ok("deny", wait_for(lambda: yard.json("approvals"))[0]["id"])
+    assert project.wait()["a"]["state"] == "failed" and project.steps("a") == [("prepare", "fault")]
 
 
 def plan_of(**settings):

@@ -142,6 +142,20 @@ def test_a_commit_that_somebody_adds_meanwhile_is_kept_and_the_merge_is_checked_
     )
 
 
+def test_a_job_whose_merged_work_is_taken_off_its_branch_stops_and_says_so(project):
+    gate, _ = project.gate()
+    project.start({"a": run("touch a"), "b": f"[[wait: {gate}]] {run('touch b')}"})
+    lost = project.until("a", state="merged")["merged_as"]
+    project.git("branch", "-f", "job/plan", "main")
+    gate.touch()
+    assert project.wait()["b"]["state"] == "stopped" and f"no longer holds {lost[:12]}" in project.ok(
+        "show", "plan"
+    )
+    project.git("branch", "-f", "job/plan", lost)
+    project.ok("resume", "plan")
+    assert project.wait()["b"]["state"] == "merged" and project.files() == ["a", "b", "shared"]
+
+
 def test_while_into_is_checked_out_the_job_waits_for_its_owner(project):
     gate = at_the_merge(project)
     project.git("switch", "-q", "job/plan")

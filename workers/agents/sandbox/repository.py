@@ -29,6 +29,7 @@ from ...runtime.sandbox.folders import Folder
 from ...runtime.secrets import is_secret_name, secrets_in
 from ..store import SessionRecord
 
+NOT_EXCHANGED = "Its commits could not be brought out of its sandbox, where they are kept."
 _BORROWED_AT = "/run/pipeyard-repository"
 _BORROWED = ("objects", "hooks", "lfs/objects")
 _INERT = {"core.fsmonitor": "", "core.hooksPath": os.devnull, "fetch.fsckObjects": "true"}
@@ -82,6 +83,13 @@ class Repository:
 
     def checkout(self, session: SessionRecord) -> str | None:
         return (state := self._state()) and (session.worktree.root if session.worktree else state.root)
+
+    def progress(self) -> tuple[str, bytes]:
+        """The commit of its HEAD, unless it is in the middle of a rebase; and its index."""
+        if not (state := self._state()):
+            return "", b""
+        is_rebasing = any(self._own.read(_in(state, f"rebase-{kind}/onto")) for kind in ("merge", "apply"))
+        return "" if is_rebasing else self._tips(state)[1], self._own.read(_in(state, "index"))
 
     def has_unshared(self) -> bool:
         return bool(state := self._state()) and state.offered != self._tips(state)
@@ -148,7 +156,7 @@ class Repository:
             async with git.locked():
                 return await self._exchange(git, session, unseen)
         except (Fault, OSError) as error:
-            return [f"Its commits could not be brought out of its sandbox, where they are kept. {error}"]
+            return [f"{NOT_EXCHANGED} {error}"]
 
     def _is_settled(self, state: _State, session: SessionRecord) -> bool:
         is_moved = session.worktree and session.worktree.root != state.root

@@ -38,9 +38,8 @@ async def place(
     Store the session inside this, or a delete might take the worktree for unused.
     """
     with _as_worktree_failure():
-        git = (
-            await repository.wary(git, session) if session.creators else git
-        )  # its base may be a session's work
+        if session.creators or session.job:  # its base may be a session's work
+            git = await repository.wary(git, session)
         async with git.locked() as common:
             yield await _place(git, common, session, base, guards)
 

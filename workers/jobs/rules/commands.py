@@ -84,7 +84,8 @@ def _retried(command: Command, now: TaskProgress) -> TaskProgress:
     )
     on = replace(on, is_undecided=False)
     if not (command.advice or (now.state == "failed" and now.step == "work" and not now.is_undecided)):
-        on = replace(on, attempts_before=max(0, now.attempts - 1))
+        is_in_attempt = now.step not in ("prepare", "setup")
+        on = replace(on, attempts_before=now.attempts - is_in_attempt)
         return _resumed(on)
     told = prompts.retried(now.told, now.reason, command.advice)
     on = replace(on, attempts_before=now.attempts, told=told, unfinished_turn="", sent_back="")

@@ -59,6 +59,11 @@ def _hear(plan: Plan, job: JobProgress, all_tasks: Tasks, event: Outcome | Meanw
         )
     elif event.task is not None:
         all_tasks[event.task] = tasks.after(plan.tasks[event.task], all_tasks[event.task], event)
+    elif event.result == "stopped" and job.step in ("merge", "after"):  # `into` has lost what was merged
+        job = replace(merging.going_to(job, None), tip=event.onto, notices=(*job.notices, event.reason))
+        return replace(
+            commands.stop(job, all_tasks, commands.STOPPED), reason="If you meant that, resume it."
+        )
     elif event.result != "fault":
         return merging.after(plan, job, all_tasks, event)
     elif job.faults + 1 < tasks.MOST_FAULTS:

@@ -9,6 +9,7 @@ from .progress import JobProgress, JobStep, Outcome, TaskProgress
 
 Tasks = dict[str, TaskProgress]  # a copy, which is changed in place
 
+_MOVED = "Somebody else has added commits to the branch while the job ran."
 _CONFLICT = "It conflicts with work that was merged meanwhile."
 
 
@@ -85,6 +86,8 @@ def _after_merge(job: JobProgress, all_tasks: Tasks, outcome: Outcome) -> JobPro
 
     for name in outcome.conflicts:
         send_back(name, _CONFLICT)
+    if outcome.onto != job.tip and _MOVED not in job.notices:
+        job = replace(job, notices=(*job.notices, _MOVED))
     job, merged, rest = replace(job, tip=outcome.onto), outcome.merged, job.batches[1:]
     if merged and outcome.result == "done":
         return replace(going_to(job, "land"), batches=(merged, *rest), candidate=outcome.commit)

@@ -34,7 +34,7 @@ def _of_job(plan: Plan, progress: Progress) -> Order | None:
     job = progress.job
     if not (job.step and (id := id_due(progress, None))):
         return None
-    order = Order(id=id, step=job.step, delay=_backoff(job.faults), seconds=plan.max_time)
+    order = Order(id=id, step=job.step, delay=_backoff(job.faults), onto=job.tip, seconds=plan.max_time)
     if job.step == "baseline":
         return replace(order, commit=job.tip, commands=plan.commands)
     if job.step == "gather":
@@ -45,7 +45,6 @@ def _of_job(plan: Plan, progress: Progress) -> Order | None:
         return replace(
             order,
             commit=job.candidate,
-            onto=job.tip,
             delay=order.delay + _LOOK_AGAIN_SECONDS * bool(job.wait),
         )
     if job.step == "merge":

@@ -120,6 +120,7 @@ class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True):
     result: Ending | Literal["fault"] = "done"
     reason: str = ""
     cause: Cause | None = None
+    code: str = ""  # of a fault
     output: str = ""
     seconds: float = 0
     tokens: int = 0

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from ....bus import errors
 from ....bus.contracts.jobs import TaskState
 from ....bus.system.durations import written
 from . import prompts
@@ -10,6 +11,7 @@ from .progress import Chore, Outcome, TaskProgress, TaskStep
 
 MOST_FAULTS = 5  # of one order
 MOST_RESTARTS = 5  # of one turn, after which its work may be what brings them about
+_LASTING = (errors.DENIED, errors.NOT_FOUND, errors.NOT_FOUND_OR_DENIED)  # faults that a person has caused
 _THE_ACCOUNTS = ("usage_limit", "overload", "login")  # troubles that no other attempt would mend
 
 
@@ -63,10 +65,14 @@ def sent_back(task: Task, now: TaskProgress, reason: str, output: str = "") -> T
 
 def after(task: Task, now: TaskProgress, outcome: Outcome) -> TaskProgress:
     """The outcome is that of the order which was due for it."""
-    if outcome.result == "fault" and now.faults + 1 < MOST_FAULTS:
+    if outcome.result == "fault" and outcome.code not in _LASTING and now.faults + 1 < MOST_FAULTS:
         return replace(now, faults=now.faults + 1)
     if now.chores:
         return _after_chore(now, outcome)
+    if outcome.code == errors.NOT_FOUND:  # a person has deleted its session, so a retry makes another
+        if now.step != "review":
+            now = replace(now, step="prepare", has_task=False, unfinished_turn="")
+        return ended(going_to(now, now.step), "failed", outcome.reason)
     if outcome.result == "fault":  # its serial stays, so that a retry finds a prompt that was sent
         return replace(ended(now, "failed", outcome.reason), is_undecided=True, was_paused=True)
     now = _charged(now, outcome)

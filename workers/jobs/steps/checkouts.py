@@ -63,12 +63,11 @@ async def of_into(stage: Stage) -> AsyncGenerator[str]:
         await remove(stage, root)
 
 
-def worktree_on(common: str, branch: str) -> tuple[str, str] | None:
-    """The folder and the records of the one that we made, if it is on this branch."""
-    root = branches.checkout_of(common, branch)
-    records = repositories.worktrees_of(common).get(root or "")
-    is_ours = records and (marks.read(records) or marks.lock_of(records) == marks.UNFINISHED)
-    return (root, records) if root and records and is_ours else None
+def worktree_on(common: str, branch: str) -> str:
+    """The folder of the one that is on this branch, if we made it."""
+    root = branches.checkout_of(common, branch) or ""
+    records = repositories.worktrees_of(common).get(root)
+    return root if records and (marks.read(records) or marks.lock_of(records) == marks.UNFINISHED) else ""
 
 
 async def remove(stage: Stage, root: str) -> None:

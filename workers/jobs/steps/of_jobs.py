@@ -59,6 +59,8 @@ class JobSteps:
     async def _merge(self) -> Outcome:
         """One commit holds the whole batch, so each first parent of `into` is one that was checked."""
         git, tip = self._git, await tip_of_into(self._stage)
+        if rewritten := await self._if_rewritten(tip):
+            return rewritten
         so_far, tree, parents = tip, "", [tip]
         merged, conflicts = list[Merging](), list[str]()
         for each in self._order.batch:
@@ -76,9 +78,16 @@ class JobSteps:
         names = tuple(each.task for each in merged)
         return structs.replace(outcome, onto=tip, merged=names, conflicts=tuple(conflicts))
 
+    async def _if_rewritten(self, tip: str) -> Outcome | None:
+        site, last = self._site, self._order.onto
+        if await branches.holds(self._git, tip, last):
+            return None
+        reason = f"{site.into} was rewritten, and no longer holds {last[:12]}, which has all that was merged before."
+        return Outcome(order=self._order.id, result="stopped", reason=reason, onto=tip)
+
     async def _cleanly_merged(self, onto: str, each: Merging) -> str | None:
         """The tree. A merge follows renames, and so may carry a change to a protected path."""
-        tree, clashes = await merged_tree(self._git, onto, each.commit)
+        tree, clashes = await merged_tree(self._stage.git_alone, onto, each.commit)
         return None if clashes or await protected_among(self._git, each.protect, onto, tree) else tree
 
     def _message(self, merged: list[Merging]) -> str:
@@ -114,6 +123,8 @@ class JobSteps:
                 f"`{one_line(order.text, 200)}` was interrupted, and is not run again. See how far it got."
             )
             return Outcome(order=order.id, result="interrupted", reason=reason)
+        if rewritten := await self._if_rewritten(await tip_of_into(stage)):
+            return rewritten
         async with checkouts.of_into(stage) as root:
             paths.write_atomically(begun, b"")
             ran = await shell.run(stage, shell.place(stage, root), "The command", order.text, order.seconds)

@@ -29,14 +29,16 @@ _NAMED_FILES = 40
 
 
 async def tip_of_into(stage: Stage) -> str:
-    if not (tip := await branches.tip_of(stage.git, stage.site.into)):
-        raise Fault(errors.NOT_FOUND, f"The branch {stage.site.into} is gone.")
+    if not (tip := await branches.tip_of(stage.git, into := stage.site.into)):
+        fix = f"`git branch {into} COMMIT` brings it back, at the commit that `job show` names."
+        raise Fault(errors.GIT_FAILED, f"The branch {into} is gone. {fix}")
     return tip
 
 
 async def start_of(stage: Stage, commit: str) -> str:
     """Where a task's own work begins: what it has taken in from `into` is not its change."""
-    return (await stage.git.run("merge-base", f"refs/heads/{stage.site.into}", commit)).strip()
+    found = await stage.git.ask("merge-base", f"refs/heads/{stage.site.into}", commit)
+    return found or (await stage.git.run("merge-base", await tip_of_into(stage), commit)).strip()
 
 
 async def difference(git: Git, base: str, commit: str, *, with_patch: bool) -> Changes:
@@ -85,7 +87,10 @@ class TaskSteps:
 
     async def _visit(self) -> tuple[Worktree, job_sessions.Workplace]:
         place = await ask(self._stage, job_sessions.VISIT, self._session)
-        return await Worktree.at(self._stage, place.root, self._branch, confined=self._is_confined), place
+        tree = await Worktree.at(
+            self._stage, place.root, self._branch, confined=self._is_confined, private=place.private
+        )
+        return tree, place
 
     def _message(self) -> str:
         name, prompt = one_line(self._task.name), printable(self._task.prompt).strip()
@@ -177,7 +182,7 @@ class TaskSteps:
         except UnfitError as unfit:  # a person's doing, since it was fit when it was committed
             raise Fault(errors.WORKTREE_FAILED, str(unfit)) from None
         said = (
-            (await conflicts_of(self._stage.git, commit) or listed(conflicts, _NAMED_FILES))
+            (await conflicts_of(self._stage.git_alone, commit) or listed(conflicts, _NAMED_FILES))
             if conflicts
             else ""
         )
@@ -202,11 +207,12 @@ class TaskSteps:
             self._site.branch(name, reviewer=reviewer),
         )
         await ask(stage, job_sessions.PARK, session)
-        root, _ = checkouts.worktree_on(common, branch) or ("", "")
+        place = job_sessions.Workplace(checkouts.worktree_on(common, branch), "")
         with errors.unless(errors.NOT_FOUND):
-            root = (await ask(stage, job_sessions.VISIT, session)).root
+            place = await ask(stage, job_sessions.VISIT, session)
+        root = place.root
         try:
-            await self._save(root, branch, reviewer=reviewer)
+            await self._save(place, branch, reviewer=reviewer)
             await turns.keep_stories(stage, name)
             await ask(stage, job_sessions.DELETE, job_sessions.Removal(session.job, session.name, root))
         except UnfitError as unfit:
@@ -227,9 +233,9 @@ class TaskSteps:
             await branches.delete(stage.git, common, branch, was=tip)
         return Outcome(order=self._order.id)
 
-    async def _save(self, root: str, branch: str, *, reviewer: bool) -> None:
+    async def _save(self, place: job_sessions.Workplace, branch: str, *, reviewer: bool) -> None:
         """Afterwards the worktree holds nothing that its branch lacks. Raises UnfitError."""
-        worktrees = repositories.worktrees_of(self._site.common)
+        root, worktrees = place.root, repositories.worktrees_of(self._site.common)
         if not (records := worktrees.get(root)) or marks.lock_of(records) == marks.UNFINISHED:
             return
         if marks.lock_of(records) is not None:
@@ -237,7 +243,9 @@ class TaskSteps:
         if inner := [other for other in worktrees if other != root and repositories.is_within(other, root)]:
             raise UnfitError(f"Another worktree lies inside it: {listed(inner)}.")
         if os.path.exists(root):
-            tree = await Worktree.at(self._stage, root, branch, confined=self._is_confined)
+            tree = await Worktree.at(
+                self._stage, root, branch, confined=self._is_confined, private=place.private
+            )
             tree.point_at_branch() if reviewer else await tree.commit(self._message())
 
 

@@ -43,8 +43,8 @@ class Site(Struct, frozen=True, kw_only=True):
     into_was: str  # its tip before the job, if it existed
     prefix: str  # of its sessions' names
     can_confine: bool
-    identity: dict[str, str]  # the variables that name an author, if git knows none
-    context: Context  # without an environment
+    context: Context  # with only the variables that no later caller changes
+    is_owners: bool  # so it may do what no other caller could have asked for
     caller: Caller
     principal: str | None  # of an owner file; None for the machine's owner
     cause: str  # the request that started it, under which the history has all the rest
@@ -91,7 +91,12 @@ class Stage:
     @property
     def git(self) -> Git:
         """In the user's repository, whose hooks are not for a job's own commits and refs."""
-        return Git(self.site.project, self.context.env, self.site.identity, _NO_HOOKS)
+        return Git(self.site.project, self.context.env, settings=_NO_HOOKS)
+
+    @property
+    def git_alone(self) -> Git:
+        """Outside any checkout, for merges. No checkout's merge drivers run, which may be an agent's scripts."""
+        return self.git.at(self.site.common)
 
     async def git_for(self, root: str, records: str, *, confined: bool) -> Git:
         """For a checkout that holds an agent's work. Its git folder is named, so nothing there leads elsewhere."""
@@ -100,6 +105,4 @@ class Stage:
             git = await repository.inert(git, root)
             off = {name: value for name, value in git.settings.items() if not name.endswith(".required")}
             git = replace(git, settings=off | _NO_HOOKS)
-        return replace(
-            git, folder=root, variables=self.site.identity | {"GIT_DIR": records, "GIT_WORK_TREE": root}
-        )
+        return replace(git, folder=root, variables={"GIT_DIR": records, "GIT_WORK_TREE": root})

@@ -88,7 +88,7 @@ async def take_turn(stage: Stage, order: Order, session: Session, text: str, tel
     return Outcome(
         order=order.id,
         result=turn.state,
-        reason=turn.reason,
+        reason=" ".join(dict.fromkeys(filter(None, [turn.reason, *turn.notices]))),
         cause=turn.cause,
         output=await shortened(stage, turn.answer.strip()),
         seconds=found.seconds,

@@ -1,6 +1,7 @@
 """A task's worktree, as Pipeyard commits in it. Git works on a copy of the index, so a kill leaves no lock."""
 
 import os
+import re
 import shutil
 from collections.abc import AsyncGenerator, Collection, Generator
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -11,6 +12,7 @@ from ....bus import codec, errors
 from ....bus.errors import Fault
 from ....bus.system import paths, repositories
 from ....bus.system.text import one_line
+from ...agents.sandbox.repository import Repository
 from ...agents.worktrees import marks
 from ...runtime.git import Git
 from ...runtime.sandbox import guarded
@@ -64,12 +66,17 @@ class Worktree:
     records: str
     branch: str
     is_confined: bool
+    private: str  # the folder of its session's sandbox, in which its agent has a repository of its own
 
     @classmethod
-    async def at(cls, stage: Stage, root: str, branch: str, *, confined: bool) -> "Worktree":
+    async def at(
+        cls, stage: Stage, root: str, branch: str, *, confined: bool, private: str = ""
+    ) -> "Worktree":
         if not (records := repositories.records_of(root)):
             raise Fault(errors.WORKTREE_FAILED, f"{root} is no longer a worktree of the repository.")
-        return cls(stage, await stage.git_for(root, records, confined=confined), records, branch, confined)
+        return cls(
+            stage, await stage.git_for(root, records, confined=confined), records, branch, confined, private
+        )
 
     @property
     def root(self) -> str:
@@ -93,10 +100,9 @@ class Worktree:
 
     def keep_copies(self, names: list[str], folder: str) -> None:
         """This blocks."""
-        for name in names:
-            if os.path.isfile(source := f"{self.root}/{name}") and os.path.realpath(source) == source:
-                os.makedirs(os.path.dirname(f"{folder}/{name}"), 0o700, exist_ok=True)
-                shutil.copyfile(source, f"{folder}/{name}")
+        for name in filter(self._is_file, names):
+            os.makedirs(os.path.dirname(f"{folder}/{name}"), 0o700, exist_ok=True)
+            shutil.copyfile(f"{self.root}/{name}", f"{folder}/{name}")
 
     async def _stamps(self) -> dict[str, str | None]:
         """Of the files that differ from HEAD, those in submodules too."""
@@ -136,17 +142,21 @@ class Worktree:
         stamps, not_work = await self._stamps(), mark.files | self._leftovers()
         left_out = [name for name, stamp in stamps.items() if not_work.get(name, "") == stamp]
         work = sorted(stamps.keys() - set(left_out))
-        self._require_committable(work)
+        added, removed = await self._staged_in_sandbox(head)
+        self._require_committable([*work, *added, *removed])
         await self._require_untouched_submodules(work)
+        self._require_settled(await self.git.names("ls-files", "--unmerged"))
         other_side = (
             await self.git.commit_of("MERGE_HEAD") if os.path.exists(f"{self.records}/MERGE_HEAD") else None
         )
-        if not (work or other_side):
+        if not (work or added or removed or other_side):
             return head
         with self._new_index() as git:
             left_out = [
                 name for name in left_out if not name.startswith(tuple(f"{p}/" for p in self._submodules()))
             ]
+            await git.on_files(("update-index", "--force-remove"), removed)
+            await git.on_files(("update-index", "--add", "--replace"), added)
             listing = Path(git.variables["GIT_INDEX_FILE"]).with_name("paths")
             listing.write_bytes(
                 os.fsencode("\0".join([".", *(f":(exclude,literal){name}" for name in left_out)]))
@@ -169,16 +179,47 @@ class Worktree:
         Path(self.records, "MERGE_HEAD").unlink(missing_ok=True)
         return head
 
+    async def _staged_in_sandbox(self, tip: str) -> tuple[list[str], list[str]]:
+        """The files that its agent has put in its own index, and those that it has taken out. Raises UnfitError."""
+        if not self.private:
+            return [], []
+        head, index = Repository(self.private).progress()
+        if not (head and await branches.holds(self.git, head, tip)):  # so its files lack what the branch has
+            raise self._astray()
+        if not index or index == Path(self.records, "index").read_bytes():
+            return [], []
+        (copy := Path(self.records, "pipeyard-their-index")).write_bytes(index)
+        theirs = replace(self.git, variables={**self.git.variables, "GIT_INDEX_FILE": str(copy)})
+        entries = await theirs.names("ls-files", "--stage")
+        self._require_settled([entry for entry in entries if not entry.partition("\t")[0].endswith(" 0")])
+        staged, known = {entry.partition("\t")[2] for entry in entries}, set(await self.git.names("ls-files"))
+        return sorted(filter(self._is_file, staged - known)), sorted(known - staged)
+
+    def _is_file(self, name: str) -> bool:
+        """In the worktree, with no link on the way."""
+        return os.path.isfile(path := f"{self.root}/{name}") and os.path.realpath(path) == path
+
+    def _require_settled(self, unmerged: list[str]) -> None:
+        """For the entries of a merge that its agent has begun."""
+        names = filter(self._is_file, sorted({entry.partition("\t")[2] for entry in unmerged}))
+        if marked := [
+            name for name in names if re.search(rb"(?m)^<{7} ", Path(self.root, name).read_bytes())
+        ]:
+            raise UnfitError(f"Conflict markers are left in {listed(marked)}.")
+
+    def _astray(self) -> UnfitError:
+        return UnfitError(f"The worktree has left the branch {self.branch}, on which the work must be.")
+
     async def take_in(self, tip: str, message: str) -> tuple[str, list[str]]:
         """Merge this commit of `into`. Gives the branch's new tip, and the files in conflict. Raises UnfitError."""
         if await branches.holds(self.git, head := await self._back_on_branch(), tip):
             is_ours = await self.git.commit_of(f"{head}^2") == tip  # from a run that was cut off
-            conflicts = (await merged_tree(self.git, f"{head}^1", tip))[1] if is_ours else []
+            conflicts = (await merged_tree(self.stage.git_alone, f"{head}^1", tip))[1] if is_ours else []
             if not is_ours or await self.git.ask("diff-index", "--cached", "--quiet", head) is not None:
                 return head, conflicts
         else:
             was = await self.commit(message)
-            tree, conflicts = await merged_tree(self.git, was, tip)
+            tree, conflicts = await merged_tree(self.stage.git_alone, was, tip)
             subject = _UNSETTLED if conflicts else "Take in what was merged meanwhile"
             await self._move(head := await new_commit(self.git, tree, [was, tip], subject), was)
         with self._new_index() as git:
@@ -203,7 +244,7 @@ class Worktree:
         tip = await branches.tip_of(self.git, self.branch) or ""
         is_rebasing = any(os.path.exists(f"{self.records}/rebase-{kind}") for kind in ("merge", "apply"))
         if not head or is_rebasing or (tip and not await branches.holds(self.git, head, tip)):
-            raise UnfitError(f"The worktree has left the branch {self.branch}, on which the work must be.")
+            raise self._astray()
         await self._move(head, tip)
         self.point_at_branch()
         return head
