@@ -87,9 +87,14 @@ def _tasks_not_there_once(e):
             yield f"{name} is {task['state']}, has {merges[name]} merges, and its work is there {lines[name]} times"
 
 
+def _session_in(folder):
+    """A number follows if a killed git has left a folder in the way."""
+    return re.sub(r"-\d+$", "", folder).rpartition("-")[2]
+
+
 def _prompts_twice(e):
     """A task's own text comes once. What else an agent hears comes no more often than there were turns with it."""
-    heard = Counter((prompt["cwd"].rpartition("-")[2], prompt["text"]) for prompt in e.prompts)
+    heard = Counter((_session_in(prompt["cwd"]), prompt["text"]) for prompt in e.prompts)
     openings = Counter()
     for (session, text), count in heard.items():
         task, is_reviewer = session.removesuffix(".review"), session.endswith(".review")

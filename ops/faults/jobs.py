@@ -155,11 +155,16 @@ class Storm:
             self.steps.update(
                 step for step in project.steps(task["name"]) if step[1] not in ("done", "accepted")
             )
-        left = len(project.git("worktree", "list").splitlines()) - 1 - len(hopeless)
-        agents = [
-            worker for worker in self.yard.status()["workers"] if worker["kind"] == "acp" and worker["pid"]
-        ]
-        self.violations += [f"{left} worktrees and {len(agents)} agents are left"] * bool(left or agents)
+        kept = (
+            str(project.folder),
+            *(task["folder"] for task in evidence.tasks if task["state"] == "failed"),
+        )
+        for worktree in project.git("worktree", "list", "--porcelain").split("\n\n"):
+            self.violations += [f"this is left: {worktree}"] * (worktree.split()[1] not in kept)
+        for worker in self.yard.status()["workers"]:
+            self.violations += [f"{worker['name']} is left running"] * bool(
+                worker["kind"] == "acp" and worker["pid"]
+            )
         project.git("fsck", "--no-dangling", "--connectivity-only")
 
     def _look(self, project):

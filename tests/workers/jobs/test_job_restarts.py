@@ -2,6 +2,7 @@
 
 import time
 
+from pipeyard.workers.agents.worktrees import marks
 from support import wait_for
 from support.jobs import run, states
 
@@ -62,6 +63,14 @@ def test_a_check_that_is_killed_is_run_again_and_costs_no_attempt(project):
     once = project.outside / "once"
     check = f"test -e {once} || {{ touch {once}; kill -9 $$; }}"
     assert states(project.finish({"a": {"prompt": run("touch a"), "check": check}})) == {"a": ("merged", 1)}
+
+
+def test_a_worktree_that_a_killed_git_had_hardly_begun_is_cleared_away(project):
+    (root := project.outside / "repository.worktrees/half").mkdir(parents=True)
+    for name, text in (("locked", marks.UNFINISHED), ("gitdir", f"{root}/.git\n")):
+        project.yard.write(project.folder / ".git/worktrees/half" / name, text)
+    project.finish({"a": run("touch a")})
+    assert len(project.git("worktree", "list").splitlines()) == 1 and not root.exists()
 
 
 def test_keys_leave_the_disk_when_the_job_ends_though_a_failed_task_keeps_its_session(alone):

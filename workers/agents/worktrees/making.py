@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import os
 import re
+import shutil
 from collections.abc import AsyncGenerator, Generator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 
@@ -157,6 +158,14 @@ async def _clear_unfinished(git: Git, common: str) -> None:
     for root, records in repositories.worktrees_of(common).items():
         if marks.lock_of(records) == marks.UNFINISHED:
             await git.attempt("worktree", "remove", "--force", "--force", root)
+        # Git does not know a worktree that it had hardly begun, whose folder holds nothing else yet.
+        if marks.lock_of(records) == marks.UNFINISHED:
+            with suppress(OSError):
+                if os.listdir(root) == [".git"]:
+                    os.unlink(f"{root}/.git")
+                os.rmdir(root)
+            if not os.path.exists(root):
+                shutil.rmtree(records, ignore_errors=True)
 
 
 async def _free_folder(main: Git, common: str, branch: str) -> str:
