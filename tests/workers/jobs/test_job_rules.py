@@ -242,6 +242,18 @@ def test_interruptions_cost_no_attempt_and_are_bounded():
     assert (now.state, now.attempts, now.reason) == ("failed", 1, "Its turn was interrupted 6 times.")
 
 
+@pytest.mark.parametrize(("code", "tries"), [("DENIED", 1), ("GIT_FAILED", 5), ("WORKER_FAILED", 60)])
+def test_an_order_is_tried_under_one_id_for_as_long_as_its_fault_may_pass(code, tries):
+    world, ids = World(independent(1)), []
+    while due := world.decision.due:
+        if (order := due[0]).step != "work":
+            world.perform(order)
+        else:
+            ids.append(order.id)
+            world.tell(Outcome(order=order.id, task="t0", result="fault", code=code))
+    assert ids == ids[:1] * tries and world.decision.progress.tasks["t0"].state == "failed"
+
+
 def test_a_deleted_job_tidies_every_task_that_has_begun():
     world = World(independent(4, parallel=2))
     while world.performed["work"] < 1:

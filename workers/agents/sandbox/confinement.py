@@ -237,4 +237,5 @@ def forget(session: SessionRecord) -> None:
     _known.pop(session.id, None)
     with suppress(Fault):
         shutil.rmtree(os.path.dirname(paths.session_socket_path(session.id)), ignore_errors=True)
+    repository.Repository(private_folder(session)).give_up()
     remove_tree(private_folder(session))

@@ -84,6 +84,11 @@ class Repository:
     def checkout(self, session: SessionRecord) -> str | None:
         return (state := self._state()) and (session.worktree.root if session.worktree else state.root)
 
+    def give_up(self) -> None:
+        """Before it is deleted, so that a half of it is never taken for news."""
+        with suppress(OSError):
+            os.unlink(self._file)
+
     def progress(self) -> tuple[str, bytes]:
         """The commit of its HEAD, unless it is in the middle of a rebase; and its index."""
         if not (state := self._state()):

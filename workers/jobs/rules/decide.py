@@ -66,7 +66,7 @@ def _hear(plan: Plan, job: JobProgress, all_tasks: Tasks, event: Outcome | Meanw
         )
     elif event.result != "fault":
         return merging.after(plan, job, all_tasks, event)
-    elif job.faults + 1 < tasks.MOST_FAULTS:
+    elif tasks.is_worth_another_try(event, job.faults):
         return replace(job, faults=job.faults + 1)
     else:
         reason = f"The job's step `{job.step}` keeps failing. {event.reason}"

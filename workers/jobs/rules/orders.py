@@ -8,6 +8,7 @@ from .progress import Merging, Order, Progress
 
 _GATHER_SECONDS = 5
 _LOOK_AGAIN_SECONDS = 2  # whether `into` is still checked out
+_LONGEST_BACKOFF = 60
 _FIRST_BACKOFF = 0.25  # seconds after a fault, and four times as long after each further one
 
 
@@ -27,7 +28,7 @@ def due(plan: Plan, progress: Progress) -> list[Order]:
 
 
 def _backoff(faults: int) -> float:
-    return faults and _FIRST_BACKOFF * 4 ** (faults - 1)
+    return faults and min(_LONGEST_BACKOFF, _FIRST_BACKOFF * 4 ** (faults - 1))
 
 
 def _of_job(plan: Plan, progress: Progress) -> Order | None:

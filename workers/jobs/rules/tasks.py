@@ -9,10 +9,16 @@ from . import prompts
 from .plan import Task
 from .progress import Chore, Outcome, TaskProgress, TaskStep
 
-MOST_FAULTS = 5  # of one order
-MOST_RESTARTS = 5  # of one turn, after which its work may be what brings them about
-_LASTING = (errors.DENIED, errors.NOT_FOUND, errors.NOT_FOUND_OR_DENIED)  # faults that a person has caused
+_USUAL_TRIES = 5
+_MOST_RESTARTS = 5  # of one turn, after which its work may be what brings them about
+# How often an order is tried, by its fault. A person has caused the first, and the others pass by themselves.
+_TRIES = dict.fromkeys((errors.DENIED, errors.NOT_FOUND, errors.NOT_FOUND_OR_DENIED), 1)
+_TRIES |= dict.fromkeys((errors.BUSY, errors.STORE_FAILED, errors.UNAVAILABLE, errors.WORKER_FAILED), 60)
 _THE_ACCOUNTS = ("usage_limit", "overload", "login")  # troubles that no other attempt would mend
+
+
+def is_worth_another_try(outcome: Outcome, earlier_faults: int) -> bool:
+    return outcome.result == "fault" and earlier_faults + 1 < _TRIES.get(outcome.code, _USUAL_TRIES)
 
 
 def going_to(now: TaskProgress, step: TaskStep) -> TaskProgress:
@@ -65,7 +71,7 @@ def sent_back(task: Task, now: TaskProgress, reason: str, output: str = "") -> T
 
 def after(task: Task, now: TaskProgress, outcome: Outcome) -> TaskProgress:
     """The outcome is that of the order which was due for it."""
-    if outcome.result == "fault" and outcome.code not in _LASTING and now.faults + 1 < MOST_FAULTS:
+    if is_worth_another_try(outcome, now.faults):
         return replace(now, faults=now.faults + 1)
     if now.chores:
         return _after_chore(now, outcome)
@@ -131,7 +137,7 @@ def _unless_its_fault(task: Task, now: TaskProgress, outcome: Outcome) -> TaskPr
         return ended(on, "failed", why) if why else on  # or else it was the job's budget
     if outcome.result != "interrupted":
         return None if outcome.has_begun else ended(on, "failed", outcome.reason)
-    if now.restarts < MOST_RESTARTS:
+    if now.restarts < _MOST_RESTARTS:
         return replace(on, restarts=now.restarts + 1)
     return ended(on, "failed", f"Its turn was interrupted {now.restarts + 1} times.")
 
