@@ -12,8 +12,10 @@ from .progress import Chore, Outcome, TaskProgress, TaskStep
 _USUAL_TRIES = 5
 _MOST_RESTARTS = 5  # of one turn, after which its work may be what brings them about
 # How often an order is tried, by its fault. A person has caused the first, and the others pass by themselves.
-_TRIES = dict.fromkeys((errors.DENIED, errors.NOT_FOUND, errors.NOT_FOUND_OR_DENIED), 1)
-_TRIES |= dict.fromkeys((errors.BUSY, errors.STORE_FAILED, errors.UNAVAILABLE, errors.WORKER_FAILED), 60)
+_TRIES: dict[str, int] = {
+    **dict.fromkeys((errors.DENIED, errors.NOT_FOUND, errors.NOT_FOUND_OR_DENIED), 1),
+    **dict.fromkeys((errors.BUSY, errors.STORE_FAILED, errors.UNAVAILABLE, errors.WORKER_FAILED), 60),
+}
 _THE_ACCOUNTS = ("usage_limit", "overload", "login")  # troubles that no other attempt would mend
 
 
