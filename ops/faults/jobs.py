@@ -161,6 +161,8 @@ class Storm:
         )
         for worktree in project.git("worktree", "list", "--porcelain").split("\n\n"):
             self.violations += [f"this is left: {worktree}"] * (worktree.split()[1] not in kept)
+        merged = (task for task in evidence.tasks if task["state"] == "merged")
+        self.violations += [f"{task['name']}: {task['reason']}" for task in merged if task["folder"]]
         for worker in self.yard.status()["workers"]:
             self.violations += [f"{worker['name']} is left running"] * bool(
                 worker["kind"] == "acp" and worker["pid"]

@@ -94,6 +94,8 @@ class Run:
         ending = None if decision.due else self._ending(decision, is_new=bool(changed or self._decision.due))
         self._store.save(self.site.id, after.job, changed, steps, key, ending)
         has_ended = bool(ending and (self._decision.due or changed))
+        if not self._decision.due:  # it had ended, and what it said then is stale
+            self.lines.clear()
         self._stored, self._decision = after, decision
         for line in views.news(before, after, changed):
             self.lines.append(line)

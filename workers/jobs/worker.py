@@ -227,7 +227,7 @@ class JobsWorker(Worker):
         seconds = min(
             job.remaining - _REPLY_SECONDS, agents.FOREVER if wait.seconds is None else wait.seconds
         )
-        told = run.line_count
+        told = 0 if run.is_open else run.line_count  # one who comes late hears what they have missed
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while True:

@@ -36,8 +36,7 @@ def test_the_plan_is_stored_and_its_name_is_taken(project):
 def test_one_who_waits_hears_what_happens_and_the_job_goes_on_without_them(project):
     gate, _ = project.gate()
     plan = project.plan(
-        {"a": run("touch a"), "b": {"prompt": f"[[wait: {gate}]] {run('touch b')}", "needs": "a"}},
-        check="sleep 0.3",
+        {"a": run("touch a"), "b": {"prompt": f"[[wait: {gate}]] {run('touch b')}", "needs": "a"}}
     )
     follower = project.yard.start("job", "start", plan, "--wait", cwd=project.folder)
     assert b"a: merged\n" in iter(follower.stderr.readline, b"")

@@ -99,6 +99,15 @@ def test_an_agents_own_use_of_git_means_the_same_confined_or_not(shared_crew, sa
     assert "Conflict markers are left in shared" in tasks["merges"]["reason"]
 
 
+@needs_bubblewrap
+def test_a_task_whose_sandbox_was_half_deleted_is_still_tidied(alone):
+    alone.finish({"a": "Do nothing."}, attempts=1, **CONFINED)
+    (private,) = (alone.yard.state / "sandboxes").iterdir()
+    shutil.rmtree(private)
+    alone.ok("skip", "plan", "a")
+    assert alone.wait()["a"]["folder"] is None
+
+
 def test_a_session_cannot_drive_the_owners_job(project):
     project.finish({"a": "Do nothing."}, attempts=1)
     name = project.crew.hire(cwd=project.folder)

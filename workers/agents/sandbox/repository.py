@@ -89,10 +89,10 @@ class Repository:
         with suppress(OSError):
             os.unlink(self._file)
 
-    def progress(self) -> tuple[str, bytes]:
-        """The commit of its HEAD, unless it is in the middle of a rebase; and its index."""
+    def progress(self) -> tuple[str, bytes] | None:
+        """The commit of its HEAD, unless it is in the middle of a rebase; and its index. None once it is given up."""
         if not (state := self._state()):
-            return "", b""
+            return None
         is_rebasing = any(self._own.read(_in(state, f"rebase-{kind}/onto")) for kind in ("merge", "apply"))
         return "" if is_rebasing else self._tips(state)[1], self._own.read(_in(state, "index"))
 

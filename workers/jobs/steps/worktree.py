@@ -181,9 +181,9 @@ class Worktree:
 
     async def _staged_in_sandbox(self, tip: str) -> tuple[list[str], list[str]]:
         """The files that its agent has put in its own index, and those that it has taken out. Raises UnfitError."""
-        if not self.private:
+        if not (progress := self.private and Repository(self.private).progress()):
             return [], []
-        head, index = Repository(self.private).progress()
+        head, index = progress
         if not (head and await branches.holds(self.git, head, tip)):  # so its files lack what the branch has
             raise self._astray()
         if not index or index == Path(self.records, "index").read_bytes():
