@@ -7,7 +7,7 @@ from graphlib import TopologicalSorter
 
 from ...bus.contracts import jobs
 from ...bus.system.durations import clock
-from ...bus.system.text import one_line, printable, table
+from ...bus.system.text import listed, one_line, printable, table
 from ..monitoring import duration
 
 _REASON_WIDTH = 300
@@ -75,9 +75,8 @@ def _reasons(tasks: list[jobs.Task]) -> Iterator[str]:
     for task in tasks:
         names.setdefault(task.reason, []).append(task.name)
     for reason, named in names.items():
-        more = f" and {len(named) - _MOST_NAMED:,} more" * (len(named) > _MOST_NAMED)
         if reason:
-            yield one_line(f"{', '.join(named[:_MOST_NAMED])}{more}: {one_line(reason, _REASON_WIDTH)}")
+            yield one_line(f"{listed(named, _MOST_NAMED)}: {one_line(reason, _REASON_WIDTH)}")
 
 
 def _next_steps(job: jobs.Job) -> list[str]:

@@ -19,6 +19,12 @@ def one_line(value: object, width: int = 0) -> str:
     return f"{text[: width - 1]}…" if 0 < width < len(text) else text
 
 
+def listed(names: Sequence[str], most: int = 10) -> str:
+    """The first few, and how many more there are."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(one_line(name) for name in names[:most]) + more
+
+
 def table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     cells = [list(heads), *([one_line(cell) for cell in row] for row in rows)]
     widths = [max(len(row[column]) for row in cells) for column in range(len(heads))]

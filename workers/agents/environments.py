@@ -13,6 +13,7 @@ from ...bus import codec, errors
 from ...bus.context import Context
 from ...bus.errors import Fault, Refused
 from ...bus.system import paths
+from ...bus.system.text import listed
 from ..config.servers import BASE_ENV
 from ..runtime.environment import portable
 from ..runtime.secrets import is_secret_name, secrets_among, secrets_in
@@ -97,8 +98,7 @@ class Environments:
     def notices(self, session_id: str) -> list[str]:
         if not (lost := self.lacks(session_id)):
             return []
-        more = f" and {len(lost) - _MOST_NAMED} more" * (len(lost) > _MOST_NAMED)
-        return [f"Since a restart, this session lacks the variables {', '.join(lost[:_MOST_NAMED])}{more}."]
+        return [f"Since a restart, this session lacks the variables {listed(lost, _MOST_NAMED)}."]
 
     def replace(self, session: SessionRecord, given: Mapping[str, str]) -> list[str]:
         """Gives notices. Raises Refused, and then the session has what it had."""

@@ -275,11 +275,7 @@ def _about_unknown(key: str, value: object, kind: type[Struct]) -> str:
         return 'A name with a dot needs quotes, as in [tasks."v1.2"].'
     known = [*_TYPES[kind], *["tasks"] * (kind is _PlanEntry)]
     hint = errors.suggestion(_OTHER_WORDS.get(key, key.lower()), known)
-    return f"Unknown key.{hint or f' There are: {_listed(known)}.'}"
-
-
-def _listed(words: list[str]) -> str:
-    return ", ".join(sorted(words))
+    return "Unknown key." + (hint or f" There are: {', '.join(sorted(known))}.")
 
 
 def _several(given: list[str] | str) -> tuple[str, ...]:

@@ -86,21 +86,21 @@ class Run:
         self.is_awake = True
         self._follow_orders()
 
-    def hear(self, event: Event | None, steps: Sequence[tuple[str, jobs.Step]] = (), key: str = "") -> None:
+    def hear(self, event: Event, steps: Sequence[tuple[str, jobs.Step]] = (), key: str = "") -> None:
         """An event counts only once it is stored. Raises Refused, and then nothing has changed."""
         before, decision = self._stored, decide(self.plan, self.progress, event)
         after = decision.progress
         changed = {name: now for name, now in after.tasks.items() if now is not before.tasks[name]}
-        ending = None if decision.due else self._ending(decision, is_new=bool(changed or self._decision.due))
+        has_just_ended = not decision.due and bool(changed or self._decision.due)
+        ending = None if decision.due else self._ending(decision, is_new=has_just_ended)
         self._store.save(self.site.id, after.job, changed, steps, key, ending)
-        has_ended = bool(ending and (self._decision.due or changed))
         if not self._decision.due:  # it had ended, and what it said then is stale
             self.lines.clear()
         self._stored, self._decision = after, decision
         for line in views.news(before, after, changed):
             self.lines.append(line)
             self.line_count += 1
-        if ending and has_ended and not after.job.is_deleted:
+        if ending and has_just_ended and not after.job.is_deleted:
             self._record(announcing.of_ending(self.site, ending))
             if not after.job.is_stopped or after.job.reason:  # whoever stopped it knows
                 self._worker.spawn(announcing.tell(self.site, ending))

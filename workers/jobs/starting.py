@@ -9,7 +9,7 @@ from msgspec import structs
 
 from ...bus import errors, rules
 from ...bus.aclient import AsyncClient
-from ...bus.contracts import agents, job_sessions, jobs
+from ...bus.contracts import agents, driver, job_sessions, jobs
 from ...bus.errors import Fault, Refused
 from ...bus.system import repositories
 from ...bus.system.text import one_line
@@ -130,7 +130,7 @@ class Survey:
         """The job's name, unless a session's name begins so already."""
         plain = slug(self._name)
         names = (await self._bus.ask(agents.RECEIVER(agents.Named(plain), self._context))).value.names
-        is_free = not plain.startswith(("ps_", "as_")) and not any(
+        is_free = not plain.startswith((driver.PI_IDS, driver.ACP_IDS)) and not any(
             name.startswith(f"{plain}.") for name in names
         )
         return plain if is_free else f"{id[-6:]}-{plain}"

@@ -22,6 +22,9 @@ _CLEAN_UP_SECONDS = 2  # in which a git that is told to end removes its lock fil
 _LOCK_POLL_SECONDS = 0.05
 _FILES_AT_ONCE = 2000  # on one command line
 
+# Settings under which git runs no hook, and keeps an index in one file, so that it can be copied.
+NO_HOOKS = {"core.hooksPath": os.devnull, "core.fsmonitor": "", "core.splitIndex": "false"}
+
 
 class Result(NamedTuple):
     status: int

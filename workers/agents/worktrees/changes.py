@@ -14,12 +14,11 @@ from ....bus.contracts.agents import ChangedFile, Changes
 from ....bus.errors import Refused
 from ....bus.system import repositories
 from ....bus.system.limits import exceeded, limit
-from ...runtime.git import Git
+from ...runtime.git import NO_HOOKS, Git
 from ..sandbox import confinement, repository
 from ..store import SessionRecord
 from . import making, marks, moves
 
-_INERT = {"core.fsmonitor": "", "core.hooksPath": os.devnull, "core.splitIndex": "false"}
 _OFFLINE = {"GIT_ALLOW_PROTOCOL": "", "GIT_LITERAL_PATHSPECS": "1"}  # a partial clone would fetch
 _PLAIN = ("--no-ext-diff", "--no-textconv", "--no-color", "--no-relative", "--find-renames")
 _SUBMODULES_APART = ("--ignore-submodules=dirty", "--submodule=short")  # or git runs itself there, unguarded
@@ -30,7 +29,7 @@ _NO_LFS = {"filter.lfs.clean": "", "filter.lfs.process": "", "filter.lfs.require
 
 async def inert_git(session: SessionRecord, folder: str, context: Context) -> Git:
     git = await repository.wary(Git(folder, context.env), session)
-    return replace(git, variables=_OFFLINE, settings={**git.settings, **_INERT})
+    return replace(git, variables=_OFFLINE, settings={**git.settings, **NO_HOOKS})
 
 
 async def of(

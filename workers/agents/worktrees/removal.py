@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from ....bus.errors import Fault
 from ....bus.system import repositories
+from ....bus.system.text import listed
 from ...runtime.git import Git
 from ..sandbox import repository
 from ..store import SessionRecord, Worktree
@@ -90,8 +91,7 @@ async def _loss(git: Git, root: str, mark: marks.Mark) -> str | None:
     work += [name for name in unwatched if os.path.lexists(os.path.join(root, name))]
     for what, names in (("uncommitted work", work), ("files that git ignores", ignored)):
         if names:
-            more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
-            return f"{what}: {', '.join(names[:_NAMED])}{more}"
+            return f"{what}: {listed(names, _NAMED)}"
 
     for path in await git.submodules():
         submodule, name = git.at(path), prefix + path

@@ -80,9 +80,14 @@ def _retried(command: Command, now: TaskProgress) -> TaskProgress:
     if now.step == "review" and "dismiss" not in now.chores:
         now = replace(now, chores=(*now.chores, "dismiss"))
     on = replace(
-        now, state="queued", reason="", seconds_before=now.seconds, tokens_before=now.tokens, restarts=0
+        now,
+        state="queued",
+        reason="",
+        seconds_before=now.seconds,
+        tokens_before=now.tokens,
+        restarts=0,
+        is_undecided=False,
     )
-    on = replace(on, is_undecided=False)
     if not (command.advice or (now.state == "failed" and now.step == "work" and not now.is_undecided)):
         is_in_attempt = now.step not in ("prepare", "setup")
         on = replace(on, attempts_before=now.attempts - is_in_attempt)

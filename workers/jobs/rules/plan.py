@@ -35,9 +35,8 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 class Plan(Struct, frozen=True, kw_only=True, omit_defaults=True):
     tasks: dict[str, Task]  # as they were written
-    order: tuple[
-        str, ...
-    ]  # those with the longest chain behind them first, and so each after all that it needs
+    # Those with the longest chain behind them first, and so each after all that it needs.
+    order: tuple[str, ...]
     base: str | None = None
     into: str | None = None
     parallel: int = 3

@@ -5,13 +5,13 @@ import os
 from msgspec import structs
 
 from ....bus.system import paths
-from ....bus.system.text import one_line
+from ....bus.system.text import listed, one_line
 from ..rules.plan import Commands
 from ..rules.progress import Merging, Order, Outcome
 from . import branches, checkouts, shell
 from .of_tasks import outcome_of, protected_among, tip_of_into
 from .site import Stage
-from .worktree import listed, merged_tree, new_commit
+from .worktree import merged_tree, new_commit
 
 
 class JobSteps:

@@ -12,7 +12,7 @@ from ....bus.contracts import job_sessions
 from ....bus.contracts.agents import Changes
 from ....bus.errors import Fault
 from ....bus.system import repositories
-from ....bus.system.text import one_line, printable
+from ....bus.system.text import listed, one_line, printable
 from ...agents.worktrees import changes, marks
 from ...runtime.git import Git
 from ..rules import prompts
@@ -21,7 +21,7 @@ from ..rules.progress import Order, Outcome
 from . import branches, checkouts, shell, turns
 from .site import Stage, slug
 from .turns import Tell, ask
-from .worktree import UnfitError, Worktree, conflicts_of, listed
+from .worktree import UnfitError, Worktree, conflicts_of
 
 _DIFF_CHARACTERS = 100_000  # that a reviewer's prompt holds
 _MESSAGE_CHARACTERS = 4000
@@ -85,12 +85,11 @@ class TaskSteps:
     def _failed(self, reason: str, commit: str = "") -> Outcome:
         return Outcome(order=self._order.id, result="failed", reason=reason, commit=commit)
 
-    async def _visit(self) -> tuple[Worktree, job_sessions.Workplace]:
+    async def _visit(self) -> Worktree:
         place = await ask(self._stage, job_sessions.VISIT, self._session)
-        tree = await Worktree.at(
+        return await Worktree.at(
             self._stage, place.root, self._branch, confined=self._is_confined, private=place.private
         )
-        return tree, place
 
     def _message(self) -> str:
         name, prompt = one_line(self._task.name), printable(self._task.prompt).strip()
@@ -106,7 +105,7 @@ class TaskSteps:
 
     async def _run_commands(self) -> Outcome:
         stage, order = self._stage, self._order
-        tree, place = await self._visit()
+        tree = await self._visit()
         own: set[str] = set()  # a formatter's changes to these are part of the work
         if order.step == "check":
             changed = await difference(
@@ -114,7 +113,7 @@ class TaskSteps:
             )
             own = {file.path for file in changed.files}
         async with tree.ignoring_what_is_written(but=own) as written:
-            where = shell.place(stage, tree.root, self._task.name, place.private)
+            where = shell.place(stage, tree.root, self._task.name, tree.private)
             ran = await shell.judge(stage, where, order.commands, order.seconds)
         outcome = await outcome_of(stage, order, ran, order.commit)
         if not (written and order.step == "check"):
@@ -129,7 +128,7 @@ class TaskSteps:
         return await turns.take_turn(self._stage, self._order, self._session, self._order.text, self._tell)
 
     async def _commit(self) -> Outcome:
-        git, (tree, _) = self._stage.git, await self._visit()
+        git, tree = self._stage.git, await self._visit()
         try:
             commit = await tree.commit(self._message())
         except UnfitError as unfit:
@@ -176,7 +175,7 @@ class TaskSteps:
         return await turns.take_turn(stage, order, session, text, self._tell)
 
     async def _update(self) -> Outcome:
-        tree, _ = await self._visit()
+        tree = await self._visit()
         try:
             commit, conflicts = await tree.take_in(self._order.onto, self._message())
         except UnfitError as unfit:  # a person's doing, since it was fit when it was committed

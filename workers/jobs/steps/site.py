@@ -14,10 +14,9 @@ from ....bus.contracts import job_sessions
 from ....bus.system import paths
 from ....bus.wire import Caller
 from ...agents.sandbox import repository
-from ...runtime.git import Git
+from ...runtime.git import NO_HOOKS, Git
 from ..rules.plan import Commands
 
-_NO_HOOKS = {"core.hooksPath": os.devnull, "core.fsmonitor": "", "core.splitIndex": "false"}
 _LONGEST_SLUG = 24  # with the job's name and `.review`, it must fit a session's name
 
 
@@ -91,7 +90,7 @@ class Stage:
     @property
     def git(self) -> Git:
         """In the user's repository, whose hooks are not for a job's own commits and refs."""
-        return Git(self.site.project, self.context.env, settings=_NO_HOOKS)
+        return Git(self.site.project, self.context.env, settings=NO_HOOKS)
 
     @property
     def git_alone(self) -> Git:
@@ -104,5 +103,5 @@ class Stage:
         if confined:  # a filter that is required still fails, or a file might be committed unencrypted
             git = await repository.inert(git, root)
             off = {name: value for name, value in git.settings.items() if not name.endswith(".required")}
-            git = replace(git, settings=off | _NO_HOOKS)
+            git = replace(git, settings=off | NO_HOOKS)
         return replace(git, folder=root, variables={"GIT_DIR": records, "GIT_WORK_TREE": root})

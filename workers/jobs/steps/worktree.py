@@ -11,7 +11,7 @@ from pathlib import Path
 from ....bus import codec, errors
 from ....bus.errors import Fault
 from ....bus.system import paths, repositories
-from ....bus.system.text import one_line
+from ....bus.system.text import listed, one_line
 from ...agents.sandbox.repository import Repository
 from ...agents.worktrees import marks
 from ...runtime.git import Git
@@ -26,11 +26,6 @@ _EVERYTHING = ("--no-renames", "--untracked-files=all", "--ignore-submodules=dir
 
 class UnfitError(Exception):
     """What is there cannot be committed. The message is for its agent."""
-
-
-def listed(names: list[str], most: int = 10) -> str:
-    more = f" and {len(names) - most:,} more" * (len(names) > most)
-    return ", ".join(one_line(name) for name in names[:most]) + more
 
 
 async def merged_tree(git: Git, ours: str, theirs: str) -> tuple[str, list[str]]:
@@ -69,9 +64,7 @@ class Worktree:
     private: str  # the folder of its session's sandbox, in which its agent has a repository of its own
 
     @classmethod
-    async def at(
-        cls, stage: Stage, root: str, branch: str, *, confined: bool, private: str = ""
-    ) -> "Worktree":
+    async def at(cls, stage: Stage, root: str, branch: str, *, confined: bool, private: str) -> "Worktree":
         if not (records := repositories.records_of(root)):
             raise Fault(errors.WORKTREE_FAILED, f"{root} is no longer a worktree of the repository.")
         return cls(
@@ -152,9 +145,8 @@ class Worktree:
         if not (work or added or removed or other_side):
             return head
         with self._new_index() as git:
-            left_out = [
-                name for name in left_out if not name.startswith(tuple(f"{p}/" for p in self._submodules()))
-            ]
+            submodules = tuple(f"{path}/" for path in self._submodules())
+            left_out = [name for name in left_out if not name.startswith(submodules)]
             await git.on_files(("update-index", "--force-remove"), removed)
             await git.on_files(("update-index", "--add", "--replace"), added)
             listing = Path(git.variables["GIT_INDEX_FILE"]).with_name("paths")

@@ -180,24 +180,24 @@ class Agent:
 
     def _in_hand(self) -> tuple[int, str]:
         """The prompt whose directives it follows now, and its place in the conversation."""
-        at, script = -1, ""
+        at, script, replies = -1, "", self._replies()
         for position, prompt in enumerate(self._history):
-            text = f"{prompt} {self._scripted(prompt)}".removesuffix(" ")
+            scripted = next((reply["do"] for reply in replies if re.search(reply["when"], prompt)), "")
+            text = f"{prompt} {scripted}".removesuffix(" ")
             goes_on = prompt.startswith(_GO_ON) or ("[[then]]" in script and not directives_in(text))
             if at < 0 or not goes_on:
                 at, script = position, text
         return at, script
 
-    def _scripted(self, prompt: str) -> str:
-        """The directives that the project gives for a prompt in plain words."""
+    def _replies(self) -> list[Json]:
+        """The directives that the project gives for prompts in plain words."""
         try:
             with open(os.path.join(self._cwd, _SCRIPT), "rb") as file:
-                replies: list[Json] = tomllib.load(file)["reply"]
+                return tomllib.load(file)["reply"]
         except FileNotFoundError:
-            return ""
+            return []
         except (OSError, ValueError, KeyError) as error:
             raise Failure(-32603, f"{_SCRIPT} cannot be read: {error!r}") from None
-        return next((reply["do"] for reply in replies if re.search(reply["when"], prompt)), "")
 
     def _meet_trouble(self) -> None:
         try:
