@@ -166,7 +166,9 @@ class Fleet:
         """End a worker that broke. If it was `killed` while starting, that says nothing of the next start."""
         policy, booting = self._policy, worker.state is State.STARTING
         worker.failures += 1
-        worker.last_error, worker.start_failed = cause, booting and not killed and bool(worker.route.family)
+        worker.last_error = cause
+        if booting and not killed:
+            worker.start_failed = bool(worker.route.family)
         spent = worker.failures >= policy.max_failures
         wait = backoff.delay(
             worker.failures, first=policy.first_backoff, most=policy.max_backoff, rng=self._rng
@@ -187,8 +189,10 @@ class Fleet:
             self.next_start = now  # another may be waiting for the room
         if worker.failures >= self._policy.max_failures and worker.next_try > now:
             self._enter(now, worker, State.FAILED, f"{worker.failures} failures in a row")
+        elif worker.next_try > now or worker.start_failed:
+            self._enter(now, worker, State.BACKOFF)  # `_wake` tries again, or leaves a failed start in view
         else:
-            self._enter(now, worker, State.BACKOFF if worker.next_try > now else State.STOPPED)
+            self._enter(now, worker, State.STOPPED)
 
     def retire(self, now: float, worker: Worker, grace: float) -> None:
         """Stop the worker once its calls are done, or after `grace`."""

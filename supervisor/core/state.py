@@ -124,7 +124,7 @@ class Worker:
     watchers: list[Waiter] = field(default_factory=list[Waiter])  # of a restart
 
     failures: int = 0
-    start_failed: bool = False  # a server's last start did, which stays true until another is tried
+    start_failed: bool = False  # a server's start did, and none has succeeded since
     restarts: int = 0
     next_try: float = 0
     last_error: str | None = None

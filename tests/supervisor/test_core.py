@@ -142,6 +142,35 @@ def test_a_failed_start_is_not_forgotten_with_time():
     assert world.state("a") == "failed"
 
 
+def test_a_failed_start_is_not_forgotten_when_its_client_leaves_during_the_next_try():
+    world = after_a_failed_start(Route("a", "k", "s", revive=True, family="f", client="c0"))
+    world.wait(1)
+    assert world.state("a") == "starting"
+    world.vanish(b"c0/x")
+    world.clear()
+    assert world.state("a") == "failed"
+
+
+def test_a_failed_start_is_not_forgotten_when_its_processes_outlast_the_backoff():
+    world = World()
+    world.request(Route("a", "k", "s", family="f"))
+    world.crash(killed=False)
+    world.wait(2)
+    world.clear()
+    assert world.state("a") == "failed"
+
+
+def test_a_failed_start_is_not_forgotten_when_the_next_try_is_killed():
+    route = Route("a", "k", "s", family="f")
+    world = after_a_failed_start(route)
+    world.wait(2)
+    world.request(route, timeout=0.01)
+    world.crash(killed=True)
+    world.clear()
+    world.wait(10)
+    assert world.state("a") == "failed"
+
+
 def test_a_failed_start_ends_with_the_next_start_of_that_server_for_any_caller():
     world = after_a_failed_start(Route("a", "k", "s", family="f"))
     world.wait(2)
