@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any, TypeVar
 
@@ -139,7 +138,8 @@ class Output(Options):
     def text(self, text: str) -> None:
         """Ours, for people. Like the next two, it prints nothing with --json."""
         if not self.json:
-            self.cli.write([os.fsencode(text)])
+            # UTF-8 in any locale, like a pipe's output. A file's name keeps its bytes.
+            self.cli.write([text.encode(errors="surrogateescape")])
 
     def quote(self, text: str) -> None:
         """An agent's text, as it is; but a terminal must not obey it."""

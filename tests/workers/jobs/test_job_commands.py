@@ -22,6 +22,12 @@ def test_a_dry_run_draws_the_graph_and_makes_nothing(project):
     assert project.ok("list", "--json").strip() == "[]" and project.git("branch") == "* main"
 
 
+def test_an_ascii_locale_gets_the_same_drawing(project):
+    plan = project.plan({"a": {"prompt": "x"}}, check="echo café")
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert project.ok("start", plan, "--dry-run", env=ascii_only) == project.ok("start", plan, "--dry-run")
+
+
 def test_the_plan_is_stored_and_its_name_is_taken(project):
     gate, waits = project.gate()
     project.start({"a": run("touch a")}, setup=waits)
