@@ -139,7 +139,7 @@ class Output(Options):
         """Ours, for people. Like the next two, it prints nothing with --json."""
         if not self.json:
             # UTF-8 in any locale, like a pipe's output. A file's name keeps its bytes.
-            self.cli.write([text.encode(errors="surrogateescape")])
+            self.cli.write([codec.to_bytes(text)])
 
     def quote(self, text: str) -> None:
         """An agent's text, as it is; but a terminal must not obey it."""
