@@ -27,6 +27,7 @@ KINDS = {
     "history": ("history.worker", "HistoryWorker"),
     "jobs": ("jobs.worker", "JobsWorker"),
     "login": ("mcp.login.worker", "LoginWorker"),
+    "machine": ("jobs.machines.worker", "MachineWorker"),
     "mcp": ("mcp.relay.worker", "McpWorker"),
     "onboard": ("onboarding.worker", "OnboardWorker"),
     "pi": ("agents.pi.worker", "PiWorker"),

@@ -13,7 +13,7 @@ from .agent import show_changes
 from .command import command
 from .derived import Group, renders
 from .invocation import Invocation
-from .options import Actor, Config, Output, RequestId, Timeout
+from .options import Actor, Config, Output, RequestId, Temporal, Timeout
 
 
 @command(
@@ -31,45 +31,61 @@ def _start(
     ] = None,
     wait: Annotated[bool, Option("--wait", help="follow it to its end, as `job wait` does")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="check the plan and draw it; make nothing")] = False,
+    temporal: Temporal = None,
     request_id: RequestId = None,
     timeout: Timeout = None,
     config: Config = None,
 ) -> int:
     """The job goes on when this command ends, and after a reboot with `pipeyard up`. A bad plan exits with 2."""
     bus, context = actor.connect(config)
-    start, request_id = jobs.Start(plan, name, dry_run), None if dry_run else request_id
+    start, request_id = jobs.Start(plan, name, dry_run, temporal), None if dry_run else request_id
     within = None if wait else timeout  # with --wait, the time is for the waiting
-    job = bus.run(procedures.perform, jobs.START, start, context, request_id=request_id, timeout=within).value
-    output.remark("\n".join(job.notices))
+    job = bus.run(
+        procedures.perform,
+        jobs.START,
+        start,
+        context,
+        request_id=request_id,
+        timeout=within,
+        on_note=lambda note: cli.tell(note.value),
+    ).value
+    output.remark("\n".join([*job.notices, *[job.reason] * (job.state == "waiting" and not wait)]))
     if dry_run:
         output.report(job, job_text.drawing)
-        output.remark(f"Nothing was started. It would merge into {job.into}, from {job.base[:9]}.")
+        output.remark(
+            f"Nothing was started. It would merge into {job_text.branch(job)}, from {job.base[:9]}."
+        )
         return 0
     if wait:
-        cli.tell(f"{job.name} is at work on {job.into}. It goes on if you leave.")
-        return _follow(output, bus, context, job.id, timeout)
+        cli.tell(f"{job.name} is at work on {job_text.branch(job)}. It goes on if you leave.")
+        return _follow(output, bus, context, jobs.Wait(job.id, timeout, temporal))
     output.report(job, lambda _: job.name)
-    output.remark(f"It will merge into {job.into}. `pipeyard job wait {job.name}` follows it.")
+    flag = f" --temporal {temporal}" * bool(temporal and job.temporal)
+    output.remark(
+        f"It will merge into {job_text.branch(job)}. `pipeyard job wait {job.name}{flag}` follows it."
+    )
     return 0
 
 
 @command("pipeyard job wait plan", "pipeyard job wait plan --timeout 3600 --json", resident=True)
 def _wait(
-    actor: Actor, output: Output, name: Annotated[str, Argument(help="the job")], timeout: Timeout = None
+    actor: Actor,
+    output: Output,
+    name: Annotated[str, Argument(help="the job")],
+    temporal: Temporal = None,
+    timeout: Timeout = None,
 ) -> int:
     """Tells what happens, and prints the report. Exits with 0 only if every task is merged, answered or skipped;
     else with 1, or with 124 when the time is up."""
-    return _follow(output, *actor.connect(), name, timeout)
+    return _follow(output, *actor.connect(), jobs.Wait(name, timeout, temporal))
 
 
-def _follow(output: Output, bus: Client, context: Context, name: str, timeout: float | None) -> int:
+def _follow(output: Output, bus: Client, context: Context, wait: jobs.Wait) -> int:
     def hear(note: Note[jobs.News]) -> None:
         output.remark("\n".join(note.value.lines))
         output.cli.show_progress(note.value.summary)
 
-    order = jobs.WAIT(
-        jobs.Wait(name, timeout), context, timeout=timeout and min(timeout + 60, agents.FOREVER)
-    )
+    order = jobs.WAIT(wait, context, timeout=wait.seconds and min(wait.seconds + 60, agents.FOREVER))
     job = bus.ask(order, hear).value
     output.report(job, job_text.report)
     return job.exit_code

@@ -21,9 +21,15 @@ def _spent(tokens: int, cost: dict[str, float]) -> str:
     )
 
 
+def branch(job: jobs.Summary) -> str:
+    return f"{job.into} on origin" if job.temporal else job.into
+
+
 def listing(found: list[jobs.Summary], *, everywhere: bool) -> str:
     heads = ("JOB", "STATE", "INTO", "STARTED", "TASKS", *["FOLDER"] * everywhere)
-    rows = ((j.name, j.state, j.into, clock(j.started_at), j.tally, *[j.folder] * everywhere) for j in found)
+    rows = (
+        (j.name, j.state, branch(j), clock(j.started_at), j.tally, *[j.folder] * everywhere) for j in found
+    )
     return table(heads, rows)
 
 
@@ -46,6 +52,7 @@ def report(job: jobs.Job) -> str:
             task.name,
             task.state,
             task.agent,
+            *[task.machine] * bool(job.temporal),
             task.attempts,
             duration(task.seconds),
             task.commit and task.commit[:9],
@@ -56,12 +63,14 @@ def report(job: jobs.Job) -> str:
     own = [_step(step) for step in job.steps if step.step == "after" or step.result == "failed"]
     parts = [
         "\n".join([*map(printable, job.notices), headline(job)]),
-        table(("TASK", "STATE", "AGENT", "TRIES", "TIME", "COMMIT", ""), rows),
+        table(
+            ("TASK", "STATE", "AGENT", *["MACHINE"] * bool(job.temporal), "TRIES", "TIME", "COMMIT", ""), rows
+        ),
         "\n".join(_reasons(job.tasks)),
         *own,
         "\n".join(
             [
-                f"Branch {job.into}, from {job.base[:9]} to {job.tip[:9]}. {_spent(job.tokens, job.cost)}.",
+                f"Branch {branch(job)}, from {job.base[:9]} to {job.tip[:9]}. {_spent(job.tokens, job.cost)}.",
                 *_next_steps(job),
             ]
         ),
@@ -98,7 +107,10 @@ def _indented(text: str) -> str:
 def _step(step: jobs.Step) -> str:
     attempt = f", attempt {step.attempt}" * bool(step.attempt)
     commit = f" at {step.commit[:9]}" * bool(step.commit)
-    heading = one_line(f"{clock(step.ended_at)} {step.step}{attempt}: {step.result}{commit}. {step.reason}")
+    machine = f" on {step.machine}" * bool(step.machine)
+    heading = one_line(
+        f"{clock(step.ended_at)} {step.step}{machine}{attempt}: {step.result}{commit}. {step.reason}"
+    )
     return "\n".join(filter(None, [heading, _indented(step.output)]))
 
 
@@ -106,6 +118,7 @@ def of_task(job: jobs.Job) -> str:
     task = job.tasks[0]
     facts = {
         "agent": task.agent,
+        "machine": task.machine,
         "needs": ", ".join(task.needs),
         "check": task.check or "not checked",
         "reviewer": task.reviewer,

@@ -34,6 +34,7 @@ COMMANDS = {
     },
     "Agents": {
         "job": ("job", "Turn a plan into checked commits, with nobody watching"),
+        "machine": ("machine", "Let many machines share the work of jobs, through Temporal"),
         "agent": ("agent", "Create coding agents, send them work, and wait for their answers"),
         "pi": ("pi", "Drive Pi sessions, serve them over MCP, or install the Pi bridge"),
         "sh": ("scripts", "Run a sandboxed script over pipes, tools and sessions"),

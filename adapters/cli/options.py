@@ -61,6 +61,12 @@ Timeout = Annotated[
     float | None,
     Option("--timeout", parser=seconds, metavar="SECONDS", help="give up after this long, start-up included"),
 ]
+Temporal = Annotated[
+    str | None,
+    Option(
+        "--temporal", metavar="ADDRESS", help="Temporal's address, or `off`; default: the config's `temporal`"
+    ),
+]
 RequestId = Annotated[
     str | None, Option("--request-id", metavar="ID", help="run at most once; the same ID replays the outcome")
 ]

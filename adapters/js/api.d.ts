@@ -54,7 +54,7 @@ export interface HistorySavingsRequest { since?: number | null; bucket?: number;
 export interface HistoryTreeRequest { id: string; timeout?: number | null }
 export interface HistoryUsageRequest { since?: number | null; by?: "caller" | "job" | "model" | "session"; bucket?: number | null; timeout?: number | null }
 export interface Inventory { pipes: Array<PipeSummary>; mappings: Array<MappingSummary>; servers: Array<ServerSummary>; programs: Array<string>; notices: Array<string> }
-export interface Job { name: string; id: string; state: "done" | "failed" | "planned" | "running" | "stopped" | "waiting"; reason: string; folder: string; into: string; base: string; tip: string; started_at: number; ended_at: number | null; counts: { [key: string]: number }; tokens: number; cost: { [key: string]: number }; notices: Array<string>; tasks: Array<Task>; steps?: Array<Step> }
+export interface Job { name: string; id: string; state: "done" | "failed" | "planned" | "running" | "stopped" | "waiting"; reason: string; folder: string; temporal?: string | null; into: string; base: string; tip: string; started_at: number; ended_at: number | null; counts: { [key: string]: number }; tokens: number; cost: { [key: string]: number }; notices: Array<string>; tasks: Array<Task>; steps?: Array<Step> }
 export interface JobTally { jobs: { [key: string]: number }; tasks: { [key: string]: number } }
 export interface JobsDeleteRequest { name: string; request_id?: string | null; timeout?: number | null }
 export interface JobsDiffRequest { name: string; task?: string | null; stat?: boolean; timeout?: number | null }
@@ -67,6 +67,8 @@ export interface JobsSkipRequest { name: string; task: string; request_id?: stri
 export interface JobsStartRequest { plan: string | { [key: string]: unknown }; name?: string | null; dry_run?: boolean; request_id?: string | null; timeout?: number | null }
 export interface JobsStopRequest { name: string; request_id?: string | null; timeout?: number | null }
 export interface JobsWaitRequest { name: string; seconds?: number | null; timeout?: number | null }
+export interface Machine { id: string; name: string; labels: Array<string>; slots: number; allow_unconfined: boolean; version: string; seen_at?: number; is_present?: boolean }
+export interface MachinesListRequest { timeout?: number | null }
 export interface MappingSummary { trigger: string; pipe: string }
 export interface Notice { type: "notice"; text: string; passing?: boolean; visit?: boolean }
 export interface Output { text: string; replayed?: boolean }
@@ -96,11 +98,11 @@ export interface Spent { name: string; start?: number | null; turns?: number; in
 export interface Standing { id: string; caller: string; target: string; folder: string; covers?: string; session_id?: string }
 export interface Status { supervisor: SupervisorStatus | null; workers: Array<WorkerStatus>; recent_errors: Array<Event>; reason?: string; left_running?: Array<Daemon>; config_problems?: Array<string> }
 export interface StatusRequest { usage?: boolean }
-export interface Step { step: string; attempt: number; ended_at: number; result: string; reason?: string; output?: string; commit?: string; seconds?: number }
+export interface Step { step: string; attempt: number; ended_at: number; result: string; reason?: string; output?: string; commit?: string; seconds?: number; machine?: string | null }
 export interface Story { turn: Turn; activities: Array<Text | ToolUse | Notice> }
-export interface Summary { name: string; id: string; state: "done" | "failed" | "planned" | "running" | "stopped" | "waiting"; reason: string; folder: string; into: string; base: string; tip: string; started_at: number; ended_at: number | null; counts: { [key: string]: number }; tokens: number; cost: { [key: string]: number } }
+export interface Summary { name: string; id: string; state: "done" | "failed" | "planned" | "running" | "stopped" | "waiting"; reason: string; folder: string; temporal?: string | null; into: string; base: string; tip: string; started_at: number; ended_at: number | null; counts: { [key: string]: number }; tokens: number; cost: { [key: string]: number } }
 export interface SupervisorStatus { pid: number; epoch: number; uptime_s: number; version: string; draining: boolean; clients: number; last_error: string | null; denials?: number; waiting_approvals?: number; turns?: { [key: string]: number }; image_pid?: number | null; resumed?: boolean }
-export interface Task { name: string; state: "answered" | "blocked" | "failed" | "merged" | "merging" | "queued" | "running" | "skipped" | "stopped" | "waiting"; attempts: number; reason: string; commit: string | null; merged_as: string | null; step: string | null; needs: Array<string>; agent: string; check: string | null; reviewer: string | null; session: string | null; branch: string | null; folder: string | null; needs_person: boolean; seconds: number; tokens: number; cost: { [key: string]: number }; prompt?: string | null; answer?: string | null; steps?: Array<Step> | null }
+export interface Task { name: string; state: "answered" | "blocked" | "failed" | "merged" | "merging" | "queued" | "running" | "skipped" | "stopped" | "waiting"; attempts: number; reason: string; commit: string | null; merged_as: string | null; step: string | null; needs: Array<string>; agent: string; check: string | null; reviewer: string | null; session: string | null; branch: string | null; folder: string | null; machine: string | null; needs_person: boolean; seconds: number; tokens: number; cost: { [key: string]: number }; prompt?: string | null; answer?: string | null; steps?: Array<Step> | null }
 export interface Text { type: "text"; text: string; thought?: boolean }
 export interface Toggled { origin: string; commands: Array<string> }
 export interface ToolResult { text: string; content: Array<{ [key: string]: unknown }>; structured?: unknown; replayed?: boolean }
@@ -161,6 +163,7 @@ export interface Endpoints {
   "jobs.start": { request: JobsStartRequest; reply: Job };
   "jobs.stop": { request: JobsStopRequest; reply: Job };
   "jobs.wait": { request: JobsWaitRequest; reply: Job };
+  "machines.list": { request: MachinesListRequest; reply: Array<Machine> };
   "peek": { request: PeekRequest; reply: string };
   "pipes.list": { request: PipesListRequest; reply: Inventory };
   "pipes.run": { request: PipesRunRequest; reply: Output };
@@ -212,6 +215,9 @@ export interface JobsMethods {
   /** Stop a job's agents and checks. All their work is kept. */ stop(name: Request<"jobs.stop">["name"], options?: Options<"jobs.stop", "name">): Reply<"jobs.stop">;
   /** Wait until a job has ended or the time is up, and give it as it then is. */ wait(name: Request<"jobs.wait">["name"], options?: Options<"jobs.wait", "name">): Reply<"jobs.wait">;
 }
+export interface MachinesMethods {
+  /** List the machines that serve this repository, or did in the last five minutes. */ list(options?: Options<"machines.list", never>): Reply<"machines.list">;
+}
 export interface PipesMethods {
   /** List the pipes, mappings and servers. */ list(options?: Options<"pipes.list", never>): Reply<"pipes.list">;
   /** Run text through a named pipe. Empty text runs nothing; with no text at all, the pipe runs without input. */ run(pipe: Request<"pipes.run">["pipe"], text?: Request<"pipes.run">["text"], options?: Options<"pipes.run", "pipe" | "text">): Reply<"pipes.run">;
@@ -234,6 +240,7 @@ export interface YardMethods {
   readonly fifos: FifosMethods;
   readonly history: HistoryMethods;
   readonly jobs: JobsMethods;
+  readonly machines: MachinesMethods;
   readonly pipes: PipesMethods;
   readonly servers: ServersMethods;
 }

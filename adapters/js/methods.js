@@ -34,6 +34,7 @@ export const METHODS = {
   "jobs.start": ["plan"],
   "jobs.stop": ["name"],
   "jobs.wait": ["name"],
+  "machines.list": [],
   "pipes.list": [],
   "pipes.run": ["pipe", "text"],
   "pipes.run_nodes": ["nodes", "text"],

@@ -16,7 +16,7 @@ _WITH_TOOLS = (
     "pipe",
     "script",
 )  # in the order of a listing
-_OTHERS = ("approvals", "history", "job_sessions", "pi_api", "profiles", "supervisor")
+_OTHERS = ("approvals", "history", "job_sessions", "machines", "pi_api", "profiles", "supervisor")
 _MODULES = {name: import_module(f".{name}", __package__) for name in (*_WITH_TOOLS, *_OTHERS)}
 _DECLARED: list[Any] = [value for module in _MODULES.values() for value in vars(module).values()]
 

@@ -33,6 +33,7 @@ class Step(Struct, kw_only=True):
     output: str = ""  # a command's, or an agent's answer. A long one is shortened, and names its original
     commit: str = ""
     seconds: float = 0
+    machine: str | None = None
 
 
 class Task(Struct, kw_only=True):
@@ -50,6 +51,7 @@ class Task(Struct, kw_only=True):
     session: str | None  # these three are given while they are kept
     branch: str | None
     folder: str | None
+    machine: str | None  # with many machines, the one that has it or had it last
     needs_person: bool
     seconds: float  # of work by agents and commands
     tokens: int
@@ -65,6 +67,7 @@ class Summary(Struct, kw_only=True):
     state: JobState
     reason: str
     folder: str
+    temporal: str | None = None  # the address of its engine. Then `into` is a branch of the remote `origin`
     into: str
     base: str  # the commit at which it began
     tip: str  # of `into`, as the job last left it
@@ -104,6 +107,10 @@ class News(Struct):
 Name = Annotated[str, arg("the job", "subject")]
 TaskName = Annotated[str, arg("one of its tasks")]
 AnyTask = Annotated[str | None, arg("only this task", flag="TASK")]
+Temporal = Annotated[
+    str | None,
+    arg("Temporal's address, or `off`; default: the config's `temporal`", offered="owner", metavar="ADDRESS"),
+]
 
 
 class Start(Struct, omit_defaults=True):
@@ -113,12 +120,14 @@ class Start(Struct, omit_defaults=True):
     plan: str | dict[str, Any]
     name: Annotated[str | None, arg("default: the plan's file name", "subject")] = None
     dry_run: bool = False
+    temporal: Temporal = None
 
 
 class Query(Struct, omit_defaults=True):
     """List this repository's jobs."""
 
     everywhere: Annotated[bool, arg("those of other repositories too", flag="--all")] = False
+    temporal: Temporal = None
 
 
 class Show(Struct, omit_defaults=True):
@@ -126,6 +135,7 @@ class Show(Struct, omit_defaults=True):
 
     name: Name
     task: AnyTask = None
+    temporal: Temporal = None
 
 
 class Wait(Struct, omit_defaults=True):
@@ -133,6 +143,7 @@ class Wait(Struct, omit_defaults=True):
 
     name: Name
     seconds: Seconds | None = None
+    temporal: Temporal = None
 
 
 class Diff(Struct, omit_defaults=True):
@@ -141,15 +152,18 @@ class Diff(Struct, omit_defaults=True):
     name: Name
     task: AnyTask = None
     stat: Annotated[bool, arg("only the files, with their counts of lines")] = False
+    temporal: Temporal = None
 
 
-class Named(Struct):
+class Named(Struct, omit_defaults=True):
     name: Name
+    temporal: Temporal = None
 
 
-class NamedTask(Struct):
+class NamedTask(Struct, omit_defaults=True):
     name: Name
     task: TaskName
+    temporal: Temporal = None
 
 
 class Retry(Struct, omit_defaults=True):
@@ -158,6 +172,7 @@ class Retry(Struct, omit_defaults=True):
     name: Name
     task: TaskName
     advice: Annotated[str | None, arg("for its agent", flag="ADVICE")] = None
+    temporal: Temporal = None
 
 
 class DeletedJob(Struct):
@@ -169,6 +184,7 @@ START = Operation(
     "jobs.start",
     Start,
     Job,
+    str,
     changes="job",
     repeat=ALWAYS,
     timeout=600,

@@ -10,6 +10,7 @@ import threading
 import time
 from collections import Counter
 from contextlib import closing, suppress
+from pathlib import Path
 
 import psutil
 
@@ -17,7 +18,7 @@ from support import Yard, flaky, wait_for
 from support.pi import pi_in
 from support.processes import command_line
 
-from . import jobs
+from . import jobs, machines
 from .bystanders import Bystanders
 from .history import History, Usage, violations
 from .load import KINDS, UNCERTAIN, Client
@@ -210,8 +211,13 @@ def main() -> int:
     parser.add_argument("--clients", type=int, default=20)
     parser.add_argument("--sabotage", action="store_true", help="erase receipts and inboxes, to see it fail")
     parser.add_argument("--tasks", type=int, help="run jobs of this many tasks in all, in place of requests")
+    parser.add_argument(
+        "--machines", action="store_true", help="run one job on three machines; this needs root"
+    )
     options, started = parser.parse_args(), time.monotonic()
     with tempfile.TemporaryDirectory(prefix="chaos-") as folder:
+        if options.machines:
+            return machines.report(Path(folder).resolve(), options.seed, options.tasks or 30)
         yard = Yard(folder)
         try:
             if options.tasks:

@@ -4,7 +4,7 @@ import hashlib
 import re
 import subprocess
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 _TO_GO_ON = "[Pipeyard] "  # how a prompt begins after an interruption
@@ -29,24 +29,28 @@ def snapshot(folder: Path) -> dict[str, str]:
     own = {
         ref: commit
         for ref, commit in refs.items()
-        if not re.match(r"refs/(heads/job|(heads/)?pipeyard)/", ref)
+        if not re.match(r"refs/((heads|remotes/origin)/job|(heads/)?pipeyard)/", ref)
     }
     return seen | own | {"stash": git(folder, "stash", "list")}
 
 
 @dataclass
 class Evidence:
-    """A task NAME adds the line NAME to work/NAME. Two files in clash/ with one stem, or any in bad/, fail the check."""
+    """A task NAME adds the line NAME to work/NAME. Two files in clash/ with one stem, or any in bad/, fail the check.
 
-    folder: Path
+    An agent writes in late/ only after its task has moved to another machine.
+    """
+
+    folder: Path  # the repository that has the branch
     into: str
     base: str
-    before: dict[str, str]  # the snapshot
+    before: dict[Path, dict[str, str]]  # the snapshot of each checkout
     tasks: list[dict]  # as `job show --json` claims them to be
     passed: set[str]  # the commits for which the check has written that it passed
     prompts: list[dict]  # the stand-ins' own record, whose folders end in the task's name
     turns: dict[str, list[str]]  # by task: the prompts of the turns that Pipeyard has a record of
     commits: set[str]  # that the agents say they have made
+    moves: dict[str, int] = field(default_factory=dict)  # how often each task has lost its machine
 
 
 def violations(evidence: Evidence) -> list[str]:
@@ -65,6 +69,8 @@ def _unchecked_tips(e):
             yield f"{tip[:9]} was a tip of {e.into}, and the check never passed on it"
         if any(name.startswith("bad/") or count > 1 for name, count in stems.items()):
             yield f"{tip[:9]} was a tip of {e.into}, and fails the check"
+        if git(e.folder, "ls-tree", tip, "late"):
+            yield f"{tip[:9]} was a tip of {e.into}, and holds work from a machine that had lost its task"
         if tip not in line:
             yield f"{tip[:9]} was a tip of {e.into}, and is lost from it"
 
@@ -88,32 +94,40 @@ def _tasks_not_there_once(e):
 
 
 def _session_in(folder):
-    """A number follows if a killed git has left a folder in the way."""
-    return re.sub(r"-\d+$", "", folder).rpartition("-")[2]
+    """Its task, that task's moves, and whether it reviews. A number follows if a killed git has left a folder in the way."""
+    name = re.sub(r"-\d{1,3}$", "", folder)
+    task, moves, review = re.search(r"-(\w+)(?:-(\d{1,2})-[0-9a-f]{8})?(\.review)?$", name).groups()
+    return task, int(moves or 0), bool(review)
 
 
 def _prompts_twice(e):
-    """A task's own text comes once. What else an agent hears comes no more often than there were turns with it."""
+    """A task's own text comes once, and once more for each move that the job owns up to.
+
+    What else an agent hears comes no more often than there were turns with it.
+    """
     heard = Counter((_session_in(prompt["cwd"]), prompt["text"]) for prompt in e.prompts)
     openings = Counter()
     for (session, text), count in heard.items():
-        task, is_reviewer = session.removesuffix(".review"), session.endswith(".review")
+        task, moves, is_reviewer = session
         if not text.startswith(_TO_GO_ON) and count > e.turns[task].count(text):
             yield f"{task} got a prompt {count} times, in {e.turns[task].count(text)} turns: {text[:60]!r}"
+        if moves > e.moves.get(task, 0):
+            yield f"{task} ran on another machine, and the job does not say so"
         if not text.startswith("[Pipeyard") or (
             is_reviewer and "<diff>" in text and not text.startswith(_TO_GO_ON)
         ):
             openings[session, text if is_reviewer else ""] += count
-    for (session, text), count in openings.items():
-        reviews = next(
-            task["attempts"] for task in e.tasks if task["name"] == session.removesuffix(".review")
-        )
-        if count > (reviews if text else 1):
-            yield f"{session} was given its task {count} times"
+    for ((name, _, is_reviewer), _), count in openings.items():
+        reviews = next(task["attempts"] for task in e.tasks if task["name"] == name)
+        if count > (reviews if is_reviewer else 1):
+            yield f"{name}{'.review' * is_reviewer} was given its task {count} times"
 
 
 def _lost_commits(e):
-    reachable = set(git(e.folder, "rev-list", "--branches", "--glob=refs/pipeyard").split())
+    listed = (
+        git(folder, "rev-list", "--branches", "--glob=refs/pipeyard") for folder in {e.folder, *e.before}
+    )
+    reachable = set("".join(listed).split())
     claimed = {task["commit"] for task in e.tasks if task["commit"]}
     yield from (
         f"the commit {commit[:9]} is on no branch" for commit in sorted((e.commits | claimed) - reachable)
@@ -121,7 +135,8 @@ def _lost_commits(e):
 
 
 def _harm(e):
-    after = snapshot(e.folder)
-    for name in sorted(after.keys() | e.before.keys()):
-        if after.get(name) != e.before.get(name):
-            yield f"the user's {name} has changed"
+    for folder, before in e.before.items():
+        after = snapshot(folder)
+        for name in sorted(after.keys() | before.keys()):
+            if after.get(name) != before.get(name):
+                yield f"the user's {name} has changed"

@@ -57,7 +57,7 @@ echo >> "notes/$name"
 _KINDS = {"plain": 12, "commits": 3, "fails": 2, "conflicts": 1, "clashes": 1, "reviewed": 2, "hopeless": 0.3}
 
 
-def _tasks(rng, count, log):
+def random_tasks(rng, count, log):
     tasks, hopeless = {}, set()
     while len(tasks) < count:
         kind, pair = rng.choices(list(_KINDS), list(_KINDS.values()))[0], len(tasks)
@@ -113,7 +113,7 @@ def evidence_of(project, before):
         project.folder,
         job["into"],
         job["base"],
-        before,
+        {project.folder: before},
         job["tasks"],
         passed=set(log_of(project, "passed").read_text().split()),
         prompts=[each for each in project.crew.received() if each["cwd"].startswith(f"{project.outside}/")],
@@ -137,7 +137,7 @@ class Storm:
 
     def _run_job(self, count, faults):
         project = make_project(self.crew)
-        tasks, hopeless = _tasks(self.rng, count, log_of(project, "commits"))
+        tasks, hopeless = random_tasks(self.rng, count, log_of(project, "commits"))
         before, struck, progress, since = start(project, tasks, next(self._sandboxes)), 0, 0, time.monotonic()
         while (job := self._look(project)) is None or job["state"] in ("running", "waiting"):
             ended = sum(job["counts"].get(state, 0) for state in ("merged", "failed")) if job else progress

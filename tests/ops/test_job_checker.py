@@ -26,6 +26,7 @@ def sound(module_yard):
 def evidence(sound, tmp_path):
     spoilt = copy.deepcopy(sound)
     spoilt.folder = shutil.copytree(sound.folder, tmp_path / "copy", symlinks=True)
+    spoilt.before = {spoilt.folder: sound.before[sound.folder]}
     return spoilt
 
 
@@ -71,6 +72,30 @@ def test_a_prompt_that_came_twice_even_as_two_turns(evidence):
     assert len(violations(evidence)) == 2
     evidence.turns[again["cwd"][-1]].append(again["text"])
     assert "was given its task 2 times" in only(evidence)
+
+
+def test_a_task_that_ran_on_a_second_machine_unannounced(evidence):
+    first = evidence.prompts[0]
+    evidence.prompts.append(first | {"cwd": f"{first['cwd']}-1-0123abcd"})
+    assert "ran on another machine" in only(evidence)
+    evidence.moves[first["cwd"][-1]] = 1
+    assert violations(evidence) == []
+
+
+def test_work_from_a_machine_that_had_lost_its_task(evidence):
+    git(
+        evidence.folder,
+        "worktree",
+        "add",
+        "-q",
+        "--detach",
+        late := evidence.folder.parent / "late",
+        evidence.into,
+    )
+    (late / "late").touch()
+    git(late, "add", ".")
+    evidence.passed.add(commit_on_into(evidence, git(late, "write-tree").strip()))
+    assert "a machine that had lost its task" in only(evidence)
 
 
 def test_a_lost_commit(evidence):

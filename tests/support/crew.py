@@ -15,7 +15,7 @@ class Crew:
     _numbers = itertools.count()
 
     def __init__(self, yard, **config):
-        self.yard, self._folder = yard, yard.folder / "stand-in"
+        self.yard, self.config, self._folder = yard, config, yard.folder / "stand-in"
         kinds = {
             "plain": stand_in("--folder", self._folder, "--name", "agent"),
             "stiff": stand_in("--folder", self._folder, "--name", "agent", "--quirk", "no-steering"),

@@ -4,6 +4,7 @@ import itertools
 import json
 
 from .crew import git, make_repository
+from .machines import Machine
 from .waiting import wait_for
 
 _NUMBERS = itertools.count()
@@ -15,13 +16,30 @@ def run(*commands):
 
 
 class Project:
-    def __init__(self, crew, files=None):
+    """If its crew's config names a Temporal, it has a remote, and one machine is joined in this very clone."""
+
+    def __init__(self, crew, files=None, *, joined=True):
         self.crew, self.yard = crew, crew.yard
         self.outside = self.yard.folder / f"jobs-{next(_NUMBERS)}"
         self.folder = self.outside / "repository"
         for name, text in ({"shared": "first\n"} | (files or {})).items():
             self.yard.write(self.folder / name, text)
         make_repository(self.folder)
+        self.origin, self.machine = None, None
+        if crew.config.get("temporal"):
+            self.origin = self.yard.folder / "remotes" / self.outside.name
+            self.git("clone", "-q", "--bare", "-c", "core.logAllRefUpdates=true", ".", self.origin)
+            self.git("remote", "add", "origin", self.origin)
+            if joined:
+                self.machine = Machine(self.yard, self.folder, "here", "--slots", 20, "--allow-unconfined")
+
+    def close(self):
+        if self.machine:
+            self.machine.leave()
+
+    def target(self, *arguments):
+        """Git, in the repository that has the job's branch."""
+        return git(self.origin or self.folder, *map(str, arguments)).strip()
 
     def git(self, *arguments):
         return git(self.folder, *map(str, arguments)).strip()
@@ -40,6 +58,9 @@ class Project:
         return self.yard.ok("job", *words, cwd=self.folder, **options)
 
     def start(self, tasks, env=None, **settings):
+        if env and self.machine:  # whose environment the work gets
+            self.machine.leave()
+            self.machine.join(env=env)
         return json.loads(self.ok("start", self.plan(tasks, **settings), "--json", env=env))
 
     def wait(self):
@@ -69,10 +90,10 @@ class Project:
         return [(step["step"], step["result"]) for step in self.task(name)["steps"]]
 
     def merged(self, file):
-        return self.git("show", f"job/plan:{file}")
+        return self.target("show", f"job/plan:{file}")
 
     def files(self):
-        return self.git("ls-tree", "-r", "--name-only", "job/plan").split("\n")
+        return self.target("ls-tree", "-r", "--name-only", "job/plan").split("\n")
 
     def prompts(self, task=""):
         """By the agents' own record."""

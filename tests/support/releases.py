@@ -92,12 +92,16 @@ def released_yard(folders, commit):
         yield yard
 
 
-@contextmanager
-def copied_yard(folders):
-    """A yard that runs a copy of the checkout, and that copy, for a test to change."""
-    package = folders.mktemp("copy") / "pipeyard"
+def copy_of_checkout(package):
     shutil.copytree(ROOT / "ops/package", package)
     for folder in FOLDERS:
         shutil.copytree(ROOT / folder, package / folder)
+    return package
+
+
+@contextmanager
+def copied_yard(folders):
+    """A yard that runs a copy of the checkout, and that copy, for a test to change."""
+    package = copy_of_checkout(folders.mktemp("copy") / "pipeyard")
     with closing(YardOf(folders.mktemp("yard"), Install(folders.mktemp("install"), package))) as yard:
         yield yard, package

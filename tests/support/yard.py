@@ -40,6 +40,7 @@ class Done:
 
 class Yard:
     python, command = sys.executable, PIPEYARD
+    inside = ()  # a command that runs the others in a network namespace
 
     def __init__(self, folder):
         self.folder = Path(folder).resolve()
@@ -90,7 +91,7 @@ class Yard:
     def start(self, *argv, program=None, cwd=None, env=None, **streams):
         """A process that is killed, if need be, when the test ends."""
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE) | streams
-        command = [*(program or [self.command]), *map(str, argv)]
+        command = [*(program or [*self.inside, self.command]), *map(str, argv)]
         process = subprocess.Popen(command, cwd=cwd or self.project, env=self.env | (env or {}), **streams)
         self._processes.append(process)
         return process

@@ -237,6 +237,10 @@ class Config:
         return {command for settings in self.settings for command in settings.job_commands}
 
     @property
+    def temporal(self) -> str | None:
+        return next((settings.temporal for settings in self.settings if settings.temporal), None)
+
+    @property
     def hooks(self) -> dict[str, list[object]]:
         merged: dict[str, list[object]] = {}
         for settings in self.settings:

@@ -211,6 +211,7 @@ class File(_Entry, kw_only=True):
     authorized_roots: list[str] = field(default_factory=list[str])
     allow_commands: list[str] = field(default_factory=list[str])
     job_commands: list[str] = field(default_factory=list[str])
+    temporal: str | None = None
     hooks: dict[str, Any] = field(default_factory=dict[str, Any])
 
 

@@ -51,7 +51,8 @@ def of_order(site: Site, order: Order) -> history.Record:
 def close(record: history.Record, outcome: Outcome | None) -> None:
     """With no outcome, the order was cancelled."""
     record.duration_ms = round((time.time() - record.time) * 1000, 3)
-    record.outcome = "cancelled" if not outcome else "failed" if outcome.result == "fault" else outcome.result
+    result = outcome.result if outcome else "cancelled"
+    record.outcome = "failed" if result in ("fault", "lost") else result
     record.reason = outcome.reason[:2000] if outcome else ""
 
 

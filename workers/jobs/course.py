@@ -1,5 +1,6 @@
 """What a plan's `base` and `into` mean in a repository. This changes nothing."""
 
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from ...bus import errors
@@ -9,6 +10,7 @@ from .plan_file import PlanFile
 from .steps import branches
 
 _OF_TASKS = "pipeyard"  # the folder of their branches
+TipOf = Callable[[str], Awaitable[str | None]]
 
 
 class Course(NamedTuple):
@@ -18,18 +20,21 @@ class Course(NamedTuple):
     notices: list[str]
 
 
-async def charted(git: Git, common: str, file: PlanFile, name: str, *, is_owners: bool) -> Course:
-    """Raises Fault."""
+async def charted(
+    git: Git, common: str, file: PlanFile, name: str, *, is_owners: bool, on_origin: TipOf | None = None
+) -> Course:
+    """With `on_origin`, the branch is that remote's. Raises Fault."""
     plan, into = file.plan, (file.plan.into or f"job/{name}").removeprefix("refs/heads/")
     remotes = (await git.run("remote")).split()
     if problem := await _problem_with(git, common, into, remotes):
         raise file.refuse("into", problem)
-    tip = await branches.tip_of(git, into) or ""
+    own = await branches.tip_of(git, into) or ""
+    tip = await on_origin(into) or "" if on_origin else own
     if not is_owners and (tip or not into.startswith("job/")):
         raise Refused(errors.DENIED, f"Only the owner merges into {into}. Name a new branch under job/.")
     if tip and plan.into and not plan.base:
         return Course(into, tip, tip, [f"The branch {into} exists, so the job goes on from its tip."])
-    theirs = [
+    theirs = [into] * bool(plan.into and own) + [
         f"{remote}/{into}"
         for remote in remotes
         if plan.into and await git.commit_of(f"refs/remotes/{remote}/{into}")

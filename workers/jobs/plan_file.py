@@ -10,6 +10,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType, structs
 
 from ...bus import codec, errors
 from ...bus.codec import Json, as_list, as_object, is_object
+from ...bus.contracts.machines import WORD
 from ...bus.errors import Fault, Refused
 from ...bus.system.durations import seconds_in
 from ...bus.system.files import read_text
@@ -18,6 +19,7 @@ from .rules.plan import Commands, Expect, Plan, Sandbox, Task
 
 MOST_TASKS = 10_000
 _MOST_PROBLEMS = 20
+_MOST_PARALLEL, _USUAL_PARALLEL = 100, 3
 _LONGEST_NAME = 100
 _LONGEST_TIME = 1e8
 _UNITS = {"h": "hours?|hrs?", "m": "minutes?|mins?", "s": "seconds?|secs?", "d": "days?"}
@@ -53,17 +55,18 @@ class _TaskEntry(_Shared, kw_only=True):
 class _PlanEntry(_Shared, kw_only=True):
     base: str | None = None
     into: str | None = None
-    parallel: Annotated[int, Meta(ge=1, le=100)] = 3
+    parallel: Annotated[int, Meta(ge=1, le=_MOST_PARALLEL)] | None = None
     after: str = ""
     keep_env: bool = True
+    max_away: str | float = "10m"
 
 
 class PlanFile:
     """Its methods raise Fault."""
 
-    def __init__(self, source: str | Json) -> None:
+    def __init__(self, source: str | Json, *, many_machines: bool = False) -> None:
         """A file's path, or the plan as data."""
-        self._is_data = not isinstance(source, str)
+        self._is_data, self._many_machines = not isinstance(source, str), many_machines
         if isinstance(source, str):
             self._document = _parsed(source)
         else:
@@ -109,6 +112,7 @@ class PlanFile:
         tasks = {name: self._task(name, value, usual) for name, value in as_object(written).items()}
         if usual.review and not any(task.reviewer for task in tasks.values()):
             self._note(("review",), _NO_REVIEWER)
+        max_away = self._seconds(entry.max_away, ("max_away",))
         order = self._order(tasks)
         if self._problems:
             raise self._refusal()
@@ -117,12 +121,15 @@ class PlanFile:
             order=order,
             base=entry.base,
             into=entry.into,
-            parallel=entry.parallel,
+            # Many machines set the bound themselves, with their slots.
+            parallel=entry.parallel or (_MOST_PARALLEL if self._many_machines else _USUAL_PARALLEL),
             after=entry.after.strip(),
             keep_env=entry.keep_env,
             commands=usual.commands,
             max_time=usual.max_time,
             token_budget=usual.token_budget,
+            many_machines=self._many_machines,
+            max_away=max_away,
         )
 
     def _values(self, kind: type[Struct], given: Json, keys: Keys) -> Json:
@@ -169,7 +176,7 @@ class PlanFile:
             text = re.sub(rf"(?<=\d)({words})(?![a-z])", unit, text)
         seconds = seconds_in(text) or seconds_in(f"{text}s")
         if not seconds or seconds > _LONGEST_TIME:
-            self._note(keys, f"{_EXPECTED['max_time']}.")
+            self._note(keys, f"{_EXPECTED[str(keys[-1])]}.")
         return seconds
 
     def _task(self, name: str, value: object, usual: Task) -> Task:
@@ -181,8 +188,12 @@ class PlanFile:
             self._note(
                 keys, "A task needs a prompt." if is_object(value) else "Expected a table with a prompt."
             )
-        if entry.on:
-            self._note((*keys, "on"), "This names a machine, and the job runs on this one alone.")
+        if entry.on and not self._many_machines:
+            self._note(
+                (*keys, "on"), "This names a machine, and without --temporal a job runs on this one alone."
+            )
+        elif entry.on and not re.match(WORD, entry.on):
+            self._note((*keys, "on"), "Expected one machine's name, or one label.")
         task = self._shared(entry, structs.replace(usual, token_budget=None), keys)
         if entry.expect == "answer":
             for key in ("check", "reviewer"):
@@ -192,7 +203,9 @@ class PlanFile:
         elif entry.review and not task.reviewer:
             self._note((*keys, "review"), _NO_REVIEWER)
         needs = _several(entry.needs)
-        return structs.replace(task, name=name, prompt=entry.prompt, needs=needs, expect=entry.expect)
+        return structs.replace(
+            task, name=name, prompt=entry.prompt, needs=needs, expect=entry.expect, on=entry.on
+        )
 
     def _order(self, tasks: dict[str, Task]) -> tuple[str, ...]:
         for name, task in tasks.items():
@@ -227,6 +240,8 @@ _TYPES: dict[type[Struct], dict[str, Any]] = {
 }
 _EXPECTED = {
     "max_time": 'Expected a time like "90m" or "2h", or "none"',
+    "max_away": 'Expected a time like "10m", or "none"',
+    "on": "Expected one machine's name, or one label",
     "token_budget": "Expected a whole number of tokens, such as 500_000",
     "attempts": "Expected a whole number from 1",
     "parallel": "Expected a whole number from 1 to 100",

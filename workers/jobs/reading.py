@@ -17,7 +17,7 @@ async def changes(stage: Stage, progress: Progress, task: str | None, *, with_pa
         base, commit = site.base, progress.job.tip or site.base
     elif (now := progress.tasks[task]).merged_as:
         base, commit = (await git.run("merge-base", f"{now.merged_as}^1", now.commit)).strip(), now.commit
-    elif commit := await branches.tip_of(git, site.branch(task)):
+    elif commit := await branches.tip_of(git, site.branch(task)) or now.commit:
         base = await start_of(stage, commit)
         with errors.unless(errors.NOT_FOUND):
             wanted = job_sessions.Diff(site.id, site.session(task).name, base, with_patch)

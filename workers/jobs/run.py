@@ -6,12 +6,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from msgspec import structs
-
-from ...bus import errors
-from ...bus.contracts import history, jobs, procedures
-from ...bus.errors import Fault, Refused
-from ...bus.origin import acting_for
+from ...bus.contracts import jobs, procedures
+from ...bus.errors import Refused
 from ...bus.system.tasks import News
 from ..runtime.worker import Worker
 from . import announcing, views
@@ -19,14 +15,12 @@ from .environment import Environment
 from .rules.decide import Decision, decide, state_of
 from .rules.plan import Plan
 from .rules.progress import Event, Meanwhile, Order, Outcome, Progress
-from .steps.of_jobs import JobSteps
-from .steps.of_tasks import TaskSteps
+from .steps import performing
 from .steps.site import Site, Stage
 from .store import JobStore
 
 _RETRY_SECONDS = 1
 _KEPT_LINES = 1000
-_UNRECORDED = ("gather", "park")
 _ASLEEP = "Pipeyard was restarted, and nobody has asked for work since. `pipeyard up` lets it go on."
 
 Lane = str | None  # a task's name, or None for the job's own orders. Each has one order in hand at a time
@@ -101,7 +95,7 @@ class Run:
             self.lines.append(line)
             self.line_count += 1
         if ending and has_just_ended and not after.job.is_deleted:
-            self._record(announcing.of_ending(self.site, ending))
+            performing.add_record(self._worker, announcing.of_ending(self.site, ending))
             if not after.job.is_stopped or after.job.reason:  # whoever stopped it knows
                 self._worker.spawn(announcing.tell(self.site, ending))
         self._follow_orders()
@@ -140,13 +134,10 @@ class Run:
             self._worker.spawn(announcing.tell(self.site, summary))
         self._told = summary.reason if summary else ""
 
-    def _record(self, record: history.Record) -> None:
-        self._worker.spawn(self._worker.bus.ask(history.ADD(history.Addition(structs.replace(record)))))
-
     async def _see_through(self, order: Order) -> None:
         await asyncio.sleep(order.delay)
         await self._unless_going_down(order)
-        outcome = await self._recorded_outcome(order)
+        outcome = await self._outcome_of(order)
         if outcome.result == "fault":
             await self._unless_going_down(order)
         while True:
@@ -157,20 +148,6 @@ class Run:
                 self._trouble = refusal.message
                 self._follow_orders()
             await asyncio.sleep(_RETRY_SECONDS)
-
-    async def _recorded_outcome(self, order: Order) -> Outcome:
-        record, outcome = announcing.of_order(self.site, order), None
-        is_recorded = order.step not in _UNRECORDED and not (order.step == "land" and self.progress.job.wait)
-        try:
-            if is_recorded:
-                self._record(record)
-            with acting_for(self.site.caller, record.id if is_recorded else self.site.cause):
-                outcome = structs.replace(await self._outcome_of(order), task=_lane_of(order))
-            return outcome
-        finally:
-            if is_recorded and not self._worker.is_over:
-                announcing.close(record, outcome)
-                self._record(record)
 
     async def _unless_going_down(self, order: Order) -> None:
         """What would be cut off in a moment is better left to the next supervisor."""
@@ -184,20 +161,9 @@ class Run:
         assert self.environment.context
         worker = self._worker
         stage = Stage(self.site, self.environment.context, worker.bus, self.plan.keep_env, worker.clock.now)
-        try:
-            steps = (
-                TaskSteps(stage, order, order.task, self._meanwhile) if order.task else JobSteps(stage, order)
-            )
-            return await steps.perform()
-        except Exception as error:  # even a bug must not end the job's other tasks
-            if not isinstance(error, Fault | OSError):
-                worker.log_bug(error, order.step)
-            fault = (
-                error
-                if isinstance(error, Fault)
-                else Fault(errors.INTERNAL, f"{type(error).__name__}: {error}.")
-            )
-            return Outcome(order=order.id, result="fault", reason=fault.message, code=fault.code)
+        work = partial(performing.perform, stage, order, self._meanwhile)
+        is_looking_again = order.step == "land" and bool(self.progress.job.wait)
+        return await performing.outcome_of(worker, self.site, order, work, quietly=is_looking_again)
 
     def _meanwhile(self, news: Meanwhile) -> None:
         with suppress(Refused):  # the turn's outcome will say it all

@@ -4,29 +4,31 @@ import asyncio
 import os
 import re
 import time
+from typing import NamedTuple
 
 from msgspec import structs
 
 from ...bus import errors, rules
 from ...bus.aclient import AsyncClient
+from ...bus.context import Context
 from ...bus.contracts import agents, driver, job_sessions, jobs
 from ...bus.errors import Fault, Refused
 from ...bus.system import repositories
 from ...bus.system.text import one_line
 from ..config import guard
 from ..config.loader import Config
-from ..runtime.git import Git
+from ..runtime.git import Git, anonymous
 from ..runtime.sandbox import commands, trial
 from ..runtime.worker import Job
 from . import environment
 from .course import charted
 from .plan_file import PlanFile
+from .rules.plan import Plan
 from .steps import turns
 from .steps.site import Site, slug
 
 _NAME = re.compile(r"[^\W_][\w.-]{0,63}")
 _OLDEST_GIT = (2, 38)  # whose merge-tree needs no checkout
-_FALLBACK_IDENTITY = {"NAME": "Pipeyard", "EMAIL": "pipeyard@localhost"}
 
 
 def is_owners(job: Job) -> bool:
@@ -48,13 +50,18 @@ def name_of(start: jobs.Start) -> str:
     return name
 
 
-async def read_plan(start: jobs.Start, job: Job) -> PlanFile:
+def name_taken(name: str) -> Refused:
+    fix = f"Give another with --name, or run `pipeyard job delete {name}`."
+    return Refused(errors.NAME_TAKEN, f"There is a job named {name} already. {fix}")
+
+
+async def read_plan(start: jobs.Start, job: Job, *, many_machines: bool = False) -> PlanFile:
     context, source = job.context, start.plan
     if isinstance(source, str):
         if "\0" in source:
             raise Refused(errors.INVALID_ARGUMENT, "A path cannot hold a NUL character.")
         source = guard.within_roots(Config(context), source) if context.model else context.path(source)
-    file = await asyncio.to_thread(PlanFile, source)
+    file = await asyncio.to_thread(PlanFile, source, many_machines=many_machines)
     if not is_owners(job):
         _require_allowed(file, Config(structs.replace(context, served=True)))
     return file
@@ -74,15 +81,23 @@ def _require_allowed(file: PlanFile, config: Config) -> None:
         raise Refused(errors.DENIED, " ".join([problem, *config.notices]))
 
 
-class Survey:
-    """Its methods raise Fault."""
+def of_unchecked(plan: Plan) -> list[str]:
+    count = sum(task.expect == "commit" and not task.commands.check for task in plan.tasks.values())
+    return [f"Tasks that are not checked, as they have no `check`: {count:,}."] * bool(count)
 
-    def __init__(self, bus: AsyncClient, job: Job, file: PlanFile, name: str, *, dry_run: bool) -> None:
-        self._bus, self._job, self._context, self._file, self._plan = bus, job, job.context, file, file.plan
-        self._name, self._dry_run, self._notices = name, dry_run, list[str]()
 
-    async def site(self, principal: str | None) -> Site:
-        context, job, id = self._context, self._job, f"job_{os.urandom(8).hex()}"
+class Clone(NamedTuple):
+    """The repository that a caller is in."""
+
+    checkout: str
+    project: str  # the first checkout outlasts a linked one, and has the config that holds in both
+    common: str
+    scope: str
+    identity: dict[str, str]  # the variables that name an author, if git knows none
+
+    @classmethod
+    async def around(cls, context: Context) -> "Clone":
+        """Raises Fault."""
         git = Git(repositories.checkout_around(context.cwd) or context.cwd, context.env)
         if not await git.ask("rev-parse", "--git-dir"):
             raise Refused(
@@ -94,22 +109,36 @@ class Survey:
                 errors.GIT_FAILED, f"A job needs git 2.38 or later, and this is {'.'.join(version[:3])}."
             )
         common = await git.path("--git-common-dir")
-        course = await charted(git, common, self._file, self._name, is_owners=is_owners(job))
-        self._notices += course.notices
-        # The first checkout outlasts a linked one, and has the config that holds in both.
         project = first if (first := repositories.project_of(git.folder)) != common else git.folder
+        roles = [role for role in ("AUTHOR", "COMMITTER") if not await git.ask("var", f"GIT_{role}_IDENT")]
+        return cls(git.folder, project, common, repositories.scope_of(context.cwd), anonymous(roles))
+
+
+class Survey:
+    """Its methods raise Fault."""
+
+    def __init__(self, bus: AsyncClient, job: Job, file: PlanFile, name: str, *, dry_run: bool) -> None:
+        self._bus, self._job, self._context, self._file, self._plan = bus, job, job.context, file, file.plan
+        self._name, self._dry_run, self._notices = name, dry_run, list[str]()
+
+    async def site(self, principal: str | None) -> Site:
+        context, job, id = self._context, self._job, f"job_{os.urandom(8).hex()}"
+        clone = await Clone.around(context)
+        git = Git(clone.checkout, context.env)
+        course = await charted(git, clone.common, self._file, self._name, is_owners=is_owners(job))
+        self._notices += course.notices
         site = Site(
             id=id,
             name=self._name,
-            scope=repositories.scope_of(context.cwd),
-            project=project,
-            common=common,
+            scope=clone.scope,
+            project=clone.project,
+            common=clone.common,
             into=course.into,
             base=course.base,
             into_was=course.was,
             prefix=await self._prefix(id),
             can_confine=await self._can_confine(git.folder),
-            context=environment.lasting(context, await _identity(git)),
+            context=environment.lasting(context, clone.identity),
             is_owners=is_owners(job),
             caller=job.caller,
             principal=principal,
@@ -119,12 +148,7 @@ class Survey:
             notices=(),
         )
         await self._vet_agents(site)
-        unchecked = [
-            task for task in self._plan.tasks.values() if task.expect == "commit" and not task.commands.check
-        ]
-        if unchecked:
-            self._notices.append(f"Tasks that are not checked, as they have no `check`: {len(unchecked):,}.")
-        return structs.replace(site, notices=tuple(self._notices))
+        return structs.replace(site, notices=(*self._notices, *of_unchecked(self._plan)))
 
     async def _prefix(self, id: str) -> str:
         """The job's name, unless a session's name begins so already."""
@@ -178,9 +202,3 @@ class Survey:
                 raise self._file.refuse(key, fault.message, task) from None
             else:
                 raise
-
-
-async def _identity(git: Git) -> dict[str, str]:
-    """The variables that name an author, if git knows none."""
-    roles = [role for role in ("AUTHOR", "COMMITTER") if not await git.ask("var", f"GIT_{role}_IDENT")]
-    return {f"GIT_{role}_{part}": value for role in roles for part, value in _FALLBACK_IDENTITY.items()}

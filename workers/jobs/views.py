@@ -2,12 +2,13 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import get_args
 
 from msgspec import structs
 
-from ...bus.contracts import jobs
+from ...bus import errors
+from ...bus.contracts import jobs, machines
 from ...bus.contracts.jobs import JobState, Step, TaskState
 from ...bus.system.text import one_line
 from .rules.plan import Plan
@@ -19,7 +20,9 @@ _KEPT_STEPS = ("setup", "work", "commit", "check", "review", "update", "baseline
 
 
 def state_of(now: TaskProgress) -> TaskState:
-    return "waiting" if now.wait else now.state
+    if now.wait:
+        return "waiting"
+    return "queued" if (now.state, now.step) == ("running", "place") else now.state
 
 
 def summary(site: Site, progress: Progress, state: JobState, hold: str = "") -> jobs.Summary:
@@ -35,6 +38,7 @@ def summary(site: Site, progress: Progress, state: JobState, hold: str = "") -> 
         state="waiting" if hold else state,
         reason=hold or progress.job.wait or next(asking, progress.job.reason),
         folder=site.project,
+        temporal=site.temporal,
         into=site.into,
         base=site.base,
         tip=progress.job.tip or site.base,
@@ -53,8 +57,36 @@ def whole(
     return jobs.Job(**structs.asdict(brief), notices=[*progress.job.notices, *site.notices], tasks=tasks)
 
 
+def with_steps(
+    site: Site,
+    plan: Plan,
+    progress: Progress,
+    brief: jobs.Summary,
+    steps: Callable[[str], list[Step]],
+    only: str | None,
+) -> jobs.Job:
+    """A task that is asked for by name comes with all that was done for it. Raises Fault."""
+    view = whole(site, plan, progress, brief, None if only is None else known(plan, only))
+    view.steps = steps(OWN)
+    if only is not None:
+        task, answers = view.tasks[0], progress.tasks[only].answers
+        task.prompt, task.answer, task.steps = (
+            plan.tasks[only].prompt,
+            answers[-1] if answers else None,
+            steps(only),
+        )
+    return view
+
+
+def known(plan: Plan, task: str) -> str:
+    if task not in plan.tasks:
+        raise errors.unknown("task", task, plan.tasks)
+    return task
+
+
 def _task(site: Site, plan: Plan, progress: Progress, name: str) -> jobs.Task:
     task, now = plan.tasks[name], progress.tasks[name]
+    site = structs.replace(site, moves=now.moves) if now.moves else site
     return jobs.Task(
         name=name,
         state=state_of(now),
@@ -62,7 +94,7 @@ def _task(site: Site, plan: Plan, progress: Progress, name: str) -> jobs.Task:
         reason=now.wait or f"{now.reason} {now.kept}".strip(),
         commit=now.commit or None,
         merged_as=now.merged_as or None,
-        step=now.step if now.state == "running" else None,
+        step=now.step if now.state == "running" and now.step != "place" else None,
         needs=list(task.needs),
         agent=task.agent,
         check=task.commands.check or None,
@@ -70,6 +102,7 @@ def _task(site: Site, plan: Plan, progress: Progress, name: str) -> jobs.Task:
         session=site.session(name).name if now.folder else None,
         branch=site.branch(name) if now.folder else None,
         folder=now.folder or None,
+        machine=machines.name_of(now.machine) or None,
         needs_person=now.needs_person,
         seconds=round(now.seconds, 3),
         tokens=now.tokens + now.spending,
@@ -88,8 +121,9 @@ def steps_of(order: Order, outcome: Outcome, progress: Progress) -> Iterator[tup
         output=outcome.output,
         commit=outcome.commit,
         seconds=round(outcome.seconds, 3),
+        machine=machines.name_of(order.machine) or None,
     )
-    if order.step in _KEPT_STEPS or outcome.result == "fault":
+    if order.step in _KEPT_STEPS or outcome.result in ("fault", "lost"):
         yield order.task.name if order.task else OWN, step
     elif order.step == "merge":
         conflict = Step(

@@ -4,10 +4,12 @@ import asyncio
 import os
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ...bus import errors, rules, wire
-from ...bus.contracts import agents, approvals, job_sessions, jobs, supervisor
+from ...bus.contracts import agents, approvals, job_sessions, jobs, machines, supervisor
 from ...bus.errors import Refused
 from ...bus.origin import acting_for
 from ...bus.system import launch, paths, repositories
@@ -15,14 +17,18 @@ from ..config.grants import not_found
 from ..runtime.presence import Presence
 from ..runtime.sandbox.folders import remove_tree
 from ..runtime.worker import Job, Worker
-from . import environment, reading, starting, views
+from . import addresses, environment, reading, starting, views
 from .rules.decide import beginning
 from .rules.progress import Command
 from .run import Run
 from .steps import checkouts, turns
 from .steps.site import Site, Stage
-from .store import OWN, JobStore
+from .store import JobStore
 
+if TYPE_CHECKING:
+    from .machines.remote_jobs import Connections, RemoteJobs
+
+_Named = jobs.Show | jobs.Wait | jobs.Diff | jobs.Named | jobs.NamedTask | jobs.Retry
 _NEWS_SECONDS = 0.1  # between two notes to one who waits
 _REMINDER_SECONDS = 5
 _REPLY_SECONDS = 0.2  # kept back, so that a wait that runs out can still say how things stand
@@ -33,17 +39,19 @@ class JobsWorker(Worker):
         self._store, self._presence = JobStore(), Presence(self, jobs.SERVICE, launch.JOBS_LOCK)
         self._runs: dict[str, Run] = {}  # by ID: those that are open, or have been asked about
         self._is_awake = False
+        self._connections: Connections | None = None
         self.bind(jobs.START, self._start)
         self.bind(jobs.LIST, self._list)
         self.bind(jobs.SHOW, self._show)
         self.bind(jobs.WAIT, self._wait)
         self.bind(jobs.DIFF, self._diff)
         self.bind(jobs.READ, self._read)
-        self.bind(jobs.STOP, self._stop)
-        self.bind(jobs.RESUME, self._resume)
+        self.bind(jobs.STOP, lambda named, job: self._command(named, Command("stop"), job))
+        self.bind(jobs.RESUME, lambda named, job: self._command(named, Command("resume"), job))
         self.bind(jobs.RETRY, self._retry)
-        self.bind(jobs.SKIP, self._skip)
+        self.bind(jobs.SKIP, lambda named, job: self._command(named, Command("skip", named.task), job))
         self.bind(jobs.DELETE, self._delete)
+        self.bind(machines.LIST, self._machines)
         self.bind(supervisor.TAKE_UP, self._take_up)
         await asyncio.to_thread(self._sweep)
         for id in self._store.sites.keys() - self._store.endings.keys():
@@ -136,9 +144,43 @@ class JobsWorker(Worker):
     async def _admit(self, job: Job, name: str, arguments: object) -> None:
         await approvals.admit(self.bus, rules.named_target("job", name), arguments, job.remaining)
 
+    # Jobs on many machines
+
+    def _remote_at(self, address: str, job: Job) -> "RemoteJobs":
+        from .machines.remote_jobs import Connections, RemoteJobs  # late, since one machine needs no Temporal
+
+        self._connections = self._connections or Connections(self)
+        return RemoteJobs(self._connections, address, job)
+
+    async def _remote(self, given: str | None, job: Job) -> "RemoteJobs | None":
+        """They are the owner's, so a client of an owner file has none."""
+        address = None if await self._principal(job) else addresses.of(given, job)
+        return self._remote_at(address, job) if address else None
+
+    async def _remote_with(self, named: _Named, job: Job, *, to_change: bool = False) -> "RemoteJobs | None":
+        """Unless a Temporal is named outright, a job of this machine's own comes first."""
+        sites = await self._visible(job, everywhere=named.name in self._store.sites)
+        if named.temporal is None and any(named.name in (site.name, site.id) for site in sites):
+            return None
+        if (remote := await self._remote(named.temporal, job)) and to_change and not starting.is_owners(job):
+            raise Refused(
+                errors.DENIED, "On many machines a job is the owner's, and runs without your limits."
+            )
+        return remote
+
+    async def _machines(self, query: machines.Query, job: Job) -> list[machines.Machine]:
+        if await self._principal(job):
+            raise not_found("machine")
+        return await self._remote_at(addresses.required(query.temporal, job), job).machines()
+
     # Starting
 
     async def _start(self, start: jobs.Start, job: Job) -> jobs.Job:
+        if (start.temporal or starting.is_owners(job)) and (address := addresses.of(start.temporal, job)):
+            if start.temporal is None and not start.dry_run:  # it would be hidden behind the other
+                self._require_free(starting.name_of(start), repositories.scope_of(job.context.cwd))
+            return await self._remote_at(address, job).start(start)
+
         def made() -> Site | None:
             """By an earlier dispatch of this request."""
             return next((site for site in self._store.sites.values() if site.key == job.key), None)
@@ -177,46 +219,48 @@ class JobsWorker(Worker):
 
     def _require_free(self, name: str, scope: str) -> None:
         if any((site.name, site.scope) == (name, scope) for site in self._store.sites.values()):
-            fix = f"Give another with --name, or run `pipeyard job delete {name}`."
-            raise Refused(errors.NAME_TAKEN, f"There is a job named {name} already. {fix}")
+            raise starting.name_taken(name)
 
     # Looking
 
     def _view(self, run: Run, task: str | None = None) -> jobs.Job:
-        view = views.whole(run.site, run.plan, run.progress, run.summary(), task)
-        view.steps = self._store.steps(run.site.id, OWN)
+        steps = partial(self._store.steps, run.site.id)
+        view = views.with_steps(run.site, run.plan, run.progress, run.summary(), steps, task)
         if run.environment.context and (lost := run.environment.lost):
             view.notices.append(f"Since a restart, it lacks the variables {', '.join(lost)}.")
         return view
 
     async def _list(self, query: jobs.Query, job: Job) -> list[jobs.Summary]:
-        return [self._summary(site.id) for site in await self._visible(job, everywhere=query.everywhere)]
+        own = [self._summary(site.id) for site in await self._visible(job, everywhere=query.everywhere)]
+        remote = await self._remote(query.temporal, job)
+        return [*own, *(await remote.summaries(is_named=query.temporal is not None) if remote else ())]
 
     async def _show(self, show: jobs.Show, job: Job) -> jobs.Job:
-        run = await self._find(show.name, job)
-        if show.task is None:
-            return self._view(run)
-        view, now = self._view(run, _known(run, show.task)), run.progress.tasks[show.task]
-        task = view.tasks[0]
-        task.prompt, task.answer = run.plan.tasks[show.task].prompt, now.answers[-1] if now.answers else None
-        task.steps = self._store.steps(run.site.id, show.task)
-        return view
+        if remote := await self._remote_with(show, job):
+            return await remote.show(show)
+        return self._view(await self._find(show.name, job), show.task)
 
     def _stage(self, run: Run, job: Job) -> Stage:
         context = environment.context_with(run.site, job.context.env)
         return Stage(run.site, context, self.bus, run.plan.keep_env, self.clock.now)
 
     async def _diff(self, diff: jobs.Diff, job: Job) -> agents.Changes:
+        if remote := await self._remote_with(diff, job):
+            return await remote.diff(diff)
         run = await self._find(diff.name, job)
-        task = None if diff.task is None else _known(run, diff.task)
+        task = None if diff.task is None else views.known(run.plan, diff.task)
         return await reading.changes(self._stage(run, job), run.progress, task, with_patch=not diff.stat)
 
     async def _read(self, named: jobs.NamedTask, job: Job) -> list[agents.Story]:
+        if remote := await self._remote_with(named, job):
+            return await remote.read(named)
         run = await self._find(named.name, job)
-        return await turns.stories(self._stage(run, job), _known(run, named.task))
+        return await turns.stories(self._stage(run, job), views.known(run.plan, named.task))
 
     async def _wait(self, wait: jobs.Wait, job: Job) -> jobs.Job:
         """Whoever waits for work wants it done, so the job gets what a restart has lost."""
+        if remote := await self._remote_with(wait, job):
+            return await remote.wait(wait)
         run = await self._find(wait.name, job)
         if run.is_open:
             has_keys = all(name in job.context.env for name in run.environment.needed)
@@ -266,29 +310,21 @@ class JobsWorker(Worker):
         run.wake()
         return run
 
-    async def _stop(self, named: jobs.Named, job: Job) -> jobs.Job:
-        run = await self._obey(named.name, Command("stop"), job)
-        while run.is_open and run.progress.job.is_stopped:
+    async def _command(self, named: _Named, command: Command, job: Job) -> jobs.Job:
+        if remote := await self._remote_with(named, job, to_change=True):
+            return await remote.obey(named.name, command)
+        run = await self._obey(named.name, command, job)
+        while command.verb == "stop" and run.is_open and run.progress.job.is_stopped:
             await run.news.wait()
         return self._view(run)
 
-    async def _resume(self, named: jobs.Named, job: Job) -> jobs.Job:
-        run = await self._obey(named.name, Command("resume"), job)
-        for name in [name for name, now in run.progress.tasks.items() if now.wait]:
-            session = run.site.session(name, reviewer=run.progress.tasks[name].step == "review")
-            with acting_for(run.site.caller, job.serial):
-                await turns.ask(self._stage(run, job), job_sessions.RELEASE, session)
-        return self._view(run)
-
     async def _retry(self, retry: jobs.Retry, job: Job) -> jobs.Job:
-        command = Command("retry", retry.task, (retry.advice or "").strip())
-        return self._view(await self._obey(retry.name, command, job))
-
-    async def _skip(self, named: jobs.NamedTask, job: Job) -> jobs.Job:
-        return self._view(await self._obey(named.name, Command("skip", named.task), job))
+        return await self._command(retry, Command("retry", retry.task, (retry.advice or "").strip()), job)
 
     async def _delete(self, named: jobs.Named, job: Job) -> jobs.DeletedJob:
         try:
+            if remote := await self._remote_with(named, job, to_change=True):
+                return await remote.delete(named)
             run = await self._obey(named.name, Command("delete"), job)
         except Refused as refusal:
             if job.again and refusal.code in (errors.NOT_FOUND, errors.NOT_FOUND_OR_DENIED):
@@ -306,9 +342,3 @@ class JobsWorker(Worker):
         await asyncio.to_thread(remove_tree, site.folder)
         kept = [f"{name}: {now.kept}" for name, now in run.progress.tasks.items() if now.kept]
         return jobs.DeletedJob(kept)
-
-
-def _known(run: Run, task: str) -> str:
-    if task not in run.plan.tasks:
-        raise errors.unknown("task", task, run.plan.tasks)
-    return task

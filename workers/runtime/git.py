@@ -5,7 +5,7 @@ import fcntl
 import os
 import signal
 import subprocess
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -24,6 +24,12 @@ _FILES_AT_ONCE = 2000  # on one command line
 
 # Settings under which git runs no hook, and keeps an index in one file, so that it can be copied.
 NO_HOOKS = {"core.hooksPath": os.devnull, "core.fsmonitor": "", "core.splitIndex": "false"}
+
+
+def anonymous(roles: Iterable[str] = ("AUTHOR", "COMMITTER")) -> dict[str, str]:
+    """The variables that give a commit Pipeyard's own name."""
+    parts = {"NAME": "Pipeyard", "EMAIL": "pipeyard@localhost"}
+    return {f"GIT_{role}_{part}": value for role in roles for part, value in parts.items()}
 
 
 class Result(NamedTuple):

@@ -1,18 +1,44 @@
+import os
+from contextlib import ExitStack, closing
+
 import pytest
 
 from support.crew import Crew
 from support.jobs import Project
+from support.machines import TEMPORAL, Temporal
 
 
-@pytest.fixture(scope="module")
-def shared_crew(module_yard):
-    return Crew(module_yard)
+@pytest.fixture(scope="session")
+def temporal(tmp_path_factory):
+    if not TEMPORAL:
+        advice = "This needs `temporal`. Install it, or micromamba, and run ops/test."
+        pytest.fail(advice) if os.environ.get("CI") == "true" else pytest.skip(advice)
+    with closing(Temporal(tmp_path_factory.mktemp("temporal"))) as server:
+        yield server
+
+
+@pytest.fixture(scope="module", params=["one machine", "temporal"])
+def driver(request):
+    """What the config says, so that a test's jobs run on each driver."""
+    return {"temporal": request.getfixturevalue("temporal").address} if request.param == "temporal" else {}
 
 
 @pytest.fixture
-def project(shared_crew):
+def make_project(module_yard, driver):
     """On a supervisor that the module's tests share."""
-    return Project(shared_crew)
+    with ExitStack() as made:
+        yield lambda files=None: made.enter_context(closing(Project(Crew(module_yard, **driver), files)))
+
+
+@pytest.fixture
+def project(make_project):
+    return make_project()
+
+
+@pytest.fixture
+def local(module_yard):
+    """For what concerns one machine alone, such as a branch of the user's own repository."""
+    return Project(Crew(module_yard))
 
 
 @pytest.fixture

@@ -77,7 +77,7 @@ def test_a_stop_ends_turns_and_checks_and_resume_repeats_no_prompt(project):
 def test_a_person_who_stops_an_agent_stops_its_task(project):
     project.start({"a": "[[hang]]"})
     project.until_prompted("a")
-    project.yard.ok("agent", "stop", "plan.a", cwd=project.folder)
+    project.yard.ok("agent", "stop", project.task("a")["session"], cwd=project.folder)
     assert states(project.wait()) == {"a": ("stopped", 1)} and len(project.prompts()) == 1
 
 
@@ -122,7 +122,7 @@ def test_a_task_whose_session_was_deleted_gets_a_new_one_on_its_branch(project, 
     project.ok("retry", "plan", "a", "[[run: touch fixed]]")
     assert (
         project.wait()["a"]["state"] == "merged"
-        and project.git("merge-base", "job/plan", failed["commit"]) == failed["commit"]
+        and project.target("merge-base", "job/plan", failed["commit"]) == failed["commit"]
     )
 
 

@@ -49,7 +49,7 @@ def test_a_confined_agent_is_told_yes_and_its_own_commits_and_its_conflicts_work
         sorted(states(tasks).values()) == [("merged", 1), ("merged", 2)]
         and project.merged("shared") == "both"
     )
-    assert {"a", "b"} <= {*project.git("log", "--format=%s", "job/plan").split("\n")}
+    assert {"a", "b"} <= {*project.target("log", "--format=%s", "job/plan").split("\n")}
 
 
 @needs_bubblewrap
@@ -62,10 +62,8 @@ def test_a_confined_task_cannot_merge_a_file_that_programs_outside_obey(project,
 
 
 @needs_bubblewrap
-def test_no_hook_filter_or_merge_driver_runs_an_agents_script_outside(shared_crew):
-    project = Project(
-        shared_crew, {".gitattributes": "shared merge=mine\nfiltered filter=mine\n", "tool.sh": ""}
-    )
+def test_no_hook_filter_or_merge_driver_runs_an_agents_script_outside(make_project):
+    project = make_project({".gitattributes": "shared merge=mine\nfiltered filter=mine\n", "tool.sh": ""})
     project.yard.write(project.folder / ".git/hooks/post-checkout", "#!/bin/sh\nsh tool.sh").chmod(0o755)
     for setting in ("filter.mine.smudge", "merge.mine.driver"):
         project.git("config", setting, "sh tool.sh")
@@ -78,8 +76,8 @@ def test_no_hook_filter_or_merge_driver_runs_an_agents_script_outside(shared_cre
 
 @needs_bubblewrap
 @pytest.mark.parametrize("sandbox", ["auto", "off"])
-def test_an_agents_own_use_of_git_means_the_same_confined_or_not(shared_crew, sandbox):
-    project = Project(shared_crew, {".gitignore": "*.gen\n", "old": "1"})
+def test_an_agents_own_use_of_git_means_the_same_confined_or_not(make_project, sandbox):
+    project = make_project({".gitignore": "*.gen\n", "old": "1"})
     for branch in ("other", "main"):
         project.git("checkout", "-qB", branch, "main")
         (project.folder / "shared").write_text(branch)
@@ -111,7 +109,7 @@ def test_a_task_whose_sandbox_was_half_deleted_is_still_tidied(alone):
 def test_a_session_cannot_drive_the_owners_job(project):
     project.finish({"a": "Do nothing."}, attempts=1)
     name = project.crew.hire(cwd=project.folder)
-    assert "This job is the owner's" in project.crew.ask(
+    assert "job is the owner's" in project.crew.ask(
         name, run("pipeyard job retry plan a"), cwd=project.folder
     )
 
@@ -130,16 +128,16 @@ def test_the_way_of_macos_confines_a_job_too(node, alone):
     assert states(tasks) == {"a": ("merged", 1)} and alone.files() == ["a", "shared"]
 
 
-def test_where_nothing_can_be_confined_the_job_says_so_and_questions_wait(project):
+def test_where_nothing_can_be_confined_the_job_says_so_and_questions_wait(local):
     none = {"PIPEYARD_SANDBOX_TOOL": "srt"}
-    refused = project.job("start", project.plan({"a": "x"}, sandbox="workspace"), env=none)
+    refused = local.job("start", local.plan({"a": "x"}, sandbox="workspace"), env=none)
     assert refused.code == 2 and "Install sandbox-runtime" in refused.err
     assert (
-        "are not confined" in project.start({"a": "[[ask: touch a]]"}, sandbox="auto", env=none)["notices"][0]
+        "are not confined" in local.start({"a": "[[ask: touch a]]"}, sandbox="auto", env=none)["notices"][0]
     )
-    project.until("a", state="waiting", needs_person=True)
-    project.yard.ok("approve", wait_for(lambda: project.yard.json("approvals"))[0]["id"])
-    assert project.wait()["a"]["state"] == "merged" and "are not confined" in project.ok("show", "plan")
+    local.until("a", state="waiting", needs_person=True)
+    local.yard.ok("approve", wait_for(lambda: local.yard.json("approvals"))[0]["id"])
+    assert local.wait()["a"]["state"] == "merged" and "are not confined" in local.ok("show", "plan")
 
 
 @pytest.fixture

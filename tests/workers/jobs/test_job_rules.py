@@ -10,15 +10,16 @@ from pipeyard.bus.contracts.jobs import FINE
 from pipeyard.bus.errors import Refused
 from pipeyard.workers.jobs.plan_file import PlanFile
 from pipeyard.workers.jobs.rules.decide import beginning, decide, state_of
+from pipeyard.workers.jobs.rules.orders import errands
 from pipeyard.workers.jobs.rules.progress import Command, Meanwhile, Outcome, Progress
 
 
 class World:
     """A commit of `into` is the set of the tasks' commits that it holds."""
 
-    def __init__(self, written, rng=None, trouble=0.0, breaks=lambda tasks: False):
+    def __init__(self, written, rng=None, trouble=0.0, breaks=lambda tasks: False, many_machines=False):
         self.plan, self.rng, self.trouble, self.breaks = (
-            PlanFile(written).plan,
+            PlanFile(written, many_machines=many_machines).plan,
             rng or random.Random(0),
             trouble,
             breaks,
@@ -27,6 +28,7 @@ class World:
         self.tip, self.holds = "base", {"base": frozenset()}
         self.checked, self.accepted, self.passed_when_merged = set(), set(), set()
         self.ended, self.performed = [], Counter()
+        self.worktrees = {}  # by task and moves: the machine that has it
 
     def happens(self, odds=1.0):
         return self.rng.random() < self.trouble * odds
@@ -40,8 +42,17 @@ class World:
 
     def perform(self, order):
         name, facts = order.task and order.task.name, {}
+        if order.step == "place":
+            return self.tell(Outcome(order=order.id, task=name, machine=self.rng.choice("ABC")))
         if self.happens(0.5):
             return self.tell(Outcome(order=order.id, task=name, result="fault"))
+        assert bool(order.machine) == self.plan.many_machines, "its machine is recorded first"
+        if order.machine and self.happens(0.2):
+            return self.tell(Outcome(order=order.id, task=name, result="lost"))
+        if order.step == "prepare":
+            assert self.worktrees.setdefault((name, order.moves), order.machine) == order.machine
+        elif order.step in ("setup", "work", "commit", "check", "review", "update"):
+            assert self.worktrees[name, order.moves] == order.machine
         if order.step in ("work", "review"):
             assert order.text or order.goes_on_with
             assert order.id not in {each.order for each in self.ended}, "a prompt's ID came again"
@@ -163,10 +174,13 @@ def random_plan(rng):
 
 
 @pytest.mark.parametrize("seeds", [range(start, start + 100) for start in (0, 100, 200)], ids=str)
-def test_whatever_happens_only_checked_work_lands_and_a_person_can_always_finish_the_job(seeds):
+@pytest.mark.parametrize("many_machines", [False, True])
+def test_whatever_happens_only_checked_work_lands_and_a_person_can_always_finish_the_job(
+    seeds, many_machines
+):
     for seed in seeds:
         rng = random.Random(seed)
-        world = World(random_plan(rng), rng, trouble=rng.choice([0.1, 0.3, 0.6]))
+        world = World(random_plan(rng), rng, trouble=rng.choice([0.1, 0.3, 0.6]), many_machines=many_machines)
         for _ in range(120):
             disturb(world, rng)
         world.settle()
@@ -261,3 +275,23 @@ def test_a_deleted_job_tidies_every_task_that_has_begun():
     world.tell(Command("delete"))
     world.settle()
     assert world.performed["tidy"] == 2 and not world.performed["merge"]
+
+
+def test_a_task_that_keeps_losing_its_machine_uses_no_attempt_and_is_bounded():
+    world = World(independent(1, attempts=1), many_machines=True)
+    while due := world.decision.due:
+        if (order := due[0]).step != "work":
+            world.perform(order)
+        else:
+            world.tell(Outcome(order=order.id, task="t0", result="lost", reason="It was away."))
+    now = world.decision.progress.tasks["t0"]
+    assert (now.state, now.attempts, now.reason) == ("failed", 6, "It was away. It has lost 6 machines.")
+    assert [order.moves for order in errands(world.plan, world.decision.progress)] == list(range(6))
+
+
+def test_after_is_not_run_again_when_its_machine_is_lost():
+    world = World(independent(1, after="x"), many_machines=True)
+    while (order := world.decision.due[0]).step != "after":
+        world.perform(order)
+    world.tell(Outcome(order=order.id, result="lost"))
+    assert world.decision.due == [] and state_of(world.plan, world.decision) == "failed"

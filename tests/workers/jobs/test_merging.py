@@ -9,7 +9,7 @@ from faults.job_checker import snapshot
 
 from support import wait_for
 from support.crew import git, make_repository
-from support.jobs import Project, run, states
+from support.jobs import run, states
 
 pytestmark = pytest.mark.xdist_group("merging")
 
@@ -41,7 +41,9 @@ def test_a_conflict_goes_back_to_its_author_and_no_marker_reaches_the_history(pr
 
 def test_a_conflict_that_is_settled_at_once_leaves_no_commit_with_markers(project):
     together(project, {name: run(f"echo {name} > shared", "echo both > shared") for name in "ab"})
-    assert project.merged("shared") == "both" and "<<<<<<<" not in project.git("log", "-p", "-m", "job/plan")
+    assert project.merged("shared") == "both" and "<<<<<<<" not in project.target(
+        "log", "-p", "-m", "job/plan"
+    )
 
 
 def test_a_conflict_with_no_markers_is_not_settled_by_doing_nothing(project):
@@ -72,24 +74,24 @@ def test_a_task_with_its_own_check_cannot_break_the_plans(project, check, state)
     assert project.finish({"a": task}, check=check, attempts=1)["a"]["state"] == state
 
 
-def test_the_next_night_starts_from_the_days_work(project):
+def test_the_next_night_starts_from_the_days_work(local):
     for night in ("one", "two"):
-        project.git("commit", "-q", "--allow-empty", "-m", f"Day {night}")
-        project.finish({"a": run(f"touch {night}")})
-        project.git("merge", "--ff-only", "job/plan")
-        project.ok("delete", "plan")
-    project.git("reset", "-q", "--hard", "HEAD^")
-    project.git("commit", "-q", "--allow-empty", "-m", "Day three")
-    assert "lacks commits of HEAD" in project.job("start", project.plan({"a": "x"})).err
+        local.git("commit", "-q", "--allow-empty", "-m", f"Day {night}")
+        local.finish({"a": run(f"touch {night}")})
+        local.git("merge", "--ff-only", "job/plan")
+        local.ok("delete", "plan")
+    local.git("reset", "-q", "--hard", "HEAD^")
+    local.git("commit", "-q", "--allow-empty", "-m", "Day three")
+    assert "lacks commits of HEAD" in local.job("start", local.plan({"a": "x"})).err
 
 
-def test_a_remotes_branch_is_where_one_of_its_name_starts(project):
-    project.git("remote", "add", "origin", "nowhere")
-    theirs = project.git("commit-tree", "-p", "main", "-m", "Theirs", "main^{tree}")
-    project.git("update-ref", "refs/remotes/origin/dev", theirs)
-    assert "a remote's branch" in project.job("start", project.plan({"a": "x"}, into="origin/dev")).err
+def test_a_remotes_branch_is_where_one_of_its_name_starts(local):
+    local.git("remote", "add", "origin", "nowhere")
+    theirs = local.git("commit-tree", "-p", "main", "-m", "Theirs", "main^{tree}")
+    local.git("update-ref", "refs/remotes/origin/dev", theirs)
+    assert "a remote's branch" in local.job("start", local.plan({"a": "x"}, into="origin/dev")).err
     assert (
-        json.loads(project.ok("start", project.plan({"a": "x"}, into="dev"), "--dry-run", "--json"))["base"]
+        json.loads(local.ok("start", local.plan({"a": "x"}, into="dev"), "--dry-run", "--json"))["base"]
         == theirs
     )
 
@@ -108,14 +110,14 @@ def test_two_tasks_that_pass_alone_and_fail_together(project):
     tasks = together(project, given, check="! test -f a -a -f b")
     assert sorted(states(tasks).values()) == [("merged", 1), ("merged", 1), ("merged", 2)]
     assert "It fails when it is merged" in project.prompts()[-1]
-    for tip in project.git("rev-list", "--first-parent", "job/plan").split():
-        assert not {"a", "b"} <= {*project.git("ls-tree", "--name-only", tip).split()}
+    for tip in project.target("rev-list", "--first-parent", "job/plan").split():
+        assert not {"a", "b"} <= {*project.target("ls-tree", "--name-only", tip).split()}
 
 
-def test_work_that_passes_only_with_an_ignored_file_is_not_merged(shared_crew):
-    project = Project(shared_crew, {".gitignore": "hidden\n"})
+def test_work_that_passes_only_with_an_ignored_file_is_not_merged(make_project):
+    project = make_project({".gitignore": "hidden\n"})
     tasks = project.finish({"a": run("touch a hidden")}, check="test ! -f a -o -f hidden", attempts=1)
-    assert tasks["a"]["state"] == "failed" and project.git("rev-parse", "job/plan") == project.git(
+    assert tasks["a"]["state"] == "failed" and project.target("rev-parse", "job/plan") == project.git(
         "rev-parse", "main"
     )
 
@@ -131,13 +133,13 @@ def at_the_merge(project):
 
 def test_a_commit_that_somebody_adds_meanwhile_is_kept_and_the_merge_is_checked_anew(project):
     gate = at_the_merge(project)
-    theirs = project.git("commit-tree", "-p", "job/plan", "-m", "Theirs", "main^{tree}")
-    project.git("update-ref", "refs/heads/job/plan", theirs)
+    theirs = project.target("commit-tree", "-p", "job/plan", "-m", "Theirs", "main^{tree}")
+    project.target("update-ref", "refs/heads/job/plan", theirs)
     gate.touch()
     task = project.wait()["a"]
     _, second = (project.outside / "checked").read_text().split()
     assert (
-        project.git("rev-parse", "job/plan", "job/plan^1").split() == [second, theirs]
+        project.target("rev-parse", "job/plan", "job/plan^1").split() == [second, theirs]
         and task["merged_as"] == second
     )
 
@@ -146,44 +148,44 @@ def test_a_job_whose_merged_work_is_taken_off_its_branch_stops_and_says_so(proje
     gate, _ = project.gate()
     project.start({"a": run("touch a"), "b": f"[[wait: {gate}]] {run('touch b')}"})
     lost = project.until("a", state="merged")["merged_as"]
-    project.git("branch", "-f", "job/plan", "main")
+    project.target("branch", "-f", "job/plan", "main")
     gate.touch()
     assert project.wait()["b"]["state"] == "stopped" and f"no longer holds {lost[:12]}" in project.ok(
         "show", "plan"
     )
-    project.git("branch", "-f", "job/plan", lost)
+    project.target("branch", "-f", "job/plan", lost)
     project.ok("resume", "plan")
     assert project.wait()["b"]["state"] == "merged" and project.files() == ["a", "b", "shared"]
 
 
-def test_while_into_is_checked_out_the_job_waits_for_its_owner(project):
-    gate = at_the_merge(project)
-    project.git("switch", "-q", "job/plan")
+def test_while_into_is_checked_out_the_job_waits_for_its_owner(local):
+    gate = at_the_merge(local)
+    local.git("switch", "-q", "job/plan")
     gate.touch()
-    wait_for(lambda: project.show()["state"] == "waiting")
-    assert "is checked out in" in project.show()["reason"] and project.git("status", "--porcelain") == ""
-    assert "Jobs that wait for you: 1" in project.yard.run("health").out
-    project.git("switch", "-q", "main")
-    assert project.wait()["a"]["state"] == "merged"
+    wait_for(lambda: local.show()["state"] == "waiting")
+    assert "is checked out in" in local.show()["reason"] and local.git("status", "--porcelain") == ""
+    assert "Jobs that wait for you: 1" in local.yard.run("health").out
+    local.git("switch", "-q", "main")
+    assert local.wait()["a"]["state"] == "merged"
 
 
-def test_the_lock_of_a_killed_git_does_not_hold_the_branch_for_ever(project):
-    gate = at_the_merge(project)
-    (lock := project.folder / ".git/refs/heads/job/plan.lock").touch()
+def test_the_lock_of_a_killed_git_does_not_hold_the_branch_for_ever(local):
+    gate = at_the_merge(local)
+    (lock := local.folder / ".git/refs/heads/job/plan.lock").touch()
     os.utime(lock, (0, 0))
     gate.touch()
-    assert project.wait()["a"]["state"] == "merged"
+    assert local.wait()["a"]["state"] == "merged"
 
 
-def test_a_lock_that_names_anothers_commit_is_left(project):
-    gate = at_the_merge(project)
-    lock = project.yard.write(project.folder / ".git/refs/heads/job/plan.lock", f"{'1' * 40}\n")
+def test_a_lock_that_names_anothers_commit_is_left(local):
+    gate = at_the_merge(local)
+    lock = local.yard.write(local.folder / ".git/refs/heads/job/plan.lock", f"{'1' * 40}\n")
     os.utime(lock, (0, 0))
     gate.touch()
-    wait_for(lambda: any(step["result"] == "fault" for step in project.show()["steps"]))
-    assert lock.exists() and project.task("a")["state"] == "merging"
+    wait_for(lambda: any(step["result"] == "fault" for step in local.show()["steps"]))
+    assert lock.exists() and local.task("a")["state"] == "merging"
     lock.unlink()
-    assert project.wait()["a"]["state"] == "merged"
+    assert local.wait()["a"]["state"] == "merged"
 
 
 def test_the_users_checkout_index_stash_branches_and_hooks_are_left_alone(project):
@@ -216,25 +218,25 @@ def test_the_users_checkout_index_stash_branches_and_hooks_are_left_alone(projec
         ({"profile": "none"}, "profile: There is no profile"),
     ],
 )
-def test_what_would_fail_at_night_is_refused_before_anything_is_made(project, settings, said):
-    done = project.job("start", project.plan({"a": "x"}, **settings))
+def test_what_would_fail_at_night_is_refused_before_anything_is_made(local, settings, said):
+    done = local.job("start", local.plan({"a": "x"}, **settings))
     assert done.code == 2 and re.search(rf"plan.json:\d+: .*{said}", done.err), done
-    assert project.ok("list", "--json").strip() == "[]" and project.git("branch") == "* main"
+    assert local.ok("list", "--json").strip() == "[]" and local.git("branch") == "* main"
 
 
 def test_a_job_goes_on_from_a_branch_that_exists_and_two_can_share_it(project):
-    project.git("branch", "team")
+    project.target("branch", "team")
     for name in ("one", "two"):
         project.ok(
             "start", project.plan({name: run(f"touch {name}")}, into="team", check="true"), "--name", name
         )
     for name in ("one", "two"):
         assert "exists, so the job goes on from its tip" in project.ok("wait", name)
-    assert project.git("ls-tree", "--name-only", "team").split() == ["one", "shared", "two"]
+    assert project.target("ls-tree", "--name-only", "team").split() == ["one", "shared", "two"]
 
 
-def test_the_clean_checkout_has_tags_submodules_and_the_files_that_the_project_includes(shared_crew):
-    project = Project(shared_crew, {".gitignore": "local\n", ".worktreeinclude": "local\n", "local": "1"})
+def test_the_clean_checkout_has_tags_submodules_and_the_files_that_the_project_includes(make_project):
+    project = make_project({".gitignore": "local\n", ".worktreeinclude": "local\n", "local": "1"})
     make_repository(library := project.yard.write(project.outside / "library/file", "1").parent)
     project.git("-c", "protocol.file.allow=always", "submodule", "-q", "add", library, "lib")
     project.git("commit", "-qm", "Add it")
@@ -246,19 +248,19 @@ def test_the_clean_checkout_has_tags_submodules_and_the_files_that_the_project_i
     assert tasks["a"]["state"] == "merged" and "inside the submodule lib" in tasks["b"]["reason"]
 
 
-def test_after_runs_once_on_into_and_only_when_all_is_merged(project):
-    git(project.outside, "init", "-q", "--bare", "remote")
-    project.git("remote", "add", "origin", project.outside / "remote")
-    after = f"git push -q origin HEAD && echo $PIPEYARD_INTO >> {project.outside}/ran"
-    project.finish({"a": run("touch a"), "b": "Do nothing."}, attempts=1, after=after)
-    assert not (project.outside / "ran").exists()
+def test_after_runs_once_on_into_and_only_when_all_is_merged(local):
+    git(local.outside, "init", "-q", "--bare", "remote")
+    local.git("remote", "add", "origin", local.outside / "remote")
+    after = f"git push -q origin HEAD && echo $PIPEYARD_INTO >> {local.outside}/ran"
+    local.finish({"a": run("touch a"), "b": "Do nothing."}, attempts=1, after=after)
+    assert not (local.outside / "ran").exists()
     for words in (("skip", "plan", "b"), ("resume", "plan")):
-        project.ok(*words)
-        project.wait()
-    assert (project.outside / "ran").read_text() == "job/plan\n" and len(
-        project.git("worktree", "list").splitlines()
+        local.ok(*words)
+        local.wait()
+    assert (local.outside / "ran").read_text() == "job/plan\n" and len(
+        local.git("worktree", "list").splitlines()
     ) == 1
-    assert git(project.outside / "remote", "rev-parse", "job/plan").strip() == project.git(
+    assert git(local.outside / "remote", "rev-parse", "job/plan").strip() == local.git(
         "rev-parse", "job/plan"
     )
 

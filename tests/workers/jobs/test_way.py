@@ -5,7 +5,7 @@ import re
 import pytest
 
 from support.crew import git
-from support.jobs import Project, run, states
+from support.jobs import run, states
 
 pytestmark = pytest.mark.xdist_group("a task's way")
 ACCEPTS = {"reviewer": "plain", "review": "[[say: ACCEPT]]"}
@@ -30,7 +30,8 @@ def test_a_task_starts_from_what_it_needs_and_hears_of_it(project):
 
 def test_a_finished_task_holds_no_process_session_worktree_or_branch_and_can_still_be_read(project):
     project.finish({"a": "[[run: echo 1 > a]] [[say: wrote it]]"}, **ACCEPTS)
-    assert project.git("branch", "--format=%(refname:short)").split() == ["job/plan", "main"]
+    assert project.target("branch", "--format=%(refname:short)").split() == ["job/plan", "main"]
+    assert project.git("branch", "--list", "pipeyard/*") == ""
     assert len(project.git("worktree", "list").splitlines()) == 1
     assert sorted(path.name for path in project.outside.iterdir()) == ["plan.json", "repository"]
     assert project.yard.json("agent", "list", cwd=project.folder) == []
@@ -62,9 +63,10 @@ def test_one_failure_blocks_only_what_needs_it_and_keeps_its_work(project):
     assert states(tasks) == {"bad": ("failed", 2), "next": ("blocked", 0), "other": ("merged", 1)}
     assert project.files() == ["other", "shared"] and "exited with status 1" in tasks["bad"]["reason"]
     assert git(tasks["bad"]["folder"], "rev-parse", "HEAD").strip() == tasks["bad"]["commit"]
+    assert tasks["bad"]["session"].endswith("plan.bad")
     (session,) = project.yard.json("agent", "list", cwd=project.folder)
     assert (session["name"], session["live"], session["branch"]) == (
-        "plan.bad",
+        tasks["bad"]["session"],
         False,
         tasks["bad"]["branch"],
     )
@@ -99,8 +101,8 @@ def test_a_file_that_a_person_saves_during_the_check_is_not_lost(project):
     assert (project.folder / folder / "notes").read_text() == "mine"
 
 
-def test_a_sparse_checkout_is_no_obstacle(shared_crew):
-    project = Project(shared_crew, {"in/a": "1", "out/b": "1"})
+def test_a_sparse_checkout_is_no_obstacle(make_project):
+    project = make_project({"in/a": "1", "out/b": "1"})
     project.git("sparse-checkout", "set", "in")
     project.finish(
         {"a": run("mkdir new; touch new/c")}, check="test -z $PIPEYARD_TASK || exit 0; test -f out/b"
@@ -132,8 +134,8 @@ def test_a_set_up_that_fails_costs_no_prompt_and_is_tried_again_on_retry(project
     assert states(project.wait()) == {"a": ("merged", 1)}
 
 
-def test_protected_paths_cannot_be_changed_deleted_added_or_renamed(shared_crew):
-    project = Project(shared_crew, {"tests/a/one": "1", "deep/x.lock": "1"})
+def test_protected_paths_cannot_be_changed_deleted_added_or_renamed(make_project):
+    project = make_project({"tests/a/one": "1", "deep/x.lock": "1"})
     changes = [
         "echo 2 > tests/a/one",
         "rm -r tests",
@@ -150,7 +152,7 @@ def test_protected_paths_cannot_be_changed_deleted_added_or_renamed(shared_crew)
 def test_an_agents_own_commits_count_also_on_a_branch_that_it_made(project):
     commit = "git checkout -qb mine && touch a && git add a && git -c user.name=x -c user.email=x@x commit -qm Mine"
     assert states(project.finish({"a": run(f"{commit}; rm shared; touch b")})) == {"a": ("merged", 1)}
-    assert project.files() == ["a", "b"] and "Mine" in project.git("log", "--format=%s", "job/plan")
+    assert project.files() == ["a", "b"] and "Mine" in project.target("log", "--format=%s", "job/plan")
 
 
 def test_a_repository_inside_the_worktree_is_neither_committed_nor_removed(project):
@@ -231,5 +233,5 @@ def test_names_prompts_and_output_stay_text(project):
     )
     assert states(project.finish({name: prompt}, check=check)) == {name: ("merged", 1)}
     assert (project.outside / "seen").read_text() == name and not list(project.outside.rglob("hacked"))
-    assert project.git("log", "--format=%(trailers:key=Pipeyard-Task,valueonly)", "job/plan") == name
-    assert "\x1b" not in project.git("log", "job/plan") + project.ok("show", "plan", "--", name)
+    assert project.target("log", "--format=%(trailers:key=Pipeyard-Task,valueonly)", "job/plan") == name
+    assert "\x1b" not in project.target("log", "job/plan") + project.ok("show", "plan", "--", name)

@@ -101,7 +101,7 @@ async def prepare(session: SessionRecord, env: dict[str, str]) -> list[str]:
 
 
 async def _make_again(project: Git, common: str, root: str, branch: str) -> list[str]:
-    await _clear_unfinished(project, common)
+    await clear_unfinished(project, common)
     records, notices = repositories.worktrees_of(common).get(root), list[str]()
     if records and marks.read(records) and marks.lock_of(records) is None:
         with open(f"{records}/HEAD", "rb") as file:  # the agent may have gone to another branch, or to none
@@ -124,7 +124,7 @@ async def _make_again(project: Git, common: str, root: str, branch: str) -> list
 
 async def _existing(git: Git, common: str, branch: str) -> str | None:
     """The worktree in which the branch is checked out. Raises Refused if that is one that a session cannot use."""
-    await _clear_unfinished(git, common)
+    await clear_unfinished(git, common)
     listing = await git.run("worktree", "list", "--porcelain")
     if not (
         found := re.search(rf"(?m)^worktree (.+)\nHEAD .+\nbranch refs/heads/{re.escape(branch)}$", listing)
@@ -153,7 +153,7 @@ async def _existing(git: Git, common: str, branch: str) -> str | None:
     raise Refused(errors.WORKTREE_FAILED, f"The branch {branch} is checked out in {problem}")
 
 
-async def _clear_unfinished(git: Git, common: str) -> None:
+async def clear_unfinished(git: Git, common: str) -> None:
     """Nobody is at work on these, as we hold the repository's lock."""
     for root, records in repositories.worktrees_of(common).items():
         if marks.lock_of(records) == marks.UNFINISHED:
@@ -220,7 +220,7 @@ async def _make(git: Git, project: Git, root: str, branch: str, guards: Sequence
         marks.write(root, mark)
         await git.run("worktree", "unlock", root)
     except BaseException:
-        await _clear_unfinished(git, await git.path("--git-common-dir"))
+        await clear_unfinished(git, await git.path("--git-common-dir"))
         if not had_parent:
             with suppress(OSError):  # unless it is empty
                 os.rmdir(parent)

@@ -8,7 +8,7 @@ from ....bus.errors import Refused
 from . import merging, prompts, tasks
 from .merging import Tasks
 from .plan import Plan
-from .progress import Command, JobProgress, TaskProgress
+from .progress import BEFORE_WORK, Command, JobProgress, TaskProgress
 
 STOPPED = "The job was stopped."
 _OPEN = ("queued", "running", "merging")
@@ -43,6 +43,7 @@ def obey(plan: Plan, job: JobProgress, all_tasks: Tasks, command: Command) -> Jo
     if command.verb == "delete":
         return replace(stop(job, all_tasks, ""), is_deleted=True)
     if command.verb == "resume":
+        all_tasks |= {name: _released(now) for name, now in all_tasks.items() if now.wait}
         all_tasks |= {name: _resumed(now) for name, now in all_tasks.items() if now.state == "stopped"}
         return _going_on(plan, job, all_tasks)
     if not (now := all_tasks.get(command.task)):
@@ -62,6 +63,11 @@ def _going_on(plan: Plan, job: JobProgress, all_tasks: Tasks) -> JobProgress:
     if plan.token_budget and (used := tokens_used(job, all_tasks)) >= plan.token_budget:
         job = replace(job, tokens_before=job.tokens_before + used)
     return replace(job, is_stopped=False, reason=job.reason if job.has_failed else "")
+
+
+def _released(now: TaskProgress) -> TaskProgress:
+    """Afterwards its order is due again under the same ID, and so finds its turn."""
+    return replace(now, chores=(*now.chores, "release"), wait="", needs_person=False)
 
 
 def _resumed(now: TaskProgress) -> TaskProgress:
@@ -85,13 +91,14 @@ def _retried(command: Command, now: TaskProgress) -> TaskProgress:
         reason="",
         seconds_before=now.seconds,
         tokens_before=now.tokens,
+        moves_before=now.moves,
         restarts=0,
         is_undecided=False,
     )
     if not (command.advice or (now.state == "failed" and now.step == "work" and not now.is_undecided)):
-        is_in_attempt = now.step not in ("prepare", "setup")
+        is_in_attempt = now.step not in BEFORE_WORK
         on = replace(on, attempts_before=now.attempts - is_in_attempt)
         return _resumed(on)
     told = prompts.retried(now.told, now.reason, command.advice)
     on = replace(on, attempts_before=now.attempts, told=told, unfinished_turn="", sent_back="")
-    return on if now.step in ("prepare", "setup", "update") else tasks.new_attempt(on)  # those come first
+    return on if now.step in (*BEFORE_WORK, "update") else tasks.new_attempt(on)  # those come first

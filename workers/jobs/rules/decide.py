@@ -5,7 +5,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ....bus.contracts.jobs import FINE, JobState
-from . import commands, merging, orders, tasks
+from . import commands, machines, merging, orders, tasks
 from .merging import Tasks
 from .plan import Plan, Task
 from .progress import TURNS, Command, Event, JobProgress, Meanwhile, Order, Outcome, Progress, TaskProgress
@@ -17,7 +17,8 @@ class Decision(NamedTuple):
 
 
 def beginning(plan: Plan) -> Progress:
-    return Progress(JobProgress(), dict.fromkeys(plan.tasks, TaskProgress()))
+    first = TaskProgress(step="place" if plan.many_machines else "prepare")
+    return Progress(JobProgress(), dict.fromkeys(plan.tasks, first))
 
 
 def decide(plan: Plan, progress: Progress, event: Event | None = None) -> Decision:
@@ -30,6 +31,8 @@ def decide(plan: Plan, progress: Progress, event: Event | None = None) -> Decisi
         job = commands.obey(plan, job, all_tasks, event)
     elif event and event.order == orders.id_due(progress, event.task):
         job = _hear(plan, job, all_tasks, event)
+    elif isinstance(event, Outcome) and event.task is not None:
+        all_tasks[event.task] = machines.after_errand(all_tasks[event.task], event)
     if job.is_stopped and job.batches and (job.step != "land" or job.wait):  # the last batch did not land
         job = commands.stop(job, all_tasks, commands.STOPPED)
     if job.is_deleted:
@@ -37,7 +40,7 @@ def decide(plan: Plan, progress: Progress, event: Event | None = None) -> Decisi
     _start_tasks(plan, job, all_tasks)
     if job.step in (None, "gather") and not job.is_stopped:
         job = merging.next_step(plan, job, all_tasks)
-    progress = Progress(job, all_tasks)
+    progress = Progress(machines.suited(plan, job) if plan.many_machines else job, all_tasks)
     return Decision(progress, orders.due(plan, progress))
 
 
@@ -57,8 +60,16 @@ def _hear(plan: Plan, job: JobProgress, all_tasks: Tasks, event: Outcome | Meanw
         all_tasks[event.task] = replace(
             now, wait=event.wait, needs_person=event.needs_person, spending=event.tokens
         )
+    elif event.result == "lost":
+        return machines.after_loss(plan, job, all_tasks, event)
+    elif event.task is None and job.is_placing:
+        return machines.noted(replace(job, machine=event.machine), event)
     elif event.task is not None:
-        all_tasks[event.task] = tasks.after(plan.tasks[event.task], all_tasks[event.task], event)
+        was = all_tasks[event.task]
+        now = tasks.after(plan.tasks[event.task], was, event)
+        has_finished = now.machine and (was.state, now.state) == ("running", "merging")
+        all_tasks[event.task] = replace(now, chores=(*now.chores, "vacate")) if has_finished else now
+        return machines.noted(job, event) if was.step == "place" else job
     elif event.result == "stopped" and job.step in ("merge", "after"):  # `into` has lost what was merged
         job = replace(merging.going_to(job, None), tip=event.onto, notices=(*job.notices, event.reason))
         return replace(

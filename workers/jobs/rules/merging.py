@@ -38,7 +38,10 @@ def next_step(plan: Plan, job: JobProgress, all_tasks: Tasks) -> JobProgress:
         )
         if is_more_coming and not job.has_gathered:
             return job if job.step == "gather" else going_to(job, "gather")
-        return replace(going_to(job, "merge"), batches=(ready,), has_gathered=False)
+        # A check may need the machine that its task names.
+        places = dict.fromkeys(plan.tasks[name].on for name in ready)
+        batches = tuple(tuple(name for name in ready if plan.tasks[name].on == on) for on in places)
+        return replace(going_to(job, "merge"), batches=batches, has_gathered=False)
     if wants_after(plan, job, all_tasks):
         return going_to(job, "after")
     return going_to(job, None) if job.step else job
@@ -58,7 +61,7 @@ def after(plan: Plan, job: JobProgress, all_tasks: Tasks, outcome: Outcome) -> J
         return replace(going_to(job, "baseline") if plan.commands.check else on, tip=outcome.commit)
     if job.step == "baseline":
         notices = () if is_done else (f"The check already fails on base. {outcome.reason}",)
-        return replace(on, base_passes=is_done, notices=notices)
+        return replace(on, base_passes=is_done, notices=(*notices, *job.notices))
     if job.step == "gather":
         return replace(on, has_gathered=True)
     if job.step == "after":
@@ -78,7 +81,7 @@ def _after_merge(job: JobProgress, all_tasks: Tasks, outcome: Outcome) -> JobPro
     """A task that is neither merged nor in conflict with `into` conflicts with another of its batch, and waits."""
 
     def send_back(name: str, reason: str, output: str = "") -> None:
-        now = tasks.going_to(all_tasks[name], "update")
+        now = tasks.going_to(all_tasks[name], "place" if all_tasks[name].step == "place" else "update")
         told = prompts.sent_back(reason, output)
         all_tasks[name] = replace(
             now, state="queued", reason=reason, told=told, onto=outcome.onto, approved=""

@@ -31,6 +31,7 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
     protect: tuple[str, ...] = ()
     max_time: float | None = 7200
     token_budget: int | None = None
+    on: str = ""  # a machine's name or label
 
 
 class Plan(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -45,3 +46,5 @@ class Plan(Struct, frozen=True, kw_only=True, omit_defaults=True):
     commands: Commands = Commands()
     max_time: float | None = 7200
     token_budget: int | None = None
+    many_machines: bool = False
+    max_away: float | None = 600  # seconds, after which a machine loses its work

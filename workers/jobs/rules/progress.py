@@ -1,22 +1,33 @@
 """All that a job remembers of its outcomes so far, and the orders and events that change it."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from ....bus.contracts.jobs import TaskState
 from ....bus.contracts.transcript import Cause
 from ....bus.outcomes import Ending
 from .plan import Commands, Task
 
-# A task's way. `update` brings `into` to its branch, when the merge has sent it back.
-TaskStep = Literal["prepare", "setup", "work", "commit", "check", "review", "update"]
+# A task's way. `place` finds it one of many machines. `update` brings `into` to its branch, when the merge has sent it back.
+TaskStep = Literal["place", "prepare", "setup", "work", "commit", "check", "review", "update"]
 # `park` ends its agents and keeps all else, `dismiss` removes its reviewer, and `tidy` its session and worktree.
-Chore = Literal["park", "dismiss", "tidy"]
+# `release` lets its held turn go on, and `vacate` gives up its slot on a machine.
+Chore = Literal["park", "dismiss", "tidy", "release", "vacate"]
 # `merge` makes and checks a commit, and `land` moves `into` there. `gather` only lets time pass.
 JobStep = Literal["branch", "baseline", "gather", "merge", "land", "after"]
 TURNS: tuple[TaskStep, ...] = ("work", "review")
+BEFORE_WORK: tuple[TaskStep, ...] = ("place", "prepare", "setup")
 Verdict = Literal["accept", "reject"]
+# An order may come from another machine, and git must not take this for an option.
+Commit = Annotated[str, Meta(pattern=r"^([0-9a-f]{40,64})?\Z")]
+
+
+class Stay(Struct, frozen=True):
+    """A task's time on one machine."""
+
+    machine: str
+    moves: int  # that came before it
 
 
 class TaskProgress(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -51,6 +62,11 @@ class TaskProgress(Struct, frozen=True, kw_only=True, omit_defaults=True):
     was_asked_again: bool = False  # its reviewer
     merged_as: str = ""
 
+    machine: str = ""  # the last that had it
+    moves: int = 0
+    moves_before: int = 0
+    left: tuple[Stay, ...] = ()  # where it still has a session and a worktree, from before it moved
+
     wait: str = ""
     needs_person: bool = False
     seconds: float = 0
@@ -79,6 +95,9 @@ class JobProgress(Struct, frozen=True, kw_only=True, omit_defaults=True):
     has_failed: bool = False
     notices: tuple[str, ...] = ()
     tokens_before: int = 0  # its budget was last renewed
+    machine: str = ""  # for its own steps
+    placed_for: str = ""  # the `on` which that machine satisfies
+    is_placing: bool = False  # its step waits for a machine
 
 
 class Progress(Struct, frozen=True):
@@ -88,7 +107,7 @@ class Progress(Struct, frozen=True):
 
 class Merging(Struct, frozen=True):
     task: str
-    commit: str
+    commit: Commit
     checks: tuple[Commands, ...]
     protect: tuple[str, ...]
 
@@ -105,19 +124,24 @@ class Order(Struct, frozen=True, kw_only=True, omit_defaults=True):
     tokens: int | None = None
     text: str = ""  # a prompt, or a command
     goes_on_with: str = ""  # a turn
-    commit: str = ""
-    onto: str = ""
+    wait: str = ""  # what that turn was last known to wait for
+    commit: Commit = ""
+    onto: Commit = ""
+    tip: Commit = ""  # of `into`, as the job knows it
     conflicts: tuple[str, ...] = ()
     commands: Commands = Commands()
     batch: tuple[Merging, ...] = ()
+    machine: str = ""  # which alone may carry it out
+    moves: int = 0
+    on: str = ""  # what a machine that takes it must be
 
 
 class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """A `fault` is the machine's, and says nothing of the work."""
+    """A `fault` is the machine's, and says nothing of the work. An order is `lost` if its machine stays away."""
 
     order: str
     task: str | None = None
-    result: Ending | Literal["fault"] = "done"
+    result: Ending | Literal["fault", "lost"] = "done"
     reason: str = ""
     cause: Cause | None = None
     code: str = ""  # of a fault
@@ -132,6 +156,7 @@ class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True):
     onto: str = ""
     conflicts: tuple[str, ...] = ()  # files; or of a merge, the tasks that conflict with `onto`
     merged: tuple[str, ...] = ()  # the tasks that `commit` holds
+    machine: str = ""  # that gives it
 
 
 class Meanwhile(Struct, frozen=True):

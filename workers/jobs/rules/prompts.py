@@ -13,6 +13,7 @@ _VERDICTS: dict[str, Verdict] = {"accept": "accept", "reject": "reject"}
 _LAST_LINE = "End your answer with a line that holds one word alone: ACCEPT or REJECT."
 
 TAKEN_IN = "Other tasks have been merged meanwhile, and their work is now in your folder."
+MOVED = f"{_FROM_JOB} Another agent began this task, and its machine was lost. What it had committed is in your folder."
 ASK_AGAIN = f"{_FROM_JOB} Your answer gave no verdict. {_LAST_LINE}"
 
 

@@ -30,7 +30,7 @@ def going_to(now: TaskProgress, step: TaskStep) -> TaskProgress:
 def ended(now: TaskProgress, state: TaskState, reason: str = "") -> TaskProgress:
     """A stopped task keeps its reviewer, and a failed one its session, worktree and branch."""
     chores: tuple[Chore, ...] = ()
-    if now.has_begun:
+    if now.has_begun and now.step != "place":
         chores = ("dismiss",) * (now.step == "review" and state != "stopped")
         chores += ("park",) if state in ("failed", "stopped") else ("tidy",)
     chores = (*now.chores, *(chore for chore in chores if chore not in now.chores))
@@ -84,19 +84,23 @@ def after(task: Task, now: TaskProgress, outcome: Outcome) -> TaskProgress:
     if outcome.result == "fault":  # its serial stays, so that a retry finds a prompt that was sent
         return replace(ended(now, "failed", outcome.reason), is_undecided=True, was_paused=True)
     now = _charged(now, outcome)
+    if now.step == "place":
+        return going_to(replace(now, machine=outcome.machine), "prepare")
     if now.step == "prepare":
         now = replace(now, folder=outcome.output)
-        return going_to(now, "setup") if task.commands.setup else new_attempt(now)
+        return going_to(now, "setup") if task.commands.setup else _to_work(now)
     if now.step == "setup":
         is_ready = outcome.result == "done"
-        return new_attempt(now) if is_ready else ended(going_to(now, "setup"), "failed", outcome.reason)
+        return _to_work(now) if is_ready else ended(going_to(now, "setup"), "failed", outcome.reason)
     if now.step == "update":
         told = now.told
         if outcome.conflicts:
             told, now = prompts.to_settle(outcome.output), replace(now, sent_back=outcome.commit)
         elif outcome.commit != now.commit:
             told = f"{told}\n\n{prompts.TAKEN_IN}"
-        now = replace(now, told=told, conflicts=outcome.conflicts, commit=outcome.commit, needs_setup=True)
+        now = replace(
+            now, told=told, conflicts=outcome.conflicts, commit=outcome.commit, onto="", needs_setup=True
+        )
         return tried_again(task, now, now.reason)
     if now.step == "work":
         return _after_work(task, now, outcome)
@@ -107,6 +111,11 @@ def after(task: Task, now: TaskProgress, outcome: Outcome) -> TaskProgress:
     if outcome.result != "done":
         return sent_back(task, now, outcome.reason, outcome.output)
     return _to_review(task, replace(now, needs_setup=False))
+
+
+def _to_work(now: TaskProgress) -> TaskProgress:
+    """In a new worktree. The merge may have sent it back while it had none."""
+    return going_to(now, "update") if now.onto else new_attempt(now)
 
 
 def _charged(now: TaskProgress, outcome: Outcome) -> TaskProgress:

@@ -52,12 +52,12 @@ async def clean(stage: Stage, commit: str, *, confined: bool) -> AsyncGenerator[
 @asynccontextmanager
 async def of_into(stage: Stage) -> AsyncGenerator[str]:
     """A worktree that is on `into`, and has the user's remotes."""
-    site, root = stage.site, stage.site.scratch("after")
+    root = stage.site.scratch("after")
     await remove(stage, root)
     try:
+        start = await stage.into.for_worktree()
         async with stage.git.locked():
-            detached = ["--detach"] * bool(branches.checkout_of(site.common, site.into))
-            await stage.git.run("worktree", "add", "-q", *detached, root, site.into)
+            await stage.git.run("worktree", "add", "-q", root, *start)
         yield root
     finally:
         await remove(stage, root)

@@ -9,7 +9,7 @@ from ....bus.system.text import listed, one_line
 from ..rules.plan import Commands
 from ..rules.progress import Merging, Order, Outcome
 from . import branches, checkouts, shell
-from .of_tasks import outcome_of, protected_among, tip_of_into
+from .of_tasks import outcome_of, protected_among
 from .site import Stage
 from .worktree import merged_tree, new_commit
 
@@ -17,6 +17,7 @@ from .worktree import merged_tree, new_commit
 class JobSteps:
     def __init__(self, stage: Stage, order: Order) -> None:
         self._stage, self._site, self._git, self._order = stage, stage.site, stage.git, order
+        self._into = stage.into
 
     async def perform(self) -> Outcome:
         steps = {
@@ -29,12 +30,14 @@ class JobSteps:
         }
         return await steps[self._order.step]()
 
+    async def _tip(self) -> str:
+        return self._into.existing(await self._into.tip())
+
     async def _branch(self) -> Outcome:
         site = self._site
-        if (await branches.tip_of(self._git, site.into) or "") == site.into_was != site.base:
-            why = f"the job {site.name} begins"
-            await branches.move(self._git, site.common, site.into, site.base, was=site.into_was, why=why)
-        return Outcome(order=self._order.id, commit=await tip_of_into(self._stage))
+        if (await self._into.tip() or "") == site.into_was != site.base:
+            await self._into.move(site.base, was=site.into_was, why=f"the job {site.name} begins")
+        return Outcome(order=self._order.id, commit=await self._tip())
 
     async def _baseline(self) -> Outcome:
         return await self._judge(self._order.commit, [self._order.commands])
@@ -58,7 +61,7 @@ class JobSteps:
 
     async def _merge(self) -> Outcome:
         """One commit holds the whole batch, so each first parent of `into` is one that was checked."""
-        git, tip = self._git, await tip_of_into(self._stage)
+        git, tip = self._git, await self._tip()
         if rewritten := await self._if_rewritten(tip):
             return rewritten
         so_far, tree, parents = tip, "", [tip]
@@ -101,17 +104,15 @@ class JobSteps:
 
     async def _land(self) -> Outcome:
         site, order, git = self._site, self._order, self._git
-        tip, is_there = await tip_of_into(self._stage), await git.commit_of(order.commit)
+        tip, is_there = await self._tip(), await git.commit_of(order.commit)
         if is_there and await branches.holds(git, tip, order.commit):
             return Outcome(order=order.id, commit=order.commit)
         if tip != order.onto or not is_there:
             return Outcome(order=order.id, result="failed", reason=f"{site.into} was moved meanwhile.")
-        if folder := branches.checkout_of(site.common, site.into):
+        if folder := self._into.checked_out_in():
             reason = f"{site.into} is checked out in {folder}, so nothing is merged. Switch to another branch there."
             return Outcome(order=order.id, result="stopped", reason=reason)
-        await branches.move(
-            git, site.common, site.into, order.commit, was=tip, why=f"merged by the job {site.name}"
-        )
+        await self._into.move(order.commit, was=tip, why=f"merged by the job {site.name}")
         return Outcome(order=order.id, commit=order.commit)
 
     async def _after(self) -> Outcome:
@@ -123,7 +124,7 @@ class JobSteps:
                 f"`{one_line(order.text, 200)}` was interrupted, and is not run again. See how far it got."
             )
             return Outcome(order=order.id, result="interrupted", reason=reason)
-        if rewritten := await self._if_rewritten(await tip_of_into(stage)):
+        if rewritten := await self._if_rewritten(await self._tip()):
             return rewritten
         async with checkouts.of_into(stage) as root:
             paths.write_atomically(begun, b"")

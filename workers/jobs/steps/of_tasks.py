@@ -19,7 +19,7 @@ from ..rules import prompts
 from ..rules.plan import Task
 from ..rules.progress import Order, Outcome
 from . import branches, checkouts, shell, turns
-from .site import Stage, slug
+from .site import Stage
 from .turns import Tell, ask
 from .worktree import UnfitError, Worktree, conflicts_of
 
@@ -28,17 +28,10 @@ _MESSAGE_CHARACTERS = 4000
 _NAMED_FILES = 40
 
 
-async def tip_of_into(stage: Stage) -> str:
-    if not (tip := await branches.tip_of(stage.git, into := stage.site.into)):
-        fix = f"`git branch {into} COMMIT` brings it back, at the commit that `job show` names."
-        raise Fault(errors.GIT_FAILED, f"The branch {into} is gone. {fix}")
-    return tip
-
-
 async def start_of(stage: Stage, commit: str) -> str:
     """Where a task's own work begins: what it has taken in from `into` is not its change."""
-    found = await stage.git.ask("merge-base", f"refs/heads/{stage.site.into}", commit)
-    return found or (await stage.git.run("merge-base", await tip_of_into(stage), commit)).strip()
+    found = await stage.git.ask("merge-base", stage.into.revision, commit)
+    return found or (await stage.git.run("merge-base", await stage.into.known_tip(), commit)).strip()
 
 
 async def difference(git: Git, base: str, commit: str, *, with_patch: bool) -> Changes:
@@ -77,6 +70,7 @@ class TaskSteps:
             "review": self._review,
             "update": self._update,
             "park": self._park,
+            "release": self._release,
             "dismiss": self._dismiss,
             "tidy": self._tidy,
         }
@@ -98,7 +92,8 @@ class TaskSteps:
         return f"{subject}\n\nAttempt {self._order.attempt} at this task of the job {self._site.name}:\n\n{quoted}"
 
     async def _prepare(self) -> Outcome:
-        await turns.create(self._stage, self._order, self._task, await tip_of_into(self._stage))
+        base = self._order.commit or await self._stage.into.known_tip()
+        await turns.create(self._stage, self._order, self._task, base)
         return Outcome(
             order=self._order.id, output=(await ask(self._stage, job_sessions.VISIT, self._session)).root
         )
@@ -119,7 +114,7 @@ class TaskSteps:
         if not (written and order.step == "check"):
             return outcome
         # Nothing tells the check's files from those that a person saved just then.
-        copies = f"{self._site.folder}/left-out/{slug(self._task.name)}"
+        copies = f"{self._site.folder}/left-out/{self._site.slug_of(self._task.name)}"
         await asyncio.to_thread(tree.keep_copies, written, copies)
         note = f"[Written during the check, and so left out of commits: {listed(written)}. Copies are in {copies}.]"
         return structs.replace(outcome, output=f"{outcome.output}\n\n{note}".strip())
@@ -192,6 +187,13 @@ class TaskSteps:
             await ask(self._stage, job_sessions.PARK, self._site.session(self._task.name, reviewer=reviewer))
         return Outcome(order=self._order.id)
 
+    async def _release(self) -> Outcome:
+        for reviewer in (False, True):
+            await ask(
+                self._stage, job_sessions.RELEASE, self._site.session(self._task.name, reviewer=reviewer)
+            )
+        return Outcome(order=self._order.id)
+
     async def _dismiss(self) -> Outcome:
         return await self._clear_away(reviewer=True)
 
@@ -224,7 +226,7 @@ class TaskSteps:
             await checkouts.remove(stage, root)
         await branches.unlock(common, branch)
         if tip := await branches.tip_of(stage.git, branch):
-            into = await branches.tip_of(stage.git, self._site.into)
+            into = await stage.git.commit_of(stage.into.revision)
             if not (reviewer or (into and await branches.holds(stage.git, into, tip))):
                 return Outcome(
                     order=self._order.id, commit=tip, reason=f"What is not merged is on the branch {branch}."

@@ -16,6 +16,7 @@ from ....bus.wire import Caller
 from ...agents.sandbox import repository
 from ...runtime.git import NO_HOOKS, Git
 from ..rules.plan import Commands
+from .into import Into
 
 _LONGEST_SLUG = 24  # with the job's name and `.review`, it must fit a session's name
 
@@ -27,6 +28,11 @@ def slug(name: str) -> str:
         return name
     digest = hashlib.sha256(name.encode()).hexdigest()[:8]
     return f"{plain[: _LONGEST_SLUG - 9] or 'task'}-{digest}"
+
+
+def git_of(folder: str, env: dict[str, str]) -> Git:
+    """In the user's repository, whose hooks are not for a job's own commits and refs."""
+    return Git(folder, env, settings=NO_HOOKS)
 
 
 class Site(Struct, frozen=True, kw_only=True):
@@ -50,11 +56,17 @@ class Site(Struct, frozen=True, kw_only=True):
     key: str  # of that request
     started_at: float
     notices: tuple[str, ...]
+    # For a job on many machines
+    temporal: str | None = None
+    must_confine: bool = False  # whatever the plan says
+    moves: int = 0  # of the task in hand. What it left here before a move is no part of its work
 
     @property
     def folder(self) -> str:
         """In Pipeyard's state."""
-        return os.path.join(os.path.realpath(paths.state_dir()), "jobs", self.id)
+        return os.path.join(
+            os.path.realpath(paths.state_dir()), "machines" if self.temporal else "jobs", self.id
+        )
 
     @property
     def _unique(self) -> str:
@@ -63,18 +75,22 @@ class Site(Struct, frozen=True, kw_only=True):
     def request_id(self, order: str) -> str:
         return f"{self.name}-{self.id[-8:]}/{order}"
 
+    def slug_of(self, task: str) -> str:
+        return slug(f"{task}\n{self.moves}" if self.moves else task)
+
     def session(self, task: str, *, reviewer: bool = False) -> job_sessions.Session:
-        return job_sessions.Session(self.id, f"{self.prefix}.{slug(task)}{'.review' * reviewer}")
+        return job_sessions.Session(self.id, f"{self.prefix}.{self.slug_of(task)}{'.review' * reviewer}")
 
     def branch(self, task: str, *, reviewer: bool = False) -> str:
-        return f"pipeyard/{self._unique}/{slug(task)}{'.review' * reviewer}"
+        return f"pipeyard/{self._unique}/{self.slug_of(task)}{'.review' * reviewer}"
 
     def scratch(self, purpose: str) -> str:
         """Beside the tasks' worktrees, so that a relative path leads to the same place."""
         return os.path.join(os.path.realpath(f"{self.scope}.worktrees"), f"pipeyard-{self._unique}.{purpose}")
 
     def confines(self, commands: Commands) -> bool:
-        return commands.sandbox == "workspace" or (commands.sandbox == "auto" and self.can_confine)
+        is_wanted = commands.sandbox == "workspace" or (commands.sandbox == "auto" and self.can_confine)
+        return is_wanted or self.must_confine
 
 
 @dataclass(frozen=True)
@@ -86,11 +102,15 @@ class Stage:
     bus: AsyncClient
     keep_env: bool
     now: Callable[[], float]  # in seconds, without those for which the machine has slept
+    remote_into: Into | None = None
+
+    @property
+    def into(self) -> Into:
+        return self.remote_into or Into(self.git, self.site.common, self.site.into)
 
     @property
     def git(self) -> Git:
-        """In the user's repository, whose hooks are not for a job's own commits and refs."""
-        return Git(self.site.project, self.context.env, settings=NO_HOOKS)
+        return git_of(self.site.project, self.context.env)
 
     @property
     def git_alone(self) -> Git:

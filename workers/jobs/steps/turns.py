@@ -21,7 +21,7 @@ from ..rules import prompts
 from ..rules.plan import Task
 from ..rules.progress import Meanwhile, Order, Outcome
 from . import branches
-from .site import Site, Stage, slug
+from .site import Site, Stage
 
 _LOOK_SECONDS = 1.5  # at a turn that has not ended
 _PATIENCE_SECONDS = 300
@@ -70,7 +70,7 @@ async def take_turn(stage: Stage, order: Order, session: Session, text: str, tel
     query = agents.TurnQuery(
         await ask(stage, job_sessions.SEND, prompt, order.id), wait=True, at_most=_LOOK_SECONDS
     )
-    told = Meanwhile(order.id, order.task.name, "", False, 0)
+    told = Meanwhile(order.id, order.task.name, order.wait, False, 0)
     while True:
         found = (await stage.bus.ask(agents.TURN(query, stage.context, timeout=_PATIENCE_SECONDS))).value
         if (turn := found.turn).state in ENDINGS:
@@ -114,7 +114,7 @@ async def shortened(stage: Stage, text: str, *, with_ref: bool = False) -> str:
 
 
 def _stories_file(site: Site, task: str) -> str:
-    return f"{site.folder}/stories/{slug(task)}.json"
+    return f"{site.folder}/stories/{site.slug_of(task)}.json"
 
 
 async def stories(stage: Stage, task: str) -> list[agents.Story]:

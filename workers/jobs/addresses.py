@@ -1,0 +1,46 @@
+"""Which Temporal a request is for, if any."""
+
+from importlib import import_module
+
+from msgspec import structs
+
+from ...bus import errors
+from ...bus.errors import Refused
+from ..config.loader import Config
+from ..runtime.worker import Job
+from .starting import is_owners
+
+
+def of(given: str | None, job: Job) -> str | None:
+    """Raises Refused. The address is sent an API key, so a project's config needs trust even at the terminal."""
+    if given is not None and not is_owners(job):
+        raise Refused(
+            errors.DENIED, "Only the owner names a Temporal, since no profile holds on other machines."
+        )
+    if (address := given) is None:
+        address = Config(structs.replace(job.context, served=True), tolerant=True).temporal
+        if (wished := Config(job.context, tolerant=True).temporal) != address:
+            fix = "Run `pipeyard trust` there, or give --temporal."
+            raise Refused(
+                errors.DENIED, f"This project's config names Temporal at {wished}, and is not trusted. {fix}"
+            )
+    if address in (None, "off"):
+        return None
+    if not address.strip():
+        raise Refused(
+            errors.INVALID_ARGUMENT, "--temporal is empty. Give an address like localhost:7233, or `off`."
+        )
+    try:
+        import_module("temporalio")
+    except ImportError:
+        fix = "Install it from your clone of Pipeyard, as in `pipx install --force '.[machines]'`."
+        raise Refused(errors.INVALID_CONFIG, f"Jobs on Temporal need the extra `machines`. {fix}") from None
+    return address.strip()
+
+
+def required(given: str | None, job: Job) -> str:
+    if not (address := of(given, job)):
+        raise Refused(
+            errors.INVALID_ARGUMENT, 'Give --temporal ADDRESS, or put "temporal" in your pipes.json.'
+        )
+    return address

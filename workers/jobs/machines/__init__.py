@@ -1,0 +1,1 @@
+"""The driver for many machines. Only this folder imports `temporalio`, and a job on one machine never loads it."""

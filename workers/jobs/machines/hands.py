@@ -1,0 +1,161 @@
+"""The orders that a machine has in hand.
+
+An order outlives the activity that brought it. Temporal forgets that activity whenever it is restarted, cannot be
+reached, or begins a new run, and the next one then joins the same work.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from dataclasses import dataclass, field
+
+from msgspec import msgpack, structs
+from temporalio import activity
+from temporalio.exceptions import ApplicationError
+
+from ....bus.contracts.machines import Machine
+from ....bus.errors import Fault
+from ..rules.progress import Meanwhile, Order
+from .engine import answer_of
+from .errands import Runner
+from .messages import Assignment, Errand, Report
+from .post import Post
+from .slots import Slots
+from .workflow import PERFORM, SIGNAL
+
+_BEAT_SECONDS = 0.5
+_TOKENS_SECONDS = 60  # between two reports of nothing but tokens, where no budget depends on them
+_KEPT_SECONDS = 600  # an answer, in case it did not arrive
+_WITHOUT_SLOT = ("dismiss", "release")
+_LEAVING_SLOT = ("park", "tidy", "vacate")
+
+
+@dataclass
+class _Held:
+    report: Report
+    task: asyncio.Task[bytes] = field(init=False)
+    has_begun: bool = False
+    reported_at: float = field(default_factory=time.monotonic)
+
+
+def slot_of(assignment: Assignment) -> str:
+    return f"{assignment.charter.id}/{assignment.lane}"
+
+
+class Hands:
+    def __init__(self, post: Post, machine: Machine, slots: Slots, say: Callable[[str], None]) -> None:
+        self._post, self._machine, self._slots, self._say = post, machine, slots, say
+        self._held: dict[str, _Held] = {}
+        self.takes_more = True
+
+    @property
+    def is_busy(self) -> bool:
+        """With more than waiting."""
+        working = (held.report for held in self._held.values() if held.has_begun and not held.task.done())
+        return any(not (report.trouble or (report.meanwhile and report.meanwhile.wait)) for report in working)
+
+    async def drop_all(self) -> None:
+        """Checks end. Turns go on, and are joined again if the machine comes back."""
+        await _ended([held.task for held in self._held.values()])
+
+    @activity.defn(name=PERFORM)
+    async def perform(self, body: bytes) -> bytes:
+        assignment = msgpack.decode(body, type=Assignment)
+        held = self._take(assignment)
+        told = None if assignment.must_report else Report(assignment.number)
+        try:
+            while not (await asyncio.wait([held.task], timeout=_BEAT_SECONDS))[0]:
+                activity.heartbeat()
+                if (report := held.report) != told and await self._signal(report):
+                    told = report
+        except asyncio.CancelledError:
+            if (why := activity.cancellation_details()) and why.cancel_requested:
+                held.task.cancel()
+            raise
+        if held.task.cancelled():
+            raise ApplicationError("The machine has let go of this order.")
+        return held.task.result()
+
+    async def _signal(self, report: Report) -> bool:
+        engine = self._post.engine
+        job = engine.client.get_workflow_handle(activity.info().workflow_id or "")
+        with suppress(Fault):
+            await answer_of(engine.address, job.signal(SIGNAL, msgpack.encode(report)))
+            return True
+        return False
+
+    def _take(self, assignment: Assignment) -> _Held:
+        slot = slot_of(assignment)
+        if (earlier := self._held.get(slot)) and earlier.report.number > assignment.number:
+            raise ApplicationError("A later order has taken the place of this one.")
+        if earlier and earlier.report.number == assignment.number and not _has_failed(earlier.task):
+            return earlier
+        held = self._held[slot] = _Held(Report(assignment.number))
+        held.task = asyncio.create_task(self._see_through(assignment, held, earlier))
+        later = asyncio.get_running_loop().call_later
+        held.task.add_done_callback(lambda _: later(_KEPT_SECONDS, self._forget, slot, held))
+        return held
+
+    def _forget(self, slot: str, held: _Held) -> None:
+        if self._held.get(slot) is held:
+            del self._held[slot]
+
+    async def _see_through(self, assignment: Assignment, held: _Held, earlier: _Held | None) -> bytes:
+        def tell(news: Meanwhile) -> None:
+            was = held.report.meanwhile
+            is_only_tokens = (
+                not news.wait and not (was and was.wait) and not (order and (order.tokens or order.wait))
+            )
+            if not is_only_tokens or time.monotonic() - held.reported_at > _TOKENS_SECONDS:
+                held.report, held.reported_at = structs.replace(held.report, meanwhile=news), time.monotonic()
+
+        def of_trouble(trouble: str) -> None:
+            if trouble and not held.report.trouble:
+                self._say(trouble)
+            held.report = structs.replace(
+                held.report, trouble=trouble and f"On {self._machine.name}: {trouble}"
+            )
+
+        await _ended([earlier.task] if earlier else [])
+        runner = Runner(self._post, self._machine, assignment.charter, tell, of_trouble)
+        errand = await runner.parcels.unpack(assignment.errand, Errand)
+        if not (order := errand.order):
+            await self._let_go_of(assignment.charter.id, but=held)
+        await asyncio.sleep(order.delay if order else 0)
+        async with self._slot_for(order, slot_of(assignment)):
+            if not self.takes_more:  # what would be cut off in a moment is better left to the next supervisor
+                await asyncio.Future[None]()
+            held.has_begun = True
+            answer = await runner.answer(errand)
+        if order and (answer.outcome.result == "fault" or order.step == "prepare"):
+            what = f"{assignment.charter.name}{f'.{order.task.name}' if order.task else ''}"
+            self._say(f"{what}: {answer.outcome.reason or 'it has begun here.'}")
+        return msgpack.encode(await runner.parcels.pack(answer))
+
+    def _slot_for(self, order: Order | None, slot: str) -> AbstractAsyncContextManager[None]:
+        if order and order.step in _LEAVING_SLOT:
+            self._slots.release(slot)
+        elif order and order.task and order.step not in _WITHOUT_SLOT:
+            return self._slots.used_by(slot)
+        return nullcontext()
+
+    async def _let_go_of(self, job_id: str, but: _Held) -> None:
+        slots = [
+            slot for slot, held in self._held.items() if slot.startswith(f"{job_id}/") and held is not but
+        ]
+        await _ended([self._held[slot].task for slot in slots])
+        for slot in slots:
+            self._slots.release(slot)
+
+
+def _has_failed(task: asyncio.Task[bytes]) -> bool:
+    return task.done() and (task.cancelled() or task.exception() is not None)
+
+
+async def _ended(tasks: list[asyncio.Task[bytes]]) -> None:
+    for task in tasks:
+        if not task.cancelling():
+            task.cancel()
+    if tasks:
+        await asyncio.wait(tasks)

@@ -1,0 +1,257 @@
+"""The workflow's one recorded step: it puts what was heard to the rules, and turns their orders into dispatches."""
+
+import re
+import time
+from contextlib import suppress
+
+from msgspec import msgpack, structs
+
+from ....bus import codec
+from ....bus.contracts.machines import name_of
+from ....bus.errors import Refused
+from ....bus.system.durations import written
+from .. import views
+from ..rules import orders
+from ..rules.decide import decide
+from ..rules.progress import Event, Order, Outcome, Progress
+from .engine import Engine
+from .journal import Change, Journal, Sent, bound, lane_of, page_of
+from .messages import Answer, Assignment, Charter, Errand, Packed, Report, Wish
+from .origin import prefix_of
+from .parcels import Parcels
+from .workflow import Dispatch, Heard, Question, Ruling
+
+# Temporal warns at 10,240 events or 10 MB, and takes at most 2,000 pending activities and 4 MB in one message.
+_MOST_EVENTS, _MOST_BYTES = 3000, 4_000_000
+_MOST_IN_HAND, _MOST_SENT_BYTES = 300, 100_000
+_PATIENCE_SECONDS = 15
+_PAUSE_SECONDS = 1  # after a machine has let go of an order, as it does when it leaves
+
+
+class Sitting:
+    """One decision. It leaves the journal as it is, since Temporal may yet fail to record it."""
+
+    def __init__(
+        self, engine: Engine, charter: Charter, journal: Journal, parcels: Parcels, here: str
+    ) -> None:
+        self._engine, self._charter, self._journal, self._parcels, self._here = (
+            engine,
+            charter,
+            journal,
+            parcels,
+            here,
+        )
+        self._plan, known = journal.plan, journal.now
+        self._decision, self._sent = decide(self._plan, journal.progress), journal.in_hand
+        self._change = Change(job=known.job, line_count=known.line_count, last_number=known.last_number)
+        self._patience = min(_PATIENCE_SECONDS, max(1, (self._plan.max_away or 1e9) / 3))
+        self._delayed: set[int] = set()
+
+    async def rule(self, question: Question) -> Ruling:
+        for heard in question.carried.inbox:
+            await self._hear(heard)
+        wanted = self._wanted()
+        self._assign(wanted)
+        numbers = {sent.number for sent in self._sent.values()}
+        ruling = Ruling(cancel=[number for number in question.in_hand if number not in numbers])
+        if self._close_change():
+            ruling.page = await page_of(self._change, self._parcels)
+        if self._decision.progress.job.is_deleted and not self._decision.due:
+            return await self._last_ruling(ruling, question)
+        if question.events > _MOST_EVENTS or question.size > _MOST_BYTES:
+            ruling.anew_with = await bound(
+                [*question.carried.pages, *filter(None, [ruling.page])], self._parcels
+            )
+            return ruling
+        in_hand = set(question.in_hand)
+        for lane in [lane for lane, sent in self._sent.items() if sent.number not in in_hand]:
+            if sum(len(dispatch.body) for dispatch in ruling.send) > _MOST_SENT_BYTES:
+                ruling.has_more = True
+                break
+            ruling.send.append(await self._dispatch(lane, wanted[lane]))
+        return ruling
+
+    @property
+    def is_newsworthy(self) -> bool:
+        """Whether the job may have ended, or come to need a person, or no longer does."""
+        change, known = self._change, self._journal.now
+        tasks = (*change.tasks.values(), *(known.tasks[name] for name in change.tasks))
+        sent = filter(None, (*change.sent.values(), *map(known.sent.get, change.sent)))
+        return (
+            bool(change.ended_at)
+            or any(now.needs_person for now in tasks)
+            or any(each.trouble for each in sent)
+        )
+
+    # What was heard
+
+    async def _hear(self, heard: Heard) -> None:
+        if heard.number:
+            if (lane := self._lane_with(heard.number)) is not None:
+                await self._hear_answer(lane, heard.body) if heard.body else self._hear_nothing(lane, heard)
+            return
+        with suppress(ValueError):  # anybody may send a signal, and it must not stall the job
+            signal = msgpack.decode(heard.body, type=Report | Wish)
+            self._hear_wish(signal) if isinstance(signal, Wish) else self._hear_report(signal)
+
+    def _lane_with(self, number: int) -> str | None:
+        return next((lane for lane, sent in self._sent.items() if sent.number == number), None)
+
+    async def _hear_answer(self, lane: str, body: bytes) -> None:
+        answer = await self._parcels.unpack(msgpack.decode(body, type=Packed), Answer)
+        self._change.away[answer.outcome.machine] = 0
+        self._change.originals |= answer.originals
+        if answer.stories:
+            self._change.stories[lane] = answer.stories
+        self._settle(lane, answer.outcome)
+
+    def _hear_nothing(self, lane: str, heard: Heard) -> None:
+        """Only waits that ran out are counted, so the time for which Temporal itself is down is nobody's."""
+        sent, limit = self._sent[lane], self._plan.max_away
+        silence = sent.silence + (self._patience if heard.timed_out else _PAUSE_SECONDS)
+        self._sent[lane] = structs.replace(sent, silence=silence, trouble="")
+        self._change.away[sent.machine] = max(silence, self._away(sent.machine))
+        self._delayed |= set() if heard.timed_out else {sent.number}
+        if limit and silence >= limit and any(order.id == sent.order for order in self._decision.due):
+            reason = f"The machine {name_of(sent.machine)} was away for more than {written(limit)}."
+            self._settle(lane, Outcome(order=sent.order, result="lost", reason=reason))
+
+    def _settle(self, lane: str, outcome: Outcome) -> None:
+        sent, order = self._sent.pop(lane), self._wanted().get(lane)
+        if order and order.id == sent.order:
+            outcome = structs.replace(outcome, order=order.id, task=sent.task)
+            for task, step in views.steps_of(order, outcome, self._decision.progress):
+                self._change.steps.setdefault(task, []).append(step)
+            self._tell(outcome)
+
+    def _hear_report(self, report: Report) -> None:
+        if (lane := self._lane_with(report.number)) is not None:
+            sent = self._sent[lane] = structs.replace(self._sent[lane], silence=0, trouble=report.trouble)
+            if sent.machine:
+                self._change.away[sent.machine] = 0
+            if report.meanwhile:
+                self._tell(report.meanwhile)
+
+    def _hear_wish(self, wish: Wish) -> None:
+        if wish.key not in self._journal.now.wishes and wish.key not in self._change.wishes:
+            self._change.wishes[wish.key] = ""
+            try:
+                self._tell(wish.command)
+            except Refused as refusal:
+                self._change.wishes[wish.key] = refusal.message
+
+    def _tell(self, event: Event) -> None:
+        self._decision = decide(self._plan, self._decision.progress, event)
+        wanted = self._wanted()
+        # An order that is due again later under the same ID is then a new dispatch.
+        self._sent = {
+            lane: s for lane, s in self._sent.items() if lane in wanted and wanted[lane].id == s.order
+        }
+
+    def _away(self, machine: str) -> float:
+        return self._change.away.get(machine, self._journal.now.away.get(machine, 0))
+
+    # What is to be done
+
+    def _wanted(self) -> dict[str, Order]:
+        every = [*self._decision.due, *orders.errands(self._plan, self._decision.progress)]
+        return {lane_of(order.task and order.task.name, order.moves): order for order in every}
+
+    def _assign(self, wanted: dict[str, Order]) -> None:
+        self._sent = {
+            lane: s for lane, s in self._sent.items() if lane in wanted and wanted[lane].id == s.order
+        }
+        for lane in [lane for lane in wanted if lane not in self._sent][: _MOST_IN_HAND - len(self._sent)]:
+            order, task = wanted[lane], wanted[lane].task
+            self._change.last_number += 1
+            self._sent[lane] = Sent(
+                self._change.last_number,
+                order.id,
+                task and task.name,
+                order.machine,
+                self._away(order.machine),
+            )
+
+    def _close_change(self) -> bool:
+        """Whether there is any."""
+        change, known, before, after = (
+            self._change,
+            self._journal.now,
+            self._journal.progress,
+            self._decision.progress,
+        )
+        change.job = after.job
+        change.tasks = {name: now for name, now in after.tasks.items() if now is not before.tasks[name]}
+        change.lines = list(views.news(before, after, change.tasks))
+        change.line_count += len(change.lines)
+        lanes = [*self._journal.in_hand, *self._sent]
+        change.sent = {
+            lane: self._sent.get(lane) for lane in lanes if self._sent.get(lane) != known.sent.get(lane)
+        }
+        change.ended_at = None if self._decision.due else known.ended_at or time.time()
+        return bool(change.tasks or change.sent or change.wishes or change.job != known.job)
+
+    async def _dispatch(self, lane: str, order: Order) -> Dispatch:
+        sent, is_offer = self._sent[lane], order.step == "place"
+        if not is_offer:
+            queue = self._engine.queue_of(order.machine)
+        elif order.task:
+            queue = self._engine.queue_for(order.on)
+            order = structs.replace(order, task=structs.replace(order.task, prompt="", review=""))
+        else:
+            queue = self._engine.queue
+        known = self._journal.now.originals | self._change.originals
+        originals = {ref: known[ref] for ref in references_in(order.text) if ref in known}
+        assignment = Assignment(
+            charter=self._charter,
+            number=sent.number,
+            lane=lane,
+            errand=await self._parcels.pack(Errand(order, originals)),
+            must_report=bool(sent.silence or sent.trouble),
+        )
+        is_errand = all(order.id != due.id for due in self._decision.due)
+        return Dispatch(
+            sent.number,
+            queue,
+            msgpack.encode(assignment),
+            _PATIENCE_SECONDS if is_offer else self._patience,
+            is_offer=is_offer,
+            can_wait=is_offer or is_errand,
+            delay=_PAUSE_SECONDS * (sent.number in self._delayed),
+        )
+
+    async def _last_ruling(self, ruling: Ruling, question: Question) -> Ruling:
+        """Each machine that took part forgets the job, and clears the remote. This one is sure to be there."""
+        progress = self._decision.progress
+        unmerged = {
+            name: now.commit for name, now in progress.tasks.items() if now.commit and now.state != "merged"
+        }
+        errand = await self._parcels.pack(Errand(keep=list(unmerged.values())))
+        machines = dict.fromkeys(filter(None, [*self._journal.now.away, *self._change.away, self._here]))
+        numbered = dict(enumerate(machines, self._change.last_number + 1))
+        ruling.cancel = question.in_hand
+        for number, machine in numbered.items():
+            body = msgpack.encode(Assignment(charter=self._charter, number=number, lane="", errand=errand))
+            ruling.send.append(Dispatch(number, self._engine.queue_of(machine), body, self._patience))
+        kept = _kept(progress, unmerged, prefix_of(self._charter.id))
+        ruling.result = codec.dumps(
+            [kept, {number: name_of(machine) for number, machine in numbered.items()}]
+        )
+        return ruling
+
+
+def references_in(text: str) -> list[str]:
+    """To originals."""
+    return re.findall(r"pipeyard expand ([0-9a-f]{12})\b", text)
+
+
+def _kept(progress: Progress, unmerged: dict[str, str], prefix: str) -> list[str]:
+    lines: list[str] = []
+    for name, now in progress.tasks.items():
+        said = [now.kept] * bool(now.kept)
+        said += [f"{name_of(stay.machine)} keeps a session and a worktree of it." for stay in now.left]
+        said += [f"Its last commit stays on origin, as {prefix}{now.commit}."] * (name in unmerged)
+        lines += [f"{name}, on {name_of(now.machine)}: {' '.join(said)}"] * bool(said)
+    return lines[:_MOST_IN_HAND] + [f"And {len(lines) - _MOST_IN_HAND:,} more."] * (
+        len(lines) > _MOST_IN_HAND
+    )

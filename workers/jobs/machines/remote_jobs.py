@@ -1,0 +1,358 @@
+"""The `job` commands, for jobs on many machines. They work in any clone, whether or not it is joined."""
+
+import asyncio
+import math
+import os
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from msgspec import msgpack, structs
+from temporalio.client import Client
+from temporalio.exceptions import WorkflowAlreadyStartedError
+
+from ....bus import codec, errors, rules
+from ....bus.contracts import agents, jobs
+from ....bus.contracts.machines import Machine
+from ....bus.errors import Fault, Refused
+from ....bus.system.text import listed
+from ...runtime.worker import Job, Worker
+from .. import reading, starting, views
+from ..course import charted
+from ..plan_file import PlanFile
+from ..rules.decide import beginning, decide
+from ..rules.machines import UNCONFINED
+from ..rules.plan import Plan
+from ..rules.progress import Command
+from ..starting import Clone
+from ..steps import turns
+from ..steps.site import git_of
+from . import engine, standing, workflow
+from .engine import Engine, answer_of, fits, patiently, wanted
+from .journal import Change, lane_of, page_of
+from .messages import FORMAT, Charter, Wish
+from .mirror import Mirror
+from .origin import Origin
+from .parcels import new_seal
+from .post import Post
+from .referee import references_in
+
+T = TypeVar("T")
+_LOOK_SECONDS = 0.2
+_BRIEF_SECONDS = 5  # for which a look or a command waits for the engine
+_REPLY_SECONDS = 0.5  # kept back, so that a wait that runs out can still say why
+_REMINDER_SECONDS = 5
+
+
+class Connections:
+    """What the jobs worker keeps between requests."""
+
+    def __init__(self, worker: Worker) -> None:
+        self.worker = worker
+        self._clients: dict[object, Client] = {}
+        self._identities: dict[tuple[str, str | None], str] = {}
+        self.mirrors: dict[tuple[Client, str], Mirror] = {}  # by the workflow's ID
+
+    async def post(self, address: str, job: Job, *, to_start: bool = False) -> Post:
+        """Raises Fault. In a repository that has never had such a job, it finds none."""
+        context = job.context
+        clone = await Clone.around(context)
+        origin = Origin(git_of(clone.project, context.env), clone.common)
+        place = (clone.common, await origin.require())
+        settings = (address, *sorted(item for item in context.env.items() if item[0].startswith("TEMPORAL_")))
+        if settings not in self._clients:
+            self._clients[settings] = await engine.connect(address, context.env)
+        if (to_start or place not in self._identities) and (found := await origin.identity(make=to_start)):
+            self._identities[place] = found
+        there = Engine(self._clients[settings], address, self._identities.get(place, "none"))
+        return Post(self.worker, there, clone, context)
+
+
+class RemoteJobs:
+    """For one request. Its methods raise Fault."""
+
+    _post: Post
+
+    def __init__(self, connections: Connections, address: str, job: Job) -> None:
+        self._connections, self._address, self._job = connections, address, job
+
+    async def _open(self, *, to_start: bool = False) -> None:
+        self._post = await self._connections.post(self._address, self._job, to_start=to_start)
+        self._engine = self._post.engine
+
+    async def _briefly(self, call: Callable[[], Awaitable[T]]) -> T:
+        return await patiently(
+            call, lambda _: None, min(_BRIEF_SECONDS, self._job.remaining - _REPLY_SECONDS)
+        )
+
+    # Finding
+
+    async def _mirror(self, name: str) -> Mirror:
+        mirrors, key = self._connections.mirrors, (self._engine.client, self._engine.workflow_id(name))
+        try:
+            await mirrors.setdefault(key, mirror := mirrors.get(key) or Mirror()).catch_up(self._post, name)
+        except Refused as refusal:
+            if refusal.code == errors.NOT_FOUND:
+                mirrors.pop(key, None)
+            raise
+        return mirror
+
+    async def _all(self) -> list[Mirror]:
+        """Temporal's list lags a little, so those that this worker knows are looked at too."""
+        client, prefix = self._engine.client, self._engine.workflow_id("")
+
+        async def ids() -> list[str]:
+            query = f"TaskQueue = '{self._engine.queue}' AND ExecutionStatus = 'Running'"
+            return [run.id async for run in client.list_workflows(query)]
+
+        found: list[Mirror] = []
+        known = [id for owner, id in self._connections.mirrors if owner is client and id.startswith(prefix)]
+        for id in {*await answer_of(self._address, ids()), *known}:
+            if not rules.is_denied(rules.named_target("job", name := id.removeprefix(prefix))):
+                with errors.unless(errors.NOT_FOUND):
+                    found.append(await self._mirror(name))
+        return sorted(found, key=lambda mirror: mirror.charter.started_at)
+
+    async def _find(self, name: str) -> Mirror:
+        """By its name or its ID."""
+        await self._open()
+        mirror = None
+        if not rules.is_denied(rules.named_target("job", name)):
+            with errors.unless(errors.NOT_FOUND, errors.INVALID_CONFIG):
+                mirror = await self._mirror(name)
+        if not mirror:
+            mirrors = await self._all()
+            if not (mirror := next((each for each in mirrors if each.charter.id == name), None)):
+                raise errors.unknown("job", name, (each.charter.name for each in mirrors))
+        self._job.memo.target = rules.named_target("job", mirror.charter.name)
+        return mirror
+
+    async def _present(self) -> list[Machine]:
+        return [machine for machine in await self._engine.machines() if machine.is_present]
+
+    async def _view(self, mirror: Mirror, task: str | None = None) -> jobs.Job:
+        machines, journal = None if mirror.journal.now.ended_at else await self._present(), mirror.journal
+        site = structs.replace(self._post.site(mirror.charter), notices=tuple(journal.now.notices))
+        progress, summary = standing.of(site, journal, machines)
+        return views.with_steps(
+            site, journal.plan, progress, summary, lambda of: journal.now.steps.get(of, []), task
+        )
+
+    # Looking
+
+    async def machines(self) -> list[Machine]:
+        await self._briefly(self._open)
+        return await self._briefly(self._engine.machines)
+
+    async def summaries(self, *, is_named: bool) -> list[jobs.Summary]:
+        """The user's config also holds in folders that are no clone, and those simply have none."""
+        try:
+            await self._briefly(self._open)
+        except Refused as refusal:
+            if is_named or refusal.code != errors.INVALID_ARGUMENT:
+                raise
+            return []
+        mirrors, machines = await self._briefly(self._all), await self._briefly(self._present)
+        return [standing.of(self._post.site(each.charter), each.journal, machines)[1] for each in mirrors]
+
+    async def show(self, show: jobs.Show) -> jobs.Job:
+        mirror = await self._briefly(lambda: self._find(show.name))
+        view, known = await self._view(mirror, show.task), mirror.journal.now.originals
+        steps = [*view.steps, *(step for task in view.tasks for step in task.steps or ())]
+        named = {ref: known[ref] for step in steps for ref in references_in(step.output) if ref in known}
+        with suppress(Fault):  # so that what it prints can be expanded here, unless the remote is away
+            await self._post.parcels(mirror.charter).receive_originals(named)
+        return view
+
+    async def diff(self, diff: jobs.Diff) -> agents.Changes:
+        mirror = await self._briefly(lambda: self._find(diff.name))
+        charter, progress, refs = mirror.charter, mirror.journal.progress, self._post.refs(mirror.charter)
+        now = None if diff.task is None else progress.tasks[views.known(mirror.journal.plan, diff.task)]
+        stage = await self._post.stage(charter, refs, progress.job.tip, now.moves if now else 0)
+        await refs.receive([now.commit if now else "", charter.base])
+        return await reading.changes(stage, progress, diff.task, with_patch=not diff.stat)
+
+    async def read(self, named: jobs.NamedTask) -> list[agents.Story]:
+        """A turn that has not ended is known only on its own machine."""
+        mirror = await self._briefly(lambda: self._find(named.name))
+        charter, journal, found = mirror.charter, mirror.journal, list[agents.Story]()
+        for moves in range(journal.progress.tasks[views.known(journal.plan, named.task)].moves + 1):
+            if parcel := journal.now.stories.get(lane_of(named.task, moves)):
+                found += codec.decode(await self._post.parcels(charter).receive(parcel), list[agents.Story])
+            stage = await self._post.stage(charter, self._post.refs(charter), "", moves)
+            found += await turns.stories(stage, named.task)
+        return list({story.turn.id: story for story in found}.values())
+
+    async def wait(self, wait: jobs.Wait) -> jobs.Job:
+        job = self._job
+        until = time.monotonic() + min(
+            job.remaining - _REPLY_SECONDS, math.inf if wait.seconds is None else wait.seconds
+        )
+        reason, tally, told_at = "", "", 0.0
+
+        def tell(lines: list[str], now: str) -> None:
+            nonlocal reason, told_at
+            if lines or now != reason or time.monotonic() - told_at > _REMINDER_SECONDS:
+                job.note(jobs.News([*lines, *[now] * bool(now and now != reason)], tally))
+                reason, told_at = now, time.monotonic()
+
+        def of_trouble(trouble: str) -> None:
+            if trouble and not reason.startswith(trouble.partition(": ")[0]):
+                tell([], trouble)
+
+        mirror = await patiently(lambda: self._find(wait.name), of_trouble, until - time.monotonic())
+        # One who comes late hears what they have missed.
+        told = mirror.journal.now.line_count if mirror.journal.now.ended_at else 0
+        while True:
+            view = await patiently(lambda: self._look_again(mirror), of_trouble, until - time.monotonic())
+            known, tally = mirror.journal.now, view.tally
+            tell(
+                known.lines[max(0, len(known.lines) - known.line_count + told) :], view.reason * view.is_open
+            )
+            told = known.line_count
+            if not view.is_open or time.monotonic() >= until:
+                return view
+            await asyncio.sleep(_LOOK_SECONDS * (1 + len(view.tasks) / 100))
+
+    async def _look_again(self, mirror: Mirror) -> jobs.Job:
+        id, name = mirror.charter.id, mirror.charter.name
+        await mirror.catch_up(self._post, name)
+        if mirror.charter.id != id:
+            raise Refused(errors.NOT_FOUND, f"The job {name} is gone.")
+        return await self._view(mirror)
+
+    # Starting
+
+    async def start(self, start: jobs.Start) -> jobs.Job:
+        job, name, told = self._job, starting.name_of(start), set[str]()
+
+        def tell(trouble: str) -> None:
+            if trouble and (what := trouble.partition(": ")[0]) not in told:
+                told.add(what)
+                job.note(f"{trouble} Waiting for it.")
+
+        with errors.before_any_effect():
+            job.memo.target = rules.named_target("job", name)
+            file = await starting.read_plan(start, job, many_machines=True)
+        seconds = _BRIEF_SECONDS if start.dry_run else job.remaining - 2 * _REPLY_SECONDS
+        found = await patiently(lambda: self._start(file, name, dry_run=start.dry_run), tell, seconds)
+        if isinstance(found, jobs.Job):
+            return found
+        job.memo.handle, until = jobs.HANDLE + found.charter.id, time.monotonic() + _BRIEF_SECONDS
+        while True:  # its branch is there when this returns, unless the job waits
+            view = await patiently(lambda: self._look_again(found), tell, job.remaining - _REPLY_SECONDS)
+            if found.journal.now.job.step != "branch" or view.state != "running" or time.monotonic() > until:
+                return view
+            await asyncio.sleep(_LOOK_SECONDS / 4)
+
+    async def _start(self, file: PlanFile, name: str, *, dry_run: bool) -> Mirror | jobs.Job:
+        """Gives the job itself in a dry run."""
+        await self._open(to_start=not dry_run)
+        if not dry_run and (started := await self._unless_taken(name)):
+            return started
+        clone, plan = self._post.clone, file.plan
+        origin = Origin(git_of(clone.checkout, self._job.context.env), clone.common)
+        with errors.before_any_effect():
+            course = await charted(
+                origin.git, clone.common, file, name, is_owners=True, on_origin=origin.tip_of
+            )
+        charter = Charter(
+            format=FORMAT,
+            id=f"job_{os.urandom(8).hex()}",
+            name=name,
+            into=course.into,
+            base=course.base,
+            into_was=course.was,
+            keep_env=plan.keep_env,
+            key=self._job.key,
+            started_at=time.time(),
+            seal=new_seal(),
+        )
+        notices = [*course.notices, *_of_machines(plan, await self._present()), *starting.of_unchecked(plan)]
+        progress = beginning(plan)
+        if dry_run:
+            site = structs.replace(self._post.site(charter), notices=tuple(notices))
+            return views.whole(site, plan, progress, views.summary(site, progress, "planned"))
+        if course.base != course.was:
+            await self._post.refs(charter).send(course.base)
+        first = Change(job=progress.job, plan=plan, notices=notices, tasks=progress.tasks)
+        carried = workflow.Carried(
+            msgpack.encode(charter), [await page_of(first, self._post.parcels(charter))]
+        )
+        starting_it = self._engine.client.start_workflow(
+            workflow.NAME,
+            msgpack.encode(carried),
+            id=self._engine.workflow_id(name),
+            task_queue=self._engine.queue,
+        )
+        try:
+            await answer_of(self._address, starting_it)
+        except WorkflowAlreadyStartedError:
+            await self._post.refs(charter).drop_all(but=[])
+        return await self._unless_taken(name) or await self._mirror(name)
+
+    async def _unless_taken(self, name: str) -> Mirror | None:
+        """The job of that name, if an earlier dispatch of this request has started it."""
+        with errors.unless(errors.NOT_FOUND):
+            if (mirror := await self._mirror(name)).charter.key != self._job.key:
+                raise starting.name_taken(name)
+            return mirror
+        return None
+
+    # Commands
+
+    async def _send(self, name: str, command: Command) -> Mirror:
+        """What the rules would refuse is refused here, so that it is not obeyed hours later."""
+        mirror, key = await self._briefly(lambda: self._find(name)), self._job.key
+        if key not in mirror.journal.now.wishes:
+            decide(mirror.journal.plan, mirror.journal.progress, command)
+            handle = self._engine.client.get_workflow_handle(self._engine.workflow_id(mirror.charter.name))
+            wish = msgpack.encode(Wish(key, command))
+            await self._briefly(lambda: answer_of(self._address, handle.signal(workflow.SIGNAL, wish)))
+        return mirror
+
+    async def obey(self, name: str, command: Command) -> jobs.Job:
+        mirror, key = await self._send(name, command), self._job.key
+        until = time.monotonic() + min(self._job.remaining / 2, 30)
+        while True:
+            view, known = await self._briefly(lambda: self._look_again(mirror)), mirror.journal.now
+            if refusal := known.wishes.get(key):
+                raise Refused(errors.INVALID_ARGUMENT, refusal)
+            is_stopping = command.verb == "stop" and view.is_open and known.job.is_stopped
+            if key in known.wishes and not is_stopping:
+                return view
+            if time.monotonic() > until or not await self._briefly(self._present):
+                is_heard = key in known.wishes
+                view.reason += f" `{command.verb}` is kept, and is obeyed once a machine is there." * (
+                    not is_heard
+                )
+                return view
+            await asyncio.sleep(_LOOK_SECONDS / 2)
+
+    async def delete(self, named: jobs.Named) -> jobs.DeletedJob:
+        mirror = await self._send(named.name, Command("delete"))
+        if not await self._briefly(self._present):
+            return jobs.DeletedJob(["No machine is joined, so it is listed until one has cleared it away."])
+        handle = self._engine.client.get_workflow_handle(self._engine.workflow_id(mirror.charter.name))
+        result = await patiently(
+            lambda: answer_of(self._address, handle.result()), lambda _: None, self._job.remaining - 1
+        )
+        ended = msgpack.decode(result, type=workflow.Ended)
+        kept, machines = codec.decode(ended.result, tuple[list[str], dict[int, str]])
+        if away := [
+            machines[heard.number] for heard in ended.last if heard.number in machines and not heard.body
+        ]:
+            kept.append(f"{listed(away)} did not answer, so some of the job's files may be left there.")
+        return jobs.DeletedJob(kept)
+
+
+def _of_machines(plan: Plan, machines: list[Machine]) -> list[str]:
+    """A mistyped label must not come to light at night."""
+    needed = dict.fromkeys([*(task.on for task in plan.tasks.values()), *[UNCONFINED] * bool(plan.after)])
+    missing = [on for on in needed if on and not any(fits(machine, on) for machine in machines)]
+    notices = [f"When it started, it lacked {wanted(on)}." for on in missing]
+    if any(task.commands.sandbox == "off" for task in plan.tasks.values()):
+        strict = [machine.name for machine in machines if not machine.allow_unconfined]
+        notices += [f'On {listed(strict)}, work is confined despite sandbox = "off".'] * bool(strict)
+    return notices

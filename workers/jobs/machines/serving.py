@@ -1,0 +1,182 @@
+"""One `machine join`: it serves a clone to Temporal, as a referee of jobs and as a pair of hands."""
+
+import asyncio
+import math
+import os
+from contextlib import suppress
+from datetime import timedelta
+from pathlib import Path
+
+from msgspec import msgpack
+from temporalio import activity
+from temporalio.worker import UnsandboxedWorkflowRunner
+from temporalio.worker import Worker as TemporalWorker
+
+from ....bus import VERSION, errors
+from ....bus.contracts import procedures
+from ....bus.contracts.machines import Join, Machine
+from ....bus.errors import Fault, Refused
+from ....bus.system import launch, paths
+from ...runtime.presence import Presence
+from ...runtime.sandbox import commands, trial
+from ...runtime.worker import Job, Worker
+from .. import announcing
+from ..starting import Clone
+from ..steps import performing
+from ..steps.site import git_of
+from . import engine, standing
+from .engine import Engine
+from .hands import Hands
+from .journal import Journal
+from .messages import Charter
+from .offers import Offers
+from .origin import Origin
+from .post import Post, charter_in
+from .referee import Sitting
+from .slots import Slots
+from .workflow import DECIDE, JobWorkflow, Question
+
+_LOOK_SECONDS = 0.5  # whether the supervisor is going down
+_PARTING_SECONDS = 1  # in which Temporal hears that the machine lets go of its orders
+_KEPT_JOURNALS = 20
+
+
+class Serving:
+    def __init__(self, worker: Worker, join: Join, job: Job, address: str) -> None:
+        self._worker, self._join, self._job, self._address = worker, join, job, address
+        self._journals: dict[str, Journal] = {}  # by job, with the last that was used at the end
+        self._told: dict[str, str] = {}  # what `notify` last heard of each
+        self._trouble = ""
+
+    async def serve(self) -> None:
+        """Until the supervisor goes down. Raises Fault."""
+        join, context = self._join, self._job.context
+        clone = await Clone.around(context)
+        origin = Origin(git_of(clone.project, context.env), clone.common, self._tell_of_trouble)
+        await origin.require()
+        notice = await self._unless_confining(clone)
+        file = Path(paths.state_dir("machines"), self._worker.route.key.rpartition("/")[2])
+        self._machine = Machine(
+            f"{join.name}@{_token(file)}", join.name, join.labels, join.slots, join.allow_unconfined, VERSION
+        )
+        repository = await origin.identity(make=True) or ""
+        client = await engine.patiently(
+            lambda: engine.connect(self._address, context.env, self._machine.id),
+            self._tell_of_trouble,
+            math.inf,
+        )
+        there = Engine(client, self._address, repository)
+        self._post = Post(self._worker, there, clone, context, not notice, not join.allow_unconfined)
+        slots = Slots(join.slots, file.with_suffix(".slots"))
+        await self._work(
+            Hands(self._post, self._machine, slots, self._job.note),
+            Offers(self._post, self._machine, slots, notice),
+        )
+
+    async def _unless_confining(self, clone: Clone) -> str:
+        """Why this machine cannot confine, if it may serve all the same."""
+        env = self._job.context.env
+        try:
+            await trial.require(commands.find_tool(env, [clone.project]), env, afresh=True)
+        except Fault as fault:
+            if not self._join.allow_unconfined:
+                fix = "Or join with --allow-unconfined, if all who can reach Temporal may run any code here."
+                raise Refused(fault.code, f"A machine confines all work. {fault.message} {fix}") from None
+            return f"{self._join.name} confines nothing, so its agents' questions wait for approval there. {fault.message}"
+        return ""
+
+    def _tell_of_trouble(self, trouble: str) -> None:
+        if bool(trouble) != bool(self._trouble):
+            self._job.note(f"{trouble} Waiting for it." if trouble else "It answers again.")
+        self._trouble = trouble
+
+    async def _work(self, hands: Hands, offers: Offers) -> None:
+        there = self._post.engine
+        workers = (
+            TemporalWorker(
+                there.client,
+                task_queue=there.queue,
+                workflows=[JobWorkflow],
+                activities=[self.decide],
+                no_remote_activities=True,
+                workflow_runner=UnsandboxedWorkflowRunner(),
+                sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
+                build_id=VERSION,
+            ),
+            TemporalWorker(
+                there.client,
+                task_queue=there.queue_of(self._machine.id),
+                activities=[hands.perform],
+                max_concurrent_activities=1000,  # slots bound the work
+                max_heartbeat_throttle_interval=timedelta(seconds=1),
+                build_id=VERSION,
+            ),
+        )
+        running = [asyncio.create_task(worker.run()) for worker in workers]
+        taking = asyncio.create_task(offers.take_all(self._tell_of_trouble))
+        self._job.note(f"{self._join.name} serves {self._post.clone.project} to Temporal at {there.address}.")
+        try:
+            await self._until_down(hands, running, taking)
+        finally:
+            taking.cancel()
+            await hands.drop_all()
+            await asyncio.wait([asyncio.create_task(w.shutdown()) for w in workers], timeout=_PARTING_SECONDS)
+
+    async def _until_down(
+        self, hands: Hands, running: list[asyncio.Task[None]], taking: asyncio.Task[None]
+    ) -> None:
+        presence = Presence(self._worker, self._worker.route, launch.JOBS_LOCK)
+        while hands.takes_more or hands.is_busy:
+            presence.tell(busy=hands.is_busy, will_go_on=False)
+            status = await procedures.status_or_down(self._worker.bus)
+            if status.supervisor and status.supervisor.draining:
+                hands.takes_more = False
+                taking.cancel()
+            ended, _ = await asyncio.wait([*running, *[taking] * hands.takes_more], timeout=_LOOK_SECONDS)
+            for task in ended:
+                raise Fault(
+                    errors.UNAVAILABLE,
+                    f"The work for Temporal at {self._address} ended: {task.exception()!r}",
+                )
+        await asyncio.sleep(_LOOK_SECONDS)  # so that the last answer arrives
+        presence.tell(busy=False, will_go_on=False)
+
+    @activity.defn(name=DECIDE)
+    async def decide(self, body: bytes) -> bytes:
+        question = msgpack.decode(body, type=Question)
+        charter = charter_in(question.carried.charter)
+        parcels = self._post.parcels(charter, self._tell_of_trouble)
+        # Taken out meanwhile, since Temporal may ask again before an abandoned decision has ended.
+        journal = self._journals.pop(charter.id, None) or Journal()
+        await journal.catch_up(question.carried.pages, parcels)
+        sitting = Sitting(self._post.engine, charter, journal, parcels, self._machine.id)
+        ruling = await sitting.rule(question)
+        if ruling.page and sitting.is_newsworthy:
+            was_open = not journal.now.ended_at
+            await journal.catch_up([*question.carried.pages, ruling.page], parcels)
+            self._announce(charter, journal, was_open=was_open)
+        self._journals = dict([*self._journals.items(), (charter.id, journal)][-_KEPT_JOURNALS:])
+        return msgpack.encode(ruling)
+
+    def _announce(self, charter: Charter, journal: Journal, *, was_open: bool) -> None:
+        """Of a job that has ended, or needs a person."""
+        site, job = self._post.site(charter), journal.now.job
+        summary = standing.of(site, journal, None)[1]
+        told, self._told[charter.id] = (
+            self._told.get(charter.id),
+            summary.reason * (summary.state == "waiting"),
+        )
+        if summary.state == "waiting" and summary.reason != told:
+            self._worker.spawn(announcing.tell(site, summary))
+        elif was_open and not summary.is_open and not job.is_deleted:
+            performing.add_record(self._worker, announcing.of_ending(site, summary))
+            if not job.is_stopped or job.reason:  # whoever stopped it knows
+                self._worker.spawn(announcing.tell(site, summary))
+
+
+def _token(file: Path) -> str:
+    """Only this home has the receipts of what it was sent, so no other may stand in for it under the same name."""
+    with suppress(FileNotFoundError):
+        return file.read_text()
+    paths.write_atomically(str(file), os.urandom(4).hex().encode())
+    return file.read_text()
