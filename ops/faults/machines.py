@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from contextlib import ExitStack, closing
 
-from support import Yard, wait_for
+from support import ROOT, Yard, wait_for
 from support.crew import git
 from support.fleet import Fleet
 from support.machines import Temporal
@@ -62,7 +62,9 @@ class Storm:
         records = [str(self._logs), str(yard.write(yard.folder / "stand-in/made", "").parent)]
         flags = ["--slots", 2, *["--allow-unconfined"] * (name != "m3")]
         url = f"git://{HUB}{self.fleet.origin}"
-        self.fleet.add(name, *flags, yard=yard, url=url, wait=False, sandbox={"write": records})
+        self.fleet.add(
+            name, *flags, yard=yard, url=url, wait=False, sandbox={"write": records, "read": [str(ROOT)]}
+        )
         return package
 
     def run(self, count):
@@ -135,8 +137,9 @@ class Storm:
     def _restart_temporal(self):
         self.temporal.close()
         self._busy_machine().until_it_says("cannot be reached")
+        time.sleep(seconds := self.rng.choice([1, 10, 25]))  # the last is longer than a machine may be away
         self.temporal.start()
-        return ""
+        return f"after {seconds} s"
 
     def _partition(self):
         wait_for((self._logs / "far").exists, _PATIENCE_SECONDS, "the task far to begin")

@@ -27,7 +27,8 @@ class Temporal:
     def __init__(self, folder, *, host="127.0.0.1", inside=(), durable=False):
         port, self._folder, self._inside = free_port(), folder, inside
         self.address = f"{host}:{port}"
-        self._flags = ["--headless", "--ip", host, "--port", str(port), "--log-level", "warn"]
+        listens = "0.0.0.0" if inside else "127.0.0.1"  # its own parts call each other on loopback
+        self._flags = ["--headless", "--ip", listens, "--port", str(port), "--log-level", "warn"]
         self._flags += ["--db-filename", f"{folder}/temporal.db"] * durable
         self._env = {"HOME": str(folder), "PATH": os.environ["PATH"], "TEMPORAL_VERSION_CHECK_DISABLED": "1"}
         self.start()

@@ -91,7 +91,7 @@ def _task(site: Site, plan: Plan, progress: Progress, name: str) -> jobs.Task:
         name=name,
         state=state_of(now),
         attempts=now.attempts,
-        reason=now.wait or f"{now.reason} {now.kept}".strip(),
+        reason=now.wait or " ".join(filter(None, [now.reason, now.kept, now.kept_elsewhere])),
         commit=now.commit or None,
         merged_as=now.merged_as or None,
         step=now.step if now.state == "running" and now.step != "place" else None,

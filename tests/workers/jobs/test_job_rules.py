@@ -294,4 +294,5 @@ def test_after_is_not_run_again_when_its_machine_is_lost():
     while (order := world.decision.due[0]).step != "after":
         world.perform(order)
     world.tell(Outcome(order=order.id, result="lost"))
-    assert world.decision.due == [] and state_of(world.plan, world.decision) == "failed"
+    world.settle()
+    assert not world.performed["after"] and state_of(world.plan, world.decision) == "failed"

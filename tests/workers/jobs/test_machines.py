@@ -227,11 +227,14 @@ def test_a_machine_that_stays_away_loses_its_task_and_what_it_pushes_later_is_no
     check = "test ! -e early -o -e late -o -e second"
     fleet.start({"a": run(work, "touch late")}, check=check, attempts=2, max_away="6s")
     fleet.until_reached(gate)
-    (worker := first.yard.process(first.yard.worker("machine-first")["pid"])).suspend()
+    asleep = [first.yard.supervisor(), first.yard.process(first.yard.worker("machine-first")["pid"])]
+    for process in asleep:
+        process.suspend()
     fleet.add("second", ANYTHING)
     fleet.until("a", machine="second")
     gate.touch()
-    worker.resume()
+    for process in reversed(asleep):
+        process.resume()
     task = fleet.wait()["a"]
     assert (task["state"], task["attempts"], fleet.files()) == ("merged", 3, ["early", "second", "shared"])
     assert "first was away for more than 6s" in fleet.ok("show", "plan", "a")

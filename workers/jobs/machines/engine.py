@@ -48,7 +48,9 @@ async def answer_of(address: str, call: Awaitable[T]) -> T:
         cause = str(error)
     except TimeoutError:
         cause = f"It did not answer within {_CALL_SECONDS} s."
-    raise Refused(errors.UNAVAILABLE, f"Temporal at {address} cannot be reached: {one_line(cause, 300)}")
+    raise Refused(
+        errors.UNAVAILABLE, f"Temporal at {address} cannot be reached: {one_line(cause, 300).rstrip('.')}."
+    )
 
 
 async def patiently(call: Callable[[], Awaitable[T]], tell: Callable[[str], None], seconds: float) -> T:

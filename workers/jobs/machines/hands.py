@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from msgspec import msgpack, structs
 from temporalio import activity
-from temporalio.exceptions import ApplicationError
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from ....bus.contracts.machines import Machine
 from ....bus.errors import Fault
@@ -27,6 +27,7 @@ from .workflow import PERFORM, SIGNAL
 _BEAT_SECONDS = 0.5
 _TOKENS_SECONDS = 60  # between two reports of nothing but tokens, where no budget depends on them
 _KEPT_SECONDS = 600  # an answer, in case it did not arrive
+_NO_BUG = ApplicationErrorCategory.BENIGN  # or the SDK logs a traceback
 _WITHOUT_SLOT = ("dismiss", "release")
 _LEAVING_SLOT = ("park", "tidy", "vacate")
 
@@ -72,9 +73,9 @@ class Hands:
         except asyncio.CancelledError:
             if (why := activity.cancellation_details()) and why.cancel_requested:
                 held.task.cancel()
-            raise
-        if held.task.cancelled():
-            raise ApplicationError("The machine has let go of this order.")
+                raise
+        if not held.task.done() or held.task.cancelled():
+            raise ApplicationError("The machine has let go of this order.", category=_NO_BUG)
         return held.task.result()
 
     async def _signal(self, report: Report) -> bool:
@@ -88,7 +89,7 @@ class Hands:
     def _take(self, assignment: Assignment) -> _Held:
         slot = slot_of(assignment)
         if (earlier := self._held.get(slot)) and earlier.report.number > assignment.number:
-            raise ApplicationError("A later order has taken the place of this one.")
+            raise ApplicationError("A later order has taken the place of this one.", category=_NO_BUG)
         if earlier and earlier.report.number == assignment.number and not _has_failed(earlier.task):
             return earlier
         held = self._held[slot] = _Held(Report(assignment.number))

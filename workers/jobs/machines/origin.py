@@ -69,7 +69,7 @@ class Origin:
             found := await self._attempt(_LOOK_SECONDS, "ls-remote", *branches_only, "origin", pattern)
         ).status:
             cause = one_line(found.complaint.partition("\n\n")[0] or "git was ended.", 300)
-            trouble = f"The remote `origin` cannot be reached: {cause}"
+            trouble = f"The remote `origin` cannot be reached: {cause.rstrip('.')}."
             if not self._tell:
                 raise Refused(errors.UNAVAILABLE, trouble)
             if found.status > 0:

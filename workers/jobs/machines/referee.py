@@ -248,7 +248,7 @@ def references_in(text: str) -> list[str]:
 def _kept(progress: Progress, unmerged: dict[str, str], prefix: str) -> list[str]:
     lines: list[str] = []
     for name, now in progress.tasks.items():
-        said = [now.kept] * bool(now.kept)
+        said = list(filter(None, [now.kept, now.kept_elsewhere]))
         said += [f"{name_of(stay.machine)} keeps a session and a worktree of it." for stay in now.left]
         said += [f"Its last commit stays on origin, as {prefix}{now.commit}."] * (name in unmerged)
         lines += [f"{name}, on {name_of(now.machine)}: {' '.join(said)}"] * bool(said)

@@ -100,6 +100,7 @@ class Serving:
                 activities=[self.decide],
                 no_remote_activities=True,
                 workflow_runner=UnsandboxedWorkflowRunner(),
+                max_concurrent_workflow_task_polls=2,  # each poll of a machine that is cut off delays a job
                 sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
                 build_id=VERSION,
             ),

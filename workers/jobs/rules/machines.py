@@ -74,7 +74,7 @@ def after_errand(now: TaskProgress, outcome: Outcome) -> TaskProgress:
     """For the outcome of an order that was not due."""
     for stay in now.left:
         if outcome.order == errand_id(outcome.task or "", stay):
-            kept = f"{now.kept} On {name_of(stay.machine)}: {outcome.reason}".strip()
+            kept = f"{now.kept_elsewhere} On {name_of(stay.machine)}: {outcome.reason}".strip()
             left = tuple(other for other in now.left if other != stay)
-            return replace(now, left=left, kept=kept if outcome.reason else now.kept)
+            return replace(now, left=left, kept_elsewhere=kept if outcome.reason else now.kept_elsewhere)
     return now

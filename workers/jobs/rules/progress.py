@@ -66,6 +66,7 @@ class TaskProgress(Struct, frozen=True, kw_only=True, omit_defaults=True):
     moves: int = 0
     moves_before: int = 0
     left: tuple[Stay, ...] = ()  # where it still has a session and a worktree, from before it moved
+    kept_elsewhere: str = ""  # what was left when those were tidied
 
     wait: str = ""
     needs_person: bool = False
