@@ -60,7 +60,7 @@ def _start(
         cli.tell(f"{job.name} is at work on {job_text.branch(job)}. It goes on if you leave.")
         return _follow(output, bus, context, jobs.Wait(job.id, timeout, temporal))
     output.report(job, lambda _: job.name)
-    flag = f" --temporal {temporal}" * bool(temporal and job.temporal)
+    flag = job_text.flag(temporal)
     output.remark(
         f"It will merge into {job_text.branch(job)}. `pipeyard job wait {job.name}{flag}` follows it."
     )
@@ -87,7 +87,7 @@ def _follow(output: Output, bus: Client, context: Context, wait: jobs.Wait) -> i
 
     order = jobs.WAIT(wait, context, timeout=wait.seconds and min(wait.seconds + 60, agents.FOREVER))
     job = bus.ask(order, hear).value
-    output.report(job, job_text.report)
+    output.report(job, lambda _: job_text.report(job, wait.temporal))
     return job.exit_code
 
 
@@ -101,7 +101,7 @@ def _list(output: Output, query: jobs.Query, found: list[jobs.Summary]) -> None:
 
 @renders(jobs.SHOW, "pipeyard job show plan", "pipeyard job show plan money --json")
 def _show(output: Output, show: jobs.Show, job: jobs.Job) -> None:
-    output.text(job_text.report(job) if show.task is None else job_text.of_task(job))
+    output.text(job_text.report(job, show.temporal) if show.task is None else job_text.of_task(job))
 
 
 @renders(jobs.DIFF, "pipeyard job diff plan --stat", "pipeyard job diff plan money")

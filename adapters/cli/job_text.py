@@ -45,7 +45,12 @@ def _judged(task: jobs.Task) -> str:
     return task.step or ""
 
 
-def report(job: jobs.Job) -> str:
+def flag(temporal: str | None) -> str:
+    """For the commands that are suggested to one who has given it."""
+    return f" --temporal {shlex.quote(temporal)}" if temporal else ""
+
+
+def report(job: jobs.Job, temporal: str | None = None) -> str:
     """What needs knowing comes first."""
     rows = (
         (
@@ -71,7 +76,7 @@ def report(job: jobs.Job) -> str:
         "\n".join(
             [
                 f"Branch {branch(job)}, from {job.base[:9]} to {job.tip[:9]}. {_spent(job.tokens, job.cost)}.",
-                *_next_steps(job),
+                *_next_steps(job, f"{job.name}{flag(temporal)}"),
             ]
         ),
     ]
@@ -88,15 +93,15 @@ def _reasons(tasks: list[jobs.Task]) -> Iterator[str]:
             yield one_line(f"{listed(named, _MOST_NAMED)}: {one_line(reason, _REASON_WIDTH)}")
 
 
-def _next_steps(job: jobs.Job) -> list[str]:
+def _next_steps(job: jobs.Job, name: str) -> list[str]:
     lines: list[str] = []
     if failed := next((task for task in job.tasks if task.state == "failed"), None):
-        named = f"{job.name} {shlex.quote(failed.name)}"
+        named = f"{name} {shlex.quote(failed.name)}"
         lines.append(
             f"`pipeyard job show {named}` tells more. Then `job retry {named} [ADVICE]`, or `job skip {named}`."
         )
     if job.state == "stopped" or "stopped" in job.counts:
-        lines.append(f"`pipeyard job resume {job.name}` lets it go on.")
+        lines.append(f"`pipeyard job resume {name}` lets it go on.")
     return lines
 
 

@@ -11,7 +11,7 @@ from ..wire import ALWAYS
 from .agents import FOREVER, Changes, Story
 
 SERVICE = structs.replace(service("jobs"), idle=0)  # a job that waits may have its keys only there
-HANDLE = "job:"
+HANDLE = "job:"  # then its ID, and after a space the Temporal that was named for it
 
 # A task is `merging` from when its own check and review have passed. It is `waiting` while its turn is held.
 TaskState = Literal[

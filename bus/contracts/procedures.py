@@ -353,8 +353,9 @@ async def receipt(bus: Bus, context: Context, request_id: str, whose: str | None
             ):  # any other blob is text, whatever it looks like
                 found.outcome = codec.loads(frames[-1])
     if found.handle and found.handle.startswith(jobs.HANDLE):
+        id, _, temporal = found.handle.removeprefix(jobs.HANDLE).partition(" ")
         with errors.unless(errors.NOT_FOUND):  # it was deleted
-            job = (await bus.ask(jobs.SHOW(jobs.Show(found.handle.removeprefix(jobs.HANDLE)), context))).value
+            job = (await bus.ask(jobs.SHOW(jobs.Show(id, temporal=temporal or None), context))).value
             found.state, found.outcome = "running" if job.state == "planned" else job.state, job
             if not job.is_open and job.exit_code:
                 found.error = supervisor.Failure(

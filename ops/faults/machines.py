@@ -20,10 +20,11 @@ from .network import HUB, Network
 _NAMES = ("m1", "m2", "m3")
 _PATIENCE_SECONDS = 300
 _NEW_VERSION, _NEW_WORDS = "99.0.0", "These are the new rules."
-# The first agent to get it is cut off in the middle, and commits something else when the task has moved on.
+# On its first machine it is cut off in the middle, and commits something else when the task has moved on.
 FAR = """\
 logs=$1
-if mkdir "$logs/far" 2>/dev/null; then
+if [ "${PWD%-far}" != "$PWD" ]; then
+  mkdir -p "$logs/far"
   until [ -e "$logs/far/go" ]; do sleep 0.1; done
   mkdir late; touch late/far; git add late; git commit -qm Late; git rev-parse HEAD >> "$logs/commits"
   touch "$logs/far/done"
@@ -69,12 +70,13 @@ class Storm:
 
     def run(self, count):
         fleet, rng = self.fleet, self.rng
-        tasks, hopeless = jobs.random_tasks(rng, count - 2, self._logs / "commits")
+        tasks, hopeless = jobs.random_tasks(rng, count - 3, self._logs / "commits")
         far = " [[then]] ".join([f"[[run: sh far.sh {self._logs}]]"] * 8)
         # The job cannot end before the last fault, since this task waits for it.
         last = f"[[wait: {self._logs}/calm]] [[run: sh work.sh last plain 0 -]]"
         tasks |= {"far": {"prompt": far, "needs": "t0" * ("t0" not in hopeless)}}
         tasks |= {"last": {"prompt": " [[then]] ".join([last] * 8), "needs": "far"}}
+        tasks |= {"after": {"prompt": "[[run: sh work.sh after plain 0 -]]", "needs": "last"}}
         self._clones = [fleet.folder, *(machine.clone for machine in fleet.machines.values())]
         before = {clone: job_checker.snapshot(clone) for clone in self._clones}
         fleet.start(tasks, check=f"sh check.sh {self._logs}/passed", max_away="20s")
@@ -88,7 +90,7 @@ class Storm:
         faults = rng.sample([*faults, self._upgrade], len(faults) + 1)
         for number, fault in enumerate(faults, 1):
             self._until(
-                lambda job, n=number: _ended(job) >= (count - 2) * n / (len(faults) + 2), "tasks to end"
+                lambda job, n=number: _ended(job) >= (count - 3) * n / (len(faults) + 2), "tasks to end"
             )
             time.sleep(rng.random())
             self.faults.append(f"{fault.__name__[1:].replace('_', ' ')} {fault()}".strip())
@@ -103,10 +105,7 @@ class Storm:
             self.job = self.job if done.code else json.loads(done.out)
             return not done.code and condition(self.job)
 
-        try:
-            wait_for(look, _PATIENCE_SECONDS, what)
-        except AssertionError as error:
-            raise AssertionError(f"{error}\n{self.faults}\n{self.fleet.job('show', 'plan').out}") from None
+        wait_for(look, _PATIENCE_SECONDS, what)
 
     def _busy_machine(self):
         busy = {task["machine"] for task in self.job["tasks"] if task["state"] == "running"}
@@ -152,8 +151,8 @@ class Storm:
         return name
 
     def _upgrade(self):
-        """Two of the three, in place, to a release whose rules differ."""
-        names = self.rng.sample(_NAMES, 2)
+        """One after the other, in place, to a release whose rules differ."""
+        names = self.rng.sample(_NAMES, len(_NAMES))
         for name in names:
             machine, package = self.fleet.machines[name], self._packages[name]
             served = machine.said().count(" serves ")
@@ -173,7 +172,7 @@ class Storm:
             return {machine["name"] for machine in listed if machine["version"] == _NEW_VERSION}
 
         wait_for(lambda: upgraded() == set(names), 60, "the new version to be listed")
-        return " and ".join(names)
+        return ", ".join(names)
 
     def _judge(self, before, hopeless):
         fleet = self.fleet
@@ -206,6 +205,7 @@ class Storm:
             if task["state"] != ("failed" if task["name"] in hopeless else "merged"):
                 self.violations.append(f"{task['name']} is {task['state']}: {task['reason']}")
         self.under_new_rules = sum(_NEW_WORDS in each["text"] for each in evidence.prompts)
+        self.violations += ["the new rules have not taken over"] * (not self.under_new_rules)
 
     def _worktrees(self):
         listed = "".join(git(clone, "worktree", "list", "--porcelain") for clone in self._clones)
@@ -234,7 +234,12 @@ def report(folder, seed, tasks):
     started = time.monotonic()
     with ExitStack() as closing_all:
         storm = Storm(folder, seed, closing_all)
-        storm.run(tasks)
+        try:
+            storm.run(tasks)
+        except AssertionError:
+            said = (machine.said() for machine in storm.fleet.machines.values())
+            print(storm.faults, *said, storm.fleet.job("show", "plan").out, sep="\n")
+            raise
     print(f"seed {seed}: {tasks} tasks on 3 machines, {time.monotonic() - started:.0f} s")
     print("  faults:", "; ".join(storm.faults))
     print("  tasks:", storm.job["counts"], dict(sorted(storm.machines.items())))

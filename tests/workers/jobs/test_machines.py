@@ -290,3 +290,23 @@ def test_the_machine_that_sees_a_job_end_runs_its_notify(fleet):
     fleet.add("one", ANYTHING, notify=f"cat >> {told}")
     fleet.finish({"a": "Do nothing."}, attempts=1)
     assert json.loads(wait_for(lambda: told.exists() and told.read_text()))["event"] == "failed"
+
+
+@needs_bubblewrap
+def test_a_config_that_arrives_in_a_commit_widens_nothing_and_runs_nothing(fleet):
+    strict, planted = fleet.add("strict"), fleet.outside / "planted"
+    strict.yard.ok("trust", cwd=strict.clone)
+    plants = ["sh", "-c", f"touch {planted}"]
+    config = {
+        "sandbox": {"write": [str(fleet.outside)]},
+        "notify": plants,
+        "servers": {"s": {"command": plants}},
+    }
+    fleet.git("switch", "-qc", "theirs")
+    fleet.yard.write(fleet.folder / "pipes.json", config)
+    fleet.git("add", ".")
+    fleet.git("commit", "-qm", "Let me out")
+    fleet.git("switch", "-q", "main")
+    pry = f"touch {planted}; pipeyard tool s; true"
+    tasks = fleet.finish({"a": run(f"touch a; {pry}")}, base="theirs", agent="stand-in", setup=pry, check=pry)
+    assert tasks["a"]["state"] == "merged" and not planted.exists()

@@ -42,7 +42,11 @@ def test_the_flag_does_what_the_config_does_and_off_undoes_it(local, temporal):
     flag, plan = ("--temporal", temporal.address), local.plan({"a": run("touch a")})
     assert "git remote add origin" in local.job("start", plan, *flag).err
     local.git("remote", "add", "origin", remote)
-    assert f"job wait plan --temporal {temporal.address}" in local.job("start", plan, *flag).err
+    started = local.job("start", plan, *flag, "--request-id", "flagged")
+    assert f"job wait plan --temporal {temporal.address}" in started.err
+    assert (
+        json.loads(local.yard.run("receipt", "flagged", "--json", cwd=local.folder).out)["state"] == "waiting"
+    )
     assert local.ok("list", "--json").strip() == "[]" and "job/plan on origin" in local.ok("list", *flag)
     Crew(local.yard, temporal=temporal.address)
     assert local.job("start", plan, "--name", "here", "--temporal", "off", "--wait").code == 0
@@ -85,6 +89,7 @@ def test_an_engine_that_cannot_be_reached_is_named_and_waited_for(module_yard, t
             assert (
                 away in start.stderr.readline().decode() and away in project.job("list", "--timeout", 1).err
             )
+            assert project.job("wait", "plan", "--timeout", 1).code == 124
             server.start()
             assert module_yard.finish(start).code == 0 and project.files() == ["a", "shared"]
 

@@ -36,7 +36,7 @@ _LEAVING_SLOT = ("park", "tidy", "vacate")
 class _Held:
     report: Report
     task: asyncio.Task[bytes] = field(init=False)
-    has_begun: bool = False
+    is_at_work: bool = False
     reported_at: float = field(default_factory=time.monotonic)
 
 
@@ -53,7 +53,7 @@ class Hands:
     @property
     def is_busy(self) -> bool:
         """With more than waiting."""
-        working = (held.report for held in self._held.values() if held.has_begun and not held.task.done())
+        working = (held.report for held in self._held.values() if held.is_at_work and not held.task.done())
         return any(not (report.trouble or (report.meanwhile and report.meanwhile.wait)) for report in working)
 
     async def drop_all(self) -> None:
@@ -104,10 +104,8 @@ class Hands:
 
     async def _see_through(self, assignment: Assignment, held: _Held, earlier: _Held | None) -> bytes:
         def tell(news: Meanwhile) -> None:
-            was = held.report.meanwhile
-            is_only_tokens = (
-                not news.wait and not (was and was.wait) and not (order and (order.tokens or order.wait))
-            )
+            assert order
+            is_only_tokens = news.wait == (held.report.meanwhile or order).wait and not order.tokens
             if not is_only_tokens or time.monotonic() - held.reported_at > _TOKENS_SECONDS:
                 held.report, held.reported_at = structs.replace(held.report, meanwhile=news), time.monotonic()
 
@@ -125,14 +123,21 @@ class Hands:
             await self._let_go_of(assignment.charter.id, but=held)
         await asyncio.sleep(order.delay if order else 0)
         async with self._slot_for(order, slot_of(assignment)):
-            if not self.takes_more:  # what would be cut off in a moment is better left to the next supervisor
-                await asyncio.Future[None]()
-            held.has_begun = True
+            await self._unless_going_down()
+            held.is_at_work = True
             answer = await runner.answer(errand)
+            held.is_at_work = False
+        if answer.outcome.result == "fault":
+            await self._unless_going_down()
         if order and (answer.outcome.result == "fault" or order.step == "prepare"):
             what = f"{assignment.charter.name}{f'.{order.task.name}' if order.task else ''}"
             self._say(f"{what}: {answer.outcome.reason or 'it has begun here.'}")
         return msgpack.encode(await runner.parcels.pack(answer))
+
+    async def _unless_going_down(self) -> None:
+        """What would be cut off in a moment, or just was, is better left to the next supervisor."""
+        if not self.takes_more:
+            await asyncio.Future[None]()
 
     def _slot_for(self, order: Order | None, slot: str) -> AbstractAsyncContextManager[None]:
         if order and order.step in _LEAVING_SLOT:

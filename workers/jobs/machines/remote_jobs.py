@@ -185,6 +185,14 @@ class RemoteJobs:
         return list({story.turn.id: story for story in found}.values())
 
     async def wait(self, wait: jobs.Wait) -> jobs.Job:
+        try:
+            return await self._follow(wait)
+        except Refused as refusal:  # a script must not take an engine that is away for a job that has failed
+            raise Refused(
+                errors.DEADLINE if refusal.code == errors.UNAVAILABLE else refusal.code, refusal.message
+            ) from None
+
+    async def _follow(self, wait: jobs.Wait) -> jobs.Job:
         job = self._job
         until = time.monotonic() + min(
             job.remaining - _REPLY_SECONDS, math.inf if wait.seconds is None else wait.seconds
@@ -239,7 +247,8 @@ class RemoteJobs:
         found = await patiently(lambda: self._start(file, name, dry_run=start.dry_run), tell, seconds)
         if isinstance(found, jobs.Job):
             return found
-        job.memo.handle, until = jobs.HANDLE + found.charter.id, time.monotonic() + _BRIEF_SECONDS
+        job.memo.handle = f"{jobs.HANDLE}{found.charter.id} {start.temporal or ''}".strip()
+        until = time.monotonic() + _BRIEF_SECONDS
         while True:  # its branch is there when this returns, unless the job waits
             view = await patiently(lambda: self._look_again(found), tell, job.remaining - _REPLY_SECONDS)
             if found.journal.now.job.step != "branch" or view.state != "running" or time.monotonic() > until:
