@@ -1,5 +1,10 @@
 """`python -m pipeyard.supervisor [LOCK_FD]`. Given the lock, it detaches; otherwise it stays in front."""
 
+# ruff: noqa: E402
+import gc
+
+gc.disable()  # until `_serve` has its code, since importing makes many objects and no garbage
+
 import os
 import resource
 import sys
@@ -8,6 +13,7 @@ from contextlib import suppress
 import uvloop
 import zmq
 
+from ..bus import aclient  # noqa: F401  # pyright: ignore[reportUnusedImport]  # or the image would load it too
 from ..bus.errors import STORE_FAILED, UNAVAILABLE, Fault
 from ..bus.system import descendants, launch, logs, processes
 from .connections import WANTED_LIMIT
@@ -20,6 +26,8 @@ async def _serve(lock: int, detached: bool, daemons: descendants.Lineage, image:
     from .spawner import Tracker
     from .store import Store
 
+    gc.freeze()
+    gc.enable()
     store = Store()
     try:
         launch.sign(lock, inherited=detached)

@@ -86,6 +86,7 @@ class Image:
 def _serve(fd: int) -> NoReturn:
     """Until the supervisor's end of the link closes."""
     try:
+        gc.disable()  # all that it makes is frozen at the next fork anyway
         _detach(fd)
         workers = import_module("pipeyard.workers.__main__")
         workers.warm_up()
@@ -138,6 +139,7 @@ def _become(order: Order, stdin: int, stdout: int) -> NoReturn:
     os.closerange(3, 64)  # the image has only the lowest few
     os.environ[launch.TAG], sys.argv = order.tag, ["", order.kind]
     _show_as(order.kind)
+    gc.enable()
     try:
         import_module(f"pipeyard.{order.module}.__main__").main()
     except SystemExit as end:
