@@ -11,7 +11,7 @@ from ...bus import codec, errors
 from ...bus.contracts import agents, procedures
 from ...bus.errors import Fault
 from ...bus.outcomes import STILL_OPEN
-from ...bus.system import launch, processes
+from ...bus.system import launch
 from ...bus.system.text import one_line
 from . import completion, turn_text
 from .command import command
@@ -138,6 +138,8 @@ def _open(
     timeout: Timeout = None,
 ) -> None:
     """A running turn finishes first. The inbox is held until you leave, and then goes on with what you have said."""
+    from ...bus.system import processes  # it brings asyncio and psutil, which the other commands do without
+
     actor.require_owner("agent open")
     if not cli.terminals >= {0, 1}:
         fix = f"In a script, use `pipeyard agent send {name}`."

@@ -8,7 +8,7 @@ import inspect
 import re
 from collections.abc import Callable
 from functools import cache, cached_property, partial
-from typing import Annotated, Any, ClassVar, get_origin
+from typing import Annotated, Any, ClassVar, Literal, get_args, get_origin
 
 import typer
 from typer.core import TyperCommand, TyperOption
@@ -200,7 +200,10 @@ def _converted(param: Any, by_typer: Callable[[Any, Any], object], ctx: Any, val
             return [parser(item) for item in value] if param.multiple else parser(value)
         except ValueError as error:
             raise typer.BadParameter(str(error), ctx, param) from None
-    return value if described.annotation is str and isinstance(value, str) else by_typer(ctx, value)
+    kind = described.annotation
+    if isinstance(value, str) and (kind is str or (get_origin(kind) is Literal and value in get_args(kind))):
+        return value
+    return list(value) if value and kind == list[str] else by_typer(ctx, value)
 
 
 def _is_argument(word: str) -> bool:
