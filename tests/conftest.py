@@ -13,6 +13,9 @@ from support.pi import pi, pi_in  # noqa: F401 (a fixture)
 from support.terminal import terminal  # noqa: F401 (a fixture)
 from support.visiting import real, visit  # noqa: F401 (fixtures)
 
+# These test what runs behind a supervisor. Elsewhere a yard's first command starts one, as a user's does.
+WARM = ("workers", "adapters/mcp", "supervisor/test_bystanders.py")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -34,8 +37,9 @@ def anyio_backend():
 
 
 @pytest.fixture
-def yard(tmp_path_factory):
-    yard = Yard(tmp_path_factory.mktemp("yard"))
+def yard(tmp_path_factory, request):
+    starts_warm = any(request.path.is_relative_to(ROOT / "tests" / place) for place in WARM)
+    yard = Yard(tmp_path_factory.mktemp("yard"), starts_warm=starts_warm)
     yield yard
     yard.close()
 

@@ -20,11 +20,28 @@ FIXTURES = ROOT / "tests/fixtures"
 NODE_MODULES = ROOT / "ops/node/node_modules"
 BIN = NODE_MODULES / ".bin"
 PIPEYARD = str(Path(sys.executable).parent / "pipeyard")
+_STARTING_COMMANDS = ("agent", "fifo", "handoff", "job", "pi", "run", "run-dynamic", "serve", "sh", "tool")
 
 
 def flaky(*flags, **entry):
     """A server entry for the fixture that misbehaves on request."""
     return {"command": [sys.executable, "-S", str(FIXTURES / "flaky_server.py"), *map(str, flags)], **entry}
+
+
+def _warm_up(env):
+    """Start the supervisor and the front with a command's environment, as it and the next command would.
+
+    Each of those two would need a Python of its own for that, which is a quarter of a short test's work.
+    """
+    from pipeyard.bus.client import Client
+    from pipeyard.bus.contracts import front
+    from pipeyard.bus.operation import Empty
+    from pipeyard.bus.wire import OWNER
+
+    if any(name.startswith("PIPEYARD_MAX_") for name in env):
+        return  # the front may have no room, and this process would keep the limits
+    with mock.patch.dict(os.environ, env, clear=True), Client(OWNER) as bus:
+        bus.ask(front.START(Empty(), timeout=60))
 
 
 @dataclass
@@ -42,7 +59,9 @@ class Yard:
     python, command = sys.executable, PIPEYARD
     inside = ()  # a command that runs the others in a network namespace
 
-    def __init__(self, folder):
+    def __init__(self, folder, *, starts_warm=False):
+        """With `starts_warm`, the first command finds a new supervisor and its front, as `_warm_up` says."""
+        self.starts_warm = starts_warm
         self.folder = Path(folder).resolve()
         self.home, self.project = self.folder / "home", self.folder / "project"
         self.state = self.folder / "yard/state"
@@ -91,8 +110,11 @@ class Yard:
     def start(self, *argv, program=None, cwd=None, env=None, **streams):
         """A process that is killed, if need be, when the test ends."""
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE) | streams
-        command = [*(program or [*self.inside, self.command]), *map(str, argv)]
-        process = subprocess.Popen(command, cwd=cwd or self.project, env=self.env | (env or {}), **streams)
+        command, env = [*(program or [*self.inside, self.command]), *map(str, argv)], self.env | (env or {})
+        is_due, self.starts_warm = self.starts_warm, False
+        if is_due and not (program or self.inside) and argv and argv[0] in _STARTING_COMMANDS:
+            _warm_up(env)
+        process = subprocess.Popen(command, cwd=cwd or self.project, env=env, **streams)
         self._processes.append(process)
         return process
 
