@@ -49,8 +49,14 @@ def read(pid: int) -> Process | None:
 
 def _read_from_proc(pid: int) -> Process | None:
     try:
-        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
-            state, parent, group, session, *rest = file.read(4096).rpartition(b")")[2].split()
+        file = os.open(
+            f"/proc/{pid}/stat", os.O_RDONLY
+        )  # a sweep reads them all, and `open` costs as much again
+        try:
+            line = os.read(file, 4096)
+        finally:
+            os.close(file)
+        state, parent, group, session, *rest = line.rpartition(b")")[2].split(maxsplit=20)
     except (OSError, ValueError):
         return None
     ticks_since_boot = int(rest[15])
