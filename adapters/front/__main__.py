@@ -69,9 +69,11 @@ async def _main(route: Route, generation: int) -> None:
 
 
 def main() -> None:
+    gc.disable()  # importing makes many objects and no garbage
     for name in _WARM_COMMANDS:
         cli.load(name)
     gc.freeze()
+    gc.enable()
     sys.setswitchinterval(0.001)  # a busy command's thread soon lets the others in
     assignment = sys.stdin.buffer.read(int.from_bytes(sys.stdin.buffer.read(4)))
     uvloop.new_event_loop().run_until_complete(
