@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ from hypothesis import settings
 from support import BIN, ROOT, Yard
 from support.browser import browser, page  # noqa: F401 (fixtures)
 from support.bus import connect  # noqa: F401 (a fixture)
+from support.guests import GuestYard
 from support.pi import pi, pi_in  # noqa: F401 (a fixture)
 from support.terminal import terminal  # noqa: F401 (a fixture)
 from support.visiting import real, visit  # noqa: F401 (fixtures)
@@ -18,6 +20,25 @@ WARM = ("workers", "adapters/mcp", "supervisor/test_bystanders.py")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers", "shared_supervisor: `yard` is a new project on the module's supervisor"
+    )
+    config.addinivalue_line("markers", "own_supervisor: an exception to the module's `shared_supervisor`")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What is collected stays to the end, so the garbage collector need not go through it again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.collect()
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(autouse=True)
@@ -38,8 +59,11 @@ def anyio_backend():
 
 @pytest.fixture
 def yard(tmp_path_factory, request):
-    starts_warm = any(request.path.is_relative_to(ROOT / "tests" / place) for place in WARM)
-    yard = Yard(tmp_path_factory.mktemp("yard"), starts_warm=starts_warm)
+    folder, is_marked = tmp_path_factory.mktemp("yard"), request.node.get_closest_marker
+    if is_marked("shared_supervisor") and not is_marked("own_supervisor"):
+        yard = GuestYard(folder, request.getfixturevalue("module_yard"))
+    else:
+        yard = Yard(folder, starts_warm=any(request.path.is_relative_to(ROOT / "tests" / p) for p in WARM))
     yield yard
     yard.close()
 

@@ -237,14 +237,17 @@ class Yard:
         with mock.patch.dict(os.environ, self.env, clear=True), suppress(Fault), Client(OWNER) as bus:
             bus.run(stop_supervisor, 0.5)
 
-    def close(self):
-        """Stop everything, and fail if anything had to be forced."""
+    def kill_commands(self):
         for process in self._processes:
             process.kill()
             process.wait()
             for pipe in (process.stdin, process.stderr):
                 with suppress(OSError):
                     pipe and pipe.close()
+
+    def close(self):
+        """Stop everything, and fail if anything had to be forced."""
+        self.kill_commands()
         try:
             self.stop_supervisor()
             wait_for(lambda: not self.processes(), 10, "the yard's processes to end")

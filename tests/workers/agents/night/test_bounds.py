@@ -10,6 +10,9 @@ from support.agents import stand_in
 from support.approvals import waiting_one
 from support.crew import Crew
 from support.driving import long_command
+from support.guests import own_supervisor, shared_supervisor
+
+pytestmark = shared_supervisor("bounds")
 
 
 def ended(yard, name, text):
@@ -42,12 +45,14 @@ def test_an_open_question_is_no_silence(crew, yard):
     assert yard.ok("agent", "wait", name) == "allowed\n"
 
 
+@own_supervisor
 def test_an_agent_that_ignores_the_cut_is_ended(yard):
     crew = Crew(yard, agents={"deaf": stand_in("--folder", yard.folder / "deaf", "--quirk", "deaf")})
     turn = ended(yard, crew.hire("--max-time", "1s", kind="deaf"), "[[hang]]")
     assert (turn["state"], turn["cause"]) == ("cut", "max_time")
 
 
+@own_supervisor
 def test_a_bound_holds_after_the_sessions_worker_has_died(crew, yard):
     name = crew.hire("--max-time", "5s")
     crew.occupy(name)
@@ -74,6 +79,7 @@ def test_a_turn_that_is_approved_past_the_budget_is_still_bounded(crew, yard):
     assert "TURN_CUT" in yard.finish(sending).err
 
 
+@own_supervisor
 def test_a_question_for_more_tokens_says_what_it_is(yard):
     log = yard.folder / "notified"
     crew = Crew(yard, notify=f'echo "$PIPEYARD_MESSAGE" >> {log}')
@@ -84,6 +90,7 @@ def test_a_question_for_more_tokens_says_what_it_is(yard):
     assert "its budget is 1. Next: two" in listed and "168 h" in listed
 
 
+@own_supervisor
 def test_the_tokens_of_a_turn_that_dies_are_counted(crew, yard):
     name = crew.hire("--token-budget", 1_000_000)
     crew.send(name, "[[spend: 130000]] [[hang]]")
@@ -126,6 +133,7 @@ def test_the_list_has_the_agents_own_id(crew):
     assert crew.row(name)["conversation"] == crew.received()[0]["conversation"]
 
 
+@own_supervisor
 def test_with_no_pi_the_error_lists_the_kinds_that_are_installed(crew, yard):
     claude = yard.write(yard.folder / "bin/claude-agent-acp", "#!/bin/sh\n")
     claude.chmod(0o755)

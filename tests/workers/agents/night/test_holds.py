@@ -6,6 +6,9 @@ import pytest
 
 from support import wait_for
 from support.crew import Crew
+from support.guests import own_supervisor, shared_supervisor
+
+pytestmark = shared_supervisor("holds")
 
 
 def queue(crew, name, *texts):
@@ -100,6 +103,7 @@ def test_no_answer_is_handed_on_from_a_session_that_is_held(yard, held):
     assert "TURN_HELD" in yard.fails(4, "handoff", "--from", held, "--no-input")
 
 
+@own_supervisor
 def test_a_hold_outlasts_a_restart(crew, yard, held):
     crew.kill_everything()
     assert held in yard.run("up").err
@@ -129,6 +133,7 @@ def test_a_prompt_after_the_inbox_was_empty_starts_afresh(crew, yard):
         (["[[limit: 1]] [[limit: 3600]]"], ["limit", "limit"]),
     ],
 )
+@own_supervisor
 def test_notify_hears_once_of_each_event(yard, texts, events):
     log = yard.folder / "notified"
     crew = Crew(yard, notify=f'echo "$PIPEYARD_EVENT $PIPEYARD_SESSION_NAME $(cat)" >> {log}')

@@ -9,9 +9,10 @@ import pytest
 
 from support import wait_for
 from support.crew import git
+from support.guests import own_supervisor, shared_supervisor
 from support.sandbox import DECOY, needs_bubblewrap
 
-pytestmark = needs_bubblewrap
+pytestmark = [needs_bubblewrap, *shared_supervisor("sandbox commits")]
 
 
 def subjects(folder, revision="HEAD"):
@@ -22,6 +23,7 @@ def kept_ref(turn):
     return re.search(r"refs/pipeyard/[\w-]+", " ".join(turn["notices"]))[0]
 
 
+@own_supervisor
 def test_it_commits_to_a_packed_branch_of_any_name_and_sees_what_the_user_commits(box, yard):
     git(yard.project, "branch", "feature/fix")
     git(yard.project, "pack-refs", "--all")
@@ -38,6 +40,7 @@ def test_it_commits_to_a_packed_branch_of_any_name_and_sees_what_the_user_commit
     assert not list(yard.state.glob("sandboxes/*"))
 
 
+@own_supervisor
 def test_a_delete_removes_the_folder_of_its_socket(box, yard):
     box.create("s")
     mounts = box.ok("s", "grep /run/pipeyard-session /proc/self/mountinfo")

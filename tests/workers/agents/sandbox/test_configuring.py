@@ -9,9 +9,10 @@ import pytest
 from support import gone, wait_for
 from support.agents import stand_in
 from support.crew import git
+from support.guests import own_supervisor, shared_supervisor
 from support.sandbox import DECOY, needs_bubblewrap
 
-pytestmark = needs_bubblewrap
+pytestmark = [needs_bubblewrap, *shared_supervisor("configuring sandboxes")]
 SERVER = """
 import subprocess
 from mcp.server.mcpserver import MCPServer
@@ -62,6 +63,7 @@ def test_a_project_that_widens_or_misspells_is_refused(box, yard, entry, complai
     assert done.code and complaint in done.err and complaint in yard.run("verify").out
 
 
+@own_supervisor
 def test_a_config_that_has_changed_holds_at_the_next_start(box, yard):
     box.create("s")
     box.ok("s", "grep -q first notes.txt")
@@ -83,6 +85,7 @@ def test_a_login_shell_keeps_its_path(box, yard):
     assert box.ok("s", "sh -lc 'command -v pipeyard'") == yard.command
 
 
+@own_supervisor
 def test_caches_are_its_own_and_outlast_its_agent(box, yard):
     box.create("s")
     cache = box.ok("s", f"d=$({sys.executable} -m pip cache dir) && mkdir -p $d && touch $d/wheel && echo $d")
@@ -91,6 +94,7 @@ def test_caches_are_its_own_and_outlast_its_agent(box, yard):
     assert not (yard.home / ".cache").exists()
 
 
+@own_supervisor
 def test_a_link_that_it_plants_on_its_path_opens_nothing_at_the_next_start(box, yard):
     yard.write(yard.home / ".ssh/id_decoy", DECOY)
     yard.env["PATH"] += f":{yard.project}/tools"
@@ -104,6 +108,7 @@ def test_a_link_that_it_plants_on_its_path_opens_nothing_at_the_next_start(box, 
 @pytest.mark.parametrize(
     ("level", "expected"), [("off", f"{DECOY}wrote\n."), ("workspace", "wrote\n."), ("read-only", ".")]
 )
+@own_supervisor
 def test_a_server_is_confined_as_its_entry_says(yard, level, expected):
     yard.write(yard.home / ".ssh/id_decoy", DECOY)
     script = yard.write(yard.folder / "elsewhere/server.py", SERVER)
@@ -147,6 +152,7 @@ def test_it_can_commit_everything_though_files_are_hidden(box, yard, hiding):
 
 
 @pytest.mark.parametrize("key", ["sandbx", "Sandbox", "sandboxed", "sandboxEnabled"])
+@own_supervisor
 def test_a_server_whose_sandbox_is_misspelt_does_not_run(yard, key):
     yard.configure(servers={"shell": {"command": ["touch", "ran"], key: "read-only"}})
     assert "Write this key as sandbox" in yard.run("tool", "shell", "run").err
@@ -165,6 +171,7 @@ def test_a_sandbox_that_would_be_passed_over_stops_a_session(yard, config, compl
     assert complaint in yard.run("agent", "create", "s", "--kind", "stand-in").err
 
 
+@own_supervisor
 def test_a_confined_server_reads_its_script_by_a_relative_name_and_starts_no_supervisor(yard):
     script = os.path.relpath(yard.write(yard.folder / "elsewhere/server.py", SERVER), yard.project)
     yard.configure(servers={"shell": {"command": [sys.executable, script], "sandbox": "read-only"}})
@@ -193,6 +200,7 @@ def test_a_hidden_file_that_an_editor_saves_is_hidden_again(box, yard, level, na
     assert DECOY not in box.run("s", f"cat {name}")
 
 
+@own_supervisor
 def test_a_virtual_environment_named_env_is_not_taken_for_settings(box, yard):
     box.create("s")
     assert box.turn("s", f"{sys.executable} -m venv --without-pip .env")["notices"] == []

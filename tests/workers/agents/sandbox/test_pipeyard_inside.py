@@ -14,6 +14,9 @@ from pipeyard.bus.system import processes
 from pipeyard.bus.wire import OWNER
 from support import flaky, wait_for
 from support.crew import Crew, make_repository
+from support.guests import own_supervisor, shared_supervisor
+
+pytestmark = shared_supervisor("pipeyard inside")
 
 TOKEN = "tok-0123456789abcdef"
 
@@ -69,6 +72,7 @@ def test_a_request_id_replays_and_has_a_receipt(crew):
     assert "done" in answer and crew.yard.json("fifo", "ls")[-1]["messages"] == 1
 
 
+@own_supervisor
 def test_a_reader_that_dies_leaves_the_message_for_the_next(crew, yard):
     run(crew, confined(crew), "timeout -s KILL 3 pipeyard fifo get box --wait 600; true")
     yard.worker("fifo", inflight=0)
@@ -119,6 +123,7 @@ CALLS = [
 
 
 @pytest.mark.parametrize("command", CALLS)
+@own_supervisor
 def test_a_shared_server_is_out_of_reach_and_is_not_started(crew, yard, command):
     assert "denies shared" in run(crew, confined(crew), command) and not yard.workers("shared")
 

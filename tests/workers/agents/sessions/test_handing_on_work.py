@@ -7,6 +7,9 @@ import pytest
 
 from support import wait_for
 from support.crew import Crew, git, make_repository
+from support.guests import own_supervisor, shared_supervisor
+
+pytestmark = shared_supervisor("handing on work")
 
 COMMIT = "git -c user.name=a -c user.email=a@example.com commit -q"
 
@@ -62,6 +65,7 @@ def test_a_caller_that_may_not_read_the_sender_gets_no_facts(crew, coder):
     assert "Yours." in answer and "Mend the login" not in answer
 
 
+@own_supervisor
 def test_a_redacted_handoff_gives_away_nothing_that_the_session_wrote(crew, yard, coder):
     yard.configure(
         pipes=[{"name": "hide", "on_error": "fail", "nodes": [{"cmd": "tr", "args": ["a-z", "x"]}]}]
@@ -119,6 +123,7 @@ def test_a_later_handoff_takes_the_long_answer_and_not_the_note(yard, coder):
     assert yard.ok("handoff", "--from", coder, "--no-input") == "Done.\n"
 
 
+@own_supervisor
 def test_a_brief_is_asked_for_once_whatever_dies(crew, yard, coder):
     gate, reviewer = yard.folder / "gate", crew.hire()
     flags = (
@@ -170,6 +175,7 @@ def test_a_fifo_that_nobody_has_read_is_said_to_be_so(yard):
     assert all("nobody has read yet" in error for error in errors)
 
 
+@own_supervisor
 def test_a_fifo_with_a_reader_takes_a_task_without_a_word(yard):
     yard.run("fifo", "get", "box")
     yard.ok("down")

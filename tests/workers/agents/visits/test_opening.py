@@ -7,6 +7,9 @@ import pytest
 from support import wait_for
 from support.agents import STAND_IN, stand_in
 from support.crew import Crew
+from support.guests import own_supervisor, shared_supervisor
+
+pytestmark = shared_supervisor("opening terminals")
 
 GREETING = "stand-in has the conversation"
 
@@ -108,6 +111,7 @@ def test_the_hold_ends_when_the_terminal_is_killed(crew, name, visit):
     assert crew.yard.ok("agent", "wait", name) == "on\n"
 
 
+@own_supervisor
 def test_the_hold_outlives_a_crash_of_the_supervisor(crew, name, visit):
     opened = visit(name)
     crew.send(name, "[[history]]")
@@ -120,6 +124,7 @@ def test_the_hold_outlives_a_crash_of_the_supervisor(crew, name, visit):
     assert crew.turns(name)[-1]["answer"] == "first\nmarzipan"
 
 
+@own_supervisor
 def test_a_visit_that_ended_while_pipeyard_was_down_holds_nothing(crew, name, visit):
     opened = visit(name)
     crew.yard.ok("down")
@@ -129,6 +134,7 @@ def test_a_visit_that_ended_while_pipeyard_was_down_holds_nothing(crew, name, vi
     assert "closed while Pipeyard was down" in crew.yard.ok("agent", "read", name)
 
 
+@own_supervisor
 def test_a_turn_that_waits_for_a_limit_is_not_waited_for_and_is_held_too(crew, name, visit):
     crew.send(name, "[[limit: 3600]] [[say: through]]")
     crew.await_hold(name, "limit")
@@ -204,6 +210,7 @@ def test_wait_warns_that_its_answer_is_from_before_a_visit(crew, name, visit):
     assert "since this turn" in crew.yard.run("agent", "wait", name).err
 
 
+@own_supervisor
 def test_after_a_visit_an_answer_that_cannot_be_checked_is_not_handed_on(crew, visit):
     del crew.yard.env["STAND_IN_FOLDER"]
     crew.ask(name := crew.hire(), "first")
@@ -211,6 +218,7 @@ def test_after_a_visit_an_answer_that_cannot_be_checked_is_not_handed_on(crew, v
     assert "outside Pipeyard" in hand_on(crew.yard, name).err
 
 
+@own_supervisor
 def test_the_terminal_has_the_sessions_folder_and_variables_and_the_persons_terminal(crew, visit):
     yard, folder = crew.yard, crew.yard.project / "sub"
     folder.mkdir()
@@ -228,6 +236,7 @@ def test_the_terminal_has_the_sessions_folder_and_variables_and_the_persons_term
     assert not [path for path in files if b"sk-of" in path.read_bytes()]
 
 
+@own_supervisor
 def test_a_key_that_a_restart_has_lost_comes_from_the_visitor(crew, knock, visit):
     key = {"STAND_IN_KEY": "sk-of-the-session"}
     crew.ask(name := crew.hire(), "first", env=key)
