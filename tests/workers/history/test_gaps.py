@@ -56,6 +56,7 @@ def test_a_shutdown_loses_nothing_and_a_follower_waits_for_the_next_supervisor(y
 
 
 def test_a_long_poll_that_is_on_record_does_not_hold_up_a_shutdown(yard):
+    yard.starts_warm = False  # so that the caller is a client of its own
     yard.start("fifo", "get", "box", "--wait", 3000)
     wait_for(lambda: b"fifo:box" in stored_bytes(yard))
     pid = yard.status()["supervisor"]["pid"]

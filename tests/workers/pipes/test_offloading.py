@@ -75,6 +75,7 @@ def test_an_endless_pattern_fails_only_the_caller_that_meets_it(yard):
 
 
 def test_distilling_ends_with_its_caller_and_holds_up_nobody(yard):
+    yard.starts_warm = False  # so that the caller is a client of its own
     caller = yard.start("handoff", "--file", yard.write("large.log", LOG * 8))
     (helper,) = wait_for(lambda: helpers_of(yard, "pipe"))
     helper.suspend()  # so that the work cannot finish first

@@ -77,6 +77,7 @@ def test_an_mcp_nodes_timeout_covers_its_servers_start(yard):
 
 
 def test_a_vanished_callers_nodes_are_ended(yard):
+    yard.starts_warm = False  # so that the caller is a client of its own
     caller = yard.start(*dynamic(sh("echo $$ > pid; sleep 300")), "--no-input")
     (pid,) = wait_for(lambda: lines_of(yard.project / "pid"))
     caller.kill()

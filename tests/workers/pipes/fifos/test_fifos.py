@@ -139,6 +139,7 @@ def test_a_ring_of_fifos_is_a_problem_and_runs_nothing(yard):
 
 
 def test_down_does_not_wait_for_a_long_poll_and_bytes_survive_mcp(yard):
+    yard.starts_warm = False  # so that the caller is a client of its own
     reader = yard.start("fifo", "get", "q", "--wait", 1000)
     yard.worker("fifo", inflight=1)
     yard.ok("down", "--timeout", 1000)
