@@ -1,4 +1,4 @@
-"""Tests of sessions that take turns on one supervisor, each in a project of its own."""
+"""Tests that take turns on one supervisor, each in a project of its own."""
 
 import shutil
 

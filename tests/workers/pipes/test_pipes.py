@@ -9,7 +9,10 @@ import re
 import pytest
 
 from support import FIXTURES, flaky, gone, wait_for
+from support.guests import own_supervisor, shared_supervisor
 from support.servers import lines_of, odd
+
+pytestmark = shared_supervisor("pipes from the shell")
 
 CASES = json.loads((FIXTURES / "pipe_cases.json").read_text())
 UPPER = {"cmd": "tr", "args": ["a-z", "A-Z"]}
@@ -70,12 +73,14 @@ def test_a_timeout_ends_the_nodes_whole_family_and_blames_the_right_node(yard):
     )
 
 
+@own_supervisor
 def test_an_mcp_nodes_timeout_covers_its_servers_start(yard):
     yard.configure(servers={"slow": odd("--gate", "/never")})
     node = {"type": "mcp", "server": "slow", "tool": "reflect", "timeout": 0.5}
     assert "slow.reflect did not finish" in yard.fails(124, *dynamic(node), stdin="a")
 
 
+@own_supervisor
 def test_a_vanished_callers_nodes_are_ended(yard):
     yard.starts_warm = False  # so that the caller is a client of its own
     caller = yard.start(*dynamic(sh("echo $$ > pid; sleep 300")), "--no-input")
@@ -84,6 +89,7 @@ def test_a_vanished_callers_nodes_are_ended(yard):
     wait_for(lambda: gone(int(pid)))
 
 
+@own_supervisor
 def test_nodes_stream_and_bytes_are_exact_also_on_replay(yard):
     assert yard.ok(*dynamic({"cmd": "yes"}, {"cmd": "head", "args": ["-n", 2]}), "--no-input") == "y\ny\n"
     data = random.Random(0).randbytes(3 << 20)
@@ -96,6 +102,7 @@ def test_nodes_stream_and_bytes_are_exact_also_on_replay(yard):
     assert not list((yard.state / "spool").iterdir())
 
 
+@own_supervisor
 def test_nodes_run_in_the_callers_folder_and_environment_not_the_daemons(yard):
     yard.ok("up", env={"WHO": "daemon", "DAEMON_ONLY": "1"})
     yard.write(".env", "FROM_FILE=file\nWHO=file\n")
@@ -133,6 +140,7 @@ def test_the_users_config_is_merged_under_the_projects(yard):
     assert "No such file" in yard.fails(2, "run", "both", "--config", "absent.json", stdin="x")
 
 
+@own_supervisor
 def test_a_handoff_with_no_config_is_distilled_and_can_be_expanded_after_a_restart(yard):
     original = LOG.encode() + b"\xff\xfe not UTF-8"
     short = yard.run("handoff", "--from", "builder", stdin=original).stdout.decode(errors="replace")
@@ -168,6 +176,7 @@ def test_mistyped_keys_are_pointed_out_when_the_pipe_runs(yard):
     assert "Did you mean 'args'" in yard.run(*dynamic({"cmd": "cat", "arg": ["-n"]}), stdin="a").err
 
 
+@own_supervisor
 def test_an_mcp_node_types_its_variables_and_says_what_it_could_not_carry(yard):
     yard.configure(servers={"flaky": flaky(), "odd": odd()})
     big = {"type": "mcp", "server": "flaky", "tool": "big", "input_key": None, "args": {"size": "${N}"}}

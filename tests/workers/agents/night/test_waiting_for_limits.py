@@ -6,6 +6,9 @@ import time
 import pytest
 
 from support import wait_for
+from support.guests import own_supervisor, shared_supervisor
+
+pytestmark = shared_supervisor("waiting for limits")
 
 
 def in_an_hour():
@@ -145,6 +148,7 @@ def test_a_stop_ends_the_wait(crew, yard):
     assert (len(taken["stopped"]), [turn["text"] for turn in taken["withdrawn"]]) == (1, ["behind"])
 
 
+@own_supervisor
 def test_the_wait_outlasts_a_restart(crew, yard):
     name = crew.hire()
     crew.send(name, "[[limit: 3600]] [[say: fine]]")
