@@ -8,10 +8,13 @@ from contextlib import closing
 
 import msgspec
 import pytest
+from temporalio.api.workflowservice.v1 import PollActivityTaskQueueRequest
 from temporalio.client import Client, WorkflowHistory
 from temporalio.worker import Replayer, UnsandboxedWorkflowRunner
 
+from pipeyard.bus.contracts.machines import Machine as Card
 from pipeyard.workers.jobs.machines import workflow
+from pipeyard.workers.jobs.machines.engine import Engine
 from pipeyard.workers.jobs.machines.messages import Charter
 from pipeyard.workers.jobs.rules.progress import Order
 from support import FIXTURES
@@ -92,6 +95,26 @@ def test_an_engine_that_cannot_be_reached_is_named_and_waited_for(module_yard, t
             assert project.job("wait", "plan", "--timeout", 1).code == 124
             server.start()
             assert module_yard.finish(start).code == 0 and project.files() == ["a", "shared"]
+
+
+def test_every_machine_is_listed_from_its_first_poll_whichever_partition_that_reaches(temporal):
+    async def listed():
+        engine = Engine(await Client.connect(temporal.address), temporal.address, "partitioned")
+        cards = (msgspec.json.encode(Card(f"m{n}@0", f"m{n}", (), 1, False, "0")).decode() for n in range(20))
+        asks = (
+            PollActivityTaskQueueRequest(
+                namespace="default", task_queue={"name": engine.queue}, identity=card
+            )
+            for card in cards
+        )
+        polls = [
+            asyncio.create_task(engine.client.workflow_service.poll_activity_task_queue(ask)) for ask in asks
+        ]
+        while len(found := await engine.machines()) < 20 and not any(poll.done() for poll in polls):
+            await asyncio.sleep(0.05)
+        return found
+
+    assert len(asyncio.run(listed())) == 20
 
 
 def test_a_plan_that_is_larger_than_temporal_allows_travels_through_the_remote(joined, temporal):

@@ -5,12 +5,17 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from datetime import timedelta
+from itertools import chain
 from typing import TypeVar
 
 from msgspec import structs
 from temporalio.api.enums.v1 import TaskQueueType
-from temporalio.api.taskqueue.v1 import TaskQueue
-from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, DescribeTaskQueueRequest
+from temporalio.api.taskqueue.v1 import PollerInfo, TaskQueue
+from temporalio.api.workflowservice.v1 import (
+    DescribeNamespaceRequest,
+    DescribeTaskQueueRequest,
+    ListTaskQueuePartitionsRequest,
+)
 from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
 from temporalio.service import KeepAliveConfig, RetryConfig, RPCError, RPCStatusCode
@@ -116,14 +121,9 @@ class Engine:
 
     async def machines(self) -> list[Machine]:
         """Temporal remembers who has polled in the last five minutes, and a machine polls under its description."""
-        request = DescribeTaskQueueRequest(
-            namespace=self.client.namespace,
-            task_queue=TaskQueue(name=self.queue),
-            task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
-        )
-        described = await answer_of(self.address, self.client.workflow_service.describe_task_queue(request))
+        each = await asyncio.gather(*map(self._pollers, await self._partitions()))
         found: dict[str, Machine] = {}
-        for poller in sorted(described.pollers, key=lambda poller: poller.last_access_time.ToNanoseconds()):
+        for poller in sorted(chain(*each), key=lambda poller: poller.last_access_time.ToNanoseconds()):
             with suppress(ValueError):
                 machine, seen_at = (
                     codec.decode(poller.identity.encode(), Machine),
@@ -132,6 +132,28 @@ class Engine:
                 is_present = time.time() - seen_at < _ABSENT_SECONDS
                 found[machine.id] = structs.replace(machine, seen_at=seen_at, is_present=is_present)
         return sorted(found.values(), key=lambda machine: machine.id)
+
+    async def _partitions(self) -> list[str]:
+        """A poll goes to one of them at random. A service that does not list them shows it at the first in time."""
+        request = ListTaskQueuePartitionsRequest(
+            namespace=self.client.namespace, task_queue=TaskQueue(name=self.queue)
+        )
+        with errors.unless(errors.INVALID_CONFIG):
+            listed = await answer_of(
+                self.address, self.client.workflow_service.list_task_queue_partitions(request)
+            )
+            return [partition.key for partition in listed.activity_task_queue_partitions]
+        return [self.queue]
+
+    async def _pollers(self, partition: str) -> list[PollerInfo]:
+        request = DescribeTaskQueueRequest(
+            namespace=self.client.namespace,
+            task_queue=TaskQueue(name=partition),
+            task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
+        )
+        return list(
+            (await answer_of(self.address, self.client.workflow_service.describe_task_queue(request))).pollers
+        )
 
 
 def fits(machine: Machine, on: str) -> bool:

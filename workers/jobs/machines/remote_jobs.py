@@ -43,6 +43,7 @@ _LOOK_SECONDS = 0.2
 _BRIEF_SECONDS = 5  # for which a look or a command waits for the engine
 _REPLY_SECONDS = 0.5  # kept back, so that a wait that runs out can still say why
 _REMINDER_SECONDS = 5
+_ROLL_SECONDS = 2
 
 
 class Connections:
@@ -76,6 +77,7 @@ class RemoteJobs:
 
     def __init__(self, connections: Connections, address: str, job: Job) -> None:
         self._connections, self._address, self._job = connections, address, job
+        self._machines: tuple[float, list[Machine]] | None = None  # and until when that holds
 
     async def _open(self, *, to_start: bool = False) -> None:
         self._post = await self._connections.post(self._address, self._job, to_start=to_start)
@@ -129,7 +131,11 @@ class RemoteJobs:
         return mirror
 
     async def _present(self) -> list[Machine]:
-        return [machine for machine in await self._engine.machines() if machine.is_present]
+        """Asked at most now and then, as one who waits looks often."""
+        if not self._machines or time.monotonic() > self._machines[0]:
+            present = [machine for machine in await self._engine.machines() if machine.is_present]
+            self._machines = (time.monotonic() + _ROLL_SECONDS, present)
+        return self._machines[1]
 
     async def _view(self, mirror: Mirror, task: str | None = None) -> jobs.Job:
         machines, journal = None if mirror.journal.now.ended_at else await self._present(), mirror.journal
