@@ -16,12 +16,12 @@ class Crew:
 
     def __init__(self, yard, **config):
         self.yard, self.config, self._folder = yard, config, yard.folder / "stand-in"
-        kinds = {
+        self.kinds = {
             "plain": stand_in("--folder", self._folder, "--name", "agent"),
             "stiff": stand_in("--folder", self._folder, "--name", "agent", "--quirk", "no-steering"),
             "locked": stand_in("--folder", self._folder, "--quirk", "no-login"),
         }
-        yard.write(yard.folder / "yard/pipes.json", {"agents": kinds, **config})
+        yard.write(yard.folder / "yard/pipes.json", {"agents": self.kinds, **config})
 
     def hire(self, *flags, kind="plain", name=None, **options):
         """The name of a new session."""

@@ -35,11 +35,14 @@ class Project:
 
     def close(self):
         if self.machine:
-            self.machine.leave()
+            self.machine.close()
 
     def target(self, *arguments):
         """Git, in the repository that has the job's branch."""
         return git(self.origin or self.folder, *map(str, arguments)).strip()
+
+    def workflow_id(self):
+        return f"pipeyard/{self.target('rev-parse', 'refs/pipeyard/repository')[:16]}/plan"
 
     def git(self, *arguments):
         return git(self.folder, *map(str, arguments)).strip()
@@ -59,7 +62,7 @@ class Project:
 
     def start(self, tasks, env=None, **settings):
         if env and self.machine:  # whose environment the work gets
-            self.machine.leave()
+            self.machine.close()
             self.machine.join(env=env)
         return json.loads(self.ok("start", self.plan(tasks, **settings), "--json", env=env))
 

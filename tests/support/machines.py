@@ -88,8 +88,11 @@ class Machine:
     def leave(self):
         self.process.terminate()
         self.process.wait()
+        wait_for(lambda: not any(worker["pid"] for worker in self.yard.workers(f"machine-{self.name}")))
 
-    close = leave
+    def close(self):
+        self.process.terminate()
+        self.process.wait()
 
 
 def payloads_in(message):

@@ -1,5 +1,6 @@
 """Which Temporal a request is for, if any."""
 
+import re
 from importlib import import_module
 
 from msgspec import structs
@@ -26,9 +27,10 @@ def of(given: str | None, job: Job) -> str | None:
             )
     if address in (None, "off"):
         return None
-    if not address.strip():
+    if not re.fullmatch(r"([\w.-]+|\[[\w:.]+\]):\d{1,5}", address.strip()):
         raise Refused(
-            errors.INVALID_ARGUMENT, "--temporal is empty. Give an address like localhost:7233, or `off`."
+            errors.INVALID_ARGUMENT,
+            f"{address!r} is no address of Temporal. Give one like localhost:7233, or `off`.",
         )
     try:
         import_module("temporalio")

@@ -33,7 +33,11 @@ async def charted(
     if not is_owners and (tip or not into.startswith("job/")):
         raise Refused(errors.DENIED, f"Only the owner merges into {into}. Name a new branch under job/.")
     if tip and plan.into and not plan.base:
-        return Course(into, tip, tip, [f"The branch {into} exists, so the job goes on from its tip."])
+        is_ahead = own and not await branches.holds(git, tip, own)
+        ahead = [f"Your own {into} has commits that origin's lacks, which are no part of the job."] * bool(
+            is_ahead
+        )
+        return Course(into, tip, tip, [f"The branch {into} exists, so the job goes on from its tip.", *ahead])
     theirs = [into] * bool(plan.into and own) + [
         f"{remote}/{into}"
         for remote in remotes

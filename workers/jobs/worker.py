@@ -146,16 +146,16 @@ class JobsWorker(Worker):
 
     # Jobs on many machines
 
-    def _remote_at(self, address: str, job: Job) -> "RemoteJobs":
+    def _remote_at(self, address: str, given: str | None, job: Job) -> "RemoteJobs":
         from .machines.remote_jobs import Connections, RemoteJobs  # late, since one machine needs no Temporal
 
         self._connections = self._connections or Connections(self)
-        return RemoteJobs(self._connections, address, job)
+        return RemoteJobs(self._connections, address, job, is_named=given is not None)
 
     async def _remote(self, given: str | None, job: Job) -> "RemoteJobs | None":
         """They are the owner's, so a client of an owner file has none."""
         address = None if await self._principal(job) else addresses.of(given, job)
-        return self._remote_at(address, job) if address else None
+        return self._remote_at(address, given, job) if address else None
 
     async def _remote_with(self, named: _Named, job: Job, *, to_change: bool = False) -> "RemoteJobs | None":
         """Unless a Temporal is named outright, a job of this machine's own comes first."""
@@ -171,7 +171,7 @@ class JobsWorker(Worker):
     async def _machines(self, query: machines.Query, job: Job) -> list[machines.Machine]:
         if await self._principal(job):
             raise not_found("machine")
-        return await self._remote_at(addresses.required(query.temporal, job), job).machines()
+        return await self._remote_at(addresses.required(query.temporal, job), query.temporal, job).machines()
 
     # Starting
 
@@ -179,7 +179,7 @@ class JobsWorker(Worker):
         if (start.temporal or starting.is_owners(job)) and (address := addresses.of(start.temporal, job)):
             if start.temporal is None and not start.dry_run:  # it would be hidden behind the other
                 self._require_free(starting.name_of(start), repositories.scope_of(job.context.cwd))
-            return await self._remote_at(address, job).start(start)
+            return await self._remote_at(address, start.temporal, job).start(start)
 
         def made() -> Site | None:
             """By an earlier dispatch of this request."""
@@ -233,7 +233,7 @@ class JobsWorker(Worker):
     async def _list(self, query: jobs.Query, job: Job) -> list[jobs.Summary]:
         own = [self._summary(site.id) for site in await self._visible(job, everywhere=query.everywhere)]
         remote = await self._remote(query.temporal, job)
-        return [*own, *(await remote.summaries(is_named=query.temporal is not None) if remote else ())]
+        return [*own, *(await remote.summaries() if remote else ())]
 
     async def _show(self, show: jobs.Show, job: Job) -> jobs.Job:
         if remote := await self._remote_with(show, job):

@@ -4,6 +4,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from support.crew import Crew
+from support.fleet import Fleet
 from support.jobs import Project
 from support.machines import TEMPORAL, Temporal
 
@@ -39,6 +40,19 @@ def project(make_project):
 def local(module_yard):
     """For what concerns one machine alone, such as a branch of the user's own repository."""
     return Project(Crew(module_yard))
+
+
+@pytest.fixture
+def make_fleet(module_yard, temporal):
+    made = []
+    yield lambda files=None: made.append(Fleet(module_yard, temporal, files)) or made[-1]
+    for fleet in made:
+        fleet.close()
+
+
+@pytest.fixture
+def fleet(make_fleet):
+    return make_fleet()
 
 
 @pytest.fixture

@@ -47,7 +47,8 @@ class World:
         if self.happens(0.5):
             return self.tell(Outcome(order=order.id, task=name, result="fault"))
         assert bool(order.machine) == self.plan.many_machines, "its machine is recorded first"
-        if order.machine and self.happens(0.2):
+        is_running = not name or self.decision.progress.tasks[name].state == "running"
+        if order.machine and is_running and self.happens(0.2):
             return self.tell(Outcome(order=order.id, task=name, result="lost"))
         if order.step == "prepare":
             assert self.worktrees.setdefault((name, order.moves), order.machine) == order.machine

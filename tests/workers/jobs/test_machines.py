@@ -19,19 +19,6 @@ pytestmark = pytest.mark.xdist_group("machines")
 ANYTHING = "--allow-unconfined"
 
 
-@pytest.fixture
-def make_fleet(module_yard, temporal):
-    made = []
-    yield lambda files=None: made.append(Fleet(module_yard, temporal, files)) or made[-1]
-    for fleet in made:
-        fleet.close()
-
-
-@pytest.fixture
-def fleet(make_fleet):
-    return make_fleet()
-
-
 def machines_of(tasks):
     return {name: task["machine"] for name, task in tasks.items()}
 
@@ -173,8 +160,9 @@ def test_a_task_that_no_machine_can_take_says_why_and_waits_for_one_that_can(fle
     assert "lacked a machine with the name or label gpu" in fleet.start(given)["notices"][0]
     assert "label gpu" in fleet.until("a", state="waiting")["reason"]
     assert "On plain: There is no kind of agent named 'rare'" in fleet.until("b", state="waiting")["reason"]
-    kinds = json.loads((fleet.yard.folder / "yard/pipes.json").read_text())["agents"]
-    fleet.add("other", ANYTHING, "--label", "gpu", agents=kinds | {"rare": kinds["plain"]})
+    fleet.add(
+        "other", ANYTHING, "--label", "gpu", agents=fleet.crew.kinds | {"rare": fleet.crew.kinds["plain"]}
+    )
     assert machines_of(fleet.wait()) == {"a": "other", "b": "other"}
 
 
@@ -203,48 +191,6 @@ def test_a_machine_that_cannot_confine_joins_only_if_it_is_allowed_to(fleet):
     assert "Install sandbox-runtime" in said and ANYTHING in said
 
 
-def test_a_machine_that_comes_back_in_time_rejoins_its_turn(fleet):
-    gate, _ = fleet.gate()
-    first = fleet.add("first", ANYTHING)
-    fleet.start({"a": f"[[wait: {gate}]] {run('touch a')}"}, max_away="none")
-    wait_for(fleet.received, 60)
-    fleet.add("second", ANYTHING)
-    first.leave()
-    assert "first does not answer" in fleet.until("a", state="waiting")["reason"]
-    first.join()
-    fleet.until("a", state="running")
-    gate.touch()
-    assert states(fleet.wait()) == {"a": ("merged", 1)} and len(fleet.received()) == 1
-
-
-def test_a_machine_that_stays_away_loses_its_task_and_what_it_pushes_later_is_not_merged(fleet):
-    gate, waits = fleet.gate()
-    first = fleet.add("first", ANYTHING)
-    # Its second commit is held up at the remote, until its task has moved.
-    hook = f'read _ new _; git cat-file -e "$new:late" 2>/dev/null || exit 0; {waits}'
-    fleet.yard.write(fleet.origin / "hooks/pre-receive", f"#!/bin/sh\n{hook}").chmod(0o755)
-    work = "if [ -e early ]; then touch second; else touch early; fi"
-    check = "test ! -e early -o -e late -o -e second"
-    fleet.start({"a": run(work, "touch late")}, check=check, attempts=2, max_away="6s")
-    fleet.until_reached(gate)
-    asleep = [first.yard.supervisor(), first.yard.process(first.yard.worker("machine-first")["pid"])]
-    for process in asleep:
-        process.suspend()
-    fleet.add("second", ANYTHING)
-    fleet.until("a", machine="second")
-    gate.touch()
-    for process in reversed(asleep):
-        process.resume()
-    task = fleet.wait()["a"]
-    assert (task["state"], task["attempts"], fleet.files()) == ("merged", 3, ["early", "second", "shared"])
-    assert "first was away for more than 6s" in fleet.ok("show", "plan", "a")
-    branch = wait_for(lambda: re.search(r"On first: .* branch (\S+)\.", fleet.task("a")["reason"]), 60)[1]
-    assert (
-        "late" in git(first.clone, "ls-tree", branch)
-        and first.yard.json("agent", "list", cwd=first.clone) == []
-    )
-
-
 def test_a_remote_that_cannot_be_reached_is_named_and_waited_for(fleet):
     gate, _ = fleet.gate()
     fleet.add("one", ANYTHING)
@@ -253,6 +199,8 @@ def test_a_remote_that_cannot_be_reached_is_named_and_waited_for(fleet):
     away = fleet.origin.rename(fleet.origin.with_suffix(".away"))
     gate.touch()
     assert "On one: The remote `origin` cannot be reached" in fleet.until("a", state="waiting")["reason"]
+    fleet.yard.ok("down")  # so that it has nothing in memory
+    assert fleet.show()["state"] == "waiting"
     away.rename(fleet.origin)
     assert states(fleet.wait()) == {"a": ("merged", 1)} and "fault" not in dict(fleet.steps("a")).values()
 
@@ -265,7 +213,7 @@ def test_a_delete_clears_the_remote_and_the_machines_of_all_but_unmerged_work(fl
         in fleet.job("delete", "plan").err
     )
     kept = fleet.target("for-each-ref", "--format=%(objectname)", f"refs/pipeyard/{fleet.ended['id']}")
-    assert kept == failed["commit"] and git(one.clone, "for-each-ref", "refs/pipeyard") == ""
+    assert kept == failed["commit"] and git(one.clone, "for-each-ref", "refs/pipeyard/job_*/*") == ""
     assert not (one.yard.state / "machines" / fleet.ended["id"]).exists()
     assert states(fleet.finish({"c": run("touch c")}, into="job/again")) == {"c": ("merged", 1)}
 
@@ -310,3 +258,10 @@ def test_a_config_that_arrives_in_a_commit_widens_nothing_and_runs_nothing(fleet
     pry = f"touch {planted}; pipeyard tool s; true"
     tasks = fleet.finish({"a": run(f"touch a; {pry}")}, base="theirs", agent="stand-in", setup=pry, check=pry)
     assert tasks["a"]["state"] == "merged" and not planted.exists()
+
+
+def test_a_question_names_its_machine_and_shows_no_secret(fleet):
+    fleet.add("one", ANYTHING, env={"MY_TOKEN": DECOY})
+    fleet.start({"a": f"[[ask: echo {DECOY} > f]]"})
+    reason = fleet.until("a", needs_person=True)["reason"]
+    assert reason.startswith("On one: ") and "echo [secret]" in reason

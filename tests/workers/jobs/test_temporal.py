@@ -75,6 +75,50 @@ def test_the_namespace_is_the_sdks_setting(joined):
     assert done.code == 2 and "elsewhere" in done.err
 
 
+@pytest.mark.parametrize(
+    ("flags", "env", "said"),
+    [
+        (["--temporal", "localhost"], {}, "Give one like localhost:7233"),
+        (["--timeout", 1], {"TEMPORAL_API_KEY": "k"}, "does not speak TLS"),
+        ([], {"TEMPORAL_TLS_CLIENT_CERT_PATH": "shared"}, "settings are wrong"),
+        (["--temporal", "127.0.0.1:1", "--timeout", 1], {}, "cannot be reached: Connection refused."),
+    ],
+)
+def test_a_wrong_address_or_setting_is_named(module_yard, temporal, flags, env, said):
+    project = Project(Crew(module_yard, temporal=temporal.address), joined=False)
+    assert said in project.job("list", *flags, env=env).err
+
+
+def test_where_the_config_is_in_the_way_the_error_names_the_way_out(local, temporal):
+    Crew(local.yard, temporal=temporal.address)
+    assert "--temporal off" in local.job("start", local.plan({"a": "x"})).err
+
+
+def test_a_key_for_temporal_that_sandboxes_could_read_is_refused(module_yard, temporal):
+    project = Project(Crew(module_yard, temporal=temporal.address), joined=False)
+    env = {"TEMPORAL_TLS_CLIENT_KEY_PATH": "/etc/client.key"}
+    assert "every sandbox may read" in module_yard.fails(
+        2, "machine", "join", "--name", "x", cwd=project.folder, env=env
+    )
+
+
+def test_a_mark_that_was_deleted_is_put_back(joined):
+    mark = joined.target("rev-parse", "refs/pipeyard/repository")
+    joined.target("update-ref", "-d", "refs/pipeyard/repository")
+    assert states(joined.finish({"a": run("touch a")})) == {"a": ("merged", 1)}
+    assert joined.target("rev-parse", "refs/pipeyard/repository") == mark
+
+
+def test_after_has_its_branch_every_night(joined):
+    for night in ("one", "two"):
+        joined.finish(
+            {"a": run(f"touch {night}")}, after=f"git branch --show-current >> {joined.outside}/after"
+        )
+        joined.ok("delete", "plan")
+        joined.target("branch", "-D", "job/plan")
+    assert (joined.outside / "after").read_text() == "job/plan\n" * 2
+
+
 def test_an_engine_that_cannot_be_reached_is_named_and_waited_for(module_yard, tmp_path):
     with closing(Temporal(tmp_path)) as server:
         server.close()
@@ -124,12 +168,6 @@ def test_a_plan_that_is_larger_than_temporal_allows_travels_through_the_remote(j
     assert max(largest_payload(event) for run in temporal.histories() for event in run.events) < 256_000
 
 
-async def handle_of(temporal, project):
-    client = await Client.connect(temporal.address)
-    mark = project.target("rev-parse", "refs/pipeyard/repository")[:16]
-    return client.get_workflow_handle(f"pipeyard/{mark}/plan")
-
-
 def test_a_workflow_begins_anew_before_its_history_is_large_and_a_running_check_goes_on(joined, temporal):
     gate, waits = joined.gate()
     joined.start({"a": {"prompt": run("touch a"), "check": f'test -z "$PIPEYARD_TASK" || {{ {waits}; }}'}})
@@ -137,7 +175,7 @@ def test_a_workflow_begins_anew_before_its_history_is_large_and_a_running_check_
 
     async def flood():
         """With signals that are no Pipeyard's, which must not stall it either."""
-        job = await handle_of(temporal, joined)
+        job = (await Client.connect(temporal.address)).get_workflow_handle(joined.workflow_id())
         first = (await job.describe()).run_id
         while (await job.describe()).run_id == first:
             await job.signal(workflow.SIGNAL, b"x" * 200_000)

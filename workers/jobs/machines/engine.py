@@ -1,8 +1,9 @@
 """Temporal, as one repository's machines and commands use it: the connection, the names, and who is there."""
 
 import asyncio
+import re
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import timedelta
 from itertools import chain
@@ -21,12 +22,14 @@ from temporalio.envconfig import ClientConfig
 from temporalio.service import KeepAliveConfig, RetryConfig, RPCError, RPCStatusCode
 
 from ....bus import codec, errors
+from ....bus.context import Context
 from ....bus.contracts.machines import Machine
 from ....bus.errors import Refused
 from ....bus.system.text import one_line
 from ..rules.machines import UNCONFINED
 
 T = TypeVar("T")
+JOB_ID = "job"  # in a workflow's memo, since a name may be used again
 POLL = timedelta(seconds=12)  # a machine asks for work this often, and so shows that it is there
 _ABSENT_SECONDS = 2.5 * POLL.total_seconds()
 _CALL_SECONDS, _PAUSE_SECONDS = 15, 1
@@ -50,12 +53,19 @@ async def answer_of(address: str, call: Awaitable[T]) -> T:
             raise Refused(code, f"Temporal at {address} refuses: {one_line(error.message, 300)}") from None
         cause = error.message
     except RuntimeError as error:  # which is all that the SDK says of a connection
-        cause = str(error)
+        cause = _plainly(str(error))
     except TimeoutError:
         cause = f"It did not answer within {_CALL_SECONDS} s."
     raise Refused(
         errors.UNAVAILABLE, f"Temporal at {address} cannot be reached: {one_line(cause, 300).rstrip('.')}."
     )
+
+
+def _plainly(error: str) -> str:
+    """The SDK prints the structs of its transport, with the cause in the innermost."""
+    if "InvalidContentType" in error:
+        return "It does not speak TLS, which an API key turns on. TEMPORAL_TLS=false turns that off"
+    return [error, *re.findall(r'(?:message|error): "([^"]+)"', error)][-1]
 
 
 async def patiently(call: Callable[[], Awaitable[T]], tell: Callable[[str], None], seconds: float) -> T:
@@ -74,8 +84,14 @@ async def patiently(call: Callable[[], Awaitable[T]], tell: Callable[[str], None
             return result
 
 
-async def connect(address: str, env: Mapping[str, str], identity: str | None = None) -> Client:
+async def connect(address: str, context: Context, identity: str | None = None) -> Client:
     """TLS, the API key and the namespace are as the SDK reads them. Raises Refused."""
+    env = {
+        name: context.path(value)
+        if value and name.startswith("TEMPORAL_") and name.endswith(("_PATH", "_FILE"))
+        else value
+        for name, value in context.env.items()
+    }
     try:
         settings = ClientConfig.load_client_connect_config(override_env_vars=env)
     except (OSError, RuntimeError, ValueError) as error:
@@ -90,9 +106,7 @@ async def connect(address: str, env: Mapping[str, str], identity: str | None = N
     try:
         client = await answer_of(address, connecting)
     except ValueError as error:
-        raise Refused(
-            errors.INVALID_ARGUMENT, f"{address!r} is no address like localhost:7233: {error}"
-        ) from None
+        raise Refused(errors.INVALID_CONFIG, f"Temporal's settings are wrong: {error}") from None
     asking = client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=client.namespace))
     try:
         await answer_of(address, asking)

@@ -13,7 +13,6 @@ from ....bus.contracts.machines import Machine
 from ....bus.errors import Refused
 from ...pipes import originals
 from ...runtime.sandbox.folders import remove_tree
-from ...runtime.secrets import Redactor
 from ..rules.progress import TURNS, Order, Outcome
 from ..steps import checkouts, performing, turns
 from ..steps.site import Stage
@@ -33,7 +32,7 @@ class Runner:
     ) -> None:
         self._post, self._machine, self._charter, self._tell = post, machine, charter, tell
         self._refs = post.refs(charter, of_trouble)
-        self.parcels, self._redactor = Parcels(self._refs, charter.seal), Redactor.of(post.context.env)
+        self.parcels = Parcels(self._refs, charter.seal)
         self._answer = Answer(Outcome(order=""))
 
     async def answer(self, errand: Errand) -> Answer:
@@ -42,7 +41,7 @@ class Runner:
             return self._answer
         work = partial(self._outcome, order, errand.originals)
         outcome = await performing.outcome_of(self._post.worker, self._refs.site, order, work)
-        masked = {name: self._redactor.text(getattr(outcome, name)) for name in ("reason", "output")}
+        masked = {name: self._post.masked(getattr(outcome, name)) for name in ("reason", "output")}
         return structs.replace(
             self._answer, outcome=structs.replace(outcome, machine=self._machine.id, **masked)
         )
@@ -94,7 +93,7 @@ class Runner:
 
     def _masked(self, members: dict[str, Any]) -> dict[str, Any]:
         return {
-            key: self._redactor.text(value) if isinstance(value, str) else value
+            key: self._post.masked(value) if isinstance(value, str) else value
             for key, value in members.items()
         }
 
@@ -103,7 +102,7 @@ class Runner:
         output = outcome.output
         for ref in filter(originals.size, dict.fromkeys(references_in(output))):
             data = codec.to_bytes(
-                await asyncio.to_thread(self._redactor.text, codec.to_text(originals.load(ref)))
+                await asyncio.to_thread(self._post.masked, codec.to_text(originals.load(ref)))
             )
             self._answer.originals[masked := originals.save(data)] = await self.parcels.send(data)
             output = output.replace(ref, masked)

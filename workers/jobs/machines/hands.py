@@ -5,6 +5,7 @@ reached, or begins a new run, and the next one then joins the same work.
 """
 
 import asyncio
+import math
 import time
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
@@ -16,10 +17,11 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from ....bus.contracts.machines import Machine
 from ....bus.errors import Fault
-from ..rules.progress import Meanwhile, Order
+from ..rules.progress import TURNS, Meanwhile, Order
 from .engine import answer_of
 from .errands import Runner
 from .messages import Assignment, Errand, Report
+from .orphans import OpenTurns
 from .post import Post
 from .slots import Slots
 from .workflow import PERFORM, SIGNAL
@@ -27,6 +29,7 @@ from .workflow import PERFORM, SIGNAL
 _BEAT_SECONDS = 0.5
 _TOKENS_SECONDS = 60  # between two reports of nothing but tokens, where no budget depends on them
 _KEPT_SECONDS = 600  # an answer, in case it did not arrive
+_ORPHANS_SECONDS = 20
 _NO_BUG = ApplicationErrorCategory.BENIGN  # or the SDK logs a traceback
 _WITHOUT_SLOT = ("dismiss", "release")
 _LEAVING_SLOT = ("park", "tidy", "vacate")
@@ -37,6 +40,7 @@ class _Held:
     report: Report
     task: asyncio.Task[bytes] = field(init=False)
     is_at_work: bool = False
+    troubled_since: float = 0
     reported_at: float = field(default_factory=time.monotonic)
 
 
@@ -45,10 +49,12 @@ def slot_of(assignment: Assignment) -> str:
 
 
 class Hands:
-    def __init__(self, post: Post, machine: Machine, slots: Slots, say: Callable[[str], None]) -> None:
+    def __init__(
+        self, post: Post, machine: Machine, slots: Slots, turns: OpenTurns, say: Callable[[str], None]
+    ) -> None:
         self._post, self._machine, self._slots, self._say = post, machine, slots, say
         self._held: dict[str, _Held] = {}
-        self.takes_more = True
+        self._turns, self.takes_more = turns, True
 
     @property
     def is_busy(self) -> bool:
@@ -60,6 +66,14 @@ class Hands:
         """Checks end. Turns go on, and are joined again if the machine comes back."""
         await _ended([held.task for held in self._held.values()])
 
+    async def drop_orphans(self) -> None:
+        """For ever."""
+        while True:
+            with suppress(Fault):
+                for job_id in await self._turns.stop_orphans():
+                    await self._let_go_of(job_id)
+            await asyncio.sleep(_ORPHANS_SECONDS)
+
     @activity.defn(name=PERFORM)
     async def perform(self, body: bytes) -> bytes:
         assignment = msgpack.decode(body, type=Assignment)
@@ -68,7 +82,9 @@ class Hands:
         try:
             while not (await asyncio.wait([held.task], timeout=_BEAT_SECONDS))[0]:
                 activity.heartbeat()
-                if (report := held.report) != told and await self._signal(report):
+                lasted = time.monotonic() - held.troubled_since if held.report.trouble else 0
+                report = structs.replace(held.report, is_stuck=lasted > (assignment.stuck_after or math.inf))
+                if report != told and await self._signal(report):
                     told = report
         except asyncio.CancelledError:
             if (why := activity.cancellation_details()) and why.cancel_requested:
@@ -105,6 +121,8 @@ class Hands:
     async def _see_through(self, assignment: Assignment, held: _Held, earlier: _Held | None) -> bytes:
         def tell(news: Meanwhile) -> None:
             assert order
+            where = f"On {self._machine.name}: " * news.needs_person  # which is where that person must act
+            news = structs.replace(news, wait=news.wait and where + self._post.masked(news.wait))
             is_only_tokens = news.wait == (held.report.meanwhile or order).wait and not order.tokens
             if not is_only_tokens or time.monotonic() - held.reported_at > _TOKENS_SECONDS:
                 held.report, held.reported_at = structs.replace(held.report, meanwhile=news), time.monotonic()
@@ -112,8 +130,9 @@ class Hands:
         def of_trouble(trouble: str) -> None:
             if trouble and not held.report.trouble:
                 self._say(trouble)
+                held.troubled_since = time.monotonic()
             held.report = structs.replace(
-                held.report, trouble=trouble and f"On {self._machine.name}: {trouble}"
+                held.report, trouble=trouble and f"On {self._machine.name}: {self._post.masked(trouble)}"
             )
 
         await _ended([earlier.task] if earlier else [])
@@ -122,11 +141,18 @@ class Hands:
         if not (order := errand.order):
             await self._let_go_of(assignment.charter.id, but=held)
         await asyncio.sleep(order.delay if order else 0)
-        async with self._slot_for(order, slot_of(assignment)):
+        async with self._slot_for(order, slot := slot_of(assignment)):
             await self._unless_going_down()
             held.is_at_work = True
+            if order and order.task and order.step in TURNS:
+                site = self._post.site(assignment.charter, order.moves)
+                self._turns.began(
+                    slot, site.name, site.session(order.task.name, reviewer=order.step == "review")
+                )
             answer = await runner.answer(errand)
             held.is_at_work = False
+        if order and order.step != "release" and answer.outcome.result != "fault":
+            self._turns.ended(slot)
         if answer.outcome.result == "fault":
             await self._unless_going_down()
         if order and (answer.outcome.result == "fault" or order.step == "prepare"):
@@ -146,7 +172,7 @@ class Hands:
             return self._slots.used_by(slot)
         return nullcontext()
 
-    async def _let_go_of(self, job_id: str, but: _Held) -> None:
+    async def _let_go_of(self, job_id: str, but: _Held | None = None) -> None:
         slots = [
             slot for slot, held in self._held.items() if slot.startswith(f"{job_id}/") and held is not but
         ]

@@ -22,6 +22,7 @@ class Sent(Struct, frozen=True, omit_defaults=True):
     machine: str  # none yet, for an offer
     silence: float = 0  # seconds for which that machine has not answered
     trouble: str = ""
+    is_stuck: bool = False  # that trouble has lasted for as long as a machine may be away
 
 
 class Change(Struct, kw_only=True, omit_defaults=True):
@@ -70,7 +71,7 @@ def _read(page: bytes) -> Page:
 
 def lane_of(task: str | None, moves: int) -> str:
     """Each has one order in hand at a time."""
-    return "" if task is None else f"{task}\n{moves}"
+    return f"{task or ''}\n{moves}"
 
 
 class Journal:

@@ -42,6 +42,7 @@ class Assignment(Struct, kw_only=True):
     lane: str
     errand: Packed
     must_report: bool = False  # the job has heard of trouble, and must hear if that is over
+    stuck_after: float | None = None  # seconds of trouble
 
 
 class Errand(Struct, omit_defaults=True):
@@ -62,6 +63,7 @@ class Report(Struct, tag=True, omit_defaults=True):
     number: int
     meanwhile: Meanwhile | None = None
     trouble: str = ""  # that keeps the order from being carried out
+    is_stuck: bool = False
 
 
 class Wish(Struct, tag=True):

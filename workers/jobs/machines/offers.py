@@ -4,6 +4,8 @@ Temporal's queues do the sharing out. The SDK's workers would poll whether or no
 """
 
 import asyncio
+import math
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -20,28 +22,26 @@ from ....bus.errors import Fault
 from ....bus.system.text import one_line
 from ..rules.progress import Order, Outcome
 from ..steps import turns
+from ..steps.site import git_of
 from .engine import POLL, answer_of, fits
 from .hands import slot_of
 from .messages import Answer, Assignment, Errand, Report
+from .origin import Origin
 from .post import Post
 from .slots import Slots
 from .workflow import SIGNAL
 
 _TOLD = ""  # among the machines that cannot take an offer, once the job knows that none can
-_PAUSE_SECONDS = 1
+_PAUSE_SECONDS, _PROBE_SECONDS, _GRACE_SECONDS = 1, 3, 20
 _FIRST_ORDER_SECONDS = 10  # for which a slot waits, in case the job never hears that it was taken
 
 
 class Offers:
     def __init__(self, post: Post, machine: Machine, slots: Slots, notice: str) -> None:
         """`notice` is for each job that it works for."""
-        self._post, self._engine, self._machine, self._slots, self._notice = (
-            post,
-            post.engine,
-            machine,
-            slots,
-            notice,
-        )
+        self._post, self._engine, self._machine = post, post.engine, machine
+        self._slots, self._notice = slots, notice
+        self._why_no_push, self._probed_at, self._troubled_at = "", -math.inf, -math.inf
 
     async def take_all(self, tell: Callable[[str], None]) -> None:
         """For ever. `tell` hears why the engine cannot be reached, and "" when it can."""
@@ -67,6 +67,7 @@ class Offers:
                 )
             except Fault as fault:
                 tell(fault.message)
+                self._troubled_at = time.monotonic()
                 await asyncio.sleep(_PAUSE_SECONDS)
                 continue
             tell("")
@@ -81,27 +82,44 @@ class Offers:
         seen = offer.heartbeat_details.payloads
         unfit = msgpack.decode(seen[0].data, type=dict[str, str]) if seen else {}
         unfit.pop(self._machine.id, None)
-        on = ""
+        order = None
         try:
             parcels = self._post.parcels(assignment.charter)
             order = (await parcels.unpack(assignment.errand, Errand)).order
             assert order
-            if fits(self._machine, on := order.on):
+            if self._may_take(order):
                 await self._vet(assignment, order)
                 if not order.task or self._slots.has_room:
                     if order.task:
                         self._slots.reserve(slot_of(assignment), _FIRST_ORDER_SECONDS)
-                    outcome = Outcome(order=order.id, reason=self._notice, machine=self._machine.id)
+                    outcome = Outcome(
+                        order=order.id, reason=self._post.masked(self._notice), machine=self._machine.id
+                    )
                     return await handle.complete(msgpack.encode(await parcels.pack(Answer(outcome))))
         except Fault as fault:
-            unfit[self._machine.id] = one_line(fault.message, 300)
-            await self._tell_if_none_can(offer, assignment.number, on, unfit)
+            unfit[self._machine.id] = one_line(self._post.masked(fault.message), 300)
+            if not (order and order.instead_of):
+                await self._tell_if_none_can(offer, assignment.number, order.on if order else "", unfit)
         return await handle.fail(
             ApplicationError("Not taken."), last_heartbeat_details=[msgpack.encode(unfit)]
         )
 
+    def _may_take(self, order: Order) -> bool:
+        """After an outage that it has shared, it gives the others time to come back to their own work."""
+        is_too_soon = order.instead_of and time.monotonic() - self._troubled_at < _GRACE_SECONDS
+        return fits(self._machine, order.on) and order.instead_of != self._machine.id and not is_too_soon
+
+    async def _require_remote(self) -> None:
+        if time.monotonic() - self._probed_at > _PROBE_SECONDS:
+            origin = Origin(git_of(self._post.clone.project, self._post.context.env), self._post.clone.common)
+            self._why_no_push, self._probed_at = await origin.why_no_push(), time.monotonic()
+        if self._why_no_push:
+            self._troubled_at = self._probed_at
+            raise Fault(errors.UNAVAILABLE, self._why_no_push)
+
     async def _vet(self, assignment: Assignment, order: Order) -> None:
-        """Raises Fault if this machine lacks its agents, or a sandbox that it asks for."""
+        """Raises Fault if this machine cannot push, or lacks its agents or a sandbox that it asks for."""
+        await self._require_remote()
         site, task = self._post.site(assignment.charter), order.task
         if (task.commands if task else order.commands).sandbox == "workspace" and not site.can_confine:
             raise Fault(errors.START_FAILED, self._notice)

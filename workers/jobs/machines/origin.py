@@ -1,6 +1,7 @@
 """The remote `origin`, through which commits travel between machines. A job's own refs there are no branches."""
 
 import asyncio
+import hashlib
 import os
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
@@ -16,7 +17,7 @@ from ..steps.into import Into
 from ..steps.site import Site, git_of
 from ..steps.worktree import new_commit
 
-_IDENTITY = "refs/pipeyard/repository"
+_MARK = "refs/pipeyard/repository"
 _FETCH = (
     "fetch",
     "-q",
@@ -27,7 +28,8 @@ _FETCH = (
     "--refmap=",
 )
 _PUSH = ("push", "-q", "--no-verify", "--no-follow-tags", "--no-signed", "--recurse-submodules=no")
-_LOOK_SECONDS, _TRANSFER_SECONDS = 30, 3600
+_PROBE_SECONDS, _LOOK_SECONDS, _TRANSFER_SECONDS = 10, 30, 3600
+_FOR_AFTER = "for a job's `after`"
 _LONGEST_PAUSE = 10
 _TRIES = 3  # of a transfer that fails while the remote answers
 _REFS_AT_ONCE = 500
@@ -48,16 +50,31 @@ class Origin:
         return url
 
     async def identity(self, *, make: bool) -> str | None:
-        """The same for all its clones, by whatever address they know it. The first to ask for one makes it."""
-        if make and _IDENTITY not in await self.refs(_IDENTITY):
+        """The same for all its clones, by whatever address they know it. The first to ask with `make` makes it.
+
+        The clone keeps a copy, so that a look needs no remote, and so that a mark that was deleted can be put back.
+        """
+        copy = f"refs/pipeyard/marks/{hashlib.sha256(os.fsencode(await self.require())).hexdigest()[:16]}"
+        if (mark := await self.git.commit_of(copy)) and not make:
+            return mark[:16]
+        if not (there := (await self.refs(_MARK)).get(_MARK)) and make:
             why = f"Tells this repository from others on one Temporal\n\n{os.urandom(16).hex()}"
             try:
-                await self.swap(_IDENTITY, await self.commit_for(await self.git.empty_tree(), why), was="")
+                await self.swap(
+                    _MARK, there := mark or await self.commit_for(await self.git.empty_tree(), why), was=""
+                )
             except Fault:
-                if _IDENTITY not in await self.refs(_IDENTITY):  # or another came first
+                if not (there := (await self.refs(_MARK)).get(_MARK)):  # or another came first
                     raise
-        found = (await self.refs(_IDENTITY)).get(_IDENTITY)
-        return found and found[:16]
+        if there and there != mark:
+            await self.fetch([_MARK])
+            await self.git.attempt("update-ref", copy, there)
+        return there and there[:16]
+
+    async def why_no_push(self) -> str:
+        """Nothing, if the remote answers and would let this clone push."""
+        tried = await self._attempt(_PROBE_SECONDS, *_PUSH, "--dry-run", "origin", ":refs/pipeyard/nothing")
+        return f"It cannot push to the remote `origin`: {_cause_in(tried)}" if tried.status else ""
 
     async def commit_for(self, tree: str, message: str) -> str:
         return await new_commit(replace(self.git, variables=anonymous()), tree, [], message)
@@ -68,8 +85,7 @@ class Origin:
         while (
             found := await self._attempt(_LOOK_SECONDS, "ls-remote", *branches_only, "origin", pattern)
         ).status:
-            cause = one_line(found.complaint.partition("\n\n")[0] or "git was ended.", 300)
-            trouble = f"The remote `origin` cannot be reached: {cause.rstrip('.')}."
+            trouble = f"The remote `origin` cannot be reached: {_cause_in(found)}"
             if not self._tell:
                 raise Refused(errors.UNAVAILABLE, trouble)
             if found.status > 0:
@@ -146,6 +162,11 @@ class Origin:
             return Result(1, "", f"It did not answer within {seconds:g} s.")
 
 
+def _cause_in(failure: Result) -> str:
+    """Without the advice that git adds."""
+    return one_line(failure.complaint.partition("\n\n")[0] or "git was ended", 300).rstrip(".") + "."
+
+
 class JobRefs:
     """One job's commits on the remote. Each has a ref of its own name, so no push replaces another's."""
 
@@ -174,7 +195,8 @@ class JobRefs:
         """`tip` is where the job knows it to be. The remote is asked only if that commit is not here."""
         into = IntoOnOrigin(self, tip)
         if tip and not await self.origin.has(tip):
-            there = await into.tip()
+            if not (there := await into.tip()):  # it may have been merged, and deleted
+                await self.origin.fetch(["HEAD"])
             into.revision = tip if await self.origin.has(tip) else into.existing(there)
         return into
 
@@ -210,8 +232,11 @@ class IntoOnOrigin(Into):
         await self._refs.origin.swap(f"refs/heads/{self.name}", to, was=was)
 
     async def for_worktree(self) -> list[str]:
-        """Commands such as `gh pr create` want a branch of that name. One of this clone's own is not moved."""
+        """Commands such as `gh pr create` want a branch of that name. Only one that we left is moved."""
         tip, own = self.existing(await self.tip()), await branches.tip_of(self._git, self.name)
-        if not own:
-            await super().move(own := tip, was="", why="for a job's `after`")
-        return [self.name] if own == tip and not super().checked_out_in() else ["--detach", tip]
+        last_move = own and await self._git.ask("reflog", "-1", "--format=%gs", f"refs/heads/{self.name}")
+        if super().checked_out_in() or not (own in (None, tip) or (last_move or "").endswith(_FOR_AFTER)):
+            return ["--detach", tip]
+        if own != tip:
+            await super().move(tip, was=own or "", why=_FOR_AFTER)
+        return [self.name]

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 from msgspec import msgpack
 
 from ....bus import errors, wire
 from ....bus.context import Context
 from ....bus.errors import Refused
+from ...runtime.secrets import Redactor
 from ...runtime.worker import Worker
 from .. import environment
 from ..starting import Clone
@@ -58,6 +60,14 @@ class Post:
             must_confine=self.must_confine,
             moves=moves,
         )
+
+    def masked(self, text: str) -> str:
+        """For whatever leaves this machine, but for commits."""
+        return self._redactor.text(text)
+
+    @cached_property
+    def _redactor(self) -> Redactor:
+        return Redactor.of(self.context.env)
 
     def refs(self, charter: Charter, tell: Callable[[str], None] | None = None) -> JobRefs:
         return JobRefs(self.site(charter), self.context.env, tell)

@@ -1,7 +1,9 @@
 """The workflow's one recorded step: it puts what was heard to the rules, and turns their orders into dispatches."""
 
+import math
 import re
 import time
+from collections import Counter
 from contextlib import suppress
 
 from msgspec import msgpack, structs
@@ -14,6 +16,7 @@ from .. import views
 from ..rules import orders
 from ..rules.decide import decide
 from ..rules.progress import Event, Order, Outcome, Progress
+from . import absence
 from .engine import Engine
 from .journal import Change, Journal, Sent, bound, lane_of, page_of
 from .messages import Answer, Assignment, Charter, Errand, Packed, Report, Wish
@@ -24,7 +27,6 @@ from .workflow import Dispatch, Heard, Question, Ruling
 # Temporal warns at 10,240 events or 10 MB, and takes at most 2,000 pending activities and 4 MB in one message.
 _MOST_EVENTS, _MOST_BYTES = 3000, 4_000_000
 _MOST_IN_HAND, _MOST_SENT_BYTES = 300, 100_000
-_PATIENCE_SECONDS = 15
 _PAUSE_SECONDS = 1  # after a machine has let go of an order, as it does when it leaves
 
 
@@ -44,8 +46,8 @@ class Sitting:
         self._plan, known = journal.plan, journal.now
         self._decision, self._sent = decide(self._plan, journal.progress), journal.in_hand
         self._change = Change(job=known.job, line_count=known.line_count, last_number=known.last_number)
-        self._patience = min(_PATIENCE_SECONDS, max(1, (self._plan.max_away or 1e9) / 3))
-        self._delayed: set[int] = set()
+        self._patience = absence.patience(self._plan)
+        self._away, self._delayed = dict(known.away), set[int]()
 
     async def rule(self, question: Question) -> Ruling:
         for heard in question.carried.inbox:
@@ -56,7 +58,7 @@ class Sitting:
         ruling = Ruling(cancel=[number for number in question.in_hand if number not in numbers])
         if self._close_change():
             ruling.page = await page_of(self._change, self._parcels)
-        if self._decision.progress.job.is_deleted and not self._decision.due:
+        if self._decision.progress.job.is_deleted and not self._is_open:
             return await self._last_ruling(ruling, question)
         if question.events > _MOST_EVENTS or question.size > _MOST_BYTES:
             ruling.anew_with = await bound(
@@ -70,6 +72,10 @@ class Sitting:
                 break
             ruling.send.append(await self._dispatch(lane, wanted[lane]))
         return ruling
+
+    @property
+    def _is_open(self) -> bool:
+        return bool(absence.awaited(self._plan, self._decision, self._away).due)
 
     @property
     def is_newsworthy(self) -> bool:
@@ -99,22 +105,41 @@ class Sitting:
 
     async def _hear_answer(self, lane: str, body: bytes) -> None:
         answer = await self._parcels.unpack(msgpack.decode(body, type=Packed), Answer)
-        self._change.away[answer.outcome.machine] = 0
+        self._away[answer.outcome.machine] = 0
         self._change.originals |= answer.originals
         if answer.stories:
             self._change.stories[lane] = answer.stories
-        self._settle(lane, answer.outcome)
+        if succession := absence.successions(self._plan, self._decision, self._sent).get(lane):
+            self._hand_over(succession[1], answer.outcome)
+        else:
+            self._settle(lane, answer.outcome)
 
     def _hear_nothing(self, lane: str, heard: Heard) -> None:
         """Only waits that ran out are counted, so the time for which Temporal itself is down is nobody's."""
-        sent, limit = self._sent[lane], self._plan.max_away
+        sent = self._sent[lane]
         silence = sent.silence + (self._patience if heard.timed_out else _PAUSE_SECONDS)
-        self._sent[lane] = structs.replace(sent, silence=silence, trouble="")
-        self._change.away[sent.machine] = max(silence, self._away(sent.machine))
+        sent = self._sent[lane] = structs.replace(sent, silence=silence, trouble="")
+        self._away[sent.machine] = max(silence, self._away.get(sent.machine, 0))
         self._delayed |= set() if heard.timed_out else {sent.number}
-        if limit and silence >= limit and any(order.id == sent.order for order in self._decision.due):
-            reason = f"The machine {name_of(sent.machine)} was away for more than {written(limit)}."
-            self._settle(lane, Outcome(order=sent.order, result="lost", reason=reason))
+        if (
+            (order := self._wanted().get(lane))
+            and order.step == "after"
+            and absence.is_overdue(self._plan, order, sent)
+        ):
+            self._lose(order)  # no other machine may take that
+
+    def _lose(self, order: Order) -> None:
+        limit = written(absence.limit(self._plan, order))
+        reason = f"The machine {name_of(order.machine)} was away for more than {limit}."
+        lane = lane_of(order.task and order.task.name, order.moves)
+        self._settle(lane, Outcome(order=order.id, result="lost", reason=reason))
+
+    def _hand_over(self, order: Order, taking: Outcome) -> None:
+        """Another machine has taken the offer of this order's work."""
+        self._lose(order)
+        name = order.task and order.task.name
+        if placing := orders.id_due(self._decision.progress, name):
+            self._tell(structs.replace(taking, order=placing, task=name))
 
     def _settle(self, lane: str, outcome: Outcome) -> None:
         sent, order = self._sent.pop(lane), self._wanted().get(lane)
@@ -126,9 +151,11 @@ class Sitting:
 
     def _hear_report(self, report: Report) -> None:
         if (lane := self._lane_with(report.number)) is not None:
-            sent = self._sent[lane] = structs.replace(self._sent[lane], silence=0, trouble=report.trouble)
+            sent = self._sent[lane] = structs.replace(
+                self._sent[lane], silence=0, trouble=report.trouble, is_stuck=report.is_stuck
+            )
             if sent.machine:
-                self._change.away[sent.machine] = 0
+                self._away[sent.machine] = 0
             if report.meanwhile:
                 self._tell(report.meanwhile)
 
@@ -142,35 +169,35 @@ class Sitting:
 
     def _tell(self, event: Event) -> None:
         self._decision = decide(self._plan, self._decision.progress, event)
-        wanted = self._wanted()
-        # An order that is due again later under the same ID is then a new dispatch.
-        self._sent = {
-            lane: s for lane, s in self._sent.items() if lane in wanted and wanted[lane].id == s.order
-        }
-
-    def _away(self, machine: str) -> float:
-        return self._change.away.get(machine, self._journal.now.away.get(machine, 0))
+        self._drop_unwanted()
 
     # What is to be done
 
     def _wanted(self) -> dict[str, Order]:
         every = [*self._decision.due, *orders.errands(self._plan, self._decision.progress)]
-        return {lane_of(order.task and order.task.name, order.moves): order for order in every}
+        offers = absence.successions(self._plan, self._decision, self._sent)
+        by_lane = {lane_of(order.task and order.task.name, order.moves): order for order in every}
+        return by_lane | {lane: offer for lane, (offer, _) in offers.items()}
 
-    def _assign(self, wanted: dict[str, Order]) -> None:
+    def _drop_unwanted(self) -> None:
+        """An order that is due again later under the same ID is then a new dispatch."""
+        wanted = self._wanted()
         self._sent = {
             lane: s for lane, s in self._sent.items() if lane in wanted and wanted[lane].id == s.order
         }
-        for lane in [lane for lane in wanted if lane not in self._sent][: _MOST_IN_HAND - len(self._sent)]:
-            order, task = wanted[lane], wanted[lane].task
-            self._change.last_number += 1
-            self._sent[lane] = Sent(
-                self._change.last_number,
-                order.id,
-                task and task.name,
-                order.machine,
-                self._away(order.machine),
-            )
+
+    def _assign(self, wanted: dict[str, Order]) -> None:
+        """What waits for machines that are away has a bound of its own, so that it holds up no other work."""
+        self._drop_unwanted()
+        counts = Counter(bool(self._away.get(sent.machine)) for sent in self._sent.values())
+        for lane, order in wanted.items():
+            away = self._away.get(order.machine, 0)
+            if lane not in self._sent and counts[bool(away)] < _MOST_IN_HAND:
+                counts[bool(away)] += 1
+                self._change.last_number += 1
+                silence = min(away, absence.limit(self._plan, order) - self._patience)  # it may be back
+                name = order.task and order.task.name
+                self._sent[lane] = Sent(self._change.last_number, order.id, name, order.machine, silence)
 
     def _close_change(self) -> bool:
         """Whether there is any."""
@@ -188,7 +215,10 @@ class Sitting:
         change.sent = {
             lane: self._sent.get(lane) for lane in lanes if self._sent.get(lane) != known.sent.get(lane)
         }
-        change.ended_at = None if self._decision.due else known.ended_at or time.time()
+        change.away = {
+            machine: seconds for machine, seconds in self._away.items() if seconds != known.away.get(machine)
+        }
+        change.ended_at = None if self._is_open else known.ended_at or time.time()
         return bool(change.tasks or change.sent or change.wishes or change.job != known.job)
 
     async def _dispatch(self, lane: str, order: Order) -> Dispatch:
@@ -202,21 +232,25 @@ class Sitting:
             queue = self._engine.queue
         known = self._journal.now.originals | self._change.originals
         originals = {ref: known[ref] for ref in references_in(order.text) if ref in known}
+        limit = absence.limit(self._plan, order)
         assignment = Assignment(
             charter=self._charter,
             number=sent.number,
             lane=lane,
             errand=await self._parcels.pack(Errand(order, originals)),
             must_report=bool(sent.silence or sent.trouble),
+            stuck_after=None if math.isinf(limit) else limit,
         )
+        # Where no more silence would change anything, it stays in its queue until the machine is back.
         is_errand = all(order.id != due.id for due in self._decision.due)
+        has_waited_enough = sent.silence >= (self._patience if math.isinf(limit) else limit)
         return Dispatch(
             sent.number,
             queue,
             msgpack.encode(assignment),
-            _PATIENCE_SECONDS if is_offer else self._patience,
+            absence.PATIENCE_SECONDS if is_offer else self._patience,
             is_offer=is_offer,
-            can_wait=is_offer or is_errand,
+            can_wait=is_offer or is_errand or has_waited_enough,
             delay=_PAUSE_SECONDS * (sent.number in self._delayed),
         )
 
@@ -227,7 +261,7 @@ class Sitting:
             name: now.commit for name, now in progress.tasks.items() if now.commit and now.state != "merged"
         }
         errand = await self._parcels.pack(Errand(keep=list(unmerged.values())))
-        machines = dict.fromkeys(filter(None, [*self._journal.now.away, *self._change.away, self._here]))
+        machines = dict.fromkeys(filter(None, [*self._away, self._here]))
         numbered = dict(enumerate(machines, self._change.last_number + 1))
         ruling.cancel = question.in_hand
         for number, machine in numbered.items():

@@ -52,7 +52,6 @@ class Connections:
     def __init__(self, worker: Worker) -> None:
         self.worker = worker
         self._clients: dict[object, Client] = {}
-        self._identities: dict[tuple[str, str | None], str] = {}
         self.mirrors: dict[tuple[Client, str], Mirror] = {}  # by the workflow's ID
 
     async def post(self, address: str, job: Job, *, to_start: bool = False) -> Post:
@@ -60,13 +59,11 @@ class Connections:
         context = job.context
         clone = await Clone.around(context)
         origin = Origin(git_of(clone.project, context.env), clone.common)
-        place = (clone.common, await origin.require())
+        await origin.require()
         settings = (address, *sorted(item for item in context.env.items() if item[0].startswith("TEMPORAL_")))
         if settings not in self._clients:
-            self._clients[settings] = await engine.connect(address, context.env)
-        if (to_start or place not in self._identities) and (found := await origin.identity(make=to_start)):
-            self._identities[place] = found
-        there = Engine(self._clients[settings], address, self._identities.get(place, "none"))
+            self._clients[settings] = await engine.connect(address, context)
+        there = Engine(self._clients[settings], address, await origin.identity(make=to_start) or "none")
         return Post(self.worker, there, clone, context)
 
 
@@ -75,18 +72,34 @@ class RemoteJobs:
 
     _post: Post
 
-    def __init__(self, connections: Connections, address: str, job: Job) -> None:
+    def __init__(self, connections: Connections, address: str, job: Job, *, is_named: bool) -> None:
+        """The address `is_named` by the request, or else by the config."""
+        self._is_named = is_named
         self._connections, self._address, self._job = connections, address, job
         self._machines: tuple[float, list[Machine]] | None = None  # and until when that holds
 
     async def _open(self, *, to_start: bool = False) -> None:
-        self._post = await self._connections.post(self._address, self._job, to_start=to_start)
+        try:
+            self._post = await self._connections.post(self._address, self._job, to_start=to_start)
+        except Refused as refusal:
+            raise (
+                self._with_way_out(refusal) if refusal.code == errors.INVALID_ARGUMENT else refusal
+            ) from None
         self._engine = self._post.engine
 
     async def _briefly(self, call: Callable[[], Awaitable[T]]) -> T:
-        return await patiently(
-            call, lambda _: None, min(_BRIEF_SECONDS, self._job.remaining - _REPLY_SECONDS)
+        try:
+            return await patiently(
+                call, lambda _: None, min(_BRIEF_SECONDS, self._job.remaining - _REPLY_SECONDS)
+            )
+        except Refused as refusal:
+            raise self._with_way_out(refusal) if refusal.code == errors.UNAVAILABLE else refusal from None
+
+    def _with_way_out(self, refusal: Refused) -> Refused:
+        way_out = (
+            " Your config names that Temporal, and `--temporal off` keeps a job command to this machine."
         )
+        return Refused(refusal.code, refusal.message + way_out * (not self._is_named))
 
     # Finding
 
@@ -151,12 +164,12 @@ class RemoteJobs:
         await self._briefly(self._open)
         return await self._briefly(self._engine.machines)
 
-    async def summaries(self, *, is_named: bool) -> list[jobs.Summary]:
+    async def summaries(self) -> list[jobs.Summary]:
         """The user's config also holds in folders that are no clone, and those simply have none."""
         try:
             await self._briefly(self._open)
         except Refused as refusal:
-            if is_named or refusal.code != errors.INVALID_ARGUMENT:
+            if self._is_named or refusal.code != errors.INVALID_ARGUMENT:
                 raise
             return []
         mirrors, machines = await self._briefly(self._all), await self._briefly(self._present)
@@ -300,6 +313,7 @@ class RemoteJobs:
             msgpack.encode(carried),
             id=self._engine.workflow_id(name),
             task_queue=self._engine.queue,
+            memo={engine.JOB_ID: charter.id},
         )
         try:
             await answer_of(self._address, starting_it)

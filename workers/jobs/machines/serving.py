@@ -13,6 +13,7 @@ from temporalio.worker import UnsandboxedWorkflowRunner
 from temporalio.worker import Worker as TemporalWorker
 
 from ....bus import VERSION, errors
+from ....bus.context import Context
 from ....bus.contracts import procedures
 from ....bus.contracts.machines import Join, Machine
 from ....bus.errors import Fault, Refused
@@ -31,6 +32,7 @@ from .journal import Journal
 from .messages import Charter
 from .offers import Offers
 from .origin import Origin
+from .orphans import OpenTurns
 from .post import Post, charter_in
 from .referee import Sitting
 from .slots import Slots
@@ -54,6 +56,7 @@ class Serving:
         clone = await Clone.around(context)
         origin = Origin(git_of(clone.project, context.env), clone.common, self._tell_of_trouble)
         await origin.require()
+        _require_hidden_key(context)
         notice = await self._unless_confining(clone)
         file = Path(paths.state_dir("machines"), self._worker.route.key.rpartition("/")[2])
         self._machine = Machine(
@@ -61,15 +64,16 @@ class Serving:
         )
         repository = await origin.identity(make=True) or ""
         client = await engine.patiently(
-            lambda: engine.connect(self._address, context.env, self._machine.id),
+            lambda: engine.connect(self._address, context, self._machine.id),
             self._tell_of_trouble,
             math.inf,
         )
         there = Engine(client, self._address, repository)
         self._post = Post(self._worker, there, clone, context, not notice, not join.allow_unconfined)
         slots = Slots(join.slots, file.with_suffix(".slots"))
+        turns = OpenTurns(self._post, file.with_suffix(".turns"), self._job.note)
         await self._work(
-            Hands(self._post, self._machine, slots, self._job.note),
+            Hands(self._post, self._machine, slots, turns, self._job.note),
             Offers(self._post, self._machine, slots, notice),
         )
 
@@ -114,12 +118,14 @@ class Serving:
             ),
         )
         running = [asyncio.create_task(worker.run()) for worker in workers]
+        running.append(sweeping := asyncio.create_task(hands.drop_orphans()))
         taking = asyncio.create_task(offers.take_all(self._tell_of_trouble))
         self._job.note(f"{self._join.name} serves {self._post.clone.project} to Temporal at {there.address}.")
         try:
             await self._until_down(hands, running, taking)
         finally:
             taking.cancel()
+            sweeping.cancel()
             await hands.drop_all()
             await asyncio.wait([asyncio.create_task(w.shutdown()) for w in workers], timeout=_PARTING_SECONDS)
 
@@ -128,6 +134,10 @@ class Serving:
     ) -> None:
         presence = Presence(self._worker, self._worker.route, launch.JOBS_LOCK)
         while hands.takes_more or hands.is_busy:
+            if not os.path.isdir(self._post.clone.common):
+                raise Refused(
+                    errors.NOT_FOUND, f"The clone {self._post.clone.project} is gone, so this machine leaves."
+                )
             presence.tell(busy=hands.is_busy, will_go_on=False)
             status = await procedures.status_or_down(self._worker.bus)
             if status.supervisor and status.supervisor.draining:
@@ -173,6 +183,15 @@ class Serving:
             performing.add_record(self._worker, announcing.of_ending(site, summary))
             if not job.is_stopped or job.reason:  # whoever stopped it knows
                 self._worker.spawn(announcing.tell(site, summary))
+
+
+def _require_hidden_key(context: Context) -> None:
+    """With it, a confined agent could start workflows."""
+    if (named := context.env.get("TEMPORAL_TLS_CLIENT_KEY_PATH")) and commands.is_the_systems(
+        context.path(named)
+    ):
+        problem = f"Temporal's key {named} is among the system's files, which every sandbox may read."
+        raise Refused(errors.INVALID_CONFIG, f"{problem} Keep it in your home folder.")
 
 
 def _token(file: Path) -> str:

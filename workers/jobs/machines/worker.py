@@ -1,11 +1,15 @@
 """The machine worker. It lives for as long as one `machine join`."""
 
+import asyncio
+
 from ....bus import errors
 from ....bus.contracts import machines
 from ....bus.errors import Refused
 from ....bus.operation import Empty
 from ...runtime.worker import Job, Worker
 from .. import addresses
+
+_LEAVING_SECONDS = 5
 
 
 class MachineWorker(Worker):
@@ -15,6 +19,8 @@ class MachineWorker(Worker):
 
     async def _join(self, join: machines.Join, job: Job) -> Empty:
         if self._is_taken:
+            job.began = False  # the earlier one may be on its way out, and then the next worker gets this
+            await asyncio.sleep(_LEAVING_SECONDS)
             raise Refused(errors.NAME_TAKEN, f"{join.name} is joined from this clone already.")
         address = addresses.required(join.temporal, job)
         from .serving import Serving  # late, since the extra may be missing

@@ -62,6 +62,8 @@ def _going_on(plan: Plan, job: JobProgress, all_tasks: Tasks) -> JobProgress:
     """A budget that is spent may be used once more."""
     if plan.token_budget and (used := tokens_used(job, all_tasks)) >= plan.token_budget:
         job = replace(job, tokens_before=job.tokens_before + used)
+    if job.is_stopped and job.machine and job.step != "after":  # that machine may be why it stopped
+        job = replace(job, machine="", serial=job.serial + 1)
     return replace(job, is_stopped=False, reason=job.reason if job.has_failed else "")
 
 

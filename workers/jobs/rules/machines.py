@@ -12,13 +12,16 @@ UNCONFINED = "--allow-unconfined"  # as an order's `on`. No name or label begins
 _MOST_MOVES = 5  # of one task, after which its work may be what brings machines down
 
 
+def place_for(plan: Plan, job: JobProgress) -> str:
+    """The `on` of the job's own step."""
+    if job.step == "after":
+        return UNCONFINED
+    return plan.tasks[job.batches[0][0]].on if job.step == "merge" else ""
+
+
 def suited(plan: Plan, job: JobProgress) -> JobProgress:
     """A job keeps one machine for its own steps, until a step needs another kind."""
-    on = ""
-    if job.step == "after":
-        on = UNCONFINED
-    elif job.step == "merge":
-        on = plan.tasks[job.batches[0][0]].on
+    on = place_for(plan, job)
     if on != job.placed_for and (on or not job.machine):
         job = replace(job, machine="", placed_for=on, serial=job.serial + 1)
     return replace(job, is_placing=bool(job.step) and not job.machine)
@@ -42,8 +45,11 @@ def after_loss(plan: Plan, job: JobProgress, all_tasks: Tasks, outcome: Outcome)
 
 
 def _moved(now: TaskProgress, reason: str) -> TaskProgress:
-    """It keeps its last pushed commit. Its next attempt is counted, but is not one of those that it is allowed."""
-    is_in_attempt = now.state != "merging" and now.step not in (*BEFORE_WORK, "update")
+    """It keeps its last pushed commit. Its next attempt is counted, but is not one of those that it is allowed.
+
+    Only a task that is running loses its machine.
+    """
+    is_in_attempt = now.step not in (*BEFORE_WORK, "update")
     now = replace(
         tasks.going_to(now, "place"),
         chores=(),
@@ -59,8 +65,6 @@ def _moved(now: TaskProgress, reason: str) -> TaskProgress:
         tokens=now.tokens + now.spending,
         spending=0,
     )
-    if now.state != "running":
-        return now
     if now.moves - now.moves_before > _MOST_MOVES:
         return tasks.ended(now, "failed", f"{reason} It has lost {now.moves} machines.")
     return replace(now, reason=reason)

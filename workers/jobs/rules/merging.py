@@ -81,7 +81,7 @@ def _after_merge(job: JobProgress, all_tasks: Tasks, outcome: Outcome) -> JobPro
     """A task that is neither merged nor in conflict with `into` conflicts with another of its batch, and waits."""
 
     def send_back(name: str, reason: str, output: str = "") -> None:
-        now = tasks.going_to(all_tasks[name], "place" if all_tasks[name].step == "place" else "update")
+        now = tasks.going_to(all_tasks[name], "update")
         told = prompts.sent_back(reason, output)
         all_tasks[name] = replace(
             now, state="queued", reason=reason, told=told, onto=outcome.onto, approved=""

@@ -135,6 +135,7 @@ class Order(Struct, frozen=True, kw_only=True, omit_defaults=True):
     machine: str = ""  # which alone may carry it out
     moves: int = 0
     on: str = ""  # what a machine that takes it must be
+    instead_of: str = ""  # the machine from which it would take the work
 
 
 class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True):

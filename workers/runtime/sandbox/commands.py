@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Literal
 
 from ....bus import errors
@@ -48,6 +49,15 @@ _HERE = os.path.dirname(__file__)
 _MOST_LINKS = 40
 
 Access = Literal["read", "write", "hidden"]
+
+
+def is_the_systems(path: str) -> bool:
+    """Whether every sandbox can read it."""
+    file = Path(path).resolve()
+    shown, hidden = (
+        [Path(each).resolve() for each in group] for group in ((*SYSTEM, *_OF_MACOS), _NOT_SYSTEM)
+    )
+    return any(map(file.is_relative_to, shown)) and not any(map(file.is_relative_to, hidden))
 
 
 def find_tool(env: Mapping[str, str], writable: Iterable[str] = ()) -> str:
