@@ -29,12 +29,10 @@ class Fleet(Project):
         self.machines[name] = Machine(yard, clone, name, *flags, env=env, wait=wait)
         return self.machines[name]
 
-    def received(self):
-        """By the agents' own records."""
-        return [each | {"machine": name} for name, crew in self._crews.items() for each in crew.received()]
-
-    def prompts(self, task=""):
-        return [each["text"] for each in self.received() if f"the task {task}" in each["text"] or not task]
+    def received(self, task=""):
+        """By the agents' own records, on all machines."""
+        every = (each | {"machine": name} for name, crew in self._crews.items() for each in crew.received())
+        return [each for each in every if each["cwd"].endswith(f"-{task}" * bool(task))]
 
     def cut_power(self, name):
         self._crews[name].kill_everything()

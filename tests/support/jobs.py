@@ -98,10 +98,13 @@ class Project:
     def files(self):
         return self.target("ls-tree", "-r", "--name-only", "job/plan").split("\n")
 
-    def prompts(self, task=""):
+    def received(self, task=""):
         """By the agents' own record."""
         ours = (each for each in self.crew.received() if each["cwd"].startswith(f"{self.outside}/"))
-        return [each["text"] for each in ours if each["cwd"].endswith(f"-{task}" * bool(task))]
+        return [each for each in ours if each["cwd"].endswith(f"-{task}" * bool(task))]
+
+    def prompts(self, task=""):
+        return [each["text"] for each in self.received(task)]
 
     def until_prompted(self, task, count=1):
         wait_for(lambda: len(self.prompts(task)) >= count, 60, f"a prompt for {task}")

@@ -262,7 +262,7 @@ _OTHER_WORDS = {
 def _parsed(path: str) -> Document:
     text = read_text(path, "MAX_PLAN_BYTES")
     try:
-        return Document(path, text, is_toml=not path.endswith(".json"))
+        return Document(path, text, is_toml=not path.lower().endswith(".json"))
     except Fault as fault:
         if not (found := re.search(r"at line (\d+)", fault.message)):
             raise

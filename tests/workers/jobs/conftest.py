@@ -9,8 +9,9 @@ from support.jobs import Project
 from support.machines import TEMPORAL, Temporal
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def temporal(tmp_path_factory):
+    """An idle server costs more than a new one."""
     if not TEMPORAL:
         advice = "This needs `temporal`. Install it, or micromamba, and run ops/test."
         pytest.fail(advice) if os.environ.get("CI") == "true" else pytest.skip(advice)

@@ -155,3 +155,8 @@ def test_names_that_differ_keep_apart_in_branches_and_sessions():
 )
 def test_only_the_word_alone_on_the_last_line_is_a_verdict(answer, verdict):
     assert verdict_in(answer) == verdict
+
+
+def test_a_plan_in_json_may_have_its_ending_in_capitals(tmp_path):
+    (file := tmp_path / "PLAN.JSON").write_text('{"tasks": {"a": {"prompt": "x"}}}')
+    assert list(PlanFile(str(file)).plan.tasks) == ["a"]

@@ -170,7 +170,7 @@ def test_a_rejection_goes_back_and_the_new_commit_is_checked_and_reviewed_by_a_f
     assert states(tasks) == {"a": ("merged", 2)} and project.files() == ["a", "b", "shared"]
     judged = [step for step in project.steps("a") if step[0] in ("check", "review")]
     assert judged == [("check", "done"), ("review", "rejected"), ("check", "done"), ("review", "accepted")]
-    reviews = [each for each in project.crew.received() if each["text"] in project.prompts("a.review")]
+    reviews = project.received("a.review")
     assert len({each["conversation"] for each in reviews}) == 2 and "Add b." in project.prompts("a")[1]
     assert all(
         said in reviews[0]["text"] for said in ("touch a", "diff --git a/a b/a", "It has passed `true`")

@@ -17,10 +17,9 @@ from ..rules.progress import TURNS, Order, Outcome
 from ..steps import checkouts, performing, turns
 from ..steps.site import Stage
 from ..steps.turns import Tell
-from .messages import Answer, Charter, Errand
+from .messages import Answer, Charter, Errand, references_in
 from .parcels import Parcels
 from .post import Post
-from .referee import references_in
 
 _WITHOUT_GIT = ("gather", "vacate")
 _WITHOUT_INTO = ("park", "release", "work", "setup")

@@ -96,11 +96,13 @@ class Journal:
     async def catch_up(self, pages: list[bytes], parcels: Parcels) -> None:
         """It begins again if what it has read is not among them: a decision counts only once it is recorded."""
         known = next((at for at in range(len(pages), 0, -1) if _read(pages[at - 1]).id == self._last), 0)
+        # All are fetched first, so that nobody sees it half read.
+        new = [(page.id, await parcels.unpack(page.change, Change)) for page in map(_read, pages[known:])]
         if not known:
-            self.now, self._last = Change(job=JobProgress()), b""
-        for page in map(_read, pages[known:]):
-            self.now.absorb(await parcels.unpack(page.change, Change))
-            self._last = page.id
+            self.now = Change(job=JobProgress())
+        for id, change in new:
+            self.now.absorb(change)
+            self._last = id
 
 
 async def page_of(change: Change, parcels: Parcels) -> bytes:

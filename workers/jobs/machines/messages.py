@@ -3,6 +3,7 @@
 Machines are upgraded one by one. So a new field needs a default, and a change of meaning needs a new FORMAT.
 """
 
+import re
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
@@ -71,3 +72,8 @@ class Wish(Struct, tag=True):
 
     key: str
     command: Command
+
+
+def references_in(text: str) -> list[str]:
+    """To originals."""
+    return re.findall(r"pipeyard expand ([0-9a-f]{12})\b", text)

@@ -35,7 +35,8 @@ class Mirror:
                 run = await answer_of(engine.address, engine.client.get_workflow_handle(id).describe())
             if run.status != WorkflowExecutionStatus.RUNNING:
                 raise Refused(errors.NOT_FOUND, f"The job {name} is gone.")
-            if run.run_id != self._run or not self._events:
+            is_restored = run.history_length < self._read  # from a backup
+            if run.run_id != self._run or is_restored or not self._events:
                 handle = engine.client.get_workflow_handle(id, run_id=run.run_id)
                 self._run, self._read, self._events = (
                     run.run_id,

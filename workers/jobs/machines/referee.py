@@ -1,7 +1,6 @@
 """The workflow's one recorded step: it puts what was heard to the rules, and turns their orders into dispatches."""
 
 import math
-import re
 import time
 from collections import Counter
 from contextlib import suppress
@@ -19,7 +18,7 @@ from ..rules.progress import Event, Order, Outcome, Progress
 from . import absence
 from .engine import Engine
 from .journal import Change, Journal, Sent, bound, lane_of, page_of
-from .messages import Answer, Assignment, Charter, Errand, Packed, Report, Wish
+from .messages import Answer, Assignment, Charter, Errand, Packed, Report, Wish, references_in
 from .origin import prefix_of
 from .parcels import Parcels
 from .workflow import Dispatch, Heard, Question, Ruling
@@ -272,11 +271,6 @@ class Sitting:
             [kept, {number: name_of(machine) for number, machine in numbered.items()}]
         )
         return ruling
-
-
-def references_in(text: str) -> list[str]:
-    """To originals."""
-    return re.findall(r"pipeyard expand ([0-9a-f]{12})\b", text)
 
 
 def _kept(progress: Progress, unmerged: dict[str, str], prefix: str) -> list[str]:

@@ -31,12 +31,11 @@ from ..steps.site import git_of
 from . import engine, standing, workflow
 from .engine import Engine, answer_of, fits, patiently, wanted
 from .journal import Change, lane_of, page_of
-from .messages import FORMAT, Charter, Wish
+from .messages import FORMAT, Charter, Wish, references_in
 from .mirror import Mirror
 from .origin import Origin
 from .parcels import new_seal
 from .post import Post
-from .referee import references_in
 
 T = TypeVar("T")
 _LOOK_SECONDS = 0.2
