@@ -72,10 +72,11 @@ class Storm:
         fleet, rng = self.fleet, self.rng
         tasks, hopeless = jobs.random_tasks(rng, count - 3, self._logs / "commits")
         far = " [[then]] ".join([f"[[run: sh far.sh {self._logs}]]"] * 8)
-        # The job cannot end before the last fault, since this task waits for it.
-        last = f"[[wait: {self._logs}/calm]] [[run: sh work.sh last plain 0 -]]"
+        # The job cannot end before the last fault, since this task waits for it. The wait and the work are one
+        # command, or a stand-in that is interrupted would go on with the work.
+        last = f"[[run: until test -e {self._logs}/calm; do sleep 0.1; done; sh work.sh last plain 0 -]]"
         tasks |= {"far": {"prompt": far, "needs": "t0" * ("t0" not in hopeless)}}
-        tasks |= {"last": {"prompt": " [[then]] ".join([last] * 8), "needs": "far"}}
+        tasks |= {"last": {"prompt": " [[then]] ".join([last] * 8), "needs": "far", "attempts": 8}}
         tasks |= {"after": {"prompt": "[[run: sh work.sh after plain 0 -]]", "needs": "last"}}
         self._clones = [fleet.folder, *(machine.clone for machine in fleet.machines.values())]
         before = {clone: job_checker.snapshot(clone) for clone in self._clones}
