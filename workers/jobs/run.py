@@ -26,10 +26,6 @@ _ASLEEP = "Pipeyard was restarted, and nobody has asked for work since. `pipeyar
 Lane = str | None  # a task's name, or None for the job's own orders. Each has one order in hand at a time
 
 
-def _lane_of(order: Order) -> Lane:
-    return order.task and order.task.name
-
-
 class Run:
     def __init__(
         self,
@@ -105,7 +101,7 @@ class Run:
         return known or views.summary(self.site, decision.progress, state_of(self.plan, decision))
 
     def _follow_orders(self) -> None:
-        due = {_lane_of(order): order for order in self._decision.due}
+        due = {order.task_name: order for order in self._decision.due}
         for lane, (id, task) in self._in_hand.items():
             is_wanted = lane in due and due[lane].id == id
             if not (is_wanted or task.cancelling() or task is asyncio.current_task()):
@@ -153,7 +149,7 @@ class Run:
         """What would be cut off in a moment is better left to the next supervisor."""
         status = await procedures.status_or_down(self._worker.bus)
         if status.supervisor and status.supervisor.draining:
-            self._idle.add(_lane_of(order))
+            self._idle.add(order.task_name)
             self._changed()
             await asyncio.Future[None]()
 

@@ -11,7 +11,7 @@ from msgspec import structs
 from ...bus import errors, rules
 from ...bus.aclient import AsyncClient
 from ...bus.context import Context
-from ...bus.contracts import agents, driver, job_sessions, jobs
+from ...bus.contracts import agents, driver, jobs
 from ...bus.errors import Fault, Refused
 from ...bus.system import repositories
 from ...bus.system.text import one_line
@@ -186,13 +186,11 @@ class Survey:
                     raise Refused(errors.DENIED, ruling.reason)
                 if (choice := (wanted.kind, wanted.model, wanted.profile)) not in seen:
                     seen.add(choice)
-                    await self._vet(
-                        structs.replace(wanted, permissions="ask", on_failure=None), key, task.name
-                    )
+                    await self._vet(wanted, key, task.name)
 
     async def _vet(self, wanted: agents.Create, key: str, task: str) -> None:
         try:
-            await self._bus.ask(job_sessions.VET(wanted, self._context))
+            await turns.vet(self._bus, self._context, wanted)
         except Fault as fault:
             is_missing = fault.code in (errors.RUNTIME_START_FAILED, errors.START_FAILED)
             if is_missing and self._dry_run:

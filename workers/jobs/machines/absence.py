@@ -49,7 +49,7 @@ def successions(
     """By its lane, each offer of overdue work, with the order that it would end."""
     found: dict[str, tuple[Order, Order]] = {}
     for order in decision.due:
-        name = order.task and order.task.name
+        name = order.task_name
         sent = in_hand.get(lane_of(name, order.moves))
         can_move = order.machine and order.step != "after" and not _is_only_a_chore(decision, order)
         if can_move and sent and sent.order == order.id and is_overdue(plan, order, sent):

@@ -9,14 +9,13 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from msgspec import msgpack, structs
+from msgspec import msgpack
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import PollActivityTaskQueueRequest, PollActivityTaskQueueResponse
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 
 from ....bus import codec, errors
-from ....bus.contracts import job_sessions
 from ....bus.contracts.machines import Machine, name_of
 from ....bus.errors import Fault
 from ....bus.system.text import one_line
@@ -123,12 +122,10 @@ class Offers:
         site, task = self._post.site(assignment.charter), order.task
         if (task.commands if task else order.commands).sandbox == "workspace" and not site.can_confine:
             raise Fault(errors.START_FAILED, self._notice)
-        for reviewer in () if not task else (False, True) if task.reviewer else (False,):
-            assert task
-            wanted = structs.replace(
-                turns.wanted_for(site, task, reviewer=reviewer), permissions="ask", on_failure=None
-            )
-            await self._post.worker.bus.ask(job_sessions.VET(wanted, self._post.context))
+        if task:
+            for reviewer in (False, True) if task.reviewer else (False,):
+                wanted = turns.wanted_for(site, task, reviewer=reviewer)
+                await turns.vet(self._post.worker.bus, self._post.context, wanted)
 
     async def _tell_if_none_can(
         self, offer: PollActivityTaskQueueResponse, number: int, on: str, unfit: dict[str, str]

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections import Counter
+from collections import ChainMap, Counter
 from contextlib import suppress
 
 from msgspec import msgpack, structs
@@ -130,13 +130,13 @@ class Sitting:
     def _lose(self, order: Order) -> None:
         limit = written(absence.limit(self._plan, order))
         reason = f"The machine {name_of(order.machine)} was away for more than {limit}."
-        lane = lane_of(order.task and order.task.name, order.moves)
+        lane = lane_of(order.task_name, order.moves)
         self._settle(lane, Outcome(order=order.id, result="lost", reason=reason))
 
     def _hand_over(self, order: Order, taking: Outcome) -> None:
         """Another machine has taken the offer of this order's work."""
         self._lose(order)
-        name = order.task and order.task.name
+        name = order.task_name
         if placing := orders.id_due(self._decision.progress, name):
             self._tell(structs.replace(taking, order=placing, task=name))
 
@@ -168,26 +168,25 @@ class Sitting:
 
     def _tell(self, event: Event) -> None:
         self._decision = decide(self._plan, self._decision.progress, event)
-        self._drop_unwanted()
+        self._drop_unwanted(self._wanted())
 
     # What is to be done
 
     def _wanted(self) -> dict[str, Order]:
         every = [*self._decision.due, *orders.errands(self._plan, self._decision.progress)]
         offers = absence.successions(self._plan, self._decision, self._sent)
-        by_lane = {lane_of(order.task and order.task.name, order.moves): order for order in every}
+        by_lane = {lane_of(order.task_name, order.moves): order for order in every}
         return by_lane | {lane: offer for lane, (offer, _) in offers.items()}
 
-    def _drop_unwanted(self) -> None:
+    def _drop_unwanted(self, wanted: dict[str, Order]) -> None:
         """An order that is due again later under the same ID is then a new dispatch."""
-        wanted = self._wanted()
         self._sent = {
             lane: s for lane, s in self._sent.items() if lane in wanted and wanted[lane].id == s.order
         }
 
     def _assign(self, wanted: dict[str, Order]) -> None:
         """What waits for machines that are away has a bound of its own, so that it holds up no other work."""
-        self._drop_unwanted()
+        self._drop_unwanted(wanted)
         counts = Counter(bool(self._away.get(sent.machine)) for sent in self._sent.values())
         for lane, order in wanted.items():
             away = self._away.get(order.machine, 0)
@@ -195,7 +194,7 @@ class Sitting:
                 counts[bool(away)] += 1
                 self._change.last_number += 1
                 silence = min(away, absence.limit(self._plan, order) - self._patience)  # it may be back
-                name = order.task and order.task.name
+                name = order.task_name
                 self._sent[lane] = Sent(self._change.last_number, order.id, name, order.machine, silence)
 
     def _close_change(self) -> bool:
@@ -229,7 +228,7 @@ class Sitting:
             order = structs.replace(order, task=structs.replace(order.task, prompt="", review=""))
         else:
             queue = self._engine.queue
-        known = self._journal.now.originals | self._change.originals
+        known = ChainMap(self._change.originals, self._journal.now.originals)
         originals = {ref: known[ref] for ref in references_in(order.text) if ref in known}
         limit = absence.limit(self._plan, order)
         assignment = Assignment(

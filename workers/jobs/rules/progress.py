@@ -137,6 +137,11 @@ class Order(Struct, frozen=True, kw_only=True, omit_defaults=True):
     on: str = ""  # what a machine that takes it must be
     instead_of: str = ""  # the machine from which it would take the work
 
+    @property
+    def task_name(self) -> str | None:
+        """None for one of the job's own."""
+        return self.task and self.task.name
+
 
 class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A `fault` is the machine's, and says nothing of the work. An order is `lost` if its machine stays away."""

@@ -34,7 +34,7 @@ async def outcome_of(
             add_record(worker, record)
         with acting_for(site.caller, record.id if is_recorded else site.cause):
             outcome = await _or_fault(worker, order, work)
-        return structs.replace(outcome, task=order.task and order.task.name)
+        return structs.replace(outcome, task=order.task_name)
     finally:
         if is_recorded and not worker.is_over:
             announcing.close(record, outcome)

@@ -10,6 +10,8 @@ from typing import Any
 from msgspec import structs
 
 from ....bus import codec
+from ....bus.aclient import AsyncClient
+from ....bus.context import Context
 from ....bus.contracts import agents, job_sessions, pipe, procedures
 from ....bus.contracts.confinement import Level
 from ....bus.contracts.job_sessions import Session
@@ -50,6 +52,11 @@ def wanted_for(site: Site, task: Task, *, reviewer: bool = False) -> agents.Crea
         on_failure="continue",
         sandbox=level,
     )
+
+
+async def vet(bus: AsyncClient, context: Context, wanted: agents.Create) -> None:
+    """Raises Fault if this machine could not make that session."""
+    await bus.ask(job_sessions.VET(structs.replace(wanted, permissions="ask", on_failure=None), context))
 
 
 async def create(stage: Stage, order: Order, task: Task, base: str, *, reviewer: bool = False) -> None:
