@@ -71,8 +71,8 @@ class Control:
         self._bind(approvals.WATCH_SESSION, self._watch_session)
         self._bind(approvals.FORGET_SESSION, self._forget_session)
         self._bind(approvals.STANDING, lambda waiter, _: self._reply(waiter, core.approvals.standing))
-        self._bind(approvals.APPROVE, lambda waiter, wanted: self._reply(waiter, core.approve(now(), wanted)))
-        self._bind(approvals.DENY, lambda waiter, wanted: self._reply(waiter, core.approvals.refuse(wanted)))
+        self._bind(approvals.APPROVE, lambda waiter, wanted: self._done(waiter, core.approve(now(), wanted)))
+        self._bind(approvals.DENY, lambda waiter, wanted: self._done(waiter, core.approvals.refuse(wanted)))
 
     def _bind(self, op: Operation[RequestT, Any, Any], handler: Callable[[Waiter, RequestT], Rest]) -> None:
         self._ops[op.name] = lambda waiter, frames: handler(waiter, _body(op, frames))
@@ -126,7 +126,7 @@ class Control:
 
     def _forget_session(self, waiter: Waiter, wanted: approvals.InSession) -> None:
         self._core.approvals.forget_session(wanted.session)
-        self._reply(waiter, None)
+        self._done(waiter, None)
 
     def _watch_session(self, waiter: Waiter, wanted: approvals.InSession) -> None:
         self._session_watchers[waiter] = wanted.session
@@ -156,6 +156,10 @@ class Control:
     def _reply(self, waiter: Waiter, body: object, *blobs: bytes) -> None:
         self._send(waiter[0], wire.Reply(waiter[1]), [codec.dumps(body), *blobs])
 
+    def _done(self, waiter: Waiter, body: object) -> None:
+        """Reply to a change, behind what the core has ordered for it: the caller may act on the reply at once."""
+        self._core.calls.reply(waiter, [codec.dumps(body)])
+
     def _restart(self, waiter: Waiter, wanted: supervisor.Restart) -> None:
         worker = self._core.fleet.workers.get(wanted.key)
         if not (route := wanted.route or (worker and worker.route)):
@@ -177,7 +181,7 @@ class Control:
         if worker and body.key in self._children:
             self._releases.append((waiter, worker))
         else:
-            self._reply(waiter, Empty())
+            self._done(waiter, Empty())
 
     def _receipt(self, waiter: Waiter, body: supervisor.ReceiptQuery) -> None:
         running = self._core.calls.in_flight(body.caller, body.id)
@@ -237,7 +241,7 @@ class Control:
         for waiter, worker in list(self._releases):
             if worker.route.key not in self._children:
                 self._releases.remove((waiter, worker))
-                self._reply(waiter, Empty())
+                self._done(waiter, Empty())
 
     async def _status(self, waiter: Waiter, query: supervisor.StatusQuery, viewer: Caller) -> None:
         now = self._now()

@@ -32,6 +32,16 @@ def store_locked(yard):
         yield
 
 
+def test_a_release_is_answered_only_once_it_has_been_logged_and_announced(connect, worker):
+    """Whoever deletes a session deletes its log next, and a later line would bring the file back."""
+    client = connect()
+    client.begin(None, b'{"backlog":false}', op="events")
+    client.settle()
+    client.begin(None, b'{"key":"place"}', op="release")
+    first, frames = client.expect(wire.Note, wire.Reply)
+    assert isinstance(first, wire.Note) and json.loads(frames[0])["state"] == "stopped"
+
+
 def test_a_receipt_that_waits_for_the_store_holds_up_only_its_own_client(yard, connect, worker):
     waiting, other = connect(), connect()
     with store_locked(yard):
