@@ -198,6 +198,12 @@ def module_command(module: str, *arguments: str) -> list[str]:
     return [sys.executable, "-P", "-m", f"pipeyard.{module}", *arguments]
 
 
+def own_command() -> list[str]:
+    """Runs this install's `pipeyard`. The launcher is preferred, since it needs no Python of its own."""
+    launcher = os.path.join(os.path.dirname(sys.executable), "pipeyard")
+    return [launcher] if os.path.exists(launcher) else [sys.executable, "-P", "-m", "pipeyard"]
+
+
 def start_supervisor() -> bool:
     """Start one and wait until it listens. False if another process has the lock."""
     import subprocess

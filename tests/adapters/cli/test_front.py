@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from support import flaky, wait_for
+from support.crew import Crew
 from support.lines import MODERN_META
 from support.servers import journal, lines_of, odd
 
@@ -43,6 +44,19 @@ def test_the_second_command_asks_for_a_front_and_the_third_uses_it(yard):
     yard.worker("front", state="ready")
     before = yard.own_pythons()
     assert "front" in yard.ok("status") and yard.own_pythons() == before
+
+
+def test_a_sessions_own_tools_need_no_python_and_outlast_the_front(yard):
+    crew = Crew(yard)
+    name = crew.hire()
+    assert "standard-distill" in crew.ask(name, "[[call: list_pipes {}]]")
+    agent = yard.process(yard.worker(crew.row(name)["id"])["child_pid"])
+    (server,) = agent.children()
+    assert not is_python(server)
+
+    yard.process(yard.worker("front")["pid"]).kill()
+    assert "standard-distill" in crew.ask(name, "[[call: list_pipes {}]]")
+    assert agent.children() == [server]
 
 
 def test_a_front_whose_socket_was_deleted_is_replaced(yard):

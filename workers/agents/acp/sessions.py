@@ -3,7 +3,6 @@
 import asyncio
 import os
 import secrets
-import sys
 from contextlib import suppress
 
 from msgspec import structs
@@ -69,7 +68,7 @@ class AcpSessions(Driver):
             env |= codex_config.PREFER_GIVEN_SERVERS
         server = kinds.StdioServer(
             name,
-            [sys.executable, "-P", "-m", "pipeyard", "serve"],
+            [*launch.own_command(), "serve"],
             ours,
             allowed_tools=_WITHOUT_ASKING,
         )

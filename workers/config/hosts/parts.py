@@ -12,6 +12,7 @@ from functools import cached_property
 from ....bus.context import Context
 from ....bus.contracts.toolspec import OWN_SERVER
 from ....bus.errors import INVALID_CONFIG, Fault
+from ....bus.system import launch
 from . import jsonedit
 from .files import Empties, File
 
@@ -29,13 +30,14 @@ class Setting:
     @cached_property
     def program(self) -> list[str]:
         """A bare name suits files that are committed, but a virtual environment is not on a host's PATH."""
-        own = os.path.join(os.path.dirname(sys.executable), "pipeyard")
+        own = launch.own_command()
+        has_launcher = own[0] != sys.executable
         found = shutil.which("pipeyard", path=self.context.env.get("PATH", ""))
         if found and os.path.isabs(found):
             private = os.path.exists(os.path.join(os.path.dirname(os.path.dirname(found)), "pyvenv.cfg"))
-            if not private and (not os.path.exists(own) or os.path.samefile(found, own)):
+            if not private and (not has_launcher or os.path.samefile(found, own[0])):
                 return ["pipeyard"]
-        return [own] if os.path.exists(own) else [sys.executable, "-P", "-m", "pipeyard"]
+        return own
 
     @property
     def env(self) -> dict[str, str]:
