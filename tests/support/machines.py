@@ -31,6 +31,7 @@ class Temporal:
         self._flags = ["--headless", "--ip", listens, "--port", str(port), "--log-level", "warn"]
         self._flags += ["--db-filename", f"{folder}/temporal.db"] * durable
         self._env = {"HOME": str(folder), "PATH": os.environ["PATH"], "TEMPORAL_VERSION_CHECK_DISABLED": "1"}
+        self._env |= {"GOGC": "800", "GOMAXPROCS": "1"}  # so it spends less of the processor that tests need
         self.start()
 
     def start(self):

@@ -49,7 +49,10 @@ def tagged(tag, names, entry=local):
 
 
 def run_by_claude(listing):
-    shown = listing("claude", ANTHROPIC_API_KEY="unused", **QUIET_CLAUDE)
+    # With its maker's address, it would first try for 18 s to reach that.
+    shown = listing(
+        "claude", ANTHROPIC_API_KEY="unused", ANTHROPIC_BASE_URL="http://127.0.0.1", **QUIET_CLAUDE
+    )
     return dict(re.findall(r"^(\w+): true (\w+) - . Failed to connect", shown, re.MULTILINE))
 
 
