@@ -71,8 +71,8 @@ class Control:
         self._bind(approvals.WATCH_SESSION, self._watch_session)
         self._bind(approvals.FORGET_SESSION, self._forget_session)
         self._bind(approvals.STANDING, lambda waiter, _: self._reply(waiter, core.approvals.standing))
-        self._bind(approvals.APPROVE, lambda waiter, wanted: self._done(waiter, core.approve(now(), wanted)))
-        self._bind(approvals.DENY, lambda waiter, wanted: self._done(waiter, core.approvals.refuse(wanted)))
+        self._bind(approvals.APPROVE, lambda waiter, wanted: self._reply(waiter, core.approve(now(), wanted)))
+        self._bind(approvals.DENY, lambda waiter, wanted: self._reply(waiter, core.approvals.refuse(wanted)))
 
     def _bind(self, op: Operation[RequestT, Any, Any], handler: Callable[[Waiter, RequestT], Rest]) -> None:
         self._ops[op.name] = lambda waiter, frames: handler(waiter, _body(op, frames))
@@ -126,7 +126,7 @@ class Control:
 
     def _forget_session(self, waiter: Waiter, wanted: approvals.InSession) -> None:
         self._core.approvals.forget_session(wanted.session)
-        self._done(waiter, None)
+        self._reply(waiter, None)
 
     def _watch_session(self, waiter: Waiter, wanted: approvals.InSession) -> None:
         self._session_watchers[waiter] = wanted.session
@@ -154,11 +154,8 @@ class Control:
         self._core.drain(self._now(), grace)
 
     def _reply(self, waiter: Waiter, body: object, *blobs: bytes) -> None:
-        self._send(waiter[0], wire.Reply(waiter[1]), [codec.dumps(body), *blobs])
-
-    def _done(self, waiter: Waiter, body: object) -> None:
-        """Reply to a change, behind what the core has ordered for it: the caller may act on the reply at once."""
-        self._core.calls.reply(waiter, [codec.dumps(body)])
+        """Behind what the core has ordered so far, since the caller may act on the reply at once."""
+        self._core.calls.reply(waiter, [codec.dumps(body), *blobs])
 
     def _restart(self, waiter: Waiter, wanted: supervisor.Restart) -> None:
         worker = self._core.fleet.workers.get(wanted.key)
@@ -171,8 +168,9 @@ class Control:
         self._reply(waiter, Empty())
 
     def farewell(self) -> None:
-        for waiter in self._awaiting_exit:
-            self._reply(waiter, supervisor.Exited(os.getpid()))
+        """Sent directly, since the core's orders are no longer performed."""
+        for peer, id in self._awaiting_exit:
+            self._send(peer, wire.Reply(id), [codec.dumps(supervisor.Exited(os.getpid()))])
 
     def _release(self, waiter: Waiter, body: supervisor.WorkerKey) -> None:
         """Answers once the last holder's processes are gone."""
@@ -181,7 +179,7 @@ class Control:
         if worker and body.key in self._children:
             self._releases.append((waiter, worker))
         else:
-            self._done(waiter, Empty())
+            self._reply(waiter, Empty())
 
     def _receipt(self, waiter: Waiter, body: supervisor.ReceiptQuery) -> None:
         running = self._core.calls.in_flight(body.caller, body.id)
@@ -241,7 +239,7 @@ class Control:
         for waiter, worker in list(self._releases):
             if worker.route.key not in self._children:
                 self._releases.remove((waiter, worker))
-                self._done(waiter, Empty())
+                self._reply(waiter, Empty())
 
     async def _status(self, waiter: Waiter, query: supervisor.StatusQuery, viewer: Caller) -> None:
         now = self._now()

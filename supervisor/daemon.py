@@ -188,7 +188,7 @@ class Daemon:
                 wire.check_size(payload, "the request")
                 if not message.route:
                     if waiting := self._control.handle((peer, id), message, payload):
-                        self._tasks.start(waiting)
+                        self._tasks.start(waiting).add_done_callback(lambda _: self._perform_all())
                     return self._perform_all()
                 if not self._door.admits_sender(is_worker=message.nested):
                     raise Fault(errors.BUSY, self._door.shortage())
