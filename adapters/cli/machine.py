@@ -12,7 +12,7 @@ from typer import Option
 from ...bus import errors
 from ...bus.contracts import machines, procedures
 from ...bus.errors import Fault, Refused
-from ...bus.system import build, repositories
+from ...bus.system import build, launch, repositories
 from ...bus.system.durations import clock
 from ...bus.system.text import table
 from ..monitoring import duration
@@ -83,7 +83,7 @@ def _join(
             )
         time.sleep(_PAUSE_SECONDS)
     say("Pipeyard was upgraded, so this command starts again.")
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "pipeyard", *cli.words])
+    os.execv(sys.executable, [*launch.python_command(), *cli.words])
 
 
 def _require_valid(join: machines.Join) -> None:

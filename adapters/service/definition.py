@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-import sys
 
 from ...bus import errors
 from ...bus.errors import Refused
@@ -31,7 +30,7 @@ def wanted(manager: Manager) -> str:
     env = {variable: value for variable, value in sorted(given.items()) if _LASTING.fullmatch(variable)}
     env |= {variable: given.get(variable, "") for variable in _FOLDERS}  # the manager may have others
     env |= {f"PIPEYARD_{key}": str(limit(key)) for key in DEFAULTS if f"PIPEYARD_{key}" in given}
-    command = [sys.executable, "-P", "-m", "pipeyard", "up", "--foreground"]
+    command = [*launch.python_command(), "up", "--foreground"]
     for text in (*command, *env.values()):
         if re.search(r"[\x00-\x1f\x7f\ud800-\udfff]", text):
             cause = f"{text!a} has a control character or is not UTF-8, which a service's file cannot hold."

@@ -198,10 +198,15 @@ def module_command(module: str, *arguments: str) -> list[str]:
     return [sys.executable, "-P", "-m", f"pipeyard.{module}", *arguments]
 
 
+def python_command() -> list[str]:
+    """Runs `pipeyard` in this Python, without the launcher."""
+    return [sys.executable, "-P", "-m", "pipeyard"]
+
+
 def own_command() -> list[str]:
     """Runs this install's `pipeyard`. The launcher is preferred, since it needs no Python of its own."""
     launcher = os.path.join(os.path.dirname(sys.executable), "pipeyard")
-    return [launcher] if os.path.exists(launcher) else [sys.executable, "-P", "-m", "pipeyard"]
+    return [launcher] if os.path.exists(launcher) else python_command()
 
 
 def start_supervisor() -> bool:

@@ -4,7 +4,6 @@ import hashlib
 import os
 import re
 import shutil
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -31,7 +30,7 @@ class Setting:
     def program(self) -> list[str]:
         """A bare name suits files that are committed, but a virtual environment is not on a host's PATH."""
         own = launch.own_command()
-        has_launcher = own[0] != sys.executable
+        has_launcher = own != launch.python_command()
         found = shutil.which("pipeyard", path=self.context.env.get("PATH", ""))
         if found and os.path.isabs(found):
             private = os.path.exists(os.path.join(os.path.dirname(os.path.dirname(found)), "pyvenv.cfg"))
