@@ -46,17 +46,24 @@ def test_the_second_command_asks_for_a_front_and_the_third_uses_it(yard):
     assert "front" in yard.ok("status") and yard.own_pythons() == before
 
 
-def test_a_sessions_own_tools_need_no_python_and_outlast_the_front(yard):
-    crew = Crew(yard)
-    name = crew.hire()
+def server_that_answers(crew, name):
+    """The process that gives the session Pipeyard's tools."""
     assert "standard-distill" in crew.ask(name, "[[call: list_pipes {}]]")
-    agent = yard.process(yard.worker(crew.row(name)["id"])["child_pid"])
+    agent = crew.yard.process(crew.yard.worker(crew.row(name)["id"])["child_pid"])
     (server,) = agent.children()
-    assert not is_python(server)
+    return server
 
-    yard.process(yard.worker("front")["pid"]).kill()
-    assert "standard-distill" in crew.ask(name, "[[call: list_pipes {}]]")
-    assert agent.children() == [server]
+
+def test_a_sessions_own_tools_need_no_python(yard):
+    crew = Crew(yard)
+    assert not is_python(server_that_answers(crew, crew.hire()))
+
+
+def test_a_sessions_own_tools_outlast_the_front(yard):
+    crew = Crew(yard)
+    server = server_that_answers(crew, name := crew.hire())
+    yard.signal_front(signal.SIGKILL)
+    assert server_that_answers(crew, name) == server
 
 
 def test_a_front_whose_socket_was_deleted_is_replaced(yard):
