@@ -94,6 +94,11 @@ def status_text(status: Status) -> str:
     )
 
 
+def is_troubled(worker: WorkerStatus) -> bool:
+    """Between two failed starts a worker is starting or stopping, and is no healthier for it."""
+    return worker.state in _TROUBLED or bool(worker.failures and worker.state in ("starting", "stopping"))
+
+
 def health(status: Status) -> tuple[int, str]:
     """0, 1 or 2 as monitoring plugins use them, and a line that says why."""
     supervisor = status.supervisor
@@ -101,8 +106,7 @@ def health(status: Status) -> tuple[int, str]:
         return 2, f"DOWN: {status.reason or 'the supervisor is not running'}"
     troubles = [supervisor.last_error, "the supervisor is shutting down" if supervisor.draining else None]
     for worker in status.workers:
-        # Between two failed starts a worker is starting or stopping, and is no healthier for it.
-        if worker.state in _TROUBLED or (worker.failures and worker.state in ("starting", "stopping")):
+        if is_troubled(worker):
             why = f" ({one_line(worker.last_error, 160)})" if worker.last_error else ""
             where = f" in {worker.scope}" if worker.scope else ""
             troubles.append(f"{worker.name}{where} is {worker.state}{why}")

@@ -7,7 +7,7 @@ from typing import Any
 from ...bus.arguments import RequestId, Timeout, declared
 from ...bus.contracts.catalog import OPERATIONS
 from ...bus.operation import OWNERS, Operation
-from . import agents, oversight, pi, pipes, servers, workers  # noqa: F401  # pyright: ignore[reportUnusedImport]
+from . import agents, oversight, pi, pipes, report, servers, workers  # noqa: F401  # pyright: ignore[reportUnusedImport]
 from .requester import WRITTEN, Offer, Requester
 
 

@@ -30,12 +30,13 @@ async def call(
     tool: str,
     arguments: Json | None = None,
     *,
+    pairs: list[tuple[str, str]] | None = None,
     request_id: RequestId = None,
     timeout: Timeout = None,
 ) -> ToolResult:
-    """Call a tool of an MCP server. If the tool reports an error, that is TOOL_FAILED."""
+    """Call a tool of an MCP server. `pairs` are typed by its schema, as `--arg` is. Its error is TOOL_FAILED."""
     bus, context = requester.bus, requester.context
-    plan = directory.Plan(server, tool, [], arguments or {})
+    plan = directory.Plan(server, tool, pairs or [], arguments or {})
     answer = await procedures.call_tool(bus, plan, context, request_id=request_id, timeout=timeout)
     # A mapping may redact what models get, so it holds here as it does for an MCP client.
     may_be_shaped = context.served and not answer.value.error

@@ -12,7 +12,7 @@ from ...bus.contracts import agents, procedures
 from ...bus.errors import Fault
 from ...bus.outcomes import STILL_OPEN
 from ...bus.system import launch
-from ...bus.system.text import one_line
+from ...bus.system.text import counted, one_line
 from . import completion, turn_text
 from .command import command
 from .derived import Group, renders
@@ -211,9 +211,7 @@ def _counts(changes: agents.Changes) -> str:
     width = max(map(len, counts))
     lines = [f"{count:<{width}}  {name}" for count, name in zip(counts, names, strict=True)]
     total = f"+{sum(file.added or 0 for file in files)} -{sum(file.removed or 0 for file in files)}"
-    return "\n".join(
-        [*lines, f"{total} in {len(files)} file{'s' * (len(files) > 1)} since {changes.base[:9]}"]
-    )
+    return "\n".join([*lines, f"{total} in {counted(len(files), 'file')} since {changes.base[:9]}"])
 
 
 @renders(agents.STOP, "pipeyard agent stop writer")

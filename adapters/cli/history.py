@@ -19,6 +19,7 @@ from ...bus.system.text import one_line, table
 from .command import command
 from .invocation import Invocation, encoded
 from .options import Actor, Output
+from .spending import money
 
 _HEADS = ("TIME", "ID", "CALLER", "KIND", "TARGET", "OUTCOME", "TOOK", "DETAIL")
 _FOLLOWING_WIDTHS = (14, 21, 12, 8, 24, 11, 8, 0)
@@ -169,10 +170,9 @@ def _detail(record: Record) -> str:
     if record.kind in ("handoff", "pipe") and record.bytes_in and record.bytes_out is not None:
         parts.append(f"{record.bytes_in:,} to {record.bytes_out:,} bytes")
     if usage := record.usage:
-        tokens = (usage.input_tokens or 0) + (usage.output_tokens or 0)
         parts += [
-            tokens and f"{tokens:,} tokens",
-            usage.cost is not None and _money(usage.cost, usage.currency),
+            usage.tokens and f"{usage.tokens:,} tokens",
+            usage.cost is not None and money({usage.currency or "": usage.cost}),
         ]
     if record.arguments and not (record.reason or record.task):
         parts.append(one_line(codec.dumps(record.arguments).decode(), 80))
@@ -213,12 +213,15 @@ def usage_command(
     actor: Actor,
     output: Output,
     since: Since = None,
+    caller: Annotated[
+        str | None, Option("--caller", metavar="NAME", help="only the turns that this one sent")
+    ] = None,
     by: Annotated[
         Literal["session", "caller", "model", "job"], Option("--by", help="what each row totals")
     ] = "session",
 ) -> None:
     """These are the figures that agents report. Pipeyard estimates none."""
-    report = actor.client().ask(history.USAGE(history.UsageQuery(since=since, by=by))).value
+    report = actor.client().ask(history.USAGE(history.UsageQuery(since=since, caller=caller, by=by))).value
     output.report(report, lambda _: _usage_text(report, by))
     for notice in report.notices:
         cli.tell(f"pipeyard: {notice}")
@@ -236,7 +239,7 @@ def _usage_text(report: UsageReport, by: str) -> str:
 
 def _spent(spent: Spent) -> tuple[str, ...]:
     tokens = ("-" if count is None else f"{count:,}" for count in (spent.input_tokens, spent.output_tokens))
-    cost = " + ".join(_money(amount, currency) for currency, amount in spent.cost.items()) or "-"
+    cost = money(spent.cost) or "-"
     lacking = {"tokens": spent.turns_without_tokens, "cost": spent.turns_without_cost}
     remarks = (
         f"no {what} reported" + (f" for {count} of {spent.turns} turns" if count < spent.turns else "")
@@ -244,8 +247,3 @@ def _spent(spent: Spent) -> tuple[str, ...]:
         if count
     )
     return f"{spent.turns:,}", *tokens, cost, "; ".join(remarks)
-
-
-def _money(amount: float, currency: str | None) -> str:
-    figure = f"{amount:,.4f}" if amount >= 0.01 or not amount else f"{amount:.6f}"
-    return f"{figure} {currency or ''}".strip()

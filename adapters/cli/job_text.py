@@ -9,16 +9,17 @@ from ...bus.contracts import jobs
 from ...bus.system.durations import clock
 from ...bus.system.text import listed, one_line, printable, table
 from ..monitoring import duration
+from . import spending
 
 _REASON_WIDTH = 300
 _MOST_NAMED = 5
 _MOST_LANES = 24  # of a drawing. A wider graph is only listed
 
 
-def _spent(tokens: int, cost: dict[str, float]) -> str:
-    return ", ".join(
-        [f"{tokens:,} tokens", *(f"{amount:,.2f} {unit}".strip() for unit, amount in cost.items())]
-    )
+def _spent(spender: jobs.Job | jobs.Task, tasks: list[jobs.Task]) -> str:
+    without_tokens = sum(task.turns_without_tokens for task in tasks)
+    without_cost = sum(task.turns_without_cost for task in tasks)
+    return spending.sentence(spender.tokens, spender.cost, without_tokens, without_cost)
 
 
 def branch(job: jobs.Summary) -> str:
@@ -33,10 +34,14 @@ def listing(found: list[jobs.Summary], *, everywhere: bool) -> str:
     return table(heads, rows)
 
 
-def headline(job: jobs.Summary) -> str:
+def standing(job: jobs.Summary, name: str) -> str:
     took = duration((job.ended_at or time.time()) - job.started_at)
     state = "has failed" if job.state == "failed" else f"is {job.state}"
-    return printable(f"{job.name} {state} after {took}: {job.tally}. {job.reason}".strip())
+    return f"{name} {state} after {took}: {job.tally}."
+
+
+def headline(job: jobs.Summary) -> str:
+    return printable(f"{standing(job, job.name)} {job.reason}".strip())
 
 
 def _judged(task: jobs.Task) -> str:
@@ -75,7 +80,7 @@ def report(job: jobs.Job, temporal: str | None = None) -> str:
         *own,
         "\n".join(
             [
-                f"Branch {branch(job)}, from {job.base[:9]} to {job.tip[:9]}. {_spent(job.tokens, job.cost)}.",
+                f"Branch {branch(job)}, from {job.base[:9]} to {job.tip[:9]}. {_spent(job, job.tasks)}.",
                 *_next_steps(job, f"{job.name}{flag(temporal)}"),
             ]
         ),
@@ -132,7 +137,7 @@ def of_task(job: jobs.Job) -> str:
         "session": task.session,
         "branch": task.branch,
         "worktree": task.folder,
-        "used": f"{duration(task.seconds)}, {_spent(task.tokens, task.cost)}",
+        "used": f"{duration(task.seconds)}, {_spent(task, [task])}",
     }
     heading = one_line(f"{task.name}: {task.state}{f' ({task.step})' * bool(task.step)}. {task.reason}")
     lines = [heading, *(f"  {key:<10}{one_line(value)}" for key, value in facts.items() if value)]

@@ -47,6 +47,7 @@ COMMANDS = {
         "tokens": ("approvals", "Make, list and revoke HTTP tokens that stand for a profile"),
     },
     "History": {
+        "report": ("report", "Show what needs you, and what each job and session has done"),
         "history": ("history", "Show who asked for what, and what came of it"),
         "usage": ("history", "Total the tokens and cost that agents report"),
     },

@@ -2,7 +2,7 @@
 import type { Options, Reply, Request, Session } from "./index.js";
 
 export interface About { name?: string; folder?: string; doing?: string }
-export interface Agent { name: string | null; id: string; kind: string; folder: string; branch?: string | null; base?: string | null; model?: string | null; mode?: string | null; state?: "idle" | "queued" | "running" | "waiting"; doing?: string; hold?: "budget" | "environment" | "failure" | "limit" | "login" | "restart" | "visit" | null; cause?: "full_context" | "login" | "max_silence" | "max_time" | "other" | "overload" | "token_budget" | "usage_limit" | null; until?: number | null; held?: number; last_activity?: number | null; conversation?: string | null; live?: boolean; queued?: number; last_turn?: "cut" | "done" | "failed" | "interrupted" | "queued" | "running" | "stopped" | "waiting" | null; created_at?: number; profile?: string | null; permissions?: "allow" | "ask" | "refuse"; token_budget?: number | null; tokens_used?: number | null; rules?: Rules; sandbox?: "off" | "read-only" | "workspace"; notices?: Array<string> }
+export interface Agent { name: string | null; id: string; kind: string; folder: string; project?: string; job?: string | null; branch?: string | null; base?: string | null; model?: string | null; mode?: string | null; state?: "idle" | "queued" | "running" | "waiting"; doing?: string; hold?: "budget" | "environment" | "failure" | "limit" | "login" | "restart" | "visit" | null; cause?: "full_context" | "login" | "max_silence" | "max_time" | "other" | "overload" | "token_budget" | "usage_limit" | null; until?: number | null; held?: number; last_activity?: number | null; conversation?: string | null; live?: boolean; queued?: number; last_turn?: "cut" | "done" | "failed" | "interrupted" | "queued" | "running" | "stopped" | "waiting" | null; last_mishap?: Mishap | null; created_at?: number; profile?: string | null; permissions?: "allow" | "ask" | "refuse"; token_budget?: number | null; tokens_used?: number | null; rules?: Rules; sandbox?: "off" | "read-only" | "workspace"; notices?: Array<string> }
 export interface AgentsAnswerRequest { turn: string; timeout?: number | null }
 export interface AgentsAskRequest { name: string; text?: string | null; steer?: boolean; command?: boolean; request_id?: string | null; timeout?: number | null }
 export interface AgentsCreateRequest { name: string; kind?: string; model?: string | null; worktree?: string | null; profile?: string | null; permissions?: "allow" | "ask" | "refuse"; token_budget?: number | null; base?: string | null; max_wait?: string | number | null; max_time?: string | number | null; max_silence?: string | number | null; on_failure?: "continue" | "hold" | null; keep_env?: boolean; sandbox?: "off" | "read-only" | "workspace" | null; request_id?: string | null; timeout?: number | null }
@@ -24,10 +24,10 @@ export interface ApprovalsDenyRequest { id: string; reason?: string }
 export interface ApprovalsListRequest { id?: string }
 export interface ApprovalsStandingRequest { timeout?: number | null }
 export interface BalanceSheet { total: Totals; by_pipe: { [key: string]: Totals }; by_tool: { [key: string]: Totals }; by_agent: { [key: string]: Totals }; note: string }
-export interface CallRequest { server: string; tool: string; arguments?: { [key: string]: unknown } | null; request_id?: string | null; timeout?: number | null }
+export interface CallRequest { server: string; tool: string; arguments?: { [key: string]: unknown } | null; pairs?: Array<[string, string]> | null; request_id?: string | null; timeout?: number | null }
 export interface Catalog { version: string; info: { [key: string]: unknown }; capabilities: { [key: string]: unknown }; instructions: string | null; lists: { [key: string]: Array<{ [key: string]: unknown }> }; failed?: { [key: string]: string }; fetched?: number; lifetime?: number; program?: { [key: string]: [number, number, number] | null } }
 export interface ChangedFile { path: string; added: number | null; removed: number | null; renamed_from?: string | null }
-export interface Changes { base: string; files?: Array<ChangedFile>; patch?: string; notices?: Array<string> }
+export interface Changes { base: string; files?: Array<ChangedFile>; patch?: string; notices?: Array<string>; commits?: number }
 export interface Daemon { pid: number; program: string; started_by: string }
 export interface Deleted { agent: Agent; withdrawn: Array<Turn>; notices: Array<string> }
 export interface DeletedJob { notices: Array<string> }
@@ -38,10 +38,12 @@ export interface Entry { time: number; turn: string; event: Prompted | Text | To
 export interface Event { time: number; epoch: number; name: string; kind: string; generation: number; state: string; reason: string; failure: boolean }
 export interface ExpandRequest { ref: string; lines?: string; search?: string; pointer?: string | null }
 export interface Failure { code: string; message: string }
+export interface Field { key: string; types: Array<string>; required: boolean; description: string; choices: Array<string>; default: string | null }
 export interface FifoState { name: string; messages?: number; bytes?: number; leased?: number; oldest?: number | null; bound_to?: string | null; problem?: string | null }
 export interface FifosGetRequest { name: string; wait?: number; request_id?: string | null }
 export interface FifosListRequest { timeout?: number | null }
 export interface FifosPutRequest { name: string; text: string; request_id?: string | null; timeout?: number | null }
+export interface Form { description: string; fields: Array<Field> }
 export interface Gained { entries: { [key: string]: Array<Entry> }; positions: { [key: string]: number | null } }
 export interface Handed { text: string; replayed?: boolean; ref: string }
 export interface HandedOver { ref: string; characters: number; sender?: string | null }
@@ -52,9 +54,10 @@ export interface HistoryFollowRequest { since?: number | null; caller?: string |
 export interface HistoryQueryRequest { since?: number | null; caller?: string | null; target?: string | null; failed?: boolean; kinds?: Array<"approval" | "command" | "fifo" | "gap" | "handoff" | "job" | "pipe" | "script" | "send" | "session" | "step" | "tool" | "turn" | "worker">; before?: number | null; limit?: number; timeout?: number | null }
 export interface HistorySavingsRequest { since?: number | null; bucket?: number; timeout?: number | null }
 export interface HistoryTreeRequest { id: string; timeout?: number | null }
-export interface HistoryUsageRequest { since?: number | null; by?: "caller" | "job" | "model" | "session"; bucket?: number | null; timeout?: number | null }
+export interface HistoryUsageRequest { since?: number | null; caller?: string | null; by?: "caller" | "job" | "model" | "session" | "session_id"; bucket?: number | null; timeout?: number | null }
 export interface Inventory { pipes: Array<PipeSummary>; mappings: Array<MappingSummary>; servers: Array<ServerSummary>; programs: Array<string>; notices: Array<string> }
 export interface Job { name: string; id: string; state: "done" | "failed" | "planned" | "running" | "stopped" | "waiting"; reason: string; folder: string; temporal?: string | null; into: string; base: string; tip: string; started_at: number; ended_at: number | null; counts: { [key: string]: number }; tokens: number; cost: { [key: string]: number }; notices: Array<string>; tasks: Array<Task>; steps?: Array<Step> }
+export interface JobReport { name: string; id: string; state: "done" | "failed" | "planned" | "running" | "stopped" | "waiting"; reason: string; folder: string; temporal?: string | null; into: string; base: string; tip: string; started_at: number; ended_at: number | null; counts: { [key: string]: number }; tokens: number; cost: { [key: string]: number }; title: string; size: Size | null; checked: number; unchecked: number; accepted: number; failed_checks: number; rejections: number; turns_without_tokens: number; turns_without_cost: number; notices: Array<string> }
 export interface JobTally { jobs: { [key: string]: number }; tasks: { [key: string]: number } }
 export interface JobsDeleteRequest { name: string; request_id?: string | null; timeout?: number | null }
 export interface JobsDiffRequest { name: string; task?: string | null; stat?: boolean; timeout?: number | null }
@@ -70,6 +73,8 @@ export interface JobsWaitRequest { name: string; seconds?: number | null; timeou
 export interface Machine { id: string; name: string; labels: Array<string>; slots: number; allow_unconfined: boolean; version: string; seen_at?: number; is_present?: boolean }
 export interface MachinesListRequest { timeout?: number | null }
 export interface MappingSummary { trigger: string; pipe: string }
+export interface Mishap { turn: string; state: "cut" | "done" | "failed" | "interrupted" | "queued" | "running" | "stopped" | "waiting"; reason: string; ended_at: number }
+export interface Need { kind: "approval" | "broken" | "expired" | "failed" | "held" | "limit" | "stopped" | "unread"; subject: string; why: string; commands: Array<string>; job?: string | null; task?: string | null; session?: string | null; turn?: string | null; worker?: string | null }
 export interface Notice { type: "notice"; text: string; passing?: boolean; visit?: boolean }
 export interface Output { text: string; replayed?: boolean }
 export interface Page { records: Array<Record>; older: number | null; newer: number; notices: Array<string> }
@@ -84,6 +89,8 @@ export interface Queued { fifo: string; message: number }
 export interface Receipt { id: string; state: "queued" | "running" | "waiting" | "cut" | "done" | "failed" | "interrupted" | "stopped" | "cancelled" | "deadline" | "denied" | "empty" | "replayed" | "unknown" | "approved" | "expired" | "refused" | "withdrawn"; target?: string; op?: string; created?: number; digest?: string; error?: Failure | null; kind?: string; key?: string; handle?: string; outcome?: unknown; turn?: Turn }
 export interface ReceiptRequest { request_id: string }
 export interface Record { id: string; number?: number; time: number; kind: "approval" | "command" | "fifo" | "gap" | "handoff" | "job" | "pipe" | "script" | "send" | "session" | "step" | "tool" | "turn" | "worker"; caller?: string; session?: string | null; parent?: string | null; target?: string; outcome: "queued" | "running" | "waiting" | "cut" | "done" | "failed" | "interrupted" | "stopped" | "cancelled" | "deadline" | "denied" | "empty" | "replayed" | "unknown" | "approved" | "expired" | "refused" | "withdrawn"; code?: string | null; reason?: string; duration_ms?: number | null; bytes_in?: number | null; bytes_out?: number | null; refs?: Array<string>; request_id?: string | null; arguments?: unknown; sender?: string | null; receiver?: string | null; task?: string | null; usage?: Usage | null }
+export interface Report { since: number; until: number; needs?: Array<Need>; jobs?: Array<JobReport>; sessions?: Array<SessionReport>; total?: Spent; gaps?: Array<string> }
+export interface ReportRequest { since?: number | null }
 export interface Rested { session: string; turn: Turn | null; worst?: Turn | null }
 export interface Resumed { released: number; notices: Array<string> }
 export interface Rules { max_wait?: number | null; max_time?: number | null; max_silence?: number | null; on_failure?: "continue" | "hold"; keep_env?: boolean }
@@ -92,8 +99,11 @@ export interface ServerListing { servers: Array<ServerRow>; notices: Array<strin
 export interface ServerRow { name: string; origin: string; transport: string; enabled: boolean; problem: string | null; tools: { [key: string]: string } | null; key?: string | null; state?: string; reason?: string | null; tool_reasons?: { [key: string]: string }; shadows?: Array<string>; notes?: Array<string> }
 export interface ServerSummary { name: string; origin: string }
 export interface ServersCatalogRequest { server: string; fresh?: boolean; timeout?: number | null }
+export interface ServersFormRequest { server: string; tool: string; timeout?: number | null }
 export interface ServersListRequest {  }
 export interface ServersToggleRequest { server: string; tool?: string | null; enabled: boolean; request_id?: string | null }
+export interface SessionReport { title: string; id: string; kind: string; outcome: string; turns: { [key: string]: number }; branch: string | null; size: Size | null; seconds: number; spent: Spent }
+export interface Size { commits: number; files: number; added: number; removed: number }
 export interface Spent { name: string; start?: number | null; turns?: number; input_tokens?: number | null; output_tokens?: number | null; cost?: { [key: string]: number }; turns_without_tokens?: number; turns_without_cost?: number }
 export interface Standing { id: string; caller: string; target: string; folder: string; covers?: string; session_id?: string }
 export interface Status { supervisor: SupervisorStatus | null; workers: Array<WorkerStatus>; recent_errors: Array<Event>; reason?: string; left_running?: Array<Daemon>; config_problems?: Array<string> }
@@ -102,11 +112,11 @@ export interface Step { step: string; attempt: number; ended_at: number; result:
 export interface Story { turn: Turn; activities: Array<Text | ToolUse | Notice> }
 export interface Summary { name: string; id: string; state: "done" | "failed" | "planned" | "running" | "stopped" | "waiting"; reason: string; folder: string; temporal?: string | null; into: string; base: string; tip: string; started_at: number; ended_at: number | null; counts: { [key: string]: number }; tokens: number; cost: { [key: string]: number } }
 export interface SupervisorStatus { pid: number; epoch: number; uptime_s: number; version: string; draining: boolean; clients: number; last_error: string | null; denials?: number; waiting_approvals?: number; turns?: { [key: string]: number }; image_pid?: number | null; resumed?: boolean }
-export interface Task { name: string; state: "answered" | "blocked" | "failed" | "merged" | "merging" | "queued" | "running" | "skipped" | "stopped" | "waiting"; attempts: number; reason: string; commit: string | null; merged_as: string | null; step: string | null; needs: Array<string>; agent: string; check: string | null; reviewer: string | null; session: string | null; branch: string | null; folder: string | null; machine: string | null; needs_person: boolean; seconds: number; tokens: number; cost: { [key: string]: number }; prompt?: string | null; answer?: string | null; steps?: Array<Step> | null }
+export interface Task { name: string; state: "answered" | "blocked" | "failed" | "merged" | "merging" | "queued" | "running" | "skipped" | "stopped" | "waiting"; attempts: number; reason: string; commit: string | null; merged_as: string | null; step: string | null; needs: Array<string>; agent: string; check: string | null; reviewer: string | null; session: string | null; branch: string | null; folder: string | null; machine: string | null; needs_person: boolean; seconds: number; tokens: number; cost: { [key: string]: number }; turns_without_tokens: number; turns_without_cost: number; failed_checks: number; rejections: number; prompt?: string | null; answer?: string | null; steps?: Array<Step> | null }
 export interface Text { type: "text"; text: string; thought?: boolean }
 export interface Toggled { origin: string; commands: Array<string> }
 export interface ToolResult { text: string; content: Array<{ [key: string]: unknown }>; structured?: unknown; replayed?: boolean }
-export interface ToolUse { type: "tool"; id: string; title: string; status: "done" | "failed" | "refused" | "running" | "stopped"; input?: { [key: string]: unknown } | null; output?: string }
+export interface ToolUse { type: "tool"; id: string; title: string; status: "done" | "failed" | "refused" | "running" | "stopped" | "unknown"; input?: { [key: string]: unknown } | null; output?: string }
 export interface Totals { runs: number; failed: number; chars_in: number; chars_out: number; chars_expanded: number; chars_saved: number; tokens_saved: number; mean_ms: number }
 export interface Tree { record: Record; causes: Array<Record>; effects: Array<Record>; complete?: boolean }
 export interface Turn { id: string; session_id: string; session: string; state?: "cut" | "done" | "failed" | "interrupted" | "queued" | "running" | "stopped" | "waiting"; reason?: string; cause?: "full_context" | "login" | "max_silence" | "max_time" | "other" | "overload" | "token_budget" | "usage_limit" | null; hold?: "budget" | "environment" | "failure" | "limit" | "login" | "restart" | "visit" | null; until?: number | null; needs_person?: boolean; sender: string; request_id?: string | null; text: string; answer?: string; queued_at: number; started_at?: number | null; ended_at?: number | null; usage?: Usage | null; notices?: Array<string>; hops?: number; handoff?: HandedOver | null; at_risk?: Array<string> }
@@ -170,7 +180,9 @@ export interface Endpoints {
   "pipes.run_nodes": { request: PipesRunNodesRequest; reply: Output };
   "pipes.stats": { request: PipesStatsRequest; reply: BalanceSheet };
   "receipt": { request: ReceiptRequest; reply: Receipt };
+  "report": { request: ReportRequest; reply: Report };
   "servers.catalog": { request: ServersCatalogRequest; reply: Catalog };
+  "servers.form": { request: ServersFormRequest; reply: Form };
   "servers.list": { request: ServersListRequest; reply: ServerListing };
   "servers.toggle": { request: ServersToggleRequest; reply: Toggled };
   "status": { request: StatusRequest; reply: Status };
@@ -226,10 +238,11 @@ export interface PipesMethods {
 }
 export interface ServersMethods {
   /** A server's tools, prompts and resources. `fresh` asks the server, not the cache. */ catalog(server: Request<"servers.catalog">["server"], options?: Options<"servers.catalog", "server">): Reply<"servers.catalog">;
+  /** A tool's arguments, as `pairs` of `call` name them. Its server starts only if they are not known. */ form(server: Request<"servers.form">["server"], tool: Request<"servers.form">["tool"], options?: Options<"servers.form", "server" | "tool">): Reply<"servers.form">;
   /** The servers, each with its origin, state and known tools. This starts none of them. */ list(options?: Options<"servers.list", never>): Reply<"servers.list">;
 }
 export interface YardMethods {
-  /** Call a tool of an MCP server. If the tool reports an error, that is TOOL_FAILED. */ call(server: Request<"call">["server"], tool: Request<"call">["tool"], args?: Request<"call">["arguments"], options?: Options<"call", "server" | "tool" | "arguments">): Reply<"call">;
+  /** Call a tool of an MCP server. `pairs` are typed by its schema, as `--arg` is. Its error is TOOL_FAILED. */ call(server: Request<"call">["server"], tool: Request<"call">["tool"], args?: Request<"call">["arguments"], options?: Options<"call", "server" | "tool" | "arguments">): Reply<"call">;
   /** Make a handoff, and put it in the inbox of a session, or else in a FIFO, with `task` as its instruction. */ deliver(to: Request<"deliver">["to"], text?: Request<"deliver">["text"], options?: Options<"deliver", "to" | "text">): Reply<"deliver">;
   /** The original of distilled text: all of it, some lines (`120-160`), a search, or a JSON pointer's value. */ expand(ref: Request<"expand">["ref"], options?: Options<"expand", "ref">): Reply<"expand">;
   /** Shorten one agent's output for the next, to `budget` characters, keeping what bears on `focus` or `task`. With no text, `sender` is a session, and the text is its answer, or with `brief` a note that it first writes. */ handoff(text?: Request<"handoff">["text"], options?: Options<"handoff", "text">): Reply<"handoff">;

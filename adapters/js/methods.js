@@ -41,6 +41,7 @@ export const METHODS = {
   "pipes.stats": [],
   "receipt": ["request_id"],
   "servers.catalog": ["server"],
+  "servers.form": ["server", "tool"],
   "servers.list": [],
   "status": [],
 };

@@ -13,7 +13,7 @@ from ..operation import OWNERS, Empty, Operation
 from ..outcomes import OPEN, Ending, Open
 from ..system import paths
 from ..system.durations import clock
-from ..system.text import one_line, printable
+from ..system.text import both_ends, one_line, printable
 from ..wire import ALWAYS
 from .confinement import Confinement, Level
 from .driver import Permissions
@@ -28,6 +28,7 @@ Hold = Literal["limit", "login", "failure", "budget", "environment", "restart", 
 OnFailure = Literal["hold", "continue"]
 FOREVER = 1e7  # seconds: a wait ends with its turn, unless its caller sets a time
 STORE = "sessions.db"
+MISHAPS: tuple[TurnState, ...] = ("cut", "failed", "interrupted")  # whoever stops a turn knows of it
 
 _CODES = {
     "cut": errors.TURN_CUT,
@@ -35,7 +36,7 @@ _CODES = {
     "stopped": errors.TURN_STOPPED,
     "interrupted": errors.OUTCOME_UNKNOWN,
 }
-_VERBS = {
+ENDING_VERBS = {
     "cut": "was cut short",
     "failed": "failed",
     "stopped": "was stopped",
@@ -92,7 +93,8 @@ class Turn(Struct, kw_only=True):
         if self.state == "done":
             return None
         return Fault(
-            _CODES[self.state], f"The turn of {self.session} {_VERBS[self.state]}. {self.reason}".strip()
+            _CODES[self.state],
+            f"The turn of {self.session} {ENDING_VERBS[self.state]}. {self.reason}".strip(),
         )
 
     def warnings_for_sender(self) -> list[str]:
@@ -116,11 +118,22 @@ class Rules(Struct, frozen=True):
     keep_env: bool = False
 
 
+class Mishap(Struct):
+    """A turn that failed, was cut or was interrupted."""
+
+    turn: str
+    state: TurnState
+    reason: str
+    ended_at: float
+
+
 class Agent(Struct, kw_only=True):
     name: str | None
     id: str
     kind: str
     folder: str
+    project: str = ""  # the repository, or else the folder, in which its name holds
+    job: str | None = None  # the ID of the one that made it
     branch: str | None = None  # of its worktree
     base: str | None = None  # the commit at which it began
     model: str | None = None
@@ -136,6 +149,7 @@ class Agent(Struct, kw_only=True):
     live: bool = False  # its process is running
     queued: int = 0
     last_turn: TurnState | None = None  # of those that have ended
+    last_mishap: Mishap | None = None  # however later turns went
     created_at: float = 0
     profile: str | None = None
     permissions: Permissions = "ask"
@@ -241,6 +255,14 @@ class Named(Struct):
     name: Name
 
 
+class Recap(Struct):
+    """What a session has done since some time."""
+
+    agent: Agent
+    turns: list[Turn]  # those that have ended since, and then the open ones. They lack their texts
+    seconds: float  # that its agent worked on those that have ended
+
+
 def may_be_any_session() -> bool:
     """If not, a question about names is not worth starting the sessions worker."""
     return os.path.exists(paths.state_file(STORE))
@@ -327,6 +349,7 @@ class Changes(Struct):
     files: list[ChangedFile] = field(default_factory=list[ChangedFile])
     patch: str = ""  # empty with `stat`
     notices: list[str] = field(default_factory=list[str])
+    commits: int = 0  # since `base`, without merges
 
     def readable_patch(self) -> str:
         """The patch, with binary files only named."""
@@ -387,7 +410,8 @@ class Story(Struct):
 def describe(activity: ToolUse | Notice) -> str:
     if isinstance(activity, Notice):
         return f"[{'visit' if activity.visit else 'notice'}] {activity.text}"
-    why = f": {one_line(activity.output, 200)}" if activity.status == "failed" and activity.output else ""
+    has_cause = activity.status == "failed" and activity.output
+    why = f": {one_line(both_ends(activity.output, 200))}" if has_cause else ""
     return f"[tool {activity.status}] {one_line(activity.title, 200)}{why}"
 
 
@@ -497,6 +521,8 @@ LIST = Operation(
     command="agent list",
     tool="agent_list",
 )
+# Of every session that no job made, since the time that is given.
+RECAP = Operation(SERVICE, "agents.recap", float, list[Recap], repeat=1, permission=OWNERS)
 READ = Operation(
     SERVICE, "agents.read", Reading, list[Story], verb="read", repeat=1, offered="api", command="agent read"
 )

@@ -41,6 +41,27 @@ class Planned(Struct):
     input_key: str | None  # where piped input would go, if anywhere
 
 
+class FormQuery(Struct):
+    """A tool's arguments, as `pairs` of `call` name them. Its server starts only if they are not known."""
+
+    server: str
+    tool: str
+
+
+class Field(Struct, kw_only=True):
+    key: str  # `a.b` for a member of an object
+    types: list[str]  # none is any
+    required: bool
+    description: str
+    choices: list[str]  # these two are written as one would type them
+    default: str | None
+
+
+class Form(Struct):
+    description: str
+    fields: list[Field]
+
+
 class Toggle(Struct):
     action: Literal["enable", "disable", "allow-commands"]
     server: str
@@ -199,6 +220,7 @@ MENU = Operation(SERVICE, "menu", Lookup, Menu, repeat=1)
 OFFERS = Operation(SERVICE, "offers", Lookup, Offers, str, repeat=1)
 CATALOG = Operation(SERVICE, "catalog", Lookup, Catalog, repeat=1, timeout=120)
 PLAN = Operation(SERVICE, "plan", Plan, Planned, repeat=1, timeout=120)
+FORM = Operation(SERVICE, "servers.form", FormQuery, Form, repeat=1, timeout=120, offered="api")
 INVENTORY = Operation(
     SERVICE,
     "pipes.list",

@@ -104,7 +104,8 @@ class UsageQuery(Struct, kw_only=True, omit_defaults=True):
     """The tokens and costs that agents have reported."""
 
     since: float | None = None  # turns that ended at this time or later
-    by: Literal["session", "caller", "model", "job"] = "session"
+    caller: str | None = None  # who sent them
+    by: Literal["session", "session_id", "caller", "model", "job"] = "session"
     bucket: Annotated[int, Meta(ge=1)] | None = None  # seconds: a row for each name in each such stretch
 
 
@@ -119,6 +120,10 @@ class Spent(Struct, kw_only=True):
     cost: dict[str, float] = field(default_factory=dict[str, float])  # by currency
     turns_without_tokens: int = 0
     turns_without_cost: int = 0
+
+    @property
+    def tokens(self) -> int:
+        return (self.input_tokens or 0) + (self.output_tokens or 0)
 
 
 class UsageReport(Struct):

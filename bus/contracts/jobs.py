@@ -56,6 +56,10 @@ class Task(Struct, kw_only=True):
     seconds: float  # of work by agents and commands
     tokens: int
     cost: dict[str, float]  # by currency, as agents have reported it
+    turns_without_tokens: int
+    turns_without_cost: int
+    failed_checks: int  # in its worktree, or when it was merged alone
+    rejections: int
     prompt: str | None = None  # these three are given only for a task that is asked for by name
     answer: str | None = None
     steps: list[Step] | None = None

@@ -13,6 +13,7 @@ Bound = Literal["max_time", "max_silence", "token_budget"]  # which of ours cut 
 Cause = Literal[Trouble, Bound]
 
 
+OUTPUT_KEPT = 2000  # characters of a tool's output
 NO_FINAL_ANSWER = "The agent gave no final answer."  # the reason of such a turn that is done
 
 
@@ -61,9 +62,9 @@ class ToolUse(Struct, tag="tool", omit_defaults=True):
 
     id: str
     title: str
-    status: Literal["running", "done", "failed", "stopped", "refused"]
+    status: Literal["running", "done", "failed", "stopped", "refused", "unknown"]
     input: Json | None = None
-    output: str = ""  # its beginning
+    output: str = ""  # of a long one, its beginning and its end
 
 
 class Notice(Struct, tag="notice", omit_defaults=True):

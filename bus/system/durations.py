@@ -20,5 +20,10 @@ def written(seconds: float) -> str:
     return f"{seconds / _UNITS[unit]:g}{unit}"
 
 
+def short_clock(when: float) -> str:
+    """To the minute, and with its date unless that is today's."""
+    return clock(when)[:-3].removeprefix(time.strftime("%Y-%m-%d "))
+
+
 def clock(when: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(when))

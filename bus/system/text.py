@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_GAP = "\n[…]\n"
 
 
 def printable(text: str) -> str:
@@ -17,6 +16,18 @@ def printable(text: str) -> str:
 def one_line(value: object, width: int = 0) -> str:
     text = " ".join(printable("-" if value is None else str(value)).split())
     return f"{text[: width - 1]}…" if 0 < width < len(text) else text
+
+
+def both_ends(text: str, most: int) -> str:
+    """A text that is too long loses its middle, since an error often has its cause in the last line."""
+    if len(text) <= most:
+        return text
+    head = most // 3
+    return f"{text[:head]}{_GAP}{text[head + len(_GAP) - most :]}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def listed(names: Sequence[str], most: int = 10) -> str:

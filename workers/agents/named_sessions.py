@@ -199,6 +199,16 @@ class Sessions:
             raise Refused(fault.code, f"{fault.message} {kinds.those_installed(context)}") from None
         return kind, driving
 
+    async def recap(self, _: Request, since: float) -> list[agents.Recap]:
+        status, recaps = await procedures.status(self._worker.bus), list[agents.Recap]()
+        for session in self._store.sessions.values():
+            if not session.job:
+                ended = self._store.ended_since(session.id, since)
+                turns = map(self._inboxes.shown, [*ended, *self._inboxes.turns_of(session.id)])
+                seconds = sum(record.life.seconds for record in ended)
+                recaps.append(agents.Recap(self.describe(session, status), [*turns], seconds))
+        return recaps
+
     async def list(self, request: Request, query: agents.AgentsQuery) -> list[agents.Agent]:
         sessions = self._store.sessions if query.everywhere else self._lookup.nearby(request.context)
         readable = await self._lookup.readable(
@@ -213,6 +223,8 @@ class Sessions:
             id=session.id,
             kind=session.kind,
             folder=session.folder,
+            project=session.scope or session.folder,
+            job=session.job and session.job.id,
             branch=session.branch,
             base=session.base,
             model=session.reported_model or session.model,
@@ -228,6 +240,9 @@ class Sessions:
             token_budget=session.token_budget,
             tokens_used=session.token_budget and self._inboxes.budgets.used(session),
         )
+        if bad := self._store.last_mishap(session.id):
+            life = bad.life
+            described.last_mishap = agents.Mishap(bad.id, life.state, life.reason, life.ended_at or 0)
         if (worker := status and status.worker(driver.route_to(session.id).key)) and worker.pid:
             described.live = True
             if worker.busy:

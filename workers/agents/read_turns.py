@@ -43,7 +43,7 @@ class Stories:
             activities = await asyncio.to_thread(_activities, Transcript(session.id), start)
         except OSError as error:
             raise Refused(errors.STORE_FAILED, f"The transcript cannot be read: {error}.") from None
-        return [agents.Story(turn, activities.get(turn.id, [])) for turn in reversed(turns)]
+        return [_story(turn, activities.get(turn.id, [])) for turn in reversed(turns)]
 
     async def follow(self, request: Request, follow: agents.Follow) -> agents.Gained:
         """Returns as soon as there is anything new."""
@@ -77,6 +77,15 @@ class Stories:
                 if session.name and session.id not in self._store.sessions:
                     raise Refused(errors.NOT_FOUND, f"The session {session.name} was deleted.")
             await asyncio.sleep(_POLL_SECONDS)
+
+
+def _story(turn: Turn, activities: list[Activity]) -> agents.Story:
+    """An agent that died never told how its tools ended."""
+    if turn.hold or not turn.is_open:
+        for activity in activities:
+            if isinstance(activity, ToolUse) and activity.status == "running":
+                activity.status = "unknown"
+    return agents.Story(turn, activities)
 
 
 def _is_for_readers(entry: Entry) -> bool:

@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 from ...bus import codec, errors
 from ...bus.context import Context
 from ...bus.contracts import pi_api
-from ...bus.contracts.agents import STORE, HandedOver, Rules, Turn, TurnState
+from ...bus.contracts.agents import MISHAPS, STORE, HandedOver, Rules, Turn, TurnState
 from ...bus.contracts.confinement import Level
 from ...bus.contracts.driver import Permissions
 from ...bus.contracts.transcript import Usage
@@ -337,6 +337,13 @@ class SessionStore:
             ),
             None,
         )
+
+    def last_mishap(self, session_id: str) -> TurnRecord | None:
+        where = "session = ? AND state IN (?, ?, ?) ORDER BY number DESC LIMIT 1"
+        return next(iter(self._turns(where, session_id, *MISHAPS)), None)
+
+    def ended_since(self, session_id: str, since: float) -> list[TurnRecord]:
+        return self._turns("session = ? AND ended >= ? ORDER BY ended, number", session_id, since)
 
     def last_answered(self, session_id: str) -> TurnRecord | None:
         """As `last_to_end`, but for the turns that only wrote a handoff's note."""

@@ -79,6 +79,12 @@ class Life(Struct, frozen=True, omit_defaults=True):
         return self.held and self.held.hold
 
     @property
+    def seconds(self) -> float:
+        """That the agent has worked on it. Its last run counts once it has ended."""
+        has_run = self.ended_at and self.taken_at and self.admitted
+        return self.worked + ((self.ended_at or 0) - (self.taken_at or 0) if has_run else 0)
+
+    @property
     def has_begun(self) -> bool:
         """It has been the next one, and keeps that place."""
         return self.hold != "failure" and (self.phase != "queued" or self.setback is not None)

@@ -70,9 +70,8 @@ class Waits:
         if query.sent_to is not None and request.context.served:
             turn.answer = ""
         life, unstored = now.life, self._inboxes.budgets.running.get(session.id, 0)
-        last_run = life.ended_at - life.taken_at if life.ended_at and life.taken_at and life.admitted else 0
         tokens = now.tokens + unstored * life.is_with_agent
-        return agents.Found(turn, life.code, now.entry_id, now.stop_reason, life.worked + last_run, tokens)
+        return agents.Found(turn, life.code, now.entry_id, now.stop_reason, life.seconds, tokens)
 
     async def rest(self, request: Request, wait: agents.Wait) -> list[agents.Rested]:
         found = [await self._lookup.reach(request, name, "read") for name in wait.names]

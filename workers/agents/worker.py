@@ -75,6 +75,7 @@ class SessionsWorker(Worker):
         )
         self._bind(agents.CREATE, self._sessions.create)
         self._bind(agents.LIST, self._sessions.list)
+        self._bind(agents.RECAP, self._sessions.recap)
         self._bind(agents.TURN, waits.turn)
         self._bind(agents.WAIT, waits.rest)
         self._bind(agents.FOLLOW, stories.follow)

@@ -30,7 +30,7 @@ def describe(record: Record, details: Details | None, secrets: Secrets, *, keep_
     arguments = mask.arguments(record.arguments, secret=not keep_arguments) if record.arguments else None
     record.arguments = arguments if keep_arguments else None
     record.task = mask.text(record.task) if record.task and keep_arguments else None
-    record.reason = record.reason and mask.text(record.reason)
+    record.reason = record.reason and mask.reason(record.reason)
     record.caller, record.target = mask.name(record.caller), mask.name(record.target)
     record.sender = record.sender and mask.name(record.sender)
     record.receiver = record.receiver and mask.name(record.receiver)

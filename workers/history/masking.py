@@ -9,6 +9,7 @@ from ...bus.codec import Json, as_object, is_list, is_object
 from ...bus.context import Context, Stamp, stamp
 from ...bus.contracts.history_feed import CLIPPED_AT
 from ...bus.errors import Fault
+from ...bus.system.text import both_ends
 from ..config import servers
 from ..config.launch import Launch
 from ..config.loader import Config
@@ -16,6 +17,7 @@ from ..runtime.secrets import MASK, SHORTEST, Redactor, is_secret_name, secrets_
 
 LONGEST_TEXT = 1000  # characters of one value
 _ARGUMENT_CHARACTERS = 4000  # of all the values of one record
+_LONGEST_SEARCHED = 16_000
 _DEEPEST = 8
 _MOST_SECRETS = 2000
 _MOST_SOURCES = 64
@@ -122,6 +124,12 @@ class Masker:
         text = Redactor(self._own).text(near)
         left_out = len(text[most:]) + len(rest)
         return f"{text[:most]}… ({left_out:,} or more characters left out)" if left_out else text
+
+    def reason(self, text: str) -> str:
+        """Its end is kept only if all of it was searched for secrets."""
+        if len(text) > _LONGEST_SEARCHED:
+            return self.text(text)
+        return both_ends(self.text(text, 2 * _LONGEST_SEARCHED), LONGEST_TEXT)
 
     def arguments(self, value: object, depth: int = 0, *, secret: bool = False) -> Any:
         self._room -= 4

@@ -114,11 +114,12 @@ def usage(db: sqlite3.Connection, query: UsageQuery) -> UsageReport:
     since = query.since or 0
     sums = f"""SELECT CAST(ended / ?1 AS INTEGER) * ?1, {query.by}, currency, COUNT(*), SUM(input_tokens),
         SUM(output_tokens), SUM(cost), SUM(input_tokens IS NULL AND output_tokens IS NULL), SUM(cost IS NULL)
-        FROM turns WHERE ended >= ?2 AND ran GROUP BY 1, 2, 3 ORDER BY 1, 2, 3"""
+        FROM turns WHERE ended >= ?2 AND ran AND caller = COALESCE(?3, caller)
+        GROUP BY 1, 2, 3 ORDER BY 1, 2, 3"""
     rows: dict[tuple[float | None, str], Spent] = {}
     total = Spent(name="")
     for start, name, currency, turns, input, output, cost, tokenless, costless in db.execute(
-        sums, (query.bucket and min(query.bucket, _END), since)
+        sums, (query.bucket and min(query.bucket, _END), since, query.caller)
     ):
         for spent in (rows.setdefault((start, name), Spent(name=name, start=start)), total):
             spent.turns += turns

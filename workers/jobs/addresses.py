@@ -14,7 +14,7 @@ from .starting import is_owners
 
 def of(given: str | None, job: Job) -> str | None:
     """Raises Refused. The address is sent an API key, so a project's config needs trust even at the terminal."""
-    if given is not None and not is_owners(job):
+    if given not in (None, "off") and not is_owners(job):
         raise Refused(
             errors.DENIED, "Only the owner names a Temporal, since no profile holds on other machines."
         )

@@ -4,6 +4,7 @@ from ...bus import errors
 from ...bus.contracts import agents, job_sessions
 from ...bus.errors import Refused
 from ...bus.system.limits import exceeded, limit
+from ..agents.worktrees.changes import count_commits
 from .rules.progress import Progress
 from .steps import branches, turns
 from .steps.of_tasks import difference, start_of
@@ -25,6 +26,7 @@ async def changes(stage: Stage, progress: Progress, task: str | None, *, with_pa
     else:
         return agents.Changes(site.base)
     found = await difference(git, base, commit, with_patch=with_patch)
+    found.commits = await count_commits(git, base, commit)
     if len(found.patch) > limit("MAX_ANSWER_BYTES"):
         too_large = exceeded("MAX_ANSWER_BYTES", "The size of the diff")
         raise Refused(too_large.code, f"{too_large.message} See `git diff {base[:12]} {commit[:12]}`.")

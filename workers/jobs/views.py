@@ -107,6 +107,10 @@ def _task(site: Site, plan: Plan, progress: Progress, name: str) -> jobs.Task:
         seconds=round(now.seconds, 3),
         tokens=now.tokens + now.spending,
         cost=now.cost,
+        turns_without_tokens=now.turns_without_tokens,
+        turns_without_cost=now.turns_without_cost,
+        failed_checks=now.failed_checks,
+        rejections=now.rejections,
     )
 
 

@@ -1,15 +1,20 @@
 """A tool's arguments from words, as the shell and scripts give them."""
 
 import math
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from ...bus import codec
 from ...bus.codec import Json, as_list, as_object, is_list, is_object
+from ...bus.contracts.directory import Field, Form
 from ...bus.errors import INVALID_ARGUMENT, Fault, Refused, suggestion
 from .schemas import accepts, alternatives, item_of, member_of, types_of
 
 Pairs = list[tuple[str, str]]
 _NOT_JSON = object()
+_MOST_FIELDS = 200
+_DEEPEST_FIELD = 3  # a schema may refer to itself
 
 
 def typed_arguments(tool: Json, pairs: Pairs) -> Json:
@@ -65,6 +70,44 @@ def input_key_of(tool: Json, given: Json) -> str:
         if len(candidates) == 1:
             return candidates[0]
     return "content"
+
+
+def form_of(tool: Json) -> Form:
+    """A field for each key that `typed_arguments` would know."""
+    root = as_object(tool.get("inputSchema"))
+    fields = islice(_fields(root, root, "", is_required=True), _MOST_FIELDS)
+    return Form(str(tool.get("description") or ""), list(fields))
+
+
+def _fields(schema: object, root: Json, prefix: str, *, is_required: bool) -> Iterator[Field]:
+    branches = alternatives(schema, root)
+    for key in _named(branches):
+        member = {"anyOf": [member_of(branch, key) for branch in branches]}
+        choices, types = alternatives(member, root), types_of(member, root)
+        # Of a union, only what each branch requires.
+        objects = [branch for branch in branches if "properties" in branch]
+        required = is_required and all(key in as_list(branch.get("required")) for branch in objects)
+        has_members = types - {"null"} == {"object"} and _named(choices) and "." not in key
+        if has_members and prefix.count(".") + 1 < _DEEPEST_FIELD:
+            yield from _fields(member, root, f"{prefix}{key}.", is_required=required)
+            continue
+        listed = (
+            [choice["const"]] if "const" in choice else as_list(choice.get("enum")) for choice in choices
+        )
+        yield Field(
+            key=prefix + key,
+            types=sorted(types),
+            required=required,
+            description=next(
+                (str(choice["description"]) for choice in choices if "description" in choice), ""
+            ),
+            choices=list(dict.fromkeys(_as_typed(value) for values in listed for value in values)),
+            default=next((_as_typed(choice["default"]) for choice in choices if "default" in choice), None),
+        )
+
+
+def _as_typed(value: object) -> str:
+    return value if isinstance(value, str) else codec.dumps(value).decode()
 
 
 def _named(choices: list[Json]) -> Json:

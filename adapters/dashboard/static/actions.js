@@ -1,32 +1,34 @@
 // Buttons and forms that change something, and how their outcomes are told.
 
 import { h } from "./dom.js";
+import { plain } from "./format.js";
 import { badge } from "./parts.js";
 
 const OUTCOMES = { OUTCOME_UNKNOWN: "unknown", NO_ANSWER: "unknown", DEADLINE: "deadline", DENIED: "denied", CANCELLED: "cancelled" };
 const underWay = new Set();
 
 export const outcomeOf = (fault) => OUTCOMES[fault.code] ?? "failed";
-export const refresh = () => dispatchEvent(new Event("refresh"));
+const refresh = () => dispatchEvent(new Event("refresh"));
+export const redraw = () => dispatchEvent(new Event("redraw"));
 
-/** News goes by itself. A failure stays until it is dismissed. */
-function toast(text, outcome) {
+/** Below the page, where it covers nothing. News goes by itself, and a failure stays until it is dismissed. */
+function tell(text, outcome) {
   const dismiss = () => element.remove();
-  const element = h("div.toast", outcome && badge(outcome), h("span", text), h("button", { onclick: dismiss }, "Dismiss"));
-  document.getElementById("toasts").append(element);
+  const element = h("div.message", outcome && badge(outcome), h("span", plain(text)), h("button", { onclick: dismiss }, "Dismiss"));
+  document.getElementById("messages").append(element);
   if (!outcome) setTimeout(dismiss, 5000);
 }
 
 /** Runs `work`, unless that of the same name is still under way, and shows the sentence that it returns. */
-export async function perform(name, work) {
+async function perform(name, work) {
   if (underWay.has(name)) return;
   underWay.add(name);
-  dispatchEvent(new Event("redraw"));
+  redraw();
   try {
     const news = await work();
-    if (news) toast(news);
+    if (news) tell(news);
   } catch (fault) {
-    toast(fault.message, outcomeOf(fault));
+    tell(fault.message, outcomeOf(fault));
   } finally {
     underWay.delete(name);
     refresh();
@@ -37,12 +39,20 @@ export const busy = (name) => ({ "aria-busy": underWay.has(name) && "true" });
 
 /** `name` says what the button acts on, for screen readers too. */
 export const button = (label, name, work, attributes = {}) =>
-  h("button", { type: "button", "aria-label": name, onclick: () => perform(name, work), ...busy(name), ...attributes }, label);
+  h("button", { type: "button", "aria-label": name, onclick: ({ target }) => perform(name, () => work(target.form)), ...busy(name), ...attributes }, label);
 
 export const submitting = (name, work) => (event) => {
   event.preventDefault();
-  perform(name, () => work(event.target, event.submitter));
+  perform(name, () => work(event.target));
 };
+
+// The second click of a double click is no second wish, whatever has come under the pointer by then.
+addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("button:not(.pager *)")) {
+    event.preventDefault();
+    event.stopPropagation();
+  }
+}, { capture: true });
 
 export function confirmed(question, consequence, verb) {
   return new Promise((resolve) => {

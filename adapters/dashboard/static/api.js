@@ -1,6 +1,7 @@
 // The login, and requests to the JSON API.
 
 const TOKEN = "pipeyard-token";
+const PATIENCE_MS = 30_000;
 const NO_ANSWER = "The dashboard's process did not answer, so what became of this is unknown.";
 
 export class Fault extends Error {
@@ -34,13 +35,18 @@ async function post(path, secret, body, signal) {
 export const call = (name, body = {}, signal) => post(`api/v1/${name}`, localStorage.getItem(TOKEN), body, signal);
 
 /** A question, which must not hold up the page for long. */
-export const ask = (name, body) => call(name, body, AbortSignal.timeout(20_000));
+export const ask = (name, body) => call(name, body, AbortSignal.timeout(PATIENCE_MS));
+
+/** For a part of a view that may fail alone. */
+export const orFault = (asking) => asking.catch((fault) => ({ fault }));
+
+export const readMarkdown = (texts) => post("markdown", localStorage.getItem(TOKEN), texts, AbortSignal.timeout(PATIENCE_MS));
 
 /** Trades the code in the address, if there is one, for the token. */
 export async function logIn() {
   const code = new URLSearchParams(location.hash.slice(1)).get("code");
   if (!code) return;
-  history.replaceState(null, "", "#/overview");
+  history.replaceState(null, "", "#/report");
   try {
     localStorage.setItem(TOKEN, (await post("login", code, {})).token);
   } catch {

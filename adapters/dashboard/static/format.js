@@ -1,7 +1,6 @@
 // Figures and other people's text, for reading. A figure that is not known is a dash, never a zero.
 
 export const UNKNOWN = "–";
-const MOST_CHARACTERS = 200_000;
 const known = (format) => (value) => (value == null ? UNKNOWN : format(value));
 
 export const count = known((value) => value.toLocaleString("en"));
@@ -26,10 +25,25 @@ export const milliseconds = known((ms) => {
   return ms < 60_000 ? `${(ms / 1000).toFixed(1)} s` : span(ms / 1000);
 });
 
+/** Empty if no cost is known. */
 export const money = (byCurrency) =>
   Object.entries(byCurrency)
-    .map(([currency, sum]) => `${sum.toFixed(sum > 0 && sum < 0.01 ? 4 : 2)} ${currency}`.trim())
-    .join(" + ") || UNKNOWN;
+    .map(([currency, sum]) => `${sum.toFixed(sum > 0 && sum < 0.01 ? 6 : 4)} ${currency}`.trim())
+    .join(" + ");
+
+/** What agents reported, and what they did not. */
+export function spending({ tokens, cost, turns_without_tokens, turns_without_cost }) {
+  const known = [(tokens > 0 || !turns_without_tokens) && plural(tokens, "token"), money(cost)].filter(Boolean).join(", ");
+  const gaps = Object.entries({ tokens: turns_without_tokens, cost: turns_without_cost })
+    .filter(([, turns]) => turns > 0)
+    .map(([what, turns]) => `no ${what} for ${plural(turns, "turn")}`);
+  return [known, gaps.length > 0 && `agents reported ${gaps.join(", ")}`].filter(Boolean).join("; ");
+}
+
+export const tally = (counts) =>
+  Object.entries(counts).filter(([, number]) => number > 0).map(([what, number]) => `${count(number)} ${what}`).join(", ") || "none";
+
+export const size = ({ files, added, removed }) => (files ? `+${count(added)} −${count(removed)} in ${plural(files, "file")}` : "none");
 
 export const now = () => Date.now() / 1000;
 
@@ -42,13 +56,18 @@ export function clock(seconds) {
 
 /** Characters that cannot be seen, or that reorder their neighbours, are spelt out. */
 export const visible = (text) =>
-  text.replace(/(?![\n ])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}]/gu, (found) => `\\u{${found.codePointAt(0).toString(16)}}`);
+  text.replace(/(?![\n\t ])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}]/gu, (found) => `\\u{${found.codePointAt(0).toString(16)}}`);
 
 export const json = (value) => visible(JSON.stringify(value, null, 2));
 
-export function clipped(text) {
-  const more = text.length - MOST_CHARACTERS;
-  return more > 0 ? `${text.slice(0, MOST_CHARACTERS)}\n… and ${count(more)} more characters` : text;
+/** Without the codes by which a program colours a terminal or moves its cursor. */
+export const plain = (text) => text.replace(/\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))/g, "");
+
+/** For a list. Of a long reason, such as a traceback, the first and the last line say most. */
+export function gist(text) {
+  const lines = plain(text).trim().split("\n");
+  const short = lines.length > 2 && text.length > 240 ? `${lines[0]} […] ${lines.at(-1)}` : lines.join(" ");
+  return short.length > 300 ? `${short.slice(0, 100)} […] ${short.slice(-200)}` : short;
 }
 
 /** The last two parts of a path. */

@@ -34,6 +34,8 @@ Identify = Callable[[Request], Awaitable[tuple[Caller, Context]]]
 NOTICES_HEADER = "pipeyard-notices"
 
 _MOST_NOTICES, _NOTICE_LENGTH = 4, 300  # clients refuse long headers
+# With these the dashboard steers the owner's jobs, which no model may. They name nothing that would run.
+_STEERING = ("jobs.stop", "jobs.resume", "jobs.retry", "jobs.skip")
 _METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 
 
@@ -55,7 +57,8 @@ async def _serve(bus: Bus, identify: Identify, request: Request) -> Response:
     try:
         caller, context = await identify(request)
         # Even the owner's arguments are held to a model's limits here, so no request chooses what runs.
-        context = structs.replace(context, model=True, no_programs=True, client=bus.name)
+        is_steering = caller.role == "owner" and request.path_params["name"] in _STEERING
+        context = structs.replace(context, model=not is_steering, no_programs=True, client=bus.name)
         requester = Requester(bus, caller, context, notices.append)
         response = await _route(request, requester, partial(identify, request))
     except Fault as fault:

@@ -6,8 +6,8 @@ from typing import Literal
 
 from ....bus import codec
 from ....bus.codec import Json, as_list, as_object
-
-OUTPUT_KEPT = 2000
+from ....bus.contracts.transcript import OUTPUT_KEPT
+from ....bus.system.text import both_ends
 
 
 @dataclass
@@ -24,8 +24,8 @@ class Tool:
 
     def merge(self, update: Json) -> None:
         meta = as_object(update.get("_meta"))
-        if len(self.terminal_output) < OUTPUT_KEPT:
-            self.terminal_output += str(as_object(meta.get("terminal_output_delta")).get("data", ""))
+        more = str(as_object(meta.get("terminal_output_delta")).get("data", ""))
+        self.terminal_output = both_ends(self.terminal_output + more, OUTPUT_KEPT)
         # A request for permission may repeat a call with its input left empty.
         self.fields |= {key: value for key, value in update.items() if value not in (None, {}, [])} | {
             "_meta": as_object(self.fields.get("_meta")) | meta
@@ -58,11 +58,11 @@ class Tool:
     def output(self) -> str:
         raw = self.fields.get("rawOutput")
         if isinstance(raw, str):
-            return raw[:OUTPUT_KEPT]
+            return both_ends(raw, OUTPUT_KEPT)
         blocks = [as_object(block).get("content") for block in as_list(self.fields.get("content"))]
         blocks += as_list(as_object(as_object(raw).get("result")).get("content"))
         text = "\n".join(filter(None, map(text_of, blocks))) or self.terminal_output
-        return (text or (codec.dumps(raw).decode() if raw else ""))[:OUTPUT_KEPT]
+        return both_ends(text or (codec.dumps(raw).decode() if raw else ""), OUTPUT_KEPT)
 
 
 def text_of(content: object) -> str:

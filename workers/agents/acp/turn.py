@@ -10,7 +10,7 @@ from ....bus.contracts.transcript import Activity, ToolUse, TurnResult
 from ....bus.system.text import one_line
 from ..habits import Habits
 from .messages import Messages, is_subagents
-from .tools import OUTPUT_KEPT, Tool, text_of
+from .tools import Tool, text_of
 
 AT_TOKEN_LIMIT = "The answer reached the model's limit of tokens."
 _LIMITS = {"max_tokens": AT_TOKEN_LIMIT, "max_turn_requests": "The turn reached the agent's limit of steps."}
@@ -83,7 +83,7 @@ class Turn:
         self._announce(tool)
         tool.state = "ended"
         output = tool.output if tool.fields.get("status") in ("completed", "failed") else tool.terminal_output
-        self._record(ToolUse(tool.id, tool.title, status, tool.input or None, output[:OUTPUT_KEPT]))
+        self._record(ToolUse(tool.id, tool.title, status, tool.input or None, output))
 
     def asked_about(self, tool_call: Json) -> Tool:
         tool = self._tool(tool_call)

@@ -55,6 +55,7 @@ async def of(
         changes.notices.append(f"Its worktree is gone, so this is what the branch {session.branch} holds.")
         changes.notices.append(f"If you moved it, {moves.REPAIR}.")
         await compare(git, "", (changes.base, tip, "--"), changes, with_patch)
+        changes.commits = await count_commits(git, changes.base, tip)
     else:
         root = await git.path("--show-toplevel")
         # A grant covers a session's folder, and not the rest of a checkout that a person made.
@@ -63,6 +64,7 @@ async def of(
         must_hide = context.confined or (passed_on and session.sandbox != "off")
         hidden = confinement.hidden_from(session, context.env) if must_hide else []
         await _add_checkout(git.at(root), root, part, changes.base, changes, with_patch, hidden)
+        changes.commits = await count_commits(git, changes.base, "HEAD")
     if not session.branch:
         changes.notices.append(f"{session.title} has no worktree, so others' changes in its folder show too.")
     if len(changes.patch) > limit("MAX_ANSWER_BYTES"):
@@ -73,6 +75,11 @@ async def of(
         too_large = exceeded("MAX_ANSWER_BYTES", "The size of the diff")
         raise Refused(too_large.code, f"{too_large.message} --stat lists its files.")
     return changes
+
+
+async def count_commits(git: Git, base: str, tip: str) -> int:
+    """A branch may have no commit yet."""
+    return int(await git.ask("rev-list", "--count", "--no-merges", tip, "--not", base, "--") or 0)
 
 
 async def _likely_base(git: Git, session: SessionRecord) -> str:

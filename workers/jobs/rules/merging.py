@@ -98,6 +98,8 @@ def _after_merge(job: JobProgress, all_tasks: Tasks, outcome: Outcome) -> JobPro
         half = len(merged) // 2
         rest = (merged[:half], merged[half:], *rest)
     elif merged:
+        now = all_tasks[merged[0]]
+        all_tasks[merged[0]] = replace(now, failed_checks=now.failed_checks + 1)
         send_back(
             merged[0], f"It fails when it is merged, in a clean checkout. {outcome.reason}", outcome.output
         )

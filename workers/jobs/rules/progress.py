@@ -76,6 +76,10 @@ class TaskProgress(Struct, frozen=True, kw_only=True, omit_defaults=True):
     tokens_before: int = 0
     spending: int = 0  # tokens of the turn in hand
     cost: dict[str, float] = field(default_factory=dict[str, float])
+    turns_without_tokens: int = 0
+    turns_without_cost: int = 0
+    failed_checks: int = 0
+    rejections: int = 0
 
 
 class JobProgress(Struct, frozen=True, kw_only=True, omit_defaults=True):

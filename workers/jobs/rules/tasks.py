@@ -109,6 +109,7 @@ def after(task: Task, now: TaskProgress, outcome: Outcome) -> TaskProgress:
     if now.step == "commit":
         return _after_commit(task, now, outcome)
     if outcome.result != "done":
+        now = replace(now, failed_checks=now.failed_checks + 1)
         return sent_back(task, now, outcome.reason, outcome.output)
     return _to_review(task, replace(now, needs_setup=False))
 
@@ -121,6 +122,12 @@ def _to_work(now: TaskProgress) -> TaskProgress:
 def _charged(now: TaskProgress, outcome: Outcome) -> TaskProgress:
     cost = now.cost | {unit: round(now.cost.get(unit, 0) + sum, 9) for unit, sum in outcome.cost.items()}
     now = replace(now, seconds=now.seconds + outcome.seconds, tokens=now.tokens + outcome.tokens, cost=cost)
+    if outcome.has_begun:
+        now = replace(
+            now,
+            turns_without_tokens=now.turns_without_tokens + (not outcome.tokens),
+            turns_without_cost=now.turns_without_cost + (not outcome.cost),
+        )
     return replace(now, spending=0, wait="", needs_person=False)
 
 
@@ -198,6 +205,5 @@ def _after_review(task: Task, now: TaskProgress, outcome: Outcome) -> TaskProgre
     now = replace(now, chores=("dismiss",))
     if outcome.verdict == "accept":
         return replace(now, state="merging", approved=now.commit)
-    return sent_back(
-        task, replace(now, sent_back=now.commit), "The reviewer rejected the change.", outcome.output
-    )
+    now = replace(now, sent_back=now.commit, rejections=now.rejections + 1)
+    return sent_back(task, now, "The reviewer rejected the change.", outcome.output)

@@ -25,7 +25,7 @@ from ...config import choices, guard, model, servers
 from ...config.loader import Config
 from ...runtime.worker import Job, Worker, as_json
 from .. import calling, catalog_cache
-from ..tool_arguments import input_key_of, takes_input, typed_arguments
+from ..tool_arguments import form_of, input_key_of, takes_input, typed_arguments
 from . import checkup, inventory, meaning, menu, search
 from .callers import serve_callers
 from .catalogs import Catalogs
@@ -40,6 +40,7 @@ class DirectoryWorker(Worker):
         self.bind(directory.OFFERS, self._offers)
         self.bind(directory.CATALOG, self._catalog)
         self.bind(directory.PLAN, self._plan)
+        self.bind(directory.FORM, self._form)
         self.bind(directory.INVENTORY, self._inventory)
         self.bind(directory.SERVERS, self._servers)
         self.bind(directory.CHECKUP, self._checkup)
@@ -116,6 +117,10 @@ class DirectoryWorker(Worker):
         return Planned(
             server, arguments, input_key_of(tool, arguments) if takes_input(tool, arguments) else None
         )
+
+    async def _form(self, query: directory.FormQuery, job: Job) -> directory.Form:
+        server = _permitted_server(Config(job.context), query.server)
+        return form_of(await calling.find_tool(self.bus, server, query.tool, job.remaining))
 
     async def _inventory(self, _: Empty, job: Job) -> directory.Inventory:
         return inventory.listing(Config(job.context))

@@ -1,10 +1,12 @@
 // What waits for the owner's word, in full, and what has been approved for always.
 
-import { busy, button, perform } from "../actions.js";
+import { button, redraw } from "../actions.js";
 import { ask, call } from "../api.js";
 import { h } from "../dom.js";
-import { now, span, visible } from "../format.js";
+import { now, plural, span, visible } from "../format.js";
 import { badge, card, code, empty, facts, table } from "../parts.js";
+import { wholeDiff } from "../reading.js";
+import { forgetPlaces, steady } from "../steady.js";
 
 const KINDS = {
   rule: "A profile's ask rule",
@@ -13,6 +15,8 @@ const KINDS = {
   hook: "A hook",
   budget: "The session has spent its tokens",
 };
+
+const answers = new Map(); // that were given here, by ID
 
 export async function load() {
   const [listed, standing] = await Promise.all([ask("approvals.list"), ask("approvals.standing")]);
@@ -25,15 +29,27 @@ export async function load() {
 }
 
 export function render({ waiting, standing }) {
+  const requests = steady("requests", waiting, ({ id }) => id);
   const none = empty("Nothing waits for approval", "When an agent asks for permission, or a profile has an ", code("ask"), " rule, the request waits here.");
-  const row = ({ id, caller, target, folder, covers }) => ({
+  const clear = () => {
+    forgetPlaces();
+    redraw();
+  };
+  const summary = h("div.row.spread",
+    h("strong", waiting.length ? `${plural(waiting.length, "request")} waiting` : "Nothing waits for approval"),
+    h("button", { onclick: clear, disabled: requests.length === waiting.length }, "Clear those that are over"),
+  );
+  const row = ({ id, caller, target, folder, covers, gone }) => ({
     key: id,
-    cells: [[h("strong", visible(covers || target)), " ", h("small", folder)], caller, button("End", `End the approval of ${target}`, () => call("approvals.deny", { id }).then(() => `${caller} needs approval for ${target} again.`))],
+    gone,
+    cells: [[h("strong.said", visible(covers || target)), h("small.why", `${caller} · ${folder}`)], button("End", `End the approval of ${target}`, () => call("approvals.deny", { id }).then(() => `${caller} needs approval for ${target} again.`))],
   });
-  return [
-    waiting.length ? waiting.map(request) : h("section.card", none),
-    standing.length > 0 && card("Approved for always", null, table(["Target.grow", "Caller", ".num"], standing.map(row))),
-  ];
+  const always = steady("standing", standing, ({ id }) => id);
+  // Side by side, so that neither list moves the other.
+  return h("div.approvals",
+    h("div.stack", requests.length ? [summary, requests.map(request)] : h("section.card", none)),
+    card("Approved for always", null, always.length ? table(["What.grow", ".num"], always.map(row)) : h("p.pad.quiet", "Nothing is.")),
+  );
 }
 
 const indented = (text, margin) => margin + text.replace(/\n$/, "").replaceAll("\n", `\n${margin}`);
@@ -49,39 +65,49 @@ function readable(value) {
   return Object.entries(value).map(([key, member]) => `${JSON.stringify(key)}:${shown(member)}`).join("\n");
 }
 
-const part = (label, text) => text && h("div", h("small", label), h("pre.block", { "aria-label": label }, visible(text)));
+const part = (label, text, shown = h("pre.block", visible(text))) => text && h("div", h("small", label), h("div", { role: "group", "aria-label": label }, shown));
 
+/** One that is over keeps its place and its size, and can no longer be answered. */
 function request(approval) {
   const { id, caller, session, target, choices } = approval;
   const asker = session && session !== caller ? `${session} (${caller})` : caller;
-  const answering = (decide) => ({ type: "button", ...busy(id), onclick: ({ target: { form } }) => perform(id, () => decide(form)) });
+  const over = answers.get(id) ?? (approval.gone && "over");
   const approve = (always) => async (form) => {
     if (!form.reportValidity()) return;
     const { effect } = await call("approvals.approve", { id, always, answer: form.elements.answer?.value });
-    return `Approved ${target} for ${caller}. ${visible(effect)}`.trim();
+    answers.set(id, "approved");
+    return `Approved ${target} for ${asker}. ${visible(effect)}`.trim();
   };
-  const deny = (form) => call("approvals.deny", { id, reason: form.elements.reason.value }).then(() => `Denied ${target} to ${caller}.`);
+  const deny = async (form) => {
+    await call("approvals.deny", { id, reason: form.elements.reason.value });
+    answers.set(id, "refused");
+    return `Denied ${target} to ${asker}.`;
+  };
+  const answering = (label, decide, kind) => button(label, id, decide, { class: kind, "aria-label": null });
   const field = { name: "answer", required: true, "aria-label": "Answer" };
   const option = (text) => h("option", { value: text, selected: text === approval.default }, visible(text));
   const answer = choices.length
     ? h("select", field, !approval.default && h("option", { value: "" }, "Choose an answer"), choices.map(option))
     : approval.needs_answer && h("input", { ...field, placeholder: "Your answer" });
-  return h("section.card.approval", { key: id, "aria-label": `Request of ${caller}` },
-    h("header", h("h2", `${visible(asker)} asks for `, code(visible(target))), badge("waiting", `${span(approval.expires_at - now())} left`)),
+  return h("fieldset.card.approval", { key: id, role: "region", disabled: Boolean(over), "aria-label": `Request of ${session || caller}` },
+    h("header",
+      h("h2", `${visible(asker)} asks for `, code(visible(target))),
+      h("span.row.end.left", over ? badge(over) : badge("waiting", `${span(approval.expires_at - now())} left`)),
+    ),
     // Enter in a field answers nothing: only the buttons do.
     h("form.pad.stack", { onsubmit: (event) => event.preventDefault() },
       facts({ Why: visible(approval.reason) || KINDS[approval.kind], Project: approval.folder, ID: id }),
       part("Command", approval.command),
       part("Paths", approval.paths.join("\n")),
-      part("Diff", approval.diff),
+      part("Diff", approval.diff, wholeDiff(approval.diff)),
       approval.arguments != null && part("Arguments", readable(approval.arguments)),
       approval.always && h("small", `Always would cover ${visible(approval.always)}.`),
       h("div.row", answer,
-        h("button.primary", answering(approve(false)), "Approve"),
-        approval.always && h("button", answering(approve(true)), "Always approve"),
+        answering("Approve", approve(false), "primary"),
+        approval.always && answering("Always approve", approve(true)),
         h("span.row.denial",
           h("input", { name: "reason", "aria-label": "Reason", placeholder: "Reason, told to the caller" }),
-          h("button.danger", answering(deny), "Deny"),
+          answering("Deny", deny, "danger"),
         ),
       ),
     ),

@@ -1,9 +1,9 @@
 // The records, a page at a time, and the tree of one request.
 
-import { ask } from "../api.js";
+import { ask, orFault } from "../api.js";
 import { h } from "../dom.js";
-import { bytes, clock, json, milliseconds, now } from "../format.js";
-import { badge, card, empty, facts, href, notes, table } from "../parts.js";
+import { bytes, clock, gist, json, milliseconds, now, plain } from "../format.js";
+import { badge, card, empty, facts, href, notes, panel, table } from "../parts.js";
 import * as usage from "./usage.js";
 
 const PAGE = 50;
@@ -12,10 +12,11 @@ const PERIODS = [["", "All time"], ["3600", "Last hour"], ["86400", "Last 24 hou
 const COLUMNS = ["Time.time", "Kind.wide", "Caller.wide", "Target.grow", "Outcome", "Took.num.wide"];
 
 export async function load(params) {
-  const { caller, target, kind, failed, period, before, id } = params;
+  const { kind, failed, period, before, id } = params;
+  const caller = params.caller?.trim() || null;
   const query = {
     caller,
-    target: target && (/[*?[]/.test(target) ? target : `*${target}*`),
+    target: patternOf(params.target?.trim()),
     kinds: kind ? [kind] : [],
     failed: Boolean(failed),
     since: period && now() - period,
@@ -24,18 +25,24 @@ export async function load(params) {
   };
   const [page, tree, spent] = await Promise.all([
     ask("history.query", query),
-    id && ask("history.tree", { id }).catch((fault) => ({ fault })),
-    usage.load(Number(period)),
+    id && orFault(ask("history.tree", { id })),
+    usage.load(Number(period), caller),
   ]);
-  return { params, page, tree, spent };
+  return { page, tree, spent };
 }
 
-export function render({ params, page, tree, spent }) {
+/** Words match anywhere, in either case. A pattern is taken as it is. */
+function patternOf(target) {
+  if (!target || /[*?[]/.test(target)) return target || null;
+  return `*${target.replace(/\p{L}/gu, (letter) => `[${letter.toLowerCase()}${letter.toUpperCase()}]`)}*`;
+}
+
+export function render({ page, tree, spent }, params) {
   const at = (changes) => href("history", { ...params, ...changes });
   const row = (record) => ({
     key: record.id,
     chosen: record.id === params.id,
-    cells: [clock(record.time), record.kind, record.caller, [h("a", { href: at({ id: record.id }) }, record.target || record.kind), " ", h("small", record.reason)], outcome(record), milliseconds(record.duration_ms)],
+    cells: [clock(record.time), record.kind, record.caller, [h("a", { href: at({ id: record.id }) }, record.target || record.kind), record.reason && h("small.why", gist(record.reason))], outcome(record), milliseconds(record.duration_ms)],
   });
   const isFiltered = ["caller", "target", "kind", "failed", "period"].some((name) => params[name]);
   const none = isFiltered
@@ -46,7 +53,7 @@ export function render({ params, page, tree, spent }) {
     usage.render(spent),
     h("div.records", { class: tree && "with-tree" },
       card("Records", paging, filters(params), notes(page.notices), page.records.length ? table(COLUMNS, page.records.toReversed().map(row)) : none),
-      tree && card("Request", h("a", { href: at({ id: "" }) }, "Close"), tree.fault ? notes([tree.fault.message]) : details(tree, at)),
+      tree && panel("Request", h("a", { href: at({ id: "" }) }, "Close"), tree.fault ? notes([tree.fault.message]) : details(tree, at)),
     ),
   ];
 }
@@ -55,21 +62,15 @@ function outcome(record) {
   return record.outcome === "replayed" && record.code ? badge("failed", "replayed failure") : badge(record.outcome);
 }
 
-// The form is made anew when the address changes by other means, such as Back.
-const form = { key: 0, address: null };
-
 function filters(params) {
-  const { caller, target, kind, period, failed } = params;
-  const address = href("history", { target, caller, kind, period, failed });
-  if (address !== form.address && !document.activeElement.closest(".filters")) form.key += 1;
-  form.address = address;
+  const { caller, target, failed } = params;
   const apply = (event) => {
     event.preventDefault();
     location.hash = href("history", Object.fromEntries(new FormData(event.target.form ?? event.target)));
   };
   const select = (name, label, options) =>
     h("select", { name, "aria-label": label }, options.map(([value, text]) => h("option", { value, selected: value === params[name] }, text)));
-  return h("form.filters.row", { key: form.key, onchange: apply, onsubmit: apply },
+  return h("form.filters.row", { onchange: apply, onsubmit: apply },
     h("input", { name: "target", value: target, type: "search", "aria-label": "Target", placeholder: "Target, such as git.*" }),
     h("input", { name: "caller", value: caller, type: "search", "aria-label": "Caller", placeholder: "Caller or session" }),
     select("kind", "Kind", [["", "All kinds"], ...KINDS.map((one) => [one, one])]),
@@ -98,12 +99,13 @@ function details({ record, causes, effects, complete }, at) {
       To: record.receiver,
       Task: record.task,
       Error: record.code,
-      Reason: record.reason,
+      Reason: record.reason && h("div.said", plain(record.reason)),
       Size: (record.bytes_in ?? record.bytes_out) !== null && `${bytes(record.bytes_in)} in, ${bytes(record.bytes_out)} out`,
       Originals: record.refs.join(", "),
       "Request ID": record.request_id,
       ID: record.id,
     }),
+    record.kind === "turn" && h("a", { href: href("agents", { turn: record.id }) }, "Show this turn"),
     record.arguments !== null && h("pre.block", json(record.arguments)),
   );
 }

@@ -1,55 +1,73 @@
-// Trying a tool: a field for each of its arguments, and the result.
+// Trying a tool: a field for each of its arguments, and the result. The supervisor reads the schema, as for `--arg`.
 
-import { busy, outcomeOf, submitting } from "../actions.js";
+import { busy, outcomeOf, redraw, submitting } from "../actions.js";
 import { call, parse } from "../api.js";
 import { h } from "../dom.js";
-import { clipped, clock, now } from "../format.js";
-import { badge, notes } from "../parts.js";
+import { clock, now } from "../format.js";
+import { badge } from "../parts.js";
+import { longText } from "../reading.js";
 
 const results = new Map(); // the latest of each tool
 
-export function trial(server, tool) {
-  if (!tool) return notes(["The server no longer lists this tool."]);
-  const key = `${server}.${tool.name}`;
-  const properties = Object.entries(tool.inputSchema?.properties ?? {});
-  const required = [tool.inputSchema?.required].flat();
+const mayBeText = ({ types }) => !types.length || types.includes("string");
+
+/** `form` is the reply of `servers.form`. */
+export function trial(server, tool, { description, fields }) {
+  const key = `${server}.${tool}`;
+  const attempt = async (given) => {
+    const pairs = fields.flatMap((field, index) => {
+      const text = given.get(`argument-${index}`);
+      return text || given.has(`empty-${index}`) || (field.required && mayBeText(field)) ? [[field.key, text]] : [];
+    });
+    return call("call", { server, tool, pairs, arguments: objectIn(given.get("all")) });
+  };
   const run = async (form) => {
-    const texts = new FormData(form);
-    const given = properties.map(([name, schema], index) => [name, schema, texts.get(`argument-${index}`)]).filter(([, , text]) => text);
-    const args = texts.get("all")
-      ? valueOf("The arguments", { type: "object" }, texts.get("all"))
-      : Object.fromEntries(given.map(([name, schema, text]) => [name, valueOf(name, schema, text)]));
     results.set(key, { outcome: "running", time: now() });
-    dispatchEvent(new Event("redraw"));
-    const result = await call("call", { server, tool: tool.name, arguments: args }).then(
-      ({ text, content }) => ({ outcome: "done", text: text || `No text. Blocks: ${content.map((block) => block.type).join(", ") || "none"}.` }),
+    redraw();
+    const result = await attempt(new FormData(form)).then(
+      ({ text, content }) => ({ outcome: "done", text, content }),
       (fault) => ({ outcome: outcomeOf(fault), text: fault.message }),
     );
     results.set(key, { ...result, time: now() });
   };
-  const field = ([name, schema], index) =>
-    h("label.field", { key: name },
-      h("span", h("code", name), " ", h("small", [schema?.type, required.includes(name) && "required", schema?.description].filter(Boolean).join(" · "))),
-      h("textarea", { name: `argument-${index}`, rows: 1, required: required.includes(name), placeholder: isText(schema) ? "" : "JSON" }),
-    );
-  const result = results.get(key);
-  return h("form.trial.stack", { onsubmit: submitting(key, run) },
-    tool.description && h("p.said.quiet", String(tool.description)),
-    properties.length ? properties.map(field) : h("textarea", { name: "all", rows: 1, "aria-label": "Arguments", placeholder: "It names no arguments. Any go here, as a JSON object." }),
-    h("div.row", h("button.primary", busy(key), "Call"), h("small", "This is a real call, in your name.")),
-    result && h("section.stack", { "aria-label": "Result" }, h("div.row", badge(result.outcome), h("small", clock(result.time))), result.text && h("pre.block", clipped(result.text))),
+  return h("div.trial.stack", { "data-reveal": true },
+    description && h("p.said.quiet", description),
+    h("form.stack", { onsubmit: submitting(key, run) },
+      fields.length ? fields.map(field) : h("textarea", { name: "all", rows: 1, "aria-label": "Arguments", placeholder: "It names no arguments. Any go here, as a JSON object." }),
+      h("div.row", h("button.primary", busy(key), "Call"), h("small", "This is a real call, in your name.")),
+    ),
+    results.has(key) && result(key, results.get(key)),
   );
 }
 
-const typesOf = (schema) => [schema?.type, ...[schema?.anyOf].flat().map((one) => one?.type)].flat().filter(Boolean);
-const isText = (schema) => typesOf(schema).includes("string");
-
-function valueOf(name, schema, text) {
-  if (isText(schema)) return text;
+function objectIn(text) {
   try {
-    return parse(text);
+    return text ? parse(text) : null;
   } catch {
-    if (!typesOf(schema).length) return text;
-    throw new Error(`${name} must be JSON of the type ${typesOf(schema).join(" or ")}. The tool was not called.`);
+    throw new Error("The arguments are not JSON. The tool was not called.");
   }
+}
+
+function field(one, index) {
+  const { key, types, required, description, choices } = one;
+  const hints = [types.join(" or "), required && "required", choices.length > 0 && `one of ${choices.join(", ")}`, one.default !== null && `default ${one.default || "empty"}`, description];
+  const isJson = types.length > 0 && types.every((type) => ["object", "array", "null"].includes(type));
+  return h("div.field", { key },
+    h("div.row.spread",
+      h("span", h("code", key), " ", h("small", hints.filter(Boolean).join(" · "))),
+      !required && mayBeText(one) && !choices.length && h("label.row", h("input", { type: "checkbox", name: `empty-${index}`, "aria-label": `Send ${key} even if empty` }), h("small", "send even if empty")),
+    ),
+    h("textarea", { name: `argument-${index}`, rows: 1, "aria-label": key, required: required && !mayBeText(one), placeholder: isJson && "JSON" }),
+  );
+}
+
+function result(key, { outcome, time, text, content = [] }) {
+  const { true: images = [], false: others = [] } = Object.groupBy(content, ({ type, mimeType }) => type === "image" && /^image\/[\w+.-]+$/.test(mimeType));
+  const unshown = others.filter(({ type }) => type !== "text").map(({ type }) => type);
+  return h("section.stack", { "aria-label": "Result" },
+    h("div.row", badge(outcome), h("small", clock(time))),
+    text && longText(key, text),
+    images.map(({ mimeType, data }) => h("img.result", { src: `data:${mimeType};base64,${data}`, alt: "An image that the tool gave" })),
+    unshown.length > 0 && h("small", `It also gave: ${unshown.join(", ")}. \`pipeyard tool --save FOLDER\` keeps those.`),
+  );
 }

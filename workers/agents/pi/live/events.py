@@ -2,12 +2,10 @@
 
 from .....bus.codec import Json, as_list, as_object
 from .....bus.contracts.mcp import text_of
-from .....bus.contracts.transcript import Activity, Notice, Text, ToolUse, Usage
-from .....bus.system.text import one_line
+from .....bus.contracts.transcript import OUTPUT_KEPT, Activity, Notice, Text, ToolUse, Usage
+from .....bus.system.text import both_ends, one_line
 from ....runtime.secrets import Redactor
 from ..files.records import as_string
-
-_OUTPUT_PREVIEW = 2000
 
 
 def activity_of(event: Json, titles: dict[str, str]) -> Activity | None:
@@ -22,10 +20,10 @@ def activity_of(event: Json, titles: dict[str, str]) -> Activity | None:
         case "tool_execution_start":
             given = as_object(event.get("args"))
             subject = given.get("command") or given.get("path") or given.get("pattern") or ""
-            titles[id] = f"{event.get('toolName')} {subject}".strip()[:_OUTPUT_PREVIEW]
+            titles[id] = f"{event.get('toolName')} {subject}".strip()[:OUTPUT_KEPT]
             return ToolUse(id, titles[id], "running")
         case "tool_execution_end":
-            output = (text_of(as_object(event.get("result"))) or "")[:_OUTPUT_PREVIEW]
+            output = both_ends(text_of(as_object(event.get("result"))) or "", OUTPUT_KEPT)
             title = titles.pop(id, str(event.get("toolName")))
             return ToolUse(id, title, "failed" if event.get("isError") else "done", output=output)
         case "auto_retry_start":

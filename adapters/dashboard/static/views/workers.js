@@ -1,12 +1,13 @@
 // Whether all is well, and the workers.
 
 import { button, confirmed } from "../actions.js";
-import { ask, call } from "../api.js";
+import { ask, call, orFault } from "../api.js";
 import { sparkline } from "../charts.js";
 import { h } from "../dom.js";
-import { bytes, clock, count, milliseconds, now, plural, shortPath, span } from "../format.js";
-import { badge, card, code, empty, href, table, tile } from "../parts.js";
+import { bytes, clock, count, gist, milliseconds, now, plain, plural, shortPath, span } from "../format.js";
+import { badge, card, code, empty, href, panel, table, tile } from "../parts.js";
 import { pulse, series } from "../pulse.js";
+import { steady } from "../steady.js";
 
 const DAY = 86400;
 const COLUMNS = ["Worker.grow", "State", "Calls.num.calls", "Faults.num.wide", "Latency p50.num.wide", "Memory.num.wide", "Restarts.num.wide", ".num"];
@@ -17,12 +18,12 @@ const isUsers = (worker) => worker.kind === "mcp" || Boolean(worker.session);
 export async function load({ log }) {
   const text = log && ask("workers.log", { worker: log }).catch((fault) => (fault.code === "NOT_FOUND" ? "" : fault.message));
   // The verdict must be shown even if the history is what is broken.
-  const failures = ask("history.query", { failed: true, since: now() - DAY, limit: 5 }).catch((fault) => ({ fault }));
+  const failures = orFault(ask("history.query", { failed: true, since: now() - DAY, limit: 5 }));
   return { log, text: await text, failures: await failures };
 }
 
 export function render({ log, text, failures }) {
-  const workers = pulse.status.workers.toSorted((a, b) => titleOf(a).localeCompare(titleOf(b)));
+  const workers = steady("workers", pulse.status.workers.toSorted((a, b) => titleOf(a).localeCompare(titleOf(b))), ({ key }) => key);
   const users = workers.filter(isUsers);
   const none = empty("No server or agent has run yet", "Each starts when it is first needed. Try a tool under ", h("a", { href: href("servers") }, "Servers"), ", or run ", code("pipeyard agent create NAME"), ".");
   return [
@@ -30,10 +31,10 @@ export function render({ log, text, failures }) {
     tiles(),
     log && logCard(log, text),
     card("Servers and agents", null, users.length ? table(COLUMNS, users.map(row)) : none),
-    card("Latest failures", h("a", { href: href("history", { failed: "yes" }) }, "All failures"), failureList(failures)),
-    card("Pipeyard's own workers", h("a", { href: href("overview", { log: "supervisor" }) }, "Supervisor's log"),
+    card("Pipeyard's own workers", h("a", { href: href("workers", { log: "supervisor" }) }, "Supervisor's log"),
       table(COLUMNS, workers.filter((worker) => !isUsers(worker)).map(row)),
     ),
+    card("Latest failures", h("a", { href: href("history", { failed: "yes" }) }, "All failures"), failureList(failures)),
   ];
 }
 
@@ -69,7 +70,7 @@ function row(worker) {
   const hasNamesake = pulse.status.workers.some((other) => other !== worker && titleOf(other) === title);
   const detail = [kind, hasNamesake && worker.scope && shortPath(worker.scope), worker.session?.doing];
   const cells = [
-    [h("strong", title), " ", h("small", detail.filter(Boolean).join(" · ")), worker.state !== "ready" && worker.last_error && h("p.problem", worker.last_error)],
+    [h("strong", title), " ", h("small", detail.filter(Boolean).join(" · ")), worker.state !== "ready" && worker.last_error && h("small.why.problem", gist(worker.last_error))],
     badge(worker.state === "ready" && worker.busy ? "running" : worker.state),
     charted(rate, "Calls", count(worker.calls)),
     count(worker.errors),
@@ -77,11 +78,11 @@ function row(worker) {
     charted(memory, "Memory", bytes(worker.rss_bytes || null)),
     count(worker.restarts),
     h("span.row.end",
-      h("a", { href: href("overview", { log: worker.name }), "aria-label": `Log of ${title}` }, "Log"),
+      h("a", { href: href("workers", { log: worker.name }), "aria-label": `Log of ${title}` }, "Log"),
       button("Restart", `Restart ${title}`, () => restart(worker.key, title)),
     ),
   ];
-  return { key: worker.key, cells };
+  return { key: worker.key, cells, gone: worker.gone };
 }
 
 async function restart(key, title) {
@@ -97,8 +98,8 @@ async function restart(key, title) {
 
 function logCard(name, text) {
   const worker = pulse.status.workers.find((found) => found.name === name);
-  return card(`Log of ${worker ? titleOf(worker) : name}`, h("a", { href: href("overview") }, "Close"),
-    text ? h("div.tail.log", { tabindex: 0 }, h("pre", text)) : empty("Nothing has been logged", "What it writes to standard error appears here."),
+  return panel(`Log of ${worker ? titleOf(worker) : name}`, h("a", { href: href("workers") }, "Close"),
+    text ? h("div.tail.log", { tabindex: 0 }, h("pre", plain(text))) : empty("Nothing has been logged", "What it writes to standard error appears here."),
   );
 }
 
@@ -107,6 +108,6 @@ function failureList({ fault, records, notices }) {
   if (!records.length) return h("p.pad.quiet", "No failure is on record for the last 24 hours. ", notices.join(" "));
   return table(["Time.time", "What.grow", "Outcome"], records.toReversed().map((record) => ({
     key: record.id,
-    cells: [clock(record.time), [h("a", { href: href("history", { failed: "yes", id: record.id }) }, record.target || record.kind), " ", h("small", record.reason)], badge(record.outcome)],
+    cells: [clock(record.time), [h("a", { href: href("history", { failed: "yes", id: record.id }) }, record.target || record.kind), h("small.why", gist(record.reason))], badge(record.outcome)],
   })));
 }

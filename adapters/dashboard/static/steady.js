@@ -1,0 +1,13 @@
+// Lists that keep their order while you look at them, so that nothing slides under the pointer.
+
+const places = new Map(); // by list: its items, by their keys
+
+/** An item that has left keeps its place, marked `gone`, and a new one joins at the end. */
+export function steady(list, items, keyOf) {
+  const known = new Map([...(places.get(list) ?? [])].map(([key, item]) => [key, { ...item, gone: true }]));
+  for (const item of items) known.set(keyOf(item), item);
+  places.set(list, known);
+  return [...known.values()];
+}
+
+export const forgetPlaces = () => places.clear();
