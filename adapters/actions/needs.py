@@ -1,5 +1,6 @@
-"""What needs a person, each with why and the commands that settle it. These functions only read what they are given."""
+"""What needs a person, each with why and the commands that settle it."""
 
+import os
 import shlex
 from collections.abc import Iterator
 from typing import Literal
@@ -10,6 +11,7 @@ from ...bus.contracts import agents, jobs
 from ...bus.contracts.approvals import Approval
 from ...bus.contracts.history import Record
 from ...bus.contracts.supervisor import Status
+from ...bus.system import repositories
 from ...bus.system.durations import short_clock
 from ...bus.system.text import both_ends, counted, listed, one_line
 from .. import monitoring
@@ -41,6 +43,10 @@ class Need(Struct, kw_only=True):
 
 def command(*words: str) -> str:
     return shlex.join(["pipeyard", *words])
+
+
+def elsewhere(name: str, project: str) -> str:
+    return f"{name} in {os.path.basename(project) or project}"
 
 
 def reason_of(text: str) -> str:
@@ -83,15 +89,19 @@ def of_expired(records: list[Record]) -> Iterator[Need]:
         )
 
 
-def of_workers(status: Status) -> Iterator[Need]:
+def of_workers(status: Status, here: str) -> Iterator[Need]:
     if status.supervisor and (error := status.supervisor.last_error):
         yield Need(kind="broken", subject="supervisor", why=reason_of(error), commands=[command("logs")])
     for worker in filter(monitoring.is_troubled, status.workers):
+        is_here = not worker.scope or repositories.scope_of(worker.scope) == here
         yield Need(
             kind="broken",
-            subject=monitoring.title(worker),
+            subject=monitoring.title(worker) if is_here else elsewhere(worker.name, worker.scope or ""),
             why=reason_of(worker.last_error or f"It is {worker.state}"),
-            commands=[command("logs", worker.name), command("restart", worker.name)],
+            commands=[
+                command("logs", worker.name),
+                command("restart", worker.name if is_here else worker.key),
+            ],
             worker=worker.name,
         )
     for problem in status.config_problems or ():

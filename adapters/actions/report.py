@@ -1,7 +1,6 @@
 """The report: what needs a person, and what each job and session has done. No model's word goes into it."""
 
 import math
-import os
 import time
 from collections import Counter
 from collections.abc import Generator
@@ -111,7 +110,7 @@ class _Gathering:
             for recap in await self._requester.ask(agents.RECAP, report.since):
                 await self._add_session(recap)
         status = await checkup.health_status(self._requester.bus, self._requester.context)
-        report.needs += needs.of_workers(status)
+        report.needs += needs.of_workers(status, self._here)
         report.needs.sort(key=lambda need: get_args(needs.Kind).index(need.kind))
         if self._earlier:
             days = math.ceil((report.until - min(self._earlier.values())) / _DAY)
@@ -136,7 +135,7 @@ class _Gathering:
     def _names(self, name: str | None, id: str, project: str) -> tuple[str, str]:
         """For people, and for commands. A name holds only in its own project."""
         if name and project != self._here:
-            return f"{name} in {os.path.basename(project) or project}", id
+            return needs.elsewhere(name, project), id
         return name or id, name or id
 
     async def _add_history(self) -> None:

@@ -1,9 +1,14 @@
-"""A running `pipeyard ui`, and a history to show in it."""
+"""A running `pipeyard ui`, and ways to use its page, and a history to show in it."""
 
 import time
 
+from playwright.sync_api import expect
+
 from pipeyard.bus.contracts.history import Record
 from pipeyard.workers.history import store
+
+MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
+WIDE, NARROW = {"width": 1280, "height": 720}, {"width": 390, "height": 700}
 
 
 def start_ui(yard, **options):
@@ -12,6 +17,31 @@ def start_ui(yard, **options):
     base, _, code = process.stdout.readline().decode().strip().partition("/#code=")
     assert code, process.stderr.read()
     return process, base, code
+
+
+def press(where, name):
+    where.get_by_role("button", name=name, exact=True).click()
+
+
+def region(ui, name):
+    return ui.get_by_role("region", name=name, exact=True)
+
+
+def send(ui, text):
+    ui.get_by_label("Prompt").fill(text)
+    ui.get_by_label("Prompt").press("Control+Enter")
+    expect(ui.get_by_label("Prompt")).to_have_value("")
+
+
+def last_ending(ui):
+    return ui.locator(".turn").last.locator("footer .badge")
+
+
+def after_polls(ui, count=2):
+    """For a test that something does not happen: the page has had its chances by then."""
+    for _ in range(count):
+        with ui.expect_response("**/health"):
+            pass
 
 
 def fill_history(yard, count):

@@ -62,7 +62,7 @@ class Night:
             self._ordinary_sessions(here, there)
             self._troubled_sessions(here)
         self.project.wait(), self.other.wait()
-        assert yard.run("tool", "dead", "echo", "-a", "text=x").code
+        assert yard.run("tool", "dead", "echo", "-a", "text=x", cwd=self.project.folder).code
 
     def _ordinary_sessions(self, here, there):
         """Each agent is ended after its turn, as an idle one would be by morning."""

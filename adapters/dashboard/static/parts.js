@@ -1,7 +1,7 @@
 // What several views are made of.
 
 import { h } from "./dom.js";
-import { plain } from "./format.js";
+import { gist, plain } from "./format.js";
 
 // Every outcome keeps its own word. Those of a turn differ in colour and shape too.
 const TONES = {
@@ -19,7 +19,10 @@ export const toneOf = (state) => Object.keys(TONES).find((tone) => TONES[tone].i
 export const badge = (state, words = state) => h(`span.badge.${toneOf(state)}`, words);
 export const empty = (title, ...help) => h("div.empty", h("strong", title), h("p", help));
 export const code = (text) => h("code", text);
-export const notes = (texts) => texts.filter(Boolean).map((text) => h("p.note", plain(text)));
+/** Pipeyard's messages put commands between backticks. */
+export const sentence = (text) => plain(text).split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? code(part) : part));
+export const why = (text, tone) => text && h("small.why", { class: tone }, sentence(gist(text)));
+export const notes = (texts) => texts.filter(Boolean).map((text) => h("p.note.said", sentence(text)));
 export const facts = (pairs) =>
   h("dl.facts", Object.entries(pairs).map(([name, value]) => Boolean(value) && [h("dt", name), h("dd", value)]));
 
@@ -67,4 +70,4 @@ export const tabs = (labels, chosen, addressOf) =>
 
 /** One entry of the list at a view's side. */
 export const choice = (key, address, chosen, title, state, detail, ...more) =>
-  h("a.choice", { key, href: address, "aria-current": chosen && "true" }, h("strong", title), state, h("small", detail), more);
+  h("a.choice", { key, href: address, "aria-current": chosen && "true", "data-reveal": chosen }, h("strong", title), state, h("small", detail), more);

@@ -2,20 +2,21 @@
 
 import { ask, orFault } from "../api.js";
 import { h } from "../dom.js";
-import { clock, gist, shortPath } from "../format.js";
-import { badge, card, choice, code, empty, href, pin } from "../parts.js";
+import { clock, shortPath } from "../format.js";
+import { badge, card, choice, code, empty, href, pin, why } from "../parts.js";
 import { steady } from "../steady.js";
 import * as sessionPanel from "./session.js";
-import { nameOf, stateOf, troublesOf } from "./standing.js";
+import { mishapOf, nameOf, stateOf, waitOf } from "./standing.js";
 
 const HANDOFFS = 8;
 const turnsOfHandoffs = new Map(); // by a handoff's ID: the record of the turn that it became
 
+const urgencyOf = (agent) => 2 * Boolean(waitOf(agent)) + Boolean(mishapOf(agent));
 const chosenAmong = (agents, session) => agents.find(({ id }) => id === session) ?? agents.find(({ name }) => name === session);
 
 export async function load(params) {
   const [listed, handoffs] = await Promise.all([ask("agents.list", { everywhere: true }), latestHandoffs().catch(() => [])]);
-  const agents = listed.toSorted((a, b) => troublesOf(b).length - troublesOf(a).length || b.last_activity - a.last_activity);
+  const agents = listed.toSorted((a, b) => urgencyOf(b) - urgencyOf(a) || b.last_activity - a.last_activity);
   // A name may stand for sessions of several projects, so a turn says for itself whose it is.
   const session = params.session ?? (params.turn ? (await orFault(ask("agents.turn", { id: params.turn }))).session_id : agents[0]?.id);
   const agent = chosenAmong(agents, session);
@@ -44,7 +45,7 @@ export function render({ agents, handoffs, panel, params: loaded }, params) {
   const agent = chosenAmong(agents, params.session);
   const entry = (one) => {
     const about = [one.kind, shortPath(one.project), one.queued > 0 && `${one.queued} queued`, one.state === "running" && one.doing];
-    const troubles = troublesOf(one).map((text) => h("small.why.problem", gist(text)));
+    const troubles = [why(mishapOf(one), "problem"), why(waitOf(one), "wait")];
     return choice(one.id, href("agents", { session: one.id }), one.id === agent?.id, nameOf(one), badge(stateOf(one)), about.filter(Boolean).join(" · "), troubles);
   };
   const handoff = ({ record, turn }) => {

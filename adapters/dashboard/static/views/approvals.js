@@ -16,6 +16,7 @@ const KINDS = {
   budget: "The session has spent its tokens",
 };
 
+const WANTED = { permission: "permission", dialog: "an answer", budget: "more tokens" };
 const answers = new Map(); // that were given here, by ID
 
 export async function load() {
@@ -86,17 +87,17 @@ function request(approval) {
   const answering = (label, decide, kind) => button(label, id, decide, { class: kind, "aria-label": null });
   const field = { name: "answer", required: true, "aria-label": "Answer" };
   const option = (text) => h("option", { value: text, selected: text === approval.default }, visible(text));
-  const answer = choices.length
+  const answer = choices.length > (approval.default ? 1 : 0)
     ? h("select", field, !approval.default && h("option", { value: "" }, "Choose an answer"), choices.map(option))
     : approval.needs_answer && h("input", { ...field, placeholder: "Your answer" });
   return h("fieldset.card.approval", { key: id, role: "region", disabled: Boolean(over), "aria-label": `Request of ${session || caller}` },
     h("header",
-      h("h2", `${visible(asker)} asks for `, code(visible(target))),
+      h("h2", `${visible(asker)} asks for `, WANTED[approval.kind] ?? code(visible(target))),
       h("span.row.end.left", over ? badge(over) : badge("waiting", `${span(approval.expires_at - now())} left`)),
     ),
     // Enter in a field answers nothing: only the buttons do.
     h("form.pad.stack", { onsubmit: (event) => event.preventDefault() },
-      facts({ Why: visible(approval.reason) || KINDS[approval.kind], Project: approval.folder, ID: id }),
+      facts({ Why: visible(approval.reason) || KINDS[approval.kind], Target: approval.kind in WANTED && visible(target), Project: approval.folder, ID: id }),
       part("Command", approval.command),
       part("Paths", approval.paths.join("\n")),
       part("Diff", approval.diff, wholeDiff(approval.diff)),

@@ -2,8 +2,8 @@
 
 import { ask, orFault } from "../api.js";
 import { h } from "../dom.js";
-import { bytes, clock, gist, json, milliseconds, now, plain } from "../format.js";
-import { badge, card, empty, facts, href, notes, panel, table } from "../parts.js";
+import { bytes, clock, json, milliseconds, now, plain } from "../format.js";
+import { badge, card, empty, facts, href, notes, panel, table, why } from "../parts.js";
 import * as usage from "./usage.js";
 
 const PAGE = 50;
@@ -42,7 +42,7 @@ export function render({ page, tree, spent }, params) {
   const row = (record) => ({
     key: record.id,
     chosen: record.id === params.id,
-    cells: [clock(record.time), record.kind, record.caller, [h("a", { href: at({ id: record.id }) }, record.target || record.kind), record.reason && h("small.why", gist(record.reason))], outcome(record), milliseconds(record.duration_ms)],
+    cells: [clock(record.time), record.kind, record.caller, [h("a", { href: at({ id: record.id }) }, record.target || record.kind), why(record.reason)], outcome(record), milliseconds(record.duration_ms)],
   });
   const isFiltered = ["caller", "target", "kind", "failed", "period"].some((name) => params[name]);
   const none = isFiltered

@@ -3,8 +3,8 @@
 import { button } from "../actions.js";
 import { ask, call, orFault } from "../api.js";
 import { h } from "../dom.js";
-import { clock, count, gist, money, now, shortPath, span, spending, tally, UNKNOWN } from "../format.js";
-import { badge, card, choice, code, empty, href, notes, pin, table, tabs } from "../parts.js";
+import { clock, count, money, now, shortPath, span, spending, tally, UNKNOWN } from "../format.js";
+import { badge, card, choice, code, empty, href, notes, pin, table, tabs, why } from "../parts.js";
 import { changes } from "../reading.js";
 import { graph } from "./graph.js";
 import * as taskPanel from "./task.js";
@@ -74,7 +74,7 @@ function taskTable({ tasks, temporal }, from, at) {
   const row = (task) => {
     const judged = task.state === "merged" && `${task.check ? "checked" : "not checked"}${task.reviewer ? ", reviewed" : ""}`;
     const cells = [
-      [h("a", { href: at({ task: task.name }) }, task.name), " ", h("small", judged), task.reason && h("small.why", gist(task.reason))],
+      [h("a", { href: at({ task: task.name }) }, task.name), " ", h("small", judged), why(task.reason)],
       badge(task.state),
       task.agent,
       ...(temporal ? [task.machine ?? UNKNOWN] : []),

@@ -3,7 +3,7 @@
 import { ask } from "../api.js";
 import { h } from "../dom.js";
 import { clock, count, money, now, plural, size, span, spending, tally, UNKNOWN } from "../format.js";
-import { badge, card, code, empty, facts, href, notes, table } from "../parts.js";
+import { badge, card, code, empty, facts, href, notes, sentence, table } from "../parts.js";
 
 const PERIODS = [["12", "Last 12 hours"], ["", "Last 24 hours"], ["72", "Last 3 days"], ["168", "Last 7 days"]];
 const COLUMNS = ["Session.grow", "Outcome", "Turns.wide", "Commits.num.wide", "Changes.wide", "Time.num.wide", "Tokens.num.wide", "Cost.num"];
@@ -40,7 +40,7 @@ function placeOf({ kind, job, task, session, turn, worker }) {
 function need(one) {
   const place = placeOf(one);
   return h("li.need", badge(one.kind),
-    h("p", h(place ? "a" : "span", { href: place }, h("strong", one.subject)), " ", one.why),
+    h("p", h(place ? "a" : "span", { href: place }, h("strong", one.subject)), ": ", sentence(one.why)),
     h("p.row.commands", one.commands.map(code)),
   );
 }
@@ -60,7 +60,7 @@ function job(one) {
         Reviews: tally({ accepted: one.accepted, rejected: one.rejections, "not reviewed": unreviewed }),
         Used: `${span((one.ended_at ?? now()) - one.started_at)}, ${spending(one)}`,
       }),
-      one.notices.map((text) => h("small", text)),
+      one.notices.map((text) => h("small", sentence(text))),
     ),
   );
 }

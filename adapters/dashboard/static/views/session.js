@@ -4,7 +4,7 @@ import { busy, button, submitting } from "../actions.js";
 import { ask, call, orFault } from "../api.js";
 import { h } from "../dom.js";
 import { count, gist, plural, shortPath } from "../format.js";
-import { badge, empty, href, tabs } from "../parts.js";
+import { badge, empty, href, sentence, tabs } from "../parts.js";
 import { changes, prepareMarkdown } from "../reading.js";
 import { mishapOf, nameOf, stateOf, waitOf } from "./standing.js";
 import { story, textsIn } from "./transcript.js";
@@ -49,7 +49,7 @@ function waiting(agent) {
   const why = waitOf(agent);
   const isAsking = agent.hold === "budget" || (!agent.hold && !agent.held);
   const way = isAsking ? h("a", { href: href("approvals") }, "Approvals") : agent.hold !== "visit" && button("Resume", `Resume ${nameOf(agent)}`, () => resume(agent));
-  return why && h("section.note.row.spread.waits", { "aria-label": "Why it waits" }, h("span", why), way);
+  return why && h("section.note.row.spread.waits", { "aria-label": "Why it waits" }, h("span", sentence(why)), way);
 }
 
 /** What is queued stands apart, so that the running turn is always at the transcript's end. */

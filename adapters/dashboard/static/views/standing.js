@@ -15,7 +15,7 @@ export function stateOf({ state, held, last_turn }) {
 
 /** Why it waits, if it does. */
 export function waitOf({ state, hold, held, doing }) {
-  if (state === "running") return held > 0 && `${plural(held, "prompt")} behind this turn wait for you.`;
+  if (hold === "failure" || (state === "running" && held > 0)) return `It has ${plural(held, "prompt")} held, so that nothing builds on a failure.`;
   return (state === "waiting" || Boolean(hold)) && doing;
 }
 
@@ -25,5 +25,3 @@ export function mishapOf({ last_mishap: mishap, last_turn }) {
   if (!mishap || (!isLast && mishap.ended_at < now() - DAY)) return null;
   return `${isLast ? "Its last" : "An earlier"} turn ${VERBS[mishap.state]} at ${clock(mishap.ended_at)}: ${mishap.reason}`;
 }
-
-export const troublesOf = (agent) => [mishapOf(agent), waitOf(agent)].filter(Boolean);

@@ -31,7 +31,7 @@ export function render(job, { fault, task, stories, diff }, { tab }) {
   return h("section.card", { key: task.name, "aria-label": `Task ${task.name}`, "data-reveal": true },
     h("header", h("h2", task.name, " ", badge(task.state)), close),
     controls(job, task),
-    task.reason && h("p.note.said", plain(task.reason)),
+    notes([task.reason]),
     tabs({ "": "Attempts", transcript: "Transcript", diff: "Diff" }, tab, (chosen) => href("jobs", { job: job.id, task: task.name, tab: chosen })),
     (bodies[tab] ?? (() => attempts(key, task)))() || h("p.empty", "Loading…"),
   );
@@ -51,7 +51,7 @@ function controls(job, { name, state }) {
   };
   const cannotRetry = !["failed", "stopped"].includes(state);
   return !["merged", "answered", "skipped"].includes(state) && h("form.pad.row.controls", { onsubmit: submitting(action, retry) },
-    h("input", { name: "advice", "aria-label": "Advice", placeholder: "Advice for its agent, if you have any", disabled: cannotRetry }),
+    h("input", { name: "advice", "aria-label": "Advice", placeholder: "Advice for its agent", disabled: cannotRetry }),
     h("button.primary", { ...busy(action), disabled: cannotRetry }, "Retry"),
     button("Skip", `Skip ${name}`, skip),
   );

@@ -4,8 +4,8 @@ import { button, confirmed } from "../actions.js";
 import { ask, call, orFault } from "../api.js";
 import { sparkline } from "../charts.js";
 import { h } from "../dom.js";
-import { bytes, clock, count, gist, milliseconds, now, plain, plural, shortPath, span } from "../format.js";
-import { badge, card, code, empty, href, panel, table, tile } from "../parts.js";
+import { bytes, clock, count, milliseconds, now, plain, plural, shortPath, span } from "../format.js";
+import { badge, card, code, empty, href, panel, sentence, table, tile, why } from "../parts.js";
 import { pulse, series } from "../pulse.js";
 import { steady } from "../steady.js";
 
@@ -13,6 +13,7 @@ const DAY = 86400;
 const COLUMNS = ["Worker.grow", "State", "Calls.num.calls", "Faults.num.wide", "Latency p50.num.wide", "Memory.num.wide", "Restarts.num.wide", ".num"];
 
 const titleOf = (worker) => worker.session?.name || worker.name;
+const rankOf = ({ state }) => ({ ready: 1, stopped: 2 })[state] ?? 0; // those in trouble come first
 const isUsers = (worker) => worker.kind === "mcp" || Boolean(worker.session);
 
 export async function load({ log }) {
@@ -23,7 +24,7 @@ export async function load({ log }) {
 }
 
 export function render({ log, text, failures }) {
-  const workers = steady("workers", pulse.status.workers.toSorted((a, b) => titleOf(a).localeCompare(titleOf(b))), ({ key }) => key);
+  const workers = steady("workers", pulse.status.workers.toSorted((a, b) => rankOf(a) - rankOf(b) || titleOf(a).localeCompare(titleOf(b))), ({ key }) => key);
   const users = workers.filter(isUsers);
   const none = empty("No server or agent has run yet", "Each starts when it is first needed. Try a tool under ", h("a", { href: href("servers") }, "Servers"), ", or run ", code("pipeyard agent create NAME"), ".");
   return [
@@ -42,10 +43,10 @@ function verdict() {
   const { supervisor } = pulse.status;
   const state = pulse.link === "live" ? pulse.health.status : "unknown";
   const headline = { ok: "All workers are well", degraded: "Something needs attention", unknown: "The present state is not known" }[state];
-  const why = state === "degraded" ? pulse.health.summary.replace(/^\w+: /, "") : `Supervisor ${supervisor.version}, up ${span(supervisor.uptime_s)}`;
+  const cause = state === "degraded" ? pulse.health.summary.replace(/^\w+: /, "") : `Supervisor ${supervisor.version}, up ${span(supervisor.uptime_s)}`;
   const waiting = supervisor.waiting_approvals;
   return h("section.verdict", { class: state, "aria-label": "Health" },
-    h("div", h("h2", headline), state !== "unknown" && h("p", why)),
+    h("div", h("h2", headline), state !== "unknown" && h("p", sentence(cause))),
     state !== "unknown" && waiting > 0 && h("a.call", { href: href("approvals") }, `${plural(waiting, "request")} waiting for you`),
   );
 }
@@ -70,7 +71,7 @@ function row(worker) {
   const hasNamesake = pulse.status.workers.some((other) => other !== worker && titleOf(other) === title);
   const detail = [kind, hasNamesake && worker.scope && shortPath(worker.scope), worker.session?.doing];
   const cells = [
-    [h("strong", title), " ", h("small", detail.filter(Boolean).join(" · ")), worker.state !== "ready" && worker.last_error && h("small.why.problem", gist(worker.last_error))],
+    [h("strong", title), " ", h("small", detail.filter(Boolean).join(" · ")), worker.state !== "ready" && why(worker.last_error, "problem")],
     badge(worker.state === "ready" && worker.busy ? "running" : worker.state),
     charted(rate, "Calls", count(worker.calls)),
     count(worker.errors),
@@ -108,6 +109,6 @@ function failureList({ fault, records, notices }) {
   if (!records.length) return h("p.pad.quiet", "No failure is on record for the last 24 hours. ", notices.join(" "));
   return table(["Time.time", "What.grow", "Outcome"], records.toReversed().map((record) => ({
     key: record.id,
-    cells: [clock(record.time), [h("a", { href: href("history", { failed: "yes", id: record.id }) }, record.target || record.kind), h("small.why", gist(record.reason))], badge(record.outcome)],
+    cells: [clock(record.time), [h("a", { href: href("history", { failed: "yes", id: record.id }) }, record.target || record.kind), why(record.reason)], badge(record.outcome)],
   })));
 }
