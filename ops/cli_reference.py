@@ -1,5 +1,6 @@
 """Writes doc/reference/cli.md from the commands' declarations. Run it with .venv/bin/python."""
 
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Literal, get_args, get_origin
@@ -13,12 +14,11 @@ PAGE = Path(__file__).parents[1] / "doc/reference/cli.md"
 INTRODUCTION = """\
 # Commands
 
-Every command of `pipeyard`, with its arguments and flags. `pipeyard COMMAND --help` adds examples, and
-[Operation](operation.md#errors) has the exit codes. `ops/cli_reference.py` writes this page from the code.
+This page lists every command of `pipeyard` with its arguments and flags. `pipeyard COMMAND --help` explains each of
+them and gives examples, and [Operation](operation.md#errors) has the exit codes. `ops/cli_reference.py` writes this
+page from the code.
 
-## Common flags
-
-These mean the same in each command that shows them without an explanation.
+Many commands share these flags:
 """
 COMMON_FROM = 3  # a flag that this many commands declare alike is explained once
 
@@ -43,30 +43,25 @@ def spelling(param):
     choices = "|".join(get_args(kind)) if get_origin(kind) is Literal else ""
     value = param.metavar or choices or param.name.upper()
     if isinstance(param, TyperOption):
-        flags = ", ".join([*param.opts, *param.secondary_opts])
+        flags = "|".join([*param.opts, *param.secondary_opts])
         return flags if param.is_flag else f"{flags} {value}"
     return value if param.required or value.startswith("[") else f"[{value}]"
 
 
-def explained(param):
-    has_default = param.default not in (None, False, "", (), []) and "default" not in (param.help or "")
-    notes = [prose(param.help), f"default: `{param.default}`" if has_default else ""]
-    meaning = "; ".join(filter(None, notes))
-    return f"- `{spelling(param)}`: {meaning}" if meaning else ""
+def explained(flag):
+    return f"- `{spelling(flag)}`: {prose(flag.help)}" if flag.help else ""
 
 
 def entry(name, command, common):
+    """The synopsis, with the command's own flags before the common ones, and the first sentence of its help."""
     params = [param for param in command.params if not param.hidden]
     arguments = [spelling(param) for param in params if not isinstance(param, TyperOption)]
     flags = [param for param in params if isinstance(param, TyperOption)]
-    bare = [
-        f"[{flag.opts[0] if explained(flag) else spelling(flag)}]"
-        for flag in flags
-        if explained(flag) in {*common, ""}
-    ]
-    own = [line for line in map(explained, params) if line and line not in common]
-    heading = f"**`{' '.join([name, *arguments])}`**" + (f" `{' '.join(bare)}`" if bare else "")
-    return "\n\n".join(filter(None, [f"{heading}\\\n{prose(command.help)}", "\n".join(own)]))
+    own = [f"[{spelling(flag)}]" for flag in flags if explained(flag) not in common]
+    shared = sorted(f"[{flag.opts[0]}]" for flag in flags if explained(flag) in common)
+    synopsis = f"**`{' '.join([name, *arguments])}`**" + (f" `{' '.join(own + shared)}`" if flags else "")
+    summary = re.split(r"(?<=\.) ", prose(command.help))[0]
+    return f"{synopsis}\\\n{summary}"
 
 
 def page():
