@@ -30,11 +30,5 @@ def race(runners: dict[str, Callable[[], object]], rounds: int, repeats: int = 1
     return {name: statistics.median(measured) for name, measured in times.items()}
 
 
-def of_release(figures: dict[str, float]) -> str:
-    """The first is the checkout's, and the second the last release's."""
-    ours, theirs, *_ = figures.values()
-    return f": {ours / theirs:.2f} of the release"
-
-
 def in_milliseconds(times: dict[str, float], digits: int = 2) -> str:
     return ", ".join(f"{name} {value * 1000:,.{digits}f} ms" for name, value in times.items())

@@ -4,13 +4,13 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
 from support import ROOT, Yard
-from support.releases import SECOND as RELEASE
+from support.launchers import start_front
 from support.releases import YardOf
 
 FOLDER = ROOT / ".tools/peers"
@@ -56,16 +56,14 @@ def mux(yard: Yard):
 
 
 @cache
-def installed(commit: str | None) -> Path:
-    """The `pipeyard` of a commit, or of the checkout as it is, installed as a user would have it."""
-    folder = FOLDER / f"pipeyard-{commit or 'checkout'}"
-    if not (commit and (folder / "bin/pipeyard").exists()):
-        with tempfile.TemporaryDirectory() as source:
-            tree = commit or _git("stash", "create").decode().strip() or "HEAD"
-            subprocess.run(["tar", "-x", "-C", source], input=_git("archive", tree), check=True)
-            subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-            install = [folder / "bin/pip", "install", "--quiet", "-c", ROOT / "ops/constraints.txt", source]
-            subprocess.run(install, check=True, stdout=sys.stderr)
+def _installed() -> Path:
+    folder = FOLDER / "pipeyard"
+    with tempfile.TemporaryDirectory() as source:
+        tree = _git("stash", "create").decode().strip() or "HEAD"
+        subprocess.run(["tar", "-x", "-C", source], input=_git("archive", tree), check=True)
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        install = [folder / "bin/pip", "install", "--quiet", "-c", ROOT / "ops/constraints.txt", source]
+        subprocess.run(install, check=True, stdout=sys.stderr)
     return folder / "bin/pipeyard"
 
 
@@ -74,16 +72,13 @@ def _git(*arguments: str) -> bytes:
 
 
 @contextmanager
-def with_release(yard: Yard, **config):
-    """A yard for the checkout and one for the last release, by name."""
-    with ExitStack() as stack:
-        yards = {}
-        for name, commit in (("Pipeyard", None), (RELEASE, RELEASE)):
-            command = installed(commit)
-            install = SimpleNamespace(command=command, python=command.with_name("python"))
-            yards[name] = stack.enter_context(closing(YardOf(yard.folder / name, install)))
-            yards[name].configure(**config)
-        yield yards
+def as_installed(yard: Yard, **config):
+    """A yard for the checkout, installed as a user would have it. An editable install starts more slowly."""
+    install = SimpleNamespace(command=_installed(), python=_installed().with_name("python"))
+    with closing(YardOf(yard.folder / "installed", install)) as installed:
+        installed.configure(**config)
+        start_front(installed)
+        yield installed
 
 
 def fastmcp() -> list[str]:

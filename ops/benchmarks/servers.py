@@ -1,15 +1,14 @@
-"""What each further server costs, and the first call of all, in turn with the last release and mcp-mux."""
+"""What each further server costs, and the first call of all, in turn with mcp-mux."""
 
 import itertools
 import statistics
 import sys
 
 from support import flaky, wait_for
-from support.launchers import start_front
 
 from . import peers
 from .clients import StdioClient
-from .harness import Row, in_milliseconds, of_release, race, seconds
+from .harness import Row, in_milliseconds, race, seconds
 
 _COUNT = 11
 # The small server, which is held back until 100 ms after its start.
@@ -43,14 +42,11 @@ class _Gateway:
 
 def run(yard):
     servers = {f"s{number}": {"command": _server(number)} for number in range(3 * _COUNT)}
-    with peers.mux(yard) as mux, peers.with_release(yard, servers=servers) as yards:
+    with peers.mux(yard) as mux, peers.as_installed(yard, servers=servers) as ours:
         gateways = {
-            name: _Gateway(each, lambda number, each=each: [each.command, "serve", "--server", f"s{number}"])
-            for name, each in yards.items()
+            "Pipeyard": _Gateway(ours, lambda number: [ours.command, "serve", "--server", f"s{number}"])
         }
-        for each in yards.values():
-            start_front(each)
-            each.ok("history")
+        ours.ok("history")
         if mux:
             gateways["mcp-mux"] = _Gateway(yard, lambda number: [*mux, *_server(number)])
 
@@ -61,20 +57,18 @@ def run(yard):
         eleven = {name: _megabytes(gateway.yard) for name, gateway in gateways.items()}
         further = {name: (eleven[name] - one[name]) / (_COUNT - 1) for name in gateways}
         for measure, sizes in (("Memory for each further server", further), ("Eleven servers", eleven)):
-            yield Row(
-                measure,
-                ", ".join(f"{name} {size:.1f} MB" for name, size in sizes.items()) + of_release(sizes),
-            )
-        yield Row("First call to a further server", in_milliseconds(times, 0) + of_release(times))
+            yield Row(measure, ", ".join(f"{name} {size:.1f} MB" for name, size in sizes.items()))
+        yield Row("First call to a further server", in_milliseconds(times, 0))
 
         cold = {name: [] for name in gateways}
         for _, (name, gateway) in itertools.product(range(9), gateways.items()):
             while gateway.clients:
                 gateway.clients.pop().close()
-            gateway.yard.run(
-                *(["down"] if name in yards else ["stop", "--force"]), program=None if name in yards else mux
-            )
+            if gateway.yard is ours:
+                ours.run("down")
+            else:
+                yard.run("stop", "--force", program=mux)
             wait_for(lambda gateway=gateway: not gateway.yard.processes())
             cold[name].append(seconds(gateway.call_another))
         times = {name: statistics.median(measured) for name, measured in cold.items()}
-        yield Row("First call with nothing running", in_milliseconds(times, 0) + of_release(times))
+        yield Row("First call with nothing running", in_milliseconds(times, 0))

@@ -5,11 +5,10 @@ import subprocess
 import sys
 
 from support import flaky
-from support.launchers import start_front
 
 from . import peers
 from .clients import StdioClient
-from .harness import Row, in_milliseconds, of_release, race
+from .harness import Row, in_milliseconds, race
 
 _ROUNDS = 60
 _CONFIG = {
@@ -46,18 +45,14 @@ def _hook_payloads(size):
 
 
 def _row(measure, times):
-    return Row(measure, in_milliseconds(times, 1) + of_release(times))
+    return Row(measure, in_milliseconds(times, 1))
 
 
 def run(yard):
-    with peers.mux(yard) as mux, peers.with_release(yard, **_CONFIG) as yards:
-        for each in yards.values():
-            start_front(each)
+    with peers.mux(yard) as mux, peers.as_installed(yard, **_CONFIG) as ours:
 
         def timed(words, inputs, wanted, **env):
-            return race(
-                {name: _command(y, words, inputs(), wanted, **env) for name, y in yards.items()}, _ROUNDS
-            )
+            return race({"Pipeyard": _command(ours, words, inputs(), wanted, **env)}, _ROUNDS)
 
         def always(data):
             return lambda: iter(lambda: data, None)
@@ -70,7 +65,7 @@ def run(yard):
         yield _row("`run` of one `tr`", timed(["run", "upper"], always(b"hi"), b"HI"))
         yield _row("`pipeyard tool` with no front", timed(tool, always(b""), b"hi", PIPEYARD_DIRECT="1"))
 
-        launches = {name: (y, y.command, "serve", "--server", "flaky") for name, y in yards.items()}
+        launches = {"Pipeyard": (ours, ours.command, "serve", "--server", "flaky")}
         launches |= {"mcp-mux": (yard, *mux, *flaky()["command"])} if mux else {}
         opened = {name: [] for name in launches}
         times = race({n: lambda n=n: opened[n].append(StdioClient(*launches[n])) for n in launches}, _ROUNDS)
@@ -78,4 +73,4 @@ def run(yard):
         for client in (client for clients in opened.values() for client in clients[1:]):
             client.close()
         times = race({name: clients[0].echo for name, clients in opened.items()}, rounds=60, repeats=60)
-        yield Row("Warm small call, stdio", in_milliseconds(times, 3) + of_release(times))
+        yield Row("Warm small call, stdio", in_milliseconds(times, 3))
