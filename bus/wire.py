@@ -1,4 +1,4 @@
-"""The messages of the bus. doc/internals/bus.md specifies them."""
+"""The messages of the bus. doc/internals/bus.md gives an overview."""
 
 import hashlib
 from collections.abc import Iterable, Sequence

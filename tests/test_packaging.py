@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from support import ROOT
+from support.crew import make_repository
 
 LAYERS = ("adapters", "bus", "supervisor", "workers")
 
@@ -61,7 +62,7 @@ def test_the_launcher_is_compiled_if_it_can_be(repository, tmp_path, monkeypatch
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_and_the_dashboard_run_when_installed_outside_the_checkout(
+def test_the_demo_a_job_and_the_dashboard_run_when_installed_outside_the_checkout(
     repository, tmp_path, yard, source
 ):
     wanted = f"git+file://{repository}"
@@ -81,6 +82,11 @@ def test_the_demo_and_the_dashboard_run_when_installed_outside_the_checkout(
         str(packages)
     )
     assert yard.ok("-m", "pipeyard", "demo", **python).endswith("the tool ran 2 times.\n")
+
+    ledger = shutil.copytree(ROOT / "examples/ledger", yard.folder / "ledger")
+    make_repository(ledger)
+    yard.ok("-m", "pipeyard", "job", "start", "plan.toml", "--wait", cwd=ledger, **python)
+    assert "3 tasks passed" in yard.ok("-m", "pipeyard", "report", **python)
 
     address = yard.start("-m", "pipeyard", "ui", "--no-browser", **python).stdout.readline().decode()
     static = ROOT / "adapters/dashboard/static"

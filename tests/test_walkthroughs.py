@@ -19,15 +19,14 @@ from support import ROOT, wait_for
 INSTEAD = {
     # This would download the dependencies. test_packaging.py and .ci/checks install the package.
     "pipx install .": "pipeyard --version",
-    # There is no browser, and no key for a real agent.
+    # There is no browser.
     "pipeyard ui": "exec pipeyard ui --no-browser",
-    "--kind claude": "--kind stand-in",
 }
 # The tutorial tells its reader to repeat this until the agent has asked.
 REPEATED = "pipeyard approvals"
 # What differs from run to run. A later command gets the ID that was printed in place of the page's.
 IDS = [r"as_[0-9a-f]{32}", r"\b[0-9a-f]{12}\b", r"\b[0-9a-f]{6}-\d+a?\b"]
-TIMES = [r"\d\d-\d\d \d\d:\d\d:\d\d", r"\b[\d.,]+ (?:ms|s|min)\b"]
+TIMES = [r"\d\d-\d\d \d\d:\d\d:\d\d", r"(?:\d{4}-\d\d-\d\d )?\b\d\d:\d\d\b", r"\b[\d.,]+ (?:ms|s|min)\b"]
 
 
 def steps(page):
@@ -103,7 +102,8 @@ class Reader:
 @pytest.fixture
 def clone(yard):
     """The pages begin in a clone. This one is set up already, and has one test in place of the suite."""
-    shutil.copytree(ROOT / "examples/tutorial", yard.project / "examples/tutorial")
+    shutil.copytree(ROOT / "examples", yard.project / "examples")
+    yard.write(yard.home / ".gitconfig", "[user]\nname = reader\nemail = reader@example.com\n")
     yard.write("ops/setup", "#!/bin/sh\n").chmod(0o755)
     (yard.project / ".venv").symlink_to(sys.prefix)
     for script in ("ops/demo", "ops/test"):

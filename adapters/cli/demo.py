@@ -136,6 +136,8 @@ class _Demo:
         self._say("   Its agents end with it. The next one tells that agent so, and the job goes on.\n")
         self.pipeyard("job wait plan")
         self.pipeyard("job show plan money")
+        self._say("7. The report says what needs a person, and what was done.\n")
+        _expect(self.pipeyard("report").startswith("Nothing needs you."), "The report found something amiss.")
         self._say("   $ git log --graph --oneline job/plan")
         self._say(
             "".join(

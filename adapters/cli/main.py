@@ -70,7 +70,7 @@ COMMANDS = {
         "logs": ("operation", "Print a worker's log"),
         "restart": ("operation", "Restart a worker"),
         "receipt": ("operation", "Show what became of a request ID"),
-        "demo": ("demo", "Watch a handoff, and see a server and a job survive kills"),
+        "demo": ("demo", "See a server and a job survive kills, and read the report"),
     },
 }
 _KNOWN = {name: entry for commands in COMMANDS.values() for name, entry in commands.items()}

@@ -35,6 +35,6 @@ def _check(cli: Invocation, bus: Client, folder: str) -> None:
 
 
 model_command = Group(
-    fetch=(_fetch, "Download the model"),
+    fetch=(_fetch, "Download the model that lets tool search go by meaning"),
     status=(_status, "Say whether tool search has a model, and where"),
 )

@@ -1,1 +1,1 @@
-"""The resident front, which runs commands for launchers. See doc/internals/launcher.md."""
+"""The resident front, which runs commands for launchers. See doc/reference/processes.md."""

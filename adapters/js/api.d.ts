@@ -102,7 +102,7 @@ export interface ServersCatalogRequest { server: string; fresh?: boolean; timeou
 export interface ServersFormRequest { server: string; tool: string; timeout?: number | null }
 export interface ServersListRequest {  }
 export interface ServersToggleRequest { server: string; tool?: string | null; enabled: boolean; request_id?: string | null }
-export interface SessionReport { title: string; id: string; kind: string; outcome: string; turns: { [key: string]: number }; branch: string | null; size: Size | null; seconds: number; spent: Spent }
+export interface SessionReport { title: string; id: string; kind: string; outcome: string; turns: { [key: string]: number }; branch: string | null; size: Size | null; seconds: number; spent: Spent; lacks_tokens: boolean; lacks_cost: boolean }
 export interface Size { commits: number; files: number; added: number; removed: number }
 export interface Spent { name: string; start?: number | null; turns?: number; input_tokens?: number | null; output_tokens?: number | null; cost?: { [key: string]: number }; turns_without_tokens?: number; turns_without_cost?: number }
 export interface Standing { id: string; caller: string; target: string; folder: string; covers?: string; session_id?: string }

@@ -1,1 +1,1 @@
-"""The `pipeyard` command itself: a small program that hands its work to the front. See doc/internals/launcher.md."""
+"""The `pipeyard` command itself: a small program that hands its work to the front. See doc/reference/processes.md."""

@@ -206,3 +206,13 @@ def test_a_job_shows_in_the_history_usage_metrics_receipt_and_notify(yard):
         *yard.ok("metrics").split("\n")
     }
     assert json.loads(yard.run("receipt", "night", "--json", cwd=project.folder).out)["state"] == "failed"
+
+
+def test_the_report_tells_of_a_job_as_show_does(project):
+    project.finish({"good": run("seq 3 > a"), "idle": "[[say: no]]"}, check="true", attempts=1)
+    report, shown = project.yard.json("report", cwd=project.folder), project.show()
+    (job,) = (job for job in report["jobs"] if job["id"] == shown["id"])
+    assert (job["title"], job["counts"], job["cost"]) == ("plan", shown["counts"], shown["cost"])
+    assert (job["size"], job["checked"]) == ({"commits": 1, "files": 1, "added": 3, "removed": 0}, 1)
+    (need,) = (need for need in report["needs"] if need["job"] == shown["id"])
+    assert need["commands"][1] == "pipeyard job retry plan idle"

@@ -1,4 +1,4 @@
-"""What a key of a server's entry can mean. Each meaning has its words for the manual, and its effect."""
+"""What a key of a server's entry can mean. Each meaning has an effect, and words that the manual may print."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
