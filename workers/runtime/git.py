@@ -50,6 +50,12 @@ class Git:
     def at(self, folder: str) -> "Git":
         return replace(self, folder=os.path.join(self.folder, folder))
 
+    def with_variables(self, **variables: str) -> "Git":
+        return replace(self, variables={**self.variables, **variables})
+
+    def with_settings(self, settings: Mapping[str, str]) -> "Git":
+        return replace(self, settings={**self.settings, **settings})
+
     async def run(self, *arguments: str) -> str:
         """The output of a command that must succeed."""
         result = await self.attempt(*arguments)

@@ -175,7 +175,7 @@ class Repository:
         # The git folder is named, so that nothing in the checkout can lead elsewhere.
         variables = {"GIT_DIR": f"{state.common}/{state.records}", "GIT_WORK_TREE": state.root}
         is_there = os.path.isdir(state.root) and os.path.isdir(variables["GIT_DIR"])
-        git = replace(git, variables=variables) if is_there else git
+        git = git.with_variables(**variables) if is_there else git
         tips, notices = self._tips(state), list[str]()
         if tips != state.offered and session.sandbox == "workspace":
             notices = await self._bring_out(git, state, session, tips, is_there)
@@ -212,9 +212,7 @@ class Repository:
             f"refs/pipeyard/{re.sub(r'[^A-Za-z0-9_-]', '-', session.title)}-{session.id[-6:]}",
         )
         if wanted := sorted({tip, head} - {"", state.tip}):
-            fetching = replace(
-                git, settings={**git.settings, "protocol.file.allow": "always", "protocol.version": "2"}
-            )
+            fetching = git.with_settings({"protocol.file.allow": "always", "protocol.version": "2"})
             await fetching.run(
                 *_FETCH, f"--upload-pack={self._upload_pack(state, git.env)}", self._own.path, *wanted
             )
@@ -322,10 +320,10 @@ class Repository:
 
     async def _skip_unseen(self, git: Git, state: _State) -> None:
         """Mark hidden files in a copy of the user's index, or git would take them for deleted."""
-        git = replace(git, folder=state.root, variables={**git.variables, "GIT_LITERAL_PATHSPECS": "1"})
+        git = git.at(state.root).with_variables(GIT_LITERAL_PATHSPECS="1")
         if state.unseen and (names := await git.names("ls-files", "--", *state.unseen)):
             index = Path(shutil.copy2(f"{state.common}/{state.records}/index", f"{self._private}/index"))
-            aside = replace(git, variables={**git.variables, "GIT_INDEX_FILE": str(index)})
+            aside = git.with_variables(GIT_INDEX_FILE=str(index))
             await aside.on_files(("update-index", "--no-split-index", "--skip-worktree"), names)
             self._own.write(_in(state, "index"), index.read_bytes())
 
@@ -406,7 +404,7 @@ async def inert(git: Git, root: str) -> Git:
     )
     names = [setting.partition("\n")[0] for setting in listed.output.split("\0")[:-1]]
     off = {name: "false" * name.endswith("required") for name in names if not name.startswith("filter.lfs.")}
-    return replace(git, settings={**_INERT, **off})
+    return git.with_settings(off)
 
 
 async def _branch_of(git: Git) -> str:

@@ -5,7 +5,6 @@ import re
 import shutil
 import tempfile
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from ....bus import errors
@@ -29,7 +28,7 @@ _NO_LFS = {"filter.lfs.clean": "", "filter.lfs.process": "", "filter.lfs.require
 
 async def inert_git(session: SessionRecord, folder: str, context: Context) -> Git:
     git = await repository.wary(Git(folder, context.env), session)
-    return replace(git, variables=_OFFLINE, settings={**git.settings, **NO_HOOKS})
+    return git.with_variables(**_OFFLINE).with_settings(NO_HOOKS)
 
 
 async def of(
@@ -122,11 +121,8 @@ async def _add_checkout(
         Path(scratch, "info").mkdir()
         Path(scratch, "info/alternates").write_bytes(os.fsencode(await git.path("--git-path", "objects")))
         Path(scratch, "new").write_bytes(os.fsencode("\0".join(new)))
-        aside = replace(
-            git,
-            variables={**_OFFLINE, "GIT_INDEX_FILE": f"{scratch}/index", "GIT_OBJECT_DIRECTORY": scratch},
-            settings={**git.settings, "lfs.storage": f"{scratch}/lfs", **await _without_own_filters(git)},
-        )
+        aside = git.with_variables(GIT_INDEX_FILE=f"{scratch}/index", GIT_OBJECT_DIRECTORY=scratch)
+        aside = aside.with_settings({"lfs.storage": f"{scratch}/lfs", **await _without_own_filters(git)})
         if new:
             listed = (f"--pathspec-from-file={scratch}/new", "--pathspec-file-nul")
             await aside.run("add", "--intent-to-add", "--sparse", *listed)
@@ -159,15 +155,12 @@ async def _watch_everything(aside: Git, part: str) -> None:
 
 async def _stage_lfs_contents(aside: Git, what: tuple[str, ...]) -> None:
     """Give the files that differ their contents, in place of pointers to objects that the project lacks."""
-    by_attribute = replace(aside, variables={**aside.variables, "GIT_LITERAL_PATHSPECS": "0"})
+    by_attribute = aside.with_variables(GIT_LITERAL_PATHSPECS="0")
     if in_lfs := {*await by_attribute.names("ls-files", ":(attr:filter=lfs)")}:
         changed = await aside.names(
             "diff", "--name-only", "--diff-filter=d", *_PLAIN, *_SUBMODULES_APART, *what
         )
-        names, raw = (
-            sorted(in_lfs.intersection(changed)),
-            replace(aside, settings={**aside.settings, **_NO_LFS}),
-        )
+        names, raw = sorted(in_lfs.intersection(changed)), aside.with_settings(_NO_LFS)
         await raw.on_files(("add", "--renormalize", "--sparse"), names)
         await raw.on_files(("update-index", "--assume-unchanged"), names)  # or the diff would read them again
 

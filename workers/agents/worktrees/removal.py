@@ -5,7 +5,6 @@ import os
 import shlex
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 
 from ....bus.errors import Fault
 from ....bus.system import repositories
@@ -109,7 +108,7 @@ async def _shelved_loss(modules: Git, prefix: str, mark: marks.Mark) -> str | No
     for folder, inner, files in os.walk(modules.folder):
         if "HEAD" in files and "objects" in inner:
             inner[:] = {"modules"}.intersection(inner)
-            own = replace(modules.at(folder), variables={"GIT_DIR": ".", "GIT_WORK_TREE": "."})
+            own = modules.at(folder).with_variables(GIT_DIR=".", GIT_WORK_TREE=".")
             if loss := await _unpushed(own, prefix + os.path.relpath(folder, modules.folder), mark):
                 return loss
     return None

@@ -5,7 +5,6 @@ import hashlib
 import os
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
-from dataclasses import replace
 
 from ....bus import errors
 from ....bus.errors import Fault, Refused
@@ -77,7 +76,7 @@ class Origin:
         return f"It cannot push to the remote `origin`: {_cause_in(tried)}" if tried.status else ""
 
     async def commit_for(self, tree: str, message: str) -> str:
-        return await new_commit(replace(self.git, variables=anonymous()), tree, [], message)
+        return await new_commit(self.git.with_variables(**anonymous()), tree, [], message)
 
     async def refs(self, pattern: str) -> dict[str, str]:
         """The commit of each, by its name."""

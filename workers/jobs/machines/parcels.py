@@ -6,7 +6,6 @@ A parcel is a commit of its own. It is encrypted, since more people may read a r
 import os
 import tempfile
 import zlib
-from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -36,7 +35,7 @@ class Parcels:
     async def send(self, data: bytes) -> str:
         sealed = self._cipher.encrypt(zlib.compress(data))
         with tempfile.TemporaryDirectory(dir=paths.state_dir("machines")) as folder:
-            git = replace(self._git, variables={"GIT_INDEX_FILE": os.path.join(folder, "index")})
+            git = self._git.with_variables(GIT_INDEX_FILE=os.path.join(folder, "index"))
             for start in range(0, len(sealed), _PIECE):
                 (file := Path(folder, f"{start:012}")).write_bytes(sealed[start : start + _PIECE])
                 blob = (await git.run("hash-object", "-w", "--no-filters", str(file))).strip()

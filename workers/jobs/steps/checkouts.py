@@ -5,7 +5,6 @@ import os
 import shutil
 from collections.abc import AsyncGenerator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 
 from ....bus.system import repositories
@@ -27,7 +26,7 @@ async def clean(stage: Stage, commit: str, *, confined: bool) -> AsyncGenerator[
         os.makedirs(root)
         own = stage.git.at(root)
         hashing = "sha1" if len(commit) == _SHA1_DIGITS else "sha256"
-        files = replace(own, variables={"GIT_DEFAULT_REF_FORMAT": "files"})
+        files = own.with_variables(GIT_DEFAULT_REF_FORMAT="files")
         await files.run("init", "-q", "--template=", f"--object-format={hashing}")
         tags = await stage.git.run("for-each-ref", "--format=%(objectname) %(refname)", "refs/tags")
         for name, text in (("objects/info/alternates", f"{common}/objects"), ("HEAD", commit)):
@@ -37,7 +36,7 @@ async def clean(stage: Stage, commit: str, *, confined: bool) -> AsyncGenerator[
             shutil.copy(f"{common}/shallow", f"{root}/.git")
         # The user's git writes the files, since it has the filters and can fetch what a partial clone lacks.
         users = await stage.git_for(root, common, confined=confined)
-        users = replace(users, variables={**users.variables, "GIT_INDEX_FILE": f"{root}/.git/index"})
+        users = users.with_variables(GIT_INDEX_FILE=f"{root}/.git/index")
         await users.run(
             "read-tree", "--reset", "-u", "--no-recurse-submodules", "--no-sparse-checkout", commit
         )

@@ -124,4 +124,4 @@ class Stage:
             git = await repository.inert(git, root)
             off = {name: value for name, value in git.settings.items() if not name.endswith(".required")}
             git = replace(git, settings=off | NO_HOOKS)
-        return replace(git, folder=root, variables={"GIT_DIR": records, "GIT_WORK_TREE": root})
+        return git.at(root).with_variables(GIT_DIR=records, GIT_WORK_TREE=root)

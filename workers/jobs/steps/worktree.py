@@ -5,7 +5,7 @@ import re
 import shutil
 from collections.abc import AsyncGenerator, Collection, Generator
 from contextlib import asynccontextmanager, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from ....bus import codec, errors
@@ -41,7 +41,7 @@ async def merged_tree(git: Git, ours: str, theirs: str) -> tuple[str, list[str]]
 
 async def conflicts_of(git: Git, merge: str) -> str:
     """In git's words, which say of what kind each is."""
-    plain = replace(git, variables={**git.variables, "LC_ALL": "C"})
+    plain = git.with_variables(LC_ALL="C")
     said = (
         await plain.attempt("merge-tree", "--write-tree", "--name-only", f"{merge}^1", f"{merge}^2")
     ).output
@@ -124,7 +124,7 @@ class Worktree:
         shutil.rmtree(draft, ignore_errors=True)
         os.mkdir(draft)
         shutil.copy2(f"{self.records}/index", draft)
-        yield replace(self.git, variables={**self.git.variables, "GIT_INDEX_FILE": f"{draft}/index"})
+        yield self.git.with_variables(GIT_INDEX_FILE=f"{draft}/index")
         os.replace(f"{draft}/index", f"{self.records}/index")
 
     async def commit(self, message: str) -> str:
@@ -181,7 +181,7 @@ class Worktree:
         if not index or index == Path(self.records, "index").read_bytes():
             return [], []
         (copy := Path(self.records, "pipeyard-their-index")).write_bytes(index)
-        theirs = replace(self.git, variables={**self.git.variables, "GIT_INDEX_FILE": str(copy)})
+        theirs = self.git.with_variables(GIT_INDEX_FILE=str(copy))
         entries = await theirs.names("ls-files", "--stage")
         self._require_settled([entry for entry in entries if not entry.partition("\t")[0].endswith(" 0")])
         staged, known = {entry.partition("\t")[2] for entry in entries}, set(await self.git.names("ls-files"))
