@@ -34,6 +34,13 @@ def worktrees_of(common: str) -> dict[str, str]:
     return found
 
 
+def alternates_of(common: str) -> list[str]:
+    """The folders from which a repository borrows objects, where it names them by absolute paths."""
+    with suppress(FileNotFoundError), open(f"{common}/objects/info/alternates", "rb") as file:
+        return [path for path in os.fsdecode(file.read()).splitlines() if os.path.isabs(path)]
+    return []
+
+
 def main_folder(checkout: str) -> str:
     """Of a linked worktree, the repository's first checkout, or the repository if that is bare. Else the folder."""
     if not (records := records_of(checkout)):

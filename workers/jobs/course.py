@@ -65,7 +65,7 @@ async def charted(
 
 
 async def _problem_with(git: Git, common: str, into: str, remotes: list[str]) -> str:
-    if into == "@" or await git.ask("check-ref-format", "--branch", into) != into:
+    if not await git.is_branch_name(into):
         return f"{into!r} cannot be the name of a branch."
     if folder := branches.checkout_of(common, into):
         return f"{into} is checked out in {folder}, and a job never touches a checkout. Name another branch."

@@ -22,8 +22,10 @@ _CLEAN_UP_SECONDS = 2  # in which a git that is told to end removes its lock fil
 _LOCK_POLL_SECONDS = 0.05
 _FILES_AT_ONCE = 2000  # on one command line
 
-# Settings under which git runs no hook, and keeps an index in one file, so that it can be copied.
-NO_HOOKS = {"core.hooksPath": os.devnull, "core.fsmonitor": "", "core.splitIndex": "false"}
+NO_HOOKS = {"core.hooksPath": os.devnull, "core.fsmonitor": ""}
+UNSPLIT_INDEX = {"core.splitIndex": "false"}  # it is then one file, which can be copied
+# Brings the commits that are named, and does nothing else.
+FETCH_ONLY = ("fetch", "-q", "--no-tags", "--no-recurse-submodules", "--no-auto-gc", "--no-write-fetch-head")
 
 
 def anonymous(roles: Iterable[str] = ("AUTHOR", "COMMITTER")) -> dict[str, str]:
@@ -82,6 +84,12 @@ class Git:
 
     async def commit_of(self, revision: str) -> str | None:
         return await self.ask("rev-parse", "-q", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+
+    async def is_branch_name(self, name: str) -> bool:
+        """Whether a branch can be called so. Git would take `@` and `@{-1}` for other branches."""
+        if "\0" in name or name == "@":
+            return False
+        return await self.ask("check-ref-format", "--branch", name) == name
 
     async def empty_tree(self) -> str:
         return (await self.run("hash-object", "-t", "tree", os.devnull)).strip()

@@ -23,7 +23,7 @@ from ....bus.contracts.confinement import Policy
 from ....bus.errors import Fault
 from ....bus.system import paths, repositories
 from ...runtime.child import find_program
-from ...runtime.git import Git
+from ...runtime.git import FETCH_ONLY, NO_HOOKS, Git
 from ...runtime.sandbox import commands, guarded, toolchains
 from ...runtime.sandbox.folders import Folder
 from ...runtime.secrets import is_secret_name, secrets_in
@@ -32,8 +32,7 @@ from ..store import SessionRecord
 NOT_EXCHANGED = "Its commits could not be brought out of its sandbox, where they are kept."
 _BORROWED_AT = "/run/pipeyard-repository"
 _BORROWED = ("objects", "hooks", "lfs/objects")
-_INERT = {"core.fsmonitor": "", "core.hooksPath": os.devnull, "fetch.fsckObjects": "true"}
-_FETCH = ("fetch", "-q", "--no-tags", "--no-recurse-submodules", "--no-auto-gc", "--no-write-fetch-head")
+_INERT = NO_HOOKS | {"fetch.fsckObjects": "true"}
 # What holds a key, needs one, or describes the user's repository and not the private one.
 _LEFT_OUT = re.compile(
     r"(credential|http|url|include|includeif|sendemail|maintenance)\..*|.*\.gpgsign"
@@ -214,7 +213,7 @@ class Repository:
         if wanted := sorted({tip, head} - {"", state.tip}):
             fetching = git.with_settings({"protocol.file.allow": "always", "protocol.version": "2"})
             await fetching.run(
-                *_FETCH, f"--upload-pack={self._upload_pack(state, git.env)}", self._own.path, *wanted
+                *FETCH_ONLY, f"--upload-pack={self._upload_pack(state, git.env)}", self._own.path, *wanted
             )
             self._copy_large_files(state)
         problem, now = "", await git.commit_of(state.branch) or ""
@@ -361,9 +360,7 @@ class Repository:
         for name in ("shallow", "info/attributes", _in(state, "info/sparse-checkout")):
             with suppress(FileNotFoundError):
                 own.write(name, Path(state.common, name).read_bytes())
-        with suppress(FileNotFoundError):
-            state.read += os.fsdecode(Path(state.common, "objects/info/alternates").read_bytes()).splitlines()
-        state.read = [path for path in state.read if os.path.isabs(path)]
+        state.read = [*filter(os.path.isabs, state.read), *repositories.alternates_of(state.common)]
         state.hidden = [
             other
             for other in repositories.worktrees_of(state.common)

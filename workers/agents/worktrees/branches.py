@@ -23,7 +23,7 @@ class Start(NamedTuple):
 async def resolve(git: Git, name: str, base: str | None) -> Start:
     """A branch of that name, else a remote's, else a new one. This changes nothing. Raises Fault."""
     branch = name.removeprefix("refs/heads/").removeprefix("refs/remotes/").removeprefix("remotes/")
-    if "\0" in branch or branch == "@" or await git.ask("check-ref-format", "--branch", branch) != branch:
+    if not await git.is_branch_name(branch):
         raise Refused(errors.INVALID_ARGUMENT, f"{name!r} cannot be the name of a branch.")
     remotes, tip = (await git.run("remote")).split(), await git.commit_of(f"refs/heads/{branch}")
     if not tip and (remote := next((r for r in remotes if branch.startswith(f"{r}/")), None)):

@@ -13,7 +13,7 @@ from ....bus.contracts.agents import ChangedFile, Changes
 from ....bus.errors import Refused
 from ....bus.system import repositories
 from ....bus.system.limits import exceeded, limit
-from ...runtime.git import NO_HOOKS, Git
+from ...runtime.git import NO_HOOKS, UNSPLIT_INDEX, Git
 from ..sandbox import confinement, repository
 from ..store import SessionRecord
 from . import making, marks, moves
@@ -28,7 +28,7 @@ _NO_LFS = {"filter.lfs.clean": "", "filter.lfs.process": "", "filter.lfs.require
 
 async def inert_git(session: SessionRecord, folder: str, context: Context) -> Git:
     git = await repository.wary(Git(folder, context.env), session)
-    return git.with_variables(**_OFFLINE).with_settings(NO_HOOKS)
+    return git.with_variables(**_OFFLINE).with_settings(NO_HOOKS | UNSPLIT_INDEX)
 
 
 async def of(

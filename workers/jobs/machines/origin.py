@@ -10,22 +10,13 @@ from ....bus import errors
 from ....bus.errors import Fault, Refused
 from ....bus.system.text import one_line
 from ...agents.worktrees import making
-from ...runtime.git import Git, Result, anonymous
+from ...runtime.git import FETCH_ONLY, Git, Result, anonymous
 from ..steps import branches
 from ..steps.into import Into
 from ..steps.site import Site, git_of
 from ..steps.worktree import new_commit
 
 _MARK = "refs/pipeyard/repository"
-_FETCH = (
-    "fetch",
-    "-q",
-    "--no-tags",
-    "--no-write-fetch-head",
-    "--no-recurse-submodules",
-    "--no-auto-gc",
-    "--refmap=",
-)
 _PUSH = ("push", "-q", "--no-verify", "--no-follow-tags", "--no-signed", "--recurse-submodules=no")
 _PROBE_SECONDS, _LOOK_SECONDS, _TRANSFER_SECONDS = 10, 30, 3600
 _FOR_AFTER = "for a job's `after`"
@@ -108,7 +99,7 @@ class Origin:
 
     async def fetch(self, refs: list[str]) -> None:
         for start in range(0, len(refs), _REFS_AT_ONCE):
-            await self._transfer(*_FETCH, "origin", *refs[start : start + _REFS_AT_ONCE])
+            await self._transfer(*FETCH_ONLY, "--refmap=", "origin", *refs[start : start + _REFS_AT_ONCE])
 
     async def push(self, commit: str, ref: str) -> None:
         if os.path.isdir(f"{self.common}/lfs/objects"):  # its hook would do this, and no hook runs

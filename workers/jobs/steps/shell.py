@@ -4,15 +4,13 @@ import asyncio
 import os
 import signal
 import subprocess
-from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import structs
 
 from ....bus.context import Context
 from ....bus.contracts.confinement import Policy
-from ....bus.system import paths, processes
+from ....bus.system import paths, processes, repositories
 from ....bus.system.lines import PipeReader
 from ....bus.system.text import one_line
 from ...agents.sandbox import confinement
@@ -55,10 +53,8 @@ def place(stage: Stage, folder: str, task: str = "", private: str = "") -> Place
     env = confinement.passed_in(given, wished) | ours
     policy, env = policies.basic("workspace", folder, paths.private(private), env, [], wished)
     if os.path.isdir(f"{folder}/.git"):  # a clean checkout
-        borrowed = [f"{site.common}/objects"]
-        with suppress(FileNotFoundError):
-            borrowed += os.fsdecode(Path(borrowed[0], "info/alternates").read_bytes()).splitlines()
-        policy = structs.replace(policy, read=(*policy.read, *filter(os.path.isabs, borrowed)))
+        borrowed = (f"{site.common}/objects", *repositories.alternates_of(site.common))
+        policy = structs.replace(policy, read=(*policy.read, *borrowed))
     policy, env = Repository(private).added_to(policy, env)
     return Place(folder, env, policy)
 

@@ -14,7 +14,7 @@ from ....bus.contracts import job_sessions
 from ....bus.system import paths
 from ....bus.wire import Caller
 from ...agents.sandbox import repository
-from ...runtime.git import NO_HOOKS, Git
+from ...runtime.git import NO_HOOKS, UNSPLIT_INDEX, Git
 from ..rules.plan import Commands
 from .into import Into
 
@@ -32,7 +32,7 @@ def slug(name: str) -> str:
 
 def git_of(folder: str, env: dict[str, str]) -> Git:
     """In the user's repository, whose hooks are not for a job's own commits and refs."""
-    return Git(folder, env, settings=NO_HOOKS)
+    return Git(folder, env, settings=NO_HOOKS | UNSPLIT_INDEX)
 
 
 class Site(Struct, frozen=True, kw_only=True):
@@ -123,5 +123,5 @@ class Stage:
         if confined:  # a filter that is required still fails, or a file might be committed unencrypted
             git = await repository.inert(git, root)
             off = {name: value for name, value in git.settings.items() if not name.endswith(".required")}
-            git = replace(git, settings=off | NO_HOOKS)
+            git = replace(git, settings=off | UNSPLIT_INDEX)
         return git.at(root).with_variables(GIT_DIR=records, GIT_WORK_TREE=root)
