@@ -29,6 +29,7 @@ from ....bus.system.text import one_line
 from ..rules.machines import UNCONFINED
 
 T = TypeVar("T")
+OfTrouble = Callable[[str], None]  # hears why the engine or the remote is away, and "" once it is back
 JOB_ID = "job"  # in a workflow's memo, since a name may be used again
 POLL = timedelta(seconds=12)  # a machine asks for work this often, and so shows that it is there
 _ABSENT_SECONDS = 2.5 * POLL.total_seconds()
@@ -68,8 +69,8 @@ def _plainly(error: str) -> str:
     return [error, *re.findall(r'(?:message|error): "([^"]+)"', error)][-1]
 
 
-async def patiently(call: Callable[[], Awaitable[T]], tell: Callable[[str], None], seconds: float) -> T:
-    """Waits for an engine or a remote that cannot be reached. It tells why, and "" once that is over."""
+async def patiently(call: Callable[[], Awaitable[T]], tell: OfTrouble, seconds: float) -> T:
+    """Waits for an engine or a remote that cannot be reached."""
     until = time.monotonic() + seconds
     while True:
         try:

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -17,6 +16,7 @@ from ..rules.progress import TURNS, Order, Outcome
 from ..steps import checkouts, performing, turns
 from ..steps.site import Stage
 from ..steps.turns import Tell
+from .engine import OfTrouble
 from .messages import Answer, Charter, Errand, references_in
 from .parcels import Parcels
 from .post import Post
@@ -27,7 +27,7 @@ _WITHOUT_INTO = ("park", "release", "work", "setup")
 
 class Runner:
     def __init__(
-        self, post: Post, machine: Machine, charter: Charter, tell: Tell, of_trouble: Callable[[str], None]
+        self, post: Post, machine: Machine, charter: Charter, tell: Tell, of_trouble: OfTrouble
     ) -> None:
         self._post, self._machine, self._charter, self._tell = post, machine, charter, tell
         self._refs = post.refs(charter, of_trouble)

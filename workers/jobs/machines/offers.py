@@ -6,7 +6,6 @@ Temporal's queues do the sharing out. The SDK's workers would poll whether or no
 import asyncio
 import math
 import time
-from collections.abc import Callable
 from contextlib import suppress
 
 from msgspec import msgpack
@@ -21,8 +20,7 @@ from ....bus.errors import Fault
 from ....bus.system.text import one_line
 from ..rules.progress import Order, Outcome
 from ..steps import turns
-from ..steps.site import git_of
-from .engine import POLL, answer_of, fits
+from .engine import POLL, OfTrouble, answer_of, fits
 from .hands import slot_of
 from .messages import Answer, Assignment, Errand, Report
 from .origin import Origin
@@ -42,14 +40,14 @@ class Offers:
         self._slots, self._notice = slots, notice
         self._why_no_push, self._probed_at, self._troubled_at = "", -math.inf, -math.inf
 
-    async def take_all(self, tell: Callable[[str], None]) -> None:
-        """For ever. `tell` hears why the engine cannot be reached, and "" when it can."""
+    async def take_all(self, tell: OfTrouble) -> None:
+        """For ever."""
         async with asyncio.TaskGroup() as group:
             group.create_task(self._take_from(self._engine.queue, tell))
             for on in dict.fromkeys(["", self._machine.name, *self._machine.labels]):
                 group.create_task(self._take_from(self._engine.queue_for(on), tell))
 
-    async def _take_from(self, queue: str, tell: Callable[[str], None]) -> None:
+    async def _take_from(self, queue: str, tell: OfTrouble) -> None:
         engine = self._engine
         request = PollActivityTaskQueueRequest(
             namespace=engine.client.namespace,
@@ -110,7 +108,7 @@ class Offers:
 
     async def _require_remote(self) -> None:
         if time.monotonic() - self._probed_at > _PROBE_SECONDS:
-            origin = Origin(git_of(self._post.clone.project, self._post.context.env), self._post.clone.common)
+            origin = Origin(self._post.clone.project, self._post.clone.common, self._post.context.env)
             self._why_no_push, self._probed_at = await origin.why_no_push(), time.monotonic()
         if self._why_no_push:
             self._troubled_at = self._probed_at

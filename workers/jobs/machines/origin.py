@@ -3,18 +3,19 @@
 import asyncio
 import hashlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import nullcontext
 
 from ....bus import errors
 from ....bus.errors import Fault, Refused
 from ....bus.system.text import one_line
 from ...agents.worktrees import making
-from ...runtime.git import FETCH_ONLY, Git, Result, anonymous
+from ...runtime.git import FETCH_ONLY, Result, anonymous
 from ..steps import branches
 from ..steps.into import Into
 from ..steps.site import Site, git_of
 from ..steps.worktree import new_commit
+from .engine import OfTrouble
 
 _MARK = "refs/pipeyard/repository"
 _PUSH = ("push", "-q", "--no-verify", "--no-follow-tags", "--no-signed", "--recurse-submodules=no")
@@ -28,9 +29,9 @@ _REFS_AT_ONCE = 500
 class Origin:
     """Its methods raise Fault."""
 
-    def __init__(self, git: Git, common: str, tell: Callable[[str], None] | None = None) -> None:
-        """With `tell`, it waits for a remote that cannot be reached, and tells why, and "" once that is over."""
-        self.git, self.common, self._tell = git, common, tell
+    def __init__(self, folder: str, common: str, env: dict[str, str], tell: OfTrouble | None = None) -> None:
+        """With `tell`, it waits for a remote that cannot be reached."""
+        self.git, self.common, self._tell = git_of(folder, env), common, tell
 
     async def require(self) -> str:
         """Its address."""
@@ -160,8 +161,8 @@ def _cause_in(failure: Result) -> str:
 class JobRefs:
     """One job's commits on the remote. Each has a ref of its own name, so no push replaces another's."""
 
-    def __init__(self, site: Site, env: dict[str, str], tell: Callable[[str], None] | None = None) -> None:
-        self.site, self.origin = site, Origin(git_of(site.project, env), site.common, tell)
+    def __init__(self, site: Site, env: dict[str, str], tell: OfTrouble | None = None) -> None:
+        self.site, self.origin = site, Origin(site.project, site.common, env, tell)
         self._prefix = prefix_of(site.id)
 
     async def send(self, commit: str) -> None:

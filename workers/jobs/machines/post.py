@@ -1,6 +1,5 @@
 """From where a machine or a command deals with the jobs of many machines: one clone, and one engine."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,7 +13,7 @@ from ...runtime.worker import Worker
 from .. import environment
 from ..starting import Clone
 from ..steps.site import Site, Stage, slug
-from .engine import Engine
+from .engine import Engine, OfTrouble
 from .messages import FORMAT, Charter
 from .origin import JobRefs
 from .parcels import Parcels
@@ -69,10 +68,10 @@ class Post:
     def _redactor(self) -> Redactor:
         return Redactor.of(self.context.env)
 
-    def refs(self, charter: Charter, tell: Callable[[str], None] | None = None) -> JobRefs:
+    def refs(self, charter: Charter, tell: OfTrouble | None = None) -> JobRefs:
         return JobRefs(self.site(charter), self.context.env, tell)
 
-    def parcels(self, charter: Charter, tell: Callable[[str], None] | None = None) -> Parcels:
+    def parcels(self, charter: Charter, tell: OfTrouble | None = None) -> Parcels:
         return Parcels(self.refs(charter, tell), charter.seal)
 
     async def stage(self, charter: Charter, refs: JobRefs, tip: str, moves: int = 0) -> Stage:

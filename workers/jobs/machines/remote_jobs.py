@@ -27,7 +27,6 @@ from ..rules.plan import Plan
 from ..rules.progress import Command
 from ..starting import Clone
 from ..steps import turns
-from ..steps.site import git_of
 from . import engine, standing, workflow
 from .engine import Engine, answer_of, fits, patiently, wanted
 from .journal import Change, lane_of, page_of
@@ -57,7 +56,7 @@ class Connections:
         """Raises Fault. In a repository that has never had such a job, it finds none."""
         context = job.context
         clone = await Clone.around(context)
-        origin = Origin(git_of(clone.project, context.env), clone.common)
+        origin = Origin(clone.project, clone.common, context.env)
         await origin.require()
         settings = (address, *sorted(item for item in context.env.items() if item[0].startswith("TEMPORAL_")))
         if settings not in self._clients:
@@ -279,7 +278,7 @@ class RemoteJobs:
         if not dry_run and (started := await self._unless_taken(name)):
             return started
         clone, plan = self._post.clone, file.plan
-        origin = Origin(git_of(clone.checkout, self._job.context.env), clone.common)
+        origin = Origin(clone.checkout, clone.common, self._job.context.env)
         with errors.before_any_effect():
             course = await charted(
                 origin.git, clone.common, file, name, is_owners=True, on_origin=origin.tip_of

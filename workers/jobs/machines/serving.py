@@ -24,7 +24,6 @@ from ...runtime.worker import Job, Worker
 from .. import announcing
 from ..starting import Clone
 from ..steps import performing
-from ..steps.site import git_of
 from . import engine, standing
 from .engine import Engine
 from .hands import Hands
@@ -54,7 +53,7 @@ class Serving:
         """Until the supervisor goes down. Raises Fault."""
         join, context = self._join, self._job.context
         clone = await Clone.around(context)
-        origin = Origin(git_of(clone.project, context.env), clone.common, self._tell_of_trouble)
+        origin = Origin(clone.project, clone.common, context.env, self._tell_of_trouble)
         await origin.require()
         _require_hidden_key(context)
         notice = await self._unless_confining(clone)
