@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import timedelta
 from itertools import chain
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from msgspec import structs
 from temporalio.api.enums.v1 import TaskQueueType
@@ -17,7 +17,7 @@ from temporalio.api.workflowservice.v1 import (
     DescribeTaskQueueRequest,
     ListTaskQueuePartitionsRequest,
 )
-from temporalio.client import Client
+from temporalio.client import Client, WorkflowHandle
 from temporalio.envconfig import ClientConfig
 from temporalio.service import KeepAliveConfig, RetryConfig, RPCError, RPCStatusCode
 
@@ -44,8 +44,7 @@ _PASSING = (
 )
 
 
-async def answer_of(address: str, call: Awaitable[T]) -> T:
-    """Raises Refused: UNAVAILABLE for what may pass, NOT_FOUND, or else INVALID_CONFIG."""
+async def _answer_of(address: str, call: Awaitable[T]) -> T:
     try:
         return await asyncio.wait_for(call, _CALL_SECONDS)
     except RPCError as error:
@@ -105,12 +104,12 @@ async def connect(address: str, context: Context, identity: str | None = None) -
         keep_alive_config=KeepAliveConfig(interval_millis=15_000, timeout_millis=10_000),
     )
     try:
-        client = await answer_of(address, connecting)
+        client = await _answer_of(address, connecting)
     except ValueError as error:
         raise Refused(errors.INVALID_CONFIG, f"Temporal's settings are wrong: {error}") from None
     asking = client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=client.namespace))
     try:
-        await answer_of(address, asking)
+        await _answer_of(address, asking)
     except Refused as refusal:
         raise (
             Refused(errors.INVALID_CONFIG, refusal.message) if refusal.code == errors.NOT_FOUND else refusal
@@ -124,8 +123,16 @@ class Engine:
         # For the workflows, and for offers of a job's own steps, which take no slot. Its pollers are the machines.
         self.queue = f"pipeyard/{repository}"
 
+    async def answer(self, call: Awaitable[T]) -> T:
+        """Of a call of the SDK's. Raises Refused: UNAVAILABLE for what may pass, NOT_FOUND, or else INVALID_CONFIG."""
+        return await _answer_of(self.address, call)
+
     def workflow_id(self, name: str) -> str:
         return f"{self.queue}/{name}"
+
+    def workflow(self, name: str, run_id: str | None = None) -> WorkflowHandle[Any, Any]:
+        """Of the job with that name."""
+        return self.client.get_workflow_handle(self.workflow_id(name), run_id=run_id)
 
     def queue_for(self, on: str) -> str:
         """For offers of tasks. Only a machine with a free slot polls these."""
@@ -154,9 +161,7 @@ class Engine:
             namespace=self.client.namespace, task_queue=TaskQueue(name=self.queue)
         )
         with errors.unless(errors.INVALID_CONFIG):
-            listed = await answer_of(
-                self.address, self.client.workflow_service.list_task_queue_partitions(request)
-            )
+            listed = await self.answer(self.client.workflow_service.list_task_queue_partitions(request))
             return [partition.key for partition in listed.activity_task_queue_partitions]
         return [self.queue]
 
@@ -166,9 +171,8 @@ class Engine:
             task_queue=TaskQueue(name=partition),
             task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
         )
-        return list(
-            (await answer_of(self.address, self.client.workflow_service.describe_task_queue(request))).pollers
-        )
+        described = await self.answer(self.client.workflow_service.describe_task_queue(request))
+        return list(described.pollers)
 
 
 def fits(machine: Machine, on: str) -> bool:

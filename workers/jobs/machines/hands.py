@@ -18,7 +18,6 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from ....bus.contracts.machines import Machine
 from ....bus.errors import Fault
 from ..rules.progress import TURNS, Meanwhile, Order
-from .engine import answer_of
 from .errands import Runner
 from .messages import Assignment, Errand, Report
 from .orphans import OpenTurns
@@ -98,7 +97,7 @@ class Hands:
         engine = self._post.engine
         job = engine.client.get_workflow_handle(activity.info().workflow_id or "")
         with suppress(Fault):
-            await answer_of(engine.address, job.signal(SIGNAL, msgpack.encode(report)))
+            await engine.answer(job.signal(SIGNAL, msgpack.encode(report)))
             return True
         return False
 

@@ -9,7 +9,6 @@ from temporalio.client import WorkflowExecutionStatus, WorkflowHistoryEventAsync
 
 from ....bus import errors
 from ....bus.errors import Refused
-from .engine import answer_of
 from .journal import Journal
 from .messages import Charter
 from .post import Post, charter_in
@@ -30,22 +29,18 @@ class Mirror:
         """Raises Fault: NOT_FOUND if there is no such job."""
         engine = post.engine
         async with self._lock:
-            id, run = engine.workflow_id(name), None
+            run = None
             while not run or run.status == WorkflowExecutionStatus.CONTINUED_AS_NEW:
-                run = await answer_of(engine.address, engine.client.get_workflow_handle(id).describe())
+                run = await engine.answer(engine.workflow(name).describe())
             if run.status != WorkflowExecutionStatus.RUNNING:
                 raise Refused(errors.NOT_FOUND, f"The job {name} is gone.")
             is_restored = run.history_length < self._read  # from a backup
             if run.run_id != self._run or is_restored or not self._events:
-                handle = engine.client.get_workflow_handle(id, run_id=run.run_id)
-                self._run, self._read, self._events = (
-                    run.run_id,
-                    0,
-                    handle.fetch_history_events(wait_new_event=True),
-                )
+                self._run, self._read = run.run_id, 0
+                self._events = engine.workflow(name, run.run_id).fetch_history_events(wait_new_event=True)
             events, self._events = self._events, None  # after a failure, it is read anew
             while self._read < run.history_length:
-                event = await answer_of(engine.address, anext(events))
+                event = await engine.answer(anext(events))
                 self._take(event)
             self._events = events
             await self.journal.catch_up(self._pages, post.parcels(self.charter))

@@ -20,7 +20,7 @@ from ....bus.errors import Fault
 from ....bus.system.text import one_line
 from ..rules.progress import Order, Outcome
 from ..steps import turns
-from .engine import POLL, OfTrouble, answer_of, fits
+from .engine import POLL, OfTrouble, fits
 from .hands import slot_of
 from .messages import Answer, Assignment, Errand, Report
 from .origin import Origin
@@ -58,9 +58,8 @@ class Offers:
             if queue != engine.queue:
                 await self._slots.until_room()
             try:
-                offer = await answer_of(
-                    engine.address,
-                    engine.client.workflow_service.poll_activity_task_queue(request, timeout=POLL),
+                offer = await engine.answer(
+                    engine.client.workflow_service.poll_activity_task_queue(request, timeout=POLL)
                 )
             except Fault as fault:
                 tell(fault.message)

@@ -11,7 +11,7 @@ from ....bus import codec, errors
 from ....bus.contracts import job_sessions
 from ....bus.contracts.job_sessions import Session
 from ....bus.system import paths
-from .engine import JOB_ID, answer_of
+from .engine import JOB_ID
 from .post import Post
 
 _OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
@@ -53,9 +53,7 @@ class OpenTurns:
     async def _exists(self, id: str, name: str) -> bool:
         engine = self._post.engine
         with errors.unless(errors.NOT_FOUND):
-            run = await answer_of(
-                engine.address, engine.client.get_workflow_handle(engine.workflow_id(name)).describe()
-            )
+            run = await engine.answer(engine.workflow(name).describe())
             return run.status in _OPEN and await run.memo_value(JOB_ID, "") == id
         return False
 

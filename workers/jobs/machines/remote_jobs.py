@@ -28,7 +28,7 @@ from ..rules.progress import Command
 from ..starting import Clone
 from ..steps import turns
 from . import engine, standing, workflow
-from .engine import Engine, answer_of, fits, patiently, wanted
+from .engine import Engine, fits, patiently, wanted
 from .journal import Change, lane_of, page_of
 from .messages import FORMAT, Charter, Wish, references_in
 from .mirror import Mirror
@@ -121,7 +121,7 @@ class RemoteJobs:
 
         found: list[Mirror] = []
         known = [id for owner, id in self._connections.mirrors if owner is client and id.startswith(prefix)]
-        for id in {*await answer_of(self._address, ids()), *known}:
+        for id in {*await self._engine.answer(ids()), *known}:
             if not rules.is_denied(rules.named_target("job", name := id.removeprefix(prefix))):
                 with errors.unless(errors.NOT_FOUND):
                     found.append(await self._mirror(name))
@@ -314,7 +314,7 @@ class RemoteJobs:
             memo={engine.JOB_ID: charter.id},
         )
         try:
-            await answer_of(self._address, starting_it)
+            await self._engine.answer(starting_it)
         except WorkflowAlreadyStartedError:
             await self._post.refs(charter).drop_all(but=[])
         return await self._unless_taken(name) or await self._mirror(name)
@@ -334,9 +334,9 @@ class RemoteJobs:
         mirror, key = await self._briefly(lambda: self._find(name)), self._job.key
         if key not in mirror.journal.now.wishes:
             decide(mirror.journal.plan, mirror.journal.progress, command)
-            handle = self._engine.client.get_workflow_handle(self._engine.workflow_id(mirror.charter.name))
+            handle = self._engine.workflow(mirror.charter.name)
             wish = msgpack.encode(Wish(key, command))
-            await self._briefly(lambda: answer_of(self._address, handle.signal(workflow.SIGNAL, wish)))
+            await self._briefly(lambda: self._engine.answer(handle.signal(workflow.SIGNAL, wish)))
         return mirror
 
     async def obey(self, name: str, command: Command) -> jobs.Job:
@@ -361,9 +361,9 @@ class RemoteJobs:
         mirror = await self._send(named.name, Command("delete"))
         if not await self._briefly(self._present):
             return jobs.DeletedJob(["No machine is joined, so it is listed until one has cleared it away."])
-        handle = self._engine.client.get_workflow_handle(self._engine.workflow_id(mirror.charter.name))
+        handle = self._engine.workflow(mirror.charter.name)
         result = await patiently(
-            lambda: answer_of(self._address, handle.result()), lambda _: None, self._job.remaining - 1
+            lambda: self._engine.answer(handle.result()), lambda _: None, self._job.remaining - 1
         )
         ended = msgpack.decode(result, type=workflow.Ended)
         kept, machines = codec.decode(ended.result, tuple[list[str], dict[int, str]])
