@@ -4,14 +4,15 @@ import hashlib
 import time
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ...bus.contracts import history, jobs
 from ...bus.outcomes import Outcome as Word
 from ...bus.rules import named_target
 from ...bus.system.text import one_line
 from ..config import notify
-from .rules.progress import Order, Outcome
+from ..runtime.worker import Worker
+from .rules.progress import JobProgress, Order, Outcome
 from .steps.site import Site
 
 
@@ -24,13 +25,27 @@ class Notification(Struct):
     counts: dict[jobs.TaskState, int]
 
 
-async def tell(site: Site, summary: jobs.Summary) -> None:
-    """Of a job that has ended, or needs a person. Raises Fault."""
+def ended(worker: Worker, site: Site, job: JobProgress, summary: jobs.Summary) -> None:
+    """Whoever has deleted or stopped it knows, and is not notified."""
+    if job.is_deleted:
+        return
+    add_record(worker, _of_ending(site, summary))
+    if not job.is_stopped or job.reason:
+        tell(worker, site, summary)
+
+
+def tell(worker: Worker, site: Site, summary: jobs.Summary) -> None:
+    """Runs `notify`, for a job that has ended or needs a person."""
     event = "done" if summary.state == "done" else "failed" if summary.state == "failed" else "held"
     verb = {"waiting": "needs you", "failed": "has failed"}.get(summary.state, f"is {summary.state}")
     message = one_line(f"The job {site.name} {verb}: {summary.tally}. {summary.reason}", 1000)
     news = Notification(event, message, site.name, site.project, summary.state, summary.counts)
-    await notify.run(site.project, news, {"EVENT": event, "MESSAGE": message, "JOB": site.name})
+    worker.spawn(notify.run(site.project, news, {"EVENT": event, "MESSAGE": message, "JOB": site.name}))
+
+
+def add_record(worker: Worker, record: history.Record) -> None:
+    """As it is now: its caller may go on to change it."""
+    worker.spawn(worker.bus.ask(history.ADD(history.Addition(structs.replace(record)))))
 
 
 def of_order(site: Site, order: Order) -> history.Record:
@@ -56,7 +71,7 @@ def close(record: history.Record, outcome: Outcome | None) -> None:
     record.reason = outcome.reason[:2000] if outcome else ""
 
 
-def of_ending(site: Site, summary: jobs.Summary) -> history.Record:
+def _of_ending(site: Site, summary: jobs.Summary) -> history.Record:
     word: Word = summary.state if summary.state in ("done", "stopped") else "failed"
     return history.Record(
         id=site.id,

@@ -90,10 +90,8 @@ class Run:
         for line in views.news(before, after, changed):
             self.lines.append(line)
             self.line_count += 1
-        if ending and has_just_ended and not after.job.is_deleted:
-            performing.add_record(self._worker, announcing.of_ending(self.site, ending))
-            if not after.job.is_stopped or after.job.reason:  # whoever stopped it knows
-                self._worker.spawn(announcing.tell(self.site, ending))
+        if ending and has_just_ended:
+            announcing.ended(self._worker, self.site, after.job, ending)
         self._follow_orders()
 
     def _ending(self, decision: Decision, *, is_new: bool) -> jobs.Summary:
@@ -127,7 +125,7 @@ class Run:
         is_held = self._decision.due and self.is_awake and self._hold()
         summary = self.summary() if is_held or state_of(self.plan, self._decision) == "waiting" else None
         if summary and summary.reason != self._told:
-            self._worker.spawn(announcing.tell(self.site, summary))
+            announcing.tell(self._worker, self.site, summary)
         self._told = summary.reason if summary else ""
 
     async def _see_through(self, order: Order) -> None:
@@ -159,7 +157,7 @@ class Run:
         stage = Stage(self.site, self.environment.context, worker.bus, self.plan.keep_env, worker.clock.now)
         work = partial(performing.perform, stage, order, self._meanwhile)
         is_looking_again = order.step == "land" and bool(self.progress.job.wait)
-        return await performing.outcome_of(worker, self.site, order, work, quietly=is_looking_again)
+        return await performing.recorded(worker, self.site, order, work, quietly=is_looking_again)
 
     def _meanwhile(self, news: Meanwhile) -> None:
         with suppress(Refused):  # the turn's outcome will say it all

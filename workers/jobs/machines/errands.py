@@ -39,7 +39,7 @@ class Runner:
             await self._forget(errand.keep)
             return self._answer
         work = partial(self._outcome, order, errand.originals)
-        outcome = await performing.outcome_of(self._post.worker, self._refs.site, order, work)
+        outcome = await performing.recorded(self._post.worker, self._refs.site, order, work)
         masked = {name: self._post.masked(getattr(outcome, name)) for name in ("reason", "output")}
         return structs.replace(
             self._answer, outcome=structs.replace(outcome, machine=self._machine.id, **masked)

@@ -23,7 +23,6 @@ from ...runtime.sandbox import commands, trial
 from ...runtime.worker import Job, Worker
 from .. import announcing
 from ..starting import Clone
-from ..steps import performing
 from . import engine, standing
 from .engine import Engine
 from .hands import Hands
@@ -170,18 +169,14 @@ class Serving:
 
     def _announce(self, charter: Charter, journal: Journal, *, was_open: bool) -> None:
         """Of a job that has ended, or needs a person."""
-        site, job = self._post.site(charter), journal.now.job
-        summary = standing.of(site, journal, None)[1]
-        told, self._told[charter.id] = (
-            self._told.get(charter.id),
-            summary.reason * (summary.state == "waiting"),
-        )
-        if summary.state == "waiting" and summary.reason != told:
-            self._worker.spawn(announcing.tell(site, summary))
-        elif was_open and not summary.is_open and not job.is_deleted:
-            performing.add_record(self._worker, announcing.of_ending(site, summary))
-            if not job.is_stopped or job.reason:  # whoever stopped it knows
-                self._worker.spawn(announcing.tell(site, summary))
+        site = self._post.site(charter)
+        _, summary = standing.of(site, journal, None)
+        is_waiting = summary.state == "waiting"
+        if is_waiting and summary.reason != self._told.get(charter.id):
+            announcing.tell(self._worker, site, summary)
+        elif was_open and not summary.is_open:
+            announcing.ended(self._worker, site, journal.now.job, summary)
+        self._told[charter.id] = summary.reason if is_waiting else ""
 
 
 def _require_hidden_key(context: Context) -> None:

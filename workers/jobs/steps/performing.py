@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable
 from msgspec import structs
 
 from ....bus import errors
-from ....bus.contracts import history
 from ....bus.errors import Fault
 from ....bus.origin import acting_for
 from ...runtime.worker import Worker
@@ -23,7 +22,7 @@ def perform(stage: Stage, order: Order, tell: Tell) -> Awaitable[Outcome]:
     return (TaskSteps(stage, order, order.task, tell) if order.task else JobSteps(stage, order)).perform()
 
 
-async def outcome_of(
+async def recorded(
     worker: Worker, site: Site, order: Order, work: Callable[[], Awaitable[Outcome]], *, quietly: bool = False
 ) -> Outcome:
     """Whatever goes wrong in the work becomes a fault of this order."""
@@ -31,14 +30,14 @@ async def outcome_of(
     is_recorded = order.step not in _UNRECORDED and not quietly
     try:
         if is_recorded:
-            add_record(worker, record)
+            announcing.add_record(worker, record)
         with acting_for(site.caller, record.id if is_recorded else site.cause):
             outcome = await _or_fault(worker, order, work)
         return structs.replace(outcome, task=order.task_name)
     finally:
         if is_recorded and not worker.is_over:
             announcing.close(record, outcome)
-            add_record(worker, record)
+            announcing.add_record(worker, record)
 
 
 async def _or_fault(worker: Worker, order: Order, work: Callable[[], Awaitable[Outcome]]) -> Outcome:
@@ -51,7 +50,3 @@ async def _or_fault(worker: Worker, order: Order, work: Callable[[], Awaitable[O
             error if isinstance(error, Fault) else Fault(errors.INTERNAL, f"{type(error).__name__}: {error}.")
         )
         return Outcome(order=order.id, result="fault", reason=fault.message, code=fault.code)
-
-
-def add_record(worker: Worker, record: history.Record) -> None:
-    worker.spawn(worker.bus.ask(history.ADD(history.Addition(structs.replace(record)))))
