@@ -9,15 +9,13 @@ from ...bus.aclient import AsyncClient
 from ...bus.contracts import approvals
 from ...bus.errors import Fault, Refused
 from ...bus.system.limits import limit
+from ..runtime.presence import NOT_RESUMED
 from . import turn_rules
 from .inbox import Inboxes
 from .store import SessionRecord, SessionStore, TurnRecord
 from .turn_states import Cleared, Held
 
 _LOOK_SECONDS = 30  # a wait goes by the wall clock, which runs on while the machine sleeps
-_RESTART = Held(
-    "restart", "Pipeyard was restarted, and nobody has asked for work since. `pipeyard up` lets it go on."
-)
 
 
 class Clearance:
@@ -49,7 +47,7 @@ class Clearance:
     def _obstacle(self, session: SessionRecord, must_start: bool) -> Held | None:
         life, environments, now = self._record.life, self._inboxes.environments, time.time()
         if not self._inboxes.is_awake:
-            return _RESTART
+            return Held("restart", NOT_RESUMED)
         account = environments.account(session.id)
         others = (
             (head.session, head.life)

@@ -42,7 +42,26 @@ class Stored(Struct):
     variables: dict[str, str]
     lost: list[str]  # the names of the others
     needed: list[str]  # those of them without which the agent would not reach the same account
-    account: str  # a digest, equal for sessions that meet the same usage limit
+    account: str = ""  # a digest, equal for sessions that meet the same usage limit
+
+    @classmethod
+    def of(cls, env: Mapping[str, str], *, keeps_all: bool) -> "Stored":
+        """Its caller adds what is needed."""
+        kept = {name: value for name, value in env.items() if keeps_all or is_harmless(name, value)}
+        return cls(kept, sorted(env.keys() - kept.keys()), [])
+
+    @classmethod
+    def read(cls, path: str) -> "Stored | None":
+        with suppress(OSError, ValueError), open(path, "rb") as file:
+            return codec.decode(file.read(), cls)
+        return None
+
+    def write(self, path: str) -> None:
+        """Raises Refused."""
+        try:
+            paths.write_atomically(path, codec.dumps(self))
+        except OSError as error:
+            raise Refused(errors.STORE_FAILED, f"Cannot write {path}: {error.strerror}.") from None
 
 
 def is_harmless(name: str, value: str) -> bool:
@@ -123,12 +142,7 @@ class Environments:
         """As much of it as the session's rules keep. Raises Refused."""
         stored = _to_store(session, env, keeps_all=session.rules.keep_env)
         if stored != self._record(session.id):
-            try:
-                paths.write_atomically(_file_of(session.id), codec.dumps(stored))
-            except OSError as error:
-                raise Refused(
-                    errors.STORE_FAILED, f"Cannot write {_file_of(session.id)}: {error.strerror}."
-                ) from None
+            stored.write(_file_of(session.id))
         self._in_force[session.id], self._stored[session.id] = env, stored
         return stored
 
@@ -161,9 +175,7 @@ class Environments:
 
     def _record(self, session_id: str) -> Stored | None:
         if session_id not in self._stored:
-            self._stored[session_id] = None
-            with suppress(OSError, ValueError), open(_file_of(session_id), "rb") as file:
-                self._stored[session_id] = codec.decode(file.read(), Stored)
+            self._stored[session_id] = Stored.read(_file_of(session_id))
         return self._stored[session_id]
 
 
@@ -178,24 +190,20 @@ def _keys(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def _to_store(session: SessionRecord, env: dict[str, str], *, keeps_all: bool) -> Stored:
-    kept = {name: value for name, value in env.items() if keeps_all or is_harmless(name, value)}
+    stored = Stored.of(env, keeps_all=keeps_all)
     kind = _kind_in(session, env) or kinds.AgentKind(name=session.kind, command=())
-    lost = sorted(env.keys() - kept.keys())
-    needed = [
-        name for name in lost if name not in kind.env and re.fullmatch(f"{PROXIES}|{kind.account}", name)
-    ]
-    if _kind_in(session, kept) != kind:  # its entry in the config names some
-        needed += [name for name in lost if _kind_in(session, _without(env, name)) != kind]
+    keys = f"{PROXIES}|{kind.account}"
+    needed = {name for name in stored.lost if name not in kind.env and re.fullmatch(keys, name)}
+    if _kind_in(session, stored.variables) != kind:  # its entry in the config names some
+        needed |= {name for name in stored.lost if _kind_in(session, _without(env, name)) != kind}
     of_account = {
         name: value
         for name, value in (env | kind.env).items()
         if name in _LOGIN_FOLDERS or (re.fullmatch(kind.account, name) and not name.endswith("MODEL"))
     }
     provider = (session.model or "").partition("/")[0] if kind.has_providers else ""
-    account = hashlib.sha256(codec.dumps([kind.command, sorted(of_account.items()), provider])).hexdigest()[
-        :16
-    ]
-    return Stored(kept, lost, sorted(set(needed)), account)
+    account = hashlib.sha256(codec.dumps([kind.command, sorted(of_account.items()), provider]))
+    return structs.replace(stored, needed=sorted(needed), account=account.hexdigest()[:16])
 
 
 def needed_by(kind: str, context: Context) -> list[str]:

@@ -5,12 +5,10 @@ from pathlib import Path
 
 from msgspec import structs
 
-from ...bus import codec, errors
 from ...bus.context import LIMITS_VARIABLE, Context
 from ...bus.contracts import pi_api
-from ...bus.errors import Refused
 from ...bus.system import launch, paths
-from ..agents.environments import Stored, is_harmless, needed_by
+from ..agents.environments import Stored, needed_by
 from ..runtime.environment import portable
 from .rules.plan import Plan
 from .steps.site import Site
@@ -41,29 +39,19 @@ class Environment:
         self.context: Context | None = None  # None while the job cannot go on without its owner
         self.lost: list[str] = []  # by a restart
         self.needed: list[str] = []
-        with suppress(OSError, ValueError):
-            stored = codec.decode(file_of(site).read_bytes(), Stored)
+        if stored := Stored.read(str(file_of(site))):
             self.lost, self.needed = stored.lost, stored.needed
             self.context = None if stored.needed else context_with(site, stored.variables)
 
     def replace(self, given: dict[str, str]) -> None:
         """Raises Refused."""
         context, plan = context_with(self._site, given), self._plan
-        kept = {
-            name: value for name, value in context.env.items() if plan.keep_env or is_harmless(name, value)
-        }
-        kinds = {kind for task in plan.tasks.values() for kind in (task.agent, task.reviewer) if kind}
-        needed = (
-            set[str]() if plan.keep_env else {name for kind in kinds for name in needed_by(kind, context)}
-        )
-        stored = Stored(kept, sorted(context.env.keys() - kept.keys()), sorted(needed), "")
-        try:
-            paths.private(self._site.folder)
-            paths.write_atomically(str(file_of(self._site)), codec.dumps(stored))
-        except OSError as error:
-            raise Refused(
-                errors.STORE_FAILED, f"Cannot write {file_of(self._site)}: {error.strerror}."
-            ) from None
+        stored = Stored.of(context.env, keeps_all=plan.keep_env)
+        if not plan.keep_env:
+            kinds = {kind for task in plan.tasks.values() for kind in (task.agent, task.reviewer) if kind}
+            stored.needed = sorted({name for kind in kinds for name in needed_by(kind, context)})
+        paths.private(self._site.folder)
+        stored.write(str(file_of(self._site)))
         self.context, self.lost, self.needed = context, [], stored.needed
 
     def forget(self) -> None:

@@ -9,6 +9,7 @@ from functools import partial
 from ...bus.contracts import jobs, procedures
 from ...bus.errors import Refused
 from ...bus.system.tasks import News
+from ..runtime.presence import NOT_RESUMED
 from ..runtime.worker import Worker
 from . import announcing, views
 from .environment import Environment
@@ -21,7 +22,6 @@ from .store import JobStore
 
 _RETRY_SECONDS = 1
 _KEPT_LINES = 1000
-_ASLEEP = "Pipeyard was restarted, and nobody has asked for work since. `pipeyard up` lets it go on."
 
 Lane = str | None  # a task's name, or None for the job's own orders. Each has one order in hand at a time
 
@@ -70,7 +70,7 @@ class Run:
         if self._decision.due and not self.environment.context:
             lost = ", ".join(self.environment.needed) or "its environment"
             return f"It needs {lost}, which a restart has lost. Run `pipeyard job resume {self.site.name}`."
-        return self._trouble or ("" if self.is_awake else _ASLEEP)
+        return self._trouble or ("" if self.is_awake else NOT_RESUMED)
 
     def wake(self) -> None:
         self.is_awake = True

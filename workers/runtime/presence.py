@@ -11,6 +11,9 @@ from ...bus.system import launch, unfinished
 from ...bus.wire import JobTally, Route
 from .worker import Worker
 
+# Why work that an earlier supervisor has left does not go on.
+NOT_RESUMED = "Pipeyard was restarted, and nobody has asked for work since. `pipeyard up` lets it go on."
+
 
 class Presence:
     def __init__(self, worker: Worker, service: Route, lock_name: str) -> None:
