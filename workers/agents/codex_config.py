@@ -23,7 +23,7 @@ _BUILT_IN_PROFILES = {
 
 
 def folder_of_user(env: Mapping[str, str]) -> Path:
-    return Path(homes.CODEX[0].folder(env))
+    return Path(homes.CODEX.folder(env))
 
 
 def of_user(env: Mapping[str, str]) -> Json:

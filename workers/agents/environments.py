@@ -18,6 +18,7 @@ from ..config.servers import BASE_ENV
 from ..runtime.environment import portable
 from ..runtime.secrets import is_secret_name, secrets_among, secrets_in
 from . import kinds
+from .sandbox import homes
 from .store import SessionRecord
 
 _HARMLESS_NAMES = re.compile(
@@ -27,14 +28,8 @@ _HARMLESS_NAMES = re.compile(
 )
 _SWITCHES = ("", "0", "1", "true", "false", "yes", "no", "on", "off")
 PROXIES = r"(?i:(https?|all)_proxy)"  # without its proxy, an agent would call out directly
-_LOGIN_FOLDERS = (
-    "HOME",
-    "CLAUDE_CONFIG_DIR",
-    "CODEX_HOME",
-    "GEMINI_CLI_HOME",
-    "QWEN_HOME",
-    "PI_CODING_AGENT_DIR",
-)
+_HOMES_WITH_LOGINS = (homes.CLAUDE, homes.CODEX, homes.GEMINI, homes.QWEN, homes.PI)
+_LOGIN_FOLDERS = ("HOME", *(home.variable for home in _HOMES_WITH_LOGINS))
 _MOST_NAMED = 12
 
 

@@ -20,6 +20,7 @@ from ....bus import codec
 from ....bus.codec import Json
 from ....bus.system import paths
 from ...runtime.sandbox.folders import Folder
+from ..sandbox import homes
 
 _UNEXPECTED = (LookupError, TypeError, ValueError, AttributeError)
 _QUERY_SECONDS = 2
@@ -42,7 +43,8 @@ class OwnRecord(ABC):
     """One conversation, with its subagents. It keeps the requests since it was made, or last told to `forget`."""
 
     def __init__(self, conversation: str, env: Mapping[str, str]) -> None:
-        self._conversation, self._env = conversation, env
+        self._conversation = conversation
+        self._env = {**env, "HOME": env.get("HOME") or os.path.expanduser("~")}
         self._requests: dict[str, Request] = {}
         self.forget()
 
@@ -72,11 +74,6 @@ class OwnRecord(ABC):
     def _open(self, path: str) -> AbstractContextManager[BinaryIO]:
         is_confined = paths.SOCKET_VARIABLE in self._env
         return Folder("/").open(path.lstrip("/")) if is_confined else open(path, "rb")
-
-    def _home(self, variable: str, usual: str) -> str:
-        return self._env.get(variable) or os.path.join(
-            self._env.get("HOME") or os.path.expanduser("~"), usual
-        )
 
 
 class _Lines(OwnRecord):
@@ -160,7 +157,7 @@ def _sum(counts: Json, *names: str) -> int:
 
 class _Claude(_Lines):
     def _place(self) -> tuple[str, str]:
-        return self._home("CLAUDE_CONFIG_DIR", ".claude"), f"projects/*/{self._conversation}.jsonl"
+        return homes.CLAUDE.folder(self._env), f"projects/*/{self._conversation}.jsonl"
 
     def _of_subagents(self) -> list[str]:
         folder = self._main.removesuffix(".jsonl")
@@ -187,7 +184,7 @@ class _Codex(_Lines):
         super().__init__(conversation, env)
 
     def _place(self) -> tuple[str, str]:
-        return self._home("CODEX_HOME", ".codex"), f"sessions/*/*/*/rollout-*-{self._conversation}.jsonl"
+        return homes.CODEX.folder(self._env), f"sessions/*/*/*/rollout-*-{self._conversation}.jsonl"
 
     def _of_subagents(self) -> list[str]:
         """They lie among all conversations of their day, which in Codex's time zone may not be ours."""
@@ -221,9 +218,8 @@ class _Gemini(_Lines):
     _AT_LIMIT = 65_500
 
     def _place(self) -> tuple[str, str]:
-        return self._home(
-            "GEMINI_CLI_HOME", ""
-        ), f".gemini/tmp/*/chats/session-*-{self._conversation[:8]}.jsonl"
+        pattern = f".gemini/tmp/*/chats/session-*-{self._conversation[:8]}.jsonl"
+        return homes.GEMINI.folder(self._env), pattern
 
     def _of_subagents(self) -> list[str]:
         return _matches(os.path.dirname(self._main), f"{self._conversation}/*.jsonl")
@@ -254,7 +250,7 @@ class _Qwen(_Lines):
         return streamed if whole == streamed.strip() else whole
 
     def _place(self) -> tuple[str, str]:
-        home = self._env.get("QWEN_RUNTIME_DIR") or self._home("QWEN_HOME", ".qwen")
+        home = self._env.get("QWEN_RUNTIME_DIR") or homes.QWEN.folder(self._env)
         return home, f"projects/*/chats/{self._conversation}.jsonl"
 
     def _is_prompt(self, entry: Json) -> bool:
@@ -300,7 +296,7 @@ class _OpenCode(OwnRecord):
         return by_id.get(own[-1], "") if self._has_compacted and own else streamed
 
     def _rows(self, query: str, *values: object) -> list[Any]:
-        folder = os.path.join(self._home("XDG_DATA_HOME", ".local/share"), "opencode")
+        folder = os.path.join(homes.OPENCODE_DATA.folder(self._env), "opencode")
         path = os.path.join(folder, self._env.get("OPENCODE_DB") or "opencode.db")
         for file in filter(os.path.lexists, (path + ending for ending in ("", "-wal", "-shm", "-journal"))):
             with self._open(file):  # SQLite would follow a link, and wait for a named pipe
@@ -352,7 +348,8 @@ class _OpenCode(OwnRecord):
 
 class _StandIn(_Lines):
     def _place(self) -> tuple[str, str]:
-        usual = os.path.join(self._home("XDG_STATE_HOME", ".local/state"), "pipeyard/stand-in")
+        state = self._env.get("XDG_STATE_HOME") or os.path.join(self._env["HOME"], ".local/state")
+        usual = os.path.join(state, "pipeyard/stand-in")
         return self._env.get("STAND_IN_FOLDER") or usual, f"conversation-{self._conversation}.jsonl"
 
     def _is_prompt(self, entry: Json) -> bool:
