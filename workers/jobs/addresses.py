@@ -12,15 +12,15 @@ from ..runtime.worker import Job
 from .starting import is_owners
 
 
-def of(given: str | None, job: Job) -> str | None:
+def of(given: str | None, request: Job) -> str | None:
     """Raises Refused. The address is sent an API key, so a project's config needs trust even at the terminal."""
-    if given not in (None, "off") and not is_owners(job):
+    if given not in (None, "off") and not is_owners(request):
         raise Refused(
             errors.DENIED, "Only the owner names a Temporal, since no profile holds on other machines."
         )
     if (address := given) is None:
-        address = Config(structs.replace(job.context, served=True), tolerant=True).temporal
-        if (wished := Config(job.context, tolerant=True).temporal) != address:
+        address = Config(structs.replace(request.context, served=True), tolerant=True).temporal
+        if (wished := Config(request.context, tolerant=True).temporal) != address:
             fix = "Run `pipeyard trust` there, or give --temporal."
             raise Refused(
                 errors.DENIED, f"This project's config names Temporal at {wished}, and is not trusted. {fix}"
@@ -40,8 +40,8 @@ def of(given: str | None, job: Job) -> str | None:
     return address.strip()
 
 
-def required(given: str | None, job: Job) -> str:
-    if not (address := of(given, job)):
+def required(given: str | None, request: Job) -> str:
+    if not (address := of(given, request)):
         raise Refused(
             errors.INVALID_ARGUMENT, 'Give --temporal ADDRESS, or put "temporal" in your pipes.json.'
         )

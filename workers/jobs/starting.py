@@ -31,9 +31,9 @@ _NAME = re.compile(r"[^\W_][\w.-]{0,63}")
 _OLDEST_GIT = (2, 38)  # whose merge-tree needs no checkout
 
 
-def is_owners(job: Job) -> bool:
+def is_owners(request: Job) -> bool:
     """Anyone else may choose neither what runs nor whether it is confined."""
-    return not (job.context.served or job.context.model or job.caller.session)
+    return not (request.context.served or request.context.model or request.caller.session)
 
 
 def name_of(start: jobs.Start) -> str:
@@ -55,14 +55,14 @@ def name_taken(name: str) -> Refused:
     return Refused(errors.NAME_TAKEN, f"There is a job named {name} already. {fix}")
 
 
-async def read_plan(start: jobs.Start, job: Job, *, many_machines: bool = False) -> PlanFile:
-    context, source = job.context, start.plan
+async def read_plan(start: jobs.Start, request: Job, *, many_machines: bool = False) -> PlanFile:
+    context, source = request.context, start.plan
     if isinstance(source, str):
         if "\0" in source:
             raise Refused(errors.INVALID_ARGUMENT, "A path cannot hold a NUL character.")
         source = guard.within_roots(Config(context), source) if context.model else context.path(source)
     file = await asyncio.to_thread(PlanFile, source, many_machines=many_machines)
-    if not is_owners(job):
+    if not is_owners(request):
         _require_allowed(file, Config(structs.replace(context, served=True)))
     return file
 
@@ -117,15 +117,21 @@ class Clone(NamedTuple):
 class Survey:
     """Its methods raise Fault."""
 
-    def __init__(self, bus: AsyncClient, job: Job, file: PlanFile, name: str, *, dry_run: bool) -> None:
-        self._bus, self._job, self._context, self._file, self._plan = bus, job, job.context, file, file.plan
+    def __init__(self, bus: AsyncClient, request: Job, file: PlanFile, name: str, *, dry_run: bool) -> None:
+        self._bus, self._request, self._context, self._file, self._plan = (
+            bus,
+            request,
+            request.context,
+            file,
+            file.plan,
+        )
         self._name, self._dry_run, self._notices = name, dry_run, list[str]()
 
     async def site(self, principal: str | None) -> Site:
-        context, job, id = self._context, self._job, f"job_{os.urandom(8).hex()}"
+        context, request, id = self._context, self._request, f"job_{os.urandom(8).hex()}"
         clone = await Clone.around(context)
         git = Git(clone.checkout, context.env)
-        course = await charted(git, clone.common, self._file, self._name, is_owners=is_owners(job))
+        course = await charted(git, clone.common, self._file, self._name, is_owners=is_owners(request))
         self._notices += course.notices
         site = Site(
             id=id,
@@ -139,11 +145,11 @@ class Survey:
             prefix=await self._prefix(id),
             can_confine=await self._can_confine(git.folder),
             context=environment.lasting(context, clone.identity),
-            is_owners=is_owners(job),
-            caller=job.caller,
+            is_owners=is_owners(request),
+            caller=request.caller,
             principal=principal,
-            cause=job.serial,
-            key=job.key,
+            cause=request.serial,
+            key=request.key,
             started_at=time.time(),
             notices=(),
         )

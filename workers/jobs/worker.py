@@ -46,10 +46,12 @@ class JobsWorker(Worker):
         self.bind(jobs.WAIT, self._wait)
         self.bind(jobs.DIFF, self._diff)
         self.bind(jobs.READ, self._read)
-        self.bind(jobs.STOP, lambda named, job: self._command(named, Command("stop"), job))
-        self.bind(jobs.RESUME, lambda named, job: self._command(named, Command("resume"), job))
+        self.bind(jobs.STOP, lambda named, request: self._command(named, Command("stop"), request))
+        self.bind(jobs.RESUME, lambda named, request: self._command(named, Command("resume"), request))
         self.bind(jobs.RETRY, self._retry)
-        self.bind(jobs.SKIP, lambda named, job: self._command(named, Command("skip", named.task), job))
+        self.bind(
+            jobs.SKIP, lambda named, request: self._command(named, Command("skip", named.task), request)
+        )
         self.bind(jobs.DELETE, self._delete)
         self.bind(machines.LIST, self._machines)
         self.bind(supervisor.TAKE_UP, self._take_up)
@@ -109,16 +111,16 @@ class JobsWorker(Worker):
 
     # Rights
 
-    async def _principal(self, job: Job) -> str | None:
+    async def _principal(self, request: Job) -> str | None:
         """Of a client that reaches sessions through an owner file. It needs the grant to create them here."""
-        if not job.context.served:
+        if not request.context.served:
             return None
-        folder = repositories.checkout_around(job.context.cwd) or job.context.cwd
-        return (await self.bus.ask(job_sessions.GRANT(folder, job.context))).value
+        folder = repositories.checkout_around(request.context.cwd) or request.context.cwd
+        return (await self.bus.ask(job_sessions.GRANT(folder, request.context))).value
 
-    async def _visible(self, job: Job, *, everywhere: bool = False) -> list[Site]:
+    async def _visible(self, request: Job, *, everywhere: bool = False) -> list[Site]:
         """Such a client has only the jobs that it started."""
-        principal, scope = await self._principal(job), repositories.scope_of(job.context.cwd)
+        principal, scope = await self._principal(request), repositories.scope_of(request.context.cwd)
         return [
             site
             for site in self._store.sites.values()
@@ -127,79 +129,91 @@ class JobsWorker(Worker):
             and not rules.is_denied(rules.named_target("job", site.name))
         ]
 
-    async def _find(self, name: str, job: Job) -> Run:
+    async def _find(self, name: str, request: Job) -> Run:
         """By its name in the caller's repository, or by its ID."""
-        sites = await self._visible(job, everywhere=name in self._store.sites)
+        sites = await self._visible(request, everywhere=name in self._store.sites)
         if site := next((site for site in sites if name in (site.name, site.id)), None):
-            job.memo.target = rules.named_target("job", site.name)
+            request.memo.target = rules.named_target("job", site.name)
             return self._run_of(site.id)
-        if job.context.served:
+        if request.context.served:
             raise not_found("job")
-        others = await self._visible(job, everywhere=True)
+        others = await self._visible(request, everywhere=True)
         elsewhere = [
             f"One belongs to {s.scope}. From here, name it {s.id}." for s in others if s.name == name
         ]
         raise errors.unknown("job", name, (site.name for site in sites), elsewhere)
 
-    async def _admit(self, job: Job, name: str, arguments: object) -> None:
-        await approvals.admit(self.bus, rules.named_target("job", name), arguments, job.remaining)
+    async def _admit(self, request: Job, name: str, arguments: object) -> None:
+        await approvals.admit(self.bus, rules.named_target("job", name), arguments, request.remaining)
 
     # Jobs on many machines
 
-    def _remote_at(self, address: str, given: str | None, job: Job) -> "RemoteJobs":
+    def _remote_at(self, address: str, given: str | None, request: Job) -> "RemoteJobs":
         from .machines.remote_jobs import Connections, RemoteJobs  # late, since one machine needs no Temporal
 
         self._connections = self._connections or Connections(self)
-        return RemoteJobs(self._connections, address, job, is_named=given is not None)
+        return RemoteJobs(self._connections, address, request, is_named=given is not None)
 
-    async def _remote(self, given: str | None, job: Job) -> "RemoteJobs | None":
+    async def _remote(self, given: str | None, request: Job) -> "RemoteJobs | None":
         """They are the owner's, so a client of an owner file has none."""
-        address = None if await self._principal(job) else addresses.of(given, job)
-        return self._remote_at(address, given, job) if address else None
+        address = None if await self._principal(request) else addresses.of(given, request)
+        return self._remote_at(address, given, request) if address else None
 
-    async def _remote_with(self, named: _Named, job: Job, *, to_change: bool = False) -> "RemoteJobs | None":
+    async def _remote_with(
+        self, named: _Named, request: Job, *, to_change: bool = False
+    ) -> "RemoteJobs | None":
         """Unless a Temporal is named outright, a job of this machine's own comes first."""
-        sites = await self._visible(job, everywhere=named.name in self._store.sites)
+        sites = await self._visible(request, everywhere=named.name in self._store.sites)
         if named.temporal is None and any(named.name in (site.name, site.id) for site in sites):
             return None
-        if (remote := await self._remote(named.temporal, job)) and to_change and not starting.is_owners(job):
+        if (
+            (remote := await self._remote(named.temporal, request))
+            and to_change
+            and not starting.is_owners(request)
+        ):
             raise Refused(
                 errors.DENIED, "On many machines a job is the owner's, and runs without your limits."
             )
         return remote
 
-    async def _machines(self, query: machines.Query, job: Job) -> list[machines.Machine]:
-        if await self._principal(job):
+    async def _machines(self, query: machines.Query, request: Job) -> list[machines.Machine]:
+        if await self._principal(request):
             raise not_found("machine")
-        return await self._remote_at(addresses.required(query.temporal, job), query.temporal, job).machines()
+        return await self._remote_at(
+            addresses.required(query.temporal, request), query.temporal, request
+        ).machines()
 
     # Starting
 
-    async def _start(self, start: jobs.Start, job: Job) -> jobs.Job:
-        if (start.temporal or starting.is_owners(job)) and (address := addresses.of(start.temporal, job)):
+    async def _start(self, start: jobs.Start, request: Job) -> jobs.Job:
+        if (start.temporal or starting.is_owners(request)) and (
+            address := addresses.of(start.temporal, request)
+        ):
             if start.temporal is None and not start.dry_run:  # it would be hidden behind the other
-                self._require_free(starting.name_of(start), repositories.scope_of(job.context.cwd))
-            return await self._remote_at(address, start.temporal, job).start(start)
+                self._require_free(starting.name_of(start), repositories.scope_of(request.context.cwd))
+            return await self._remote_at(address, start.temporal, request).start(start)
 
         def made() -> Site | None:
             """By an earlier dispatch of this request."""
-            return next((site for site in self._store.sites.values() if site.key == job.key), None)
+            return next((site for site in self._store.sites.values() if site.key == request.key), None)
 
         if not (site := made()):
             with errors.before_any_effect():
-                principal, name = await self._principal(job), starting.name_of(start)
-                job.memo.target = rules.named_target("job", name)
-                file = await starting.read_plan(start, job)
+                principal, name = await self._principal(request), starting.name_of(start)
+                request.memo.target = rules.named_target("job", name)
+                file = await starting.read_plan(start, request)
                 if not start.dry_run:
-                    self._require_free(name, repositories.scope_of(job.context.cwd))
-                site = await starting.Survey(self.bus, job, file, name, dry_run=start.dry_run).site(principal)
+                    self._require_free(name, repositories.scope_of(request.context.cwd))
+                site = await starting.Survey(self.bus, request, file, name, dry_run=start.dry_run).site(
+                    principal
+                )
                 progress = beginning(file.plan)
                 if start.dry_run:
                     return views.whole(site, file.plan, progress, views.summary(site, progress, "planned"))
-                await self._admit(job, name, {"action": "start", "plan": file.plan})
+                await self._admit(request, name, {"action": "start", "plan": file.plan})
                 self._require_free(name, site.scope)
                 run = Run(self, self._store, site, file.plan, progress, self._changed)
-                run.environment.replace(job.context.env)
+                run.environment.replace(request.context.env)
                 try:
                     self._presence.has_work()
                     self._store.add(site, file.plan, progress)
@@ -207,7 +221,7 @@ class JobsWorker(Worker):
                     run.environment.forget()
                     raise
                 self._runs[site.id] = run
-        run, job.memo.handle = self._run_of(site.id), jobs.HANDLE + site.id
+        run, request.memo.handle = self._run_of(site.id), jobs.HANDLE + site.id
         self._wake()
         run.wake()
         while run.is_open and run.progress.job.step == "branch" and not run.progress.job.faults:
@@ -230,53 +244,53 @@ class JobsWorker(Worker):
             view.notices.append(f"Since a restart, it lacks the variables {', '.join(lost)}.")
         return view
 
-    async def _list(self, query: jobs.Query, job: Job) -> list[jobs.Summary]:
-        own = [self._summary(site.id) for site in await self._visible(job, everywhere=query.everywhere)]
-        remote = await self._remote(query.temporal, job)
+    async def _list(self, query: jobs.Query, request: Job) -> list[jobs.Summary]:
+        own = [self._summary(site.id) for site in await self._visible(request, everywhere=query.everywhere)]
+        remote = await self._remote(query.temporal, request)
         return [*own, *(await remote.summaries() if remote else ())]
 
-    async def _show(self, show: jobs.Show, job: Job) -> jobs.Job:
-        if remote := await self._remote_with(show, job):
+    async def _show(self, show: jobs.Show, request: Job) -> jobs.Job:
+        if remote := await self._remote_with(show, request):
             return await remote.show(show)
-        return self._view(await self._find(show.name, job), show.task)
+        return self._view(await self._find(show.name, request), show.task)
 
-    def _stage(self, run: Run, job: Job) -> Stage:
-        context = environment.context_with(run.site, job.context.env)
+    def _stage(self, run: Run, request: Job) -> Stage:
+        context = environment.context_with(run.site, request.context.env)
         return Stage(run.site, context, self.bus, run.plan.keep_env, self.clock.now)
 
-    async def _diff(self, diff: jobs.Diff, job: Job) -> agents.Changes:
-        if remote := await self._remote_with(diff, job):
+    async def _diff(self, diff: jobs.Diff, request: Job) -> agents.Changes:
+        if remote := await self._remote_with(diff, request):
             return await remote.diff(diff)
-        run = await self._find(diff.name, job)
+        run = await self._find(diff.name, request)
         task = None if diff.task is None else views.known(run.plan, diff.task)
-        return await reading.changes(self._stage(run, job), run.progress, task, with_patch=not diff.stat)
+        return await reading.changes(self._stage(run, request), run.progress, task, with_patch=not diff.stat)
 
-    async def _read(self, named: jobs.NamedTask, job: Job) -> list[agents.Story]:
-        if remote := await self._remote_with(named, job):
+    async def _read(self, named: jobs.NamedTask, request: Job) -> list[agents.Story]:
+        if remote := await self._remote_with(named, request):
             return await remote.read(named)
-        run = await self._find(named.name, job)
-        return await turns.stories(self._stage(run, job), views.known(run.plan, named.task))
+        run = await self._find(named.name, request)
+        return await turns.stories(self._stage(run, request), views.known(run.plan, named.task))
 
-    async def _wait(self, wait: jobs.Wait, job: Job) -> jobs.Job:
+    async def _wait(self, wait: jobs.Wait, request: Job) -> jobs.Job:
         """Whoever waits for work wants it done, so the job gets what a restart has lost."""
-        if remote := await self._remote_with(wait, job):
+        if remote := await self._remote_with(wait, request):
             return await remote.wait(wait)
-        run = await self._find(wait.name, job)
+        run = await self._find(wait.name, request)
         if run.is_open:
-            has_keys = all(name in job.context.env for name in run.environment.needed)
-            if not run.environment.context and has_keys and run.site.is_owners == starting.is_owners(job):
-                run.environment.replace(job.context.env)
+            has_keys = all(name in request.context.env for name in run.environment.needed)
+            if not run.environment.context and has_keys and run.site.is_owners == starting.is_owners(request):
+                run.environment.replace(request.context.env)
             self._wake()
             run.wake()
         seconds = min(
-            job.remaining - _REPLY_SECONDS, agents.FOREVER if wait.seconds is None else wait.seconds
+            request.remaining - _REPLY_SECONDS, agents.FOREVER if wait.seconds is None else wait.seconds
         )
         told = 0 if run.is_open else run.line_count  # one who comes late hears what they have missed
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while True:
                     change, count = run.news.wait(), min(run.line_count - told, len(run.lines))
-                    job.note(jobs.News(list(run.lines)[len(run.lines) - count :], run.summary().tally))
+                    request.note(jobs.News(list(run.lines)[len(run.lines) - count :], run.summary().tally))
                     told = run.line_count
                     if not run.is_open:
                         change.close()
@@ -284,23 +298,23 @@ class JobsWorker(Worker):
                     with suppress(TimeoutError):
                         await asyncio.wait_for(change, _REMINDER_SECONDS)
                     await asyncio.sleep(_NEWS_SECONDS * run.is_open)
-        return self._view(await self._find(run.site.id, job))
+        return self._view(await self._find(run.site.id, request))
 
     # Commands
 
-    async def _obey(self, name: str, command: Command, job: Job) -> Run:
-        run = await self._find(name, job)
-        if not self._store.has_obeyed(run.site.id, job.key):
+    async def _obey(self, name: str, command: Command, request: Job) -> Run:
+        run = await self._find(name, request)
+        if not self._store.has_obeyed(run.site.id, request.key):
             shown = {"action": command.verb, "task": command.task, "advice": command.advice}
-            await self._admit(job, run.site.name, {key: value for key, value in shown.items() if value})
-            if run.site.is_owners and not starting.is_owners(job):
+            await self._admit(request, run.site.name, {key: value for key, value in shown.items() if value})
+            if run.site.is_owners and not starting.is_owners(request):
                 raise Refused(errors.DENIED, "This job is the owner's, and runs without your limits.")
             had_none = not run.environment.context
             try:
                 if had_none or command.verb in ("resume", "retry"):
-                    run.environment.replace(job.context.env)
+                    run.environment.replace(request.context.env)
                 self._presence.has_work()
-                run.hear(command, key=job.key)
+                run.hear(command, key=request.key)
             except Refused:
                 if had_none and not run.is_open:
                     run.environment.forget()
@@ -310,24 +324,24 @@ class JobsWorker(Worker):
         run.wake()
         return run
 
-    async def _command(self, named: _Named, command: Command, job: Job) -> jobs.Job:
-        if remote := await self._remote_with(named, job, to_change=True):
+    async def _command(self, named: _Named, command: Command, request: Job) -> jobs.Job:
+        if remote := await self._remote_with(named, request, to_change=True):
             return await remote.obey(named.name, command)
-        run = await self._obey(named.name, command, job)
+        run = await self._obey(named.name, command, request)
         while command.verb == "stop" and run.is_open and run.progress.job.is_stopped:
             await run.news.wait()
         return self._view(run)
 
-    async def _retry(self, retry: jobs.Retry, job: Job) -> jobs.Job:
-        return await self._command(retry, Command("retry", retry.task, (retry.advice or "").strip()), job)
+    async def _retry(self, retry: jobs.Retry, request: Job) -> jobs.Job:
+        return await self._command(retry, Command("retry", retry.task, (retry.advice or "").strip()), request)
 
-    async def _delete(self, named: jobs.Named, job: Job) -> jobs.DeletedJob:
+    async def _delete(self, named: jobs.Named, request: Job) -> jobs.DeletedJob:
         try:
-            if remote := await self._remote_with(named, job, to_change=True):
+            if remote := await self._remote_with(named, request, to_change=True):
                 return await remote.delete(named)
-            run = await self._obey(named.name, Command("delete"), job)
+            run = await self._obey(named.name, Command("delete"), request)
         except Refused as refusal:
-            if job.again and refusal.code in (errors.NOT_FOUND, errors.NOT_FOUND_OR_DENIED):
+            if request.again and refusal.code in (errors.NOT_FOUND, errors.NOT_FOUND_OR_DENIED):
                 return jobs.DeletedJob([])
             raise
         while run.is_open:
@@ -335,7 +349,7 @@ class JobsWorker(Worker):
         site = run.site
         if os.path.isdir(site.common):
             for purpose in ("merge", "after"):
-                await checkouts.remove(self._stage(run, job), site.scratch(purpose))
+                await checkouts.remove(self._stage(run, request), site.scratch(purpose))
         self._store.forget(site.id)
         self._runs.pop(site.id, None)
         self._changed()

@@ -52,9 +52,9 @@ class Connections:
         self._clients: dict[object, Client] = {}
         self.mirrors: dict[tuple[Client, str], Mirror] = {}  # by the workflow's ID
 
-    async def post(self, address: str, job: Job, *, to_start: bool = False) -> Post:
+    async def post(self, address: str, request: Job, *, to_start: bool = False) -> Post:
         """Raises Fault. In a repository that has never had such a job, it finds none."""
-        context = job.context
+        context = request.context
         clone = await Clone.around(context)
         origin = Origin(clone.project, clone.common, context.env)
         await origin.require()
@@ -70,15 +70,15 @@ class RemoteJobs:
 
     _post: Post
 
-    def __init__(self, connections: Connections, address: str, job: Job, *, is_named: bool) -> None:
+    def __init__(self, connections: Connections, address: str, request: Job, *, is_named: bool) -> None:
         """The address `is_named` by the request, or else by the config."""
         self._is_named = is_named
-        self._connections, self._address, self._job = connections, address, job
+        self._connections, self._address, self._request = connections, address, request
         self._machines: tuple[float, list[Machine]] | None = None  # and until when that holds
 
     async def _open(self, *, to_start: bool = False) -> None:
         try:
-            self._post = await self._connections.post(self._address, self._job, to_start=to_start)
+            self._post = await self._connections.post(self._address, self._request, to_start=to_start)
         except Refused as refusal:
             raise (
                 self._with_way_out(refusal) if refusal.code == errors.INVALID_ARGUMENT else refusal
@@ -88,7 +88,7 @@ class RemoteJobs:
     async def _briefly(self, call: Callable[[], Awaitable[T]]) -> T:
         try:
             return await patiently(
-                call, lambda _: None, min(_BRIEF_SECONDS, self._job.remaining - _REPLY_SECONDS)
+                call, lambda _: None, min(_BRIEF_SECONDS, self._request.remaining - _REPLY_SECONDS)
             )
         except Refused as refusal:
             raise self._with_way_out(refusal) if refusal.code == errors.UNAVAILABLE else refusal from None
@@ -138,7 +138,7 @@ class RemoteJobs:
             mirrors = await self._all()
             if not (mirror := next((each for each in mirrors if each.charter.id == name), None)):
                 raise errors.unknown("job", name, (each.charter.name for each in mirrors))
-        self._job.memo.target = rules.named_target("job", mirror.charter.name)
+        self._request.memo.target = rules.named_target("job", mirror.charter.name)
         return mirror
 
     async def _present(self) -> list[Machine]:
@@ -210,16 +210,16 @@ class RemoteJobs:
             ) from None
 
     async def _follow(self, wait: jobs.Wait) -> jobs.Job:
-        job = self._job
+        request = self._request
         until = time.monotonic() + min(
-            job.remaining - _REPLY_SECONDS, math.inf if wait.seconds is None else wait.seconds
+            request.remaining - _REPLY_SECONDS, math.inf if wait.seconds is None else wait.seconds
         )
         reason, tally, told_at = "", "", 0.0
 
         def tell(lines: list[str], now: str) -> None:
             nonlocal reason, told_at
             if lines or now != reason or time.monotonic() - told_at > _REMINDER_SECONDS:
-                job.note(jobs.News([*lines, *[now] * bool(now and now != reason)], tally))
+                request.note(jobs.News([*lines, *[now] * bool(now and now != reason)], tally))
                 reason, told_at = now, time.monotonic()
 
         def of_trouble(trouble: str) -> None:
@@ -250,24 +250,24 @@ class RemoteJobs:
     # Starting
 
     async def start(self, start: jobs.Start) -> jobs.Job:
-        job, name, told = self._job, starting.name_of(start), set[str]()
+        request, name, told = self._request, starting.name_of(start), set[str]()
 
         def tell(trouble: str) -> None:
             if trouble and (what := trouble.partition(": ")[0]) not in told:
                 told.add(what)
-                job.note(f"{trouble} Waiting for it.")
+                request.note(f"{trouble} Waiting for it.")
 
         with errors.before_any_effect():
-            job.memo.target = rules.named_target("job", name)
-            file = await starting.read_plan(start, job, many_machines=True)
-        seconds = _BRIEF_SECONDS if start.dry_run else job.remaining - 2 * _REPLY_SECONDS
+            request.memo.target = rules.named_target("job", name)
+            file = await starting.read_plan(start, request, many_machines=True)
+        seconds = _BRIEF_SECONDS if start.dry_run else request.remaining - 2 * _REPLY_SECONDS
         found = await patiently(lambda: self._start(file, name, dry_run=start.dry_run), tell, seconds)
         if isinstance(found, jobs.Job):
             return found
-        job.memo.handle = f"{jobs.HANDLE}{found.charter.id} {start.temporal or ''}".strip()
+        request.memo.handle = f"{jobs.HANDLE}{found.charter.id} {start.temporal or ''}".strip()
         until = time.monotonic() + _BRIEF_SECONDS
         while True:  # its branch is there when this returns, unless the job waits
-            view = await patiently(lambda: self._look_again(found), tell, job.remaining - _REPLY_SECONDS)
+            view = await patiently(lambda: self._look_again(found), tell, request.remaining - _REPLY_SECONDS)
             if found.journal.now.job.step != "branch" or view.state != "running" or time.monotonic() > until:
                 return view
             await asyncio.sleep(_LOOK_SECONDS / 4)
@@ -278,7 +278,7 @@ class RemoteJobs:
         if not dry_run and (started := await self._unless_taken(name)):
             return started
         clone, plan = self._post.clone, file.plan
-        origin = Origin(clone.checkout, clone.common, self._job.context.env)
+        origin = Origin(clone.checkout, clone.common, self._request.context.env)
         with errors.before_any_effect():
             course = await charted(
                 origin.git, clone.common, file, name, is_owners=True, on_origin=origin.tip_of
@@ -291,7 +291,7 @@ class RemoteJobs:
             base=course.base,
             into_was=course.was,
             keep_env=plan.keep_env,
-            key=self._job.key,
+            key=self._request.key,
             started_at=time.time(),
             seal=new_seal(),
         )
@@ -322,7 +322,7 @@ class RemoteJobs:
     async def _unless_taken(self, name: str) -> Mirror | None:
         """The job of that name, if an earlier dispatch of this request has started it."""
         with errors.unless(errors.NOT_FOUND):
-            if (mirror := await self._mirror(name)).charter.key != self._job.key:
+            if (mirror := await self._mirror(name)).charter.key != self._request.key:
                 raise starting.name_taken(name)
             return mirror
         return None
@@ -331,7 +331,7 @@ class RemoteJobs:
 
     async def _send(self, name: str, command: Command) -> Mirror:
         """What the rules would refuse is refused here, so that it is not obeyed hours later."""
-        mirror, key = await self._briefly(lambda: self._find(name)), self._job.key
+        mirror, key = await self._briefly(lambda: self._find(name)), self._request.key
         if key not in mirror.journal.now.wishes:
             decide(mirror.journal.plan, mirror.journal.progress, command)
             handle = self._engine.workflow(mirror.charter.name)
@@ -340,8 +340,8 @@ class RemoteJobs:
         return mirror
 
     async def obey(self, name: str, command: Command) -> jobs.Job:
-        mirror, key = await self._send(name, command), self._job.key
-        until = time.monotonic() + min(self._job.remaining / 2, 30)
+        mirror, key = await self._send(name, command), self._request.key
+        until = time.monotonic() + min(self._request.remaining / 2, 30)
         while True:
             view, known = await self._briefly(lambda: self._look_again(mirror)), mirror.journal.now
             if refusal := known.wishes.get(key):
@@ -363,7 +363,7 @@ class RemoteJobs:
             return jobs.DeletedJob(["No machine is joined, so it is listed until one has cleared it away."])
         handle = self._engine.workflow(mirror.charter.name)
         result = await patiently(
-            lambda: self._engine.answer(handle.result()), lambda _: None, self._job.remaining - 1
+            lambda: self._engine.answer(handle.result()), lambda _: None, self._request.remaining - 1
         )
         ended = msgpack.decode(result, type=workflow.Ended)
         kept, machines = codec.decode(ended.result, tuple[list[str], dict[int, str]])

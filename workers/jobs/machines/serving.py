@@ -42,15 +42,15 @@ _KEPT_JOURNALS = 20
 
 
 class Serving:
-    def __init__(self, worker: Worker, join: Join, job: Job, address: str) -> None:
-        self._worker, self._join, self._job, self._address = worker, join, job, address
+    def __init__(self, worker: Worker, join: Join, request: Job, address: str) -> None:
+        self._worker, self._join, self._request, self._address = worker, join, request, address
         self._journals: dict[str, Journal] = {}  # by job, with the last that was used at the end
         self._told: dict[str, str] = {}  # what `notify` last heard of each
         self._trouble = ""
 
     async def serve(self) -> None:
         """Until the supervisor goes down. Raises Fault."""
-        join, context = self._join, self._job.context
+        join, context = self._join, self._request.context
         clone = await Clone.around(context)
         origin = Origin(clone.project, clone.common, context.env, self._tell_of_trouble)
         await origin.require()
@@ -69,15 +69,15 @@ class Serving:
         there = Engine(client, self._address, repository)
         self._post = Post(self._worker, there, clone, context, not notice, not join.allow_unconfined)
         slots = Slots(join.slots, file.with_suffix(".slots"))
-        turns = OpenTurns(self._post, file.with_suffix(".turns"), self._job.note)
+        turns = OpenTurns(self._post, file.with_suffix(".turns"), self._request.note)
         await self._work(
-            Hands(self._post, self._machine, slots, turns, self._job.note),
+            Hands(self._post, self._machine, slots, turns, self._request.note),
             Offers(self._post, self._machine, slots, notice),
         )
 
     async def _unless_confining(self, clone: Clone) -> str:
         """Why this machine cannot confine, if it may serve all the same."""
-        env = self._job.context.env
+        env = self._request.context.env
         try:
             await trial.require(commands.find_tool(env, [clone.project]), env, afresh=True)
         except Fault as fault:
@@ -89,7 +89,7 @@ class Serving:
 
     def _tell_of_trouble(self, trouble: str) -> None:
         if bool(trouble) != bool(self._trouble):
-            self._job.note(f"{trouble} Waiting for it." if trouble else "It answers again.")
+            self._request.note(f"{trouble} Waiting for it." if trouble else "It answers again.")
         self._trouble = trouble
 
     async def _work(self, hands: Hands, offers: Offers) -> None:
@@ -118,7 +118,9 @@ class Serving:
         running = [asyncio.create_task(worker.run()) for worker in workers]
         running.append(sweeping := asyncio.create_task(hands.drop_orphans()))
         taking = asyncio.create_task(offers.take_all(self._tell_of_trouble))
-        self._job.note(f"{self._join.name} serves {self._post.clone.project} to Temporal at {there.address}.")
+        self._request.note(
+            f"{self._join.name} serves {self._post.clone.project} to Temporal at {there.address}."
+        )
         try:
             await self._until_down(hands, running, taking)
         finally:
