@@ -18,7 +18,9 @@ from ..runtime.presence import Presence
 from ..runtime.sandbox.folders import remove_tree
 from ..runtime.worker import Job, Worker
 from . import addresses, environment, reading, starting, views
+from .lookup import Lookup
 from .rules.decide import beginning
+from .rules.plan import Plan
 from .rules.progress import Command
 from .run import Run
 from .steps import checkouts, turns
@@ -109,7 +111,7 @@ class JobsWorker(Worker):
         if not open_runs:
             self._presence.has_no_work()
 
-    # Rights
+    # Finding, and rights
 
     async def _principal(self, request: Job) -> str | None:
         """Of a client that reaches sessions through an owner file. It needs the grant to create them here."""
@@ -118,30 +120,27 @@ class JobsWorker(Worker):
         folder = repositories.checkout_around(request.context.cwd) or request.context.cwd
         return (await self.bus.ask(job_sessions.GRANT(folder, request.context))).value
 
-    async def _visible(self, request: Job, *, everywhere: bool = False) -> list[Site]:
-        """Such a client has only the jobs that it started."""
-        principal, scope = await self._principal(request), repositories.scope_of(request.context.cwd)
-        return [
-            site
-            for site in self._store.sites.values()
-            if (site.scope == scope or (everywhere and not principal))
-            and principal in (None, site.principal)
-            and not rules.is_denied(rules.named_target("job", site.name))
-        ]
+    async def _lookup(self, request: Job) -> Lookup:
+        return Lookup(self._store, request.context, await self._principal(request))
 
-    async def _find(self, name: str, request: Job) -> Run:
-        """By its name in the caller's repository, or by its ID."""
-        sites = await self._visible(request, everywhere=name in self._store.sites)
-        if site := next((site for site in sites if name in (site.name, site.id)), None):
-            request.memo.target = rules.named_target("job", site.name)
-            return self._run_of(site.id)
-        if request.context.served:
-            raise not_found("job")
-        others = await self._visible(request, everywhere=True)
-        elsewhere = [
-            f"One belongs to {s.scope}. From here, name it {s.id}." for s in others if s.name == name
-        ]
-        raise errors.unknown("job", name, (site.name for site in sites), elsewhere)
+    async def _find(self, named: _Named, request: Job, *, to_change: bool = False) -> "Run | RemoteJobs":
+        """The job, or those on many machines among which it must be.
+
+        Unless a Temporal is named outright, a job of this machine's own comes first.
+        """
+        lookup = await self._lookup(request)
+        site = lookup.find(named.name)
+        is_own = site and named.temporal is None
+        if not is_own and (remote := self._remote(named.temporal, lookup, request)):
+            if to_change and not starting.is_owners(request):
+                raise Refused(
+                    errors.DENIED, "On many machines a job is the owner's, and runs without your limits."
+                )
+            return remote
+        if not site:
+            raise lookup.missing(named.name)
+        request.memo.target = rules.named_target("job", site.name)
+        return self._run_of(site.id)
 
     async def _admit(self, request: Job, name: str, arguments: object) -> None:
         await approvals.admit(self.bus, rules.named_target("job", name), arguments, request.remaining)
@@ -154,27 +153,10 @@ class JobsWorker(Worker):
         self._connections = self._connections or Connections(self)
         return RemoteJobs(self._connections, address, request, is_named=given is not None)
 
-    async def _remote(self, given: str | None, request: Job) -> "RemoteJobs | None":
+    def _remote(self, given: str | None, lookup: Lookup, request: Job) -> "RemoteJobs | None":
         """They are the owner's, so a client of an owner file has none."""
-        address = None if await self._principal(request) else addresses.of(given, request)
+        address = None if lookup.principal else addresses.of(given, request)
         return self._remote_at(address, given, request) if address else None
-
-    async def _remote_with(
-        self, named: _Named, request: Job, *, to_change: bool = False
-    ) -> "RemoteJobs | None":
-        """Unless a Temporal is named outright, a job of this machine's own comes first."""
-        sites = await self._visible(request, everywhere=named.name in self._store.sites)
-        if named.temporal is None and any(named.name in (site.name, site.id) for site in sites):
-            return None
-        if (
-            (remote := await self._remote(named.temporal, request))
-            and to_change
-            and not starting.is_owners(request)
-        ):
-            raise Refused(
-                errors.DENIED, "On many machines a job is the owner's, and runs without your limits."
-            )
-        return remote
 
     async def _machines(self, query: machines.Query, request: Job) -> list[machines.Machine]:
         if await self._principal(request):
@@ -186,41 +168,21 @@ class JobsWorker(Worker):
     # Starting
 
     async def _start(self, start: jobs.Start, request: Job) -> jobs.Job:
-        if (start.temporal or starting.is_owners(request)) and (
-            address := addresses.of(start.temporal, request)
-        ):
+        may_be_remote = start.temporal or starting.is_owners(request)
+        if may_be_remote and (address := addresses.of(start.temporal, request)):
             if start.temporal is None and not start.dry_run:  # it would be hidden behind the other
                 self._require_free(starting.name_of(start), repositories.scope_of(request.context.cwd))
             return await self._remote_at(address, start.temporal, request).start(start)
-
-        def made() -> Site | None:
-            """By an earlier dispatch of this request."""
-            return next((site for site in self._store.sites.values() if site.key == request.key), None)
-
-        if not (site := made()):
+        # An earlier dispatch of this request may have made it.
+        site = next((site for site in self._store.sites.values() if site.key == request.key), None)
+        if not site:
             with errors.before_any_effect():
-                principal, name = await self._principal(request), starting.name_of(start)
-                request.memo.target = rules.named_target("job", name)
-                file = await starting.read_plan(start, request)
-                if not start.dry_run:
-                    self._require_free(name, repositories.scope_of(request.context.cwd))
-                site = await starting.Survey(self.bus, request, file, name, dry_run=start.dry_run).site(
-                    principal
-                )
-                progress = beginning(file.plan)
+                site, plan = await self._survey(start, request)
                 if start.dry_run:
-                    return views.whole(site, file.plan, progress, views.summary(site, progress, "planned"))
-                await self._admit(request, name, {"action": "start", "plan": file.plan})
-                self._require_free(name, site.scope)
-                run = Run(self, self._store, site, file.plan, progress, self._changed)
-                run.environment.replace(request.context.env)
-                try:
-                    self._presence.has_work()
-                    self._store.add(site, file.plan, progress)
-                except Refused:
-                    run.environment.forget()
-                    raise
-                self._runs[site.id] = run
+                    progress = beginning(plan)
+                    return views.whole(site, plan, progress, views.summary(site, progress, "planned"))
+                await self._admit(request, site.name, {"action": "start", "plan": plan})
+                self._add(site, plan, request.context.env)
         run, request.memo.handle = self._run_of(site.id), jobs.HANDLE + site.id
         self._wake()
         run.wake()
@@ -230,6 +192,30 @@ class JobsWorker(Worker):
         if needed := run.environment.needed:
             view.notices.append(f"After a restart it would wait for you, as it needs {', '.join(needed)}.")
         return view
+
+    async def _survey(self, start: jobs.Start, request: Job) -> tuple[Site, Plan]:
+        """The job as it would be. Raises Fault."""
+        principal, name = await self._principal(request), starting.name_of(start)
+        request.memo.target = rules.named_target("job", name)
+        file = await starting.read_plan(start, request)
+        if not start.dry_run:
+            self._require_free(name, repositories.scope_of(request.context.cwd))
+        survey = starting.Survey(self.bus, request, file, name, dry_run=start.dry_run)
+        return await survey.site(principal), file.plan
+
+    def _add(self, site: Site, plan: Plan, env: dict[str, str]) -> None:
+        """Raises Refused, and then there is no such job."""
+        self._require_free(site.name, site.scope)  # another start may have come first meanwhile
+        progress = beginning(plan)
+        run = Run(self, self._store, site, plan, progress, self._changed)
+        run.environment.replace(env)
+        try:
+            self._presence.has_work()
+            self._store.add(site, plan, progress)
+        except Refused:
+            run.environment.forget()
+            raise
+        self._runs[site.id] = run
 
     def _require_free(self, name: str, scope: str) -> None:
         if any((site.name, site.scope) == (name, scope) for site in self._store.sites.values()):
@@ -245,65 +231,60 @@ class JobsWorker(Worker):
         return view
 
     async def _list(self, query: jobs.Query, request: Job) -> list[jobs.Summary]:
-        own = [self._summary(site.id) for site in await self._visible(request, everywhere=query.everywhere)]
-        remote = await self._remote(query.temporal, request)
+        lookup = await self._lookup(request)
+        own = [self._summary(site.id) for site in lookup.visible(everywhere=query.everywhere)]
+        remote = self._remote(query.temporal, lookup, request)
         return [*own, *(await remote.summaries() if remote else ())]
 
     async def _show(self, show: jobs.Show, request: Job) -> jobs.Job:
-        if remote := await self._remote_with(show, request):
-            return await remote.show(show)
-        return self._view(await self._find(show.name, request), show.task)
+        found = await self._find(show, request)
+        return self._view(found, show.task) if isinstance(found, Run) else await found.show(show)
 
     def _stage(self, run: Run, request: Job) -> Stage:
         context = environment.context_with(run.site, request.context.env)
         return Stage(run.site, context, self.bus, run.plan.keep_env, self.clock.now)
 
     async def _diff(self, diff: jobs.Diff, request: Job) -> agents.Changes:
-        if remote := await self._remote_with(diff, request):
-            return await remote.diff(diff)
-        run = await self._find(diff.name, request)
-        task = None if diff.task is None else views.known(run.plan, diff.task)
-        return await reading.changes(self._stage(run, request), run.progress, task, with_patch=not diff.stat)
+        found = await self._find(diff, request)
+        if not isinstance(found, Run):
+            return await found.diff(diff)
+        task = None if diff.task is None else views.known(found.plan, diff.task)
+        return await reading.changes(
+            self._stage(found, request), found.progress, task, with_patch=not diff.stat
+        )
 
     async def _read(self, named: jobs.NamedTask, request: Job) -> list[agents.Story]:
-        if remote := await self._remote_with(named, request):
-            return await remote.read(named)
-        run = await self._find(named.name, request)
-        return await turns.stories(self._stage(run, request), views.known(run.plan, named.task))
+        found = await self._find(named, request)
+        if not isinstance(found, Run):
+            return await found.read(named)
+        return await turns.stories(self._stage(found, request), views.known(found.plan, named.task))
 
     async def _wait(self, wait: jobs.Wait, request: Job) -> jobs.Job:
-        """Whoever waits for work wants it done, so the job gets what a restart has lost."""
-        if remote := await self._remote_with(wait, request):
-            return await remote.wait(wait)
-        run = await self._find(wait.name, request)
-        if run.is_open:
-            has_keys = all(name in request.context.env for name in run.environment.needed)
-            if not run.environment.context and has_keys and run.site.is_owners == starting.is_owners(request):
-                run.environment.replace(request.context.env)
-            self._wake()
-            run.wake()
-        seconds = min(
-            request.remaining - _REPLY_SECONDS, agents.FOREVER if wait.seconds is None else wait.seconds
-        )
-        told = 0 if run.is_open else run.line_count  # one who comes late hears what they have missed
+        found = await self._find(wait, request)
+        if not isinstance(found, Run):
+            return await found.wait(wait)
+        if found.is_open:
+            self._help_on(found, request)
+        wanted = agents.FOREVER if wait.seconds is None else wait.seconds
         with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                while True:
-                    change, count = run.news.wait(), min(run.line_count - told, len(run.lines))
-                    request.note(jobs.News(list(run.lines)[len(run.lines) - count :], run.summary().tally))
-                    told = run.line_count
-                    if not run.is_open:
-                        change.close()
-                        break
-                    with suppress(TimeoutError):
-                        await asyncio.wait_for(change, _REMINDER_SECONDS)
-                    await asyncio.sleep(_NEWS_SECONDS * run.is_open)
-        return self._view(await self._find(run.site.id, request))
+            async with asyncio.timeout(min(wanted, request.remaining - _REPLY_SECONDS)):
+                await _follow(found, request)
+        lookup = await self._lookup(request)  # the job, or the caller's grant, may have gone meanwhile
+        if not lookup.find(found.site.id):
+            raise lookup.missing(found.site.id)
+        return self._view(found)
+
+    def _help_on(self, run: Run, request: Job) -> None:
+        """Whoever waits for work wants it done, so the job gets what a restart has lost."""
+        has_keys = all(name in request.context.env for name in run.environment.needed)
+        if not run.environment.context and has_keys and run.site.is_owners == starting.is_owners(request):
+            run.environment.replace(request.context.env)
+        self._wake()
+        run.wake()
 
     # Commands
 
-    async def _obey(self, name: str, command: Command, request: Job) -> Run:
-        run = await self._find(name, request)
+    async def _obey(self, run: Run, command: Command, request: Job) -> None:
         if not self._store.has_obeyed(run.site.id, request.key):
             shown = {"action": command.verb, "task": command.task, "advice": command.advice}
             await self._admit(request, run.site.name, {key: value for key, value in shown.items() if value})
@@ -322,28 +303,33 @@ class JobsWorker(Worker):
         if command.verb not in ("stop", "delete"):
             self._wake()
         run.wake()
-        return run
 
     async def _command(self, named: _Named, command: Command, request: Job) -> jobs.Job:
-        if remote := await self._remote_with(named, request, to_change=True):
-            return await remote.obey(named.name, command)
-        run = await self._obey(named.name, command, request)
-        while command.verb == "stop" and run.is_open and run.progress.job.is_stopped:
-            await run.news.wait()
-        return self._view(run)
+        found = await self._find(named, request, to_change=True)
+        if not isinstance(found, Run):
+            return await found.obey(named.name, command)
+        await self._obey(found, command, request)
+        while command.verb == "stop" and found.is_open and found.progress.job.is_stopped:
+            await found.news.wait()
+        return self._view(found)
 
     async def _retry(self, retry: jobs.Retry, request: Job) -> jobs.Job:
         return await self._command(retry, Command("retry", retry.task, (retry.advice or "").strip()), request)
 
     async def _delete(self, named: jobs.Named, request: Job) -> jobs.DeletedJob:
         try:
-            if remote := await self._remote_with(named, request, to_change=True):
-                return await remote.delete(named)
-            run = await self._obey(named.name, Command("delete"), request)
+            found = await self._find(named, request, to_change=True)
+            if not isinstance(found, Run):
+                return await found.delete(named)
+            await self._obey(found, Command("delete"), request)
         except Refused as refusal:
             if request.again and refusal.code in (errors.NOT_FOUND, errors.NOT_FOUND_OR_DENIED):
                 return jobs.DeletedJob([])
             raise
+        return await self._clear_away(found, request)
+
+    async def _clear_away(self, run: Run, request: Job) -> jobs.DeletedJob:
+        """Once the rules have had its tasks tidied."""
         while run.is_open:
             await run.news.wait()
         site = run.site
@@ -356,3 +342,18 @@ class JobsWorker(Worker):
         await asyncio.to_thread(remove_tree, site.folder)
         kept = [f"{name}: {now.kept}" for name, now in run.progress.tasks.items() if now.kept]
         return jobs.DeletedJob(kept)
+
+
+async def _follow(run: Run, request: Job) -> None:
+    """Passes on the job's news until it has ended."""
+    told = 0 if run.is_open else run.line_count  # one who comes late hears what they have missed
+    while True:
+        change, count = run.news.wait(), min(run.line_count - told, len(run.lines))
+        request.note(jobs.News(list(run.lines)[len(run.lines) - count :], run.summary().tally))
+        told = run.line_count
+        if not run.is_open:
+            change.close()
+            return
+        with suppress(TimeoutError):
+            await asyncio.wait_for(change, _REMINDER_SECONDS)
+        await asyncio.sleep(_NEWS_SECONDS if run.is_open else 0)
