@@ -20,8 +20,7 @@ from ..config.loader import Config
 from ..runtime.git import Git, anonymous
 from ..runtime.sandbox import commands, trial
 from ..runtime.worker import Job
-from . import environment
-from .course import charted
+from . import environment, start_point
 from .plan_file import PlanFile
 from .rules.plan import Plan
 from .steps import turns
@@ -48,6 +47,10 @@ def name_of(start: jobs.Start) -> str:
             "A job's name must be 1 to 64 letters, digits, dots, dashes and underscores.",
         )
     return name
+
+
+def new_id() -> str:
+    return f"job_{os.urandom(8).hex()}"
 
 
 def name_taken(name: str) -> Refused:
@@ -83,7 +86,7 @@ def _require_allowed(file: PlanFile, config: Config) -> None:
 
 def of_unchecked(plan: Plan) -> list[str]:
     count = sum(task.expect == "commit" and not task.commands.check for task in plan.tasks.values())
-    return [f"Tasks that are not checked, as they have no `check`: {count:,}."] * bool(count)
+    return [f"Tasks that are not checked, as they have no `check`: {count:,}."] if count else []
 
 
 class Clone(NamedTuple):
@@ -128,20 +131,22 @@ class Survey:
         self._name, self._dry_run, self._notices = name, dry_run, list[str]()
 
     async def site(self, principal: str | None) -> Site:
-        context, request, id = self._context, self._request, f"job_{os.urandom(8).hex()}"
+        context, request, id = self._context, self._request, new_id()
         clone = await Clone.around(context)
         git = Git(clone.checkout, context.env)
-        course = await charted(git, clone.common, self._file, self._name, is_owners=is_owners(request))
-        self._notices += course.notices
+        point = await start_point.resolve(
+            git, clone.common, self._file, self._name, is_owners=is_owners(request)
+        )
+        self._notices += point.notices
         site = Site(
             id=id,
             name=self._name,
             scope=clone.scope,
             project=clone.project,
             common=clone.common,
-            into=course.into,
-            base=course.base,
-            into_was=course.was,
+            into=point.into,
+            base=point.base,
+            into_was=point.was,
             prefix=await self._prefix(id),
             can_confine=await self._can_confine(git.folder),
             context=environment.lasting(context, clone.identity),

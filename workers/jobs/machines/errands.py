@@ -25,7 +25,7 @@ _WITHOUT_GIT = ("gather", "vacate")
 _WITHOUT_INTO = ("park", "release", "work", "setup")
 
 
-class Runner:
+class ErrandRunner:
     def __init__(
         self, post: Post, machine: Machine, charter: Charter, tell: Tell, of_trouble: OfTrouble
     ) -> None:

@@ -18,7 +18,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from ....bus.contracts.machines import Machine
 from ....bus.errors import Fault
 from ..rules.progress import TURNS, Meanwhile, Order
-from .errands import Runner
+from .errands import ErrandRunner
 from .messages import Assignment, Errand, Report
 from .orphans import OpenTurns
 from .post import Post
@@ -135,7 +135,7 @@ class Hands:
             )
 
         await _ended([earlier.task] if earlier else [])
-        runner = Runner(self._post, self._machine, assignment.charter, tell, of_trouble)
+        runner = ErrandRunner(self._post, self._machine, assignment.charter, tell, of_trouble)
         errand = await runner.parcels.unpack(assignment.errand, Errand)
         if not (order := errand.order):
             await self._let_go_of(assignment.charter.id, but=held)

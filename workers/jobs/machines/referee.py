@@ -29,8 +29,8 @@ _MOST_IN_HAND, _MOST_SENT_BYTES = 300, 100_000
 _PAUSE_SECONDS = 1  # after a machine has let go of an order, as it does when it leaves
 
 
-class Sitting:
-    """One decision. It leaves the journal as it is, since Temporal may yet fail to record it."""
+class Referee:
+    """For one decision. It leaves the journal as it is, since Temporal may yet fail to record it."""
 
     def __init__(
         self, engine: Engine, charter: Charter, journal: Journal, parcels: Parcels, here: str

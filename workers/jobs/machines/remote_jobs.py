@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import os
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -18,8 +17,7 @@ from ....bus.contracts.machines import Machine
 from ....bus.errors import Fault, Refused
 from ....bus.system.text import listed
 from ...runtime.worker import Job, Worker
-from .. import reading, starting, views
-from ..course import charted
+from .. import reading, start_point, starting, views
 from ..plan_file import PlanFile
 from ..rules.decide import beginning, decide
 from ..rules.machines import UNCONFINED
@@ -280,28 +278,28 @@ class RemoteJobs:
         clone, plan = self._post.clone, file.plan
         origin = Origin(clone.checkout, clone.common, self._request.context.env)
         with errors.before_any_effect():
-            course = await charted(
+            point = await start_point.resolve(
                 origin.git, clone.common, file, name, is_owners=True, on_origin=origin.tip_of
             )
         charter = Charter(
             format=FORMAT,
-            id=f"job_{os.urandom(8).hex()}",
+            id=starting.new_id(),
             name=name,
-            into=course.into,
-            base=course.base,
-            into_was=course.was,
+            into=point.into,
+            base=point.base,
+            into_was=point.was,
             keep_env=plan.keep_env,
             key=self._request.key,
             started_at=time.time(),
             seal=new_seal(),
         )
-        notices = [*course.notices, *_of_machines(plan, await self._present()), *starting.of_unchecked(plan)]
+        notices = [*point.notices, *_of_machines(plan, await self._present()), *starting.of_unchecked(plan)]
         progress = beginning(plan)
         if dry_run:
             site = structs.replace(self._post.site(charter), notices=tuple(notices))
             return views.whole(site, plan, progress, views.summary(site, progress, "planned"))
-        if course.base != course.was:
-            await self._post.refs(charter).send(course.base)
+        if point.base != point.was:
+            await self._post.refs(charter).send(point.base)
         first = Change(job=progress.job, plan=plan, notices=notices, tasks=progress.tasks)
         carried = workflow.Carried(
             msgpack.encode(charter), [await page_of(first, self._post.parcels(charter))]

@@ -32,7 +32,7 @@ from .offers import Offers
 from .origin import Origin
 from .orphans import OpenTurns
 from .post import Post, charter_in
-from .referee import Sitting
+from .referee import Referee
 from .slots import Slots
 from .workflow import DECIDE, JobWorkflow, Question
 
@@ -160,9 +160,9 @@ class Serving:
         # Taken out meanwhile, since Temporal may ask again before an abandoned decision has ended.
         journal = self._journals.pop(charter.id, None) or Journal()
         await journal.catch_up(question.carried.pages, parcels)
-        sitting = Sitting(self._post.engine, charter, journal, parcels, self._machine.id)
-        ruling = await sitting.rule(question)
-        if ruling.page and sitting.is_newsworthy:
+        referee = Referee(self._post.engine, charter, journal, parcels, self._machine.id)
+        ruling = await referee.rule(question)
+        if ruling.page and referee.is_newsworthy:
             was_open = not journal.now.ended_at
             await journal.catch_up([*question.carried.pages, ruling.page], parcels)
             self._announce(charter, journal, was_open=was_open)

@@ -13,55 +13,59 @@ _OF_TASKS = "pipeyard"  # the folder of their branches
 TipOf = Callable[[str], Awaitable[str | None]]
 
 
-class Course(NamedTuple):
+class StartPoint(NamedTuple):
     into: str
     base: str  # the commit at which the work starts
     was: str  # the tip of `into` before that, if it exists
     notices: list[str]
 
 
-async def charted(
+async def resolve(
     git: Git, common: str, file: PlanFile, name: str, *, is_owners: bool, on_origin: TipOf | None = None
-) -> Course:
+) -> StartPoint:
     """With `on_origin`, the branch is that remote's. Raises Fault."""
     plan, into = file.plan, (file.plan.into or f"job/{name}").removeprefix("refs/heads/")
     remotes = (await git.run("remote")).split()
     if problem := await _problem_with(git, common, into, remotes):
         raise file.refuse("into", problem)
     own = await branches.tip_of(git, into) or ""
-    tip = await on_origin(into) or "" if on_origin else own
+    tip = (await on_origin(into) or "") if on_origin else own
     if not is_owners and (tip or not into.startswith("job/")):
         raise Refused(errors.DENIED, f"Only the owner merges into {into}. Name a new branch under job/.")
+    goes_on = f"The branch {into} exists, so the job goes on from its tip."
+    notices: list[str] = []
     if tip and plan.into and not plan.base:
-        is_ahead = own and not await branches.holds(git, tip, own)
-        ahead = [f"Your own {into} has commits that origin's lacks, which are no part of the job."] * bool(
-            is_ahead
-        )
-        return Course(into, tip, tip, [f"The branch {into} exists, so the job goes on from its tip.", *ahead])
-    theirs = [into] * bool(plan.into and own) + [
-        f"{remote}/{into}"
-        for remote in remotes
-        if plan.into and await git.commit_of(f"refs/remotes/{remote}/{into}")
-    ]
-    start = plan.base or next(iter(theirs), "HEAD")
+        if own and not await branches.holds(git, tip, own):
+            notices.append(f"Your own {into} has commits that origin's lacks, which are no part of the job.")
+        return StartPoint(into, tip, tip, [goes_on, *notices])
+    namesakes = await _namesakes(git, into, remotes) if plan.into else []
+    start = plan.base or next(iter(namesakes), "HEAD")
     if not (base := await git.commit_of(start)):
         if plan.base:
             raise file.refuse(
                 "base", f"There is no commit {plan.base!r}. Check the name, or run `git fetch`."
             )
         raise Refused(errors.INVALID_ARGUMENT, f"{git.folder} has no commit yet. Make one first.")
-    notices = [f"The new branch {into} starts from {start}."] * (start in theirs)
+    if start in namesakes:
+        notices.append(f"The new branch {into} starts from {start}.")
     if start == "HEAD" and await git.ask("status", "--porcelain", "--untracked-files=no"):
         notices.append("Your uncommitted changes are not part of the job, which starts from HEAD.")
     if tip and tip != base and await branches.holds(git, tip, base):
-        return Course(
-            into, tip, tip, [*notices, f"The branch {into} exists, so the job goes on from its tip."]
-        )
+        return StartPoint(into, tip, tip, [*notices, goes_on])
     # An earlier job's branch that has been merged is only moved up. One that a plan names may be anybody's.
     if tip and tip != base and (plan.into or not await branches.holds(git, base, tip)):
         fix = f'Delete it, or name another. To go on from its tip, give into = "{into}" and no base.'
         raise file.refuse("into", f"The branch {into} exists, and lacks commits of {start}. {fix}")
-    return Course(into, base, tip, notices)
+    return StartPoint(into, base, tip, notices)
+
+
+async def _namesakes(git: Git, into: str, remotes: list[str]) -> list[str]:
+    """The branches of that name that this clone knows: its own first, and then its remotes'."""
+    found = [into] if await branches.tip_of(git, into) else []
+    for remote in remotes:
+        if await git.commit_of(f"refs/remotes/{remote}/{into}"):
+            found.append(f"{remote}/{into}")
+    return found
 
 
 async def _problem_with(git: Git, common: str, into: str, remotes: list[str]) -> str:
