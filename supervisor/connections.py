@@ -31,7 +31,7 @@ class Door:
         self._first_guest, self._most_guests = self._limit // 2, self._limit // 16
         self._guests: dict[int, None] = {}  # descriptors, oldest first
         self._lock = threading.Lock()
-        self._router, self._sender = router, -1
+        self._sender = -1
         router.set(zmq.BACKLOG, min(1024, self._limit // 8))
         events = zmq.EVENT_ACCEPTED | zmq.EVENT_DISCONNECTED | zmq.EVENT_MONITOR_STOPPED
         router.monitor(_REPORTS, events)

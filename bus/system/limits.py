@@ -48,5 +48,5 @@ def limit(name: str) -> int:
     return _read[name]
 
 
-def exceeded(name: str, what: str, kind: type[Fault] = Fault) -> Fault:
-    return kind(LIMIT_EXCEEDED, f"{what} is over the limit of {limit(name):,} set by PIPEYARD_{name}.")
+def exceeded(name: str, what: str) -> Fault:
+    return Fault(LIMIT_EXCEEDED, f"{what} is over the limit of {limit(name):,} set by PIPEYARD_{name}.")

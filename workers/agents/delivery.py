@@ -33,7 +33,7 @@ from .worktrees import making, moves
 _RELOADED = Notice("The conversation has changed outside Pipeyard, so its agent loads it again.")
 _TICKETS = "turn"
 _START_TRIES = 3
-_HANDOVER_TRIES = 4
+HANDOVER_TRIES = 4
 _ADMISSION_SECONDS = 30
 _WORKTREE_SECONDS = 600
 HANDOVERS = (errors.HANDOFF_PENDING, errors.RUNTIME_PROFILE_DIFFERS)
@@ -90,7 +90,7 @@ class Delivery:
             return False
         self._refusals[error.code] += 1
         if self._record.life.is_urgent:
-            return error.code in HANDOVERS and self._refusals.total() < _HANDOVER_TRIES
+            return error.code in HANDOVERS and self._refusals.total() < HANDOVER_TRIES
         return self._refusals[errors.START_FAILED] < _START_TRIES
 
     async def _offer_until_taken(self, session: SessionRecord) -> None:

@@ -273,7 +273,7 @@ def acp_launch(
     servers: Sequence[StdioServer] = (),
     permissions: Permissions = "ask",
 ) -> AcpLaunch:
-    """The same arguments give the same launch. Raises Fault, marked untouched."""
+    """The same arguments give the same launch. Raises Refused."""
     if not os.path.isdir(cwd):
         raise Refused(errors.NOT_FOUND, f"There is no folder {cwd} for {kind.name} to work in.")
     env = {name: value for name, value in {**env, **kind.env, "PWD": cwd}.items() if name not in kind.unset}

@@ -1,4 +1,4 @@
-"""The one interface behind which every driver stands: the operations of `contracts/agent.py`."""
+"""The one interface behind which every driver stands: the operations of `contracts/driver.py`."""
 
 import asyncio
 from abc import ABC, abstractmethod

@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import time
 import traceback
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
@@ -47,11 +46,6 @@ class Job(Response[object]):
         self.began = False  # if False when the worker leaves, the next generation gets this job
         self.memo = wire.Memo()
         self._worker = worker
-
-    @property
-    def deadline(self) -> float:
-        """By `time.monotonic`, as of now."""
-        return time.monotonic() + self.remaining
 
     @property
     def remaining(self) -> float:

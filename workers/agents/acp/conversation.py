@@ -110,7 +110,7 @@ class AcpDriver:
         return process.redactor.text(f"The agent {process.name} did not start. {describe(error)}")
 
     async def run_turn(self, text: str, *, is_command: bool = False) -> TurnResult:
-        """Raises Fault, marked untouched, only if the prompt never reached the agent."""
+        """Raises Refused only if the prompt never reached the agent."""
         if not self._idle.is_set():
             raise Refused(errors.BUSY, "The agent is in the middle of a turn.")
         if not self._opened:

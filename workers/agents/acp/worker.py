@@ -1,4 +1,4 @@
-"""Holds one session of an agent that speaks the Agent Client Protocol. For Pi, see `drivers/pi.py`."""
+"""Holds one session of an agent that speaks the Agent Client Protocol. For Pi, see `pi/worker.py`."""
 
 import asyncio
 import time

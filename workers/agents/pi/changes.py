@@ -39,7 +39,6 @@ _IF_BUSY: dict[pi_api.Mode, IfBusy] = {
 _START_SECONDS = (
     30  # for which a queued prompt to an idle session waits, to be able to say that it has started
 )
-_HANDOVER_TRIES = 4
 _BUSY = "The session is busy. Send with the mode steer or queue, or wait until it has settled."
 
 
@@ -184,7 +183,9 @@ class PiApi:
         handing_over = retry_if_exception(
             lambda error: isinstance(error, Refused) and error.code in delivery.HANDOVERS
         )
-        retrying = AsyncRetrying(retry=handing_over, stop=stop_after_attempt(_HANDOVER_TRIES), reraise=True)
+        retrying = AsyncRetrying(
+            retry=handing_over, stop=stop_after_attempt(delivery.HANDOVER_TRIES), reraise=True
+        )
         async with self._telling_of_start(request, session.id):
             ran: ShellRun = await retrying(delivery.ask_agent, self.bus, self.pi, session, order, context)
         if ran.cancelled:

@@ -17,6 +17,7 @@ from .files.messages import role_of, text_of
 from .files.records import Follower, as_string, parse_entry, timestamp
 
 _TITLE_LENGTH = 120
+_MOST_DIGESTS = 50_000
 
 
 class _Digest:
@@ -52,8 +53,7 @@ class _Digest:
 
 
 class Lister:
-    def __init__(self, *, max_digests: int = 50_000) -> None:
-        self._max_digests = max_digests
+    def __init__(self) -> None:
         self._digests: dict[str, tuple[Session, _Digest]] = {}
 
     def page(
@@ -112,7 +112,7 @@ class Lister:
                     digest.update(file)
             except Fault:
                 return None
-        if len(self._digests) >= self._max_digests:
+        if len(self._digests) >= _MOST_DIGESTS:
             del self._digests[next(iter(self._digests))]
         self._digests[session.id] = (session, digest)
         return digest

@@ -27,7 +27,7 @@ class SessionSocket:
         """Raises Fault."""
         # Not nested, since the supervisor tells a worker more than it tells a caller.
         self._bus = AsyncClient(listener.caller, starts_only_for="")
-        self._requests, self._say = Requests(self._bus, listener), say
+        self._requests = Requests(self._bus, listener)
         self._tasks = Tasks(lambda error: say(f"the session's socket failed: {error!r}"))
         self._serving: dict[Waiter, asyncio.Task[None]] = {}
         self._notes: dict[Waiter, Note[bytes]] = {}  # the latest of each request, which its peer may answer

@@ -76,7 +76,7 @@ class Worktree:
         return self.git.folder
 
     @asynccontextmanager
-    async def ignoring_what_is_written(self, but: Collection[str] = ()) -> AsyncGenerator[list[str]]:
+    async def ignoring_what_is_written(self, but: Collection[str]) -> AsyncGenerator[list[str]]:
         """What a set-up or a check leaves is not the agent's work, for as long as nobody changes it.
 
         Afterwards the list holds those files.
