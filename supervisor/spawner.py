@@ -162,11 +162,9 @@ class WorkerProcess:
         output: int,
         tracker: Tracker,
     ) -> None:
-        self.pid, self._process, self.started = (
-            child.pid,
-            processes.read(child.pid),
-            processes.start_time(child.pid),
-        )
+        self.pid = child.pid
+        self._process = processes.read(child.pid)
+        self.started = processes.start_time(child.pid)
         self._tag, self._pipes, self._tracker = tag, (lifeline, output), tracker
         self._exit, self._tail = processes.exit_of(child), Tail()
 
@@ -190,9 +188,8 @@ class WorkerProcess:
         exited(f"The worker of {self._name} {processes.describe_exit(status)}.{said}", status < 0)
 
     async def stop(self) -> None:
-        lineage = await asyncio.to_thread(
-            self._tracker.look
-        )  # while its descendants still have their parents
+        # First, while its descendants still have their parents.
+        lineage = await asyncio.to_thread(self._tracker.look)
         self._lifeline.close()
         os.close(self._pipes[0])
         if self._process:

@@ -100,9 +100,8 @@ class Lineage:
         for sig in (signal.SIGTERM, signal.SIGKILL, signal.SIGKILL, signal.SIGKILL):
             self._survey(table := processes.table(processes.pids()), asks=False)
             leaders = (pid for pid, member in self.members.items() if member.process.group == pid)
-            guards = [
-                pid for pid in leaders if processes.command_line(pid) == GUARD
-            ]  # they end by themselves
+            # Guards end by themselves.
+            guards = [pid for pid in leaders if processes.command_line(pid) == GUARD]
             if not (ending := ownership.to_end(table, self.members, prefix, os.getpid(), guards)):
                 return
             for process in ending:

@@ -24,9 +24,8 @@ _SECRET_WORDS = "KEY TOKEN SECRET PASS PW_ _PWD _PAT_ CREDENTIAL AUTH COOKIE DSN
 TAG = "PIPEYARD_TAG"  # tells which worker, and which of its programs, a process of ours comes from
 INDEPENDENT = {TAG: "independent"}  # for a program that must outlive the worker that starts it
 SESSION = "PIPEYARD_SESSION"  # the ID of the agent session in which a process runs
-UMASK = (
-    "PIPEYARD_UMASK"  # a caller's umask travels with its environment, as far as the programs that run for it
-)
+# A caller's umask travels with its environment, as far as the programs that run for it.
+UMASK = "PIPEYARD_UMASK"
 USUAL_UMASK = 0o022
 _changing_umask = threading.Lock()
 _DROPPED = (TAG, SESSION, UMASK, "PIPEYARD_INPUT_", "PIPEYARD_AS", "PIPEYARD_LIMITS")

@@ -77,10 +77,8 @@ def survey(table: Table, known: Members, now: float, declared: Callable[[int], s
     }
     while relatives := _relatives(table, members):
         for process, kin in relatives:
-            tag, is_placed = (
-                kin.tag,
-                not kin.is_root and (process.parent == kin.process.pid or not kin.is_in_roots_session),
-            )
+            tag = kin.tag
+            is_placed = not kin.is_root and (process.parent == kin.process.pid or not kin.is_in_roots_session)
             if not is_placed and not (tag := declared(process.pid)).startswith(kin.root.tag):
                 is_in_group = process.session == kin.root.process.session  # of a program
                 tag = program_tag(kin.root.tag, process.group) if is_in_group else kin.root.tag

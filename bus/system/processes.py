@@ -49,9 +49,8 @@ def read(pid: int) -> Process | None:
 
 def _read_from_proc(pid: int) -> Process | None:
     try:
-        file = os.open(
-            f"/proc/{pid}/stat", os.O_RDONLY
-        )  # a sweep reads them all, and `open` costs as much again
+        # A sweep reads them all, and `open` costs as much again.
+        file = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
         try:
             line = os.read(file, 4096)
         finally:

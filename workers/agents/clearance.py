@@ -31,9 +31,8 @@ class Clearance:
         while True:
             record = self._record
             if self._inboxes.is_behind_another(record):
-                await (
-                    self._inboxes.changed()
-                )  # one that was released ahead of it, or that it is to steer again
+                # One that was released ahead of it, or that it is to steer again.
+                await self._inboxes.changed()
             elif held := self._obstacle(session, must_start):
                 if held != record.life.held:
                     await self._inboxes.step(record, held)

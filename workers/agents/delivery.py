@@ -58,13 +58,11 @@ class Delivery:
     def __init__(
         self, bus: AsyncClient, store: SessionStore, inboxes: Inboxes, driving: Driver, record: TurnRecord
     ) -> None:
-        self._bus, self._store, self._inboxes, self._driver, self._first = (
-            bus,
-            store,
-            inboxes,
-            driving,
-            record,
-        )
+        self._bus = bus
+        self._store = store
+        self._inboxes = inboxes
+        self._driver = driving
+        self._first = record
         self._refusals, self._clearance = Counter[str](), Clearance(bus, store, inboxes, record)
 
     @property

@@ -67,10 +67,8 @@ class TurnRun:
                     if isinstance(error, Fault)
                     else Fault(errors.INTERNAL, f"{errors.INTERNAL}: {error!r}")
                 )
-                report, arrived = (
-                    Report(Ended(TurnResult("interrupted", reason=fault.message)), fault.code),
-                    False,
-                )
+                report = Report(Ended(TurnResult("interrupted", reason=fault.message)), fault.code)
+                arrived = False
             await self._end(report, arrived)
 
     async def _run(self) -> tuple[Report, bool]:
@@ -137,10 +135,8 @@ class TurnRun:
             session=session.title,
         )
         if isinstance(outcome, TurnResult):
-            report.ended, report.code = (
-                Ended(outcome),
-                report.code if outcome.ending == result.ending else None,
-            )
+            report.ended = Ended(outcome)
+            report.code = report.code if outcome.ending == result.ending else None
             return False
         self._note(outcome.held.reason)
         await self._inboxes.step(record, outcome, usage=self._with_earlier(result.usage))

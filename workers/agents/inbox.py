@@ -40,11 +40,9 @@ class Inboxes:
     ) -> None:
         """`see_through` takes a turn from where it is to its end."""
         self._worker, self._store, self._see_through = worker, store, see_through
-        self.environments, self.budgets, self._presence = (
-            Environments(),
-            Budgets(store),
-            Presence(worker, SERVICE, launch.TURNS_LOCK),
-        )
+        self.environments = Environments()
+        self.budgets = Budgets(store)
+        self._presence = Presence(worker, SERVICE, launch.TURNS_LOCK)
         self._open: dict[str, dict[str, TurnRecord]] = {}  # by session, in order
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._troubles: dict[str, str] = {}  # why the next step of a turn cannot be stored

@@ -67,9 +67,8 @@ class AgentKind(Struct, frozen=True, kw_only=True, omit_defaults=True):
     asks_before_input: bool = False  # its request for permission may overtake the report of the tool's input
     mode_in_codex_config: bool = False  # its adapter passes over the sandbox that the user configured
 
-    guards: tuple[
-        str, ...
-    ] = ()  # a project's files and folders that can limit it, which a worktree needs too
+    # A project's files and folders that can limit it, which a worktree needs too.
+    guards: tuple[str, ...] = ()
     trust: TrustedFolders | None = None
     homes: tuple[Home, ...] = ()
     # Variables that lift its own sandbox, where ours holds, all is allowed, and its user has chosen no mode.
@@ -240,9 +239,7 @@ class StdioServer(Struct, omit_defaults=True):
     name: str
     argv: list[str]
     env: dict[str, str] = field(default_factory=dict[str, str])
-    allowed_tools: list[str] = field(
-        default_factory=list[str]
-    )  # nobody is asked for permission to call these
+    allowed_tools: list[str] = field(default_factory=list[str])  # nobody is asked before these are called
 
 
 class AcpLaunch(Struct, kw_only=True, omit_defaults=True):

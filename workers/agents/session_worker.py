@@ -59,9 +59,8 @@ class SessionWorker(Worker, ABC):
         self._news = News()
         self._keeper: Keeper | None = None
         self._set_aside: list[str] = []  # notices for the next turn
-        self._unwritten: dict[
-            str, list[Notice | Ended]
-        ] = {}  # by turn: the mark of a gap, and perhaps the end
+        # By turn: the mark of a gap, and perhaps the end.
+        self._unwritten: dict[str, list[Notice | Ended]] = {}
 
     @abstractmethod
     async def take_prompt(self, prompt: driver.Prompt, job: Job) -> driver.Admitted:

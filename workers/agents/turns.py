@@ -95,9 +95,8 @@ class Turns:
             )
         else:
             env = request.context.env if await self._lookup.is_owner_of(request, session) else None
-        if not env or (
-            session.name and session.id not in self._store.sessions
-        ):  # or it was deleted meanwhile
+        was_deleted_meanwhile = session.name and session.id not in self._store.sessions
+        if not env or was_deleted_meanwhile:
             return None
         notices: list[str] = []
         if replacing and not caller:

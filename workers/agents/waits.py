@@ -43,10 +43,8 @@ class Waits:
         if not record:
             raise Refused(errors.RECEIPT_NOT_FOUND, "There is no such turn.")
         deleted = SessionRecord(id=record.session_id, name=record.session, folder=record.folder)
-        session, own = (
-            self._store.sessions.get(record.session_id, deleted),
-            self._lookup.calling_session(request.context),
-        )
+        session = self._store.sessions.get(record.session_id, deleted)
+        own = self._lookup.calling_session(request.context)
         is_senders = own is not None and own.id == record.sender_session
         if not is_senders:
             await self._lookup.require(request, session, "read" if query.sent_to is None else "send")

@@ -121,13 +121,11 @@ class Survey:
     """Its methods raise Fault."""
 
     def __init__(self, bus: AsyncClient, request: Job, file: PlanFile, name: str, *, dry_run: bool) -> None:
-        self._bus, self._request, self._context, self._file, self._plan = (
-            bus,
-            request,
-            request.context,
-            file,
-            file.plan,
-        )
+        self._bus = bus
+        self._request = request
+        self._context = request.context
+        self._file = file
+        self._plan = file.plan
         self._name, self._dry_run, self._notices = name, dry_run, list[str]()
 
     async def site(self, principal: str | None) -> Site:

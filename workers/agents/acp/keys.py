@@ -59,9 +59,8 @@ def terminal_arguments_for_key(launch: AcpLaunch) -> list[str]:
     store = codex_config.of_user(env).get("cli_auth_credentials_store", "file")
     may_have_login = store != "file" or os.path.exists(codex_config.folder_of_user(env) / "auth.json")
     ((name, provider),) = codec.loads(variables["CODEX_CONFIG"].encode())["model_providers"].items()
-    if may_have_login or not is_harmless(
-        "OPENAI_BASE_URL", provider["base_url"]
-    ):  # anyone can read arguments
+    # Anyone can read arguments.
+    if may_have_login or not is_harmless("OPENAI_BASE_URL", provider["base_url"]):
         return []
     settings = {"model_provider": name} | {f"model_providers.{name}.{key}": provider[key] for key in provider}
     return [f"--config={key}={codec.dumps(value).decode()}" for key, value in settings.items()]

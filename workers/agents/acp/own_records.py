@@ -320,11 +320,9 @@ class _OpenCode(OwnRecord):
                 if max(message["time"].values()) >= self._since * 1000:
                     is_own = session == self._conversation
                     if is_own and message.get("summary"):
-                        is_own, is_past_answer, self._has_compacted = (
-                            False,
-                            is_past_answer or has_answered,
-                            True,
-                        )
+                        is_own = False
+                        is_past_answer = is_past_answer or has_answered
+                        self._has_compacted = True
                     elif is_own:
                         has_answered = message.get("finish") in ("stop", "length") and not has_calls
                     self._requests[id] = Request(

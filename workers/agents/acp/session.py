@@ -180,8 +180,7 @@ class Session:
             response = await self.ask(*setting.request_for(wanted, self._process.name))
             setting.current = wanted
             self.read_settings(response)
-            if (
-                setting is self.mode and setting.current != wanted
-            ):  # it may allow what the wanted one does not
+            # Another mode may allow what the wanted one does not.
+            if setting is self.mode and setting.current != wanted:
                 problem = f"was asked for the mode {wanted!r}, and is in the mode {setting.current!r}."
                 raise Refused(errors.INVALID_ARGUMENT, f"The agent {self._process.name} {problem}")

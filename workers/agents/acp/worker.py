@@ -138,9 +138,8 @@ class AcpWorker(SessionWorker, Observer):
             await asyncio.wait([running])
         background = self._driver.background
         ended = [] if self._running else background.tasks if running else background.in_hand
-        if (
-            ended
-        ):  # only some agents can be asked to end such work. The conversation resumes with the next prompt
+        # Only some agents can be asked to end such work. The conversation resumes with the next prompt.
+        if ended:
             self._is_leaving = True
             await self._driver.close()
             self.leave_after_replies()

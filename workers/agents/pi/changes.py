@@ -36,9 +36,8 @@ _IF_BUSY: dict[pi_api.Mode, IfBusy] = {
     "steer": "steer",
     "queue": "queue",
 }
-_START_SECONDS = (
-    30  # for which a queued prompt to an idle session waits, to be able to say that it has started
-)
+# For which a queued prompt to an idle session waits, to be able to say that it has started.
+_START_SECONDS = 30
 _BUSY = "The session is busy. Send with the mode steer or queue, or wait until it has settled."
 
 

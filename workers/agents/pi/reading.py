@@ -69,10 +69,8 @@ class Reader:
         args = pi_tools.read_args(given)
         require_pi(session := await self.lookup.reach(request, args.session_id, "read"))
         args.session_id = session.id
-        waited, until = (
-            Waited("not_requested"),
-            time.monotonic() + min(args.wait_ms / 1000, request.remaining),
-        )
+        waited = Waited("not_requested")
+        until = time.monotonic() + min(args.wait_ms / 1000, request.remaining)
         if args.after_settlement or args.wait_ms:
             after = args.after_settlement
             wanted = Settle(after.generation, after.sequence) if after else Settle()

@@ -143,10 +143,8 @@ class PiSessions(Driver):
             elif result.cause in ("usage_limit", "overload"):
                 result.resets_at = reset_of(answer.error, time.time() if seen else answer.time, {})
         elif answer.stop_reason != "stop":
-            result.ending, result.reason = (
-                "failed",
-                f"The model's reply is not whole: it is {answer.stop_reason}.",
-            )
+            result.ending = "failed"
+            result.reason = f"The model's reply is not whole: it is {answer.stop_reason}."
         elif not answer.text.strip():
             result.answer, result.reason = "", NO_FINAL_ANSWER
         return report
@@ -169,11 +167,9 @@ class PiSessions(Driver):
         turn = Turn(
             id="", session_id=session.id, session=session.title, sender="", text="", queued_at=answer.time
         )
-        turn.state, turn.answer, turn.reason = (
-            _STATES.get(answer.stop_reason, "failed"),
-            answer.text,
-            answer.error or "",
-        )
+        turn.state = _STATES.get(answer.stop_reason, "failed")
+        turn.answer = answer.text
+        turn.reason = answer.error or ""
         return turn
 
     async def require_ours(self, session: SessionRecord) -> None:

@@ -54,10 +54,8 @@ class PiWorker(LiveSession):
             os.stat(launch.path)  # or Pi would begin a new session under that name
             self.file_check = FileCheck(launch.path)
             self.confine(launch.confinement)
-            argv, policy = (
-                [*launch.argv, *self._own_tools.arguments()],
-                launch.confinement and launch.confinement.policy,
-            )
+            argv = [*launch.argv, *self._own_tools.arguments()]
+            policy = launch.confinement and launch.confinement.policy
             self._child = child = Child(argv, launch.cwd, launch.env, policy=policy)
         except (OSError, ValueError) as error:
             raise Fault(errors.START_FAILED, f"Cannot start Pi on this session: {error}.") from None

@@ -21,9 +21,8 @@ class Keeper:
         """Before the agent starts. Raises Refused."""
         self._files, policy = confinement.files, confinement.policy
         self._own = Folder(self._files.folder)
-        self._agreed = Folder(
-            paths.private(f"{self._files.folder}-logins")
-        )  # each as it was when both had it
+        # Each login as it was when both sides had it.
+        self._agreed = Folder(paths.private(f"{self._files.folder}-logins"))
         try:
             for original, name in self._files.settings:
                 self._provide(original, name)

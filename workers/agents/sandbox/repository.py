@@ -206,10 +206,8 @@ class Repository:
     async def _bring_out(
         self, git: Git, state: _State, session: SessionRecord, tips: list[str], is_there: bool
     ) -> list[str]:
-        (tip, head), kept = (
-            tips,
-            f"refs/pipeyard/{re.sub(r'[^A-Za-z0-9_-]', '-', session.title)}-{session.id[-6:]}",
-        )
+        tip, head = tips
+        kept = f"refs/pipeyard/{re.sub(r'[^A-Za-z0-9_-]', '-', session.title)}-{session.id[-6:]}"
         if wanted := sorted({tip, head} - {"", state.tip}):
             fetching = git.with_settings({"protocol.file.allow": "always", "protocol.version": "2"})
             await fetching.run(

@@ -15,24 +15,19 @@ from ...config.grants import Grants
 from ..store import SessionRecord
 
 _PROFILE = "sandbox"
-_INSIDE = (
-    "pipe:*",
-    "fifo:*",
-    "agent:*",
-)  # a pipe's programs are confined too, and `SandboxGrants` judges sessions
+# A pipe's programs are confined too, and `SandboxGrants` judges sessions.
+_INSIDE = ("pipe:*", "fifo:*", "agent:*")
 _FILES = ("pipeyard.pipe_read_file", "pipeyard.pipe_analyze_file")
 _TIGHTER_FIRST: tuple[Level, ...] = ("read-only", "workspace", "off")
 
 
 def allowances_of(limits: Caller | None, context: Context) -> tuple[str, ...]:
     """What the owner's own profiles expressly name. A project's config can only tighten."""
+    if not limits or context.served or context.model:
+        return ()
     own_files = {*user_pipe_files(context), context.named_config}
-    profiles = (profile for profile in (limits.profiles if limits else ()) if profile.file in own_files)
-    return (
-        ()
-        if context.served or context.model
-        else tuple(r for p in profiles for r in (*(p.allow or ()), *p.ask))
-    )
+    profiles = (profile for profile in limits.profiles if profile.file in own_files)
+    return tuple(rule for profile in profiles for rule in (*(profile.allow or ()), *profile.ask))
 
 
 def level_for_child(creator: SessionRecord, wanted: agents.Create) -> Level:

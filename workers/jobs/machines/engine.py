@@ -147,10 +147,8 @@ class Engine:
         found: dict[str, Machine] = {}
         for poller in sorted(chain(*each), key=lambda poller: poller.last_access_time.ToNanoseconds()):
             with suppress(ValueError):
-                machine, seen_at = (
-                    codec.decode(poller.identity.encode(), Machine),
-                    poller.last_access_time.seconds,
-                )
+                machine = codec.decode(poller.identity.encode(), Machine)
+                seen_at = poller.last_access_time.seconds
                 is_present = time.time() - seen_at < _ABSENT_SECONDS
                 found[machine.id] = structs.replace(machine, seen_at=seen_at, is_present=is_present)
         return sorted(found.values(), key=lambda machine: machine.id)

@@ -38,9 +38,8 @@ class Change(Struct, kw_only=True, omit_defaults=True):
     ended_at: float | None = None
     sent: dict[str, Sent | None] = field(default_factory=dict[str, Sent | None])  # by lane
     last_number: int = 0
-    away: dict[str, float] = field(
-        default_factory=dict[str, float]
-    )  # seconds, for each machine that took part
+    # For each machine that took part, the seconds for which it has not answered.
+    away: dict[str, float] = field(default_factory=dict[str, float])
     wishes: dict[str, str] = field(default_factory=dict[str, str])  # by key: why it was refused, or nothing
     originals: dict[str, str] = field(default_factory=dict[str, str])  # parcels, by reference
     stories: dict[str, str] = field(default_factory=dict[str, str])  # parcels, by lane

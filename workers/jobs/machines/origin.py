@@ -216,9 +216,8 @@ class IntoOnOrigin(Into):
         return None
 
     async def move(self, to: str, *, was: str, why: str) -> None:
-        if was and not await branches.holds(
-            self._git, to, was
-        ):  # no job asks for that, but any workflow could
+        # No job asks for that, but any workflow could.
+        if was and not await branches.holds(self._git, to, was):
             raise Fault(errors.DENIED, f"A machine only moves {self.name} forward.")
         await self._refs.origin.swap(f"refs/heads/{self.name}", to, was=was)
 

@@ -35,13 +35,11 @@ class Referee:
     def __init__(
         self, engine: Engine, charter: Charter, journal: Journal, parcels: Parcels, here: str
     ) -> None:
-        self._engine, self._charter, self._journal, self._parcels, self._here = (
-            engine,
-            charter,
-            journal,
-            parcels,
-            here,
-        )
+        self._engine = engine
+        self._charter = charter
+        self._journal = journal
+        self._parcels = parcels
+        self._here = here
         self._plan, known = journal.plan, journal.now
         self._decision, self._sent = decide(self._plan, journal.progress), journal.in_hand
         self._change = Change(job=known.job, line_count=known.line_count, last_number=known.last_number)
@@ -199,12 +197,10 @@ class Referee:
 
     def _close_change(self) -> bool:
         """Whether there is any."""
-        change, known, before, after = (
-            self._change,
-            self._journal.now,
-            self._journal.progress,
-            self._decision.progress,
-        )
+        change = self._change
+        known = self._journal.now
+        before = self._journal.progress
+        after = self._decision.progress
         change.job = after.job
         change.tasks = {name: now for name, now in after.tasks.items() if now is not before.tasks[name]}
         change.lines = list(views.news(before, after, change.tasks))

@@ -17,10 +17,8 @@ def of(site: Site, journal: Journal, machines: list[Machine] | None) -> tuple[Pr
     """`machines` are those that are there, if that is known."""
     plan, decision = journal.plan, decide(journal.plan, journal.progress)
     tasks, job, holds, away = dict(decision.progress.tasks), decision.progress.job, list[str](), list[str]()
-    due, awaited = (
-        {order.id: order for order in decision.due},
-        absence.awaited(plan, decision, journal.now.away),
-    )
+    due = {order.id: order for order in decision.due}
+    awaited = absence.awaited(plan, decision, journal.now.away)
     if awaited.due and machines == []:
         holds.append("No machine is joined. Run `pipeyard machine join` in a clone.")
     for sent in journal.in_hand.values():

@@ -86,9 +86,8 @@ async def run(stage: Stage, where: Place, what: str, command: str, seconds: floa
     readers = [PipeReader(child.stdout, collect), PipeReader(child.stderr, collect)]
     try:
         while not child.exit.done() and (seconds is None or stage.now() - began < seconds):
-            await asyncio.wait(
-                [child.exit], timeout=1
-            )  # the clock leaves out the time that the machine sleeps
+            # In short steps, as the clock leaves out the time that the machine sleeps.
+            await asyncio.wait([child.exit], timeout=1)
         status = child.exit.result() if child.exit.done() else None
     finally:
         try:

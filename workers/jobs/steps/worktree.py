@@ -163,10 +163,8 @@ class Worktree:
             if tree != old_tree or other_side:
                 # Our own commit of the conflict markers is replaced, so that the history holds none.
                 parents = older.split() if subject == _UNSETTLED else [head]
-                was, head = (
-                    head,
-                    await new_commit(git, tree, [*parents, *filter(None, [other_side])], message),
-                )
+                was = head
+                head = await new_commit(git, tree, [*parents, *filter(None, [other_side])], message)
                 await self._move(head, was)
         Path(self.records, "MERGE_HEAD").unlink(missing_ok=True)
         return head

@@ -115,9 +115,8 @@ def _rules(policy: Policy) -> tuple[dict[str, Access], dict[str, str]]:
     for access, paths in wanted.items():
         for real, passed in map(_resolved, filter(os.path.exists, paths)):
             is_in_workspace = bool(policy.workspace) and is_within(real, policy.workspace)
-            if (
-                access == "read" and is_in_workspace
-            ):  # this only takes away, unless a link leads to what is hidden
+            # This only takes away, unless a link leads to what is hidden.
+            if access == "read" and is_in_workspace:
                 is_hidden = any(
                     is_within(real, path) and is_within(path, policy.workspace) for path in hidden
                 )

@@ -13,9 +13,8 @@ from .....bus.contracts.driver import KEY_PREFIX, route_to
 from .....bus.errors import Fault
 from .....bus.system import paths
 
-WORKER_VARIABLE = (
-    "PIPEYARD_PI_WORKER"  # the session file; it tells the bridge that the place is taken care of
-)
+# It holds the session file, and tells the bridge that the place is taken care of.
+WORKER_VARIABLE = "PIPEYARD_PI_WORKER"
 
 
 def digest(text: str) -> str:
