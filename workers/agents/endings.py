@@ -250,7 +250,8 @@ class TurnRun:
                 Transcript(record.session_id).append(record.id, Ended(result))
             if record.id in self._inboxes.cut_off:  # finding that out next morning is no activity
                 Transcript(record.session_id).backdate(ended_at)
-        notices += [result.reason] * (result.ending == "done" and bool(result.reason))
+        if result.ending == "done" and result.reason:
+            notices.append(result.reason)
         is_counted = result.usage and result.usage.tokens
         if result.ending == "done" and self._inboxes.budgets.covering(record.session_id) and not is_counted:
             notices.append("The agent reported no tokens for this turn, so its budget does not count it.")

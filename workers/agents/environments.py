@@ -129,9 +129,9 @@ class Environments:
         if had and session.rules.keep_env:  # a restart would have lost none, but this may
             needed = needed or _to_store(session, had.variables, keeps_all=False).needed
         dropped = [name for name in needed if name not in env]
-        return [
-            f"{session.title} now has this command's environment, which lacks {', '.join(dropped)}."
-        ] * bool(dropped)
+        if not dropped:
+            return []
+        return [f"{session.title} now has this command's environment, which lacks {', '.join(dropped)}."]
 
     def store(self, session: SessionRecord, env: dict[str, str]) -> Stored:
         """As much of it as the session's rules keep. Raises Refused."""

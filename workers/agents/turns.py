@@ -75,9 +75,10 @@ class Turns:
         if not (record := self.made_by(request, session)):
             if life.if_busy == "refuse" and self._inboxes.head(session.id):
                 raise Refused(errors.SESSION_BUSY, f"{session.title} is busy.")
-            if held := sum(record.life.hold == "failure" for record in self._inboxes.turns_of(session.id)):
+            held = sum(record.life.hold == "failure" for record in self._inboxes.turns_of(session.id))
+            if held and not over:
                 fix = f"`pipeyard agent resume {session.title}` releases them."
-                notices += [f"This goes ahead of the prompts that are held: {held}. {fix}"] * (not over)
+                notices.append(f"This goes ahead of the prompts that are held: {held}. {fix}")
             if life.if_busy == "steer" and (head := self._inboxes.head(session.id)) and head.life.held:
                 notices.append(f"{session.title} is waiting, so this is queued until its turn goes on.")
             record = self._new_record(request, session, text, life, over, notices)

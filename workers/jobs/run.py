@@ -130,10 +130,10 @@ class Run:
 
     async def _see_through(self, order: Order) -> None:
         await asyncio.sleep(order.delay)
-        await self._unless_going_down(order)
+        await self._halt_if_going_down(order)
         outcome = await self._outcome_of(order)
         if outcome.result == "fault":
-            await self._unless_going_down(order)
+            await self._halt_if_going_down(order)
         while True:
             try:
                 self._trouble = ""
@@ -143,7 +143,7 @@ class Run:
                 self._follow_orders()
             await asyncio.sleep(_RETRY_SECONDS)
 
-    async def _unless_going_down(self, order: Order) -> None:
+    async def _halt_if_going_down(self, order: Order) -> None:
         """What would be cut off in a moment is better left to the next supervisor."""
         status = await procedures.status_or_down(self._worker.bus)
         if status.supervisor and status.supervisor.draining:

@@ -47,6 +47,10 @@ def private_folder(session: SessionRecord) -> str:
     return os.path.join(os.path.realpath(paths.state_dir()), "sandboxes", session.id)
 
 
+def _repository_of(session: SessionRecord) -> repository.Repository:
+    return repository.Repository(private_folder(session))
+
+
 def of(session: SessionRecord, context: Context, kind: kinds.AgentKind | None = None) -> Confinement | None:
     """None if it is not confined. The context's environment is the session's. Raises Fault."""
     if session.sandbox == "off":
@@ -156,7 +160,7 @@ async def begin(session: SessionRecord, context: Context) -> list[str]:
     """For a new session, once it has its ID and its folder. Gives notices. Raises Fault."""
     if session.sandbox == "off":
         return []
-    await repository.Repository(private_folder(session)).make(session, context.env)
+    await _repository_of(session).make(session, context.env)
     of(session, context)
     wished = _known[session.id].wished
     missing = (path for path in (*wished.read_only, *wished.hide) if not os.path.lexists(path))
@@ -195,9 +199,7 @@ async def exchange(session: SessionRecord, env: Mapping[str, str], *, before_tur
 
 async def after_turn(session: SessionRecord, env: Mapping[str, str], *, is_done: bool) -> list[str]:
     """`exchange`, unless its agent has surely lived and has committed nothing."""
-    if session.sandbox == "off" or (
-        is_done and not repository.Repository(private_folder(session)).has_unshared()
-    ):
+    if session.sandbox == "off" or (is_done and not _repository_of(session).has_unshared()):
         return []
     return await exchange(session, env)
 
@@ -217,7 +219,7 @@ async def end(session: SessionRecord, env: Mapping[str, str]) -> list[str]:
     if session.sandbox == "off":
         return []
     notices = await exchange(session, env)
-    if repository.Repository(private_folder(session)).has_unshared():
+    if _repository_of(session).has_unshared():
         return [*notices, f"{private_folder(session)} is kept, as it holds commits that are nowhere else."]
     await asyncio.to_thread(forget, session)
     return notices
@@ -227,7 +229,7 @@ def checkout_of(session: SessionRecord) -> str | None:
     """Where git may look at its work. None if any repository there is of a confined session's own making."""
     if session.sandbox == "off":
         return session.folder
-    return repository.Repository(private_folder(session)).checkout(session)
+    return _repository_of(session).checkout(session)
 
 
 def forget(session: SessionRecord) -> None:
@@ -237,5 +239,5 @@ def forget(session: SessionRecord) -> None:
     _known.pop(session.id, None)
     with suppress(Fault):
         shutil.rmtree(os.path.dirname(paths.session_socket_path(session.id)), ignore_errors=True)
-    repository.Repository(private_folder(session)).give_up()
+    _repository_of(session).give_up()
     remove_tree(private_folder(session))

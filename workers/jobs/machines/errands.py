@@ -61,8 +61,8 @@ class ErrandRunner:
         return await self._with_originals(outcome)
 
     async def _receive(self, stage: Stage, order: Order) -> None:
-        if order.step == "branch":
-            await self._refs.receive([self._charter.base] * (self._charter.base != self._charter.into_was))
+        if order.step == "branch" and self._charter.base != self._charter.into_was:
+            await self._refs.receive([self._charter.base])
         elif order.step == "prepare":
             await self._refs.remember(stage.into.revision)
             await self._refs.receive([order.commit])

@@ -63,7 +63,7 @@ class Hands:
 
     async def drop_all(self) -> None:
         """Checks end. Turns go on, and are joined again if the machine comes back."""
-        await _ended([held.task for held in self._held.values()])
+        await _cancel_all([held.task for held in self._held.values()])
 
     async def drop_orphans(self) -> None:
         """For ever."""
@@ -134,14 +134,14 @@ class Hands:
                 held.report, trouble=trouble and f"On {self._machine.name}: {self._post.masked(trouble)}"
             )
 
-        await _ended([earlier.task] if earlier else [])
+        await _cancel_all([earlier.task] if earlier else [])
         runner = ErrandRunner(self._post, self._machine, assignment.charter, tell, of_trouble)
         errand = await runner.parcels.unpack(assignment.errand, Errand)
         if not (order := errand.order):
             await self._let_go_of(assignment.charter.id, but=held)
         await asyncio.sleep(order.delay if order else 0)
         async with self._slot_for(order, slot := slot_of(assignment)):
-            await self._unless_going_down()
+            await self._halt_if_going_down()
             held.is_at_work = True
             if order and order.task and order.step in TURNS:
                 site = self._post.site(assignment.charter, order.moves)
@@ -153,13 +153,13 @@ class Hands:
         if order and order.step != "release" and answer.outcome.result != "fault":
             self._turns.ended(slot)
         if answer.outcome.result == "fault":
-            await self._unless_going_down()
+            await self._halt_if_going_down()
         if order and (answer.outcome.result == "fault" or order.step == "prepare"):
             what = f"{assignment.charter.name}{f'.{order.task.name}' if order.task else ''}"
             self._say(f"{what}: {answer.outcome.reason or 'it has begun here.'}")
         return msgpack.encode(await runner.parcels.pack(answer))
 
-    async def _unless_going_down(self) -> None:
+    async def _halt_if_going_down(self) -> None:
         """What would be cut off in a moment, or just was, is better left to the next supervisor."""
         if not self.takes_more:
             await asyncio.Future[None]()
@@ -175,7 +175,7 @@ class Hands:
         slots = [
             slot for slot, held in self._held.items() if slot.startswith(f"{job_id}/") and held is not but
         ]
-        await _ended([self._held[slot].task for slot in slots])
+        await _cancel_all([self._held[slot].task for slot in slots])
         for slot in slots:
             self._slots.release(slot)
 
@@ -184,7 +184,7 @@ def _has_failed(task: asyncio.Task[bytes]) -> bool:
     return task.done() and (task.cancelled() or task.exception() is not None)
 
 
-async def _ended(tasks: list[asyncio.Task[bytes]]) -> None:
+async def _cancel_all(tasks: list[asyncio.Task[bytes]]) -> None:
     for task in tasks:
         if not task.cancelling():
             task.cancel()

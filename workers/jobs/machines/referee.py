@@ -26,6 +26,7 @@ from .workflow import Dispatch, Heard, Question, Ruling
 # Temporal warns at 10,240 events or 10 MB, and takes at most 2,000 pending activities and 4 MB in one message.
 _MOST_EVENTS, _MOST_BYTES = 3000, 4_000_000
 _MOST_IN_HAND, _MOST_SENT_BYTES = 300, 100_000
+_MOST_LISTED = 300  # of the tasks of which a deleted job leaves something
 _PAUSE_SECONDS = 1  # after a machine has let go of an order, as it does when it leaves
 
 
@@ -89,13 +90,21 @@ class Referee:
     # What was heard
 
     async def _hear(self, heard: Heard) -> None:
-        if heard.number:
-            if (lane := self._lane_with(heard.number)) is not None:
-                await self._hear_answer(lane, heard.body) if heard.body else self._hear_nothing(lane, heard)
-            return
-        with suppress(ValueError):  # anybody may send a signal, and it must not stall the job
-            signal = msgpack.decode(heard.body, type=Report | Wish)
-            self._hear_wish(signal) if isinstance(signal, Wish) else self._hear_report(signal)
+        if not heard.number:
+            self._hear_signal(heard.body)
+        elif (lane := self._lane_with(heard.number)) is not None:
+            if heard.body:
+                await self._hear_answer(lane, heard.body)
+            else:
+                self._hear_nothing(lane, heard)
+
+    def _hear_signal(self, body: bytes) -> None:
+        with suppress(ValueError):  # anybody may send one, and it must not stall the job
+            signal = msgpack.decode(body, type=Report | Wish)
+            if isinstance(signal, Wish):
+                self._hear_wish(signal)
+            else:
+                self._hear_report(signal)
 
     def _lane_with(self, number: int) -> str | None:
         return next((lane for lane, sent in self._sent.items() if sent.number == number), None)
@@ -117,12 +126,10 @@ class Referee:
         silence = sent.silence + (self._patience if heard.timed_out else _PAUSE_SECONDS)
         sent = self._sent[lane] = structs.replace(sent, silence=silence, trouble="")
         self._away[sent.machine] = max(silence, self._away.get(sent.machine, 0))
-        self._delayed |= set() if heard.timed_out else {sent.number}
-        if (
-            (order := self._wanted().get(lane))
-            and order.step == "after"
-            and absence.is_overdue(self._plan, order, sent)
-        ):
+        if not heard.timed_out:
+            self._delayed.add(sent.number)
+        order = self._wanted().get(lane)
+        if order and order.step == "after" and absence.is_overdue(self._plan, order, sent):
             self._lose(order)  # no other machine may take that
 
     def _lose(self, order: Order) -> None:
@@ -273,8 +280,10 @@ def _kept(progress: Progress, unmerged: dict[str, str], prefix: str) -> list[str
     for name, now in progress.tasks.items():
         said = list(filter(None, [now.kept, now.kept_elsewhere]))
         said += [f"{name_of(stay.machine)} keeps a session and a worktree of it." for stay in now.left]
-        said += [f"Its last commit stays on origin, as {prefix}{now.commit}."] * (name in unmerged)
-        lines += [f"{name}, on {name_of(now.machine)}: {' '.join(said)}"] * bool(said)
-    return lines[:_MOST_IN_HAND] + [f"And {len(lines) - _MOST_IN_HAND:,} more."] * (
-        len(lines) > _MOST_IN_HAND
-    )
+        if name in unmerged:
+            said.append(f"Its last commit stays on origin, as {prefix}{now.commit}.")
+        if said:
+            lines.append(f"{name}, on {name_of(now.machine)}: {' '.join(said)}")
+    if len(lines) > _MOST_LISTED:
+        return [*lines[:_MOST_LISTED], f"And {len(lines) - _MOST_LISTED:,} more."]
+    return lines

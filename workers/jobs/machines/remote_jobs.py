@@ -92,17 +92,18 @@ class RemoteJobs:
             raise self._with_way_out(refusal) if refusal.code == errors.UNAVAILABLE else refusal from None
 
     def _with_way_out(self, refusal: Refused) -> Refused:
-        way_out = (
-            " Your config names that Temporal, and `--temporal off` keeps a job command to this machine."
-        )
-        return Refused(refusal.code, refusal.message + way_out * (not self._is_named))
+        if self._is_named:
+            return refusal
+        way_out = "Your config names that Temporal, and `--temporal off` keeps a job command to this machine."
+        return Refused(refusal.code, f"{refusal.message} {way_out}")
 
     # Finding
 
     async def _mirror(self, name: str) -> Mirror:
         mirrors, key = self._connections.mirrors, (self._engine.client, self._engine.workflow_id(name))
+        mirror = mirrors.setdefault(key, Mirror())
         try:
-            await mirrors.setdefault(key, mirror := mirrors.get(key) or Mirror()).catch_up(self._post, name)
+            await mirror.catch_up(self._post, name)
         except Refused as refusal:
             if refusal.code == errors.NOT_FOUND:
                 mirrors.pop(key, None)
@@ -147,7 +148,8 @@ class RemoteJobs:
         return self._machines[1]
 
     async def _view(self, mirror: Mirror, task: str | None = None) -> jobs.Job:
-        machines, journal = None if mirror.journal.now.ended_at else await self._present(), mirror.journal
+        journal = mirror.journal
+        machines = None if journal.now.ended_at else await self._present()
         site = structs.replace(self._post.site(mirror.charter), notices=tuple(journal.now.notices))
         progress, summary = standing.of(site, journal, machines)
         return views.with_steps(
@@ -217,7 +219,7 @@ class RemoteJobs:
         def tell(lines: list[str], now: str) -> None:
             nonlocal reason, told_at
             if lines or now != reason or time.monotonic() - told_at > _REMINDER_SECONDS:
-                request.note(jobs.News([*lines, *[now] * bool(now and now != reason)], tally))
+                request.note(jobs.News([*lines, now] if now and now != reason else lines, tally))
                 reason, told_at = now, time.monotonic()
 
         def of_trouble(trouble: str) -> None:
@@ -230,9 +232,8 @@ class RemoteJobs:
         while True:
             view = await patiently(lambda: self._look_again(mirror), of_trouble, until - time.monotonic())
             known, tally = mirror.journal.now, view.tally
-            tell(
-                known.lines[max(0, len(known.lines) - known.line_count + told) :], view.reason * view.is_open
-            )
+            unheard = known.lines[max(0, len(known.lines) - known.line_count + told) :]
+            tell(unheard, view.reason if view.is_open else "")
             told = known.line_count
             if not view.is_open or time.monotonic() >= until:
                 return view
@@ -273,7 +274,7 @@ class RemoteJobs:
     async def _start(self, file: PlanFile, name: str, *, dry_run: bool) -> Mirror | jobs.Job:
         """Gives the job itself in a dry run."""
         await self._open(to_start=not dry_run)
-        if not dry_run and (started := await self._unless_taken(name)):
+        if not dry_run and (started := await self._already_started(name)):
             return started
         clone, plan = self._post.clone, file.plan
         origin = Origin(clone.checkout, clone.common, self._request.context.env)
@@ -315,10 +316,10 @@ class RemoteJobs:
             await self._engine.answer(starting_it)
         except WorkflowAlreadyStartedError:
             await self._post.refs(charter).drop_all(but=[])
-        return await self._unless_taken(name) or await self._mirror(name)
+        return await self._already_started(name) or await self._mirror(name)
 
-    async def _unless_taken(self, name: str) -> Mirror | None:
-        """The job of that name, if an earlier dispatch of this request has started it."""
+    async def _already_started(self, name: str) -> Mirror | None:
+        """The job of that name, if an earlier dispatch of this request has started it. Another's is refused."""
         with errors.unless(errors.NOT_FOUND):
             if (mirror := await self._mirror(name)).charter.key != self._request.key:
                 raise starting.name_taken(name)
@@ -348,10 +349,8 @@ class RemoteJobs:
             if key in known.wishes and not is_stopping:
                 return view
             if time.monotonic() > until or not await self._briefly(self._present):
-                is_heard = key in known.wishes
-                view.reason += f" `{command.verb}` is kept, and is obeyed once a machine is there." * (
-                    not is_heard
-                )
+                if key not in known.wishes:
+                    view.reason += f" `{command.verb}` is kept, and is obeyed once a machine is there."
                 return view
             await asyncio.sleep(_LOOK_SECONDS / 2)
 
@@ -374,10 +373,10 @@ class RemoteJobs:
 
 def _of_machines(plan: Plan, machines: list[Machine]) -> list[str]:
     """A mistyped label must not come to light at night."""
-    needed = dict.fromkeys([*(task.on for task in plan.tasks.values()), *[UNCONFINED] * bool(plan.after)])
+    needed = dict.fromkeys([*(task.on for task in plan.tasks.values()), UNCONFINED if plan.after else ""])
     missing = [on for on in needed if on and not any(fits(machine, on) for machine in machines)]
     notices = [f"When it started, it lacked {wanted(on)}." for on in missing]
-    if any(task.commands.sandbox == "off" for task in plan.tasks.values()):
-        strict = [machine.name for machine in machines if not machine.allow_unconfined]
-        notices += [f'On {listed(strict)}, work is confined despite sandbox = "off".'] * bool(strict)
+    strict = [machine.name for machine in machines if not machine.allow_unconfined]
+    if strict and any(task.commands.sandbox == "off" for task in plan.tasks.values()):
+        notices.append(f'On {listed(strict)}, work is confined despite sandbox = "off".')
     return notices

@@ -55,7 +55,7 @@ class Serving:
         origin = Origin(clone.project, clone.common, context.env, self._tell_of_trouble)
         await origin.require()
         _require_hidden_key(context)
-        notice = await self._unless_confining(clone)
+        notice = await self._why_unconfined(clone)
         file = Path(paths.state_dir("machines"), self._worker.route.key.rpartition("/")[2])
         self._machine = Machine(
             f"{join.name}@{_token(file)}", join.name, join.labels, join.slots, join.allow_unconfined, VERSION
@@ -67,7 +67,14 @@ class Serving:
             math.inf,
         )
         there = Engine(client, self._address, repository)
-        self._post = Post(self._worker, there, clone, context, not notice, not join.allow_unconfined)
+        self._post = Post(
+            self._worker,
+            there,
+            clone,
+            context,
+            can_confine=not notice,
+            must_confine=not join.allow_unconfined,
+        )
         slots = Slots(join.slots, file.with_suffix(".slots"))
         turns = OpenTurns(self._post, file.with_suffix(".turns"), self._request.note)
         await self._work(
@@ -75,7 +82,7 @@ class Serving:
             Offers(self._post, self._machine, slots, notice),
         )
 
-    async def _unless_confining(self, clone: Clone) -> str:
+    async def _why_unconfined(self, clone: Clone) -> str:
         """Why this machine cannot confine, if it may serve all the same."""
         env = self._request.context.env
         try:
@@ -166,7 +173,9 @@ class Serving:
             was_open = not journal.now.ended_at
             await journal.catch_up([*question.carried.pages, ruling.page], parcels)
             self._announce(charter, journal, was_open=was_open)
-        self._journals = dict([*self._journals.items(), (charter.id, journal)][-_KEPT_JOURNALS:])
+        self._journals[charter.id] = journal
+        if len(self._journals) > _KEPT_JOURNALS:
+            del self._journals[next(iter(self._journals))]
         return msgpack.encode(ruling)
 
     def _announce(self, charter: Charter, journal: Journal, *, was_open: bool) -> None:

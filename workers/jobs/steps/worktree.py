@@ -157,9 +157,8 @@ class Worktree:
                 "add", "--all", "--sparse", f"--pathspec-from-file={listing}", "--pathspec-file-nul"
             )
             tree = (await git.run("write-tree")).strip()
-            old_tree, older, subject = (
-                await git.run("log", "-1", "--no-show-signature", "--format=%T%n%P%n%s")
-            ).split("\n")[:3]
+            last = await git.run("log", "-1", "--no-show-signature", "--format=%T%n%P%n%s")
+            old_tree, older, subject = last.split("\n")[:3]
             if tree != old_tree or other_side:
                 # Our own commit of the conflict markers is replaced, so that the history holds none.
                 parents = older.split() if subject == _UNSETTLED else [head]
@@ -221,15 +220,17 @@ class Worktree:
             self.stage.git, self.stage.site.common, self.branch, to, was=was, why="a job's commit"
         )
 
+    @property
+    def _head_on_branch(self) -> bytes:
+        return os.fsencode(f"ref: refs/heads/{self.branch}\n")
+
     def point_at_branch(self) -> None:
-        paths.write_atomically(f"{self.records}/HEAD", os.fsencode(f"ref: refs/heads/{self.branch}\n"), 0o644)
+        paths.write_atomically(f"{self.records}/HEAD", self._head_on_branch, 0o644)
 
     async def _back_on_branch(self) -> str:
         """Agents like to make a branch of their own. That one stays as it is."""
         head = await self.git.commit_of("HEAD")
-        if head and Path(self.records, "HEAD").read_bytes() == os.fsencode(
-            f"ref: refs/heads/{self.branch}\n"
-        ):
+        if head and Path(self.records, "HEAD").read_bytes() == self._head_on_branch:
             return head
         tip = await branches.tip_of(self.git, self.branch) or ""
         is_rebasing = any(os.path.exists(f"{self.records}/rebase-{kind}") for kind in ("merge", "apply"))
@@ -253,7 +254,6 @@ class Worktree:
         """Their files and commits would be in this worktree alone."""
         for path in self._submodules():
             head = await self.stage.git.at(f"{self.root}/{path}").commit_of("HEAD") or ""
-            if any(name.startswith(f"{path}/") for name in work) or not await self.stage.git.at(
-                path
-            ).commit_of(head):
+            has_work = any(name.startswith(f"{path}/") for name in work)
+            if has_work or not await self.stage.git.at(path).commit_of(head):
                 raise UnfitError(f"A job cannot merge changes inside the submodule {one_line(path)}.")
