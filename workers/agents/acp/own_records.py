@@ -307,7 +307,7 @@ class _OpenCode(OwnRecord):
             return database.execute(query, (self._conversation, *values)).fetchall()
 
     def prompted_at(self) -> float | None:
-        with suppress(sqlite3.Error, *_UNEXPECTED):
+        with suppress(OSError, sqlite3.Error, *_UNEXPECTED):
             return self._rows(self._LAST_PROMPT)[0][0] / 1000
         return None
 

@@ -99,3 +99,12 @@ def test_only_a_plain_record_is_read(folders, planted, found):
             path
         )
     assert len(record.requests()) == found
+
+
+@pytest.mark.parametrize("name", ["opencode.db", "opencode.db-wal"])
+def test_a_database_that_is_no_plain_file_tells_of_no_prompt(folders, name):
+    users, own = folders
+    (own / "opencode").mkdir()
+    (own / "opencode" / name).symlink_to(users / "auth.json")
+    record = own_record("opencode", "c", {"XDG_DATA_HOME": str(own), SOCKET_VARIABLE: "socket"})
+    assert (record.requests(), record.prompted_at()) == ([], None)
