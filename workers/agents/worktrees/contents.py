@@ -7,7 +7,6 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from ....bus import errors
@@ -34,7 +33,7 @@ async def clone_submodules(tree: Git, project: Git, mark: Mark, prefix: str = ""
             fix = "`git submodule update --init` fetches it."
             notices.append(f"The submodule {prefix}{path} is empty, as the project lacks its commit. {fix}")
             continue
-        local = replace(tree, settings={"protocol.file.allow": "always"})
+        local = tree.with_settings({"protocol.file.allow": "always"})
         await local.run("clone", "-q", "--no-checkout", "--origin=origin", "--", source.folder, clone.folder)
         await clone.run("checkout", "-q", "--no-recurse-submodules", "--detach", commit)
         # Only now, so that LFS took its files from the project's copy.
@@ -111,7 +110,7 @@ async def guards_to_copy(tree: Git, project: Git, guards: Sequence[str], mark: M
         )
         private -= {*listed.output.split("\0")}
     if private:
-        unquoted = replace(tree, settings={"core.quotePath": "false"})
+        unquoted = tree.with_settings({"core.quotePath": "false"})
         private -= {
             *(await unquoted.attempt("check-ignore", "--no-index", "--", *private)).output.split("\n")
         }

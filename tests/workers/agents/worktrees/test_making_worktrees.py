@@ -6,6 +6,8 @@ import signal
 
 import pytest
 
+from pipeyard.workers.agents.worktrees import contents, marks
+from pipeyard.workers.runtime.git import NO_HOOKS, Git
 from support import gone, wait_for
 
 pytestmark = pytest.mark.xdist_group("making-worktrees")
@@ -96,6 +98,16 @@ def test_a_submodule_that_the_project_has_not_fetched_is_named(repo):
     repo.add_submodule()
     repo.git("submodule", "deinit", "-q", "lib")
     assert "The submodule lib is empty" in repo.hire().said
+
+
+async def test_a_git_that_runs_no_hooks_clones_submodules_without_them(repo, tmp_path):
+    repo.add_submodule()
+    repo.git("worktree", "add", "-q", tree := str(tmp_path / "tree"))
+    repo.write(tmp_path / "hooks/reference-transaction", f"#!/bin/sh\ntouch {tmp_path}/ran").chmod(0o755)
+    repo.write(tmp_path / ".gitconfig", f"[core]\nhooksPath = {tmp_path}/hooks\n")
+    git = Git(str(repo.folder), {"PATH": os.environ["PATH"], "HOME": str(tmp_path)}, settings=NO_HOOKS)
+    assert await contents.clone_submodules(git.at(tree), git, marks.Mark("")) == []
+    assert os.path.exists(f"{tree}/lib/code.txt") and not (tmp_path / "ran").exists()
 
 
 def bare(repo):
