@@ -55,7 +55,7 @@ def _join(
 ) -> None:
     """Run it in a clone. It serves that repository with this machine's agents, keys and config, until it is ended.
     Whoever can start a workflow on that Temporal can run code here."""
-    actor.require_owner("pipeyard machine join")
+    actor.require_owner("pipeyard machine join", config)
     join = machines.Join(name, tuple(dict.fromkeys(labels or ())), slots, allow_unconfined, temporal)
     _require_valid(join)
     bus, context = actor.connect(config)

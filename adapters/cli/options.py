@@ -93,9 +93,9 @@ class Actor(Options):
         with self.cli.new_client(caller) as bus:
             return bus.run(profiles.identify, caller, context), context
 
-    def require_owner(self, command: str) -> None:
+    def require_owner(self, command: str, config: str | None = None) -> None:
         """For a command that acts as the owner by itself, where the supervisor could not refuse it."""
-        caller, _ = self.identify(OWNER, self.config, self.cli.cwd or "/")
+        caller, _ = self.identify(OWNER, config, self.cli.cwd or "/")
         if caller.profiles or caller.session:
             who = "under a profile" if caller.profiles else "inside an agent session"
             fix = "Run it in a terminal of your own."

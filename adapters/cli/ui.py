@@ -5,11 +5,9 @@ from typing import Annotated
 import uvloop
 from typer import Option
 
-from ...bus import errors
 from ...bus.aclient import AsyncClient
 from ...bus.context import Context
 from ...bus.contracts import procedures, supervisor
-from ...bus.errors import Fault
 from ...bus.wire import OWNER, Caller
 from .browser import open_privately
 from .command import command
@@ -28,11 +26,8 @@ def ui_command(
     no_browser: Annotated[bool, Option("--no-browser", help="only print the address")] = False,
 ) -> None:
     """The address lets one browser in, once. The page acts as you, in this folder, until Ctrl+C."""
+    actor.require_owner("pipeyard ui", config)
     caller, context = actor.identify(OWNER, config)
-    if caller.profiles or caller.session:
-        who = "under a profile" if caller.profiles else "inside an agent session"
-        fix = "Run `pipeyard ui` in a terminal of your own."
-        raise Fault(errors.DENIED, f"The dashboard acts as the owner, so it does not start {who}. {fix}")
     uvloop.run(_serve(cli, caller, context, port, browse=not no_browser))
 
 
