@@ -11,6 +11,7 @@ from ...bus.codec import as_object
 from ...bus.context import Context
 from ...bus.contracts.pipe_files import user_pipe_files
 from ...bus.errors import Fault, Refused
+from ...bus.system.repositories import is_within
 from . import choices, placeholders
 from .loader import Config
 from .model import Node, Pipe
@@ -31,7 +32,7 @@ def within_roots(config: Config, path: str) -> str:
     if "\0" in path:
         raise Refused(errors.INVALID_ARGUMENT, "A path cannot hold a NUL character.")
     resolved = os.path.realpath(config.context.path(path))
-    if not any(os.path.commonpath([root, resolved]) == root for root in config.roots):
+    if not any(is_within(resolved, root) for root in config.roots):
         allowed = ", ".join(config.roots) or "none"
         raise _denied(
             f"{path} is outside the allowed folders ({allowed}). See `authorized_roots` in pipes.json."

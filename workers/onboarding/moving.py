@@ -16,12 +16,12 @@ from ...bus.contracts.servers import Server
 from ...bus.contracts.tool_bans import plain_name
 from ...bus.errors import Fault
 from ...bus.system import repositories
+from ...bus.system.repositories import is_within
 from ..config import servers
 from ..config.discovery import moves, stores
 from ..config.discovery.places import REPOSITORY, Locator, Place, Source
 from ..config.discovery.reading import lookup
 from ..config.discovery.search import Declared, Search
-from ..config.hosts.files import is_inside
 from ..config.hosts.guards import Guard
 from ..config.hosts.parts import SERVER
 from ..config.hosts.switches import SWITCHES
@@ -186,7 +186,7 @@ class Mover:
         if not (winner := config.servers.get(declared.name)):
             raise _StaysError(f"Pipeyard does not read {declared.source.path} here.")
         folder = winner.source.project
-        if folder and not (is_inside(folder, config.project) or config.choices.trusts(folder)):
+        if folder and not (is_within(folder, config.project) or config.choices.trusts(folder)):
             raise _StaysError(f"It comes from {folder}, which is not trusted.")
         own, used = (servers.resolve(config, entry, []) for entry in (declared, winner))
         for server in (own, used):

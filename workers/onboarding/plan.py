@@ -8,7 +8,8 @@ from string import Template
 from ...bus.contracts.onboard import Report
 from ...bus.errors import Fault
 from ...bus.system import launch
-from ..config.hosts.files import File, is_inside
+from ...bus.system.repositories import is_within
+from ..config.hosts.files import File
 from ..config.hosts.parts import Kept, Part, Setting
 
 _DEFAULTED = re.compile(r"^\$\{(\w+):-([^}]*)\}")
@@ -29,9 +30,9 @@ class Plan:
 
     def name_of(self, path: str) -> str:
         home = os.path.realpath(self.setting.context.home)
-        if is_inside(path, self._root) and self._root != home:
+        if is_within(path, self._root) and self._root != home:
             return os.path.relpath(path, self._root)
-        return f"~/{os.path.relpath(path, home)}" if is_inside(path, home) else path
+        return f"~/{os.path.relpath(path, home)}" if is_within(path, home) else path
 
     def take(self, owner: str, parts: Iterable[Part]) -> None:
         self.setting.owner = owner
@@ -67,7 +68,7 @@ class Plan:
 
     def _edit(self, part: Part, path: str) -> None:
         real = os.path.realpath(path)
-        if self._confined and not is_inside(real, self._root):
+        if self._confined and not is_within(real, self._root):
             advice = f"The user can add it with `pipeyard onboard {self.setting.owner}`."
             self.report.lines.append(
                 f"Left out the {part.what}: {self.name_of(real)} is outside the project. {advice}"
@@ -102,7 +103,7 @@ class Plan:
         if not (in_project and os.path.islink(path)):
             return False
         kinds = {os.path.splitext(name)[1].lower().replace(".jsonc", ".json") for name in (path, real)}
-        return len(kinds) > 1 or not (os.path.exists(real) or is_inside(real, self._root))
+        return len(kinds) > 1 or not (os.path.exists(real) or is_within(real, self._root))
 
     def carry_out(self, *, dry_run: bool, besides: Iterable[str] = ()) -> None:
         """`besides` tells of changes that were made some other way."""

@@ -13,6 +13,7 @@ from ....bus.context import Stamp, stamp
 from ....bus.errors import INVALID_CONFIG, Fault
 from ....bus.system import jsonc, paths
 from ....bus.system.files import read_text
+from ....bus.system.repositories import is_within
 from ..discovery import stores
 
 _BOMS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
@@ -73,13 +74,9 @@ class File:
             raise Fault(INVALID_CONFIG, f"Cannot write {self.path}: {error.strerror}.") from None
 
 
-def is_inside(path: str, folder: str) -> bool:
-    return os.path.commonpath([folder, path]) == folder
-
-
 def _prune(folder: str, root: str) -> None:
     with suppress(OSError):
-        while folder != root and is_inside(folder, root):
+        while folder != root and is_within(folder, root):
             os.rmdir(folder)
             folder = os.path.dirname(folder)
 

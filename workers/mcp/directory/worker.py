@@ -19,7 +19,7 @@ from ....bus.contracts.servers import Server, permitted_items
 from ....bus.contracts.toolspec import OWN_SERVER
 from ....bus.errors import Fault, Refused
 from ....bus.operation import Empty
-from ....bus.system.repositories import in_project
+from ....bus.system.repositories import in_project, is_within
 from ....bus.wire import Route
 from ...config import choices, guard, model, servers
 from ...config.loader import Config
@@ -172,11 +172,7 @@ class DirectoryWorker(Worker):
         )
         _ = config.servers
         files = {path: os.path.realpath(folder) for path, folder in config.untrusted.items()}
-        inside = [
-            folder
-            for folder in files.values()
-            if os.path.commonpath([folder, config.project]) == config.project
-        ]
+        inside = [folder for folder in files.values() if is_within(folder, config.project)]
         folders = sorted({config.project, *inside})
         saved = choices.load()
         saved.trusted = sorted(

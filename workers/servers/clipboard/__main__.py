@@ -13,6 +13,7 @@ from ....bus.codec import Json, as_object
 from ....bus.contracts import mcp
 from ....bus.errors import Fault
 from ....bus.system import launch
+from ....bus.system.repositories import is_within
 from . import NAME, TERMINAL_KEY
 
 _MAX_BYTES = 8 << 20
@@ -73,7 +74,7 @@ def _copy(data: bytes, *, has_terminal: bool) -> Json:
 def _read(path: str, roots: list[str]) -> bytes:
     try:
         resolved = os.path.realpath(os.path.expanduser(path))
-        if not any(os.path.commonpath([root, resolved]) == root for root in roots):
+        if not any(is_within(resolved, root) for root in roots):
             raise Fault(errors.DENIED, f"{path} is outside the allowed folders ({', '.join(roots)}).")
         if not stat.S_ISREG(os.stat(resolved).st_mode):
             raise Fault(errors.INVALID_ARGUMENT, f"{path} is not a regular file.")
