@@ -24,7 +24,6 @@ _STAY_ERRORS = (
     errors.NOT_FOUND_OR_DENIED,
     errors.REQUEST_ID_CONFLICT,
 )
-_REPLY_SECONDS = 0.2  # which the worker keeps back of a wait
 _LOST = "The supervisor stopped before it had stored the outcome. Read the session before you repeat it."
 
 
@@ -119,7 +118,7 @@ class PiChanges:
         try:
             query = agents.TurnQuery(sent.turn, wait=True)
             found = (
-                await self.bus.ask(agents.TURN(query, self.context, timeout=seconds + _REPLY_SECONDS))
+                await self.bus.ask(agents.TURN(query, self.context, timeout=seconds + agents.REPLY_SECONDS))
             ).value
         except Fault as fault:
             sent.wait = Waited("unavailable", fault.code, f"The prompt was sent. {fault.message}")

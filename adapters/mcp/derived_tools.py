@@ -16,7 +16,6 @@ from ...bus.operation import Bus, Note
 from .exchange import Exchange
 
 _MESSAGE_CHARACTERS = 4000  # of each message that `agent_read` shows
-_REPLY_SECONDS = 0.2  # which the worker keeps back of a wait
 
 
 async def call(
@@ -58,7 +57,7 @@ async def call(
             order = agents.WAIT(
                 agents.Wait(wait.names, wait.any),
                 context,
-                timeout=min(timeout, wait.timeout_ + _REPLY_SECONDS),
+                timeout=min(timeout, wait.timeout_ + agents.REPLY_SECONDS),
             )
             rested = (await bus.ask(order, lambda note: progress(note.value))).value
             told = [_summary(r.turn) if r.turn else {"name": r.session, "state": "idle"} for r in rested]

@@ -27,6 +27,7 @@ TurnState = Literal[Open, Ending]
 Hold = Literal["limit", "login", "failure", "budget", "environment", "restart", "visit"]
 OnFailure = Literal["hold", "continue"]
 FOREVER = 1e7  # seconds: a wait ends with its turn, unless its caller sets a time
+REPLY_SECONDS = 0.2  # the worker keeps this back of a wait, so that one that runs out can still say so
 STORE = "sessions.db"
 MISHAPS: tuple[TurnState, ...] = ("cut", "failed", "interrupted")  # whoever stops a turn knows of it
 

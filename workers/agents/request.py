@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from ...bus import errors
 from ...bus.context import Context
-from ...bus.contracts import pi_api
+from ...bus.contracts import agents, pi_api
 from ...bus.errors import Fault, Refused
 from ...bus.operation import LOCAL_IDS
 from ..config.owner_file import OwnerFile, Principal, Settings, machine_owner
@@ -22,7 +22,6 @@ from .store import SessionStore
 T = TypeVar("T")
 
 _MOST_CLIENTS = 1024
-_REPLY_SECONDS = 0.2  # kept back, so that a wait that runs out can still say so
 
 
 class Owners:
@@ -83,7 +82,7 @@ class Request:
 
     @property
     def remaining(self) -> float:
-        return max(0.0, self.job.remaining - _REPLY_SECONDS)
+        return max(0.0, self.job.remaining - agents.REPLY_SECONDS)
 
     async def as_owner(self, work: Callable[[Principal], T]) -> T:
         """Do blocking work under the grants as they are now. It may change things only in one last step."""
