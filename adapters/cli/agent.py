@@ -206,10 +206,8 @@ def show_changes(output: Output, name: str, changes: agents.Changes, *, stat: bo
 
 def _counts(changes: agents.Changes) -> str:
     files = changes.files
-    counts = ["binary" if file.added is None else f"+{file.added} -{file.removed}" for file in files]
-    names = [f"{file.renamed_from} => {file.path}" if file.renamed_from else file.path for file in files]
-    width = max(map(len, counts))
-    lines = [f"{count:<{width}}  {name}" for count, name in zip(counts, names, strict=True)]
+    width = max(len(file.counts()) for file in files)
+    lines = [f"{file.counts():<{width}}  {file.name()}" for file in files]
     total = f"+{sum(file.added or 0 for file in files)} -{sum(file.removed or 0 for file in files)}"
     return "\n".join([*lines, f"{total} in {counted(len(files), 'file')} since {changes.base[:9]}"])
 

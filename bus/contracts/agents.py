@@ -344,6 +344,12 @@ class ChangedFile(Struct):
     removed: int | None
     renamed_from: str | None = None
 
+    def name(self) -> str:
+        return f"{self.renamed_from} => {self.path}" if self.renamed_from else self.path
+
+    def counts(self) -> str:
+        return "binary" if self.added is None else f"+{self.added} -{self.removed}"
+
 
 class Changes(Struct):
     base: str  # the commit with which the files are compared

@@ -30,9 +30,7 @@ def text_of(sender: str, work: Work, diff_ref: str, *, redacted: bool) -> str:
 
 
 def _file(file: ChangedFile, is_uncommitted: bool) -> str:
-    name = f"{file.renamed_from} => {file.path}" if file.renamed_from else file.path
-    counts = "binary" if file.added is None else f"+{file.added} -{file.removed}"
-    return f"{name} ({counts}{', uncommitted' * is_uncommitted})"
+    return f"{file.name()} ({file.counts()}{', uncommitted' * is_uncommitted})"
 
 
 def _listed(heading: str, items: list[str], most: int) -> list[str]:
