@@ -42,6 +42,10 @@ def plain(value: object) -> object:
     return msgspec.to_builtins(value)
 
 
+def to_json(value: object) -> str:
+    return dumps(value).decode()
+
+
 def loads(data: bytes | Raw) -> Any:
     """Raises ValueError for anything that is not JSON."""
     try:

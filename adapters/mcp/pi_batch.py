@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from ...bus import errors
-from ...bus.codec import Json, as_list, as_object, is_object
+from ...bus.codec import Json, as_list, as_object, is_object, to_json
 from ...bus.contracts import pi_tools
-from ...bus.contracts.pi_text import to_json, units
+from ...bus.contracts.pi_text import units
 from ...bus.contracts.pi_tools import CreateArgs, DeleteArgs, ReadArgs, SendArgs, SessionTool
 from ...bus.errors import Fault
 

@@ -3,8 +3,8 @@
 from bisect import bisect_right
 from collections.abc import Callable
 
-from .. import codec, errors
-from ..codec import Json
+from .. import errors
+from ..codec import Json, to_json
 from ..errors import Fault
 from . import pi_cursors
 from .pi_api import PagedOutcome
@@ -13,10 +13,6 @@ from .pi_tools import PagedArgs
 
 def units(text: str) -> int:
     return len(text) if text.isascii() else len(text.encode("utf-16-le", "surrogatepass")) // 2
-
-
-def to_json(value: object) -> str:
-    return codec.dumps(value).decode()
 
 
 class Utf16:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 
 from .. import codec
-from ..codec import Json, as_list, as_object, is_list, is_object
+from ..codec import Json, as_list, as_object, is_list, is_object, to_json
 from ..errors import TOOL_FAILED, Fault
 from ..operation import Response
 from . import mcp
@@ -44,12 +44,12 @@ def _split(given: object) -> tuple[str, list[str]]:
     kept = [text for text in texts if text is not None]
     if not kept and structured is None:
         if blocks:
-            return _json(blocks), [
+            return to_json(blocks), [
                 "gave no text, so its blocks are shown as JSON. `pipeyard tool --save` makes files."
             ]
         understood = is_object(given) and result.keys() <= _USUAL_KEYS and not result.get("content")
-        return "" if understood else _json(given), []
-    text, warnings = "\n".join(kept) if kept else _json(structured), list[str]()
+        return "" if understood else to_json(given), []
+    text, warnings = "\n".join(kept) if kept else to_json(structured), list[str]()
     kinds = Counter(
         str(as_object(b).get("type")) for b, found in zip(blocks, texts, strict=True) if found is None
     )
@@ -66,23 +66,19 @@ def _split(given: object) -> tuple[str, list[str]]:
 _USUAL_KEYS = {"content", "structuredContent", "isError", "resultType", "_meta"}
 
 
-def _json(value: object) -> str:
-    return codec.dumps(value).decode()
-
-
 def _text_of(given: object) -> str | None:
     if isinstance(given, str):
         return given
     block: Json = as_object(given)
     text = block.get("text", as_object(block.get("resource")).get("text", block.get("uri")))
-    return text if text is None or isinstance(text, str) else _json(text)
+    return text if text is None or isinstance(text, str) else to_json(text)
 
 
 def adds_to(text: str, structured: object) -> bool:
     """Whether structured content says more than the text. Most servers give the same twice."""
     for value in islice(_values(structured), 50):
         spellings = (
-            (value, _json(value)[1:-1]) if isinstance(value, str) else (_json(value).removesuffix(".0"),)
+            (value, to_json(value)[1:-1]) if isinstance(value, str) else (to_json(value).removesuffix(".0"),)
         )
         if not any(spelling in text for spelling in spellings):
             return not _is_json_of(text, structured)

@@ -4,12 +4,12 @@ from collections.abc import Awaitable, Callable
 
 from ...bus import codec
 from ...bus.aclient import AsyncClient
-from ...bus.codec import Json, as_list, as_object
+from ...bus.codec import Json, as_list, as_object, to_json
 from ...bus.context import Context
 from ...bus.contracts import mcp, procedures
 from ...bus.contracts.pipe import PREVIEW_OVER, Run, Shape
 from ...bus.system.spool import Spool
-from ..runtime.worker import as_json, for_model
+from ..runtime.worker import for_model
 
 # Runs a pipe. It gives the output, and what else a model should be told.
 RunText = Callable[[Run, Spool], Awaitable[tuple[bytes, list[str]]]]
@@ -34,7 +34,7 @@ async def shaped_result(shape: Shape, blob: bytes, run: RunText) -> bytes:
         if isinstance(resource.get("text"), str) and (new := await shaped(resource["text"])) is not None:
             resource["text"], changed = new, True
     text, structured = mcp.text_of(result), result.get("structuredContent")
-    whole = "" if structured is None else as_json(structured)
+    whole = "" if structured is None else to_json(structured)
     new = await shaped(whole if text is None else text)
     if new is None and text is not None and len(whole) > PREVIEW_OVER:
         new = f"{text}\n{await shaped(whole) or whole}"

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 from ...bus import codec, errors
-from ...bus.codec import Json
+from ...bus.codec import Json, to_json
 from ...bus.contracts import history, mcp, pipe, procedures
 from ...bus.contracts.pipe import Expand, Handoff, Ran, Run, Shape, Stats
 from ...bus.errors import Refused
@@ -15,7 +15,7 @@ from ...bus.wire import Route
 from ..config import guard
 from ..config.loader import DEFAULT_PIPE, Config
 from ..runtime import offload
-from ..runtime.worker import Job, Worker, as_json
+from ..runtime.worker import Job, Worker
 from . import distilling, originals, shaping
 from .handoff import Handing
 from .ledger import Ledger
@@ -178,7 +178,7 @@ class PipeWorker(Worker):
         return (await self._ledger.sheet(Stats(given.session_id, given.last_hours))).text()
 
     async def _pipe_audit_last(self, given: pipe.PipeAuditLast, _job: Job) -> str:
-        return "\n".join(map(as_json, await self._ledger.last(given.limit))) or "No pipe has run yet."
+        return "\n".join(map(to_json, await self._ledger.last(given.limit))) or "No pipe has run yet."
 
 
 def _reply(outcome: Outcome, data: Spool, job: Job) -> tuple[Ran, bytes]:

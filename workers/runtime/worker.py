@@ -311,7 +311,3 @@ def is_error_result(result: bytes) -> bool:
 def for_model(data: bytes) -> str:
     """Text for an MCP client, whose JSON parser may refuse what is not Unicode."""
     return data.decode(errors="replace")
-
-
-def as_json(value: object) -> str:
-    return codec.dumps(value).decode()

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ....bus.codec import Json
-from ....bus.contracts.pi_text import Utf16, to_json, units
+from ....bus.codec import Json, to_json
+from ....bus.contracts.pi_text import Utf16, units
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from contextlib import suppress
 import msgspec
 
 from ....bus import errors, rules
-from ....bus.codec import Json
+from ....bus.codec import Json, to_json
 from ....bus.context import stamp
 from ....bus.contracts import directory, mcp, supervisor
 from ....bus.contracts.directory import Directory, Lookup, Menu, Plan, Planned, Toggle, Trust
@@ -23,7 +23,7 @@ from ....bus.system.repositories import in_project, is_within
 from ....bus.wire import Route
 from ...config import choices, guard, model, servers
 from ...config.loader import Config
-from ...runtime.worker import Job, Worker, as_json
+from ...runtime.worker import Job, Worker
 from .. import calling, catalog_cache
 from ..tool_arguments import form_of, input_key_of, takes_input, typed_arguments
 from . import checkup, inventory, meaning, menu, search
@@ -243,7 +243,7 @@ class DirectoryWorker(Worker):
             answer, shown = inventory.overview(entries), {entry.get("server") for entry in entries}
         if instructions := {n: c.instructions for n, c in catalogs.items() if n in shown and c.instructions}:
             answer["instructions"] = instructions
-        return as_json(answer | ({"notices": notices} if notices else {}))
+        return to_json(answer | ({"notices": notices} if notices else {}))
 
 
 def _permitted(server: str, catalog: Catalog) -> Catalog:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ....bus import errors
-from ....bus.codec import Json
+from ....bus.codec import Json, to_json
 from ....bus.context import Context
 from ....bus.contracts import agents, approvals, fifo, mcp
 from ....bus.contracts.fifo import FifoGet, FifoPut
@@ -19,7 +19,7 @@ from ....bus.system.tasks import News
 from ....bus.wire import Route
 from ...config import bindings
 from ...config.loader import Config
-from ...runtime.worker import Job, Worker, as_json
+from ...runtime.worker import Job, Worker
 from . import client, pump
 from .store import Box, FifoStore, Message
 
@@ -146,7 +146,7 @@ class FifoWorker(Worker):
         return [states[name] for name in sorted(states) if not is_denied(named_target("fifo", name))]
 
     async def _put_tool(self, given: fifo.FifoPutTool, job: Job) -> str:
-        return as_json(await self._put(FifoPut(given.name), given.text.encode(errors="replace"), job))
+        return to_json(await self._put(FifoPut(given.name), given.text.encode(errors="replace"), job))
 
     async def _get_tool(self, given: fifo.FifoGetTool, job: Job) -> Json:
         def offer(message: Message) -> None:

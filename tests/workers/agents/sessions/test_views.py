@@ -2,9 +2,10 @@ import json
 
 import pytest
 
+from pipeyard.bus.codec import to_json
 from pipeyard.bus.contracts.driver import Mark
 from pipeyard.bus.contracts.pi_api import Stopped
-from pipeyard.bus.contracts.pi_text import page_text, to_json, units
+from pipeyard.bus.contracts.pi_text import page_text, units
 from pipeyard.bus.contracts.pi_tools import ReadArgs, StopArgs
 from pipeyard.workers.agents.pi.live.holders import digest
 from pipeyard.workers.agents.pi.session_files import SessionFiles
