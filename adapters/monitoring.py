@@ -2,7 +2,7 @@
 
 from ..bus.codec import Json
 from ..bus.contracts.supervisor import Status, WorkerStatus
-from ..bus.system.text import one_line, table
+from ..bus.system.text import counted, one_line, table
 from ..bus.wire import JobTally
 
 _TROUBLED = ("backoff", "failed", "unresponsive", "unreachable")
@@ -115,7 +115,7 @@ def health(status: Status) -> tuple[int, str]:
     if any(troubles):
         return 1, one_line("DEGRADED: " + "; ".join(part.removesuffix(".") for part in troubles if part))
     ready = sum(worker.state == "ready" for worker in status.workers)
-    return 0, f"OK: {ready} worker{'' if ready == 1 else 's'} ready, up {duration(supervisor.uptime_s)}"
+    return 0, f"OK: {counted(ready, 'worker')} ready, up {duration(supervisor.uptime_s)}"
 
 
 def health_report(code: int, line: str) -> Json:

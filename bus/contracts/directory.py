@@ -9,7 +9,7 @@ from ..arguments import arg
 from ..codec import Json
 from ..context import Stamp, service
 from ..operation import OWNERS, Empty, Operation
-from ..system.text import one_line, printable, table
+from ..system.text import counted, one_line, printable, table
 from .mcp import Catalog
 from .servers import Server
 from .supervisor import WorkerStatus
@@ -203,7 +203,7 @@ class Verification(Struct):
         lines += (f"{'failed' if s.failed else 'ok'}: server {s.name}: {s.detail}" for s in self.servers)
         failures = len(self.problems) + sum(server.failed for server in self.servers)
         checked = ", ".join(self.files) or "no config file"
-        lines.append(f"Checked {checked}: {failures or 'no'} problem{'' if failures == 1 else 's'}.")
+        lines.append(f"Checked {checked}: {counted(failures, 'problem') if failures else 'no problems'}.")
         return printable("\n".join(lines))
 
 
