@@ -11,7 +11,7 @@ VERSION = 1
 HEADER = struct.Struct("=4I")  # the kind, a number, and the sizes of the memo and the data
 
 # From the launcher
-HELLO = 1  # number: VERSION. data: NUL-separated fields, see `front/remote.py`
+HELLO = 1  # number: VERSION. data: NUL-separated fields, see `front/invocation.py`
 RESULT = 2  # number: errno or a count. It answers WRITE, READ, FILE and UNREAD
 INPUT = 3  # after STREAM, each piece of standard input; an empty one is its end
 INTERRUPT = 4  # Ctrl-C

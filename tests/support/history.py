@@ -1,4 +1,4 @@
-"""Ways to read a yard's history, and a journal's file that a test fills by itself."""
+"""Ways to read a yard's history, and a database of records that a test fills by itself."""
 
 import json
 import os

@@ -72,7 +72,7 @@ async def _workers(bus: Bus, waiting: asyncio.Queue[bytes]) -> None:
 
 
 async def _latest_record(bus: Bus) -> int:
-    """Starts the journal's worker, but never a supervisor."""
+    """Starts the history's worker, but never a supervisor."""
     running = (await procedures.status(bus)).supervisor
     if not running or running.draining:
         raise Fault(errors.NOT_RUNNING, "The supervisor is not running.")
