@@ -35,7 +35,7 @@ mkdir -p work; echo far > work/far
 
 class Storm:
     def __init__(self, folder, seed, closing_all):
-        self.rng, self._seed, self._logs = random.Random(seed), seed, folder / "logs"
+        self.rng, self._logs = random.Random(seed), folder / "logs"
         self.network = network = closing_all.enter_context(closing(Network()))
         self.temporal = Temporal(folder, host=HUB, inside=network.hub, durable=True)
         closing_all.callback(self.temporal.close)

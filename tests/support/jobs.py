@@ -114,11 +114,8 @@ class Project:
         path = self.outside / name
         return path, f"echo >> {path}.reached; until [ -e {path} ]; do sleep 0.02; done"
 
-    def until_reached(self, gate, times=1):
-        reached = gate.with_suffix(".reached")
-        wait_for(
-            lambda: reached.exists() and len(reached.read_text()) >= times, 60, f"a command to reach {gate}"
-        )
+    def until_reached(self, gate):
+        wait_for(gate.with_suffix(".reached").exists, 60, f"a command to reach {gate}")
 
 
 def states(tasks):
