@@ -8,8 +8,8 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from ...bus import codec, errors
-from ...bus.codec import Json, as_list, as_object
-from ...bus.contracts import directory, procedures
+from ...bus.codec import Json, as_object
+from ...bus.contracts import directory, procedures, schemas
 from ...bus.contracts.directory import Lookup, Plan, Planned, Toggle, Trust
 from ...bus.contracts.mcp import Verdict
 from ...bus.contracts.servers import CLIENT_VARIABLE
@@ -160,8 +160,8 @@ def _object_from(text: str | None) -> Json:
 def _tool_table(tools: list[Json]) -> str:
     def arguments(tool: Json) -> str:
         schema = as_object(tool.get("inputSchema"))
-        needed = as_list(schema.get("required"))
-        return " ".join(key if key in needed else f"[{key}]" for key in as_object(schema.get("properties")))
+        needed = schemas.required_in(schema, schema)
+        return " ".join(key if key in needed else f"[{key}]" for key in schemas.arguments_of(tool))
 
     rows = ((t.get("name"), one_line(arguments(t), 50), one_line(t.get("description"), 70)) for t in tools)
     return table(("TOOL", "ARGUMENTS", "DESCRIPTION"), rows)

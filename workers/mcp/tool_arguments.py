@@ -8,8 +8,16 @@ from typing import Any
 from ...bus import codec
 from ...bus.codec import Json, as_list, as_object, is_list, is_object
 from ...bus.contracts.directory import Field, Form
+from ...bus.contracts.schemas import (
+    accepts,
+    alternatives,
+    item_of,
+    member_of,
+    named_in,
+    required_in,
+    types_of,
+)
 from ...bus.errors import INVALID_ARGUMENT, Fault, Refused, suggestion
-from .schemas import accepts, alternatives, item_of, member_of, types_of
 
 Pairs = list[tuple[str, str]]
 _NOT_JSON = object()
@@ -53,7 +61,7 @@ def takes_input(tool: Json, given: Json) -> bool:
     """Whether piped input could go anywhere. A tool that declares no arguments might take any."""
     schema = as_object(tool.get("inputSchema"))
     choices = alternatives(schema, schema)
-    open_types = (types_of(member, schema) for key, member in _named(choices).items() if key not in given)
+    open_types = (types_of(member, schema) for key, member in named_in(choices).items() if key not in given)
     declares = any("properties" in choice for choice in choices)
     return not declares or any(not types or "string" in types for types in open_types)
 
@@ -63,7 +71,9 @@ def input_key_of(tool: Json, given: Json) -> str:
     schema = as_object(tool.get("inputSchema"))
     choices = alternatives(schema, schema)
     texts = [
-        k for k, member in _named(choices).items() if k not in given and "string" in types_of(member, schema)
+        k
+        for k, member in named_in(choices).items()
+        if k not in given and "string" in types_of(member, schema)
     ]
     required = [key for key in texts if any(key in as_list(choice.get("required")) for choice in choices)]
     for candidates in (["content"] if "content" in texts else [], required, texts):
@@ -80,14 +90,12 @@ def form_of(tool: Json) -> Form:
 
 
 def _fields(schema: object, root: Json, prefix: str, *, is_required: bool) -> Iterator[Field]:
-    branches = alternatives(schema, root)
-    for key in _named(branches):
+    branches, needed = alternatives(schema, root), required_in(schema, root)
+    for key in named_in(branches):
         member = {"anyOf": [member_of(branch, key) for branch in branches]}
         choices, types = alternatives(member, root), types_of(member, root)
-        # Of a union, only what each branch requires.
-        objects = [branch for branch in branches if "properties" in branch]
-        required = is_required and all(key in as_list(branch.get("required")) for branch in objects)
-        has_members = types - {"null"} == {"object"} and _named(choices) and "." not in key
+        required = is_required and key in needed
+        has_members = types - {"null"} == {"object"} and named_in(choices) and "." not in key
         if has_members and prefix.count(".") + 1 < _DEEPEST_FIELD:
             yield from _fields(member, root, f"{prefix}{key}.", is_required=required)
             continue
@@ -110,10 +118,6 @@ def _as_typed(value: object) -> str:
     return value if isinstance(value, str) else codec.dumps(value).decode()
 
 
-def _named(choices: list[Json]) -> Json:
-    return {key: member for choice in choices for key, member in as_object(choice.get("properties")).items()}
-
-
 def _refusal(message: str) -> Fault:
     return Refused(INVALID_ARGUMENT, message)
 
@@ -132,7 +136,7 @@ class _Reader:
 
     def members(self, schema: object, pairs: Pairs, prefix: str) -> Json:
         choices = [choice for choice in alternatives(schema, self._root) if self._agrees(choice, pairs)]
-        named = _named(choices)
+        named = named_in(choices)
         words: dict[str, list[str]] = {}
         nested: dict[str, Pairs] = {}
         literal: Json = {}
@@ -181,7 +185,7 @@ class _Reader:
         others = [rule for rule in rules if rule is not None]
         if allowed := [rule for rule in others if rule is not False]:
             return {"anyOf": allowed}
-        named = _named(choices)
+        named = named_in(choices)
         if (hint := suggestion(key, named)) or others:
             hint = hint or f" It takes: {', '.join(named) or 'nothing'}."
             raise _refusal(f"{self._tool} has no argument {prefix + key!r}.{hint}")

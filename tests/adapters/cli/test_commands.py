@@ -42,6 +42,22 @@ def test_tool_arguments_are_typed_by_the_schema(yard):
     assert "[n] [x]" in yard.ok("tool", "odd")
 
 
+def test_arguments_behind_a_reference_are_listed_and_take_a_scripts_input(yard):
+    def tool(name, kind):
+        arguments = {"properties": {"it": {"type": kind}, "n": {"type": "integer"}}, "required": ["it"]}
+        return {
+            "name": name,
+            "inputSchema": {"type": "object", "$ref": "#/$defs/a", "$defs": {"a": arguments}},
+        }
+
+    yard.configure(
+        servers={"odd": odd("--tools", json.dumps([tool("say", "string"), tool("add", "number")]))}
+    )
+    assert yard.ok("tool", "odd").count("it [n]") == 2
+    assert json.loads(yard.ok("sh", "odd.say", stdin="piped")) == {"it": "piped"}
+    assert "no one open text argument" in yard.fails(2, "sh", "echo lost | odd.add it=1")
+
+
 def test_a_tools_error_is_no_data(yard):
     yard.configure(servers={"flaky": flaky()})
     assert "no good" in yard.fails(1, "tool", "flaky", "fail", stdin="no good")

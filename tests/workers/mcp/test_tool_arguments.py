@@ -4,7 +4,7 @@ import pytest
 
 from pipeyard.bus import codec
 from pipeyard.bus.errors import Fault
-from pipeyard.workers.mcp.tool_arguments import input_key_of, typed_arguments, typed_variables
+from pipeyard.workers.mcp.tool_arguments import form_of, input_key_of, typed_arguments, typed_variables
 
 INTEGER, STRING, FLAG = {"type": "integer"}, {"type": "string"}, {"type": "boolean"}
 
@@ -101,3 +101,29 @@ def test_variables_deep_in_a_pipes_arguments_are_typed_and_the_rest_is_left():
 def test_input_finds_its_argument_behind_a_reference():
     schema = {"$ref": "#/$defs/A", "$defs": {"A": {"properties": {"n": INTEGER, "query": STRING}}}}
     assert input_key_of({"inputSchema": schema}, {}) == "query"
+
+
+def having(*keys, required=()):
+    return {"properties": dict.fromkeys(keys, STRING), "required": list(required)}
+
+
+@pytest.mark.parametrize(
+    ("schema", "required"),
+    [
+        (having("a", "b", required=["a"]), ["a"]),
+        ({"allOf": [having("a", required=["a"]), having("b", "c", required=["b"])]}, ["a", "b"]),
+        ({"oneOf": [having("a", "b", required=["a", "b"]), having("a", required=["a"])]}, ["a"]),
+        (having("a", required=["a"]) | {"anyOf": [having("b", required=["b"]), having("c")]}, ["a"]),
+        (having("a", required=["a"]) | {"$ref": "#"}, ["a"]),
+        (
+            {
+                "properties": {"o": {"anyOf": [having("a", required=["a"]), {"type": "null"}]}},
+                "required": ["o"],
+            },
+            ["o.a"],
+        ),
+        ({"properties": {"o": having("a", required=["a"])}}, []),
+    ],
+)
+def test_a_form_requires_what_every_call_needs(schema, required):
+    assert [field.key for field in form_of({"inputSchema": schema}).fields if field.required] == required

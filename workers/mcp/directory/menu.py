@@ -10,6 +10,7 @@ from ....bus.codec import Json, as_list, as_object, is_list, is_object
 from ....bus.contracts import jobs, pi_api
 from ....bus.contracts.catalog import own_tools as declared_tools
 from ....bus.contracts.mcp import Catalog, is_for_models
+from ....bus.contracts.schemas import resolve_ref
 from ....bus.contracts.servers import Server
 from ....bus.contracts.toolspec import OWN_SERVER, Tool
 from ....bus.errors import Fault
@@ -17,7 +18,6 @@ from ....bus.operation import OWNERS
 from ....bus.system import jsonc
 from ...config.loader import Config
 from ...runtime.child import find_program
-from ..schemas import resolve_ref
 
 _NAME_LENGTH = 48  # providers stop at 64, and hosts add a prefix such as mcp__pipeyard__
 _PROPERTY = re.compile(r"[A-Za-z0-9_.-]{1,64}")

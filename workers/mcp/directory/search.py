@@ -7,6 +7,7 @@ from functools import cache, lru_cache
 from statistics import fmean
 
 from ....bus.codec import Json, as_object
+from ....bus.contracts.schemas import arguments_of
 from ...distill.ranking import Field, Query, stem, words
 from . import thesaurus
 
@@ -54,7 +55,7 @@ def gist(entry: Json) -> str:
 
 def _parts(entry: Json) -> tuple[str, ...]:
     description = str(entry.get("description") or "").strip()[:5000]
-    arguments = as_object(as_object(entry.get("inputSchema")).get("properties"))
+    arguments = arguments_of(entry)
     return (
         str(entry["name"]),
         str(entry.get("server", "")),

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from ....bus import codec, errors
 from ....bus.aclient import AsyncClient
-from ....bus.codec import Json, as_object
-from ....bus.contracts import approvals, fifo, pipe, procedures
+from ....bus.codec import Json
+from ....bus.contracts import approvals, fifo, pipe, procedures, schemas
 from ....bus.contracts.pipe import Expand, Run
 from ....bus.errors import Fault
 from ....bus.rules import named_target
@@ -149,13 +149,12 @@ def _input(call: Call) -> bytes:
 
 
 def _input_key(call: Call, tool: Json, arguments: Json) -> str | None:
-    key = input_key_of(tool, arguments)
-    properties = as_object(as_object(tool.get("inputSchema")).get("properties"))
-    if key not in arguments and key in properties:
+    key, declared = input_key_of(tool, arguments), schemas.arguments_of(tool)
+    if key not in arguments and key in declared:
         return key
     if call.stray:
         return None
-    if key not in arguments and not properties:
+    if key not in arguments and not declared:
         return key
     fix = 'Name one, as in KEY="$(cat)" </dev/null, or give it no input.'
     raise Fault(

@@ -3,10 +3,11 @@
 import re
 from urllib.parse import unquote
 
-from ...bus.codec import Json, as_list, as_object, is_list, is_object
+from ..codec import Json, as_list, as_object, is_list, is_object
 
 _LONGEST_MATCHED = 24
 _LONGEST_KEY = 64
+_DEEPEST = 50  # of references and combinations, one in another
 _TYPES: dict[type, str] = {
     str: "string",
     bool: "boolean",
@@ -57,6 +58,40 @@ def alternatives(schema: object, root: Json) -> list[Json]:
 def _target(schema: Json, root: Json) -> Json | None:
     ref = schema.get("$ref")
     return resolve_ref(root, ref) if isinstance(ref, str) else None
+
+
+def named_in(choices: list[Json]) -> Json:
+    """The members that any of these alternatives names, each with its schema."""
+    return {key: member for choice in choices for key, member in as_object(choice.get("properties")).items()}
+
+
+def arguments_of(tool: Json) -> Json:
+    root = as_object(tool.get("inputSchema"))
+    return named_in(alternatives(root, root))
+
+
+def required_in(schema: object, root: Json) -> set[str]:
+    """The keys that an object must have. Of a union, only those that each branch requires."""
+    known: dict[int, set[str]] = {}
+
+    def required(schema: object, depth: int) -> set[str]:
+        if not is_object(schema) or depth > _DEEPEST:
+            return set()
+        if id(schema) not in known:
+            known[id(schema)] = set()  # for where it refers to itself
+            keys = set(map(str, as_list(schema.get("required"))))
+            for part in (*as_list(schema.get("allOf")), _target(schema, root)):
+                keys |= required(part, depth + 1)
+            for union in (as_list(schema.get("anyOf")), as_list(schema.get("oneOf"))):
+                if branches := [required(branch, depth + 1) for branch in union if may_be_object(branch)]:
+                    keys |= branches[0].intersection(*branches)
+            known[id(schema)] = keys
+        return known[id(schema)]
+
+    def may_be_object(branch: object) -> bool:
+        return is_object(branch) and "object" in (own_types(branch) or {"object"})
+
+    return required(schema, 0)
 
 
 def type_of(value: object) -> str:
