@@ -1,15 +1,12 @@
 """What the user has decided through commands: which folders to trust, which servers and tools are on."""
 
-import json
 import os
 
-import msgspec
 from msgspec import Struct, field
 
-from ...bus.errors import INVALID_CONFIG, STORE_FAILED, Fault
 from ...bus.system import paths
 from ...bus.system.repositories import PROJECT_FILE, checkout_around, in_project, records_of
-from . import document
+from . import own_files
 
 
 class ServerChoice(Struct, omit_defaults=True):
@@ -45,18 +42,8 @@ def path() -> str:
 
 
 def load() -> Choices:
-    if not os.path.exists(path()):
-        return Choices()
-    try:
-        return msgspec.convert(document.read(path()).value, Choices)
-    except ValueError as error:
-        raise Fault(INVALID_CONFIG, f"{path()}: {error}. Mend the file, or delete it.") from None
+    return own_files.load(path(), Choices)
 
 
 def save(choices: Choices) -> None:
-    """Only the config worker writes, and there is one of it, so no lock is needed."""
-    try:
-        os.makedirs(paths.config_dir(), 0o700, exist_ok=True)
-        paths.write_atomically(path(), json.dumps(msgspec.to_builtins(choices), indent=2).encode() + b"\n")
-    except OSError as error:
-        raise Fault(STORE_FAILED, f"Cannot write {path()}: {error.strerror}.") from None
+    own_files.save(path(), choices)

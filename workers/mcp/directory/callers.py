@@ -1,7 +1,6 @@
 """Who a caller is: its profiles, and the HTTP tokens that stand for them. Also tells the owner of approvals."""
 
 import hmac
-import json
 import os
 import time
 
@@ -11,11 +10,11 @@ from ....bus import errors
 from ....bus.contracts import approvals, profiles
 from ....bus.contracts.approvals import Approval
 from ....bus.contracts.profiles import Identify, Identity, NewToken, Revoke, Token
-from ....bus.errors import Fault, Refused
+from ....bus.errors import Refused
 from ....bus.operation import Empty
 from ....bus.system import paths
 from ....bus.system.text import one_line
-from ...config import document, notify
+from ...config import notify, own_files
 from ...config.loader import Config
 from ...config.profiles import NAME, caller_for, find
 from ...runtime.worker import Job, Worker
@@ -49,23 +48,11 @@ def _tokens_path() -> str:
 
 
 def _load() -> list[_Stored]:
-    if not os.path.exists(_tokens_path()):
-        return []
-    try:
-        return msgspec.convert(document.read(_tokens_path()).value, list[_Stored])
-    except ValueError as error:
-        raise Fault(
-            errors.INVALID_CONFIG, f"{_tokens_path()}: {error}. Mend the file, or delete it."
-        ) from None
+    return own_files.load(_tokens_path(), list[_Stored])
 
 
 def _save(tokens: list[_Stored]) -> None:
-    """There is one directory worker, so no lock is needed."""
-    try:
-        os.makedirs(paths.config_dir(), 0o700, exist_ok=True)
-        paths.write_atomically(_tokens_path(), json.dumps(msgspec.to_builtins(tokens), indent=2).encode())
-    except OSError as error:
-        raise Fault(errors.STORE_FAILED, f"Cannot write {_tokens_path()}: {error.strerror}.") from None
+    own_files.save(_tokens_path(), tokens)
 
 
 def _shown(token: _Stored) -> Token:
