@@ -1,6 +1,5 @@
 """The owner's view and word: approvals, originals and tokens."""
 
-import hashlib
 import secrets
 
 from ...bus import codec, errors
@@ -44,6 +43,6 @@ async def peek(requester: Requester, ref: str) -> str:
 async def create_token(requester: Requester, name: str, profile: str | None = None) -> str:
     """A new bearer token, whose profile is by default the one of its name. Only its hash is stored."""
     secret = f"{profiles.TOKEN_PREFIX}{secrets.token_urlsafe(32)}"
-    digest = hashlib.sha256(secret.encode()).hexdigest()
+    digest = profiles.token_digest(secret)
     await requester.ask(profiles.CREATE_TOKEN, profiles.NewToken(name, profile or name, digest))
     return secret

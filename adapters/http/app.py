@@ -1,6 +1,5 @@
 """The one web application, and its guard. MCP, the JSON API and the dashboard differ in their routes and their policy."""
 
-import hashlib
 import hmac
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -15,7 +14,7 @@ from starlette.types import Message, Receive, Scope, Send
 from ...bus import codec, errors
 from ...bus.contracts import mcp
 from ...bus.contracts.mcp import RpcError
-from ...bus.contracts.profiles import TOKEN_PREFIX
+from ...bus.contracts.profiles import TOKEN_PREFIX, token_digest
 from ...bus.errors import Fault
 from ...bus.system import paths
 from ..mcp.session import error_response as rpc_error
@@ -66,7 +65,7 @@ class Guard:
         if self.token and hmac.compare_digest(given.encode(), self.token.encode()):
             return None
         if given.startswith(TOKEN_PREFIX):
-            return hashlib.sha256(given.encode()).hexdigest()
+            return token_digest(given)
         if self.token:
             raise Fault(errors.UNKNOWN_TOKEN, "Send the token as `Authorization: Bearer TOKEN`.")
         return None

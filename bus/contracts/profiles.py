@@ -1,5 +1,6 @@
 """How a caller comes by its profiles: by name, from its environment, or by an HTTP token."""
 
+import hashlib
 from functools import lru_cache
 from typing import Annotated
 
@@ -79,6 +80,10 @@ REVOKE_TOKEN = Operation(
     offered="python",
     command="tokens revoke",
 )
+
+
+def token_digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode()).hexdigest()
 
 
 def in_session(caller: Caller, context: Context) -> Caller:
