@@ -67,12 +67,11 @@ class Profile(Struct, frozen=True, omit_defaults=True):
 class Caller(Struct, frozen=True, omit_defaults=True):
     """Who is asking. Whatever the request causes is asked in the same name.
 
-    The `owner` typed the command or wrote the program. For a `host`, such as an editor that runs a hook,
-    nobody typed it, so a project's own config needs trust. A `model` also chose the arguments, which may
-    not widen what runs or is read. One that does not say is taken for a model.
+    The `owner` typed the command or wrote the program. For a `model`, a project's own config needs trust,
+    and the arguments may not widen what runs or is read. One that does not say is taken for a model.
     """
 
-    role: Literal["owner", "host", "model"] = "model"
+    role: Literal["owner", "model"] = "model"
     name: _Name = ""
     profiles: tuple[Profile, ...] = ()  # all of them must allow
     session: _Name = ""  # the agent session in which its process runs
@@ -96,7 +95,7 @@ class Caller(Struct, frozen=True, omit_defaults=True):
         return f"{self.name}/{ids}" if self.profiles else ids
 
 
-OWNER, HOST, MODEL = Caller("owner"), Caller("host"), Caller("model")
+OWNER, MODEL = Caller("owner"), Caller("model")
 
 
 class Error(Struct, frozen=True, omit_defaults=True):

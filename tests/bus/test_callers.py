@@ -33,9 +33,10 @@ def test_the_owner_may_run_any_program(yard, context):
     assert (yard.project / "made").exists()
 
 
-def test_a_hosts_script_cannot_use_the_pipe_of_an_untrusted_project(yard, context):
+def test_a_served_script_cannot_use_the_pipe_of_an_untrusted_project(yard, context):
     yard.configure(trusted=False, pipes={"make": [{"cmd": "touch", "args": ["made"]}]})
-    with Client(wire.HOST) as bus, pytest.raises(errors.Fault, match="not trusted"):
+    context.served = True
+    with Client(wire.OWNER) as bus, pytest.raises(errors.Fault, match="not trusted"):
         bus.ask(script.RUN(script.Script("echo x | pipe make"), context, b""))
     assert not (yard.project / "made").exists()
 

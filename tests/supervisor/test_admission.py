@@ -204,9 +204,7 @@ def test_a_dialog_takes_only_one_of_its_choices():
     assert world.answers[1][1] == [b'{"answer":"blue"}']
 
 
-@pytest.mark.parametrize(
-    "caller", [wire.MODEL, wire.HOST, CALLERS["wide"], Caller("owner", session="writer")]
-)
+@pytest.mark.parametrize("caller", [wire.MODEL, CALLERS["wide"], Caller("owner", session="writer")])
 def test_only_the_owner_answers(caller):
     assert admission.judge_answer(caller).verdict == "deny"
     assert admission.judge_answer(wire.OWNER).verdict == "allow"
