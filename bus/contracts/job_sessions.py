@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ..arguments import INCIDENTAL, SUBJECT
 from ..operation import Empty, Operation
@@ -44,6 +44,16 @@ class Diff(Session):
     with_patch: bool
 
 
+class Use(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What a turn or a command has used."""
+
+    turn: str = ""
+    has_begun: bool = False  # the turn reached its agent
+    seconds: float = 0
+    tokens: int = 0
+    cost: dict[str, float] = field(default_factory=dict[str, float])
+
+
 class Workplace(Struct):
     root: str  # of its worktree
     private: str  # the folder of its sandbox, if it has one
@@ -59,8 +69,8 @@ CREATE = Operation(
 SEND = Operation(SERVICE, "job_sessions.send", Prompt, str, changes="send", repeat=ALWAYS, timeout=3600)
 # Waits until it is idle, makes its worktree again if that is gone, and exchanges commits with its sandbox.
 VISIT = Operation(SERVICE, "job_sessions.visit", Session, Workplace, repeat=ALWAYS, timeout=900)
-# Stops its turn, ends its agent, and takes its keys off the disk.
-PARK = Operation(SERVICE, "job_sessions.park", Session, Empty, repeat=ALWAYS, timeout=300)
+# Stops its turn, ends its agent, and takes its keys off the disk. The reply is what each of its turns has used.
+PARK = Operation(SERVICE, "job_sessions.park", Session, list[Use], repeat=ALWAYS, timeout=300)
 RELEASE = Operation(SERVICE, "job_sessions.release", Session, Empty, repeat=ALWAYS, help="As `agent resume`.")
 READ = Operation(SERVICE, "job_sessions.read", Session, list[Story], repeat=ALWAYS)
 DIFF = Operation(SERVICE, "job_sessions.diff", Diff, Changes, repeat=2, timeout=300)

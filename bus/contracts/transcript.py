@@ -30,6 +30,11 @@ class Usage(Struct, omit_defaults=True):
     def tokens(self) -> int:
         return (self.input_tokens or 0) + (self.output_tokens or 0)
 
+    @property
+    def costs(self) -> dict[str, float]:
+        """By currency, as sums of costs are kept."""
+        return {} if self.cost is None else {self.currency or "": self.cost}
+
     def plus(self, earlier: "Usage | None") -> "Usage":
         if not earlier:
             return self

@@ -4,7 +4,7 @@ from msgspec import structs
 
 from ...bus import errors
 from ...bus.contracts import agents, driver, supervisor
-from ...bus.contracts.job_sessions import Diff, NewSession, Prompt, Removal, Session, Workplace
+from ...bus.contracts.job_sessions import Diff, NewSession, Prompt, Removal, Session, Use, Workplace
 from ...bus.errors import Refused
 from ...bus.operation import Empty
 from ...bus.system import repositories
@@ -93,17 +93,27 @@ class JobSessions:
             session.root, confinement.private_folder(session) if session.sandbox != "off" else ""
         )
 
-    async def park(self, _: Request, named: Session) -> Empty:
-        if session := self._find(named):
-            if self._inboxes.turns_of(session.id):
-                await self._turns.stop(session)
-            await delivery.make_way(self._bus, session.id)
-            self._store.change_session(
-                session.id, chosen_rules=agents.Rules(max_wait=session.rules.max_wait), token_budget=None
+    async def park(self, _: Request, named: Session) -> list[Use]:
+        if not (session := self._find(named)):
+            return []
+        if self._inboxes.turns_of(session.id):
+            await self._turns.stop(session)
+        await delivery.make_way(self._bus, session.id)
+        self._store.change_session(
+            session.id, chosen_rules=agents.Rules(max_wait=session.rules.max_wait), token_budget=None
+        )
+        if (changed := self._find(named)) and (env := self._inboxes.environments.of(session.id)):
+            self._inboxes.environments.store(changed, env)
+        return [
+            Use(
+                turn=record.id,
+                has_begun=bool(record.life.started_at),
+                seconds=record.life.seconds,
+                tokens=record.tokens,
+                cost=record.usage.costs if record.usage else {},
             )
-            if (session := self._find(named)) and (env := self._inboxes.environments.of(session.id)):
-                self._inboxes.environments.store(session, env)
-        return Empty()
+            for record in self._store.ended_since(session.id, 0)
+        ]
 
     async def release(self, request: Request, named: Session) -> Empty:
         if session := self._find(named):

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
+from msgspec import structs
+
 from ...bus.contracts import jobs, procedures
 from ...bus.errors import Refused
 from ...bus.system.tasks import News
@@ -50,6 +52,17 @@ class Run:
         return self._decision.progress
 
     @property
+    def shown(self) -> Progress:
+        """Until it is taken up after a restart, what its turns last waited for may be over."""
+        if self.is_awake:
+            return self.progress
+        tasks = {
+            name: structs.replace(now, wait="", needs_person=False)
+            for name, now in self.progress.tasks.items()
+        }
+        return Progress(self.progress.job, tasks)
+
+    @property
     def is_open(self) -> bool:
         return bool(self._decision.due or self._in_hand)
 
@@ -64,7 +77,7 @@ class Run:
         if not self.is_open and (ending := self._store.endings.get(self.site.id)):
             return ending
         state = state_of(self.plan, self._decision) if self._decision.due else "running"
-        return views.summary(self.site, self.progress, state, self._hold())
+        return views.summary(self.site, self.shown, state, self._hold())
 
     def _hold(self) -> str:
         if self._decision.due and not self.environment.context:

@@ -225,7 +225,7 @@ class JobsWorker(Worker):
 
     def _view(self, run: Run, task: str | None = None) -> jobs.Job:
         steps = partial(self._store.steps, run.site.id)
-        view = views.with_steps(run.site, run.plan, run.progress, run.summary(), steps, task)
+        view = views.with_steps(run.site, run.plan, run.shown, run.summary(), steps, task)
         if run.environment.context and (lost := run.environment.lost):
             view.notices.append(f"Since a restart, it lacks the variables {', '.join(lost)}.")
         return view

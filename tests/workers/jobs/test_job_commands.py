@@ -216,3 +216,31 @@ def test_the_report_tells_of_a_job_as_show_does(project):
     assert (job["size"], job["checked"]) == ({"commits": 1, "files": 1, "added": 3, "removed": 0}, 1)
     (need,) = (need for need in report["needs"] if need["job"] == shown["id"])
     assert need["commands"][1] == "pipeyard job retry plan idle"
+
+
+@pytest.mark.parametrize(
+    "commands",
+    [
+        [["stop"]],
+        [["skip", "one"]],
+        [["stop"], ["resume"]],
+        [["stop"], ["retry", "one", "[[run: touch a]]"]],
+    ],
+    ids=["stop", "skip", "resume", "retry"],
+)
+def test_a_turn_that_a_command_cuts_off_is_counted_once(project, commands):
+    gate, waiting = project.gate()
+    project.start({"one": f"[[run: {waiting}]] [[run: touch a]]"})
+    project.until_reached(gate)
+    before = project.yard.json("usage")["total"]
+    for verb, *words in commands:
+        project.ok(verb, "plan", *words)
+        gate.touch()
+    project.wait()
+    after = project.yard.json("usage")["total"]
+
+    def tokens(total):
+        return (total["input_tokens"] or 0) + (total["output_tokens"] or 0)
+
+    assert project.ended["tokens"] == tokens(after) - tokens(before) > 0
+    assert project.ended["cost"]["USD"] == pytest.approx(after["cost"]["USD"] - before["cost"].get("USD", 0))

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
+from ....bus.contracts.job_sessions import Use
 from ....bus.contracts.jobs import TaskState
 from ....bus.contracts.transcript import Cause
 from ....bus.outcomes import Ending
@@ -76,6 +77,7 @@ class TaskProgress(Struct, frozen=True, kw_only=True, omit_defaults=True):
     tokens_before: int = 0
     spending: int = 0  # tokens of the turn in hand
     cost: dict[str, float] = field(default_factory=dict[str, float])
+    counted: tuple[str, ...] = ()  # the turns that these figures hold
     turns_without_tokens: int = 0
     turns_without_cost: int = 0
     failed_checks: int = 0
@@ -162,6 +164,7 @@ class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True):
     cost: dict[str, float] = field(default_factory=dict[str, float])
     turn: str = ""
     has_begun: bool = False  # that turn reached its agent
+    turns: tuple[Use, ...] = ()  # all those of the sessions that a chore has ended
     verdict: Verdict | None = None
     commit: str = ""
     onto: str = ""

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from ....bus import errors
+from ....bus.contracts.job_sessions import Use
 from ....bus.contracts.jobs import TaskState
 from ....bus.system.durations import written
 from . import prompts
@@ -83,7 +84,14 @@ def after(task: Task, now: TaskProgress, outcome: Outcome) -> TaskProgress:
         return ended(going_to(now, now.step), "failed", outcome.reason)
     if outcome.result == "fault":  # its serial stays, so that a retry finds a prompt that was sent
         return replace(ended(now, "failed", outcome.reason), is_undecided=True, was_paused=True)
-    now = _charged(now, outcome)
+    use = Use(
+        turn=outcome.turn,
+        has_begun=outcome.has_begun,
+        seconds=outcome.seconds,
+        tokens=outcome.tokens,
+        cost=outcome.cost,
+    )
+    now = replace(_charged(now, use), spending=0, wait="", needs_person=False)
     if now.step == "place":
         return going_to(replace(now, machine=outcome.machine), "prepare")
     if now.step == "prepare":
@@ -119,19 +127,25 @@ def _to_work(now: TaskProgress) -> TaskProgress:
     return going_to(now, "update") if now.onto else new_attempt(now)
 
 
-def _charged(now: TaskProgress, outcome: Outcome) -> TaskProgress:
-    cost = now.cost | {unit: round(now.cost.get(unit, 0) + sum, 9) for unit, sum in outcome.cost.items()}
-    now = replace(now, seconds=now.seconds + outcome.seconds, tokens=now.tokens + outcome.tokens, cost=cost)
-    if outcome.has_begun:
-        now = replace(
-            now,
-            turns_without_tokens=now.turns_without_tokens + (not outcome.tokens),
-            turns_without_cost=now.turns_without_cost + (not outcome.cost),
-        )
-    return replace(now, spending=0, wait="", needs_person=False)
+def _charged(now: TaskProgress, use: Use) -> TaskProgress:
+    """A turn counts once, whether its own order or a chore tells of it first."""
+    if use.turn in now.counted:
+        return now
+    return replace(
+        now,
+        counted=(*now.counted, use.turn) if use.turn else now.counted,
+        seconds=now.seconds + use.seconds,
+        tokens=now.tokens + use.tokens,
+        spending=0,
+        cost=now.cost | {unit: round(now.cost.get(unit, 0) + sum, 9) for unit, sum in use.cost.items()},
+        turns_without_tokens=now.turns_without_tokens + (use.has_begun and not use.tokens),
+        turns_without_cost=now.turns_without_cost + (use.has_begun and not use.cost),
+    )
 
 
 def _after_chore(now: TaskProgress, outcome: Outcome) -> TaskProgress:
+    for use in outcome.turns:  # among them may be one that was cut off, or a person's own
+        now = _charged(now, use)
     if now.chores[0] == "tidy":
         why = f"Its worktree may be left. {outcome.reason}" if outcome.result == "fault" else outcome.reason
         now = replace(now, kept=why, folder="" if outcome.result == "done" else now.folder)

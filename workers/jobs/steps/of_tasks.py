@@ -183,9 +183,12 @@ class TaskSteps:
         return Outcome(order=self._order.id, commit=commit, conflicts=tuple(conflicts), output=said)
 
     async def _park(self) -> Outcome:
-        for reviewer in (False, True):
-            await ask(self._stage, job_sessions.PARK, self._site.session(self._task.name, reviewer=reviewer))
-        return Outcome(order=self._order.id)
+        used = (*await self._end_agent(reviewer=False), *await self._end_agent(reviewer=True))
+        return Outcome(order=self._order.id, turns=used)
+
+    async def _end_agent(self, *, reviewer: bool) -> tuple[job_sessions.Use, ...]:
+        session = self._site.session(self._task.name, reviewer=reviewer)
+        return tuple(await ask(self._stage, job_sessions.PARK, session))
 
     async def _release(self) -> Outcome:
         for reviewer in (False, True):
@@ -195,10 +198,12 @@ class TaskSteps:
         return Outcome(order=self._order.id)
 
     async def _dismiss(self) -> Outcome:
-        return await self._clear_away(reviewer=True)
+        used = await self._end_agent(reviewer=True)
+        return structs.replace(await self._clear_away(reviewer=True), turns=used)
 
     async def _tidy(self) -> Outcome:
-        return await self._clear_away(reviewer=False)
+        used = await self._end_agent(reviewer=False)
+        return structs.replace(await self._clear_away(reviewer=False), turns=used)
 
     async def _clear_away(self, *, reviewer: bool) -> Outcome:
         """An author's work that is not merged stays on its branch. A reviewer's goes nowhere."""
@@ -207,7 +212,6 @@ class TaskSteps:
             self._site.session(name, reviewer=reviewer),
             self._site.branch(name, reviewer=reviewer),
         )
-        await ask(stage, job_sessions.PARK, session)
         place = job_sessions.Workplace(checkouts.worktree_on(common, branch), "")
         with errors.unless(errors.NOT_FOUND):
             place = await ask(stage, job_sessions.VISIT, session)

@@ -91,7 +91,6 @@ async def take_turn(stage: Stage, order: Order, session: Session, text: str, tel
             tell(told := now)
         if turn.needs_person:  # then the sessions worker does not wait
             await asyncio.sleep(_LOOK_SECONDS)
-    usage = turn.usage
     return Outcome(
         order=order.id,
         result=turn.state,
@@ -100,7 +99,7 @@ async def take_turn(stage: Stage, order: Order, session: Session, text: str, tel
         output=await shortened(stage, turn.answer.strip()),
         seconds=found.seconds,
         tokens=found.tokens,
-        cost={usage.currency or "": usage.cost} if usage and usage.cost is not None else {},
+        cost=turn.usage.costs if turn.usage else {},
         turn=turn.id,
         has_begun=bool(turn.started_at),
         verdict=prompts.verdict_in(turn.answer),
