@@ -23,7 +23,9 @@ const LONGEST_REST = 10; // seconds. A view that is slow to load rests for five 
 
 let shown = {}; // the view's name, its data with the address and time of that, and why it could not be loaded since
 let loading = null; // the address whose data is on its way, and whether it was asked for again meanwhile
+const scrolled = new Map(); // by address: how far down the reader was on leaving for another view
 let hasMoved = true; // what the new address opens has yet to be brought into sight
+let isNewView = false;
 
 function route() {
   const [name, query] = location.hash.slice(2).split("?");
@@ -34,7 +36,9 @@ async function load() {
   const { name, params } = route();
   const address = location.hash;
   if (shown.name !== name) {
+    if (shown.address != null) scrolled.set(shown.address, document.querySelector(".page")?.scrollTop);
     shown = { name };
+    isNewView = true;
     forgetPlaces();
   }
   draw();
@@ -60,6 +64,8 @@ function reveal() {
   if (document.activeElement.closest("body > :not(#app), .top") || document.activeElement === document.body) {
     document.querySelector(".page").focus(); // so that the keyboard scrolls it
   }
+  if (isNewView) document.querySelector(".page").scrollTop = scrolled.get(location.hash) ?? 0;
+  isNewView = false;
   for (const panel of document.querySelectorAll("[data-reveal]")) panel.scrollIntoView({ block: "nearest" });
 }
 

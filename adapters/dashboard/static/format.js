@@ -60,8 +60,9 @@ export const visible = (text) =>
 
 export const json = (value) => visible(JSON.stringify(value, null, 2));
 
-/** Without the codes by which a program colours a terminal or moves its cursor. */
-export const plain = (text) => text.replace(/\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))/g, "");
+/** Without the codes by which a program colours a terminal or moves its cursor. What would reverse it is spelt out. */
+export const plain = (text) =>
+  text.replace(/\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))/g, "").replace(/[\x80-\x9f\u202a-\u202e\u2066-\u2069]/g, visible);
 
 /** For a list. Of a long reason, such as a traceback, the first and the last line say most. */
 export function gist(text) {

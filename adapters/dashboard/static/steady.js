@@ -1,5 +1,8 @@
 // Lists that keep their order while you look at them, so that nothing slides under the pointer.
 
+import { redraw } from "./actions.js";
+import { h } from "./dom.js";
+
 const places = new Map(); // by list: its items, by their keys
 
 /** An item that has left keeps its place, marked `gone`, and a new one joins at the end. */
@@ -11,3 +14,11 @@ export function steady(list, items, keyOf) {
 }
 
 export const forgetPlaces = () => places.clear();
+
+export function clearing(items) {
+  const clear = () => {
+    forgetPlaces();
+    redraw();
+  };
+  return h("button", { onclick: clear, disabled: !items.some((item) => item.gone) }, "Clear those that are over");
+}

@@ -78,3 +78,45 @@ def test_a_job_is_stopped_and_resumed(ui, crew):
     expect(node(ui, "slow: stopped")).to_be_visible()
     press(ui, "Resume plan")
     expect(node(ui, "slow: merged")).to_be_visible()
+
+
+def failed_job(crew, *names):
+    project = Project(crew)
+    project.finish(dict.fromkeys(names, "[[say: no]] [[then]] [[hang]]"), attempts=1)
+    return project, f"/#/jobs?job={project.ended['id']}&task={names[0]}"
+
+
+def test_a_task_that_has_changed_behind_the_question_is_not_skipped(ui, crew):
+    project, address = failed_job(crew, "idle")
+    ui.goto(address)
+    press(ui, "Skip idle")
+    project.ok("retry", "plan", "idle")
+    press(ui.get_by_role("dialog"), "Skip")
+    expect(ui.get_by_text("idle was not skipped")).to_be_visible()
+    assert project.task("idle")["state"] == "running"
+    project.ok("delete", "plan")
+
+
+def test_advice_outlasts_a_reload(ui, crew):
+    ui.goto(failed_job(crew, "idle")[1])
+    ui.get_by_label("Advice").fill("Look again.")
+    ui.reload()
+    expect(ui.get_by_label("Advice")).to_have_value("Look again.")
+
+
+def test_a_reason_cannot_reverse_what_follows_it(ui, crew):
+    project = Project(crew)
+    project.finish({"one": "[[fail: \u202eevil]]"}, attempts=1)
+    ui.goto(f"/#/jobs?job={project.ended['id']}")
+    expect(region(ui, "Tasks")).to_contain_text("\\u{202e}evil")
+
+
+def test_the_reports_commands_stay_in_place_when_an_entry_is_settled(ui, crew):
+    project, _ = failed_job(crew, "first", "second")
+    ui.goto("/#/report")
+    command = ui.locator(".commands code", has_text=f"skip {project.ended['id']} second")
+    command.scroll_into_view_if_needed()
+    place = command.bounding_box()
+    project.ok("skip", "plan", "first")
+    expect(ui.locator(".need.gone")).to_contain_text("task first")
+    assert command.bounding_box() == pytest.approx(place, abs=1)

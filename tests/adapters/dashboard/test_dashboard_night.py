@@ -38,13 +38,13 @@ def tokens(spent):
     return (spent["input_tokens"] or 0) + (spent["output_tokens"] or 0)
 
 
-def test_the_report_begins_with_all_that_needs_a_person(report):
+def test_the_report_begins_with_all_that_needs_a_person(night, report):
     assert len(report["sessions"]) == 30
     assert [(need["kind"], need["subject"]) for need in report["needs"]] == [
         ("approval", "asker"),
         ("held", "releaser"),
         ("failed", "plan, task login"),
-        ("failed", "reviewer in website"),
+        ("failed", f"reviewer in {night.other.folder}"),
         ("failed", "recovered"),
         ("failed", "crasher"),
         ("failed", "rambler"),
@@ -65,7 +65,7 @@ def test_the_report_agrees_with_usage(night, report):
     assert report["total"] == usage["total"]
     by_name = Counter()
     for session in report["sessions"]:
-        by_name[session["title"].removesuffix(" in website")] += tokens(session["spent"])
+        by_name[session["title"].partition(" in ")[0]] += tokens(session["spent"])
     assert +by_name == +Counter({row["name"]: tokens(row) for row in usage["rows"] if "." not in row["name"]})
     spenders = [*report["jobs"], *(session["spent"] for session in report["sessions"])]
     assert sum(each["cost"].get("USD", 0) for each in spenders) == pytest.approx(
@@ -141,6 +141,14 @@ def test_what_needs_a_person_leads_to_its_place(ui, subject, shown):
     ui.goto("/#/report")
     region(ui, "What needs you").get_by_role("link", name=subject).click()
     expect(ui.locator(shown)).to_contain_text("failed")
+
+
+def test_back_finds_the_report_where_it_was_left(ui):
+    ui.goto("/#/report")
+    (link := region(ui, "Sessions").get_by_role("link").last).click()
+    expect(ui.get_by_label("Prompt")).to_be_visible()
+    ui.go_back()
+    expect(link).to_be_in_viewport()
 
 
 @pytest.mark.parametrize("size", [WIDE, NARROW], ids=["wide", "narrow"])

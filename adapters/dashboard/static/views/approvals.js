@@ -1,12 +1,12 @@
 // What waits for the owner's word, in full, and what has been approved for always.
 
-import { button, redraw } from "../actions.js";
+import { button } from "../actions.js";
 import { ask, call } from "../api.js";
 import { h } from "../dom.js";
 import { now, plural, span, visible } from "../format.js";
 import { badge, card, code, empty, facts, table } from "../parts.js";
 import { wholeDiff } from "../reading.js";
-import { forgetPlaces, steady } from "../steady.js";
+import { clearing, steady } from "../steady.js";
 
 const KINDS = {
   rule: "A profile's ask rule",
@@ -32,13 +32,9 @@ export async function load() {
 export function render({ waiting, standing }) {
   const requests = steady("requests", waiting, ({ id }) => id);
   const none = empty("Nothing waits for approval", "When an agent asks for permission, or a profile has an ", code("ask"), " rule, the request waits here.");
-  const clear = () => {
-    forgetPlaces();
-    redraw();
-  };
   const summary = h("div.row.spread",
     h("strong", waiting.length ? `${plural(waiting.length, "request")} waiting` : "Nothing waits for approval"),
-    h("button", { onclick: clear, disabled: requests.length === waiting.length }, "Clear those that are over"),
+    clearing(requests),
   );
   const row = ({ id, caller, target, folder, covers, gone }) => ({
     key: id,

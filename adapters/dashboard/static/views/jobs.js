@@ -48,7 +48,7 @@ function details({ job, task, diff, params: loaded }, params) {
   const isHeld = ["waiting", "stopped"].includes(job.state) || job.counts.stopped > 0 || job.counts.waiting > 0;
   const lacking = (field) => job.tasks.reduce((sum, one) => sum + one[field], 0);
   const used = spending({ ...job, turns_without_tokens: lacking("turns_without_tokens"), turns_without_cost: lacking("turns_without_cost") });
-  const about = [tally(job.counts), `into ${job.into}${job.temporal ? " on origin" : ""}`, span((job.ended_at ?? now()) - job.started_at), used];
+  const about = [tally(job.counts), `into ${job.into}${job.temporal ? " on origin" : ""}`, span((job.ended_at ?? now()) - job.started_at), isOpen ? `so far ${used}` : used];
   const ownSteps = job.steps.filter((step) => step.step === "after" || step.result !== "done");
   return h("div.stack", { key: job.id },
     h("section.card", { "aria-label": `Job ${job.name}`, "data-reveal": Boolean(loaded.job && !loaded.task) },

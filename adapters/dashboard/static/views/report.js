@@ -4,13 +4,26 @@ import { ask } from "../api.js";
 import { h } from "../dom.js";
 import { clock, count, money, now, plural, size, span, spending, tally, UNKNOWN } from "../format.js";
 import { badge, card, code, empty, facts, href, notes, sentence, table } from "../parts.js";
+import { clearing, steady } from "../steady.js";
 
-const PERIODS = [["12", "Last 12 hours"], ["", "Last 24 hours"], ["72", "Last 3 days"], ["168", "Last 7 days"]];
+const PERIODS = new Map([["12", "Last 12 hours"], ["", "Last 24 hours"], ["72", "Last 3 days"], ["168", "Last 7 days"]]);
 const COLUMNS = ["Session.grow", "Outcome", "Turns.wide", "Commits.num.wide", "Changes.wide", "Time.num.wide", "Tokens.num.wide", "Cost.num"];
 
-export const load = ({ hours }) => ask("report", { since: Number(hours) ? now() - hours * 3600 : null });
+const periodIn = ({ hours }) => (PERIODS.has(hours) ? hours : "");
 
-export function render({ since, needs, jobs, sessions, total, gaps }, { hours = "" }) {
+export async function load(params) {
+  const hours = periodIn(params);
+  return { hours, ...(await ask("report", { since: hours ? now() - hours * 3600 : null })) };
+}
+
+/** An entry stays the same one while its reason changes, as the time that an approval has left does. */
+function keyed(needs) {
+  const alike = Map.groupBy(needs, ({ kind, subject, commands }) => `${kind} ${subject} ${commands[0]}`);
+  return [...alike].flatMap(([key, group]) => group.map((one, index) => ({ ...one, key: `${key} ${index}` })));
+}
+
+export function render({ hours, since, needs, jobs, sessions, total, gaps }, params) {
+  const listed = steady(`needs ${hours}`, keyed(needs), ({ key }) => key);
   const verdict = needs.length ? `${plural(needs.length, "thing")} need${needs.length === 1 ? "s" : ""} you` : "Nothing needs you";
   const choose = ({ target }) => (location.hash = href("report", { hours: target.value }));
   const used = total.turns > 0 && `: ${plural(total.turns, "turn")}, ${spending({ ...total, tokens: total.input_tokens + total.output_tokens })}`;
@@ -18,9 +31,12 @@ export function render({ since, needs, jobs, sessions, total, gaps }, { hours = 
   return [
     h("section.verdict", { class: needs.length ? "degraded" : "ok", "aria-label": "Verdict" },
       h("div", h("h2", verdict), h("p", `Since ${clock(since)}`, used)),
-      h("select", { "aria-label": "Period", onchange: choose }, PERIODS.map(([value, text]) => h("option", { value, selected: value === hours }, text))),
+      h("select", { "aria-label": "Period", onchange: choose }, [...PERIODS].map(([value, text]) => h("option", { value, selected: value === periodIn(params) }, text))),
     ),
-    needs.length > 0 && h("section.card", { key: "needs", "aria-label": "What needs you" }, h("ul", needs.map(need))),
+    listed.length > 0 && h("section.card", { key: "needs", "aria-label": "What needs you" },
+      h("ul", listed.map(need)),
+      listed.length > needs.length && h("p.pad.legend", clearing(listed)),
+    ),
     jobs.length > 0 && h("div.jobs", jobs.map(job)),
     sessions.length > 0 && card("Sessions", h("small", "They are neither checked nor reviewed"), table(COLUMNS, sessions.map(session)),
       h("p.pad.legend", h("small", `A ${UNKNOWN} means no worktree. A ? is not known.`)),
@@ -39,7 +55,7 @@ function placeOf({ kind, job, task, session, turn, worker }) {
 
 function need(one) {
   const place = placeOf(one);
-  return h("li.need", badge(one.kind),
+  return h("li.need", { key: one.key, class: one.gone && "gone", inert: one.gone }, badge(one.gone ? "over" : one.kind),
     h("p", h(place ? "a" : "span", { href: place }, h("strong", one.subject)), ": ", sentence(one.why)),
     h("p.row.commands", one.commands.map(code)),
   );
@@ -56,9 +72,9 @@ function job(one) {
       facts({
         Tasks: tally(one.counts),
         Merged: `${merged} on ${branch}`,
-        Checks: listed(one.checked && `${plural(one.checked, "task")} passed`, one.unchecked && `${plural(one.unchecked, "task")} not checked`, one.failed_checks && `${plural(one.failed_checks, "run")} failed`),
+        Checks: listed(one.checked && `${plural(one.checked, "task")} passed`, one.unchecked && `${plural(one.unchecked, "task")} merged unchecked`, one.failed_checks && `${plural(one.failed_checks, "run")} failed`),
         Reviews: tally({ accepted: one.accepted, rejected: one.rejections, "not reviewed": unreviewed }),
-        Used: `${span((one.ended_at ?? now()) - one.started_at)}, ${spending(one)}`,
+        [one.ended_at ? "Used" : "So far"]: `${span((one.ended_at ?? now()) - one.started_at)}, ${spending(one)}`,
       }),
       one.notices.map((text) => h("small", sentence(text))),
     ),

@@ -37,21 +37,27 @@ export function render(job, { fault, task, stories, diff }, { tab }) {
   );
 }
 
-function controls(job, { name, state }) {
-  const [named, action] = [{ name: job.id, task: name }, `Retry ${job.id} ${name}`];
+function controls(job, { name, state, attempts }) {
+  const [named, action, place] = [{ name: job.id, task: name }, `Retry ${job.id} ${name}`, `advice ${job.id} ${name}`];
   const retry = async (form) => {
     await call("jobs.retry", { ...named, advice: form.elements.advice.value });
-    form.reset();
+    sessionStorage.removeItem(place);
+    form.elements.advice.value = "";
     return `${name} is tried again.`;
   };
   const skip = async () => {
     if (!(await confirmed(`Skip ${name}?`, "It is given up for good, and the tasks that need it go on without it.", "Skip"))) return;
+    const [latest] = (await ask("jobs.show", named)).tasks;
+    if (latest.state !== state || latest.attempts !== attempts) return `${name} was not skipped, since it has changed meanwhile. It is ${latest.state}.`;
     await call("jobs.skip", named);
     return `Skipped ${name}.`;
   };
   const cannotRetry = !["failed", "stopped"].includes(state);
   return !["merged", "answered", "skipped"].includes(state) && h("form.pad.row.controls", { onsubmit: submitting(action, retry) },
-    h("input", { name: "advice", "aria-label": "Advice", placeholder: "Advice for its agent", disabled: cannotRetry }),
+    h("input", {
+      name: "advice", "aria-label": "Advice", placeholder: "Advice for its agent", disabled: cannotRetry,
+      value: sessionStorage.getItem(place), oninput: ({ target }) => sessionStorage.setItem(place, target.value),
+    }),
     h("button.primary", { ...busy(action), disabled: cannotRetry }, "Retry"),
     button("Skip", `Skip ${name}`, skip),
   );
