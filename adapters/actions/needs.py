@@ -1,8 +1,9 @@
 """What needs a person, each with why and the commands that settle it."""
 
-import os
+import math
 import shlex
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
@@ -18,6 +19,7 @@ from .. import monitoring
 
 # The most pressing first. `unread` is a part of the report that could not be made.
 Kind = Literal["unread", "approval", "held", "failed", "stopped", "broken", "limit", "expired"]
+_DAY = 24 * 3600
 _REASON_WIDTH = 240
 _MOST_TASKS = 5  # of one job, which may have thousands
 _WANTED = {"permission": "permission", "dialog": "an answer", "budget": "more tokens"}
@@ -46,7 +48,9 @@ def command(*words: str) -> str:
 
 
 def elsewhere(name: str, project: str) -> str:
-    return f"{name} in {os.path.basename(project) or project}"
+    """With the whole path, since many a project is called `app`."""
+    path, home = Path(project), Path.home()
+    return f"{name} in {'~' / path.relative_to(home) if path.is_relative_to(home) else path}"
 
 
 def reason_of(text: str) -> str:
@@ -108,6 +112,24 @@ def of_workers(status: Status, here: str) -> Iterator[Need]:
         yield Need(kind="broken", subject="config", why=reason_of(problem), commands=[command("verify")])
 
 
+def of_server(name: str, call: Record) -> Need:
+    """One that could not start for this call, before Pipeyard was restarted."""
+    reason = reason_of(call.reason.partition("\nThe next start")[0])
+    why = f"It could not start at {short_clock(call.time)}, and has not been tried since. {reason}"
+    return Need(kind="broken", subject=name, why=why, commands=[command("logs", name)], worker=name)
+
+
+def of_earlier(mishaps: dict[str, float], now: float) -> Need:
+    """Of the sessions whose last turn ended badly before the report's time. `mishaps` says when."""
+    days = math.ceil((now - min(mishaps.values())) / _DAY)
+    return Need(
+        kind="failed",
+        subject=listed([*mishaps], 5),
+        why="The last turn ended badly before this report's time, and nothing has followed it.",
+        commands=[command("report", "--since", f"{days}d")],
+    )
+
+
 def of_session(recap: agents.Recap, title: str, name: str) -> Iterator[Need]:
     """`name` is what commands know it by. A question that it has is among the approvals."""
     agent, resume = recap.agent, command("agent", "resume", name)
@@ -153,7 +175,7 @@ def of_job(job: jobs.Job, title: str, name: str, asking: set[str]) -> Iterator[N
 
     failed = [task for task in job.tasks if task.state == "failed"]
     for task in failed[:_MOST_TASKS]:
-        blocked = [other.name for other in job.tasks if other.state == "blocked" and task.name in other.needs]
+        blocked = _blocked_by(task.name, job.tasks)
         why = f"It failed after {counted(task.attempts, 'attempt')}: {reason_of(task.reason)}"
         why += f" It blocks {listed(blocked, 3)}." * bool(blocked)
         named = [*["--"] * task.name.startswith("-"), name, task.name]
@@ -178,7 +200,16 @@ def of_job(job: jobs.Job, title: str, name: str, asking: set[str]) -> Iterator[N
     if job.state in ("waiting", "stopped") and not is_told and (job.reason or not alike):
         yield need("held" if job.is_open else "stopped", reason_of(job.reason or "It was stopped"), resume)
     elif job.state == "failed" and job.reason:
-        yield need("failed", reason_of(job.reason), show)
+        yield need("failed", reason_of(job.reason), show, command("job", "delete", name))
+
+
+def _blocked_by(name: str, tasks: list[jobs.Task]) -> list[str]:
+    """Those that need it, then those that need these, and so on."""
+    found, rest = [name], [task for task in tasks if task.state == "blocked"]
+    for needed in found:
+        found += [task.name for task in rest if needed in task.needs]
+        rest = [task for task in rest if needed not in task.needs]
+    return found[1:]
 
 
 def _is_asking(task: jobs.Task, asking: set[str]) -> bool:

@@ -1,6 +1,6 @@
 """The report: what needs a person, and what each job and session has done. No model's word goes into it."""
 
-import math
+import glob
 import time
 from collections import Counter
 from collections.abc import Generator
@@ -14,13 +14,13 @@ from ...bus.contracts import agents, checkup, history, jobs
 from ...bus.contracts.history import Spent
 from ...bus.errors import Fault, Refused
 from ...bus.system import repositories
-from ...bus.system.text import listed
 from . import needs, oversight
 from .needs import Need, command
 from .requester import Requester, offered
 
 _DAY = 24 * 3600  # an evening and the next morning may be more than twelve hours apart
-_MOST_APPROVALS = 1000
+_MOST_RECORDS = 1000
+_CLOCK_SLACK = 1  # seconds
 
 
 class Size(Struct):
@@ -84,7 +84,10 @@ async def report(requester: Requester, since: float | None = None) -> Report:
         why = "since it tells of every caller's work, and this caller has a profile"
         raise Refused(errors.DENIED, f"The report is for the owner alone, {why}.")
     now = time.time()
-    return await _Gathering(requester, Report(since=now - _DAY if since is None else since, until=now)).all()
+    since = now - _DAY if since is None else max(0, since)
+    if since > now + _CLOCK_SLACK:
+        raise Refused(errors.INVALID_ARGUMENT, "The report cannot begin at a time that has yet to come.")
+    return await _Gathering(requester, Report(since=since, until=now)).all()
 
 
 class _Gathering:
@@ -93,7 +96,9 @@ class _Gathering:
         self._here = repositories.scope_of(requester.context.cwd)
         self._spent: dict[str, Spent] = {}  # by session
         self._asking: set[str] = set()
-        self._earlier: dict[str, float] = {}  # what ended badly before the report's time, and when
+        self._earlier: dict[
+            str, float
+        ] = {}  # the sessions that ended badly before the report's time, and when
 
     async def all(self) -> Report:
         report = self._report
@@ -111,11 +116,11 @@ class _Gathering:
                 await self._add_session(recap)
         status = await checkup.health_status(self._requester.bus, self._requester.context)
         report.needs += needs.of_workers(status, self._here)
-        report.needs.sort(key=lambda need: get_args(needs.Kind).index(need.kind))
+        with self._part("servers", "history", "--kind", "worker"):
+            await self._add_servers(but={worker.name for worker in status.workers})
         if self._earlier:
-            days = math.ceil((report.until - min(self._earlier.values())) / _DAY)
-            wider = command("report", "--since", f"{days}d")
-            report.gaps.append(f"Unfinished from before then: {listed([*self._earlier], 5)}. See `{wider}`.")
+            report.needs.append(needs.of_earlier(self._earlier, report.until))
+        report.needs.sort(key=lambda need: get_args(needs.Kind).index(need.kind))
         return report
 
     @contextmanager
@@ -143,9 +148,21 @@ class _Gathering:
         usage = await ask(history.USAGE, history.UsageQuery(since=report.since, by="session_id"))
         report.total, self._spent = usage.total, {row.name: row for row in usage.rows}
         report.gaps += usage.notices
-        unanswered = history.Query(since=report.since, kinds=["approval"], failed=True, limit=_MOST_APPROVALS)
+        unanswered = history.Query(since=report.since, kinds=["approval"], failed=True, limit=_MOST_RECORDS)
         records = (await ask(history.QUERY, unanswered)).records
         report.needs += needs.of_expired([record for record in records if record.outcome == "expired"])
+
+    async def _add_servers(self, *, but: set[str]) -> None:
+        """A new supervisor knows nothing of those that the last one could not start."""
+        since, ask = self._report.since, self._requester.ask
+        failures = await ask(history.QUERY, history.Query(since=since, kinds=["worker"], limit=_MOST_RECORDS))
+        for name in sorted({record.target for record in failures.records if record.kind == "worker"} - but):
+            calls = history.Query(since=since, kinds=["tool"], target=f"{glob.escape(name)}.*")
+            records = [
+                record for record in (await ask(history.QUERY, calls)).records if record.kind == "tool"
+            ]
+            if records and records[-1].code == errors.START_FAILED:
+                self._report.needs.append(needs.of_server(name, records[-1]))
 
     async def _jobs(self) -> list[jobs.Summary]:
         with self._part("jobs", "job", "list", "--all"):
@@ -158,9 +175,7 @@ class _Gathering:
     async def _add_job(self, summary: jobs.Summary) -> None:
         report = self._report
         title, name = self._names(summary.name, summary.id, repositories.scope_of(summary.folder))
-        if summary.ended_at and summary.ended_at < report.since:
-            if summary.state != "done":
-                self._earlier[title] = summary.ended_at
+        if summary.state == "done" and (summary.ended_at or 0) < report.since:
             return
         job = await self._requester.ask(jobs.SHOW, jobs.Show(summary.id))
         report.needs += needs.of_job(job, title, name, self._asking)

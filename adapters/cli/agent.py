@@ -84,7 +84,7 @@ def _send(
         output.as_json(turn)
     if wait or (request_id is not None and not turn.is_open):
         return turn_text.conclude(output, turn, told)
-    output.remark(f"Accepted. `pipeyard agent wait {turn.session}` prints the answer.")
+    output.remark(f"Accepted. `pipeyard agent wait {name}` prints the answer.")
     return 0
 
 

@@ -195,7 +195,7 @@ def _converted(param: Any, by_typer: Callable[[Any, Any], object], ctx: Any, val
     """Typer converts with pydantic, whose import doubles the time of a command with no front. So it is not asked
     about what stays text, or has a parser of ours."""
     described = param.type_descriptor
-    if value and (parser := described.parameter_info.parser):
+    if (value or value == "") and (parser := described.parameter_info.parser):
         try:
             return [parser(item) for item in value] if param.multiple else parser(value)
         except ValueError as error:

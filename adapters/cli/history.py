@@ -1,9 +1,10 @@
 """`pipeyard history` and `pipeyard usage`."""
 
+import re
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
@@ -32,10 +33,14 @@ def moment(text: str) -> float:
     if (age := seconds_in(text)) is not None:
         return time.time() - age
     try:
+        if re.fullmatch(r"\d?\d:\d\d", text):  # the last time that the clock showed it
+            now = datetime.now()
+            today = datetime.combine(now, datetime.strptime(text, "%H:%M").time())
+            return (today if today <= now else today - timedelta(days=1)).timestamp()
         return datetime.fromisoformat(text).timestamp()
     except (ValueError, OverflowError):
         raise ValueError(
-            f"expected an age like 90m, 12h or 7d, or a time like 2026-03-01T22:00, not {text!r}"
+            f"expected an age like 90m, 12h or 7d, or a time like 18:00 or 2026-03-01T22:00, not {text!r}"
         ) from None
 
 
@@ -46,7 +51,8 @@ def _kind(text: str) -> str:
 
 
 Since = Annotated[
-    float | None, Option("--since", parser=moment, metavar="AGE", help="such as 12h, 7d or 2026-03-01T22:00")
+    float | None,
+    Option("--since", parser=moment, metavar="AGE", help="such as 12h, 7d, 18:00 or 2026-03-01T22:00"),
 ]
 
 
@@ -172,7 +178,7 @@ def _detail(record: Record) -> str:
     if usage := record.usage:
         parts += [
             usage.tokens and f"{usage.tokens:,} tokens",
-            usage.cost is not None and money({usage.currency or "": usage.cost}),
+            money(usage.costs),
         ]
     if record.arguments and not (record.reason or record.task):
         parts.append(one_line(codec.dumps(record.arguments).decode(), 80))

@@ -70,6 +70,7 @@ def report(job: jobs.Job, temporal: str | None = None) -> str:
         )
         for task in job.tasks
     )
+    spent = "So far " * job.is_open + _spent(job, job.tasks)
     own = [_step(step) for step in job.steps if step.step == "after" or step.result == "failed"]
     parts = [
         "\n".join([*map(printable, job.notices), headline(job)]),
@@ -80,7 +81,7 @@ def report(job: jobs.Job, temporal: str | None = None) -> str:
         *own,
         "\n".join(
             [
-                f"Branch {branch(job)}, from {job.base[:9]} to {job.tip[:9]}. {_spent(job, job.tasks)}.",
+                f"Branch {branch(job)}, from {job.base[:9]} to {job.tip[:9]}. {spent}.",
                 *_next_steps(job, f"{job.name}{flag(temporal)}"),
             ]
         ),

@@ -35,7 +35,7 @@ def _job_facts(job: JobReport) -> list[str]:
         merged = f"{counted(size.commits, 'commit')}, {_changes(size)}" if size.commits else "No commit"
     checks = [
         f"{counted(job.checked, 'task')} passed" * bool(job.checked),
-        f"{counted(job.unchecked, 'task')} not checked" * bool(job.unchecked),
+        f"{counted(job.unchecked, 'task')} merged unchecked" * bool(job.unchecked),
         f"{counted(job.failed_checks, 'run')} failed" * bool(job.failed_checks),
     ]
     reviews = {"accepted": job.accepted, "rejected": job.rejections}
@@ -43,7 +43,7 @@ def _job_facts(job: JobReport) -> list[str]:
         reviews["not reviewed"] = job.checked + job.unchecked - job.accepted
     used = spending.sentence(job.tokens, job.cost, job.turns_without_tokens, job.turns_without_cost)
     return [
-        f"{merged} on {job_text.branch(job)}. {used}.",
+        f"{merged} on {job_text.branch(job)}. {'So far ' * job.is_open}{used}.",
         f"Checks: {', '.join(filter(None, checks)) or 'none'}. Reviews: {_tally(reviews)}.",
         *job.notices,
     ]

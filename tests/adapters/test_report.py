@@ -3,7 +3,7 @@
 import re
 import shlex
 import time
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import pytest
 from markdown_it import MarkdownIt
@@ -57,8 +57,8 @@ def test_its_commands_settle_a_task_and_a_queue_of_another_project(crew):
     yard.run("agent", "wait", name, cwd=project.folder)
     held, failed = needs(yard)
     assert (held["subject"], failed["subject"]) == (
-        f"{name} in repository",
-        "plan in repository, task -odd name",
+        f"{name} in {project.folder}",
+        f"plan in {project.folder}, task -odd name",
     )
     for command in (*held["commands"][:2], *failed["commands"][:2]):
         obey(yard, command)
@@ -76,11 +76,71 @@ def test_after_a_restart_it_starts_no_agent_and_says_what_would(crew):
     assert len(crew.prompts()) == 1
 
 
-def test_a_failure_from_before_its_time_is_only_named_with_the_way_to_see_it(crew):
-    fail(crew, crew.hire(name="old"), "long ago")
-    report = crew.yard.json("report", "--since", datetime.fromtimestamp(time.time()).isoformat())
-    assert (report["needs"], report["sessions"]) == ([], [])
-    assert report["gaps"] == ["Unfinished from before then: old. See `pipeyard report --since 1d`."]
+def from_now():
+    return "--since", datetime.fromtimestamp(time.time()).isoformat()
+
+
+def test_a_session_that_ended_badly_before_its_time_is_named_with_the_way_to_see_it(crew):
+    for name in ("old", "mended"):
+        fail(crew, crew.hire(name=name), "long ago")
+    crew.ask("mended", "again")
+    (need,) = needs(crew.yard, *from_now())
+    assert (need["subject"], need["commands"]) == ("old", ["pipeyard report --since 1d"])
+
+
+def test_a_job_that_is_not_done_is_listed_however_old_it_is(crew):
+    done, failed = Project(crew), Project(crew)
+    done.finish({"one": run("touch a")})
+    failed.finish({"one": "[[say: no]]"}, attempts=1)
+    report = crew.yard.json("report", *from_now(), cwd=failed.folder)
+    assert [job["state"] for job in report["jobs"]] == ["failed"]
+    assert [need["subject"] for need in report["needs"]] == ["plan, task one"]
+
+
+def test_a_failed_task_names_all_that_it_blocks(crew):
+    chain = {"b": {"prompt": "x", "needs": ["a"]}, "c": {"prompt": "x", "needs": ["b"]}}
+    Project(crew).finish({"a": "[[say: no]]"} | chain, attempts=1)
+    assert needs(crew.yard)[0]["why"].endswith("It blocks b, c.")
+
+
+def test_a_failed_after_can_be_settled(crew):
+    Project(crew).finish({"one": run("touch a")}, after="exit 3")
+    obey(crew.yard, needs(crew.yard)[0]["commands"][-1])
+    assert needs(crew.yard) == []
+
+
+def test_a_question_that_a_restart_has_ended_is_not_listed(crew):
+    project = Project(crew)
+    project.start({"one": "[[ask: touch a]]"})
+    project.until("one", needs_person=True)
+    crew.kill_everything()
+    (need,) = needs(crew.yard)
+    assert "was restarted" in need["why"]
+
+
+def test_a_server_that_could_not_start_is_listed_after_a_restart_until_it_has_run(yard):
+    yard.configure(servers={"flaky": flaky("--die-at-boot")})
+    yard.fails(1, "tool", "flaky", "where", "--no-input")
+    yard.ok("down")
+    assert [(need["kind"], need["subject"]) for need in needs(yard)] == [("broken", "flaky")]
+    yard.configure(servers={"flaky": flaky()})
+    yard.ok("tool", "flaky", "where", "--no-input")
+    yard.ok("down")
+    assert needs(yard) == []
+
+
+def test_a_project_in_the_home_folder_is_named_from_there(crew):
+    (folder := crew.yard.home / "work/app").mkdir(parents=True)
+    fail(crew, crew.hire(name="fixer", cwd=folder), "no", cwd=folder)
+    assert needs(crew.yard)[0]["subject"] == "fixer in ~/work/app"
+
+
+@pytest.mark.parametrize("minutes", [-30, 30])
+def test_a_time_of_day_is_the_last_such_time(yard, minutes):
+    typed = (datetime.now() + timedelta(minutes=minutes)).strftime("%H:%M")
+    report = yard.json("report", "--since", typed)
+    assert datetime.fromtimestamp(report["since"]).strftime("%H:%M") == typed
+    assert 0 < report["until"] - report["since"] < 25 * 3600
 
 
 def test_a_stopped_job_is_one_thing_that_resume_settles(crew):
@@ -159,7 +219,13 @@ def test_it_is_for_the_owner_alone(yard):
 
 
 @pytest.mark.parametrize(
-    ("flags", "cause"), [(["--json", "--markdown"], "not both"), (["--since", "yesterday"], "like 90m")]
+    ("flags", "cause"),
+    [
+        (["--json", "--markdown"], "not both"),
+        (["--since", "yesterday"], "like 90m"),
+        (["--since", ""], "'--since': expected"),
+        (["--since", "2999-01-01"], "yet to come"),
+    ],
 )
 def test_bad_flags_are_named(yard, flags, cause):
     assert cause in yard.fails(2, "report", *flags)
