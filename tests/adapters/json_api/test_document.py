@@ -56,6 +56,8 @@ def value_for(schema, schemas, rng, key=""):
     match schema.get("type"):
         case "object":
             return {text: value_for(schema.get("additionalProperties", {}), schemas, rng)}
+        case "array" if "prefixItems" in schema:
+            return [value_for(item, schemas, rng, key) for item in schema["prefixItems"]]
         case "array":
             return [value_for(schema["items"], schemas, rng, key) for _ in range(rng.randrange(3))]
         case "string":
