@@ -63,7 +63,7 @@ def reason_of(text: str) -> str:
 
 
 def of_approval(approval: Approval) -> Need:
-    what = reason_of(approval.summary())
+    what = one_line(both_ends(approval.summary(), _REASON_WIDTH))  # a full stop could change a command
     wanted = _WANTED.get(approval.kind) or one_line(approval.target)
     answer = ["ANSWER"] * approval.needs_answer
     return Need(

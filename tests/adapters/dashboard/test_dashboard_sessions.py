@@ -145,7 +145,7 @@ def test_a_tools_traceback_keeps_its_last_line(ui, crew):
 def test_a_failed_turns_traceback_keeps_its_last_line_in_the_history(ui, crew):
     turn_of(crew, name := crew.hire(), f"[[fail: {TRACEBACK}]]")
     ui.goto(f"/#/history?kind=turn&target=agent:{name}")
-    expect(ui.locator("tbody tr")).to_have_text([re.compile(f"{name}Traceback.*KeyError: 'price'")])
+    expect(ui.locator("tbody tr")).to_have_text([re.compile(f"{name}.*Traceback.*KeyError: 'price'")])
 
 
 def test_what_is_typed_just_after_a_switch_is_for_the_new_session(ui, crew):

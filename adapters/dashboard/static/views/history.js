@@ -42,7 +42,7 @@ export function render({ page, tree, spent }, params) {
   const row = (record) => ({
     key: record.id,
     chosen: record.id === params.id,
-    cells: [clock(record.time), record.kind, record.caller, [h("a", { href: at({ id: record.id }) }, record.target || record.kind), why(record.reason)], outcome(record), milliseconds(record.duration_ms)],
+    cells: [clock(record.time), record.kind, record.caller, [h("a", { href: at({ id: record.id }) }, record.target || record.kind), h("small.narrow", [record.kind, record.caller].filter(Boolean).join(" · ")), why(record.reason)], outcome(record), milliseconds(record.duration_ms)],
   });
   const isFiltered = ["caller", "target", "kind", "failed", "period"].some((name) => params[name]);
   const none = isFiltered
