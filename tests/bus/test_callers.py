@@ -53,10 +53,10 @@ def test_a_nested_request_inherits_the_caller_and_names_its_cause():
     async def scenario():
         worker = Worker(wire.Route("key", "test", "test"))
         worker.ops["act"] = act
-        worker._receive([wire.pack(wire.Request(7, "act", caller=wire.Caller("host", "me"), serial="ab-7"))])
+        worker._receive([wire.pack(wire.Request(7, "act", caller=wire.Caller("model", "me"), serial="ab-7"))])
         while not nested:
             await asyncio.sleep(0)
         assert origin.CURRENT.get() is None
 
     asyncio.run(scenario())
-    assert (nested[0].caller, nested[0].cause) == (wire.Caller("host", "me"), "ab-7")
+    assert (nested[0].caller, nested[0].cause) == (wire.Caller("model", "me"), "ab-7")
