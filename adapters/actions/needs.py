@@ -19,7 +19,7 @@ from .. import monitoring
 
 # The most pressing first. `unread` is a part of the report that could not be made.
 Kind = Literal["unread", "approval", "held", "failed", "stopped", "broken", "limit", "expired"]
-_DAY = 24 * 3600
+DAY = 24 * 3600
 _REASON_WIDTH = 240
 _MOST_TASKS = 5  # of one job, which may have thousands
 _WANTED = {"permission": "permission", "dialog": "an answer", "budget": "more tokens"}
@@ -112,16 +112,16 @@ def of_workers(status: Status, here: str) -> Iterator[Need]:
         yield Need(kind="broken", subject="config", why=reason_of(problem), commands=[command("verify")])
 
 
-def of_server(name: str, call: Record) -> Need:
-    """One that could not start for this call, before Pipeyard was restarted."""
-    reason = reason_of(call.reason.partition("\nThe next start")[0])
-    why = f"It could not start at {short_clock(call.time)}, and has not been tried since. {reason}"
+def of_server(failure: Record) -> Need:
+    """One that could not start before Pipeyard was restarted."""
+    name, reason = failure.target, reason_of(failure.reason)
+    why = f"It could not start at {short_clock(failure.time)}, and has not been tried since. {reason}"
     return Need(kind="broken", subject=name, why=why, commands=[command("logs", name)], worker=name)
 
 
 def of_earlier(mishaps: dict[str, float], now: float) -> Need:
     """Of the sessions whose last turn ended badly before the report's time. `mishaps` says when."""
-    days = math.ceil((now - min(mishaps.values())) / _DAY)
+    days = math.ceil((now - min(mishaps.values())) / DAY)
     return Need(
         kind="failed",
         subject=listed([*mishaps], 5),

@@ -18,7 +18,6 @@ from . import needs, oversight
 from .needs import Need, command
 from .requester import Requester, offered
 
-_DAY = 24 * 3600  # an evening and the next morning may be more than twelve hours apart
 _MOST_RECORDS = 1000
 _CLOCK_SLACK = 1  # seconds
 
@@ -84,7 +83,8 @@ async def report(requester: Requester, since: float | None = None) -> Report:
         why = "since it tells of every caller's work, and this caller has a profile"
         raise Refused(errors.DENIED, f"The report is for the owner alone, {why}.")
     now = time.time()
-    since = now - _DAY if since is None else max(0, since)
+    # A whole day, since an evening and the next morning may be more than twelve hours apart.
+    since = now - needs.DAY if since is None else max(0, since)
     if since > now + _CLOCK_SLACK:
         raise Refused(errors.INVALID_ARGUMENT, "The report cannot begin at a time that has yet to come.")
     return await _Gathering(requester, Report(since=since, until=now)).all()
@@ -96,9 +96,8 @@ class _Gathering:
         self._here = repositories.scope_of(requester.context.cwd)
         self._spent: dict[str, Spent] = {}  # by session
         self._asking: set[str] = set()
-        self._earlier: dict[
-            str, float
-        ] = {}  # the sessions that ended badly before the report's time, and when
+        # The sessions that ended badly before the report's time, and when.
+        self._earlier: dict[str, float] = {}
 
     async def all(self) -> Report:
         report = self._report
@@ -149,20 +148,24 @@ class _Gathering:
         report.total, self._spent = usage.total, {row.name: row for row in usage.rows}
         report.gaps += usage.notices
         unanswered = history.Query(since=report.since, kinds=["approval"], failed=True, limit=_MOST_RECORDS)
-        records = (await ask(history.QUERY, unanswered)).records
+        records = await self._records(unanswered)
         report.needs += needs.of_expired([record for record in records if record.outcome == "expired"])
 
     async def _add_servers(self, *, but: set[str]) -> None:
         """A new supervisor knows nothing of those that the last one could not start."""
-        since, ask = self._report.since, self._requester.ask
-        failures = await ask(history.QUERY, history.Query(since=since, kinds=["worker"], limit=_MOST_RECORDS))
-        for name in sorted({record.target for record in failures.records if record.kind == "worker"} - but):
-            calls = history.Query(since=since, kinds=["tool"], target=f"{glob.escape(name)}.*")
-            records = [
-                record for record in (await ask(history.QUERY, calls)).records if record.kind == "tool"
-            ]
-            if records and records[-1].code == errors.START_FAILED:
-                self._report.needs.append(needs.of_server(name, records[-1]))
+        since = self._report.since
+        failures = await self._records(history.Query(since=since, kinds=["worker"], limit=_MOST_RECORDS))
+        latest = {record.target: record for record in failures}
+        for name in sorted(latest.keys() - but):
+            query = history.Query(since=since, kinds=["tool"], target=f"{glob.escape(name)}.*")
+            calls = await self._records(query)
+            if calls and calls[-1].code == errors.START_FAILED:
+                self._report.needs.append(needs.of_server(latest[name]))
+
+    async def _records(self, query: history.Query) -> list[history.Record]:
+        """Without the gaps, which pass every filter."""
+        page = await self._requester.ask(history.QUERY, query)
+        return [record for record in page.records if record.kind != "gap"]
 
     async def _jobs(self) -> list[jobs.Summary]:
         with self._part("jobs", "job", "list", "--all"):

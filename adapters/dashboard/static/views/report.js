@@ -23,7 +23,7 @@ function keyed(needs) {
 }
 
 export function render({ hours, since, needs, jobs, sessions, total, gaps }, params) {
-  const listed = steady(`needs ${hours}`, keyed(needs), ({ key }) => key);
+  const entries = steady(`needs ${hours}`, keyed(needs), ({ key }) => key);
   const verdict = needs.length ? `${plural(needs.length, "thing")} need${needs.length === 1 ? "s" : ""} you` : "Nothing needs you";
   const choose = ({ target }) => (location.hash = href("report", { hours: target.value }));
   const used = total.turns > 0 && `: ${plural(total.turns, "turn")}, ${spending({ ...total, tokens: total.input_tokens + total.output_tokens })}`;
@@ -33,9 +33,9 @@ export function render({ hours, since, needs, jobs, sessions, total, gaps }, par
       h("div", h("h2", verdict), h("p", `Since ${clock(since)}`, used)),
       h("select", { "aria-label": "Period", onchange: choose }, [...PERIODS].map(([value, text]) => h("option", { value, selected: value === periodIn(params) }, text))),
     ),
-    listed.length > 0 && h("section.card", { key: "needs", "aria-label": "What needs you" },
-      h("ul", listed.map(need)),
-      listed.length > needs.length && h("p.pad.legend", clearing(listed)),
+    entries.length > 0 && h("section.card", { key: "needs", "aria-label": "What needs you" },
+      h("ul", entries.map(need)),
+      entries.length > needs.length && h("p.pad.legend", clearing(entries)),
     ),
     jobs.length > 0 && h("div.jobs", jobs.map(job)),
     sessions.length > 0 && card("Sessions", h("small", "They are neither checked nor reviewed"), table(COLUMNS, sessions.map(session)),
