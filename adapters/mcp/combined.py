@@ -228,7 +228,8 @@ class CombinedView(View):
     async def _learn_roots(self, exchange: Exchange) -> None:
         if "roots" in exchange.asker.capabilities and not exchange.modern:
             with suppress(TimeoutError):
-                answer: Json = await asyncio.wait_for(exchange.ask("roots/list", None), 3)
+                async with asyncio.timeout(3):
+                    answer: Json = await exchange.ask("roots/list", None)
                 uris = (
                     str(as_object(root).get("uri"))
                     for root in as_list(as_object(answer.get("result")).get("roots"))

@@ -1,7 +1,7 @@
 """Background tasks need an owner: the event loop holds them only weakly, and drops their errors."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -30,6 +30,16 @@ class Tasks(set[asyncio.Task[Any]]):
         self.discard(task)
         if not task.cancelled() and (error := task.exception()):
             self._on_failure(error)
+
+
+async def within(seconds: float | None, work: Awaitable[object]) -> bool:
+    """Wait for it, and say whether it came in time. If not, it is cancelled."""
+    try:
+        async with asyncio.timeout(seconds):
+            await work
+    except TimeoutError:
+        return False
+    return True
 
 
 class News:

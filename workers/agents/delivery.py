@@ -166,7 +166,8 @@ class Delivery:
             await make_way(self._bus, session.id)
         moved = await self._follow_worktree(session, env)
         try:
-            notices = await asyncio.wait_for(making.prepare(session, env), _WORKTREE_SECONDS)
+            async with asyncio.timeout(_WORKTREE_SECONDS):
+                notices = await making.prepare(session, env)
         except TimeoutError:
             problem = (
                 f"Git did not make its worktree again in {_WORKTREE_SECONDS} s. Check its hooks and filters."

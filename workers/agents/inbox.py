@@ -15,7 +15,7 @@ from ...bus.contracts.agents import SERVICE, Turn
 from ...bus.errors import Refused
 from ...bus.system import launch
 from ...bus.system.limits import exceeded, limit
-from ...bus.system.tasks import News
+from ...bus.system.tasks import News, within
 from ...bus.system.text import one_line
 from ..config import notify
 from ..runtime.presence import Presence
@@ -165,8 +165,7 @@ class Inboxes:
         return self.shown(record, self._store.text(record), self._store.text(record, "answer"))
 
     async def changed(self, seconds: float | None = None) -> None:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._news.wait(), seconds)
+        await within(seconds, self._news.wait())
 
     def announce(self) -> None:
         self._news.tell()

@@ -14,7 +14,7 @@ from ...bus.contracts.history import Follow, Page, Query, Record, Tree, TreeQuer
 from ...bus.contracts.history_feed import Fed, Feed
 from ...bus.errors import Fault
 from ...bus.system.durations import clock
-from ...bus.system.tasks import News
+from ...bus.system.tasks import News, within
 from ...bus.wire import Route
 from ..runtime.worker import Job, Worker
 from . import queries, settings, store
@@ -100,8 +100,7 @@ class HistoryWorker(Worker):
                 # Batches and queries get their turn between the steps.
                 while await self._write(lambda: store.prune(self._database, settings.load()[0])):
                     pass
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._has_grown.wait(), _PRUNE_SECONDS)
+            await within(_PRUNE_SECONDS, self._has_grown.wait())
 
     async def _read(self, read: Callable[[sqlite3.Connection, Q], T], query: Q) -> tuple[T, list[str]]:
         """Also what the reader should know of the history. The supervisor has sent a batch just ahead."""
@@ -137,9 +136,7 @@ class HistoryWorker(Worker):
                 if page.records:
                     return page
                 query.after = page.newer
-                try:
-                    await asyncio.wait_for(news, until - time.monotonic())
-                except TimeoutError:
+                if not await within(until - time.monotonic(), news):
                     return page
 
     async def _tree(self, query: TreeQuery, _: Job) -> Tree:

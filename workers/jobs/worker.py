@@ -13,6 +13,7 @@ from ...bus.contracts import agents, approvals, job_sessions, jobs, machines, su
 from ...bus.errors import Refused
 from ...bus.origin import acting_for
 from ...bus.system import launch, paths, repositories
+from ...bus.system.tasks import within
 from ..config.grants import not_found
 from ..runtime.presence import Presence
 from ..runtime.sandbox.folders import remove_tree
@@ -354,6 +355,5 @@ async def _follow(run: Run, request: Job) -> None:
         if not run.is_open:
             change.close()
             return
-        with suppress(TimeoutError):
-            await asyncio.wait_for(change, _REMINDER_SECONDS)
+        await within(_REMINDER_SECONDS, change)
         await asyncio.sleep(_NEWS_SECONDS if run.is_open else 0)

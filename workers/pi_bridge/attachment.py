@@ -9,6 +9,7 @@ from ...bus.codec import Json
 from ...bus.contracts import driver
 from ...bus.contracts.pi_api import ShellRun
 from ...bus.errors import Fault, Refused
+from ...bus.system.tasks import within
 from ..agents.pi.files import unsaved
 from ..agents.pi.files.catalog import session_id
 from ..agents.pi.files.records import timestamp
@@ -92,8 +93,7 @@ class Attachment(LiveSession):
 
     async def refusal(self) -> str | None:
         """Why a prompt that is typed now would fork the session's history."""
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._decided.wait(), _CLAIM_SECONDS)
+        await within(_CLAIM_SECONDS, self._decided.wait())
         if self._status == "attached":
             try:
                 await self.verify()
@@ -103,7 +103,9 @@ class Attachment(LiveSession):
             return f"Another Pi has this session open. Close it, /clone here, or run `pipeyard pi release {self.id}`."
         if self._status == "attaching":
             with suppress(Fault, TimeoutError):
-                if self.id in await asyncio.wait_for(holders.by_session(self.bus), 1):
+                async with asyncio.timeout(1):
+                    held = await holders.by_session(self.bus)
+                if self.id in held:
                     return f"Pipeyard's Pi is still at work in this session. Wait, or run `pipeyard pi stop {self.id}`."
         return None
 

@@ -18,6 +18,7 @@ from ...bus.contracts.pipe_files import forbids_fallback
 from ...bus.errors import Fault
 from ...bus.origin import acting_for
 from ...bus.system import launch
+from ...bus.system.tasks import within
 from ...bus.system.text import printable
 from ...bus.wire import MODEL, OWNER, Caller
 from ..agents.pi.live import holders, version
@@ -110,8 +111,7 @@ class Bridge:
             task.cancel()
         await asyncio.wait(tasks, timeout=0.5)
         if self._attachment:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._attachment.end(self._farewell), 0.8)
+            await within(0.8, self._attachment.end(self._farewell))
 
     async def _attach(self) -> None:
         if self._attachment:

@@ -36,7 +36,8 @@ async def test_heavy_work_runs_in_a_child_that_is_used_again_and_killed_on_cance
     child = await pool.run(offload.HEAVY, os.getpid)
     assert child != os.getpid() and await pool.run(1, os.getpid) == child
     with pytest.raises(TimeoutError):
-        await asyncio.wait_for(pool.run(offload.HEAVY, time.sleep, 300), 0.1)
+        async with asyncio.timeout(0.1):
+            await pool.run(offload.HEAVY, time.sleep, 300)
     wait_for(lambda: gone(child))
     assert await pool.run(1, os.getpid) == os.getpid()  # slight work waits for no child to start
 

@@ -2,13 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from dataclasses import replace
 
 from ....bus.codec import Json, as_list, as_object
 from ....bus.contracts.approvals import reason_in
 from ....bus.contracts.transcript import Notice, TurnResult
 from ....bus.errors import Fault, Refused
+from ....bus.system.tasks import within
 from ..denials import explanation
 from ..kinds import AcpLaunch
 from .interface import Observer
@@ -76,8 +76,7 @@ class Permissions:
 
     async def _decide(self, tool: Tool, asked: Tool, options: list[Json], turn: Turn) -> Json:
         if self._launch.kind.asks_before_input and self._launch.permissions == "ask":
-            with suppress(TimeoutError):
-                await asyncio.wait_for(tool.reported_running.wait(), _LATE_INPUT_SECONDS)
+            await within(_LATE_INPUT_SECONDS, tool.reported_running.wait())
         asked.fields["rawInput"] = tool.running_input | asked.input
         chosen = await self._choose(asked, self._ways_to_allow(asked, options))
         if chosen:

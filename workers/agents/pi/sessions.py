@@ -194,7 +194,8 @@ class PiSessions(Driver):
         async with self._claiming:
             vacating = asyncio.create_task(self._vacate(session_id) if vacate else asyncio.sleep(0))
             try:
-                await asyncio.wait_for(holders.claim(self._bus, session_id, os.getpid()), _VACATE_SECONDS)
+                async with asyncio.timeout(_VACATE_SECONDS):
+                    await holders.claim(self._bus, session_id, os.getpid())
                 vacating.cancel()
                 yield
             except TimeoutError:

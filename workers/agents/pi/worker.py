@@ -15,6 +15,7 @@ from ....bus.operation import Empty
 from ....bus.system import processes
 from ....bus.system.clock import Clock
 from ....bus.system.lines import PipeReader
+from ....bus.system.tasks import within
 from ....bus.system.text import one_line
 from ....bus.wire import Route
 from ...runtime.child import Child
@@ -134,8 +135,8 @@ class PiWorker(LiveSession):
 
     async def _vacate(self, _: None, job: Job) -> None:
         """End the run, so that the file records that, and then the worker."""
-        with suppress(Fault, TimeoutError):
-            await asyncio.wait_for(self.stop_work(Empty(), job), 3)
+        with suppress(Fault):
+            await within(3, self.stop_work(Empty(), job))
         self.leave_after_replies()
 
     def on_event(self, event: Json) -> None:

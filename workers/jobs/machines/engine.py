@@ -46,7 +46,8 @@ _PASSING = (
 
 async def _answer_of(address: str, call: Awaitable[T]) -> T:
     try:
-        return await asyncio.wait_for(call, _CALL_SECONDS)
+        async with asyncio.timeout(_CALL_SECONDS):
+            return await call
     except RPCError as error:
         if error.status not in _PASSING:
             code = errors.NOT_FOUND if error.status == RPCStatusCode.NOT_FOUND else errors.INVALID_CONFIG

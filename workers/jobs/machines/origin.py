@@ -148,7 +148,8 @@ class Origin:
 
     async def _attempt(self, seconds: float, *arguments: str) -> Result:
         try:
-            return await asyncio.wait_for(self.git.attempt(*arguments), seconds)
+            async with asyncio.timeout(seconds):
+                return await self.git.attempt(*arguments)
         except TimeoutError:
             return Result(1, "", f"It did not answer within {seconds:g} s.")
 

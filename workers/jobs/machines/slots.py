@@ -1,6 +1,5 @@
 """Which tasks a machine has at work. A task keeps its slot between two orders, and across a restart."""
 
-import asyncio
 import math
 import time
 from collections.abc import AsyncGenerator
@@ -9,7 +8,7 @@ from pathlib import Path
 
 from ....bus import codec
 from ....bus.system import paths
-from ....bus.system.tasks import News
+from ....bus.system.tasks import News, within
 
 _KEPT_SECONDS = 30  # for a task whose next order does not come
 
@@ -60,8 +59,7 @@ class Slots:
             self.reserve(task)
 
     async def _change(self) -> None:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._news.wait(), 1)  # or one may have run out
+        await within(1, self._news.wait())  # or one may have run out
 
     def _save(self) -> None:
         self._news.tell()

@@ -13,6 +13,7 @@ from ....bus import backoff, codec, errors
 from ....bus.codec import Json, as_list, as_object
 from ....bus.contracts import mcp, mcp_headers
 from ....bus.errors import Fault
+from ....bus.system.tasks import within
 from .refusals import Throttled
 from .remote import GET_HEADERS, POST_HEADERS, Events, RemoteTransport, is_stream, read_body
 from .transport import BadStatus, Outgoing, SessionExpired
@@ -169,8 +170,7 @@ class HttpTransport(RemoteTransport):
     async def initialized(self) -> None:
         opened = asyncio.Event()
         await self._listen_in_background(self._listen(opened))
-        with suppress(TimeoutError):
-            await asyncio.wait_for(opened.wait(), _LISTEN_OPEN_SECONDS)
+        await within(_LISTEN_OPEN_SECONDS, opened.wait())
 
     async def _listen(self, opened: asyncio.Event) -> None:
         events, was_served = Events(), False

@@ -2,13 +2,13 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
 from typing import Any
 
 from ....bus import codec
 from ....bus.codec import Json, as_object
 from ....bus.contracts import mcp
 from ....bus.contracts.mcp import RpcError
+from ....bus.system.tasks import within
 from .lists import Changes
 from .message_routing import Audience
 from .peer import Message, Peer
@@ -68,8 +68,7 @@ class Inbox:
     async def _ask(self, method: str, params: object, related: int | None) -> Json:
         audience = self._audience
         if audience.private and not audience.calls:
-            with suppress(TimeoutError):  # its one client attaches just after the start
-                await asyncio.wait_for(audience.watched.wait(), 2)
+            await within(2, audience.watched.wait())  # its one client attaches just after the start
         party = audience.cause_of(related)
         answer = await party.ask(method, params)
         if method == "roots/list" and as_object(answer.get("result")).get("roots"):

@@ -15,6 +15,7 @@ from ....bus.context import Stamp, stamp
 from ....bus.contracts import mcp, servers
 from ....bus.contracts.mcp import Catalog, RpcError
 from ....bus.errors import Fault
+from ....bus.system.tasks import within
 from .peer import Peer
 
 KINDS = frozenset({"tools", "prompts", "resources"})  # the capabilities that have lists
@@ -134,8 +135,8 @@ class Lists:
         while True:
             kinds, announced = await changes.take()
             before = self.snapshot()
-            with suppress(Fault, TimeoutError):
-                await asyncio.wait_for(self.fetch(kinds, _REFETCH_SECONDS - 1), _REFETCH_SECONDS)
+            with suppress(Fault):
+                await within(_REFETCH_SECONDS, self.fetch(kinds, _REFETCH_SECONDS - 1))
             fetched(announced | self.differences(before))
             await asyncio.sleep(backoff.delay(in_vain + 1, first=0.05, most=60))
             in_vain = in_vain + 1 if self.catalog.lists == before.lists and changes.pending else 0

@@ -12,6 +12,7 @@ from ....bus.codec import Json
 from ....bus.contracts import mcp
 from ....bus.contracts.mcp import Asker, RpcError
 from ....bus.errors import Fault
+from ....bus.system.tasks import within
 from .peer import Peer, result_of
 
 _ACKNOWLEDGE_SECONDS = 3
@@ -73,8 +74,7 @@ class Subscriptions:
     async def _listen(self, key: str, wanted: Json) -> None:
         begun: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._streams[key] = self._spawn(self._keep_listening(wanted, begun))
-        with suppress(TimeoutError):
-            await asyncio.wait_for(begun, _ACKNOWLEDGE_SECONDS)
+        await within(_ACKNOWLEDGE_SECONDS, begun)
 
     async def _keep_listening(self, wanted: Json, begun: asyncio.Future[None]) -> None:
         """A server may end the stream at any time."""

@@ -20,6 +20,7 @@ from ....bus.errors import Fault, Refused
 from ....bus.system import paths, processes
 from ....bus.system.alarms import time_limit
 from ....bus.system.launch import take_lock
+from ....bus.system.tasks import within
 from ....bus.wire import Frames, Route
 from ...config.launch import Launch
 from ...runtime.secrets import Redactor
@@ -180,8 +181,7 @@ class McpWorker(Worker):
     async def _move(self, job: Job) -> None:
         """Another folder has taken the path of the server's own. The next generation runs there, and gets the job."""
         job.began = False
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._audience.until_no_calls(), _LAST_CALLS_SECONDS)
+        await within(_LAST_CALLS_SECONDS, self._audience.until_no_calls())
         self._say(f"{self._launch.cwd} was moved or replaced, so the server starts again")
         self.leave_after_replies()
         await asyncio.Event().wait()
@@ -262,8 +262,8 @@ class McpWorker(Worker):
     async def _enable_logging(self) -> None:
         """The server sends everything, and each adapter keeps what its client asked for."""
         if "logging" in self._lists.catalog.capabilities and not self._peer.modern:
-            with suppress(RpcError, TimeoutError, SessionExpired):
-                await asyncio.wait_for(self._peer.ask("logging/setLevel", {"level": "debug"}), 2)
+            with suppress(RpcError, SessionExpired):
+                await within(2, self._peer.ask("logging/setLevel", {"level": "debug"}))
 
     async def _exchange(self, party: Party, params: bytes, *, again: bool = False) -> Message:
         job, peer = party.job, self._peer

@@ -15,7 +15,7 @@ from ....bus.errors import Fault, Refused
 from ....bus.operation import Empty
 from ....bus.rules import is_denied, named_target
 from ....bus.system import processes
-from ....bus.system.tasks import News
+from ....bus.system.tasks import News, within
 from ....bus.wire import Route
 from ...config import bindings
 from ...config.loader import Config
@@ -105,11 +105,8 @@ class FifoWorker(Worker):
                     await self._lend(job, message, offer)
                     self._store.hand_over(token, message, keep=job.request_id is not None)
                     return message.data
-                try:
-                    await asyncio.wait_for(self._news.wait(), until - time.monotonic())
-                except TimeoutError:
-                    empty = f"The FIFO {box[1]} of {box[0]} has no message."
-                    raise Refused(errors.EMPTY, empty) from None
+                if not await within(until - time.monotonic(), self._news.wait()):
+                    raise Refused(errors.EMPTY, f"The FIFO {box[1]} of {box[0]} has no message.")
             return earlier
         except asyncio.CancelledError:
             # When it is we who are going, the reader may well be alive, and may have the message.

@@ -27,6 +27,24 @@ def test_a_turn_is_cut_at_its_time_with_its_command(crew, yard):
     wait_for(lambda: gone(pid()))
 
 
+@own_supervisor
+def test_the_time_of_turns_that_have_ended_cuts_no_later_one(yard):
+    """An owner's wait wakes a turn's watcher, and with so many turns some end at that very moment."""
+    yard.ok("agent", "grant")
+    client = yard.mcp()
+    client.call("agent_create", {"name": "quick", "kind": "stand-in", "max_time": "3s"})
+
+    def state_after(text):
+        result = client.call("agent_send", {"name": "quick", "text": text, "wait": True})
+        return result["structuredContent"]["state"]
+
+    states = [state_after("hello") for _ in range(200)]
+    all_expired = time.time() + 3.5
+    while time.time() < all_expired:
+        states.append(state_after("[[run: sleep 0.5]]"))
+    assert set(states) == {"done"}
+
+
 def test_a_silent_turn_is_cut_and_keeps_what_was_said(crew, yard):
     turn = ended(yard, crew.hire("--max-silence", "1s"), "[[say: half]] [[hang]]")
     assert (turn["state"], turn["cause"], turn["answer"]) == ("cut", "max_silence", "half")

@@ -23,4 +23,4 @@ def test_a_turn_still_ends_when_the_supervisor_fails_to_give_its_status_once(cod
 
     lost = Fault(errors.OUTCOME_UNKNOWN, "The worker died.")
     explaining = explained(SimpleNamespace(ask=ask), driver.route_to("ps_1"), lost)
-    assert asyncio.run(asyncio.wait_for(explaining, 30)).code == errors.RUNTIME_DISCONNECTED
+    assert asyncio.run(explaining).code == errors.RUNTIME_DISCONNECTED
