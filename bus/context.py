@@ -1,7 +1,7 @@
 """Where a call comes from. Work runs in the caller's context, never the daemon's."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -88,6 +88,14 @@ def stamp(path: str) -> Stamp:
     except (OSError, ValueError):
         return None
     return (status.st_ctime_ns, status.st_size, status.st_ino)
+
+
+def stamps_of(files: Iterable[str]) -> dict[str, Stamp]:
+    return {path: stamp(path) for path in files}
+
+
+def unchanged(stamps: Mapping[str, Stamp]) -> bool:
+    return all(stamp(path) == was for path, was in stamps.items())
 
 
 def service(kind: str) -> Route:

@@ -243,7 +243,8 @@ class Control:
 
     async def _status(self, waiter: Waiter, query: supervisor.StatusQuery, viewer: Caller) -> None:
         now = self._now()
-        described = (self._describe(now, w) for w in self._core.fleet.workers.values() if _notable(w))
+        wanted = (worker for key, worker in self._core.fleet.workers.items() if query.key in ("", key))
+        described = (self._describe(now, worker) for worker in wanted if _notable(worker))
         workers = [shown for worker in described if (shown := shown_worker(viewer, worker))]
         pids = [worker.pid for worker in workers if worker.pid]
         usage = await asyncio.to_thread(processes.usage_of, pids) if query.usage else {}

@@ -15,7 +15,7 @@ import msgspec
 from msgspec import structs
 
 from ..bus import codec, errors, wire
-from ..bus.context import Stamp, stamp
+from ..bus.context import Stamp, unchanged
 from ..bus.contracts import history, history_feed
 from ..bus.contracts.history import Addition, Record
 from ..bus.contracts.history_feed import CLIPPED_AT, Details, Entry
@@ -193,7 +193,7 @@ class Feed:
             await asyncio.sleep(_GATHER_SECONDS)
             self._news.clear()
             made = self._made
-            if (off := self._off) and await asyncio.to_thread(_are_unchanged, off):
+            if (off := self._off) and await asyncio.to_thread(unchanged, off):
                 self._discard(made)
                 self._dropped = 0
             else:
@@ -280,9 +280,5 @@ class Feed:
         self._news.set()
         await self._task
         self._note_the_dropped()
-        is_off = self._off and _are_unchanged(self._off)
+        is_off = self._off and unchanged(self._off)
         await self._trail.close([] if is_off else [item.entry for item in self._items])
-
-
-def _are_unchanged(stamps: dict[str, Stamp]) -> bool:
-    return all(stamp(path) == known for path, known in stamps.items())

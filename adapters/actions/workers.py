@@ -108,7 +108,10 @@ async def _instances(requester: Requester, name: str) -> list[WorkerStatus]:
 
 @offered("workers.restart", "owner's api")
 async def restart(requester: Requester, worker: str, *, timeout: Timeout = None) -> list[str]:
-    """Restart a worker, given by its name, key or session. A server runs its present entry. Returns their names."""
+    """Restart a worker, given by its name, key or session. A server runs its present entry. Returns their names.
+
+    A session's agent is ended, and its next prompt starts it with the settings of that time.
+    """
     present, replaced, named, unknown = None, list[WorkerStatus](), list[WorkerStatus](), None
     try:
         named = await _instances(requester, worker)
@@ -116,6 +119,14 @@ async def restart(requester: Requester, worker: str, *, timeout: Timeout = None)
         if fault.code != errors.NOT_FOUND or not (await procedures.status(requester.bus)).supervisor:
             raise
         unknown = fault  # unless it is a server that has yet to start
+    if named and named[0].kind in (
+        "acp",
+        "pi",
+    ):  # its last launch may have keys or a sandbox that are outdated
+        await requester.bus.ask(supervisor.STOP_WORKER(WorkerKey(named[0].key, 5), timeout=timeout))
+        title = (named[0].session and named[0].session.name) or named[0].name
+        requester.say(f"Ended the agent of {title}. Its next prompt starts it anew.")
+        return []
     if requester.is_owner and all(instance.entry for instance in named):
         found = await requester.ask(directory.CHECKUP, named)
         named = [each for each in named if each.key == worker or each.key not in found.namesakes]

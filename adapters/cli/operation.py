@@ -120,7 +120,10 @@ def restart_command(
     worker: Annotated[str, Argument(help="a name from `pipeyard status`", autocompletion=completion.workers)],
     timeout: Timeout = None,
 ) -> None:
-    """Calls in flight get five seconds to finish. A server runs its entry as that is now."""
+    """Calls in flight get five seconds to finish. A server runs its entry as that is now.
+
+    An agent is ended, and its next prompt starts it anew.
+    """
     for name in actor.act(workers.restart, worker, timeout=timeout):
         cli.tell(f"Restarted {name}.")
 

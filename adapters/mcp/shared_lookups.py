@@ -12,7 +12,7 @@ from msgspec import structs
 
 from ...bus import codec
 from ...bus.aclient import AsyncClient
-from ...bus.context import Context, stamp
+from ...bus.context import Context, stamp, stamps_of, unchanged
 from ...bus.contracts import mcp, servers
 from ...bus.contracts.directory import Directory, Lookup, Menu
 from ...bus.contracts.mcp import Asker, Watch
@@ -53,7 +53,7 @@ class Resolved(Generic[T]):
             return False
         if thorough or now - self._checked > 1:
             self._checked = now
-            return all(stamp(path) == known for path, known in stamps.items())
+            return unchanged(stamps)
         return all(stamp(path) == stamps[path] for path in self._likely)
 
     async def get(self, *, thorough: bool = False) -> T:
@@ -76,8 +76,8 @@ class Resolved(Generic[T]):
     async def changed(self) -> None:
         """Returns when a file has changed since the last `get`. It asks no worker, so it starts nothing."""
         stamps = self._value.stamps if self._value else {}
-        known, before = {path: stamp(path) for path in stamps}, self._value
-        while self._value is before and all(stamp(path) == known[path] for path in known):
+        known, before = stamps_of(stamps), self._value
+        while self._value is before and unchanged(known):
             await asyncio.sleep(POLL_SECONDS)
 
 

@@ -31,6 +31,11 @@ async def status(bus: Bus, *, usage: bool = False, timeout: float = 5) -> superv
         return supervisor.Status(None, [], [])
 
 
+async def worker(bus: Bus, key: str) -> supervisor.WorkerStatus | None:
+    """Raises Fault if no supervisor answers."""
+    return (await bus.ask(supervisor.STATUS(supervisor.StatusQuery(False, key)))).value.worker(key)
+
+
 async def status_or_down(bus: Bus, *, usage: bool = False, timeout: float | None = None) -> supervisor.Status:
     """For monitors, to which a supervisor that cannot answer is down."""
     try:

@@ -69,6 +69,10 @@ class WorkerStatus(Struct):
     entry: str = ""  # as in its route
     jobs: JobTally | None = None  # of the jobs worker
 
+    @property
+    def is_running(self) -> bool:
+        return bool(self.pid) and self.state != "stopping"
+
 
 class Status(Struct):
     supervisor: SupervisorStatus | None  # None if it is down
@@ -84,6 +88,7 @@ class Status(Struct):
 
 class StatusQuery(Struct):
     usage: bool = True  # memory and processor time, which take a while to read
+    key: str = ""  # of the one worker that is wanted
 
 
 class EventsQuery(Struct):

@@ -1,5 +1,6 @@
 """What confinement adds to a session, in a repository."""
 
+import itertools
 import statistics
 from functools import partial
 
@@ -9,6 +10,7 @@ from .harness import Row, in_milliseconds, race, seconds
 
 _LEVELS = ("off", "workspace")
 _STARTS = 25
+_ALIKE = 3  # sessions a side, which show how much a warm turn differs by chance
 
 
 def run(yard):
@@ -36,12 +38,19 @@ def run(yard):
             for step, work in steps.items():
                 taken[step][level].append(seconds(partial(work, level)))
     times = {step: {level: statistics.median(each) for level, each in taken[step].items()} for step in steps}
-    call("create", "other", kind="stand-in")
-    times["A warm turn"] = race({name: partial(send, name) for name in (*_LEVELS, "other")}, 100, 4)
-    twins = abs(times["A warm turn"].pop("other") - times["A warm turn"]["off"]) * 1000
+
+    alike = {level: [f"{level}-{number}" for number in range(_ALIKE)] for level in _LEVELS}
+    for level, names in alike.items():
+        for name in names:
+            call("create", name, kind="stand-in", sandbox=level)
+    in_turn = itertools.chain(*zip(*alike.values(), strict=True))
+    warm = race({name: partial(send, name) for name in in_turn}, 150, 4)
+    medians = {level: [warm[name] for name in names] for level, names in alike.items()}
+    times["A warm turn"] = {level: statistics.mean(each) for level, each in medians.items()}
+    spread = (max(medians["off"]) - min(medians["off"])) * 1000
     added = {what: (took["workspace"] - took["off"]) * 1000 for what, took in times.items()}
     rows = [
-        Row(f"{what}, by `--sandbox`", f"{in_milliseconds(took)}: {added[what]:.1f} ms more")
+        Row(f"{what}, by `--sandbox`", f"{in_milliseconds(took)}: {added[what]:.2f} ms more")
         for what, took in times.items()
     ]
-    return [*rows, Row("A warm turn, between two sessions with no sandbox", f"{twins:.1f} ms apart")]
+    return [*rows, Row("A warm turn, among the sessions with no sandbox", f"{spread:.2f} ms apart")]

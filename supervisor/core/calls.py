@@ -157,16 +157,16 @@ class Calls:
             self.reply(
                 waiter, frames, error, replayed=position > 0, after=ticket if ticket and ticket.keep else None
             )
-        if not call.request.standing:
+        if call.request.standing:
+            return
+        if call.request.start or call.dispatches:  # to find a worker at rest is no call of it, nor an error
             worker.last_used = now
             tally = worker.tally
             tally.calls += 1
             tally.errors += error is not None
             tally.seconds += now - call.arrived
             tally.recent.append(now - call.arrived)
-            self._out.append(
-                Ended(call.request, call.frames, call.peer, frames, error, now - call.arrived, memo)
-            )
+        self._out.append(Ended(call.request, call.frames, call.peer, frames, error, now - call.arrived, memo))
 
     def fail_unrecorded(self, now: float, call: Call, error: Error) -> None:
         """The store refused the receipt, so there is none to settle or take back."""

@@ -44,6 +44,11 @@ class Box:
         """What the command printed, and then its status."""
         return self.turn(name, command)["answer"].strip()
 
+    def rest(self, name):
+        """Turns in which nothing changes, after which only the times of files are looked at."""
+        for _ in range(2):
+            self.ok(name, "true")
+
     def ok(self, name, command):
         said = self.run(name, command)
         assert said.endswith("status 0"), said

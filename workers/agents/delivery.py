@@ -178,7 +178,7 @@ class Delivery:
                 if other.worktree and session.worktree and other.worktree.root == session.worktree.root:
                     await make_way(self._bus, other.id)
         notices += await confinement.exchange_for_creators(session, self._store.sessions, env)
-        notices += await confinement.exchange(session, env, before_turn=True)
+        notices += await confinement.before_turn(session, env)
         return [*moved, *notices, *environments.notices(session.id)]
 
     async def _follow_worktree(self, session: SessionRecord, env: dict[str, str]) -> list[str]:
@@ -216,20 +216,27 @@ async def ask_agent(
     order: Order[ReplyT, None],
     context: Context | None,
 ) -> ReplyT:
-    """With a context, the agent is started if need be. What prevents that is no obstacle to one that is running."""
-    obstacle, order.options["start"] = None, False
+    """With a context, an agent that is not running is started. Only then is it worked out how."""
     try:
-        if context:
-            order.route, order.options["start"] = await driving.route(context, session), True
+        return await _ask(bus, session, order, start=False)
+    except Refused as refusal:
+        if refusal.code != errors.NOT_RUNNING or not context:
+            raise
+    try:
+        order.route = await driving.route(context, session)
     except Fault as fault:
-        obstacle = Refused(
-            errors.RUNTIME_START_FAILED if fault.code in _PASSING else fault.code, fault.message
-        )
+        code = errors.RUNTIME_START_FAILED if fault.code in _PASSING else fault.code
+        raise Refused(code, fault.message) from None
+    return await _ask(bus, session, order, start=True)
+
+
+async def _ask(
+    bus: AsyncClient, session: SessionRecord, order: Order[ReplyT, None], *, start: bool
+) -> ReplyT:
+    order.options["start"] = start
     try:
         return (await bus.ask(order)).value
     except Fault as fault:
-        if obstacle and fault.code == errors.NOT_RUNNING:
-            raise obstacle from None
         if fault.code == errors.RUNTIME_PROFILE_DIFFERS:
             await make_way(bus, session.id)
         raise
@@ -238,7 +245,7 @@ async def ask_agent(
 async def make_way(bus: AsyncClient, session_id: str) -> None:
     """An agent of ours that is between turns ends, so that the next try starts another."""
     route = driver.route_to(session_id)
-    worker = (await procedures.status(bus)).worker(route.key)
+    worker = await procedures.worker(bus, route.key)
     if not worker or worker.kind == "host" or worker.claimed_by:
         return
     if worker.busy:

@@ -10,7 +10,7 @@ from msgspec import structs
 
 from ...bus import codec, errors
 from ...bus.context import Context
-from ...bus.contracts import agents, driver
+from ...bus.contracts import agents, driver, procedures
 from ...bus.contracts.pi_api import Stopped
 from ...bus.errors import Fault, Refused
 from ...bus.operation import Empty, new_key
@@ -167,14 +167,9 @@ class Turns:
             or making.is_lost(session)
         ):
             return
-        try:  # a sender hears at once that the agent's program or folder is missing, unless the agent is running
+        agent = await procedures.worker(self._worker.bus, driver.route_to(session.id).key)
+        if not (agent and agent.is_running):  # a sender hears at once that its program or folder is missing
             await self._driver_of(session.id).route(structs.replace(context, env=env), session)
-        except Fault as obstacle:
-            try:
-                await self._worker.bus.ask(driver.STATE(None, to=driver.route_to(session.id)))
-            except Fault as fault:
-                if fault.code == errors.NOT_RUNNING:
-                    raise obstacle from None
 
     def _new_record(
         self,

@@ -116,7 +116,7 @@ class Visits:
         bus, key = self._worker.bus, driver.route_to(session.id).key
         while True:
             given = next((r for r in self._inboxes.turns_of(session.id) if r.life.offered_at), None)
-            worker = (await procedures.status(bus)).worker(key)
+            worker = await procedures.worker(bus, key)
             if not (given or (worker and worker.pid)):
                 return
             if given or (worker and worker.busy):

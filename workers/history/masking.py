@@ -6,7 +6,7 @@ from typing import Any
 
 from ...bus import codec
 from ...bus.codec import Json, as_object, is_list, is_object
-from ...bus.context import Context, Stamp, stamp
+from ...bus.context import Context, Stamp, unchanged
 from ...bus.contracts.history_feed import CLIPPED_AT
 from ...bus.errors import Fault
 from ...bus.system.text import both_ends
@@ -57,7 +57,7 @@ class Secrets:
         except ValueError:
             return
         key = codec.dumps((context.cwd, context.env, context.config, context.served))
-        if key in self._contexts and all(stamp(path) == known for path, known in self._contexts[key].items()):
+        if key in self._contexts and unchanged(self._contexts[key]):
             return
         if len(self._contexts) > _MOST_SOURCES:
             self._contexts.clear()

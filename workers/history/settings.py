@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 
 from ...bus.codec import as_object
-from ...bus.context import Context, Stamp, stamp
+from ...bus.context import Context, Stamp, stamps_of
 from ...bus.contracts.pipe_files import user_pipe_files
 from ...bus.errors import Fault
 from ...bus.system.files import read_text
@@ -14,7 +14,7 @@ from ..config.model import HistoryEntry
 
 
 def stamps() -> dict[str, Stamp]:
-    return {path: stamp(path) for path in user_pipe_files(Context("/", {}))}
+    return stamps_of(user_pipe_files(Context("/", {})))
 
 
 def load() -> tuple[HistoryEntry, str]:

@@ -11,7 +11,7 @@ import msgspec
 from ...bus import errors
 from ...bus.aclient import AsyncClient
 from ...bus.codec import Json, as_object
-from ...bus.context import Context, stamp
+from ...bus.context import Context, unchanged
 from ...bus.contracts import pi_api, procedures, profiles
 from ...bus.contracts.pipe import PREVIEW_OVER
 from ...bus.contracts.pipe_files import forbids_fallback
@@ -124,7 +124,7 @@ class Bridge:
 
     def _config(self) -> Config:
         """Raises Fault. A new config is passed on to Pi."""
-        if self._loaded and all(stamp(path) == known for path, known in self._loaded.stamps.items()):
+        if self._loaded and unchanged(self._loaded.stamps):
             return self._loaded
         config = Config(self._context, tolerant=True)
         guarded = scripts.guards_tools(config)

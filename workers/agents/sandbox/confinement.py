@@ -4,13 +4,13 @@ import asyncio
 import os
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
 from msgspec import structs
 
-from ....bus.context import LIMITS_VARIABLE, Context, Stamp, stamp
+from ....bus.context import LIMITS_VARIABLE, Context, Stamp, stamps_of, unchanged
 from ....bus.contracts.confinement import AgentFiles, Confinement, Policy
 from ....bus.errors import Fault
 from ....bus.system import paths, repositories
@@ -36,11 +36,18 @@ class _Known(NamedTuple):
     confinement: Confinement
     wished: SandboxEntry
 
-    def is_current(self) -> bool:
-        return all(stamp(path) == was for path, was in self.stamps.items())
+
+class _Settled(NamedTuple):
+    """How things stood when both repositories were last known to agree."""
+
+    basis: object
+    inside: dict[str, Stamp]  # of the files in which its own commits would show
+    outside: dict[str, Stamp]  # likewise for the user's commits, and for what the configs hide
 
 
-_known: dict[str, _Known] = {}  # by session, since every turn asks, in case its agent must be started
+# Both are by session.
+_known: dict[str, _Known] = {}  # since each start of its agent asks, and each pipe that it runs
+_settled: dict[str, _Settled] = {}
 
 
 def private_folder(session: SessionRecord) -> str:
@@ -59,7 +66,7 @@ def of(session: SessionRecord, context: Context, kind: kinds.AgentKind | None = 
     kind = kind or (kinds.KINDS["pi"] if session.path else kinds.kind_named(session.kind, origin))
     basis = (session.folder, session.worktree, kind, dict(context.env))
     known = _known.get(session.id)
-    if not (known and known.basis == basis and known.is_current()):
+    if not (known and known.basis == basis and unchanged(known.stamps)):
         _known[session.id] = known = _work_out(session, origin, kind, basis)
         if len(_known) > _MOST_KNOWN:
             del _known[next(iter(_known))]
@@ -69,7 +76,7 @@ def of(session: SessionRecord, context: Context, kind: kinds.AgentKind | None = 
 def _work_out(session: SessionRecord, context: Context, kind: kinds.AgentKind, basis: object) -> _Known:
     root = session.root
     project = session.worktree.project if session.worktree else repositories.in_project(root)
-    wished, config = _wishes(session, context)
+    wished, config = _wishes(session, context.env)
     given, private = environment_of(session, context.env), private_folder(session)
     env = passed_in(given, wished, kind.account) | kind.env
     program = find_program((session.path and env.get("PIPEYARD_PI")) or kind.command[0], session.folder, env)
@@ -102,7 +109,7 @@ def _work_out(session: SessionRecord, context: Context, kind: kinds.AgentKind, b
     sources = [root, files.folder, policy.sockets, *own.sources(), *given["PATH"].split(os.pathsep)]
     sources += {os.path.dirname(original) for original, _ in files.settings}
     confined = Confinement(*own.added_to(policy, env), files)
-    return _Known(basis, config.stamps | {path: stamp(path) for path in sources}, confined, wished)
+    return _Known(basis, config.stamps | stamps_of(sources), confined, wished)
 
 
 def passed_in(env: Mapping[str, str], wished: SandboxEntry, account: str = "") -> dict[str, str]:
@@ -128,9 +135,10 @@ async def at_start(
     return confined
 
 
-def _wishes(session: SessionRecord, context: Context) -> tuple[SandboxEntry, Config]:
+def _wishes(session: SessionRecord, env: Mapping[str, str]) -> tuple[SandboxEntry, Config]:
     """A project's config can only tighten, so it needs no trust."""
-    config = Config(Context(repositories.in_project(session.folder), context.env, context.named_config))
+    named = structs.replace(session.origin or Context(session.folder, {}), env=dict(env)).named_config
+    config = Config(Context(repositories.in_project(session.folder), dict(env), named))
     return policies.wishes(config, session.root), config
 
 
@@ -172,36 +180,53 @@ async def begin(session: SessionRecord, context: Context) -> list[str]:
 
 def hidden_from(session: SessionRecord, env: Mapping[str, str]) -> list[str]:
     """The real paths that the configs hide in a sandbox there. Raises Fault."""
-    if (known := _known.get(session.id)) and known.is_current():
-        hide = known.wished.hide
-    else:
-        context = session.origin or Context(session.folder, {})
-        hide = _wishes(session, structs.replace(context, env=dict(env)))[0].hide
-    return [os.path.realpath(path) for path in hide if os.path.exists(path)]
+    return _real_paths(_wishes(session, env)[0].hide)
 
 
-async def exchange(session: SessionRecord, env: Mapping[str, str], *, before_turn: bool = False) -> list[str]:
+def _real_paths(named: Iterable[str]) -> list[str]:
+    return [os.path.realpath(path) for path in named if os.path.exists(path)]
+
+
+async def exchange(session: SessionRecord, env: Mapping[str, str]) -> list[str]:
     """Bring its commits out, and the repository's news in. Gives notices."""
     if session.sandbox == "off":
         return []
-    # An agent that starts finishes the watches that were left there.
-    notices, hidden = [] if before_turn else guarded.finish_abandoned(session.folder), None
-    with suppress(Fault):  # a bad config is reported when the agent is started
-        hidden = hidden_from(session, env) if before_turn else None
+    return guarded.finish_abandoned(session.folder) + await _exchange(session, env)
 
+
+async def _exchange(
+    session: SessionRecord, env: Mapping[str, str], hidden: list[str] | None = None
+) -> list[str]:
     def policy() -> Policy:
         confined = of(session, Context(session.folder, dict(env)))
         return confined.policy if confined else Policy()
 
-    own = repository.Repository(private_folder(session), policy)
-    return notices + await own.exchange(session, env, hidden)
+    return await repository.Repository(private_folder(session), policy).exchange(session, env, hidden)
+
+
+async def before_turn(session: SessionRecord, env: Mapping[str, str]) -> list[str]:
+    """An exchange that also tells its git what is hidden now. While no file has changed, none is even read."""
+    if session.sandbox == "off":
+        return []
+    basis, settled = (session.folder, dict(env)), _settled.get(session.id)
+    if settled and settled.basis == basis and unchanged(settled.inside) and unchanged(settled.outside):
+        return []
+    try:
+        wished, config = _wishes(session, env)
+    except Fault:  # a bad config is reported when the agent is started
+        return await _exchange(session, env)
+    # These come first, so that whatever changes from here on is looked at next time.
+    inside, outside = _repository_of(session).telling_files()
+    settled = _Settled(basis, stamps_of(inside), config.stamps | stamps_of([*outside, *wished.hide]))
+    if not (notices := await _exchange(session, env, _real_paths(wished.hide))):
+        _settled[session.id] = settled
+    return notices
 
 
 async def after_turn(session: SessionRecord, env: Mapping[str, str], *, is_done: bool) -> list[str]:
     """`exchange`, unless its agent has surely lived and has committed nothing."""
-    if session.sandbox == "off" or (is_done and not _repository_of(session).has_unshared()):
-        return []
-    return await exchange(session, env)
+    settled = _settled.get(session.id)
+    return [] if is_done and settled and unchanged(settled.inside) else await exchange(session, env)
 
 
 async def exchange_for_creators(
@@ -237,6 +262,7 @@ def forget(session: SessionRecord) -> None:
     if session.sandbox == "off" or not session.id:
         return
     _known.pop(session.id, None)
+    _settled.pop(session.id, None)
     with suppress(Fault):
         shutil.rmtree(os.path.dirname(paths.session_socket_path(session.id)), ignore_errors=True)
     _repository_of(session).give_up()

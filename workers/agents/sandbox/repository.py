@@ -98,6 +98,14 @@ class Repository:
     def has_unshared(self) -> bool:
         return bool(state := self._state()) and state.offered != self._tips(state)
 
+    def telling_files(self) -> tuple[list[str], list[str]]:
+        """Those of the private repository, and those of the user's, without a change in which there is no news."""
+        if not (state := self._state()):
+            return [], []
+        checked_out = os.fsdecode(self._own.read(_in(state, "HEAD"))).strip().removeprefix("ref: ")
+        names = {"packed-refs", _in(state, "HEAD"), _in(state, state.branch), checked_out}
+        return [f"{self._own.path}/{name}" for name in names], _users_files(state)
+
     def sources(self) -> list[str]:
         """What `added_to` depends on."""
         if not (state := self._state()):
@@ -419,12 +427,15 @@ def _in(state: _State, name: str) -> str:
     return name if name.startswith("refs/") else os.path.normpath(f"{state.records}/{name}")
 
 
-def _digest(state: _State) -> str:
+def _users_files(state: _State) -> list[str]:
     """Git changes a ref by renaming a file, which shows on its folder."""
     folders = [folder for name in ("refs", "reftable") for folder, _, _ in os.walk(f"{state.common}/{name}")]
     files = ("packed-refs", "config", "info/exclude", "worktrees", _in(state, "HEAD"), _in(state, "reftable"))
-    stamps = map(stamp, (*folders, *(f"{state.common}/{name}" for name in files)))
-    return hashlib.sha256(repr(list(stamps)).encode()).hexdigest()
+    return [*folders, *(f"{state.common}/{name}" for name in files)]
+
+
+def _digest(state: _State) -> str:
+    return hashlib.sha256(repr([stamp(path) for path in _users_files(state)]).encode()).hexdigest()
 
 
 def _files(root: str, below: str) -> Iterator[str]:

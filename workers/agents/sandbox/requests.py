@@ -13,7 +13,7 @@ from msgspec import Raw, structs
 from ....bus import codec, errors, rules
 from ....bus.aclient import AsyncClient
 from ....bus.arguments import declared
-from ....bus.context import stamp
+from ....bus.context import unchanged
 from ....bus.contracts import (
     agents,
     catalog,
@@ -112,7 +112,7 @@ class Requests:
     async def _caller(self) -> Caller:
         """With whatever its profiles have gained in the config since the session was made."""
         known = self._identity
-        if not known or any(stamp(path) != before for path, before in known.stamps.items()):
+        if not (known and unchanged(known.stamps)):
             with acting_for(self._own):
                 known = self._identity = (
                     await self._bus.ask(profiles.IDENTIFY(profiles.Identify(), self._context))

@@ -11,7 +11,7 @@ import msgspec
 
 from ....bus import errors, rules
 from ....bus.codec import Json, to_json
-from ....bus.context import stamp
+from ....bus.context import stamps_of
 from ....bus.contracts import directory, mcp, supervisor
 from ....bus.contracts.directory import Directory, Lookup, Menu, Plan, Planned, Toggle, Trust
 from ....bus.contracts.mcp import Catalog
@@ -72,12 +72,10 @@ class DirectoryWorker(Worker):
         troubles: list[str] = []
         catalogs = await self._catalogs.of(direct, troubles)
         listed = menu.own_tools(config, known)
-        stamps = {
-            path: stamp(path) for path in (catalog_cache.path(s.catalog_key) for s in direct if s.route)
-        }
+        stamps = stamps_of(catalog_cache.path(server.catalog_key) for server in direct if server.route)
         for name, catalog in catalogs.items():
             listed += menu.direct_tools(known[name], catalog, notices)
-            stamps |= {file: stamp(file) for file in catalog.program}
+            stamps |= stamps_of(catalog.program)
         ends = (catalog.fetched + catalog.lifetime for catalog in catalogs.values())
         expires = time.time() if troubles else min(ends, default=None)
         return Menu(listed, config.stamps | stamps, notices + troubles, expires)

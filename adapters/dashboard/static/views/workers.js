@@ -94,7 +94,7 @@ async function restart(key, title) {
     if (!(await confirmed(`Restart ${title}?`, consequence, "Restart"))) return;
   }
   await call("workers.restart", { worker: key });
-  return `Restarted ${title}.`;
+  return worker?.session ? `Ended the agent of ${title}. Its next prompt starts it anew.` : `Restarted ${title}.`;
 }
 
 function logCard(name, text) {

@@ -41,6 +41,40 @@ def test_it_commits_to_a_packed_branch_of_any_name_and_sees_what_the_user_commit
 
 
 @own_supervisor
+@pytest.mark.parametrize(
+    ("change", "look"),
+    [
+        (("commit", "--allow-empty", "-m", "news"), "git log -1 --format=%s"),
+        (("branch", "team/news"), "git branch"),
+        (("tag", "news"), "git tag"),
+        (("checkout", "-b", "news"), "git branch --show-current"),
+        (("config", "team.word", "news"), "git config team.word"),
+    ],
+)
+def test_it_sees_what_the_user_changes_after_quiet_turns(box, yard, change, look):
+    box.create("s")
+    box.rest("s")
+    git(yard.project, *change)
+    assert "news" in box.ok("s", look)
+
+
+@pytest.mark.parametrize("packing", ["true", "git pack-refs --all"])
+def test_its_commit_comes_out_after_quiet_turns(box, yard, packing):
+    box.create("s")
+    box.ok("s", packing)
+    box.rest("s")
+    box.ok("s", f"git commit -q --allow-empty -m mine && {packing}")
+    assert subjects(yard.project) == ["mine", "first"]
+
+
+def test_a_commit_on_its_side_branch_is_kept_after_quiet_turns(box, yard):
+    box.create("s")
+    box.ok("s", "git checkout -qb side")
+    box.rest("s")
+    turn = box.turn("s", "git commit -q --allow-empty -m mine")
+    assert subjects(yard.project, kept_ref(turn)) == ["mine", "first"]
+
+
 def test_a_delete_removes_the_folder_of_its_socket(box, yard):
     box.create("s")
     mounts = box.ok("s", "grep /run/pipeyard-session /proc/self/mountinfo")

@@ -74,6 +74,24 @@ def test_a_config_that_has_changed_holds_at_the_next_start(box, yard):
     assert box.run("s", "grep -q first notes.txt") == "status 1"
 
 
+@own_supervisor
+def test_a_restart_does_not_bring_back_the_sandbox_of_before(box, yard):
+    box.create("s")
+    box.ok("s", "grep -q first notes.txt")
+    yard.write(yard.folder / "yard/pipes.json", {"sandbox": {"hide": ["notes.txt"]}})
+    yard.ok("restart", "s")
+    assert box.run("s", "grep -q first notes.txt") == "status 1"
+
+
+@own_supervisor
+def test_its_git_passes_over_what_comes_to_be_hidden_after_quiet_turns(box, yard):
+    box.create("s")
+    box.rest("s")
+    yard.write(yard.folder / "yard/pipes.json", {"sandbox": {"hide": ["notes.txt"]}})
+    yard.ok("restart", "s")
+    assert box.ok("s", "git status --short") == ""
+
+
 def test_a_name_to_hide_that_is_not_there_is_pointed_out(box, yard):
     yard.configure(sandbox={"hide": ["Notes.txt"]})
     made = yard.json("agent", "create", "s", "--kind", "stand-in", "--sandbox", "workspace")

@@ -125,6 +125,12 @@ def test_a_delete_is_finished_although_its_caller_dies(crew, yard):
     assert "was deleted" in yard.fails(1, "agent", "read", name)
 
 
+def test_starting_an_agent_counts_as_no_error_of_its_worker(crew, yard):
+    name = crew.hire()
+    crew.ask(name, "hello")
+    assert yard.worker(crew.row(name)["id"])["errors"] == 0
+
+
 @pytest.mark.parametrize("command", ["logs", "restart"])
 def test_a_session_that_has_had_no_prompt_is_not_called_unknown(crew, yard, command):
     assert "has not been started" in yard.fails(1, command, crew.hire())
