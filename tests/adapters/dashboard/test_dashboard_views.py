@@ -63,7 +63,7 @@ def test_a_busy_session_is_restarted_only_after_a_question(ui, crew):
     assert crew.row("writer")["state"] == "running"
     press(ui, "Restart writer")
     press(ui.get_by_role("dialog"), "Restart")
-    expect(ui.get_by_text("Restarted writer.")).to_be_visible()
+    expect(ui.get_by_text("Ended the agent of writer.")).to_be_visible()
     wait_for(lambda: crew.row("writer")["last_turn"] in ("stopped", "interrupted"))
 
 
