@@ -197,7 +197,11 @@ def of_job(job: jobs.Job, title: str, name: str, asking: set[str]) -> Iterator[N
             yield need(kind, f"{listed(names, 3)}: {reason_of(reason)}", resume)
 
     is_told = any(task.reason and task.reason in job.reason for task in job.tasks)
-    if job.state in ("waiting", "stopped") and not is_told and (job.reason or not alike):
+    if job.waits_for_checkout:
+        yield need(
+            "held", f"{reason_of(job.reason)} It then goes on by itself.", command("job", "wait", name)
+        )
+    elif job.state in ("waiting", "stopped") and not is_told and (job.reason or not alike):
         yield need("held" if job.is_open else "stopped", reason_of(job.reason or "It was stopped"), resume)
     elif job.state == "failed" and job.reason:
         yield need("failed", reason_of(job.reason), show, command("job", "delete", name))

@@ -80,6 +80,7 @@ class Summary(Struct, kw_only=True):
     counts: dict[TaskState, int]
     tokens: int
     cost: dict[str, float]
+    waits_for_checkout: bool = False  # it goes on by itself once nobody has `into` checked out
 
     @property
     def is_open(self) -> bool:

@@ -47,6 +47,7 @@ def summary(site: Site, progress: Progress, state: JobState, hold: str = "") -> 
         counts={state: counts[state] for state in get_args(TaskState) if state in counts},
         tokens=sum(now.tokens + now.spending for now in tasks),
         cost=cost,
+        waits_for_checkout=bool(progress.job.wait) and state == "waiting" and not hold,
     )
 
 

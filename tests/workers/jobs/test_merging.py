@@ -169,6 +169,18 @@ def test_while_into_is_checked_out_the_job_waits_for_its_owner(local):
     assert local.wait()["a"]["state"] == "merged"
 
 
+def test_the_reports_command_works_once_into_is_no_longer_checked_out(local):
+    gate = at_the_merge(local)
+    local.git("switch", "-q", "job/plan")
+    gate.touch()
+    wait_for(lambda: local.show()["state"] == "waiting")
+    id = local.show()["id"]
+    (need,) = (need for need in local.yard.json("report")["needs"] if need["job"] == id)
+    assert need["commands"] == [f"pipeyard job wait {id}"]
+    local.git("switch", "-q", "main")
+    local.yard.ok("job", "wait", id)
+
+
 def test_the_lock_of_a_killed_git_does_not_hold_the_branch_for_ever(local):
     gate = at_the_merge(local)
     (lock := local.folder / ".git/refs/heads/job/plan.lock").touch()

@@ -45,7 +45,7 @@ function details({ job, task, diff, params: loaded }, params) {
   const steer = (verb, label, disabled) =>
     button(label, `${label} ${job.name}`, () => call(`jobs.${verb}`, { name: job.id }).then(({ state, reason }) => `${job.name} is ${state}. ${reason}`), { disabled });
   const isOpen = job.ended_at === null;
-  const isHeld = ["waiting", "stopped"].includes(job.state) || job.counts.stopped > 0 || job.counts.waiting > 0;
+  const isHeld = (["waiting", "stopped"].includes(job.state) && !job.waits_for_checkout) || job.counts.stopped > 0 || job.counts.waiting > 0;
   const lacking = (field) => job.tasks.reduce((sum, one) => sum + one[field], 0);
   const used = spending({ ...job, turns_without_tokens: lacking("turns_without_tokens"), turns_without_cost: lacking("turns_without_cost") });
   const about = [tally(job.counts), `into ${job.into}${job.temporal ? " on origin" : ""}`, span((job.ended_at ?? now()) - job.started_at), isOpen ? `so far ${used}` : used];
