@@ -78,6 +78,12 @@ def test_verify_finds_a_rule_for_a_tool_server_or_pipe_that_is_not_there(module_
     assert "Did you mean 'notes.append'" in problems[0]["text"]
 
 
+@pytest.mark.parametrize("rule", ["job:later", "notes.tasks/result", "notes.tasks/update"])
+def test_verify_takes_a_rule_for_a_job_or_a_task_that_may_yet_come(module_yard, rule):
+    module_yard.configure(servers={"notes": flaky()}, profiles={"p": {"deny": [rule]}})
+    assert "names no tool" not in module_yard.ok("verify")
+
+
 def test_a_rule_of_the_users_own_for_another_projects_server_is_only_noted(module_yard):
     module_yard.configure()
     own = module_yard.write(module_yard.folder / "yard/pipes.json", {"profiles": {"p": {"deny": ["far.*"]}}})

@@ -24,7 +24,8 @@ from .. import calling
 from . import inventory
 
 _STARTS_AT_ONCE = 4
-_METHODS = ("resources/read", "prompts/get", "completion/complete", "tasks/get", "tasks/list", "tasks/cancel")
+_TASK_METHODS = ("tasks/get", "tasks/result", "tasks/update", "tasks/list", "tasks/cancel")
+_METHODS = ("resources/read", "prompts/get", "completion/complete", *_TASK_METHODS)
 
 
 async def verify(bus: AsyncClient, context: Context, timeout: float) -> Verification:
@@ -122,8 +123,8 @@ def _idle_rules(config: Config, catalogs: dict[str, Catalog]) -> Iterator[Proble
         is_own = file.document.path in user_pipe_files(config.context)
         for keys, rule in profiles.rules_in(file.document):
             about = [server for server in config.servers if rules.is_about(rule, server)]
-            # Sessions and FIFOs come and go, and a server that was not tried may have any tool.
-            if rule.startswith(("agent:", "fifo:", "pipeyard.")) or not catalogs.keys() >= set(about):
+            # Sessions, jobs and FIFOs come and go, and a server that was not tried may have any tool.
+            if rule.startswith(("agent:", "job:", "fifo:", "pipeyard.")) or not catalogs.keys() >= set(about):
                 continue
             if not any(rules.names(rule, target, any_case=keys[2] != "allow") for target in targets):
                 message = f"{rule!r} names no tool or pipe that is here.{suggestion(rule, targets)}"
