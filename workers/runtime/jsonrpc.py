@@ -147,9 +147,14 @@ def request_bytes(id: int, method: str, params: bytes) -> bytes:
     return b'{"jsonrpc":"2.0","id":%d,"method":%s,"params":%s}' % (id, codec.dumps(method), params)
 
 
+def has_failed(answer: Message) -> bool:
+    """Some peers put an empty `error` beside every result."""
+    return "error" in answer and bytes(answer["error"]) not in (b"null", b"false")
+
+
 def result_of(answer: Message) -> Json:
     """Raises RpcError if the answer is an error."""
-    if (error := member(answer, "error")) is not None:
-        error = proper_error(error)
+    if has_failed(answer):
+        error = proper_error(member(answer, "error"))
         raise RpcError(error["code"], error["message"], error.get("data"))
     return as_object(member(answer, "result"))

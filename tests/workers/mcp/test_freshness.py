@@ -103,6 +103,16 @@ def test_callers_with_different_homes_do_not_share_a_server(shared):
     assert len({json.loads(shared.ok("tool", "s", "look", env=home))["pid"] for home in homes}) == 2
 
 
+@pytest.mark.parametrize(
+    ("name", "page", "beside"), [("endless", {"nextCursor": ""}, {}), ("unerring", {}, {"error": False})]
+)
+def test_a_sloppy_server_has_each_tool_listed_once(shared, name, page, beside):
+    tools = [{"name": "look", "inputSchema": {"type": "object"}}]
+    server = Plastic(shared, name, answers={"tools/list": {"result": {"tools": tools} | page} | beside})
+    shared.configure(servers={name: server.entry()})
+    assert f"ok: server {name}: 1 tools" in shared.ok("verify")
+
+
 @pytest.mark.parametrize("answer", [{"error": {"code": -32603, "message": "warming up"}}, {"result": {}}])
 def test_a_failed_listing_is_an_error_and_is_not_remembered(shared, answer):
     name = f"cold{len(str(answer))}"

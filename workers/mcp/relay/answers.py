@@ -6,8 +6,8 @@ from ....bus import codec
 from ....bus.codec import Json, as_object
 from ....bus.contracts import mcp
 from ....bus.contracts.mcp import RpcError, Verdict
+from ...runtime.jsonrpc import Message, has_failed
 from .message_routing import Party
-from .peer import Message
 
 
 def judge(party: Party, answer: Message, *, modern: bool, unlisted: bool) -> tuple[Verdict, bytes]:
@@ -29,10 +29,6 @@ def judge(party: Party, answer: Message, *, modern: bool, unlisted: bool) -> tup
     if failed and (proper := mcp.proper_error(given := codec.loads(data))) is not given:
         data = codec.dumps(proper)
     return verdict, data
-
-
-def has_failed(answer: Message) -> bool:
-    return "error" in answer and bytes(answer["error"]) not in (b"null", b"false")
 
 
 def is_unfinished(result: bytes) -> bool:

@@ -120,11 +120,14 @@ class Lists:
             listed: object = page.get(key) or []
             if not is_list(listed) or (key == "tools" and key not in page):
                 raise RpcError(mcp.INTERNAL_ERROR, f"The result has no list {key}.")
-            items += filter(None, map(as_object, listed))
+            found = filter(None, map(as_object, listed))
+            if page.get("nextCursor") in cursors:  # it has begun again, as some do for an empty cursor
+                return items + [item for item in found if item not in items]
+            items += found
             # SDKs say 0 unless told otherwise, and honouring that would start every server at every listing.
             if isinstance(ttl := page.get("ttlMs"), int | float) and 0 < ttl < 1e12:
                 self._lifetimes[method] = min(self._lifetimes[method], ttl / 1000)
-            if page.get("nextCursor") is None or page["nextCursor"] in cursors:
+            if page.get("nextCursor") is None:
                 return items
             cursors.append(page["nextCursor"])
         raise RpcError(mcp.INTERNAL_ERROR, f"The list has more than {_MAX_PAGES} pages.")
