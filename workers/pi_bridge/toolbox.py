@@ -15,7 +15,7 @@ from ...bus.contracts.mcp import Catalog
 from ...bus.contracts.servers import CATALOG, Server, call_tool
 from ...bus.contracts.tool_output import adds_to, output_of
 from ...bus.errors import Fault
-from ...bus.rules import permitted_tools
+from ...bus.rules import permitted_servers, permitted_tools
 from ..agents.pi.extension.install import agent_dir
 from ..agents.pi.live.holders import digest
 from ..config import document, servers
@@ -45,7 +45,7 @@ class Toolbox:
         names, launches = self._run_by_pi(config)
         self.servers = {
             name: server
-            for name, server in servers.resolve_all(config).items()
+            for name, server in permitted_servers(servers.resolve_all(config)).items()
             if _word(name) not in names and _launch_of(config.servers[name].raw) not in launches
         }
         self.catalogs = {}
