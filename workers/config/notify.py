@@ -8,7 +8,7 @@ from ...bus import codec, errors
 from ...bus.context import Context
 from ...bus.errors import Fault
 from ...bus.system import processes
-from ...bus.system.lines import PipeReader, PipeWriter, Tail
+from ...bus.system.lines import Tail
 from ...bus.system.text import one_line
 from ..runtime.child import Child
 from ..runtime.secrets import Redactor
@@ -28,30 +28,22 @@ async def run(folder: str, event: object, facts: dict[str, str]) -> None:
     folder, env = config.workplace(folder, env)
     argvs = [["/bin/sh", "-c", command] if isinstance(command, str) else command for command in commands]
     told = codec.dumps(event) + b"\n"
-    failures = await asyncio.gather(*(_run(argv, folder, env, told, _SECONDS) for argv in argvs))
+    failures = await asyncio.gather(*(_run(argv, folder, env, told) for argv in argvs))
     if any(failures):
         raise Fault(errors.OPERATION_FAILED, " ".join(filter(None, failures)))
 
 
-async def _run(argv: list[str], folder: str, env: dict[str, str], stdin: bytes, timeout: float) -> str | None:
+async def _run(argv: list[str], folder: str, env: dict[str, str], stdin: bytes) -> str | None:
     """What went wrong, if anything did."""
     try:
         child = Child(argv, folder, env, stdout=subprocess.DEVNULL)
     except (OSError, ValueError) as error:
         return f"The notify command {argv[0]} cannot be run: {error}."
     said = Tail(100_000)
-    writer, reader = PipeWriter(child.stdin), PipeReader(child.stderr, said.feed)
     try:
-        async with asyncio.timeout(timeout):
-            writer.write(stdin)
-            await writer.drained.wait()
-            child.close_stdin()
-            status = await asyncio.shield(child.exit)
-            await reader.ended.wait()  # for what it has left to do in the background
+        async with asyncio.timeout(_SECONDS):  # also for what it has left to do in the background
+            status = await child.run(stdin, stderr=said.feed, linger=_SECONDS)
     except TimeoutError:
-        return f"The notify command did not finish in {timeout:.0f} s."
-    finally:
-        for end in (writer, reader, child):
-            end.close()
+        return f"The notify command did not finish in {_SECONDS} s."
     masked = one_line(Redactor.of(env, argv).text(str(said)), 300)
     return f"The notify command {processes.describe_exit(status)}. {masked}" if status else None

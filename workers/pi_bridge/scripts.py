@@ -15,9 +15,8 @@ from ...bus import codec, errors
 from ...bus.codec import Json, as_list, as_object
 from ...bus.errors import Fault
 from ...bus.system import processes
-from ...bus.system.alarms import time_limit
 from ...bus.system.files import read_text
-from ...bus.system.lines import PipeReader, PipeWriter, Tail
+from ...bus.system.lines import Tail
 from ..config.document import is_comment
 from ..config.loader import Config
 from ..runtime.child import Child, find_program
@@ -50,10 +49,6 @@ class _Ran:
     status: int
     stdout: str
     stderr: str
-
-    def answer(self) -> Json:
-        """Raises ValueError for output that sets out to be JSON and is not."""
-        return as_object(codec.loads(self.stdout.encode())) if self.stdout.startswith("{") else {}
 
 
 def _groups(config: Config, event: str) -> list[object]:
@@ -99,8 +94,6 @@ class Scripts:
         async def context_from(hook: _Hook) -> str:
             try:
                 ran = await self._run(config, hook, "SessionStart", {"source": source})
-                if ran.status:
-                    raise _failure(hook, f"{processes.describe_exit(ran.status)}. {ran.stderr}")
                 answer = _answer_of(hook, ran)
             except Fault as fault:
                 self._screen.say(f"SessionStart: {fault.message}", "warning")
@@ -141,8 +134,6 @@ class Scripts:
         plain = f"Blocked by the hook `{hook.command}`."
         if ran.status == 2:
             return ran.stderr or ran.stdout or plain
-        if ran.status:
-            raise _failure(hook, f"{processes.describe_exit(ran.status)}. {ran.stderr}")
         answer = _answer_of(hook, ran)
         specific = as_object(answer.get("hookSpecificOutput"))
         decision = specific.get("permissionDecision") or answer.get("decision")
@@ -171,22 +162,12 @@ class Scripts:
             child = Child([shell, "-c", hook.command], folder, env)
         except (OSError, ValueError) as error:
             raise _failure(hook, f"could not be started: {error}") from None
-        out, writer = Tail(_MAX_OUTPUT_BYTES), PipeWriter(child.stdin)
-        err = MaskedTail(Redactor.of(context.env), size=10_000)
-        readers = [PipeReader(child.stdout, out.feed), PipeReader(child.stderr, err.feed)]
+        out, err = Tail(_MAX_OUTPUT_BYTES), MaskedTail(Redactor.of(context.env), size=10_000)
+        line = codec.dumps(payload | fields) + b"\n"
         try:
-            async with time_limit(hook.timeout):
-                writer.write(codec.dumps(payload | fields), b"\n")
-                await writer.drained.wait()
-                child.close_stdin()
-                status = await asyncio.shield(child.exit)
-            await asyncio.gather(*(reader.finish() for reader in readers))
+            status = await child.run(line, stdout=out.feed, stderr=err.feed, seconds=hook.timeout)
         except TimeoutError:
             raise _failure(hook, f"gave no answer within {hook.timeout:g} s.") from None
-        finally:
-            for pipe in (writer, *readers):
-                pipe.close()
-            child.close()
         if str(out).startswith("…"):
             raise _failure(hook, f"printed over {_MAX_OUTPUT_BYTES:,} bytes.")
         return _Ran(status, str(out), str(err))
@@ -205,8 +186,11 @@ def _failure(hook: _Hook, what: str) -> Fault:
 
 
 def _answer_of(hook: _Hook, ran: _Ran) -> Json:
+    """Raises Fault if the hook did not work."""
+    if ran.status:
+        raise _failure(hook, f"{processes.describe_exit(ran.status)}. {ran.stderr}")
     try:
-        return ran.answer()
+        return as_object(codec.loads(ran.stdout.encode())) if ran.stdout.startswith("{") else {}
     except ValueError:
         raise _failure(hook, "printed something that begins like JSON, but is not.") from None
 

@@ -7,10 +7,12 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from ...bus.contracts.confinement import Policy
 from ...bus.system import descendants, launch, ownership, processes
+from ...bus.system.alarms import time_limit
+from ...bus.system.lines import PipeReader, PipeWriter
 from .sandbox import commands
 
 _SWEEP_GRACE = 0.2
@@ -59,6 +61,36 @@ class Child:
         self.exit = processes.exit_of(self._process)
         pipes = (self._process.stdin, self._process.stdout, self._process.stderr)
         self.stdin, self.stdout, self.stderr = (pipe.fileno() if pipe else -1 for pipe in pipes)
+
+    async def run(
+        self,
+        given: bytes = b"",
+        *,
+        stdout: Callable[[bytes], None] = lambda _: None,
+        stderr: Callable[[bytes], None] = lambda _: None,
+        seconds: float | None = None,
+        linger: float = 0.2,
+    ) -> int:
+        """Give it its input, pass on its output, and return its status. Raises TimeoutError, and always closes it.
+
+        What it leaves in the background may go on writing for `linger` seconds.
+        """
+        readers = [
+            PipeReader(fd, feed) for fd, feed in ((self.stdout, stdout), (self.stderr, stderr)) if fd >= 0
+        ]
+        try:
+            async with time_limit(seconds):
+                if self.stdin >= 0:
+                    with closing(PipeWriter(self.stdin)) as writer:
+                        writer.write(given)
+                        await writer.drained.wait()
+                    self.close_stdin()
+                status = await asyncio.shield(self.exit)
+            await asyncio.gather(*(reader.finish(linger) for reader in readers))
+        finally:
+            for end in (*readers, self):
+                end.close()
+        return status
 
     def close_stdin(self) -> None:
         if self._process.stdin:

@@ -1,11 +1,10 @@
 """Config values that come from running a command."""
 
-import asyncio
 import subprocess
+from contextlib import suppress
 
 from ....bus import codec, errors
 from ....bus.errors import Fault
-from ....bus.system.lines import PipeReader
 from ...config.launch import Launch
 from ...runtime.child import Child
 from ...runtime.secrets import SHORTEST
@@ -23,14 +22,7 @@ async def run_commands(launch: Launch) -> None:
 async def _output_of(command: str, key: str, launch: Launch) -> str:
     child = Child(["/bin/sh", "-c", command], launch.cwd, launch.env, stdin=subprocess.DEVNULL)
     output = bytearray()
-    readers = [PipeReader(child.stdout, output.extend), PipeReader(child.stderr, lambda _: None)]
-    try:
-        await asyncio.wait([child.exit], timeout=30)
-        if not child.exit.done() or child.exit.result():
-            raise Fault(errors.START_FAILED, f"The command that gives the value of {key} failed.")
-        await readers[0].finish()
-        return codec.to_text(bytes(output)).strip()
-    finally:
-        for reader in readers:
-            reader.close()
-        child.close()
+    with suppress(TimeoutError):
+        if await child.run(stdout=output.extend, seconds=30) == 0:
+            return codec.to_text(bytes(output)).strip()
+    raise Fault(errors.START_FAILED, f"The command that gives the value of {key} failed.")

@@ -1,6 +1,5 @@
 """Finds out whether a sandbox can be had here, by running a command in one."""
 
-import asyncio
 import os
 import subprocess
 from collections.abc import Mapping
@@ -10,7 +9,7 @@ from pathlib import Path
 from ....bus import errors
 from ....bus.contracts.confinement import Policy
 from ....bus.errors import Refused
-from ....bus.system.lines import PipeReader, Tail
+from ....bus.system.lines import Tail
 from ..child import Child
 from . import commands
 
@@ -48,19 +47,12 @@ async def require(tool: str, env: Mapping[str, str], *, afresh: bool = False) ->
         child = Child(["/bin/sh", "-c", ":"], "/", env, stdin=quiet, stdout=quiet, policy=Policy(tool=tool))
     except OSError as error:
         raise Refused(errors.START_FAILED, f"Cannot run {tool}: {error.strerror}.") from None
-    stderr = PipeReader(child.stderr, complaint.feed)
-    try:
-        ended, _ = await asyncio.wait([child.exit], timeout=_SECONDS)
-        await stderr.finish(0.1)
-    finally:
-        stderr.close()
-        child.close()
-    if not ended or child.exit.result():
-        problem = (
-            f"{os.path.basename(tool)} cannot make a sandbox here: {str(complaint).strip().rstrip('.')}."
-        )
-        raise Refused(errors.START_FAILED, f"{problem} {advice()}")
-    _working.add(tool)
+    with suppress(TimeoutError):
+        if await child.run(stderr=complaint.feed, seconds=_SECONDS) == 0:
+            _working.add(tool)
+            return
+    problem = f"{os.path.basename(tool)} cannot make a sandbox here: {str(complaint).strip().rstrip('.')}."
+    raise Refused(errors.START_FAILED, f"{problem} {advice()}")
 
 
 def gaps(tool: str) -> list[str]:
