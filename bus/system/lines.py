@@ -175,5 +175,9 @@ class Tail:
     def feed(self, chunk: bytes) -> None:
         self._data = (self._data + chunk[-self._size :])[-self._size :]
 
+    @property
+    def is_full(self) -> bool:
+        return len(self._data) == self._size
+
     def __str__(self) -> str:
-        return ("…" if len(self._data) == self._size else "") + self._data.decode(errors="replace").strip()
+        return ("…" if self.is_full else "") + self._data.decode(errors="replace").strip()

@@ -168,7 +168,7 @@ class Scripts:
             status = await child.run(line, stdout=out.feed, stderr=err.feed, seconds=hook.timeout)
         except TimeoutError:
             raise _failure(hook, f"gave no answer within {hook.timeout:g} s.") from None
-        if str(out).startswith("…"):
+        if out.is_full:
             raise _failure(hook, f"printed over {_MAX_OUTPUT_BYTES:,} bytes.")
         return _Ran(status, str(out), str(err))
 

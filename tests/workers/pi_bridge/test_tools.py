@@ -120,6 +120,15 @@ def test_hook_scripts(bridged, rpc_pi):
     assert "pipes.json:1:" in attempt("unparsed")
 
 
+def test_a_hooks_output_is_too_long_only_by_its_size(bridged, rpc_pi):
+    hooks = [{"command": "echo '… and the password is swordfish.'"}, {"command": "yes | head -c 2000000"}]
+    bridged.yard.configure(hooks={"SessionStart": [{"hooks": hooks}]})
+    theirs = rpc_pi()
+    theirs.ask("hello")
+    assert "swordfish" in str(bridged.model.requests[-1]["messages"][0])
+    assert "yes | head" in theirs.shows("printed over 1,048,576 bytes")["message"]
+
+
 def test_a_guard_is_told_the_file_that_pi_would_really_open(bridged, rpc_pi):
     yard = bridged.yard
     private = yard.write("my keys", "hunter2")
