@@ -10,8 +10,10 @@ from ....bus.codec import Json, as_list, as_object
 from ....bus.contracts import mcp
 from ....bus.contracts.mcp import Catalog, RpcError
 from ....bus.errors import Fault
+from ....bus.system.alarms import time_limit
 from ...config.launch import Launch
-from .peer import CLIENT_INFO, Peer, ServerLost
+from ...runtime.jsonrpc import ServerLost
+from .peer import CLIENT_INFO, Peer
 from .stdio import StdioTransport
 from .transport import BadStatus, Transport, Unsent
 
@@ -109,22 +111,18 @@ class Handshake:
     async def _discover_in_time(self, peer: Peer) -> Catalog:
         """Raises TimeoutError. The clock runs once the server has the probe, so a slow start is no silence."""
 
-        async def run_clock(limit: asyncio.Timeout) -> None:
-            while not limit.expired():
+        async def hold_clock(restart: Callable[[], None]) -> None:
+            while True:
                 if not peer.transport.has_read_all():
-                    limit.reschedule(None)
-                elif limit.when() is None:
-                    limit.reschedule(asyncio.get_running_loop().time() + self._launch.probe_timeout)
+                    restart()
                 await asyncio.sleep(_CLOCK_TICK_SECONDS)
 
-        try:
-            async with asyncio.timeout(None) as limit, asyncio.TaskGroup() as tasks:
-                clock = tasks.create_task(run_clock(limit))
-                catalog = await _discover(peer)
-                clock.cancel()
-                return catalog
-        except ExceptionGroup as group:
-            raise group.exceptions[0] from None
+        async with time_limit(self._launch.probe_timeout) as restart:
+            holding = asyncio.create_task(hold_clock(restart))
+            try:
+                return await _discover(peer)
+            finally:
+                holding.cancel()
 
 
 def _may_mean_other_era(error: RpcError | BadStatus) -> bool:

@@ -27,9 +27,7 @@ _DEFAULT_RETRY_SECONDS = 0.5  # for a server that closes a stream and names no p
 _LEAST_RETRY_SECONDS = 0.05
 # A stream that has died without closing looks like a quiet one, so both are opened anew.
 _LISTEN_SILENCE_SECONDS = 120
-_SUBSCRIPTION_SILENCE_SECONDS = (
-    900  # longer, because these cannot be resumed, and the lists are fetched again
-)
+_SUBSCRIPTION_SILENCE_SECONDS = 900  # these cannot be resumed, and the lists are fetched again
 _LISTEN_OPEN_SECONDS = 0.5  # some servers send no headers until they have an event
 _STREAM_END_SECONDS = 0.02
 _GOODBYE_SECONDS = 1
@@ -184,7 +182,7 @@ class HttpTransport(RemoteTransport):
         except BadStatus as refused:
             # At first, 404 is how some servers say that they have no such stream.
             if refused.status == 404 and self._session and was_served:
-                self.listener.session_expired()
+                self.on_session_expired()
         except Fault:
             pass  # the login has ended, which the next call reports
 

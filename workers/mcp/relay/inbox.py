@@ -9,9 +9,10 @@ from ....bus.codec import Json, as_object
 from ....bus.contracts import mcp
 from ....bus.contracts.mcp import RpcError
 from ....bus.system.tasks import within
+from ...runtime.jsonrpc import Message
 from .lists import Changes
 from .message_routing import Audience
-from .peer import Message, Peer
+from .peer import Peer
 
 Spawn = Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
 

@@ -53,9 +53,7 @@ class Lists:
         """For one who asks. A busy server's lists may stay as they are, unless they are known to be bad."""
         bad = self.is_expired or "tools/list" in self.catalog.failed
         if bad or self.catalog.failed or time.time() - self.catalog.fetched > _JUST_FETCHED_SECONDS:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(None if bad else _SIDE_LIST_SECONDS + 1):
-                    await self.fetch(KINDS)
+            await within(None if bad else _SIDE_LIST_SECONDS + 1, self.fetch(KINDS))
 
     def schema_of(self, tool: str) -> object:
         return as_object(self.catalog.tool(tool)).get("inputSchema")

@@ -10,24 +10,21 @@ from ....bus.contracts import mcp
 from ....bus.contracts.mcp import Asker
 from ....bus.errors import Fault
 from ....bus.system.tasks import Tasks
-from ...runtime.jsonrpc import JsonRpcPeer, Message, ServerLost, request_bytes, result_of
-from .transport import Listener, Outgoing, Transport
-
-__all__ = ["CLIENT_INFO", "Message", "Peer", "ServerLost", "result_of"]
+from ...runtime.jsonrpc import JsonRpcPeer, Message, request_bytes, result_of
+from .transport import Outgoing, Transport
 
 CLIENT_INFO = {"name": "pipeyard", "version": VERSION}
 _SERVER_NEWS = ("/progress", "/message", "/updated", "/list_changed")
 _CLIENT_METHODS = ("tools/", "prompts/", "resources/", "completion/", "logging/", "server/", "initialize")
 
 
-class Peer(JsonRpcPeer, Listener):
+class Peer(JsonRpcPeer):
     transport: Transport
 
     def __init__(self, say: Callable[[str], None]) -> None:
         super().__init__()
         self._say = say
         self._tasks = Tasks()
-        self.on_session_expired: Callable[[], None] = lambda: None  # the next request finds out, too
 
     @property
     def modern(self) -> bool:
@@ -36,9 +33,6 @@ class Peer(JsonRpcPeer, Listener):
     @property
     def name(self) -> str:
         return self.transport.name
-
-    def session_expired(self) -> None:
-        self.on_session_expired()
 
     def _may_send(self, method: str, *, behind_junk: bool) -> bool:
         if behind_junk:

@@ -13,7 +13,8 @@ from ....bus.contracts import mcp
 from ....bus.contracts.mcp import Asker, RpcError
 from ....bus.errors import Fault
 from ....bus.system.tasks import within
-from .peer import Peer, result_of
+from ...runtime.jsonrpc import result_of
+from .peer import Peer
 
 _ACKNOWLEDGE_SECONDS = 3
 _LONGEST_PAUSE_SECONDS = 15

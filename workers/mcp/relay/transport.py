@@ -8,6 +8,7 @@ from ....bus import codec, errors
 from ....bus.contracts import mcp
 from ....bus.errors import Fault, Refused
 from ...config.launch import Launch
+from ...runtime.jsonrpc import JsonRpcPeer
 
 
 @dataclass(slots=True)
@@ -35,31 +36,18 @@ class SessionExpired(Refused):
     """The server has forgotten the session, so it did not run the request."""
 
 
-class Listener(ABC):
-    @abstractmethod
-    def receive(self, data: bytes, related: int | None = None) -> bool:
-        """Take one message, which came on the stream of request `related`. True if it is that one's answer."""
-
-    @abstractmethod
-    def too_long(self, ends: bytes, related: int | None = None) -> None: ...
-
-    @abstractmethod
-    def lost(self, cause: str) -> None: ...
-
-    @abstractmethod
-    def session_expired(self) -> None:
-        """The server is still there, so each request that is under way learns its own fate."""
-
-
 class Transport(ABC):
     pid = 0
     remote = True
     answers_everything = False  # even a request that the server does not know gets some response
 
-    def __init__(self, name: str, launch: Launch, listener: Listener, log: Callable[[bytes], None]) -> None:
+    def __init__(
+        self, name: str, launch: Launch, listener: JsonRpcPeer, log: Callable[[bytes], None]
+    ) -> None:
         self.name, self.launch, self.listener, self.log = name, launch, listener, log
         self.version = ""  # the protocol revision in use, once it is known
         self.schema_of: Callable[[str], object] = lambda _: None
+        self.on_session_expired: Callable[[], None] = lambda: None  # each request finds out for itself, too
 
     @abstractmethod
     async def open(self) -> None: ...

@@ -23,6 +23,7 @@ from ....bus.system.launch import take_lock
 from ....bus.system.tasks import within
 from ....bus.wire import Frames, Route
 from ...config.launch import Launch
+from ...runtime.jsonrpc import Message, ServerLost
 from ...runtime.secrets import Redactor
 from ...runtime.worker import Job, Worker, is_error_result
 from .. import catalog_cache
@@ -31,7 +32,7 @@ from .commands import run_commands
 from .inbox import Inbox
 from .lists import KINDS, Lists, program_stamps
 from .message_routing import Audience, Party
-from .peer import Message, Peer, ServerLost
+from .peer import Peer
 from .restart_notices import Visitors
 from .subscriptions import Subscriptions
 from .transport import SessionExpired, Unsent
@@ -92,7 +93,7 @@ class McpWorker(Worker):
         except Fault as fault:
             cause = (self._handshake.peer and self._handshake.peer.cause) or fault.message
             raise Fault(errors.START_FAILED, self._redactor.text(cause)) from None
-        self._peer.on_lost, self._peer.on_session_expired = self._give_up, self._renew_unasked
+        self._peer.on_lost, self._peer.transport.on_session_expired = self._give_up, self._renew_unasked
         self.child_pid, self._ready_at = self._peer.transport.pid, time.monotonic()
         self._changed_while_down = self._lists.differences(known) if known else set()
         self._publish(frozenset())
