@@ -172,7 +172,6 @@ class Note(_Message):
     """Progress, an event, a question or its answer, for a request in flight."""
 
     id: _Count
-    lost: _Count = 0  # how many were dropped before this one, because the receiver was not reading
 
 
 class Cancel(_Message):

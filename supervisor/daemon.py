@@ -76,7 +76,7 @@ class Daemon:
         self._tasks = Tasks(self._task_failed)
         self._inspecting: set[str] = set()
         self._gone: set[bytes] = set()
-        self._lossy: set[Waiter] = set()  # requests that have just begun to lose notes
+        self._lossy: set[Waiter] = set()  # requests that have just lost notes
         self._paused: dict[Waiter, Call] = {}  # subscriptions, until their clients read again
         self._catching_up = False
         self._timer: asyncio.TimerHandle | None = None

@@ -25,14 +25,13 @@ class _Peer:
     backlog: Backlog = field(default_factory=Backlog)
     notes: dict[int, deque[Frames]] = field(default_factory=dict[int, deque[Frames]])  # by request
     note_bytes: Counter[int] = field(default_factory=Counter[int])
-    lost: Counter[int] = field(default_factory=Counter[int])
     waiting_bytes: int = 0
     dismissed: bool = False
 
 
 class Outbox:
     def __init__(self, socket: Reader, lost_notes: Callable[[Waiter], None]) -> None:
-        """`lost_notes` hears of each request whose notes begin to be dropped."""
+        """`lost_notes` hears of the request of each note that is dropped."""
         self._socket, self._lost_notes = socket, lost_notes
         self._peers: dict[bytes, _Peer] = {}
         self._full = max(limit("MAX_MESSAGE_BYTES"), 4 * _NOTES_WAIT_OVER)
@@ -81,19 +80,16 @@ class Outbox:
             freed = weight(state.notes[noisiest].popleft())
             state.note_bytes[noisiest] -= freed
             state.waiting_bytes -= freed
-            state.lost[noisiest] += 1
-            if state.lost[noisiest] == 1:
-                self._lost_notes((peer, noisiest))
+            self._lost_notes((peer, noisiest))
 
     def _release(self, peer: bytes, state: _Peer, id: int) -> None:
         """Send a request's waiting notes, all of them to a peer that reads and else only the last."""
-        notes, lost = state.notes.pop(id), state.lost.pop(id, 0)
+        notes = state.notes.pop(id)
         state.waiting_bytes -= state.note_bytes.pop(id)
         if state.backlog.exceeds(_NOTES_WAIT_OVER + _WAITING_BYTES):
-            lost, notes = lost + len(notes) - 1, [notes[-1]]
+            notes = [notes[-1]]
         for frames in notes:
-            self._socket.send([peer, wire.pack(Note(id, lost)), *frames], state.backlog)
-            lost = 0
+            self._socket.send([peer, wire.pack(Note(id)), *frames], state.backlog)
 
     def catch_up(self) -> list[bytes]:
         """Send the waiting notes of the peers that read again. Returns those peers."""

@@ -100,12 +100,11 @@ def test_notes_to_a_client_that_does_not_read_give_way_to_its_replies(yard, conn
     while len(replies) < 2:
         message, frames = sleeper.expect(wire.Note, wire.Reply, wire.Dismiss)
         if isinstance(message, wire.Note):
-            notes[message.id].append((frames[0], message.lost))
+            notes[message.id].append(frames[0])
         else:
             replies.append(frames)
-    assert replies == [[b"done"]] * 2 and notes[quiet] == [(b"may I?", 0)]
-    assert notes[noisy][-1][0] == b"2999"
-    assert len(notes[noisy]) + sum(lost for _, lost in notes[noisy]) == 3000
+    assert replies == [[b"done"]] * 2 and notes[quiet] == [b"may I?"]
+    assert notes[noisy][-1] == b"2999" and len(notes[noisy]) < 3000
 
 
 def test_results_for_a_client_that_does_not_read_are_bounded_and_their_loss_is_said(yard, connect):
