@@ -58,7 +58,7 @@ class Control:
         self._subscribers: dict[Waiter, Caller] = {}
         self._session_watchers: dict[Waiter, str] = {}  # with the ID of the session
         self._awaiting_exit: list[Waiter] = []
-        self._releases: list[tuple[Waiter, Worker]] = []
+        self._releases: dict[Waiter, str] = {}  # with the key of the worker that has yet to end
         self.trouble: tuple[float, str] = (-math.inf, "")
         self._ops: dict[str, Callable[[Waiter, Frames], Rest]] = {}
         self._bind(supervisor.RESTART, self._restart)
@@ -175,9 +175,8 @@ class Control:
     def _release(self, waiter: Waiter, body: supervisor.WorkerKey) -> None:
         """Answers once the last holder's processes are gone."""
         self._core.release(self._now(), body.key, body.grace, replaced=body.replaced)
-        worker = self._core.fleet.workers.get(body.key)
-        if worker and body.key in self._children:
-            self._releases.append((waiter, worker))
+        if body.key in self._children:
+            self._releases[waiter] = body.key
         else:
             self._reply(waiter, Empty())
 
@@ -236,9 +235,9 @@ class Control:
         Log(change.name).say(f"generation {change.generation} is {change.state}{reason}")
         for waiter, viewer in list(self._subscribers.items()):
             self._tell(waiter, shown_event(viewer, event, title))
-        for waiter, worker in list(self._releases):
-            if worker.route.key not in self._children:
-                self._releases.remove((waiter, worker))
+        for waiter, key in list(self._releases.items()):
+            if key not in self._children:
+                del self._releases[waiter]
                 self._reply(waiter, Empty())
 
     async def _status(self, waiter: Waiter, query: supervisor.StatusQuery, viewer: Caller) -> None:

@@ -8,7 +8,6 @@ import asyncio
 import time
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable
-from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
@@ -21,6 +20,7 @@ from ..bus.contracts.history import Addition, Record
 from ..bus.contracts.history_feed import CLIPPED_AT, Details, Entry
 from ..bus.outcomes import OPEN
 from ..bus.system.limits import limit
+from ..bus.system.tasks import within
 from ..bus.wire import Frames, Message, Request
 from . import history_records
 from .core.instructions import Announce, Ended, Ruled
@@ -185,9 +185,7 @@ class Feed:
 
     async def _keep_up(self) -> None:
         while not self._is_closing:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(0.25 if self._core.holds_records or self._items else None):
-                    await self._news.wait()
+            await within(0.25 if self._core.holds_records or self._items else None, self._news.wait())
             if self._is_closing:
                 return
             await asyncio.sleep(_GATHER_SECONDS)

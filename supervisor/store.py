@@ -26,9 +26,6 @@ _DELETED = Error(RECEIPT_EXPIRED, "This request ran, but the file that held its 
 class Outcomes(Blobs):
     """The large frames of outcomes."""
 
-    def needs_files(self, frames: Frames) -> bool:
-        return any(len(frame) >= LARGE for frame in frames)
-
     def names(self, ticket: Ticket, frames: Frames) -> dict[int, str]:
         """By the frame's position, with which each name ends."""
         large = (position for position, frame in enumerate(frames) if len(frame) >= LARGE)

@@ -82,7 +82,7 @@ class Recorder:
             fault = await asyncio.to_thread(_attempt, self._store.outcomes.save_frames, ticket, frames)
             return fault or await self._submit(self._store.settle, ticket, frames, error, memo)
 
-        if self._store.outcomes.needs_files(frames):
+        if self._store.outcomes.names(ticket, frames):
             write = asyncio.create_task(settle_large())
         else:
             write = self._submit(self._store.settle, ticket, frames, error, memo)

@@ -17,7 +17,7 @@ from ...bus.contracts.approvals import (
 )
 from ...bus.errors import Fault
 from ...bus.rules import Ruling
-from ...bus.wire import Error, Frames, Request, Ticket
+from ...bus.wire import Error, Frames, Request
 from .calls import Calls
 from .instructions import Instruction, KeepStanding, Ruled, RulingKind, Send
 from .policy import Policy
@@ -122,7 +122,7 @@ class Approvals:
                 if first.digest == ticket.digest:
                     self._add_waiter(now, asked, waiter, request)
                 else:
-                    self._calls.refuse_conflict(waiter, ticket)
+                    self._calls.reply(waiter, error=Error.of(errors.conflict(ticket.id)))
                 return True
         return False
 
@@ -144,9 +144,7 @@ class Approvals:
             self._calls.refuse(waiter, errors.BUSY, message)
             return True
         if request.route and not request.ticket:
-            # By this its client can tell the next supervisor that the request never ran.
-            request.ticket = Ticket("held", f"{waiter[0].hex()}:{waiter[1]}", "", keep=False)
-            self._out.append(Send(waiter[0], wire.Held(waiter[1], request.ticket)))
+            request.ticket = self._calls.give_ticket(waiter)
         self.waiting[asked.id] = asked
         self._add_waiter(now, asked, waiter, request)
         self._out.append(Ruled("asked", request, frames, question.reason, waiter[0]))

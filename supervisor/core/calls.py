@@ -33,9 +33,6 @@ class Calls:
     def refuse(self, waiter: Waiter, code: str, message: str) -> None:
         self.reply(waiter, error=Error(code, message, untouched=True))
 
-    def refuse_conflict(self, waiter: Waiter, ticket: Ticket) -> None:
-        self.reply(waiter, error=Error.of(errors.conflict(ticket.id)))
-
     def turn_away(self, waiter: Waiter, request: Request, frames: Frames, error: Error) -> None:
         self._out.append(Ended(request, frames, waiter[0], error=error))
         self.reply(waiter, error=error)
@@ -108,10 +105,16 @@ class Calls:
         """Give a waiting call a ticket, so that its caller can tell later whether it was ever dispatched."""
         if call.ticket or call.request.standing or call.request.repeat:
             return
-        for peer, id in call.waiters:
-            call.ticket = Ticket("held", f"{peer.hex()}:{id}", "", keep=False)
+        for waiter in call.waiters:
+            call.ticket = self.give_ticket(waiter)
             self._by_ticket[call.ticket.caller, call.ticket.id] = call
-            self._out.append(Send(peer, wire.Held(id, call.ticket)))
+
+    def give_ticket(self, waiter: Waiter) -> Ticket:
+        """By this its client can tell the next supervisor that the request never ran."""
+        peer, id = waiter
+        ticket = Ticket("held", f"{peer.hex()}:{id}", "", keep=False)
+        self._out.append(Send(peer, wire.Held(id, ticket)))
+        return ticket
 
     def dispatch(self, now: float, call: Call, peer: bytes) -> None:
         worker, request = call.worker, call.request
