@@ -9,20 +9,17 @@ from .formats.jsonindex import JsonIndex, Node
 _RANGE = re.compile(r"([0-9]{1,18})(?:(-)([0-9]{1,18})?)?")
 _POSITION = re.compile(r"0|[1-9][0-9]{0,17}")
 _BAD_ESCAPE = re.compile(r"~(?![01])")
+_CONTEXT = 2  # Lines on each side of a match.
 
 
-def excerpt(
-    original: bytes, *, lines: str = "", search: str = "", pointer: str | None = None, context: int = 2
-) -> bytes:
+def excerpt(original: bytes, *, lines: str = "", search: str = "", pointer: str | None = None) -> bytes:
     """The original, or the part of it that one of `lines`, `search` and `pointer` selects."""
     if bool(lines) + bool(search) + (pointer is not None) > 1:
         raise ValueError("Give only one of lines, search and pointer.")
-    if type(context) is not int or context < 0:
-        raise ValueError(f"context must be a whole number of lines, 0 or more, not {context!r}.")
     if lines:
         return _lines(original, lines)
     if search:
-        return _search(original, search, context)
+        return _search(original, search)
     if pointer is not None:
         return _value(original, pointer)
     return original
@@ -45,7 +42,7 @@ def _lines(original: bytes, wanted: str) -> bytes:
     return b"\n".join(rows[first - 1 : min(last, total)]) + (b"\n" if len(rows) > min(last, total) else b"")
 
 
-def _search(original: bytes, wanted: str, context: int) -> bytes:
+def _search(original: bytes, wanted: str) -> bytes:
     if "\n" in wanted:
         raise ValueError("search looks within one line at a time, so it cannot hold a line break.")
     matches = _rows_with(original.decode(errors="surrogateescape").casefold(), wanted.casefold())
@@ -54,8 +51,8 @@ def _search(original: bytes, wanted: str, context: int) -> bytes:
     output: list[bytes] = []
     shown = 0
     for match in matches:
-        start, end = max(shown, match - context), min(len(rows), match + context + 1)
-        if output and context and start > shown:
+        start, end = max(shown, match - _CONTEXT), min(len(rows), match + _CONTEXT + 1)
+        if output and start > shown:
             output.append(b"--\n")
         for row in range(start, end):
             output.append(b"%d%b%b\n" % (row + 1, b":" if row in matching else b"-", rows[row]))

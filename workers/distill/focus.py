@@ -29,15 +29,15 @@ class Focus:
         scores = self.query.scores(Field(list(map(words, texts))), population=population)
         return _normalised(self._with_phrase(scores, texts))
 
-    def rows(self, rows: Rows) -> dict[int, float]:
-        """The matching rows with their scores, best first."""
+    def rows(self, rows: Rows, over: float = 0) -> dict[int, float]:
+        """The rows whose scores are over this, with those scores, best first."""
         found = sorted((rows.holding(probe, any_case=True) for probe in self.probes), key=len)
         candidates: set[int] = set()
         for done, holders in enumerate(found):  # Rare words keep all their rows, and common ones a sample.
             candidates.update(spread(holders, (_MAX_CANDIDATES - len(candidates)) // (len(found) - done)))
         chosen = sorted(candidates)
         scores = zip(chosen, self.scores([rows[row] for row in chosen], len(rows)), strict=True)
-        return {row: score for row, score in sorted(scores, key=lambda pair: -pair[1]) if score}
+        return {row: score for row, score in sorted(scores, key=lambda pair: -pair[1]) if score > over}
 
     def passages(self, texts: Sequence[str], reaches: dict[int, float]) -> list[float]:
         """Scores for consecutive passages, in which each gains from the matches around it.

@@ -109,6 +109,9 @@ class Rows:
         block = bisect_right(self._bases, self._starts[row]) - 1
         return self._blocks[block][self._starts[row] - self._bases[block] - 1] != "\n"
 
+    def are_whole_lines(self, rows: range) -> bool:
+        return not self.continues(rows.start) and not self.continues(rows.stop)
+
     def line(self, row: int) -> int:
         """The index of the line that a row belongs to."""
         block = bisect_right(self._bases, self._starts[row]) - 1

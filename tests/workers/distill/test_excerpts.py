@@ -25,13 +25,14 @@ def test_lines(lines, expected):
 
 
 def test_search_prints_like_grep():
-    assert excerpt(TEXT, search="FIVE", context=1) == b"4-\n5:Five (a.b)\n6-six\n--\n8-eight\n9:five\n"
-    assert excerpt(TEXT, search="s", context=0) == b"3:three\rstill\n6:six\n7:seven\n"
+    numbered = b"".join(b"n%d\n" % number for number in range(1, 12))
+    assert excerpt(numbered, search="N1") == b"1:n1\n2-n2\n3-n3\n--\n8-n8\n9-n9\n10:n10\n11:n11\n"
+    assert b"\n3:three\rstill\n4-\n" in excerpt(TEXT, search="still")
     assert excerpt("Ärger\n".encode(), search="äR") == "1:Ärger\n".encode()
 
 
 def test_search_is_literal():
-    assert excerpt(TEXT, search="(a.", context=0) == b"5:Five (a.b)\n"
+    assert b"\n5:Five (a.b)\n" in excerpt(TEXT, search="(a.")
     assert excerpt(TEXT, search="t.o") == b""
 
 
@@ -51,7 +52,6 @@ def test_pointer(pointer, expected):
         (TEXT, {"lines": "5-2"}, "ends before it starts"),
         (b"a\n", {"lines": "2-"}, "no line 2: the original has 1"),
         (TEXT, {"lines": "1", "search": "a"}, "only one of"),
-        (TEXT, {"search": "a", "context": -1}, "context must be"),
         (TEXT, {"search": "a\nb"}, "line break"),
         (TEXT, {"pointer": "/a"}, "cannot be read as JSON"),
         (DOCUMENT, {"pointer": "k"}, "not a JSON pointer"),

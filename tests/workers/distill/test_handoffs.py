@@ -128,7 +128,7 @@ def test_matches_under_the_names_of_their_files(heading, match):
 def test_a_path_from_a_marker_brings_its_matches_back():
     text = outputs.grep(80)
     path, count = re.search(r"(src/\S+) \((\d+)\)", short(text, budget=4000)).groups()
-    assert excerpt(text.encode(), search=path, context=0).count(b"\n") == int(count)
+    assert len(re.findall(rb"(?m)^\d+:", excerpt(text.encode(), search=path))) == int(count)
 
 
 def test_a_list_of_files_gives_every_top_folder():

@@ -1,9 +1,7 @@
 """Transcripts of a person and an agent: what was asked, and how it ended."""
 
 import re
-from bisect import bisect_left
 from collections import Counter
-from collections.abc import Sequence
 
 from ..page import first_after, last_before
 from ..rows import Rows
@@ -54,13 +52,13 @@ def asking(text: str) -> re.Pattern[str] | None:
 class Chat:
     def __init__(self, rows: Rows, asks: re.Pattern[str]) -> None:
         self.asked = rows.matching(asks)
-        self._answered = rows.matching(_ANSWERS)
+        self._answered = set(rows.matching(_ANSWERS))
         self.turns = sorted({*self.asked, *self._answered, *rows.matching(_TOOLS)})
 
     def rank(self, note: Note, scores: list[float]) -> list[float]:
         """The user's words and the agent's last come first. What it said on the way is shown only with those."""
         turns = [last_before(self.turns, unit.rows.start + 1) for unit in note.units]
-        said = [index for index, turn in enumerate(turns) if _holds(self._answered, turn)]
+        said = [index for index, turn in enumerate(turns) if turn in self._answered]
         to_dos = [index for index in said if _TO_DO.search(note.texts[index])]
         calls = {index for index in said if _is_call(note, index, turns[index])}
         worded = sorted({*said} - calls - {*to_dos})
@@ -68,12 +66,12 @@ class Chat:
             return scores
         last = _last_message(note, worded, turns, calls)
         final = {*last, *_standing(note, to_dos, turns, last)}
-        own, seen = set(worded), set[str]()
+        asked, own, seen = set(self.asked), set(worded), set[str]()
         taken: Counter[int] = Counter()
         ranked = scores.copy()
         for index, turn in enumerate(turns):
             recency, text, found = index / len(turns), note.texts[index].strip(), note.cues[index]
-            if _holds(self.asked, turn):
+            if turn in asked:
                 taken[turn] += 1
                 note.stale.discard(index)
                 ranked[index] += (8 + 2 * (recency + (turn == self.asked[0]))) / taken[turn] ** 0.5 - 1
@@ -83,7 +81,7 @@ class Chat:
             else:
                 following = first_after(self.turns, turn, turn)
                 is_answer = (
-                    _holds(self.asked, following)
+                    following in asked
                     and note.document.rows.length(range(note.units[index].rows.stop, following)) < _ANSWER
                 )
                 is_progress = found & (Cue.OPEN | Cue.CURRENT) and not is_answer and not found & Cue.FORBIDDEN
@@ -117,8 +115,3 @@ def _standing(note: Note, to_dos: list[int], turns: list[int], last: list[int]) 
             newest.append(index)
     is_reported = any(note.cues[index] & Cue.DONE for index in last)
     return [index for index in newest if index > last[0] or not is_reported]
-
-
-def _holds(rows: Sequence[int], row: int) -> bool:
-    place = bisect_left(rows, row)
-    return place < len(rows) and rows[place] == row

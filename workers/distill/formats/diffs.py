@@ -78,11 +78,7 @@ class _Diff(Page):
 
     def gap(self, rows: range) -> str:
         """A marker for each run of context would take more room than the changes."""
-        is_whole = (
-            len(rows) <= _LONGEST_QUIET_GAP
-            and not self.rows.continues(rows.start)
-            and not self.rows.continues(rows.stop)
-        )
+        is_whole = len(rows) <= _LONGEST_QUIET_GAP and self.rows.are_whole_lines(rows)
         return "" if is_whole and all(map(self._is_quiet, rows)) else super().gap(rows)
 
     def _is_quiet(self, row: int) -> bool:
@@ -192,7 +188,7 @@ def fit_diff(text: str, request: Request) -> str:
     diff = _Diff(Rows(text, request.budget), request)
     rows, limit = diff.rows, request.budget // 20
     commits, files = diff.commits[:limit], diff.files[:limit]
-    asked = [row for row, score in request.focus.rows(rows).items() if score > 0.3][:limit]
+    asked = list(request.focus.rows(rows, over=0.3))[:limit]
 
     diff.take_rows(asked, 0.4)
     diff.take(in_turns(_about(diff, row) for row in asked[:5]), 0.3)

@@ -201,7 +201,7 @@ def fit_matches(text: str, request: Request) -> str:
     page = _Grouped(rows, request)
     page.nesting = Nesting(rows, lambda line: bool(NUMBERED.match(line)) if line.strip("-\n") else None)
     files = [found.start() for found in islice(re.finditer(b"\0", page.nesting.depths), request.budget // 10)]
-    page.take_rows((row for row, score in request.focus.rows(rows).items() if score > 0.5), 0.5)
+    page.take_rows(request.focus.rows(rows, over=0.5), 0.5)
     page.take_rows(files)
     page.take_rows(in_turns(map(page.nesting.subtree, files)))
     page.take_rows(range(len(rows)))
@@ -214,8 +214,8 @@ def _fit_listing(text: str, request: Request, of_paths: bool) -> str:
     listing = _Listing(rows, request, of_paths)
     asked: dict[int, int] = {}  # One part of each line, by the line's first row.
     spent = 0
-    for row, score in request.focus.rows(rows).items():
-        if score > 0.5 and spent < budget // 2:
+    for row in request.focus.rows(rows, over=0.5):
+        if spent < budget // 2:
             asked.setdefault(rows.line_start(row), row)
             spent += len(rows[row]) + 25
     listing.plan(max(budget - spent, budget // 2))

@@ -4,11 +4,12 @@ import math
 from array import array
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 from zlib import crc32
 
 from ..focus import Focus
+from ..page import first_after
 from ..rows import Rows
 from ..scan import spread
 from . import evidence
@@ -170,19 +171,15 @@ def _weigh(survey: Survey, grades: dict[int, float]) -> list[Seed]:
             value /= 1 + 0.15 * commonness
             value *= 0.7 + 0.7 / (1 + _distance(verdicts, row) / _LOOK_AROUND)
         # Tests that pass provoke errors on purpose, and their output ends with their report.
-        closing = _next(passes, row)
-        if closing < min(row + _LOOK_AROUND, _next(verdicts, row)) and evidence.is_pass(texts[int(closing)]):
+        next_verdict = first_after(verdicts, row - 1, len(texts))
+        closing = first_after(passes, row - 1, len(texts))
+        if closing < min(row + _LOOK_AROUND, next_verdict) and evidence.is_pass(texts[closing]):
             value *= 0.4
         if grade == evidence.VERDICT and evidence.is_ending(texts[row]):
             seeds.append(Seed(row, value * 1.2, before=0.9, after=0.5, cue=cue))
         else:
             seeds.append(Seed(row, value, cue=cue))
     return seeds
-
-
-def _next(rows: Sequence[int], row: int) -> float:
-    place = bisect_left(rows, row)
-    return rows[place] if place < len(rows) else math.inf
 
 
 def _distance(rows: list[int], row: int) -> float:

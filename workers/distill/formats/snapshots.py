@@ -50,9 +50,7 @@ class _Snapshot(NestedPage):
             "- /url:"
         )
         return is_target or (
-            _UNNAMED.match(text) is not None
-            and not self.rows.continues(row)
-            and not self.rows.continues(row + 1)
+            _UNNAMED.match(text) is not None and self.rows.are_whole_lines(range(row, row + 1))
         )
 
     def _find_holders(self, row: int) -> list[int]:
@@ -98,7 +96,7 @@ class _Snapshot(NestedPage):
         return " " * len(self._holders(row)) + text.lstrip(" ")
 
     def gap(self, rows: range) -> str:
-        is_whole = not self.rows.continues(rows.start) and not self.rows.continues(rows.stop)
+        is_whole = self.rows.are_whole_lines(rows)
         if is_whole and len(rows) <= _LONGEST_QUIET_GAP and all(map(self.is_quiet, rows)):
             return ""
         return self.markers(rows)
@@ -127,7 +125,7 @@ def fit_snapshot(text: str, request: Request) -> str:
     take(
         takewhile(lambda row: not REFERENCE.search(rows[row]), read[:20]), 0.08
     )  # The address and the title.
-    asked = [row for row, score in request.focus.rows(rows).items() if score > 0.4]
+    asked = list(request.focus.rows(rows, over=0.4))
     take(asked, 0.4)
     take((row + way * distance for distance in range(1, 12) for row in asked[:5] for way in (1, -1)), 0.2)
     take((row for alert in ranks if ranks[alert] == 0 for row in page.nesting.subtree(alert)[:30]), 0.15)

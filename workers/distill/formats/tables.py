@@ -132,7 +132,7 @@ def fit_table(text: str, request: Request) -> str:
     records = range(len(survey.starts) - 1)
 
     table.take(map(table.record, [*records[:2], records[-1]]))
-    asked = (row for row, score in request.focus.rows(rows).items() if score > 0.5)
+    asked = request.focus.rows(rows, over=0.5)
     table.take(([row, *table.record(table.record_at(row))] for row in asked), 0.8)
     table.take(map(table.record, [*survey.ragged, *rare_places(survey.columns)]), 0.5)
     table.take(map(table.record, survey.extremes()), 0.15)

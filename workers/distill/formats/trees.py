@@ -41,7 +41,7 @@ def fit_tree(text: str, request: Request) -> str:
             around = nesting.parent(around)
         return [row]
 
-    asked = [row for row, score in request.focus.rows(rows).items() if score > 0.4]
+    asked = list(request.focus.rows(rows, over=0.4))
     page.take(map(identified, asked), 0.4)
     page.take_rows(in_turns(nesting.subtree(row) for row in asked[:5]), 0.35)
     page.take((identified(rows.row_at(offset)) for offset in rare_fields(rows.blocks())[:20]), 0.15)
