@@ -6,16 +6,8 @@ from typing import Any
 from ..operation import Operation
 from .toolspec import Arguments, Tool, derive, describe
 
-_WITH_TOOLS = (
-    "directory",
-    "fifo",
-    "pi_tools",
-    "agents",
-    "jobs",
-    "onboard",
-    "pipe",
-    "script",
-)  # in the order of a listing
+# In the order of a listing.
+_WITH_TOOLS = ("directory", "fifo", "pi_tools", "agents", "jobs", "onboard", "pipe", "script")
 _OTHERS = ("approvals", "history", "job_sessions", "machines", "pi_api", "profiles", "supervisor")
 _MODULES = {name: import_module(f".{name}", __package__) for name in (*_WITH_TOOLS, *_OTHERS)}
 _DECLARED: list[Any] = [value for module in _MODULES.values() for value in vars(module).values()]

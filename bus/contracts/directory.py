@@ -136,9 +136,7 @@ class ServerRow(Struct):
     enabled: bool
     problem: str | None
     tools: dict[str, str] | None  # each one's exposure; None if the server has never been listed
-    key: str | UnsetType | None = (
-        UNSET  # of its worker, for which `procedures.list_servers` puts in the state
-    )
+    key: str | UnsetType | None = UNSET  # of its worker, whose state `procedures.list_servers` puts in
     state: str | UnsetType = UNSET
     reason: str | None = None  # why it is disabled
     tool_reasons: dict[str, str] = field(default_factory=dict[str, str])  # the host's rule against each

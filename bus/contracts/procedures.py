@@ -353,9 +353,8 @@ async def receipt(bus: Bus, context: Context, request_id: str, whose: str | None
     if frames := [frame for frame in stored.frames[1:] if frame]:
         found.outcome = frames[-1].decode(errors="replace")
         with suppress(ValueError):
-            if (
-                len(stored.frames) < 3 or found.kind == "tool"
-            ):  # any other blob is text, whatever it looks like
+            # Any other blob is text, whatever it looks like.
+            if len(stored.frames) < 3 or found.kind == "tool":
                 found.outcome = codec.loads(frames[-1])
     if found.handle and found.handle.startswith(jobs.HANDLE):
         id, _, temporal = found.handle.removeprefix(jobs.HANDLE).partition(" ")

@@ -93,9 +93,8 @@ class Prompted(Struct, tag="prompt"):
 class Ended(Struct, tag="end", omit_defaults=True):
     result: TurnResult
     unread: bool = False  # the agent died before it had read the prompt, which may therefore be sent again
-    provisional: bool = (
-        False  # the agent's word. The turn may go on, or end otherwise, so readers are not shown it
-    )
+    # The agent's word. The turn may go on, or end otherwise, so readers are not shown it.
+    provisional: bool = False
 
 
 class UsedSoFar(Struct, tag="spent"):

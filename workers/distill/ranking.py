@@ -61,9 +61,8 @@ def _split(token: str) -> tuple[str, ...]:
 def stem(word: str) -> str:
     if not word.isalpha() or len(word) > _LONGEST_WORD:
         return word
-    snowball: Any = import_module(
-        "snowballstemmer"
-    )  # It loads every language, and most distilling needs none.
+    # It loads every language, and most distilling needs none.
+    snowball: Any = import_module("snowballstemmer")
     return snowball.stemmer("english").stemWord(word)  # A stemmer has state, so threads cannot share one.
 
 

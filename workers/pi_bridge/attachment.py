@@ -44,9 +44,8 @@ class Attachment(LiveSession):
 
     async def keep(self) -> None:
         """Claim the session, and again whenever the claim is lost. Runs until cancelled."""
-        old_bar = holders.bar_stamp(
-            self.id
-        )  # it bars starting a Pi, not this one, which was opened in spite of it
+        # It bars starting a Pi, not this one, which was opened in spite of it.
+        old_bar = holders.bar_stamp(self.id)
         unsaved.announce(self.path, self._hello.id, self._hello.cwd, self._hello.pid)
         while True:
             if holders.bar_stamp(self.id) not in (None, old_bar):

@@ -202,9 +202,8 @@ def for_pi(result: Json) -> Json:
     if structured is not None and (text is None or adds_to(text, structured)):
         content.append({"type": "text", "text": codec.dumps(structured).decode()})
     for block in content:
-        if (
-            "text" in block
-        ):  # providers refuse a request with half a surrogate pair, in this turn and all later ones
+        # Providers refuse a request with half a surrogate pair, in this turn and all later ones.
+        if "text" in block:
             block["text"] = codec.well_formed(block["text"])[0]
     return {"content": content, "details": {}, "isError": result.get("isError") is True}
 

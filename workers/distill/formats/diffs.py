@@ -109,9 +109,8 @@ class _Diff(Page):
         if self._is_one_line:
             return []
         named = [row for row in rows if self.rows[row].startswith(("Subject: ", "summary: "))]
-        if (
-            named and named[0] + 1 in rows and self.rows[named[0] + 1].startswith(" ")
-        ):  # A mail folds its subject.
+        # A mail folds its subject.
+        if named and named[0] + 1 in rows and self.rows[named[0] + 1].startswith(" "):
             return [named[0], named[0] + 1]
         blank = next((row for row in rows if not self.rows[row].strip(_GRAPH)), rows.stop)
         return named[:1] or [row for row in range(blank, rows.stop) if self.rows[row].strip(_GRAPH)][:1]

@@ -56,9 +56,8 @@ class _Listing:
         total = self._amount(sum(group.count for group in self._groups.values()))
         remark = f"In all: {total}. Search it for a path to get its lines." * (request.budget >= 800)
         self._notice = notice(request.ref, ["colour codes"] * rows.had_colours, remark)
-        self._summed: dict[
-            _Group, str
-        ] = {}  # The folder that stands for a group, where its name has no room.
+        # The folder that stands for a group, where its name has no room.
+        self._summed: dict[_Group, str] = {}
 
     def _name(self, line: str) -> str | None:
         if self._of_paths:
@@ -106,9 +105,8 @@ class _Listing:
 
         def rank(row: int) -> tuple[int, int]:
             text = self._matched_text(row)
-            return 0 if DEFINITION.match(text) else 2 if IMPORT.match(text) or COMMENT.match(
-                text
-            ) else 1, seen[text]
+            kind = 0 if DEFINITION.match(text) else 2 if IMPORT.match(text) or COMMENT.match(text) else 1
+            return kind, seen[text]
 
         def telling(group: _Group) -> Iterator[int]:
             for row in group.rows if self._of_paths else sorted(group.rows, key=rank):

@@ -102,9 +102,8 @@ class Note:
             if own & Cue.OPEN:
                 open_blocks.add(unit.block)
             is_finished = self.closed[index] or (above & (Cue.DONE | Cue.OPEN) == Cue.DONE and index > 1)
-            if (
-                is_finished and unit.block in open_blocks
-            ):  # An exception among finished work is easily missed.
+            # An exception among finished work is easily missed.
+            if is_finished and unit.block in open_blocks:
                 is_finished, above = False, Cue.OPEN
             if (is_finished or index in self._settled) and not own & (Cue.FORBIDDEN | Cue.REVISED):
                 score += _FINISHED

@@ -149,10 +149,8 @@ def fill(page: ProsePage, request: Request, chat: Chat | None = None) -> str:
         _fill_meeting(page, request.focus, texts, substance)
     else:
         _fill_written(page, request, Note(document, texts, bags), substance, chat)
-    if not any(
-        unit.rows.start in page for unit in document.units
-    ):  # There are only headings, or no unit fits.
-        page.take_rows(range(len(rows)))
+    if not any(unit.rows.start in page for unit in document.units):
+        page.take_rows(range(len(rows)))  # There are only headings, or no unit fits.
     return page.render()
 
 
@@ -209,9 +207,8 @@ def _best_first(scores: list[float], least: float = -math.inf) -> list[int]:
 
 def _concluding(texts: list[str]) -> list[int]:
     """The last first."""
-    return [index for index, text in enumerate(map(str.lower, texts)) if any(cue in text for cue in _CUES)][
-        ::-1
-    ]
+    found = [index for index, text in enumerate(map(str.lower, texts)) if any(cue in text for cue in _CUES)]
+    return found[::-1]
 
 
 def _is_order(focus: str) -> bool:

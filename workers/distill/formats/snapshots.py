@@ -46,9 +46,8 @@ class _Snapshot(NestedPage):
 
     def _is_quiet(self, row: int) -> bool:
         text = self.rows[row]
-        is_target = not self._shows_targets and self.rows[self.rows.line_start(row)].lstrip().startswith(
-            "- /url:"
-        )
+        line = self.rows[self.rows.line_start(row)]
+        is_target = not self._shows_targets and line.lstrip().startswith("- /url:")
         return is_target or (
             _UNNAMED.match(text) is not None and self.rows.are_whole_lines(range(row, row + 1))
         )
@@ -80,9 +79,8 @@ class _Snapshot(NestedPage):
             return []
         below = range(row + 1, min(len(self.rows), row + 6))
         inside = takewhile(lambda child: self.nesting.depths[child] > self.nesting.depths[row], below)
-        return [child for child in inside if not self.is_quiet(child) and not _is_nameless(self.rows[child])][
-            :1
-        ]
+        named = [child for child in inside if not self.is_quiet(child) and not _is_nameless(self.rows[child])]
+        return named[:1]
 
     def is_navigation(self, row: int) -> bool:
         return any(_NAVIGATION.match(self.rows[holder]) for holder in self._holders(row))
@@ -122,9 +120,8 @@ def fit_snapshot(text: str, request: Request) -> str:
 
     read = range(min(len(rows), max(_READ, request.budget)))
     ranks = {row: _rank(rows[row]) for row in read if not rows.continues(row)}
-    take(
-        takewhile(lambda row: not REFERENCE.search(rows[row]), read[:20]), 0.08
-    )  # The address and the title.
+    # The address and the title.
+    take(takewhile(lambda row: not REFERENCE.search(rows[row]), read[:20]), 0.08)
     asked = list(request.focus.rows(rows, over=0.4))
     take(asked, 0.4)
     take((row + way * distance for distance in range(1, 12) for row in asked[:5] for way in (1, -1)), 0.2)

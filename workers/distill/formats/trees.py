@@ -75,8 +75,7 @@ def _by_level(rows: Rows, nesting: Nesting, limit: int) -> list[int]:
         levels[row] = levels.get(parent, 0) + 1
         children[parent] = children.get(parent, 0) + 1
         if not _NOTHING.match(rows[row]):
-            is_bare_key = (
-                rows[row].endswith(":") and levels[row] > 2
-            )  # It comes with the first of its values.
+            # It comes with the first of its values.
+            is_bare_key = rows[row].endswith(":") and levels[row] > 2
             order[row] = (levels[row] + is_bare_key - 1.5 * bool(_TELLING.match(rows[row])), children[parent])
     return sorted(order, key=order.__getitem__)

@@ -48,9 +48,8 @@ def server_row(config: Config, server: Server) -> ServerRow:
     row = ServerRow(server.name, server.origin, server.transport, server.enabled, server.problem, None, None)
     declared = config.servers[server.name]
     row.shadows, row.notes = declared.shadows, declared.reading.notes
-    if (
-        not server.enabled and server.origin != clipboard.ORIGIN
-    ):  # which is off by default, and needs no excuse
+    # The clipboard is off by default, and needs no excuse.
+    if not server.enabled and server.origin != clipboard.ORIGIN:
         row.reason = server.reason
     if server.route:
         row.key = server.route.key
