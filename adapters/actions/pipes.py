@@ -70,8 +70,9 @@ async def hand_over(
     requester: Requester, request: Handoff, text: Data | None, request_id: str | None, timeout: float | None
 ) -> Delivered:
     with _spooled(request, text) as given:
-        delivering = procedures.deliver(
+        delivering = procedures.with_text(
             requester.bus,
+            pipe.DELIVER,
             request,
             requester.context,
             given,

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from ...bus.contracts import procedures
-from ...bus.contracts.pipe import Handoff
+from ...bus.contracts.pipe import DELIVER, Handoff
 from ...bus.system.spool import Spool
 from . import completion, turn_text
 from .command import command
@@ -82,7 +82,8 @@ def handoff_command(
         return 0
     bus, context = actor.connect(piping.config)
     receipt = bus.run(
-        procedures.deliver,
+        procedures.with_text,
+        DELIVER,
         handoff,
         context,
         data,

@@ -36,17 +36,12 @@ class Comparison(Struct):
     texts: list[str]
 
 
-class Similarities(Struct):
-    """For each text, the cosine of its meaning and the query's."""
-
-    values: list[float]
-
-
 def fetcher_for(client: str) -> Route:
     """A download has a worker of its own, because it takes on its caller's proxy and hub settings."""
     return Route(f"embedder:{client}", "embedder", "model-fetch", client=client)
 
 
-COMPARE = Operation(SERVICE, "compare", Comparison, Similarities, repeat=1)
+# The reply has, for each text, the cosine of its meaning and the query's.
+COMPARE = Operation(SERVICE, "compare", Comparison, list[float], repeat=1)
 # The reply is the folder.
 FETCH = Operation(PER_INSTANCE, "model.fetch", Empty, str, changes="command", timeout=900)

@@ -23,12 +23,9 @@ Say = Callable[[str], None]  # hears what is no part of the output
 
 async def status(bus: Bus, *, usage: bool = False, timeout: float = 5) -> supervisor.Status:
     """Never starts a supervisor."""
-    try:
+    with errors.unless(errors.NOT_RUNNING):
         return (await bus.ask(supervisor.STATUS(supervisor.StatusQuery(usage), timeout=timeout))).value
-    except Fault as fault:
-        if fault.code != errors.NOT_RUNNING:
-            raise
-        return supervisor.Status(None, [], [])
+    return supervisor.Status(None, [], [])
 
 
 async def worker(bus: Bus, key: str) -> supervisor.WorkerStatus | None:
@@ -84,17 +81,18 @@ async def ids_of(bus: Bus, context: Context) -> str:
     return (await bus.ask(pi_api.PRINCIPAL(Empty(), context))).value if context.served else LOCAL_IDS
 
 
-async def _with_text(
+async def with_text(
     bus: Bus,
     op: Operation[TextT, ReplyT, str],
     request: TextT,
     context: Context,
     data: Spool,
+    *,
     request_id: str | None,
     timeout: float | None,
     say: Say | None,
 ) -> Response[ReplyT]:
-    """A large text travels as its file, except out of a sandbox."""
+    """An operation on a text. A large one travels as its file, except out of a sandbox."""
     request.spooled, content = None if paths.confined_socket() else data.name, hashlib.sha256()
     for chunk in () if request_id is None else data.chunks():
         content.update(chunk)
@@ -117,21 +115,8 @@ async def run_pipe(
 ) -> tuple[Response[pipe.Ran], Spool]:
     """The reply, and the output, which the caller closes."""
     op: Operation[Any, pipe.Ran, str] = pipe.RUN if isinstance(run, pipe.Run) else pipe.SHORTEN
-    response = await _with_text(bus, op, run, context, data, request_id, timeout, say)
+    response = await with_text(bus, op, run, context, data, request_id=request_id, timeout=timeout, say=say)
     return response, response.value.output(response.blob, data)
-
-
-async def deliver(
-    bus: Bus,
-    handoff: pipe.Handoff,
-    context: Context,
-    data: Spool,
-    *,
-    request_id: str | None = None,
-    timeout: float | None = None,
-    say: Say | None = None,
-) -> Response[pipe.Delivered]:
-    return await _with_text(bus, pipe.DELIVER, handoff, context, data, request_id, timeout, say)
 
 
 async def pipe_bytes(
@@ -179,10 +164,8 @@ async def call_tool(
 
 async def list_servers(bus: Bus, context: Context, server: str = "") -> directory.ServerListing:
     """The caller's servers, each with the state of its worker."""
-    listing, workers = (
-        (await bus.ask(directory.SERVERS(directory.Lookup(server), context))).value,
-        await status(bus),
-    )
+    listing = (await bus.ask(directory.SERVERS(directory.Lookup(server), context))).value
+    workers = await status(bus)
     for row in listing.servers:
         worker, row.key = workers.worker(row.key or ""), UNSET
         state = "invalid" if row.problem else worker.state if worker else "stopped"
@@ -381,13 +364,8 @@ async def _stored(
     bus: Bus, context: Context, request_id: str, whose: str | None = None
 ) -> Response[supervisor.ReceiptReport]:
     if whose is None and context.served:
-        try:
-            return await bus.ask(
-                supervisor.RECEIPT(supervisor.ReceiptQuery(request_id, await ids_of(bus, context)))
-            )
-        except Fault as fault:  # then it was not for a session
-            if fault.code != errors.RECEIPT_NOT_FOUND:
-                raise
+        with errors.unless(errors.RECEIPT_NOT_FOUND):  # then it was not for a session
+            return await _stored(bus, context, request_id, await ids_of(bus, context))
     return await bus.ask(supervisor.RECEIPT(supervisor.ReceiptQuery(request_id, whose or LOCAL_IDS)))
 
 

@@ -98,10 +98,15 @@ def type_of(value: object) -> str:
     return _TYPES.get(type(value), "integer")  # one with thousands of digits is kept as text
 
 
+def constants_of(schema: Json) -> list[object]:
+    """The only values that the schema itself allows, if it lists any."""
+    return [schema["const"]] if "const" in schema else as_list(schema.get("enum"))
+
+
 def own_types(schema: Json) -> set[str]:
     """Those that the schema itself names or implies. With none, it allows any."""
     named = {str(kind) for kind in as_list(schema.get("type")) or [schema.get("type")] if kind}
-    listed = [schema["const"]] if "const" in schema else as_list(schema.get("enum"))
+    listed = constants_of(schema)
     found = named or set(map(type_of, listed)) or {kind for key, kind in _IMPLIED.items() if key in schema}
     return found | {"null"} if found and schema.get("nullable") is True else found
 
@@ -142,8 +147,7 @@ def accepts(
 
 
 def _fits(schema: Json, value: object) -> bool:
-    listed = [schema["const"]] if "const" in schema else as_list(schema.get("enum"))
-    if listed:
+    if listed := constants_of(schema):
         return any(value == one and isinstance(value, bool) == isinstance(one, bool) for one in listed)
     return not (isinstance(value, str) and "pattern" in schema) or _matches(schema["pattern"], value)
 

@@ -11,6 +11,7 @@ from ...bus.contracts.directory import Field, Form
 from ...bus.contracts.schemas import (
     accepts,
     alternatives,
+    constants_of,
     item_of,
     member_of,
     named_in,
@@ -99,9 +100,7 @@ def _fields(schema: object, root: Json, prefix: str, *, is_required: bool) -> It
         if has_members and prefix.count(".") + 1 < _DEEPEST_FIELD:
             yield from _fields(member, root, f"{prefix}{key}.", is_required=required)
             continue
-        listed = (
-            [choice["const"]] if "const" in choice else as_list(choice.get("enum")) for choice in choices
-        )
+        listed = (value for choice in choices for value in constants_of(choice))
         yield Field(
             key=prefix + key,
             types=sorted(types),
@@ -109,7 +108,7 @@ def _fields(schema: object, root: Json, prefix: str, *, is_required: bool) -> It
             description=next(
                 (str(choice["description"]) for choice in choices if "description" in choice), ""
             ),
-            choices=list(dict.fromkeys(_as_typed(value) for values in listed for value in values)),
+            choices=list(dict.fromkeys(map(_as_typed, listed))),
             default=next((_as_typed(choice["default"]) for choice in choices if "default" in choice), None),
         )
 
@@ -172,7 +171,7 @@ class _Reader:
             return True
         for key, text in pairs:
             member = as_object(as_object(choice.get("properties")).get(key))
-            tags = [member["const"]] if "const" in member else as_list(member.get("enum"))
+            tags = constants_of(member)
             if len(tags) == 1 and tags[0] not in (text, _json_in(text)):
                 return False
         return True

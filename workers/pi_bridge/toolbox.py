@@ -12,7 +12,7 @@ from ...bus.aclient import AsyncClient
 from ...bus.codec import Json, as_list, as_object
 from ...bus.contracts import mcp, procedures, supervisor
 from ...bus.contracts.mcp import Catalog
-from ...bus.contracts.servers import CATALOG, Server, call_tool
+from ...bus.contracts.servers import Server, call_tool
 from ...bus.contracts.tool_output import adds_to, output_of
 from ...bus.errors import Fault
 from ...bus.rules import permitted_servers, permitted_tools
@@ -123,8 +123,8 @@ class Toolbox:
                 route = server.reach()
                 if restart and self._state_of_worker(server) not in (None, "stopped"):
                     await self._bus.ask(supervisor.RELEASE(supervisor.WorkerKey(route.key, grace=5)))
-                catalog = await self._bus.ask(CATALOG(None, to=route, timeout=route.boot))
-                calling.require_tools(server, catalog.value)
+                catalog = await calling.catalog_of(self._bus, server, route.boot, fresh=True)
+                calling.require_tools(server, catalog)
             except Fault as fault:
                 self._errors[server.name] = fault.message
             await self.observe()

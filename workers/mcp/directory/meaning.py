@@ -20,7 +20,7 @@ async def similarities(
         return []
     asked = embedder.Comparison(folder, query[:2000], list(map(search.gist, entries)))
     try:
-        return (await bus.ask(embedder.COMPARE(asked, timeout=min(_PATIENCE, seconds / 2)))).value.values
+        return (await bus.ask(embedder.COMPARE(asked, timeout=min(_PATIENCE, seconds / 2)))).value
     except Fault as fault:
         cause = "The model is still reading the tools." if fault.code == errors.DEADLINE else fault.message
         notices.append(f"These matches are ranked by their words alone. {cause}")

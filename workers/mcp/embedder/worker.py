@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from ....bus import errors
 from ....bus.contracts import embedder
-from ....bus.contracts.embedder import Comparison, Similarities
+from ....bus.contracts.embedder import Comparison
 from ....bus.errors import Fault
 from ....bus.operation import Empty
 from ....bus.system.database import Database
@@ -30,7 +30,7 @@ class EmbedderWorker(Worker):
         self._model: Model | None = None
         self._store: Database | None = None
 
-    async def _compare(self, asked: Comparison, _: Job) -> Similarities:
+    async def _compare(self, asked: Comparison, _: Job) -> list[float]:
         """What was read before a deadline is kept, so asking again gets further."""
         loop = asyncio.get_running_loop()
         loaded = await loop.run_in_executor(self._thread, self._load, asked.folder)
@@ -40,7 +40,7 @@ class EmbedderWorker(Worker):
             vectors += await loop.run_in_executor(
                 self._thread, self._vectors, loaded, asked.texts[start : start + _TURN]
             )
-        return Similarities(loaded.cosines(query, vectors))
+        return loaded.cosines(query, vectors)
 
     def _load(self, folder: str) -> Model:
         if self._model is None or self._model.version != model.version_in(folder):
