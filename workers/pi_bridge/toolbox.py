@@ -54,6 +54,7 @@ class Toolbox:
                 continue
             config.watch(catalog_cache.path(server.catalog_key))
             if catalog := catalog_cache.load(server.catalog_key):
+                catalog.lists["tools/list"] = permitted_tools(name, catalog.tools)
                 self.catalogs[name] = catalog
                 for file in catalog.program:
                     config.watch(file)
@@ -81,7 +82,7 @@ class Toolbox:
         offered = [
             (server, tool)
             for name, catalog in self.catalogs.items()
-            for tool in filter(mcp.is_for_models, permitted_tools(name, catalog.tools))
+            for tool in filter(mcp.is_for_models, catalog.tools)
             if isinstance(tool.get("name"), str)
             and (server := self.servers[name]).exposure_of(tool["name"]) != "hidden"
         ]

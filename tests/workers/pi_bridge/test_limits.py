@@ -19,16 +19,19 @@ def test_a_denied_tool_is_not_offered_to_pi_and_its_shell_is_bound_too(bridged, 
     assert (yard.project / "allowed").exists() and not (yard.project / "forbidden").exists()
 
 
-def test_a_server_that_is_denied_as_a_whole_is_neither_shown_nor_started(bridged, rpc_pi):
+def test_what_is_denied_is_neither_started_nor_in_the_menu(bridged, rpc_pi):
     yard = bridged.yard
     servers = {"fx": flaky(exposure="direct"), "secret": flaky("--own")}
-    yard.configure(servers=servers, profiles={"reviewer": {"deny": ["secret.*"]}})
+    yard.configure(servers=servers, profiles={"reviewer": {"deny": ["secret.*", "fx.append"]}})
     theirs = rpc_pi(env={"PI_MCP_EAGER": "1", "PIPEYARD_AS": "reviewer"})
     assert theirs.ask('call mcp__fx__echo {"text": "hi"}') == "result: hi"
     assert not yard.workers("secret")
     theirs.write({"type": "prompt", "message": "/mcp-status"})
     menu = theirs.expect(lambda message: message.get("method") == "select")
     assert menu["options"] == ["fx: connected", "clipboard: disabled"]
+    theirs.write({"type": "extension_ui_response", "id": menu["id"], "value": "fx: connected"})
+    tools = theirs.expect(lambda message: str(message.get("title")).startswith("fx:"))["options"]
+    assert "[x] echo" in tools and "[x] append" not in tools
 
 
 def test_a_hooks_question_can_be_answered_from_another_terminal(bridged, rpc_pi):
