@@ -24,7 +24,7 @@ from ..bus.wire import Caller, Frames, Message, Request
 from . import approval_views
 from .core.instructions import Announce, Ended, Ruled
 from .core.machine import Core
-from .core.state import AT_REST, Holder, State, Waiter, Worker
+from .core.state import AT_REST, Holder, State, Waiter, Watcher, Worker
 from .history_feed import Feed
 from .resumption import Resumption
 from .spawner import Spawner, WorkerProcess
@@ -61,7 +61,6 @@ class Control:
         self._releases: dict[Waiter, str] = {}  # with the key of the worker that has yet to end
         self.trouble: tuple[float, str] = (-math.inf, "")
         self._ops: dict[str, Callable[[Waiter, Frames], Rest]] = {}
-        self._bind(supervisor.RESTART, self._restart)
         self._bind(supervisor.RESUME, self._resume)
         self._bind(supervisor.RELEASE, self._release)
         self._bind(supervisor.CLAIM, self._claim)
@@ -94,6 +93,8 @@ class Control:
             query = _body(supervisor.RECEIPT, frames)
             query.caller = request.caller.own(query.caller)
             return self._receipt(waiter, query)
+        if request.op == supervisor.RESTART.name:
+            return self._restart(Watcher(waiter, request, frames), _body(supervisor.RESTART, frames))
         if request.op == history.ADD.name and request.nested:  # only workers add records
             self._feed.added(_body(history.ADD, frames, any_text=True), frames)
             return self._reply(waiter, Empty())
@@ -157,11 +158,11 @@ class Control:
         """Behind what the core has ordered so far, since the caller may act on the reply at once."""
         self._core.calls.reply(waiter, [codec.dumps(body), *blobs])
 
-    def _restart(self, waiter: Waiter, wanted: supervisor.Restart) -> None:
+    def _restart(self, watcher: Watcher, wanted: supervisor.Restart) -> None:
         worker = self._core.fleet.workers.get(wanted.key)
         if not (route := wanted.route or (worker and worker.route)):
             raise Fault(errors.NOT_FOUND, "There is no such worker. `pipeyard status` lists them.")
-        self._core.restart(self._now(), waiter, route)
+        self._core.restart(self._now(), watcher, route)
 
     async def _resume(self, waiter: Waiter, _: Empty) -> None:
         await self._resumption.resume()

@@ -7,9 +7,9 @@ from collections.abc import Container
 from ...bus import backoff, errors, wire
 from ...bus.wire import Error, Route
 from .calls import Calls
-from .instructions import Announce, Inspect, Instruction, Own, Send, Spawn, Stop
+from .instructions import Announce, Ended, Inspect, Instruction, Own, Send, Spawn, Stop
 from .policy import Policy
-from .state import AT_REST, SERVING, TRANSITIONS, Holder, State, Vitals, Waiter, Worker
+from .state import AT_REST, SERVING, TRANSITIONS, Holder, State, Vitals, Waiter, Watcher, Worker
 
 
 class Fleet:
@@ -138,7 +138,9 @@ class Fleet:
 
     def _tell_watchers(self, worker: Worker, error: Error | None) -> None:
         while worker.watchers:
-            self._calls.reply(worker.watchers.pop(), [b"{}"], error)
+            waiter, request, frames = worker.watchers.pop()
+            self._out.append(Ended(request, frames, waiter[0], error=error))
+            self._calls.reply(waiter, [b"{}"], error)
 
     def _detach(self, now: float, worker: Worker, cause: str, started: Container[int] | None = None) -> None:
         """From here on, this generation's messages are stale."""
@@ -209,11 +211,11 @@ class Fleet:
         if worker.state in (State.BACKOFF, State.FAILED):
             self._enter(now, worker, State.STOPPED)
 
-    def restart(self, now: float, worker: Worker, waiter: Waiter) -> None:
+    def restart(self, now: float, worker: Worker, watcher: Watcher) -> None:
         self.retire(now, worker, self._policy.retire_grace)
         self.forgive(now, worker)
         worker.wanted = True
-        worker.watchers.append(waiter)
+        worker.watchers.append(watcher)
 
     def heard(self, now: float, worker: Worker) -> None:
         worker.silence = 0

@@ -19,7 +19,7 @@ from .calls import Calls
 from .fleet import Fleet
 from .instructions import Exit, Instruction, Send
 from .policy import Policy
-from .state import AT_REST, SERVING, Call, Holder, Receipt, State, Vitals, Waiter, Worker
+from .state import AT_REST, SERVING, Call, Holder, Receipt, State, Vitals, Waiter, Watcher, Worker
 
 
 class Core:
@@ -309,13 +309,14 @@ class Core:
             self._enqueue(now, asks, asked.frames, None)
         return answered
 
-    def restart(self, now: float, waiter: Waiter, route: Route) -> None:
+    def restart(self, now: float, watcher: Watcher, route: Route) -> None:
         worker = self._worker(now, route)
         if worker.owner or self.draining:
             why = "the supervisor is shutting down" if self.draining else "Pipeyard did not start it"
-            return self.calls.refuse(waiter, errors.DENIED, f"Cannot restart {worker.route.name}: {why}.")
+            refusal = Error(errors.DENIED, f"Cannot restart {worker.route.name}: {why}.", untouched=True)
+            return self.calls.turn_away(*watcher, refusal)
         worker.route, worker.superseded = route, False
-        self.fleet.restart(now, worker, waiter)
+        self.fleet.restart(now, worker, watcher)
         return self._advance(now, worker)
 
     def release(self, now: float, key: str, grace: float, *, replaced: bool = False) -> None:

@@ -3,6 +3,7 @@
 from collections import deque
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import NamedTuple
 
 from ...bus.wire import ALWAYS, About, Error, Frames, JobTally, Memo, Request, Route, Ticket
 
@@ -33,6 +34,14 @@ TRANSITIONS = {
 }
 SERVING = (State.READY, State.UNRESPONSIVE)
 AT_REST = (State.STOPPED, State.BACKOFF, State.FAILED)
+
+
+class Watcher(NamedTuple):
+    """Who has asked for a restart, and waits to hear how it went."""
+
+    waiter: Waiter
+    request: Request
+    frames: Frames
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,7 +130,7 @@ class Worker:
     retire_by: float | None = None  # it takes no new work, and stops when idle or at this time
     superseded: bool = False  # its config was edited, so it stops as soon as nobody uses it
     wanted: bool = False  # start again even if no call is waiting
-    watchers: list[Waiter] = field(default_factory=list[Waiter])  # of a restart
+    watchers: list[Watcher] = field(default_factory=list[Watcher])
 
     failures: int = 0
     start_failed: bool = False  # a server's start did, and none has succeeded since

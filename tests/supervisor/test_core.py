@@ -6,7 +6,7 @@ import pytest
 
 from pipeyard.bus import wire
 from pipeyard.bus.wire import Route
-from pipeyard.supervisor.core.state import Vitals
+from pipeyard.supervisor.core.state import Vitals, Watcher
 from support.core_model import ROUTES, World
 
 
@@ -191,7 +191,7 @@ def test_a_restart_is_answered_even_if_the_worker_is_stopped_meanwhile():
     world.hello()
     key, waiter = ROUTES[0].key, (b"c0/x", 99)
     world.open[waiter] = math.inf
-    world.feed(world.core.restart, waiter, ROUTES[0])
+    world.feed(world.core.restart, Watcher(waiter, wire.Request(waiter[1], "restart"), []), ROUTES[0])
     world.feed(world.core.release, key, 0)
     world.clear()
     assert world.error(99).code == "NOT_RUNNING"

@@ -36,6 +36,14 @@ def test_a_call_to_a_server_that_cannot_start_is_recorded_with_its_caller(yard, 
     ]
 
 
+@pytest.mark.parametrize(("flags", "outcome"), [((), "done"), (("--die-at-boot",), "failed")])
+def test_a_restart_is_recorded_as_it_turned_out(yard, flags, outcome):
+    yard.configure(servers={"fx": flaky(*flags)})
+    yard.ok("up")
+    yard.run("restart", "fx")
+    assert fields(history(yard, "--kind", "command"), "target", "outcome") == [("restart", outcome)]
+
+
 @pytest.mark.parametrize("command", ["agent send w SECRET", "sh 'echo SECRET'", "handoff --task SECRET"])
 def test_a_secret_of_the_callers_environment_is_masked_in_any_request(yard, command):
     secret = "hunter2-0123456789"
