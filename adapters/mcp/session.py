@@ -164,13 +164,17 @@ class Session:
         except RpcError as error:
             outcome = Outcome(codec.dumps(error.error), error=True, modern=exchange.modern)
         finally:
-            if self.running.get(id) is task:
-                del self.running[id]
+            self.forget(id, task)
         data = protocol_versions.restate(
             outcome, exchange.method, modern=exchange.modern, server_info=self.view.info
         )
         head = b'{"jsonrpc":"2.0","id":%s,"%s":' % (id, b"error" if outcome.error else b"result")
         return [head, data, b"}"], as_object(codec.loads(data)).get("code", 0) if outcome.error else None
+
+    def forget(self, id: bytes, task: asyncio.Task[object]) -> None:
+        """Unless a later request has taken its id."""
+        if self.running.get(id) is task:
+            del self.running[id]
 
     async def respond_to_batch(self, members: list[bytes], send: Send) -> bytes | None:
         if self.version not in BATCHING_VERSIONS:

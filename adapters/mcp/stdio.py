@@ -193,8 +193,14 @@ class StdioEndpoint:
             answer = (
                 self._answer if exchange.timeout == math.inf or request.is_endless else self._answer_in_time
             )
+
+            def forget(task: asyncio.Task[None]) -> None:
+                """One that is cancelled before its first step runs none of its own code."""
+                self._ledger.open.pop(request, None)
+                self._session.forget(exchange.id, task)
+
             task = tasks.start(answer(exchange, request))
-            task.add_done_callback(lambda _: self._ledger.open.pop(request, None))  # if it is cancelled
+            task.add_done_callback(forget)
             self._session.running[exchange.id] = task  # a cancellation may be on the very next line
 
     async def _answer(self, exchange: Exchange, request: Open) -> None:
