@@ -280,14 +280,12 @@ class SessionStore:
 
     def text(self, record: TurnRecord, part: Literal["text", "answer"] = "text", most: int = -1) -> str:
         """The prompt or the answer, or its first bytes."""
+        # Not by `blobopen`, since a connection never forgets a blob that it has opened.
+        wanted = "body" if most < 0 else f"substr(body, 1, {most})"
         with self._db.reading() as db:
-            row = db.execute(
-                "SELECT rowid FROM texts WHERE turn = ? AND part = ?", (record.id, part)
-            ).fetchone()
-            if not row:
-                return ""
-            with db.blobopen("texts", "body", row[0], readonly=True) as body:
-                return body.read(most).decode(errors="replace")
+            query = f"SELECT {wanted} FROM texts WHERE turn = ? AND part = ?"
+            row = db.execute(query, (record.id, part)).fetchone()
+        return row[0].decode(errors="replace") if row and row[0] else ""
 
     def whole(self, record: TurnRecord) -> Turn:
         return record.shown(self.text(record), self.text(record, "answer"))

@@ -1,5 +1,6 @@
 """Sessions when the disk is full or unreadable, and when there is a lot of text."""
 
+import gc
 import json
 import os
 import resource
@@ -90,6 +91,17 @@ def test_a_queued_prompt_is_not_part_of_the_record_that_each_step_stores(crew, y
     yard.ok("agent", "send", name, stdin="x" * MIB)
     with yard.entered():
         assert len(repr(SessionStore().open_turns())) < 10_000
+
+
+def test_reading_a_prompt_leaves_nothing_in_memory(crew, yard):
+    crew.occupy(crew.hire())
+    with yard.entered():
+        store = SessionStore()
+        (record,) = store.open_turns()
+        gc.collect()
+        before = len(gc.get_objects())
+        assert {store.text(record, most=6) for _ in range(5000)} == {"[[wait"}
+        assert len(gc.get_objects()) - before < 1000
 
 
 def test_what_waits_for_a_session_is_bounded_in_bytes(crew, yard):
