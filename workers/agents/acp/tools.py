@@ -35,6 +35,12 @@ class Tool:
             self.running_input = self.input
             self.reported_running.set()
 
+    def drop_output(self) -> None:
+        """Once it is recorded. A turn may last all night, and an output may be a whole file or an image."""
+        self.fields.pop("content", None)
+        self.fields.pop("rawOutput", None)
+        as_object(as_object(self.fields.get("_meta")).get("claudeCode")).pop("toolResponse", None)
+
     @property
     def title(self) -> str:
         return str(self.fields.get("title") or self.name)

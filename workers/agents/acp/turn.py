@@ -73,6 +73,8 @@ class Turn:
         if status in ("completed", "failed") and tool.state == "running":
             # After a stop, some agents call the command that they killed completed.
             self._end(tool, "stopped" if self.stopping else "done" if status == "completed" else "failed")
+        if tool.state == "ended":
+            tool.drop_output()
 
     def _announce(self, tool: Tool) -> None:
         if tool.state == "unannounced":

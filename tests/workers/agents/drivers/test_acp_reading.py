@@ -1,5 +1,7 @@
 """What the driver makes of the ways in which real agents report, and how a launch is built."""
 
+import tracemalloc
+
 import msgspec
 import pytest
 
@@ -31,6 +33,26 @@ def turn_of(*updates):
     for update in updates:
         turn.read(update)
     return turn, recorded
+
+
+def test_a_long_turn_does_not_keep_the_output_of_calls_that_have_ended():
+    def call(id):
+        output, known = "x" * 100_000 + id, {"toolCallId": id, "sessionUpdate": "tool_call_update"}
+        yield known | {"sessionUpdate": "tool_call", "title": "Read"}
+        yield known | {"status": "completed", "rawOutput": output, "content": [{"content": {"text": output}}]}
+        yield known | {"_meta": {"claudeCode": {"toolResponse": output}}}
+
+    turn, recorded = turn_of()
+    tracemalloc.start()
+    try:
+        for id in map(str, range(100)):
+            for update in call(id):
+                turn.read(update)
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert kept < 2_000_000
+    assert recorded[-1].output.endswith("xx99")
 
 
 def test_an_error_dressed_as_an_answer_is_a_failure():
