@@ -109,7 +109,7 @@ def health(status: Status) -> tuple[int, str]:
         if is_troubled(worker):
             why = f" ({one_line(worker.last_error, 160)})" if worker.last_error else ""
             where = f" in {worker.scope}" if worker.scope else ""
-            troubles.append(f"{worker.name}{where} is {worker.state}{why}")
+            troubles.append(f"{title(worker)}{where} is {worker.state}{why}")
     troubles += (one_line(problem, 300) for problem in status.config_problems or ())
     troubles.append(stuck_text(status))
     if any(troubles):

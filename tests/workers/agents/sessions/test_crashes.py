@@ -4,8 +4,11 @@ import json
 import os
 import signal
 
+import msgspec
 import pytest
 
+from pipeyard.adapters import monitoring
+from pipeyard.bus.contracts.supervisor import Status
 from support import wait_for
 from support.crew import Crew
 
@@ -112,3 +115,10 @@ def test_an_outdated_supervisor_serves_on_until_no_agent_is_at_work(crew, yard):
     assert yard.json("agent", "stop", name, env=direct)["stopped"][0]["state"] == "stopped"
     assert crew.ask(name, "hello", env=direct) == "agent got: hello"
     assert yard.status()["supervisor"]["epoch"] == 2
+
+
+def test_health_calls_a_session_whose_agent_has_failed_by_its_name(crew, yard):
+    crew.ask(crew.hire(name="builder"), "hello")
+    status = msgspec.convert(yard.status(), Status)
+    next(worker for worker in status.workers if worker.kind == "acp").state = "failed"
+    assert monitoring.health(status) == (1, f"DEGRADED: builder in {yard.project} is failed")
