@@ -43,7 +43,7 @@ class Stream:
 
     def __init__(self, *, labelled: bool) -> None:
         self._labelled = labelled
-        self._unfinished: dict[str, str] = {}  # each session's line so far
+        self._unfinished: dict[str, list[str]] = {}  # the pieces of each session's line so far
         self._spoken: set[str] = set()  # the turns whose text has been shown
 
     def text_of(self, name: str, entry: Entry) -> str:
@@ -63,8 +63,12 @@ class Stream:
             return ""
         else:
             line = describe(event)
-        return self._lines(name, ("\n" if self._unfinished.get(name) else "") + f"{line}\n")
+        return self._lines(name, ("\n" if name in self._unfinished else "") + f"{line}\n")
 
     def _lines(self, name: str, text: str) -> str:
-        *whole, self._unfinished[name] = (self._unfinished.get(name, "") + text).split("\n")
+        *whole, rest = text.split("\n")
+        if whole:
+            whole[0] = "".join(self._unfinished.pop(name, ())) + whole[0]
+        if rest:
+            self._unfinished.setdefault(name, []).append(rest)
         return printable("".join(f"{name}: {line}\n" for line in whole) if self._labelled else text)
