@@ -119,13 +119,8 @@ async def restart(requester: Requester, worker: str, *, timeout: Timeout = None)
         if fault.code != errors.NOT_FOUND or not (await procedures.status(requester.bus)).supervisor:
             raise
         unknown = fault  # unless it is a server that has yet to start
-    if named and named[0].kind in (
-        "acp",
-        "pi",
-    ):  # its last launch may have keys or a sandbox that are outdated
-        await requester.bus.ask(supervisor.STOP_WORKER(WorkerKey(named[0].key, 5), timeout=timeout))
-        title = (named[0].session and named[0].session.name) or named[0].name
-        requester.say(f"Ended the agent of {title}. Its next prompt starts it anew.")
+    if named and named[0].kind in ("acp", "pi"):
+        await _end_agent(requester, named[0], timeout)
         return []
     if requester.is_owner and all(instance.entry for instance in named):
         found = await requester.ask(directory.CHECKUP, named)
@@ -154,6 +149,16 @@ async def restart(requester: Requester, worker: str, *, timeout: Timeout = None)
             if fault.code != errors.NOT_RUNNING or (order is orders[-1][1] and not restarted):
                 raise
     return restarted
+
+
+async def _end_agent(requester: Requester, agent: WorkerStatus, timeout: float | None) -> None:
+    """It is not run again as it was, since its keys or its sandbox may be outdated."""
+    await requester.bus.ask(supervisor.STOP_WORKER(WorkerKey(agent.key, 5), timeout=timeout))
+    title = (agent.session and agent.session.name) or agent.name
+    ended = f"Ended the agent of {title}" if agent.pid else f"The agent of {title} is not running"
+    requester.say(f"{ended}. Its next prompt starts it anew.")
+    if agent.busy:
+        requester.say("It was at work. `pipeyard agent list` shows how its turn ended, and what is held.")
 
 
 async def _replacement(

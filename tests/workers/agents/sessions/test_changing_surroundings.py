@@ -131,6 +131,12 @@ def test_starting_an_agent_counts_as_no_error_of_its_worker(crew, yard):
     assert yard.worker(crew.row(name)["id"])["errors"] == 0
 
 
+def test_restart_says_whether_there_was_an_agent_to_end(crew, yard):
+    crew.ask(name := crew.hire(), "hello")
+    first, second = (yard.run("restart", name).err for _ in range(2))
+    assert f"Ended the agent of {name}" in first and f"The agent of {name} is not running" in second
+
+
 @pytest.mark.parametrize("command", ["logs", "restart"])
 def test_a_session_that_has_had_no_prompt_is_not_called_unknown(crew, yard, command):
     assert "has not been started" in yard.fails(1, command, crew.hire())
