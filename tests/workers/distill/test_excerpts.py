@@ -27,12 +27,12 @@ def test_lines(lines, expected):
 def test_search_prints_like_grep():
     numbered = b"".join(b"n%d\n" % number for number in range(1, 12))
     assert excerpt(numbered, search="N1") == b"1:n1\n2-n2\n3-n3\n--\n8-n8\n9-n9\n10:n10\n11:n11\n"
-    assert b"\n3:three\rstill\n4-\n" in excerpt(TEXT, search="still")
+    assert excerpt(TEXT, search="still") == b"1-one\r\n2-two \xff\n3:three\rstill\n4-\n5-Five (a.b)\n"
     assert excerpt("Ärger\n".encode(), search="äR") == "1:Ärger\n".encode()
 
 
 def test_search_is_literal():
-    assert b"\n5:Five (a.b)\n" in excerpt(TEXT, search="(a.")
+    assert excerpt(TEXT, search="(a.") == b"3-three\rstill\n4-\n5:Five (a.b)\n6-six\n7-seven\n"
     assert excerpt(TEXT, search="t.o") == b""
 
 

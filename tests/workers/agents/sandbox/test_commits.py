@@ -40,7 +40,6 @@ def test_it_commits_to_a_packed_branch_of_any_name_and_sees_what_the_user_commit
     assert not list(yard.state.glob("sandboxes/*"))
 
 
-@own_supervisor
 @pytest.mark.parametrize(
     ("change", "look"),
     [
@@ -75,6 +74,7 @@ def test_a_commit_on_its_side_branch_is_kept_after_quiet_turns(box, yard):
     assert subjects(yard.project, kept_ref(turn)) == ["mine", "first"]
 
 
+@own_supervisor
 def test_a_delete_removes_the_folder_of_its_socket(box, yard):
     box.create("s")
     mounts = box.ok("s", "grep /run/pipeyard-session /proc/self/mountinfo")

@@ -13,7 +13,7 @@ from pipeyard.workers.agents.endings import explained
 
 
 @pytest.mark.parametrize("code", [errors.DEADLINE, errors.OUTCOME_UNKNOWN])
-def test_a_turn_still_ends_when_the_supervisor_fails_to_give_its_status_once(code):
+async def test_a_turn_still_ends_when_the_supervisor_fails_to_give_its_status_once(code):
     failures = [Fault(code, "No status.")]
 
     async def ask(order):
@@ -23,4 +23,5 @@ def test_a_turn_still_ends_when_the_supervisor_fails_to_give_its_status_once(cod
 
     lost = Fault(errors.OUTCOME_UNKNOWN, "The worker died.")
     explaining = explained(SimpleNamespace(ask=ask), driver.route_to("ps_1"), lost)
-    assert asyncio.run(explaining).code == errors.RUNTIME_DISCONNECTED
+    async with asyncio.timeout(30):
+        assert (await explaining).code == errors.RUNTIME_DISCONNECTED
