@@ -31,14 +31,10 @@ def headline(status: Status) -> str:
     )
 
 
-def title(worker: WorkerStatus) -> str:
-    return (worker.session and worker.session.name) or worker.name
-
-
 def sessions_text(workers: list[WorkerStatus]) -> str:
     """The agent sessions that are running. Empty if there is none."""
     rows = [
-        (title(w), w.session.folder, one_line(w.session.doing, 70))
+        (w.title, w.session.folder, one_line(w.session.doing, 70))
         for w in workers
         if w.session and w.session.doing
     ]
@@ -69,12 +65,12 @@ def status_text(status: Status) -> str:
     heads = ("WORKER", "KIND", "STATE", "GEN", "PID", "RESTARTS", "ACTIVE", "CALLS", "MEMORY")
     keys = ("kind", "state", "generation", "pid", "restarts", "inflight", "calls")
     rows = [
-        (one_line(title(w), 36), *(getattr(w, key) for key in keys), megabytes(w.rss_bytes)) for w in workers
+        (one_line(w.title, 36), *(getattr(w, key) for key in keys), megabytes(w.rss_bytes)) for w in workers
     ]
     names = [worker.name for worker in workers]
     if len(set(names)) < len(names):
         heads, rows = (*heads, "PROJECT"), [(*row, w.scope) for row, w in zip(rows, workers, strict=True)]
-    problems = [f"{title(w)}: last error: {one_line(w.last_error, 300)}" for w in workers if w.last_error]
+    problems = [f"{w.title}: last error: {one_line(w.last_error, 300)}" for w in workers if w.last_error]
     if status.supervisor and status.supervisor.last_error:
         problems.append(f"supervisor: {one_line(status.supervisor.last_error)}")
     if status.supervisor and (count := status.supervisor.waiting_approvals):
@@ -109,7 +105,7 @@ def health(status: Status) -> tuple[int, str]:
         if is_troubled(worker):
             why = f" ({one_line(worker.last_error, 160)})" if worker.last_error else ""
             where = f" in {worker.scope}" if worker.scope else ""
-            troubles.append(f"{title(worker)}{where} is {worker.state}{why}")
+            troubles.append(f"{worker.title}{where} is {worker.state}{why}")
     troubles += (one_line(problem, 300) for problem in status.config_problems or ())
     troubles.append(stuck_text(status))
     if any(troubles):

@@ -16,6 +16,7 @@ from .pending import SENT, UPGRADE, Pending, reconnecting
 from .sockets import Line, Reader
 from .system import launch, service
 from .system.clock import TICK
+from .system.tasks import within
 from .wire import Caller, Frames
 
 
@@ -198,9 +199,7 @@ class AsyncClient:
     async def _pause(self, seconds: float) -> None:
         """A new request cuts it short. Subscriptions alone can wait longer."""
         patient = all(call.request.standing for call in self._waiting())
-        with suppress(TimeoutError):
-            async with asyncio.timeout(4 * seconds if patient else seconds):
-                await self._hurry.wait()
+        await within(4 * seconds if patient else seconds, self._hurry.wait())
 
     async def _open(self) -> bool:
         connection = Connection(self.name, self._receive, self._lose, self._prepared)

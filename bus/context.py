@@ -78,7 +78,7 @@ def limits_of(caller: Caller) -> dict[str, str]:
     """The variables by which a program's own `pipeyard` commands are bound as this caller is."""
     if not caller.profiles:
         return {}
-    return {LIMITS_VARIABLE: codec.dumps(Caller(name=caller.name, profiles=caller.profiles)).decode()}
+    return {LIMITS_VARIABLE: codec.to_json(Caller(name=caller.name, profiles=caller.profiles))}
 
 
 def stamp(path: str) -> Stamp:

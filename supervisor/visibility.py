@@ -15,7 +15,7 @@ def viewer_of(request: Request) -> Caller:
 
 
 def shown_worker(viewer: Caller, worker: WorkerStatus) -> WorkerStatus | None:
-    if _is_denied(viewer, worker.kind, (worker.session and worker.session.name) or worker.name):
+    if _is_denied(viewer, worker.kind, worker.title):
         return None
     if _needs_grant(viewer, worker.kind):
         return structs.replace(worker, session=None, scope=None, last_error=None)

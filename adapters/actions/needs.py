@@ -100,7 +100,7 @@ def of_workers(status: Status, here: str) -> Iterator[Need]:
         is_here = not worker.scope or repositories.scope_of(worker.scope) == here
         yield Need(
             kind="broken",
-            subject=monitoring.title(worker) if is_here else elsewhere(worker.name, worker.scope or ""),
+            subject=worker.title if is_here else elsewhere(worker.name, worker.scope or ""),
             why=reason_of(worker.last_error or f"It is {worker.state}"),
             commands=[
                 command("logs", worker.name),

@@ -110,7 +110,7 @@ async def run_nodes(
     timeout: Timeout = None,
 ) -> Output:
     """Run text through a list of nodes, as a pipe would."""
-    request = Run(nodes=codec.dumps(nodes).decode(), tool="api:run-nodes", no_input=text is None)
+    request = Run(nodes=codec.to_json(nodes), tool="api:run-nodes", no_input=text is None)
     ran, output = await through(requester, request, text, request_id, timeout)
     return Output(text=output, replayed=ran.replayed)
 

@@ -154,8 +154,7 @@ async def restart(requester: Requester, worker: str, *, timeout: Timeout = None)
 async def _end_agent(requester: Requester, agent: WorkerStatus, timeout: float | None) -> None:
     """It is not run again as it was, since its keys or its sandbox may be outdated."""
     await requester.bus.ask(supervisor.STOP_WORKER(WorkerKey(agent.key, 5), timeout=timeout))
-    title = (agent.session and agent.session.name) or agent.name
-    ended = f"Ended the agent of {title}" if agent.pid else f"The agent of {title} is not running"
+    ended = f"Ended the agent of {agent.title}" if agent.pid else f"The agent of {agent.title} is not running"
     requester.say(f"{ended}. Its next prompt starts it anew.")
     if agent.busy:
         requester.say("It was at work. `pipeyard agent list` shows how its turn ended, and what is held.")

@@ -181,7 +181,7 @@ def _detail(record: Record) -> str:
             money(usage.costs),
         ]
     if record.arguments and not (record.reason or record.task):
-        parts.append(one_line(codec.dumps(record.arguments).decode(), 80))
+        parts.append(one_line(codec.to_json(record.arguments), 80))
     return "; ".join(str(part).removesuffix(".") for part in parts if part)
 
 
@@ -193,7 +193,7 @@ def _show_tree(cli: Invocation, tree: Tree, *, as_json: bool) -> None:
         rows = ((indent, *_row(each)) for indent, each in branches)
         lines = table(_HEADS, ((when, indent + id, *rest) for indent, when, id, *rest in rows))
         whole = {"task": record.task, "reason": record.reason, "request ID": record.request_id}
-        whole["arguments"] = record.arguments and codec.dumps(record.arguments).decode()
+        whole["arguments"] = record.arguments and codec.to_json(record.arguments)
         whole["caused by"] = " < ".join(f"{each.id} ({each.kind} {each.target})" for each in tree.causes)
         more = "".join(f"\n{name}: {one_line(value)}" for name, value in whole.items() if value)
         cli.write([encoded(f"{lines}\n{more}")])

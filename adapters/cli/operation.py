@@ -197,7 +197,7 @@ def _receipt_text(receipt: procedures.Receipt) -> str:
 
 
 def _outcome_text(outcome: object) -> str:
-    text = outcome if isinstance(outcome, str) else codec.dumps(outcome).decode()
+    text = outcome if isinstance(outcome, str) else codec.to_json(outcome)
     return _beginning(mcp.text_of(codec.as_object(outcome)) or text)
 
 

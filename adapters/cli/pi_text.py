@@ -20,7 +20,7 @@ def session_table(page: pi_api.SessionPage) -> str:
 
 def item_text(item: Json) -> str:
     if "message" not in item:
-        return item.get("summary") or codec.dumps(item.get("entry", item)).decode()
+        return item.get("summary") or codec.to_json(item.get("entry", item))
     message = as_object(item["message"])
     content = message.get("content", message.get("summary", ""))
     if (role := message.get("role")) == "system":
@@ -35,7 +35,7 @@ def item_text(item: Json) -> str:
 
 def _block_text(block: Json) -> str:
     if block.get("type") == "toolCall":
-        return f"{block.get('name')} {codec.dumps(block.get('arguments')).decode()}"
+        return f"{block.get('name')} {codec.to_json(block.get('arguments'))}"
     return "" if block.get("type") == "thinking" else str(block.get("text", f"({block.get('type')})"))
 
 

@@ -72,7 +72,7 @@ async def call(
 def result_of(value: object, *, failed: bool = False) -> Json:
     plain = msgspec.to_builtins(value)
     structured = plain if codec.is_object(plain) else {"result": plain}
-    return mcp.text_result(codec.dumps(structured).decode(), error=failed) | {"structuredContent": structured}
+    return mcp.text_result(codec.to_json(structured), error=failed) | {"structuredContent": structured}
 
 
 def _summary(turn: Turn) -> Json:

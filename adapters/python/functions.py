@@ -70,7 +70,7 @@ class _Call:
             return text if ran.value.changed else self.text
         delivered = await pipes.hand_over(requester, request, self.text, self.request_id, timeout)
         if not request.awaited:
-            return codec.dumps(delivered).decode()
+            return codec.to_json(delivered)
         return Answer.of(
             await procedures.await_receiver(requester.bus, requester.context, delivered, timeout=timeout)
         ).text

@@ -158,7 +158,7 @@ class Top(App[None]):
                 Text(str(figure).rjust(size))
                 for figure, size in zip(figures, [*_COLUMNS.values()][1:], strict=True)
             )
-            table.add_row(Text(one_line(monitoring.title(worker), width)), state, *cells)
+            table.add_row(Text(one_line(worker.title, width)), state, *cells)
         self._shown = workers
         table.scroll_y = scrolled
         keys = [worker.key for worker in workers]
@@ -207,7 +207,7 @@ class Top(App[None]):
                 self.run_worker(restart(worker))
 
         if worker.session and worker.busy:
-            question = f"{monitoring.title(worker)} is at work ({worker.session.doing}). Restart it, and interrupt that?"
+            question = f"{worker.title} is at work ({worker.session.doing}). Restart it, and interrupt that?"
             self.push_screen(Confirm(question), answered)
         else:
             answered(True)

@@ -19,7 +19,7 @@ class HeldNotes:
 
     def add(self, message: Json) -> None:
         method, params = str(message.get("method")), as_object(message.get("params"))
-        key = (method, codec.dumps([params.get("uri"), params.get("taskId")]).decode())
+        key = (method, codec.to_json([params.get("uri"), params.get("taskId")]))
         says_what_is_now = method.endswith(("/progress", "/list_changed", "/updated", "/status", "/complete"))
         if says_what_is_now and (key in self._latest or len(self._latest) < _MAX_CHANGES):
             self._latest[key] = message

@@ -140,7 +140,7 @@ def proper_error(error: object) -> Json:
     if type(code) is int and isinstance(message, str):
         return members
     if not isinstance(message, str):
-        message = error if isinstance(error, str) else codec.dumps(error).decode()
+        message = error if isinstance(error, str) else codec.to_json(error)
     elif code is not None:
         message = f"{code}: {message}"
     return members | {"code": code if type(code) is int else INTERNAL_ERROR, "message": message}
@@ -148,7 +148,7 @@ def proper_error(error: object) -> Json:
 
 def error_text(error: object) -> str:
     proper = proper_error(error)
-    data = "" if proper.get("data") in (None, "", {}) else f" {codec.dumps(proper['data']).decode()[:2000]}"
+    data = "" if proper.get("data") in (None, "", {}) else f" {codec.to_json(proper['data'])[:2000]}"
     return f"error {proper['code']}: {proper['message']}{data}"
 
 

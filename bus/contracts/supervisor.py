@@ -70,6 +70,11 @@ class WorkerStatus(Struct):
     jobs: JobTally | None = None  # of the jobs worker
 
     @property
+    def title(self) -> str:
+        """What people and profiles call it. A session's worker is named by its ID."""
+        return (self.session and self.session.name) or self.name
+
+    @property
     def is_running(self) -> bool:
         return bool(self.pid) and self.state != "stopping"
 

@@ -45,7 +45,7 @@ class ReadOnly(Struct, frozen=True, kw_only=True, omit_defaults=True):
         except ValueError:
             problem = f"{self.variable} is not plain JSON, so `--permissions refuse` cannot be added to it."
             raise Refused(errors.INVALID_ARGUMENT, problem) from None
-        return {self.variable: codec.dumps(_merged(given, self.settings | more)).decode()}
+        return {self.variable: codec.to_json(_merged(given, self.settings | more))}
 
 
 CLAUDE = ReadOnly(

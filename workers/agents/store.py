@@ -363,7 +363,7 @@ class SessionStore:
 
     def prune(self) -> list[str]:
         """A named session keeps its turns. Returns the IDs of the others that have none left, and are forgotten."""
-        named = codec.dumps([session.id for session in self.sessions.values() if session.name]).decode()
+        named = codec.to_json([session.id for session in self.sessions.values() if session.name])
         with self._db.writing(durable=False) as db:
             old = "ended < ? AND session NOT IN (SELECT value FROM json_each(?))"
             long_ago = trusted_time() - limit("KEEP_SECONDS")

@@ -72,7 +72,7 @@ def variables(config: Config, pipe: Pipe, given: dict[str, str]) -> None:
     for part in config.reach_of(pipe):
         usable |= set(part.vars)
         for node in part.all_nodes:
-            usable |= placeholders.variables_in(codec.dumps(node.args).decode())
+            usable |= placeholders.variables_in(codec.to_json(node.args))
             fixed |= placeholders.variables_in(node.cmd)
             if declared := config.servers.get(node.server) if node.type == "mcp" else None:
                 # Each dialect spells a variable differently, but always as a word of its own.

@@ -141,7 +141,7 @@ class Masker:
             self._room -= len(kept)
             return kept
         if not (is_object(value) or is_list(value)):
-            shown = codec.dumps(value).decode()
+            shown = codec.to_json(value)
             return value if len(shown) < 20 and self._known(shown) == shown else self.text(shown, 80)
         if depth >= _DEEPEST:
             return "…"

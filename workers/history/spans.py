@@ -52,7 +52,7 @@ class Spans:
             within = trace.set_span_in_context(trace.NonRecordingSpan(parent), within)
         usage = record.usage or Usage()
         attributes = {f"pipeyard.{name}": getattr(record, name) for name in (*_OWN_FIELDS, *_MORE_FIELDS)} | {
-            "pipeyard.arguments": record.arguments and codec.dumps(record.arguments).decode(),
+            "pipeyard.arguments": record.arguments and codec.to_json(record.arguments),
             "pipeyard.cost": usage.cost,
             "pipeyard.currency": usage.currency,
             "gen_ai.response.model": usage.model,

@@ -3,7 +3,6 @@
 import asyncio
 import os
 from collections import Counter
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -267,9 +266,7 @@ class JobsWorker(Worker):
         if found.is_open:
             self._help_on(found, request)
         wanted = agents.FOREVER if wait.seconds is None else wait.seconds
-        with suppress(TimeoutError):
-            async with asyncio.timeout(min(wanted, request.remaining - _REPLY_SECONDS)):
-                await _follow(found, request)
+        await within(min(wanted, request.remaining - _REPLY_SECONDS), _follow(found, request))
         lookup = await self._lookup(request)  # the job, or the caller's grant, may have gone meanwhile
         if not lookup.find(found.site.id):
             raise lookup.missing(found.site.id)

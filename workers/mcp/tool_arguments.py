@@ -114,7 +114,7 @@ def _fields(schema: object, root: Json, prefix: str, *, is_required: bool) -> It
 
 
 def _as_typed(value: object) -> str:
-    return value if isinstance(value, str) else codec.dumps(value).decode()
+    return value if isinstance(value, str) else codec.to_json(value)
 
 
 def _refusal(message: str) -> Fault:

@@ -234,7 +234,7 @@ class Mover:
             raw.get("bearer_token_env_var"),
             *as_object(raw.get("env_http_headers")).values(),
             *(word for word in as_list(ours.get("args")) if word in list(self._config.context.env)),
-            *_PLACEHOLDER.findall(codec.dumps(raw).decode()),
+            *_PLACEHOLDER.findall(codec.to_json(raw)),
         ]
         variables = [str(name) for name in names if name and not servers.BASE_ENV.fullmatch(str(name))]
         if winner.reading.is_remote:

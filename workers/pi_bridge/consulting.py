@@ -25,7 +25,7 @@ class Consulting:
         """None if the call may run. Otherwise the owner's reason, which may be empty."""
         title = f"Allow this {tool} call? {reason}"
         if self._managed:  # the worker of our own Pi puts every dialog on the list
-            return await self._chosen(f"{title}\n{codec.dumps(given).decode()}")
+            return await self._chosen(f"{title}\n{codec.to_json(given)}")
         file, id = self._hello.file, self._hello.id
         question = Question(
             target=f"agent:{session_id(os.path.realpath(file), id) if file else id}",

@@ -201,7 +201,7 @@ def for_pi(result: Json) -> Json:
     content = list(map(_block, map(as_object, as_list(result.get("content")))))
     structured, text = result.get("structuredContent"), mcp.text_of({"content": content})
     if structured is not None and (text is None or adds_to(text, structured)):
-        content.append({"type": "text", "text": codec.dumps(structured).decode()})
+        content.append({"type": "text", "text": codec.to_json(structured)})
     for block in content:
         # Providers refuse a request with half a surrogate pair, in this turn and all later ones.
         if "text" in block:
@@ -218,7 +218,7 @@ def _block(block: Json) -> Json:
         return {"type": "text", "text": text}
     rest = {key: value for key, value in inner.items() if key not in ("data", "blob")}
     omitted = " Its binary content cannot be shown in Pi." if data else ""
-    return {"type": "text", "text": codec.dumps(rest).decode() + omitted}
+    return {"type": "text", "text": codec.to_json(rest) + omitted}
 
 
 def _word(name: str) -> str:

@@ -32,7 +32,7 @@ def _codex(env: Mapping[str, str]) -> dict[str, str]:
     providers = {"openai-key": {"name": "OpenAI", "base_url": url, "env_key": key}}
     return {
         "MODEL_PROVIDER": "openai-key",
-        "CODEX_CONFIG": codec.dumps({"model_providers": providers}).decode(),
+        "CODEX_CONFIG": codec.to_json({"model_providers": providers}),
     }
 
 
@@ -63,4 +63,4 @@ def terminal_arguments_for_key(launch: AcpLaunch) -> list[str]:
     if may_have_login or not is_harmless("OPENAI_BASE_URL", provider["base_url"]):
         return []
     settings = {"model_provider": name} | {f"model_providers.{name}.{key}": provider[key] for key in provider}
-    return [f"--config={key}={codec.dumps(value).decode()}" for key, value in settings.items()]
+    return [f"--config={key}={codec.to_json(value)}" for key, value in settings.items()]

@@ -140,8 +140,8 @@ class Reports:
         elif last.cut and response.get("stopReason") == "end_turn" and result.ending in ("done", "failed"):
             result.ending, result.reason = "cut", AT_TOKEN_LIMIT
         elif result.ending == "failed" and (error or self._gave_error_as_answer):
-            told = codec.dumps(error.error).decode() if error else result.reason
-            self._explain(result, f"{told} {last.error} {codec.dumps(self._limit).decode()}")
+            told = codec.to_json(error.error) if error else result.reason
+            self._explain(result, f"{told} {last.error} {codec.to_json(self._limit)}")
         elif result.ending == "failed":
             result.cause = "other"  # the reason is ours, and may quote the model
         return result

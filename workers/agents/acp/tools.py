@@ -68,7 +68,7 @@ class Tool:
         blocks = [as_object(block).get("content") for block in as_list(self.fields.get("content"))]
         blocks += as_list(as_object(as_object(raw).get("result")).get("content"))
         text = "\n".join(filter(None, map(text_of, blocks))) or self.terminal_output
-        return both_ends(text or (codec.dumps(raw).decode() if raw else ""), OUTPUT_KEPT)
+        return both_ends(text or (codec.to_json(raw) if raw else ""), OUTPUT_KEPT)
 
 
 def text_of(content: object) -> str:

@@ -106,7 +106,7 @@ class PiSessions(Driver):
     async def profile(self, context: Context) -> str:
         settings = await self._owners.settings_for(context)
         limits = (settings.pi_runtime, settings.pi_args)
-        return holders.digest(codec.dumps(limits).decode()) if any(limits) else ""
+        return holders.digest(codec.to_json(limits)) if any(limits) else ""
 
     async def ending(self, session: SessionRecord, record: TurnRecord, *, seen: bool) -> Report | None:
         admitted, is_told = record.life.admitted, record.life.stop_key is not None

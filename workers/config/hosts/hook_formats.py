@@ -66,13 +66,7 @@ def _cursor_result(payload: Json) -> object:
     result = _parsed(output)
     if is_object(result) and "content" in result:
         return result
-    text = (
-        result
-        if isinstance(result, str)
-        else output
-        if isinstance(output, str)
-        else codec.dumps(output).decode()
-    )
+    text = result if isinstance(result, str) else output if isinstance(output, str) else codec.to_json(output)
     return {"content": [{"type": "text", "text": text}]}
 
 

@@ -111,7 +111,7 @@ def slots(holder: Json, key: str) -> list[Slot]:
     value = as_object(holder[key])
     structured = value.pop("structuredContent", None)  # hosts would show it instead of the new text
     if structured is not None and not value.get("content") and "stdout" not in value:
-        value["content"] = [{"type": "text", "text": codec.dumps(structured).decode()}]
+        value["content"] = [{"type": "text", "text": codec.to_json(structured)}]
     field = next((field for field in _TEXT_FIELDS if field in value), None)
     return slots(value, field) if field else []
 

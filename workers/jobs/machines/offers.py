@@ -52,7 +52,7 @@ class Offers:
         request = PollActivityTaskQueueRequest(
             namespace=engine.client.namespace,
             task_queue=TaskQueue(name=queue),
-            identity=codec.dumps(self._machine).decode() if queue == engine.queue else self._machine.id,
+            identity=codec.to_json(self._machine) if queue == engine.queue else self._machine.id,
         )
         while True:
             if queue != engine.queue:
