@@ -5,7 +5,7 @@ import math
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
 from dataclasses import asdict
 from typing import Any
 
@@ -84,6 +84,10 @@ class Control:
         # These need to know who is asking.
         if request.op == supervisor.STATUS.name:
             return self._status(waiter, _body(supervisor.STATUS, frames), viewer_of(request))
+        if request.op == supervisor.WORKER.name:
+            return self._reply(
+                waiter, self._shown([_body(supervisor.WORKER, frames).key], viewer_of(request))
+            )
         if request.op == supervisor.EVENTS.name:
             return self._subscribe(waiter, _body(supervisor.EVENTS, frames), viewer_of(request))
         if request.op == approvals.ADMIT.name:
@@ -242,10 +246,7 @@ class Control:
                 self._reply(waiter, Empty())
 
     async def _status(self, waiter: Waiter, query: supervisor.StatusQuery, viewer: Caller) -> None:
-        now = self._now()
-        wanted = (worker for key, worker in self._core.fleet.workers.items() if query.key in ("", key))
-        described = (self._describe(now, worker) for worker in wanted if _notable(worker))
-        workers = [shown for worker in described if (shown := shown_worker(viewer, worker))]
+        now, workers = self._now(), self._shown(self._core.fleet.workers, viewer)
         pids = [worker.pid for worker in workers if worker.pid]
         usage = await asyncio.to_thread(processes.usage_of, pids) if query.usage else {}
         for worker in workers:
@@ -270,6 +271,11 @@ class Control:
         is_owner = viewer.role == "owner" and not viewer.profiles  # a daemon's row names a session
         left = self._spawner.tracker.last_seen().daemons() if is_owner else []
         self._reply(waiter, Status(own, workers, failures, left_running=left))
+
+    def _shown(self, keys: Iterable[str], viewer: Caller) -> list[WorkerStatus]:
+        now, known = self._now(), filter(None, map(self._core.fleet.workers.get, keys))
+        described = (self._describe(now, worker) for worker in known if _notable(worker))
+        return [shown for worker in described if (shown := shown_worker(viewer, worker))]
 
     def _describe(self, now: float, worker: Worker) -> WorkerStatus:
         route, tally = worker.route, worker.tally

@@ -28,7 +28,8 @@ class Outcomes(Blobs):
 
     def names(self, ticket: Ticket, frames: Frames) -> dict[int, str]:
         """By the frame's position, with which each name ends."""
-        large = (position for position, frame in enumerate(frames) if len(frame) >= LARGE)
+        if not (large := [position for position, frame in enumerate(frames) if len(frame) >= LARGE]):
+            return {}
         name = hashlib.sha256(repr((ticket.caller, ticket.id)).encode()).hexdigest()
         return {position: f"{name}-{position}" for position in large}
 

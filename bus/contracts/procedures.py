@@ -30,7 +30,7 @@ async def status(bus: Bus, *, usage: bool = False, timeout: float = 5) -> superv
 
 async def worker(bus: Bus, key: str) -> supervisor.WorkerStatus | None:
     """Raises Fault if no supervisor answers."""
-    return (await bus.ask(supervisor.STATUS(supervisor.StatusQuery(False, key)))).value.worker(key)
+    return next(iter((await bus.ask(supervisor.WORKER(supervisor.WorkerKey(key)))).value), None)
 
 
 async def status_or_down(bus: Bus, *, usage: bool = False, timeout: float | None = None) -> supervisor.Status:

@@ -93,7 +93,6 @@ class Status(Struct):
 
 class StatusQuery(Struct):
     usage: bool = True  # memory and processor time, which take a while to read
-    key: str = ""  # of the one worker that is wanted
 
 
 class EventsQuery(Struct):
@@ -158,6 +157,8 @@ class Exited(Struct):
 
 # A crowded supervisor cuts newcomers off, and that is when its status is most wanted.
 STATUS = Operation(SUPERVISOR, "status", StatusQuery, Status, repeat=5, starts=False)
+# One worker's row of that, if it has one. Each prompt asks for this, so it gathers nothing else.
+WORKER = Operation(SUPERVISOR, "worker", WorkerKey, list[WorkerStatus], repeat=5, starts=False)
 EVENTS = Operation(SUPERVISOR, "events", EventsQuery, NoneType, Event, standing=True)
 RESUME = Operation(SUPERVISOR, "resume", Empty, Empty, repeat=1)
 # To a worker with unfinished work, with whether that may go on. It answers once it knows how that work stands.
